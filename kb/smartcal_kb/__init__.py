@@ -1,0 +1,1 @@
+"""The knowledge base: schema, store, SQL views and snapshots."""

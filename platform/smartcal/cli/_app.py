@@ -1,0 +1,37 @@
+"""Assembles the commands, and turns errors and warnings into one-line messages."""
+
+import sys
+import warnings
+from importlib.metadata import entry_points
+from typing import Any
+
+import typer
+
+from smartcal.errors import SmartCalError
+from smartcal_kb.errors import KnowledgeBaseError
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Pick, tune and prove a probability calibrator.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for entry_point in entry_points(group="smartcal.commands"):
+        entry_point.load()(app)
+    return app
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    typer.echo(f"warning: {message}", err=True)
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        build_app()()
+    except (SmartCalError, KnowledgeBaseError) as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,35 @@
+"""The exceptions and the warning that SmartCal raises."""
+
+import importlib
+from types import ModuleType
+
+
+class SmartCalError(Exception):
+    """Root of every error that SmartCal raises on purpose."""
+
+
+class InputError(SmartCalError, ValueError):
+    """Scores, labels, arguments or a file that cannot be used; the message says what to do."""
+
+
+class NotApplicableError(InputError):
+    """A calibrator does not suit this problem, as opposed to having failed on it."""
+
+
+class MissingExtraError(SmartCalError, ImportError):
+    """A feature needs packages that a plain install leaves out."""
+
+
+class SmartCalWarning(UserWarning):
+    """The call worked, but something about its input limits the result."""
+
+
+def import_extra(module: str, purpose: str) -> ModuleType:
+    """Import a package of the ``torch`` extra, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs the package {module!r}. Install SmartCal's torch extra: "
+            'pip install ".[torch]" in a clone.'
+        ) from error

@@ -1,0 +1,1 @@
+"""Data sources, base classifiers and the Ray build that fills the knowledge base."""
