@@ -1,0 +1,58 @@
+"""The four set metrics that a build records for each evaluation, computed without forming the sets."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from smartcal.conformal._draws import fresh_keys, tie_breakers, uniforms
+from smartcal.conformal._scores import Codes, Floats, adaptive_scores, threshold_of, untied
+from smartcal.conformal._targets import POOLED_ROWS, size_errors
+
+ALPHA = 0.1
+
+
+def aps_metrics(
+    cv_proba: Floats, cv_y: Codes, test_proba: Floats, test_y: Codes, seed: int = 0
+) -> dict[str, dict[str, float]]:
+    """Coverage, mean size and both CP-ECEs of randomised APS at alpha = 0.1, in the form to select on.
+
+    The ``cv`` rows (out-of-fold probabilities) set the threshold, and both parts are scored with it.
+    CP-ECE is for top-1 accuracy and the power target with tau fitted, sizes under 20 rows pooled.
+    Arguments are not checked: probabilities are (n, K) float64, labels are column numbers.
+    Calls with one seed share their draws, so differences between calibrators are not luck.
+
+    Returns ``{"cv": metrics, "test": metrics}``, each with the keys ``coverage``, ``set_size``,
+    ``cp_ece`` and ``uniform_cp_ece``.
+    """
+    proba, y = np.concatenate([cv_proba, test_proba]), np.concatenate([cv_y, test_y])
+    n_classes, n_cv = proba.shape[1], len(cv_y)
+    factors, draws, row_starts, ones = _shared_draws(seed, *proba.shape)
+    masses = untied(proba, factors)
+    # A product with ones counts along short rows several times faster than sum(axis=1).
+    below = ((masses < masses.take(row_starts + y)[:, None]) @ ones).astype(np.intp)
+    masses.sort(axis=1)
+    scores = adaptive_scores(masses, draws)
+    threshold = threshold_of(scores.take(row_starts[:n_cv] + below[:n_cv]), ALPHA)
+    sizes = np.maximum((scores >= threshold) @ ones, 1).astype(np.intp)
+    ranks = n_classes - below
+    return {
+        "cv": _summary(sizes[:n_cv], ranks[:n_cv], n_classes),
+        "test": _summary(sizes[n_cv:], ranks[n_cv:], n_classes),
+    }
+
+
+def _summary(sizes: Codes, ranks: Codes, n_classes: int) -> dict[str, float]:
+    standard, uniform = size_errors(sizes, ranks == 1, n_classes, min_rows=POOLED_ROWS)
+    return {
+        "coverage": int(np.count_nonzero(ranks <= sizes)) / len(sizes),
+        "set_size": int(sizes.sum()) / len(sizes),
+        "cp_ece": float(standard.min()),
+        "uniform_cp_ece": float(uniform.min()),
+    }
+
+
+@lru_cache(maxsize=1)
+def _shared_draws(seed: int, rows: int, n_classes: int) -> tuple[Floats, Floats, Codes, np.ndarray]:
+    keys = fresh_keys(np.random.default_rng(seed), rows)
+    ones = np.ones(n_classes, dtype=np.float32)
+    return tie_breakers(keys, n_classes), uniforms(keys), n_classes * np.arange(rows), ones

@@ -1,0 +1,112 @@
+"""Conformity scores, the threshold on them, and the sets that follow.
+
+A score here grows with a label's plausibility: it is one minus the textbook nonconformity score.
+Near 0 floating point tells 1e-20 from 1e-30, where near 1 both would round to the same tie.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smartcal.conformal._draws import Keys, tie_breakers, uniforms
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.intp]
+Sets = NDArray[np.bool_]
+
+METHODS = ("aps", "raps", "lac")
+
+# Gives impossible labels a mass, so that they are drawn like any other.
+_LEAST_MASS = 1e-290
+# RAPS adds masses to penalties, beside which the one above would vanish.
+_LEAST_PENALTY = 1e-9
+# Keeps 0.1 * 30, say, from falling on the wrong side of a whole number.
+_ROUNDING = 1e-9
+_BLOCK_CELLS = 2**16
+
+
+def rows_needed(alpha: float) -> int:
+    """The fewest rows whose threshold can exclude a label."""
+    return math.ceil((1 - _ROUNDING) / alpha) - 1
+
+
+def threshold_of(true_scores: Floats, alpha: float) -> float:
+    """The ⌊α(n+1)⌋-th smallest score of the true labels; 0, which admits every label, for too few."""
+    rank = min(math.floor(alpha * (len(true_scores) + 1) + _ROUNDING), len(true_scores))
+    return float(np.partition(true_scores, rank - 1)[rank - 1]) if rank else 0.0
+
+
+def untied(proba: Floats, factors: Floats) -> Floats:
+    """Probabilities that are positive and distinct, in a random order where they were equal."""
+    masses = proba + _LEAST_MASS
+    masses *= factors
+    return masses
+
+
+def adaptive_scores(ascending: Floats, draws: Floats) -> Floats:
+    """APS on sorted masses: the mass ranked below a label plus a random part of its own."""
+    scores = np.cumsum(ascending, axis=1)
+    scores -= draws[:, None] * ascending
+    return scores
+
+
+def row_blocks(rows: int, n_classes: int) -> Iterator[slice]:
+    """Slices small enough for the processor's cache, which also bounds memory."""
+    step = max(1, _BLOCK_CELLS // n_classes)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+@dataclass(frozen=True)
+class SetRule:
+    """How probabilities become sets, apart from the thresholds."""
+
+    method: str = "aps"
+    alpha: float = 0.1
+    per_class: bool = False
+    allow_empty: bool = False
+    raps_penalty: float = 0.01
+    raps_free: int = 5
+
+    def scores(self, proba: Floats, keys: Keys) -> Floats:
+        """The conformity score of every label, (n, K)."""
+        n_classes = proba.shape[1]
+        masses = untied(proba, tie_breakers(keys, n_classes))
+        if self.method == "lac":
+            return masses
+        order = np.argsort(masses, axis=1)
+        order += n_classes * np.arange(len(masses))[:, None]
+        ascending = masses.take(order)
+        if self.method == "raps":
+            ranks = np.arange(n_classes, 0, -1)
+            ascending += self.raps_penalty * (ranks > self.raps_free) + _LEAST_PENALTY
+        scores = np.empty(masses.size)
+        scores[order] = adaptive_scores(ascending, uniforms(keys))
+        return scores.reshape(masses.shape)
+
+    def true_scores(self, proba: Floats, y: Codes, keys: Keys) -> Floats:
+        """The conformity score of each row's true label."""
+        result = np.empty(len(y))
+        for rows in row_blocks(*proba.shape):
+            scores = self.scores(proba[rows], keys[rows])
+            result[rows] = scores[np.arange(len(scores)), y[rows]]
+        return result
+
+    def thresholds(self, true_scores: Floats, y: Codes, n_classes: int) -> Floats:
+        """One threshold per class, all equal unless the rule is per class."""
+        if self.per_class:
+            return np.array([threshold_of(true_scores[y == k], self.alpha) for k in range(n_classes)])
+        return np.full(n_classes, threshold_of(true_scores, self.alpha))
+
+    def sets(self, proba: Floats, thresholds: Floats, keys: Keys) -> Sets:
+        """The labels whose score reaches their threshold; the best one where none does."""
+        sets = np.empty(proba.shape, dtype=bool)
+        for rows in row_blocks(*proba.shape):
+            scores = self.scores(proba[rows], keys[rows])
+            block = np.greater_equal(scores, thresholds, out=sets[rows])
+            if not self.allow_empty:
+                empty = np.flatnonzero(~block.any(axis=1))
+                block[empty, scores[empty].argmax(axis=1)] = True
+        return sets
