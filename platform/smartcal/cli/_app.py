@@ -7,6 +7,7 @@ from typing import Any
 
 import typer
 
+from smartcal.cli import _kb
 from smartcal.errors import SmartCalError
 from smartcal_kb.errors import KnowledgeBaseError
 
@@ -19,6 +20,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    _kb.register(app)
     for entry_point in entry_points(group="smartcal.commands"):
         entry_point.load()(app)
     return app

@@ -1,0 +1,55 @@
+"""Moves many rows at once, by each database's fastest route."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+from sqlalchemy import Connection, Select, Table
+
+_ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
+_FETCH_ROWS = 50_000
+
+
+def _arrow_schema(columns: Any) -> pa.Schema:
+    return pa.schema([(column.name, _ARROW_TYPES[column.type.python_type]) for column in columns])
+
+
+def _to_arrow(rows: Sequence[tuple], schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_struct_array(pa.array(rows, pa.struct(schema)))
+
+
+def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple]) -> None:
+    """Insert tuples that hold every column of ``table``, in order."""
+    if not rows:
+        return
+    cursor = connection.connection.cursor()
+    if connection.dialect.name == "sqlite":
+        cursor.executemany(f"INSERT INTO {table.name} VALUES ({', '.join('?' * len(table.columns))})", rows)
+        return
+    text = io.BytesIO()
+    pyarrow.csv.write_csv(_to_arrow(rows, _arrow_schema(table.columns)), text)
+    text.seek(0)
+    cursor.copy_expert(f"COPY {table.name} FROM STDIN (FORMAT csv, HEADER)", text)
+
+
+def read_table(connection: Connection, query: Select) -> pa.Table:
+    """Read a query of numbers and text without keeping a Python object for each value."""
+    schema = _arrow_schema(query.selected_columns)
+    sql = str(query.compile(connection, compile_kwargs={"literal_binds": True}))
+    cursor = connection.connection.cursor()
+    if connection.dialect.name == "sqlite":
+        cursor.execute(sql)
+        chunks = iter(lambda: cursor.fetchmany(_FETCH_ROWS), [])
+        return pa.concat_tables([schema.empty_table(), *(_to_arrow(rows, schema) for rows in chunks)])
+    text = io.BytesIO()
+    cursor.copy_expert(f"COPY ({sql}) TO STDOUT (FORMAT csv, HEADER)", text)
+    text.seek(0)
+    return pyarrow.csv.read_csv(
+        text,
+        parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
+        convert_options=pyarrow.csv.ConvertOptions(
+            column_types=schema, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
+        ),
+    )

@@ -1,0 +1,146 @@
+"""Connections and transactions: URLs, the writers' lock, outages, and errors without passwords."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import platformdirs
+import psycopg2
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from smartcal_kb._redaction import redact
+from smartcal_kb.errors import KnowledgeBaseError, UnavailableError
+
+T = TypeVar("T")
+
+_log = logging.getLogger("smartcal_kb")
+_URL_FORMS = "Write postgresql://user:password@host/database, sqlite:///file.db or a file's path."
+_POSTGRES_DEFAULTS = {
+    "application_name": "smartcal",
+    "client_encoding": "utf8",
+    "connect_timeout": "10",
+    # Notice a server that vanished without closing its sockets.
+    "keepalives_idle": "20",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+}
+# Lost connections, shutdowns, too many clients, and transactions that the server asks to have repeated.
+_POSTGRES_TRANSIENT = ("08", "57P0", "53300", "40", "25P03")
+_SQLITE_BUSY_SECONDS = 30
+# A writer that hangs with a lock would stop all others, so the server ends its session.
+_LOCK = "SET LOCAL idle_in_transaction_session_timeout = '5min'; SELECT pg_advisory_xact_lock(1396916556, {})"
+_LOCK_NUMBERS = {"results": 1, "meta_models": 2, "jobs": 3}
+
+
+def resolve_url(location: str | Path | None) -> URL:
+    """Read a URL in any of its usual spellings, or a path; ``None`` is the user's own SQLite file."""
+    text = str(location or "").strip() or str(platformdirs.user_data_path("smartcal") / "knowledge.db")
+    if "://" not in text:
+        if "=" in text or "@" in text or text.startswith(("postgres:", "postgresql:", "sqlite:")):
+            raise KnowledgeBaseError(f"The knowledge base's address is not a URL. {_URL_FORMS}")
+        return _sqlite_url(text)
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise KnowledgeBaseError(f"The knowledge base's URL cannot be read. {_URL_FORMS}") from None
+    backend = url.get_backend_name().lower()
+    if backend == "sqlite":
+        if url.database in (None, "", ":memory:"):
+            raise KnowledgeBaseError("A SQLite knowledge base needs a file, as in sqlite:///file.db.")
+        return _sqlite_url(str(url.database))
+    if backend not in ("postgres", "postgresql"):
+        raise KnowledgeBaseError(
+            f"A knowledge base lives in PostgreSQL or SQLite, not {backend}. {_URL_FORMS}"
+        )
+    if text.count("@") > 1:
+        # Part of the password would be taken for the host, and then shown in errors.
+        raise KnowledgeBaseError("The knowledge base's URL holds two @ signs. Write the first as %40.")
+    return url.set(drivername="postgresql+psycopg2")
+
+
+def _sqlite_url(path: str) -> URL:
+    return URL.create("sqlite", database=str(Path(path).expanduser().absolute()))
+
+
+def _create_engine(url: URL) -> Engine:
+    if url.drivername != "sqlite":
+        options = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in url.query}
+        return create_engine(
+            url, connect_args=options, pool_pre_ping=True, hide_parameters=True, max_overflow=-1
+        )
+    engine = create_engine(
+        url, connect_args={"timeout": _SQLITE_BUSY_SECONDS}, hide_parameters=True, max_overflow=-1
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        # Database.run begins transactions itself, so that schema changes roll back too.
+        connection.isolation_level = None
+        for pragma in ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _is_transient(error: BaseException) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+    code = getattr(error, "pgcode", None)
+    if code is None:
+        return type(error) in (psycopg2.OperationalError, psycopg2.InterfaceError, psycopg2.DatabaseError)
+    return bool(code.startswith(_POSTGRES_TRANSIENT))
+
+
+class Database:
+    """Runs functions in transactions, again and again for ``patience`` seconds while the database is away."""
+
+    def __init__(self, location: str | Path | None) -> None:
+        self.url = resolve_url(location)
+        self.is_sqlite = self.url.drivername == "sqlite"
+        self.label = redact(str(self.url.set(drivername=self.url.get_backend_name())))
+        self.patience = 0.0
+        self.engine = _create_engine(self.url)
+
+    def clean(self, text: str) -> str:
+        """Make foreign text fit to show and to store: no password, NUL or lone surrogate."""
+        text = redact(text, self.url.password, *self.url.normalized_query.get("password", ()))
+        return text.replace("\0", "\\0").encode("utf-8", "backslashreplace").decode()
+
+    def read(self, work: Callable[[Connection], T]) -> T:
+        """Run ``work`` on one consistent view of the database."""
+        isolate = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+        return self._run(work, "BEGIN" if self.is_sqlite else isolate)
+
+    def write(self, work: Callable[[Connection], T], lock: str = "results") -> T:
+        """Run ``work`` alone among the writers of ``lock``, so that it may read and then write.
+
+        A commit whose answer was lost is run again, so ``work`` must be harmless to repeat.
+        """
+        return self._run(work, "BEGIN IMMEDIATE" if self.is_sqlite else _LOCK.format(_LOCK_NUMBERS[lock]))
+
+    def _run(self, work: Callable[[Connection], T], opening: str) -> T:
+        deadline = None
+        pause = 0.1
+        while True:
+            try:
+                with self.engine.begin() as connection:
+                    connection.exec_driver_sql(opening)
+                    return work(connection)
+            except (DBAPIError, psycopg2.Error, sqlite3.Error) as error:
+                cause = getattr(error, "orig", error)
+                reason = self.clean(str(cause).strip().partition("\n")[0])
+            # Raised outside the handler: the driver's exception may quote the password.
+            if not _is_transient(cause):
+                raise KnowledgeBaseError(f"The knowledge base at {self.label} answered: {reason}")
+            if deadline is None:
+                deadline = time.monotonic() + self.patience
+                if self.patience:
+                    _log.warning("Waiting up to %g s for the knowledge base: %s", self.patience, reason)
+            if time.monotonic() >= deadline:
+                raise UnavailableError(f"The knowledge base at {self.label} is not available: {reason}")
+            time.sleep(pause)
+            pause = min(2 * pause, 2.0)

@@ -1,0 +1,164 @@
+"""The tables as the code sees them. Only migrations create them; a test holds the two together."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+
+def _required(name: str, *kind: Any) -> Column:
+    return Column(name, *kind, nullable=False)
+
+
+def _key(name: str, *kind: Any) -> Column:
+    return Column(name, *kind, primary_key=True)
+
+
+builds = Table(
+    "builds",
+    metadata,
+    _key("id", Text),
+    _required("started_at", DateTime(timezone=True)),
+    Column("finished_at", DateTime(timezone=True)),
+    _required("status", Text),
+    _required("recipe", Text),
+    _required("versions", Text),
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    _key("id", Integer),
+    _required("name", Text),
+    _required("content_hash", Text),
+    _required("family", Text),
+    _required("role", Text),
+    Column("modality", Text),
+    Column("n_rows", BigInteger),
+    Column("n_features", Integer),
+    Column("n_classes", Integer),
+    Column("origin", Text),
+    Column("source", Text),
+    Column("licence", Text),
+    Column("openml_id", Integer),
+    UniqueConstraint("name", "content_hash", name="datasets_key"),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    _key("id", Integer),
+    _required("dataset_id", Integer, ForeignKey("datasets.id")),
+    _required("classifier", Text),
+    _required("seed", BigInteger),
+    _required("variant", Text),
+    _required("n_calibration", Integer),
+    Column("n_classes", Integer),
+    Column("n_test", Integer),
+    Column("error", Text),
+    Column("seconds", Double),
+    Column("node", Text),
+    Column("device", Text),
+    Column("build", Text, ForeignKey("builds.id")),
+    UniqueConstraint("dataset_id", "classifier", "seed", "variant", "n_calibration", name="tasks_key"),
+)
+
+predictions = Table(
+    "predictions",
+    metadata,
+    _key("task_id", Integer, ForeignKey("tasks.id")),
+    _required("arrays", LargeBinary),
+)
+
+features = Table(
+    "features",
+    metadata,
+    _key("task_id", Integer, ForeignKey("tasks.id")),
+    _key("feature", Text),
+    Column("value", Double),
+)
+
+settings = Table(
+    "settings",
+    metadata,
+    _key("id", Integer),
+    _required("calibrator", Text),
+    _required("version", Integer),
+    _required("params", Text),
+    UniqueConstraint("calibrator", "version", "params", name="settings_key"),
+)
+
+evaluations = Table(
+    "evaluations",
+    metadata,
+    _key("task_id", Integer, ForeignKey("tasks.id")),
+    _key("setting_id", Integer, ForeignKey("settings.id")),
+    _required("status", Text),
+    _required("superseded", Boolean),
+    Column("error", Text),
+    Column("seconds", Double),
+    Column("node", Text),
+    Column("build", Text, ForeignKey("builds.id")),
+)
+
+# The next two hold nearly all the rows, and checking foreign keys would double the cost of a write.
+scores = Table(
+    "scores",
+    metadata,
+    _key("task_id", Integer),
+    _key("setting_id", Integer),
+    _key("metric", Text),
+    Column("cv", Double),
+    Column("test", Double),
+)
+
+standings = Table(
+    "standings",
+    metadata,
+    _key("task_id", Integer),
+    _key("setting_id", Integer),
+    _key("metric", Text),
+    _required("won", Boolean),
+    _required("test_rank", Double),
+)
+
+meta_models = Table(
+    "meta_models",
+    metadata,
+    _key("version", Integer),
+    _required("created_at", DateTime(timezone=True)),
+    _required("active", Boolean),
+    _required("validation", Text),
+    _required("document", Text),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _key("id", Text),
+    _required("kind", Text),
+    _required("status", Text),
+    _required("attempts", Integer),
+    _required("created_at", DateTime(timezone=True)),
+    Column("finished_at", DateTime(timezone=True)),
+    Column("leased_until", Double),
+    Column("result", Text),
+    Column("calibrator", Text),
+    Column("upload", LargeBinary),
+    Index("jobs_by_status", "status", "created_at"),
+)

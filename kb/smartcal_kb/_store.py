@@ -1,0 +1,213 @@
+"""The store: the one way into a knowledge base."""
+
+import json
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sqlalchemy import Connection, func, insert, select, update
+
+import smartcal_migrations as migrations
+from smartcal_kb._arrays import unpack_arrays
+from smartcal_kb._database import Database
+from smartcal_kb._meta_models import MetaModels
+from smartcal_kb._query import QueryResult, run_query
+from smartcal_kb._records import Record, SettingKey, TaskKey, TaskProgress
+from smartcal_kb._schema import builds, datasets, evaluations, meta_models, predictions, settings, tasks
+from smartcal_kb._writer import Writer
+from smartcal_kb.errors import KnowledgeBaseError, NotFoundError
+
+if TYPE_CHECKING:
+    from smartcal_kb._training import TrainingTables
+
+
+class Store:
+    """A knowledge base in PostgreSQL or SQLite. Threads may share one store, and processes one database.
+
+    Args:
+        url: A URL or a SQLite file's path; ``None`` is the file in the user's data folder.
+        create: Whether to set up a database that holds no knowledge base yet.
+        upgrade: Whether to migrate an older schema, which is otherwise refused.
+        patience: Seconds for which each call waits out an outage. Opening never waits, so that a wrong
+            address is reported at once.
+    """
+
+    def __init__(
+        self,
+        url: str | Path | None = None,
+        *,
+        create: bool = True,
+        upgrade: bool = False,
+        patience: float = 0,
+    ) -> None:
+        self._database = Database(url)
+        self.meta_models = MetaModels(self._database)
+        try:
+            self._prepare_schema(create, upgrade)
+        except BaseException:
+            self.close()
+            raise
+        self._database.patience = patience
+
+    def _prepare_schema(self, create: bool, upgrade: bool) -> None:
+        absent = f"There is no knowledge base at {self.label}. Start one with `smartcal kb seed` or `smartcal build`."
+        if self._database.is_sqlite:
+            path = Path(str(self._database.url.database))
+            if not (create or path.exists()):
+                raise NotFoundError(absent)
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise KnowledgeBaseError(
+                    f"The folder for {path} cannot be made: {error.strerror}."
+                ) from error
+        found, known = self._database.read(migrations.current_revision), migrations.revisions()
+        if found == known[-1]:
+            return
+        if found is None and not create:
+            raise NotFoundError(absent)
+        if found not in (None, *known):
+            raise KnowledgeBaseError(
+                f"The knowledge base at {self.label} has schema {found}, which is newer than this "
+                f"SmartCal's {known[-1]}. Upgrade SmartCal."
+            )
+        if found is not None and not upgrade:
+            raise KnowledgeBaseError(
+                f"The knowledge base at {self.label} has schema {found}, and this SmartCal needs "
+                f"{known[-1]}. Run `smartcal kb upgrade`."
+            )
+        self._database.write(migrations.upgrade)
+
+    @property
+    def label(self) -> str:
+        """The URL without its password."""
+        return self._database.label
+
+    def __repr__(self) -> str:
+        return f"Store({self.label!r})"
+
+    def close(self) -> None:
+        self._database.engine.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start_build(self, recipe: Mapping[str, Any], versions: Mapping[str, str]) -> str:
+        """Record what a build was asked to do and with which packages; return its id for ``write``."""
+        build = uuid.uuid4().hex[:12]
+        row = {"id": build, "started_at": datetime.now(UTC), "status": "running"}
+        row |= {"recipe": json.dumps(self._cleaned(recipe)), "versions": json.dumps(self._cleaned(versions))}
+
+        def work(connection: Connection) -> None:
+            if connection.scalar(select(builds.c.id).filter_by(id=build)) is None:
+                connection.execute(insert(builds), row)
+
+        self._database.write(work)
+        return build
+
+    def _cleaned(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(name): self._cleaned(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._cleaned(item) for item in value]
+        return value if isinstance(value, int | float | None) else self._database.clean(str(value))
+
+    def finish_build(self, build: str, status: str = "finished") -> None:
+        change = update(builds).filter_by(id=build).values(status=status, finished_at=datetime.now(UTC))
+        self._database.write(lambda connection: connection.execute(change))
+
+    def write(self, records: Iterable[Record], build: str | None = None) -> int:
+        """Commit records of any kind in one transaction, and return how many evaluations were new.
+
+        A data set comes with or before its tasks, and a task with or before its evaluations. Writing
+        again changes nothing, except that a failure gives way to a later outcome. It is cheapest to
+        write all of a task's evaluations in one call.
+        """
+        batch = list(records)
+        return self._database.write(
+            lambda connection: Writer(connection, self._database.clean, build).write(batch)
+        )
+
+    def progress(self, dataset: str, content_hash: str) -> dict[TaskKey, TaskProgress]:
+        """What is already there of one data set's tasks."""
+        chosen = (datasets.c.name == dataset, datasets.c.content_hash == content_hash)
+
+        def work(connection: Connection) -> dict[TaskKey, TaskProgress]:
+            keys = {row[0]: SettingKey(*row[1:]) for row in connection.execute(select(settings))}
+            outcomes: defaultdict[tuple[int, bool], set[SettingKey]] = defaultdict(set)
+            query = select(*evaluations.c["task_id", "setting_id", "status"])
+            query = query.select_from(evaluations.join(tasks).join(datasets))
+            for task, setting, status in connection.execute(query.where(*chosen)).all():
+                outcomes[task, status == "failed"].add(keys[setting])
+            key_columns = tasks.c["classifier", "seed", "variant", "n_calibration"]
+            rows = connection.execute(
+                select(tasks.c.id, tasks.c.error, predictions.c.task_id, *key_columns)
+                .select_from(tasks.join(datasets).outerjoin(predictions))
+                .where(*chosen)
+            )
+            return {
+                TaskKey(dataset, content_hash, *key): TaskProgress(
+                    error, kept is not None, frozenset(outcomes[task, False]), frozenset(outcomes[task, True])
+                )
+                for task, error, kept, *key in rows
+            }
+
+        return self._database.read(work)
+
+    def predictions(self, task: TaskKey) -> dict[str, np.ndarray]:
+        """The arrays that were packed into the task's record."""
+        query = (
+            select(predictions.c.arrays)
+            .select_from(predictions.join(tasks).join(datasets))
+            .where(datasets.c.name == task.dataset, datasets.c.content_hash == task.content_hash)
+            .where(tasks.c.classifier == task.classifier, tasks.c.variant == task.variant)
+            .where(tasks.c.seed == int(task.seed), tasks.c.n_calibration == int(task.n_calibration))
+        )
+        packed = self._database.read(lambda connection: connection.scalar(query))
+        if packed is None:
+            raise NotFoundError(f"The knowledge base keeps no predictions for the task {tuple(task)}.")
+        return unpack_arrays(packed)
+
+    def training_tables(self, *, without_benchmarks: bool = True) -> "TrainingTables":
+        """Read all tasks, meta-features and scores, by default less every family with a benchmark member."""
+        from smartcal_kb._training import read_training_tables
+
+        return self._database.read(lambda connection: read_training_tables(connection, without_benchmarks))
+
+    def query(self, sql: str) -> QueryResult:
+        """Run one statement that only reads; the result has ``columns`` and ``rows``."""
+        return self._database.read(lambda connection: run_query(connection, sql))
+
+    def status(self) -> dict[str, Any]:
+        """The schema's version and counts of what is stored."""
+
+        def work(connection: Connection) -> dict[str, Any]:
+            def count(table: Any, *conditions: Any) -> int:
+                return connection.execute(
+                    select(func.count()).select_from(table).where(*conditions)
+                ).scalar_one()
+
+            current = select(evaluations.c.status, func.count()).where(~evaluations.c.superseded)
+            outcomes = {row[0]: row[1] for row in connection.execute(current.group_by(evaluations.c.status))}
+            return {
+                "url": self.label,
+                "schema": migrations.current_revision(connection),
+                "datasets": count(datasets, datasets.c.content_hash != ""),
+                "tasks": count(tasks, tasks.c.error.is_(None)),
+                "tasks_with_predictions": count(predictions),
+                "evaluations": outcomes.get("ok", 0),
+                "not_applicable": outcomes.get("skipped", 0),
+                "failures": outcomes.get("failed", 0) + count(tasks, tasks.c.error.is_not(None)),
+                "builds": count(builds),
+                "meta_models": count(meta_models),
+                "active_meta_model": connection.scalar(select(meta_models.c.version).filter_by(active=True)),
+            }
+
+        return self._database.read(work)
