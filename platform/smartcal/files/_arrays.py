@@ -1,0 +1,81 @@
+"""Formats that hold typed arrays: Parquet and NumPy's .npz."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from smartcal.errors import InputError
+from smartcal.files import _limits
+from smartcal.files._cells import tidy
+from smartcal.files._table import Table, batch_of_arrow
+
+
+def open_parquet(path: Path) -> Table:
+    with pq.ParquetFile(path) as file:
+        columns = [tidy(name) for name in file.schema_arrow.names]
+        metadata = file.metadata
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    largest = max((group.total_byte_size for group in groups), default=0)
+    _limits.check_bytes(path, largest, _limits.MAX_LOADED_BYTES, "Write it with smaller row groups.")
+    values = sum(groups[0].column(i).num_values for i in range(metadata.num_columns)) if groups else 0
+    width = max(len(columns), values // max(1, groups[0].num_rows if groups else 1))
+
+    def batches() -> Iterator[pd.DataFrame]:
+        done = 0
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
+            for batch in file.iter_batches(_limits.batch_rows(width), use_threads=False):
+                batch.validate(full=True)
+                yield batch_of_arrow(batch.rename_columns(columns), done)
+                done += len(batch)
+
+    return Table(path, columns, batches, typed=True, n_rows=metadata.num_rows)
+
+
+def open_npz(path: Path) -> Table:
+    """Each array with an entry for every row is a column; a matrix is a column of lists."""
+    arrays = {name: array for name, array in read_arrays(path).items() if array.ndim in (1, 2) and array.size}
+    if not arrays:
+        raise InputError(f"{path} holds no array of one or two dimensions.")
+    scores = [array for array in arrays.values() if array.dtype.kind == "f"] or list(arrays.values())
+    n_rows = len(max(scores, key=lambda array: array.size))
+    if "labels" in arrays and len(arrays["labels"]) != n_rows:
+        raise InputError(f"{path} has {len(arrays['labels']):,} labels for {n_rows:,} rows of scores.")
+    data = pa.table({name: _column(array) for name, array in arrays.items() if len(array) == n_rows})
+    step = _limits.batch_rows(sum(array.size for array in arrays.values()) // n_rows)
+
+    def batches() -> Iterator[pd.DataFrame]:
+        return (batch_of_arrow(data.slice(start, step), start) for start in range(0, n_rows, step))
+
+    return Table(path, data.column_names, batches, typed=True, n_rows=n_rows)
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an .npz file, by lower-case name. Nothing is ever unpickled."""
+    _limits.check_archive(path, _limits.MAX_LOADED_BYTES)
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.namelist():
+            name = member.removesuffix(".npy")
+            try:
+                with archive.open(member) as stream:
+                    array = np.lib.format.read_array(stream, allow_pickle=False)
+            except Exception as error:  # a damaged header fails in NumPy's parser, in many ways
+                raise InputError(
+                    f"{path}: the array {name!r} cannot be read ({error}). Save numbers or text with "
+                    "numpy.savez; arrays of objects are pickles, so convert them with astype(str)."
+                ) from error
+            arrays[name.lower()] = array.astype(str) if array.dtype.kind == "S" else array
+    return arrays
+
+
+def _column(array: np.ndarray) -> pa.Array:
+    native = np.float32 if array.dtype == np.float16 else array.dtype.newbyteorder("=")
+    values = pa.array(array.astype(native, copy=False).ravel())
+    if array.ndim == 1 or array.shape[1] == 1:
+        return values
+    return pa.FixedSizeListArray.from_arrays(values, array.shape[1])

@@ -1,0 +1,126 @@
+"""What a cell means: numbers and labels as people and spreadsheets spell them."""
+
+import datetime
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+# Only where a number is expected: as a label, each of these is a class like any other.
+_NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–", "—", ".", "\\n"}
+_GROUPED = r"[1-9]\d{0,2}(?:%s\d{3})+"
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|{_GROUPED % f'[{other} ’]'})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d{{1,4}})?",
+        re.ASCII,
+    )
+    for mark, other in (".,", ",.")
+}
+_INFINITY = re.compile(r"[+-]?inf(inity)?")
+
+
+class AmbiguousNumberError(ValueError):
+    """A cell such as ``1,234`` in a file that shows no decimal mark anywhere else."""
+
+
+def tidy(text: str) -> str:
+    """Drop the spaces that a reader cannot see, and compose accents."""
+    visible = text.replace("\u200b", "").replace("\ufeff", "")
+    return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
+def name_key(name: object) -> str:
+    """The form in which headers and labels are compared."""
+    return tidy(str(name)).casefold()
+
+
+def as_text(cell: Any) -> str:
+    """A cell of any format as it would stand in a CSV file."""
+    if isinstance(cell, str):
+        return cell
+    if cell is None or cell is pd.NA or cell is pd.NaT or (isinstance(cell, float) and np.isnan(cell)):
+        return ""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=as_text)
+    if isinstance(cell, bytes):
+        return cell.hex()
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat(sep=" ")
+    return str(cell)
+
+
+def as_cells(column: pd.Series) -> list[Any]:
+    """A column as Python values, with None for what is missing."""
+    return column.tolist() if column.dtype == object else pa.array(column).to_pylist()
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The value of ``text`` under each decimal mark that fits it."""
+    text = name_key(text).replace("−", "-").removeprefix("'").replace("'", "’")
+    percent = text.endswith("%")
+    text = text.removesuffix("%").strip()
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    if _INFINITY.fullmatch(text):
+        return dict.fromkeys(_NUMBER, float(text))
+    readings = {}
+    for mark, pattern in _NUMBER.items():
+        if pattern.fullmatch(text):
+            digits = re.sub(rf"[^\de+{mark}-]", "", text).replace(",", ".")
+            # Decimal, because 8.7 / 100 is not the float that 0.087 is.
+            readings[mark] = float(Decimal(digits).scaleb(-2) if percent else digits)
+    return readings
+
+
+def is_number(text: str) -> bool:
+    return bool(_readings(text))
+
+
+def is_no_number(text: str) -> bool:
+    return name_key(text) in _NO_NUMBER
+
+
+def decimal_mark(cells: Iterable[Any]) -> str | None:
+    """The mark that most cells show, counting only those that can be read in one way."""
+    readings = (_readings(cell) for cell in cells if isinstance(cell, str))
+    votes = Counter(mark for reading in readings if len(reading) == 1 for mark in reading)
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def parse_number(cell: Any, mark: str | None) -> float:
+    """A cell's value, NaN if it is empty. ``mark`` settles cells such as ``1,234``."""
+    text = as_text(cell)
+    if isinstance(cell, float) and text:
+        return cell
+    if is_no_number(text):
+        return np.nan
+    readings = _readings(text)
+    if not readings:
+        raise ValueError(text)
+    if len(set(readings.values())) == 1:
+        return next(iter(readings.values()))
+    if mark is None and "," in text:
+        raise AmbiguousNumberError(text)
+    return readings[mark or "."]
+
+
+def parse_label(cell: Any) -> Any:
+    """A label as tidy text, or as an int however the whole number is spelt; None if it is empty."""
+    text = tidy(as_text(cell))
+    whole = re.fullmatch(r"([+−-]?(?:0|[1-9]\d{0,17}))(?:[.,]0{1,2}|\.0{4,})?", text, re.ASCII)
+    return int(whole[1].replace("−", "-")) if whole else text or None
+
+
+def merge_letter_case(labels: list[Any]) -> list[Any]:
+    """Give labels that differ only in letter case their commonest spelling."""
+    spelling: dict[str, Any] = {}
+    counts = Counter(label for label in labels if label is not None)
+    merged = {label: spelling.setdefault(name_key(label), label) for label, _ in counts.most_common()}
+    return [merged.get(label) for label in labels]

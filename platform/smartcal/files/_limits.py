@@ -1,0 +1,42 @@
+"""The stated limits on input files. Each is checked before the work that it would make slow."""
+
+import zipfile
+from pathlib import Path
+
+from smartcal.errors import InputError
+
+MAX_COLUMNS = 25_000
+MAX_LINE_CHARACTERS = 16 * 2**20
+MAX_LOADED_BYTES = 2 * 2**30
+MAX_LOADED_CELLS = 200_000_000
+MAX_WORKBOOK_BYTES = 256 * 2**20
+MAX_WORKBOOK_CELLS = 10_000_000
+MAX_GZIP_RATIO = 200
+
+_BATCH_CELLS = 250_000
+
+
+def batch_rows(n_columns: int) -> int:
+    """Rows to a batch, so that memory does not grow with the table's width."""
+    return max(1, _BATCH_CELLS // max(1, n_columns))
+
+
+def check_columns(path: Path, n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise InputError(
+            f"{path} has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}. Keep only those you need."
+        )
+
+
+def check_bytes(path: Path, size: int, limit: int, remedy: str) -> None:
+    if size > limit:
+        raise InputError(
+            f"{path} holds {size / 2**20:,.0f} MiB of data; the limit is {limit / 2**20:,.0f} MiB. {remedy}"
+        )
+
+
+def check_archive(path: Path, limit: int) -> None:
+    """Refuse a zip by its declared sizes, which ``zipfile`` never reads past."""
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    check_bytes(path, size, limit, "Save it as Parquet or CSV, which are read piece by piece.")

@@ -1,0 +1,202 @@
+"""An opened file of any format: its columns, its rows in batches, and its cells as numbers."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from smartcal.errors import InputError
+from smartcal.files import _limits
+from smartcal.files._cells import AmbiguousNumberError, as_cells, decimal_mark, name_key, parse_number
+
+NumberedRow = tuple[int, Sequence[Any]]
+
+_INDEX_NAME = re.compile(r"unnamed: \d+(\.\d+)?|__index_level_\d+__|")
+
+
+@dataclass
+class Table:
+    """A table that can be read many times, a batch at a time.
+
+    A batch is a DataFrame of the cells as the file holds them, indexed by the line or row number that
+    the file's owner would look for. Its columns are Arrow-backed, or ``object`` where types are mixed.
+    """
+
+    path: Path
+    columns: list[str]
+    batches: Callable[[], Iterator[pd.DataFrame]]
+    unit: str = "row"
+    delimiter: str | None = None
+    n_rows: int | None = None
+    typed: bool = False
+    """Whether the format declares its columns' types, so that text is text even if it is all digits."""
+
+    def __post_init__(self) -> None:
+        _limits.check_columns(self.path, len(self.columns))
+        for name, count in Counter(self.columns).items():
+            if count > 1:
+                raise InputError(f"{self.path} has {count} columns named {name!r}. Rename all but one.")
+
+    @property
+    def data_columns(self) -> list[str]:
+        """The columns, less those that have no name, such as a pandas index."""
+        return [name for name in self.columns if not _INDEX_NAME.fullmatch(name_key(name))]
+
+    @cached_property
+    def head(self) -> pd.DataFrame:
+        """The first rows, by which columns are recognised."""
+        for batch in self.batches():
+            return batch.head(200)
+        raise InputError(f"{self.path} has a header but no rows.")
+
+    def matches(self, name: str) -> list[str]:
+        """The column called ``name``, or else those that differ from it only in case and spacing."""
+        if name in self.columns:
+            return [name]
+        return self._by_loose_name.get(loose_name(name), [])
+
+    def column(self, name: str, flag: str) -> str:
+        found = self.matches(name)
+        if len(found) != 1:
+            problem = "several columns like" if found else "no column"
+            raise InputError(
+                f"{self.path} has {problem} {name!r}. Give {flag} one of: {listed(found or self.columns)}."
+            )
+        return found[0]
+
+    def load(self, columns: Sequence[str]) -> pd.DataFrame:
+        """All rows of some columns."""
+        remedy = "Use a sample of its rows."
+        _limits.check_bytes(self.path, self.path.stat().st_size, _limits.MAX_LOADED_BYTES, remedy)
+        parts, rows, size = [], 0, 0
+        for batch in self.batches():
+            parts.append(batch[list(columns)])
+            rows += len(batch)
+            size += int(parts[-1].memory_usage(index=False).sum())
+            _limits.check_bytes(self.path, size, _limits.MAX_LOADED_BYTES, remedy)
+            if (self.n_rows or rows) * len(columns) > _limits.MAX_LOADED_CELLS:
+                raise InputError(f"{self.path} has over {_limits.MAX_LOADED_CELLS:,} cells. {remedy}")
+        return pd.concat(parts) if parts else self.head
+
+    def numbers(self, column: pd.Series) -> np.ndarray:
+        """A column of a batch as float64, with NaN for empty cells."""
+        plain = self._plain_numbers(column)
+        if plain is not None:
+            return plain
+        mark = self.decimal_mark(column.name)
+        values = np.empty(len(column))
+        for position, cell in enumerate(as_cells(column)):
+            try:
+                values[position] = parse_number(cell, mark)
+            except ValueError as error:
+                problem = (
+                    "could have a decimal comma or a thousands separator. Write it with neither"
+                    if isinstance(error, AmbiguousNumberError)
+                    else "is not a number. Correct it, or empty the cell"
+                )
+                where = self.locate([column.index[position]])
+                raise InputError(
+                    f"{where}: {str(cell)[:60]!r} in column {column.name!r} {problem}."
+                ) from None
+        return values
+
+    def decimal_mark(self, name: str | None = None) -> str | None:
+        """The decimal mark that a column shows, or else the one that the table shows."""
+        own = decimal_mark(as_cells(self.head[name])) if name is not None else None
+        return own or self._table_mark
+
+    def locate(self, rows: Sequence[int]) -> str:
+        """Name rows for a message, as in ``scores.csv, lines 4, 9``."""
+        return f"{self.path}, {self.unit}{'s' * (len(rows) > 1)} {listed([int(row) for row in rows], 10)}"
+
+    def _plain_numbers(self, column: pd.Series) -> np.ndarray | None:
+        """The fast way, for numeric columns and for text that needs no interpreting."""
+        if column.dtype == object:
+            return None
+        cells = pa.array(column)
+        try:
+            values = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+        if pa.types.is_string(cells.type) and self._table_mark == "," == self.decimal_mark(column.name):
+            return None  # 1.234 is over a thousand here
+        return values
+
+    @cached_property
+    def _table_mark(self) -> str | None:
+        sample = self.head.iloc[:50, :100]
+        mark = decimal_mark(cell for name in sample for cell in as_cells(sample[name]))
+        return mark or ("," if self.delimiter == ";" else None)
+
+    @cached_property
+    def _by_loose_name(self) -> dict[str, list[str]]:
+        columns: dict[str, list[str]] = {}
+        for name in self.columns:
+            columns.setdefault(loose_name(name), []).append(name)
+        return columns
+
+
+def loose_name(name: object) -> str:
+    return name_key(name).replace(" ", "_")
+
+
+def listed(items: Sequence[Any], limit: int = 20) -> str:
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(repr(item) for item in items[:limit]) + more
+
+
+def batches_of_rows(
+    rows: Iterable[NumberedRow], types: dict[str, pa.DataType | None]
+) -> Iterator[pd.DataFrame]:
+    """Gather rows of equal length into batches. A column whose type is None keeps Python objects."""
+    rows = iter(rows)
+    while chunk := list(islice(rows, _limits.batch_rows(len(types)))):
+        numbers, cells = zip(*chunk, strict=True)
+        index = pd.Index(np.array(numbers))
+        columns = {
+            name: pd.Series(list(column), index=index, dtype=object)
+            if kind is None
+            else pd.arrays.ArrowExtensionArray(pa.array(column, kind))
+            for (name, kind), column in zip(types.items(), zip(*cells, strict=True), strict=True)
+        }
+        yield pd.DataFrame(columns, index=index)
+
+
+def batch_of_arrow(data: pa.Table | pa.RecordBatch, rows_before: int) -> pd.DataFrame:
+    batch = data.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    return batch.set_axis(pd.RangeIndex(rows_before + 1, rows_before + 1 + len(batch)))
+
+
+class ColumnTypes:
+    """Finds each column's Arrow type in formats where every cell has a type of its own."""
+
+    _ARROW = {
+        frozenset[type](): pa.string(),
+        frozenset({str}): pa.string(),
+        frozenset({bool}): pa.bool_(),
+        frozenset({int}): pa.int64(),
+        frozenset({float}): pa.float64(),
+        frozenset({int, float}): pa.float64(),
+    }
+
+    def __init__(self) -> None:
+        self.seen: dict[str, set[type]] = {}
+
+    def add(self, cells: Iterable[tuple[str, Any]]) -> None:
+        for name, cell in cells:
+            kinds = self.seen.setdefault(name, set())
+            if cell is not None:
+                too_long = isinstance(cell, int) and abs(cell) > 2**53
+                kinds.add(object if too_long else type(cell))
+
+    def arrow(self) -> dict[str, pa.DataType | None]:
+        return {name: self._ARROW.get(frozenset(kinds)) for name, kinds in self.seen.items()}

@@ -1,0 +1,80 @@
+"""Excel workbooks (.xlsx), which are read whole."""
+
+import datetime
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from smartcal.errors import InputError
+from smartcal.files import _limits
+from smartcal.files._cells import as_text
+from smartcal.files._layout import HEAD_ROWS, find_layout, is_blank
+from smartcal.files._table import ColumnTypes, NumberedRow, Table, batches_of_rows, listed, loose_name
+
+
+def open_workbook(path: Path, sheet: str | None, expected: Sequence[str]) -> Table:
+    _limits.check_archive(path, _limits.MAX_WORKBOOK_BYTES)
+    rows = _read_sheet(path, sheet, expected)
+    layout = find_layout(path, "row", rows[:HEAD_ROWS], expected)
+    body = list(layout.body(rows, empty=None))
+    found = ColumnTypes()
+    for _, cells in body:
+        found.add(zip(layout.columns, cells, strict=True))
+    return Table(path, layout.columns, lambda: batches_of_rows(body, found.arrow()))
+
+
+def _read_sheet(path: Path, name: str | None, expected: Sequence[str]) -> list[NumberedRow]:
+    import openpyxl
+
+    # An open file, because openpyxl refuses a path by its suffix. Its warnings are about styles.
+    with path.open("rb") as stream, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
+        try:
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            return list(_rows(path, _choose_sheet(path, book.worksheets, name, expected)))
+        except InputError:
+            raise
+        except Exception as error:  # openpyxl passes on whatever its XML and zip readers raise
+            raise InputError(f"{path} is not a readable xlsx workbook ({error}). Save it again.") from error
+
+
+def _choose_sheet(path: Path, sheets: list[Any], name: str | None, expected: Sequence[str]) -> Any:
+    """The sheet asked for, or else the only one that can hold the table."""
+    if name is not None:
+        chosen = [sheet for sheet in sheets if loose_name(sheet.title) == loose_name(name)]
+    else:
+        visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+        heads = {sheet: [cells for _, cells in islice(_rows(path, sheet), HEAD_ROWS)] for sheet in visible}
+        wanted = set(map(loose_name, expected))
+        named = [s for s in visible if any(wanted.intersection(map(loose_name, row)) for row in heads[s])]
+        tables = [s for s in visible if any(isinstance(cell, float) for row in heads[s] for cell in row)]
+        chosen = named or tables or [sheet for sheet in visible if heads[sheet]] or sheets[:1]
+    if len(chosen) != 1:
+        problem = "several sheets that could hold the table" if chosen else f"no sheet {name!r}"
+        titles = listed([sheet.title for sheet in chosen or sheets])
+        raise InputError(f"{path} has {problem}. Give --sheet one of: {titles}.")
+    return chosen[0]
+
+
+def _rows(path: Path, sheet: Any) -> Iterator[NumberedRow]:
+    sheet.reset_dimensions()  # many writers declare a wrong size
+    n_cells = 0
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        n_cells += len(row) + 1
+        if n_cells > _limits.MAX_WORKBOOK_CELLS:
+            raise InputError(f"{path} spans over {_limits.MAX_WORKBOOK_CELLS:,} cells. Save it as CSV.")
+        cells = [_value(cell) for cell in row]
+        if not is_blank(cells):
+            yield number, cells
+
+
+def _value(cell: Any) -> Any:
+    value = cell.value
+    if type(value) is int and re.fullmatch("00+", cell.number_format or ""):
+        return str(value).zfill(len(cell.number_format))  # an id whose leading zeros are a format
+    if isinstance(value, datetime.datetime) and "h" not in cell.number_format.lower():
+        return value.date() if value.time() == datetime.time() else value
+    return as_text(value) if isinstance(value, datetime.timedelta) else value
