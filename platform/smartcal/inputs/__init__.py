@@ -1,0 +1,23 @@
+"""The input gate: the one place where scores, labels, weights and groups are checked and converted."""
+
+from smartcal.inputs._arguments import check_choice, check_integer, check_number, read_seed
+from smartcal.inputs._folds import assign_folds, subsample
+from smartcal.inputs._gate import Schema, read_labelled_probabilities, read_sample
+from smartcal.inputs._sample import LOG_FLOOR, Array, Sample, Scores, row_blocks
+
+__all__ = [
+    "LOG_FLOOR",
+    "Array",
+    "Sample",
+    "Schema",
+    "Scores",
+    "assign_folds",
+    "check_choice",
+    "check_integer",
+    "check_number",
+    "read_labelled_probabilities",
+    "read_sample",
+    "read_seed",
+    "row_blocks",
+    "subsample",
+]

@@ -1,0 +1,82 @@
+"""Turns lists, NumPy, pandas and torch objects into arrays, importing neither pandas nor torch."""
+
+from typing import Any
+
+import numpy as np
+
+from smartcal.errors import InputError
+from smartcal.inputs._sample import Array
+
+
+def as_array(values: Any, what: str) -> Array:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = (values.double() if values.is_floating_point() else values).numpy()
+    elif hasattr(values, "toarray"):
+        values = values.toarray()
+    elif isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.where(values.mask, None, values.data)  # type: ignore[call-overload]
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"The rows of {what} have different lengths; each needs the same number.") from error
+    if array.ndim == 0:
+        raise InputError(f"{what} must hold one entry for each row; got {type(values).__name__} {values!r}.")
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        # NumPy would turn a NaN among texts into the class "nan".
+        return np.asarray(values, dtype=object)
+    return array
+
+
+def as_floats(values: Any, what: str) -> Array:
+    array = as_array(values, what)
+    if array.dtype.kind in "cmM":
+        raise InputError(f"{what} must be real numbers; got {array.dtype}.")
+    try:
+        return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        for position, value in np.ndenumerate(array):
+            if not _is_number(value):
+                raise InputError(
+                    f"{what} must be numbers, but row {position[0]} (counting from 0) holds {value!r}."
+                ) from error
+        raise
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return True
+
+
+def column_names(values: Any) -> tuple[str, ...] | None:
+    """A frame's column names; None for an array, or a frame whose columns are only numbered."""
+    columns = getattr(values, "columns", None)
+    if columns is None or type(columns).__name__ == "RangeIndex":
+        return None
+    names = tuple(str(name) for name in columns)
+    if len(set(names)) < len(names):
+        raise InputError(f"Each column needs a name of its own; got {listing(names)}.")
+    return names
+
+
+def as_column(array: Array, what: str, n_rows: int) -> Array:
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.shape != (n_rows,):
+        raise InputError(
+            f"{what} has shape {array.shape} but the scores have {n_rows} rows; expected shape ({n_rows},)."
+        )
+    return array
+
+
+def first_row(bad: Array) -> int:
+    """The first row of a boolean vector or matrix that holds a True."""
+    return int(np.argmax(bad if bad.ndim == 1 else bad.any(axis=1)))
+
+
+def listing(values: Any, most: int = 10) -> str:
+    items = [repr(value.item() if isinstance(value, np.generic) else value) for value in values[:most]]
+    return ", ".join(items) + (f" and {len(values) - most} more" if len(values) > most else "")

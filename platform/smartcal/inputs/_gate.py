@@ -1,0 +1,175 @@
+"""Reads what a user passes to ``fit``, and remembers enough to read later scores the same way."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smartcal.errors import InputError, SmartCalWarning
+from smartcal.inputs._arguments import check_choice, check_number
+from smartcal.inputs._arrays import as_array, as_column, as_floats, column_names, first_row, listing
+from smartcal.inputs._labels import Label, encode, factorise, infer_classes, read_classes, read_labels
+from smartcal.inputs._sample import LOG_FLOOR, Array, Sample, Scores
+from smartcal.inputs._scores import logit_scores, probability_scores, read_matrix, read_probabilities
+
+INPUT_KINDS = ("probabilities", "logits")
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """What the scores looked like at fit time: each column's class and name, their kind, the log floor."""
+
+    classes: Array
+    columns: tuple[str, ...] | None
+    input_kind: str
+    log_floor: float = LOG_FLOOR
+
+    def read_scores(self, values: Any) -> Scores:
+        matrix = read_matrix(values)
+        n_classes = len(self.classes)
+        if max(matrix.shape[1], 2) != n_classes:
+            hint = " Give a single row as [[...]]." if matrix.shape == (n_classes, 1) else ""
+            raise InputError(
+                f"The scores have shape {matrix.shape} but the calibrator was fitted on {n_classes} classes; "
+                f"expected shape (n, {n_classes}).{hint}"
+            )
+        names = column_names(values)
+        if names is not None:
+            matrix = self._in_fitted_order(matrix, names)
+        return _as_scores(matrix, self.input_kind, self.log_floor)
+
+    def _in_fitted_order(self, matrix: Array, names: tuple[str, ...]) -> Array:
+        expected = self.columns
+        if expected is None or len(expected) < len(names):
+            # No names to go by, unless the frame's own name the classes.
+            by_class = tuple(str(label) for label in self.classes)
+            expected = by_class if set(by_class) == set(names) else names
+        if len(names) < len(expected):
+            if names[0] != expected[0]:
+                return matrix
+            return -matrix if self.input_kind == "logits" else 1.0 - matrix
+        if names == expected or len(names) == 1:
+            return matrix
+        if set(names) != set(expected):
+            raise InputError(
+                f"The score columns are {listing(names)} but the calibrator was fitted on "
+                f"{listing(expected)}. Rename them, or pass an array in the fitted order."
+            )
+        return matrix[:, [names.index(name) for name in expected]]
+
+    def read_labels(self, y: Any, n_rows: int | None = None) -> Array:
+        """Each row's score column."""
+        n_rows = len(as_array(y, "y")) if n_rows is None else n_rows
+        return encode(read_labels(y, n_rows, len(self.classes)), self.classes.tolist())
+
+    def read_sample(self, scores: Any, y: Any, *, sample_weight: Any = None, groups: Any = None) -> Sample:
+        """Further labelled rows, read as those at fit time were."""
+        checked = self.read_scores(scores)
+        n = len(checked)
+        return Sample(
+            checked, self.read_labels(y, n), _read_weight(sample_weight, n), _read_groups(groups, n)
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "classes": self.classes.tolist(),
+            "columns": None if self.columns is None else list(self.columns),
+            "input_kind": self.input_kind,
+            "log_floor": self.log_floor,
+        }
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Schema":
+        check_choice("input_kind", data["input_kind"], INPUT_KINDS)
+        check_number("log_floor", data["log_floor"], -1e9, LOG_FLOOR + 1e-9)
+        classes = read_classes(data["classes"], max(len(data["classes"]), 2))
+        columns = None if data["columns"] is None else tuple(str(name) for name in data["columns"])
+        if columns is not None and (max(len(set(columns)), 2) != len(classes) or not columns):
+            raise InputError(f"There are {len(classes)} classes but the columns are {listing(columns)}.")
+        return cls(_class_array(classes), columns, data["input_kind"], float(data["log_floor"]))
+
+
+def read_sample(
+    scores: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    input_kind: str = "probabilities",
+    classes: Any = None,
+    warn: bool = True,
+) -> tuple[Sample, Schema]:
+    """Check and convert everything given to ``fit``. ``warn`` names the classes with under two rows."""
+    check_choice("input_kind", input_kind, INPUT_KINDS)
+    checked = _as_scores(read_matrix(scores), input_kind, None)
+    n = len(checked)
+    columns = column_names(scores)
+    codes, labels = _read_codes(y, classes, columns, checked.proba.shape)
+    sample = Sample(checked, codes, _read_weight(sample_weight, n), _read_groups(groups, n))
+    if warn:
+        _warn_of_rare_classes(sample, labels)
+    return sample, Schema(_class_array(labels), columns, input_kind, checked.floor)
+
+
+def read_labelled_probabilities(y: Any, proba: Any, sample_weight: Any, classes: Any) -> tuple[Array, ...]:
+    """Label codes, (n, K) probabilities and weights, for a metric."""
+    checked = read_probabilities(read_matrix(proba))
+    codes, _ = _read_codes(y, classes, column_names(proba), checked.shape)
+    return codes, checked, _read_weight(sample_weight, len(checked))
+
+
+def _as_scores(matrix: Array, input_kind: str, floor: float | None) -> Scores:
+    return logit_scores(matrix, floor) if input_kind == "logits" else probability_scores(matrix)
+
+
+def _read_codes(
+    y: Any, classes: Any, columns: tuple[str, ...] | None, shape: tuple[int, ...]
+) -> tuple[Array, list[Label]]:
+    n_rows, n_classes = shape
+    labels = read_labels(y, n_rows, n_classes)
+    named = infer_classes(labels, columns, n_classes) if classes is None else read_classes(classes, n_classes)
+    return encode(labels, named), named
+
+
+def _class_array(classes: list[Label]) -> Array:
+    mixed = len({isinstance(label, str) for label in classes}) > 1
+    return np.array(classes, dtype=object if mixed else None)
+
+
+def _read_weight(sample_weight: Any, n_rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weight = as_column(as_floats(sample_weight, "sample_weight"), "sample_weight", n_rows)
+    bad = ~((weight >= 0) & (weight < 1e100))
+    if bad.any():
+        row = first_row(bad)
+        raise InputError(
+            f"sample_weight must be finite and not negative, but row {row} (counting from 0) holds "
+            f"{weight[row]:g}."
+        )
+    if not weight.any():
+        raise InputError("Every sample_weight is zero; at least one row must weigh something.")
+    return np.ascontiguousarray(weight)
+
+
+def _read_groups(groups: Any, n_rows: int) -> Array | None:
+    if groups is None:
+        return None
+    return factorise(as_column(as_array(groups, "groups"), "groups", n_rows), "groups")[1]
+
+
+def _warn_of_rare_classes(sample: Sample, classes: list[Label]) -> None:
+    counts = np.bincount(sample.y[sample.weight > 0], minlength=len(classes))
+    parts = [
+        f"{amount} of class {listing([classes[k] for k in np.flatnonzero(counts == count)])}"
+        for count, amount in enumerate(("no rows", "only one row"))
+        if (counts == count).any()
+    ]
+    if parts:
+        warnings.warn(
+            f"The calibration data has {' and '.join(parts)}. All {len(classes)} columns are kept, "
+            "but these classes' probabilities rest on almost no evidence.",
+            SmartCalWarning,
+            stacklevel=4,
+        )

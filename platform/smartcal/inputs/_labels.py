@@ -1,0 +1,189 @@
+"""Rules for labels: which class each score column stands for, and which class each row belongs to."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smartcal.errors import InputError
+from smartcal.inputs._arrays import as_array, as_column, as_floats, column_names, first_row, listing
+from smartcal.inputs._sample import Array
+
+Label = str | int | float | bool
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Row i has the label ``values[codes[i]]``; ``values`` is sorted, or in the order of one-hot columns."""
+
+    values: list[Label]
+    codes: Array
+    one_hot: bool = False
+    #: One-hot columns with no names say which column is right, not what its class is called.
+    positional: bool = False
+
+
+def read_labels(y: Any, n_rows: int, n_classes: int) -> Labels:
+    array = as_array(y, "y")
+    if array.ndim == 2 and array.shape[1] > 1:
+        return _read_one_hot(y, n_rows, n_classes)
+    values, codes = factorise(as_column(array, "y", n_rows), "y")
+    return Labels([_plain(value) for value in values], codes)
+
+
+def factorise(column: Array, what: str) -> tuple[list[Any], Array]:
+    """The sorted distinct values and each row's position among them; a missing value is an error."""
+    if column.dtype.kind != "O":
+        values, codes = np.unique(column, return_inverse=True)
+        distinct = values.tolist()
+    else:
+        seen: dict[Any, int] = {}
+        try:
+            codes = np.fromiter((seen.setdefault(value, len(seen)) for value in column), np.intp, len(column))
+        except TypeError as error:
+            raise InputError(f"{what} must hold one plain value for each row: {error}.") from error
+        distinct = list(seen)
+    missing = np.array([_is_missing(value) for value in distinct])
+    if missing.any():
+        raise InputError(
+            f"{what} is missing in row {first_row(missing[codes])} (counting from 0). Drop or fill such rows."
+        )
+    if column.dtype.kind != "O":
+        return distinct, codes
+    try:
+        order = sorted(range(len(distinct)), key=distinct.__getitem__)
+    except TypeError as error:
+        raise InputError(f"{what} mixes types ({listing(distinct)}); convert them to one.") from error
+    return [distinct[i] for i in order], np.argsort(order)[codes]
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+
+
+def _plain(value: Any) -> Label:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if not isinstance(value, Label) or value in (np.inf, -np.inf):
+        raise InputError(f"Labels must be text, finite numbers or booleans; got {value!r}.")
+    return value
+
+
+def _read_one_hot(y: Any, n_rows: int, n_classes: int) -> Labels:
+    matrix = as_floats(y, "y")
+    if matrix.shape != (n_rows, n_classes):
+        raise InputError(
+            f"y has shape {matrix.shape}; expected ({n_rows},), or ({n_rows}, {n_classes}) if it is one-hot."
+        )
+    bad = ((matrix != 0) & (matrix != 1)).any(axis=1) | (matrix.sum(axis=1) != 1)
+    if bad.any():
+        raise InputError(
+            f"One-hot labels need one 1 in each row and 0 elsewhere; row {first_row(bad)} "
+            "(counting from 0) differs."
+        )
+    named = column_names(y) is not None
+    values = [_plain(name) for name in y.columns] if named else list(range(n_classes))
+    return Labels(values, matrix.argmax(axis=1), one_hot=True, positional=not named)
+
+
+def read_classes(classes: Any, n_classes: int) -> list[Label]:
+    values = [_plain(value) for value in as_array(classes, "classes").tolist()]
+    if len(values) != n_classes or len({_key(value) for value in values}) != n_classes:
+        raise InputError(
+            f"classes must name each of the {n_classes} classes once, in the order of the score columns; "
+            f"got {listing(values)}."
+        )
+    return values
+
+
+def infer_classes(labels: Labels, columns: tuple[str, ...] | None, n_classes: int) -> list[Label]:
+    """The label of each score column."""
+    values = labels.values
+    if columns is not None and not labels.positional:
+        named = _named_by_column(values, columns[0]) if len(columns) == 1 else _named_by(values, columns)
+        if named is not None:
+            return named
+    if len(values) == n_classes:
+        return values
+    if len(values) > n_classes:
+        raise InputError(
+            f"y holds {len(values)} different labels ({listing(values)}) but the scores cover "
+            f"{n_classes} classes. Give one score column for each class."
+        )
+    if n_classes == 2 and isinstance(values[0], bool):
+        return [False, True]
+    if all(not isinstance(value, str) and value == int(value) for value in values):
+        low, high = int(values[0]), int(values[-1])
+        if low == 0 and high < n_classes:
+            return list(range(n_classes))
+        if low >= 1 and high == n_classes:
+            return list(range(1, n_classes + 1))
+    raise InputError(
+        f"The scores cover {n_classes} classes but y holds only {listing(values)}, so it is unclear which "
+        "column is which. Pass classes=[...] with the label of each score column."
+    )
+
+
+def _key(label: Label) -> str:
+    """One spelling for 1, 1.0 and "1", so that column names and numeric labels can meet."""
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    text = str(label)
+    return text[:-2] if re.fullmatch(r"-?\d+\.0", text) else text
+
+
+def _named_by(values: list[Label], columns: tuple[str, ...]) -> list[Label] | None:
+    prefix = len(os.path.commonprefix(columns))
+    suffix = len(os.path.commonprefix([name[::-1] for name in columns]))
+    cuts = [(start, end) for end in range(suffix + 1) for start in range(prefix + 1)]
+    for spell in (_key, lambda label: _key(label).strip().casefold()):
+        wanted = {spell(value): value for value in values}
+        for start, end in cuts if len(wanted) == len(values) else []:
+            names = [name[start : len(name) - end] for name in columns]
+            spelt = [spell(name) for name in names]
+            if len(set(spelt)) == len(spelt) and wanted.keys() <= set(spelt):
+                return [wanted.get(spell(name), _like(values[0], name)) for name in names]
+    return None
+
+
+def _named_by_column(values: list[Label], column: str) -> list[Label] | None:
+    """One column called ``p_bad`` scores the class ``bad``, wherever that sorts."""
+    if len(values) != 2 or not all(isinstance(value, str) and not value.isdigit() for value in values):
+        return None
+    named = [v for v in values if re.search(rf"(^|[\W_]){re.escape(str(v))}\W?$", column, re.IGNORECASE)]
+    if not named:
+        return None
+    positive = max(named, key=lambda value: len(str(value)))
+    return [value for value in values if value != positive] + [positive]
+
+
+def _like(example: Label, name: str) -> Label:
+    """A column's name as a label of the same type as the others."""
+    if isinstance(example, bool):
+        return not example
+    if not isinstance(example, str) and re.fullmatch(r"-?\d+", _key(name)):
+        return type(example)(_key(name))
+    return name
+
+
+def encode(labels: Labels, classes: list[Label]) -> Array:
+    """Each row's score column."""
+    if labels.positional:
+        return labels.codes
+    by_value = {label: column for column, label in enumerate(classes)}
+    by_key = {_key(label): column for column, label in enumerate(classes)}
+    columns = np.array([by_value.get(value, by_key.get(_key(value), -1)) for value in labels.values])
+    if labels.one_hot and (columns < 0).all():
+        return labels.codes
+    codes = columns[labels.codes]
+    if codes.min() < 0:
+        row = first_row(codes < 0)
+        raise InputError(
+            f"Row {row} (counting from 0) has the label {labels.values[labels.codes[row]]!r}, which is not "
+            f"among the classes {listing(classes)}."
+        )
+    return codes

@@ -1,0 +1,103 @@
+"""Rules for scores: probabilities and logits."""
+
+from typing import Any
+
+import numpy as np
+
+from smartcal.errors import InputError
+from smartcal.inputs._arrays import as_floats, first_row
+from smartcal.inputs._sample import LOG_FLOOR, Array, Scores
+
+_RANGE_SLACK = 1e-6
+_SUM_SLACK = 0.011
+# Logits further than this below their row's largest are masks, and count as minus infinity.
+_DEEPEST_LOG = -1e6
+_LOGITS_HINT = 'If these are logits or decision values, pass input_kind="logits" (--logits).'
+
+
+def read_matrix(values: Any) -> Array:
+    """Scores as an (n, columns) float64 array with no NaN, which may be the caller's own."""
+    matrix = as_floats(values, "scores")
+    if matrix.ndim > 2:
+        raise InputError(f"scores must have shape (n,) or (n, K); got {matrix.shape}.")
+    if matrix.size == 0:
+        raise InputError(f"scores has no rows or no columns: its shape is {matrix.shape}.")
+    matrix = matrix.reshape(len(matrix), -1)
+    if np.isnan(matrix.min()):
+        raise InputError(
+            f"scores holds NaN, first in row {first_row(np.isnan(matrix))} (counting from 0). "
+            "Drop or fill such rows."
+        )
+    return matrix
+
+
+def read_probabilities(matrix: Array) -> Array:
+    """An (n, K) Fortran-ordered copy whose rows sum to 1."""
+    if matrix.min() < -_RANGE_SLACK or matrix.max() > 1 + _RANGE_SLACK:
+        outside = (matrix < -_RANGE_SLACK) | (matrix > 1 + _RANGE_SLACK)
+        row = first_row(outside)
+        raise InputError(
+            f"Probabilities must lie in [0, 1], but row {row} (counting from 0) holds "
+            f"{matrix[row][outside[row]][0]:g}. {_LOGITS_HINT}"
+        )
+    proba = np.clip(matrix, 0.0, 1.0, order="F")
+    if proba.shape[1] == 1:
+        return np.stack([1.0 - proba[:, 0], proba[:, 0]]).T
+    total = proba.sum(axis=1)
+    _check_sums(proba, total)
+    if proba.shape[1] == 2:
+        # Two columns that agree to float32 precision leave the second exactly as it came.
+        total[np.abs(total - 1) < _RANGE_SLACK] = 1.0
+    proba /= total[:, None]
+    return proba
+
+
+def _check_sums(proba: Array, total: Array) -> None:
+    suspects = np.flatnonzero(np.abs(total - 1) > _SUM_SLACK)
+    # Rounding to d decimals moves each of the K values by up to half a unit.
+    for unit in (1e-2, 1e-3, 1e-4):
+        if not len(suspects):
+            return
+        units = proba[suspects] / unit
+        rounded = (np.abs(units - units.round()) <= 1e-3 * np.maximum(units, 1)).all(axis=1)
+        slack = min(proba.shape[1] * unit / 2 + 1e-3, 0.5)
+        suspects = suspects[~rounded | (np.abs(total[suspects] - 1) > slack)]
+    if len(suspects):
+        raise InputError(
+            f"Each row of probabilities must sum to 1, but row {suspects[0]} (counting from 0) sums to "
+            f"{total[suspects[0]]:.4g}. {_LOGITS_HINT} If they are one-vs-rest scores, divide each row "
+            "by its sum."
+        )
+
+
+def probability_scores(matrix: Array) -> Scores:
+    proba = read_probabilities(matrix)
+    if proba.shape[1] == 2:
+        # The second column decides alone, so that one column and two give the same answer.
+        proba[:, 0] = 1.0 - proba[:, 1]
+    return Scores(proba)
+
+
+def logit_scores(matrix: Array, floor: float | None) -> Scores:
+    """Scores from logits. With no ``floor``, it is set low enough to keep every one of these logits."""
+    if matrix.max() == np.inf:
+        raise InputError(
+            f"Logits may be -inf but not +inf, which row {first_row(matrix == np.inf)} (counting from 0) "
+            "holds. Replace it by a large finite value."
+        )
+    if matrix.shape[1] == 1:
+        logits = np.stack([np.zeros(len(matrix)), matrix[:, 0]])
+    else:
+        logits = np.array(matrix.T, order="C")
+    largest = logits.max(axis=0)
+    if largest.min() == -np.inf:
+        raise InputError(
+            f"Row {first_row(largest == -np.inf)} (counting from 0) holds only -inf; "
+            "at least one class needs a finite logit."
+        )
+    with np.errstate(over="ignore"):
+        logits -= largest
+    if floor is None:
+        deepest = float(logits.min(initial=0.0, where=logits > _DEEPEST_LOG))
+        floor = min(LOG_FLOOR, deepest - float(np.log(len(logits))))
+    return Scores.softmax(logits, floor=floor, from_logits=True)
