@@ -5,14 +5,15 @@ from functools import lru_cache
 import numpy as np
 
 from smartcal.conformal._draws import fresh_keys, tie_breakers, uniforms
-from smartcal.conformal._scores import Codes, Floats, adaptive_scores, threshold_of, untied
+from smartcal.conformal._scores import adaptive_scores, threshold_of, untied
 from smartcal.conformal._targets import POOLED_ROWS, size_errors
+from smartcal.inputs import Array
 
 ALPHA = 0.1
 
 
 def aps_metrics(
-    cv_proba: Floats, cv_y: Codes, test_proba: Floats, test_y: Codes, seed: int = 0
+    cv_proba: Array, cv_y: Array, test_proba: Array, test_y: Array, seed: int = 0
 ) -> dict[str, dict[str, float]]:
     """Coverage, mean size and both CP-ECEs of randomised APS at alpha = 0.1, in the form to select on.
 
@@ -41,7 +42,7 @@ def aps_metrics(
     }
 
 
-def _summary(sizes: Codes, ranks: Codes, n_classes: int) -> dict[str, float]:
+def _summary(sizes: Array, ranks: Array, n_classes: int) -> dict[str, float]:
     standard, uniform = size_errors(sizes, ranks == 1, n_classes, min_rows=POOLED_ROWS)
     return {
         "coverage": int(np.count_nonzero(ranks <= sizes)) / len(sizes),
@@ -52,7 +53,7 @@ def _summary(sizes: Codes, ranks: Codes, n_classes: int) -> dict[str, float]:
 
 
 @lru_cache(maxsize=1)
-def _shared_draws(seed: int, rows: int, n_classes: int) -> tuple[Floats, Floats, Codes, np.ndarray]:
+def _shared_draws(seed: int, rows: int, n_classes: int) -> tuple[Array, Array, Array, Array]:
     keys = fresh_keys(np.random.default_rng(seed), rows)
     ones = np.ones(n_classes, dtype=np.float32)
     return tie_breakers(keys, n_classes), uniforms(keys), n_classes * np.arange(rows), ones

@@ -5,17 +5,13 @@ Near 0 floating point tells 1e-20 from 1e-30, where near 1 both would round to t
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from smartcal.conformal._draws import Keys, tie_breakers, uniforms
-
-Floats = NDArray[np.float64]
-Codes = NDArray[np.intp]
-Sets = NDArray[np.bool_]
+from smartcal.conformal._draws import tie_breakers, uniforms
+from smartcal.conformal._matching import SizeMatch
+from smartcal.inputs import Array, row_blocks
 
 METHODS = ("aps", "raps", "lac")
 
@@ -25,7 +21,6 @@ _LEAST_MASS = 1e-290
 _LEAST_PENALTY = 1e-9
 # Keeps 0.1 * 30, say, from falling on the wrong side of a whole number.
 _ROUNDING = 1e-9
-_BLOCK_CELLS = 2**16
 
 
 def rows_needed(alpha: float) -> int:
@@ -33,30 +28,24 @@ def rows_needed(alpha: float) -> int:
     return math.ceil((1 - _ROUNDING) / alpha) - 1
 
 
-def threshold_of(true_scores: Floats, alpha: float) -> float:
+def threshold_of(true_scores: Array, alpha: float) -> float:
     """The ⌊α(n+1)⌋-th smallest score of the true labels; 0, which admits every label, for too few."""
     rank = min(math.floor(alpha * (len(true_scores) + 1) + _ROUNDING), len(true_scores))
     return float(np.partition(true_scores, rank - 1)[rank - 1]) if rank else 0.0
 
 
-def untied(proba: Floats, factors: Floats) -> Floats:
+def untied(proba: Array, factors: Array) -> Array:
     """Probabilities that are positive and distinct, in a random order where they were equal."""
-    masses = proba + _LEAST_MASS
+    masses = np.add(proba, _LEAST_MASS, order="C")
     masses *= factors
     return masses
 
 
-def adaptive_scores(ascending: Floats, draws: Floats) -> Floats:
+def adaptive_scores(ascending: Array, draws: Array) -> Array:
     """APS on sorted masses: the mass ranked below a label plus a random part of its own."""
     scores = np.cumsum(ascending, axis=1)
     scores -= draws[:, None] * ascending
     return scores
-
-
-def row_blocks(rows: int, n_classes: int) -> Iterator[slice]:
-    """Slices small enough for the processor's cache, which also bounds memory."""
-    step = max(1, _BLOCK_CELLS // n_classes)
-    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 @dataclass(frozen=True)
@@ -69,8 +58,9 @@ class SetRule:
     allow_empty: bool = False
     raps_penalty: float = 0.01
     raps_free: int = 5
+    match: SizeMatch | None = None
 
-    def scores(self, proba: Floats, keys: Keys) -> Floats:
+    def scores(self, proba: Array, keys: Array) -> Array:
         """The conformity score of every label, (n, K)."""
         n_classes = proba.shape[1]
         masses = untied(proba, tie_breakers(keys, n_classes))
@@ -78,7 +68,10 @@ class SetRule:
             return masses
         order = np.argsort(masses, axis=1)
         order += n_classes * np.arange(len(masses))[:, None]
-        ascending = masses.take(order)
+        if self.match is None:
+            ascending = masses.take(order)
+        else:
+            ascending = self.match.masses(proba.max(axis=1), n_classes)
         if self.method == "raps":
             ranks = np.arange(n_classes, 0, -1)
             ascending += self.raps_penalty * (ranks > self.raps_free) + _LEAST_PENALTY
@@ -86,24 +79,24 @@ class SetRule:
         scores[order] = adaptive_scores(ascending, uniforms(keys))
         return scores.reshape(masses.shape)
 
-    def true_scores(self, proba: Floats, y: Codes, keys: Keys) -> Floats:
+    def true_scores(self, proba: Array, y: Array, keys: Array) -> Array:
         """The conformity score of each row's true label."""
         result = np.empty(len(y))
-        for rows in row_blocks(*proba.shape):
+        for rows in row_blocks(*proba.shape, min_rows=1):
             scores = self.scores(proba[rows], keys[rows])
             result[rows] = scores[np.arange(len(scores)), y[rows]]
         return result
 
-    def thresholds(self, true_scores: Floats, y: Codes, n_classes: int) -> Floats:
+    def thresholds(self, true_scores: Array, y: Array, n_classes: int) -> Array:
         """One threshold per class, all equal unless the rule is per class."""
         if self.per_class:
             return np.array([threshold_of(true_scores[y == k], self.alpha) for k in range(n_classes)])
         return np.full(n_classes, threshold_of(true_scores, self.alpha))
 
-    def sets(self, proba: Floats, thresholds: Floats, keys: Keys) -> Sets:
+    def sets(self, proba: Array, thresholds: Array, keys: Array) -> Array:
         """The labels whose score reaches their threshold; the best one where none does."""
         sets = np.empty(proba.shape, dtype=bool)
-        for rows in row_blocks(*proba.shape):
+        for rows in row_blocks(*proba.shape, min_rows=1):
             scores = self.scores(proba[rows], keys[rows])
             block = np.greater_equal(scores, thresholds, out=sets[rows])
             if not self.allow_empty:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from smartcal.conformal._scores import Codes, Floats
+from smartcal.inputs import Array
 
 # When selecting on CP-ECE, sizes with fewer rows are pooled: their accuracy is mostly noise.
 POOLED_ROWS = 20
@@ -16,8 +16,8 @@ POOLED_ROWS = 20
 class Target:
     """A family of curves f(size, tau), and the values of tau that a fit searches."""
 
-    curve: Callable[[Floats, Floats], Floats]
-    taus: Floats
+    curve: Callable[[Array, Array], Array]
+    taus: Array
 
 
 _ANY_RATE = np.concatenate([[0.0], np.geomspace(1e-4, 1e2, 1200)])
@@ -29,14 +29,14 @@ TARGETS = {
 
 
 def size_errors(
-    sizes: Codes,
-    correct: Floats,
+    sizes: Array,
+    correct: Array,
     n_classes: int,
     *,
     target: str = "power",
     tau: float | None = None,
     min_rows: int = 1,
-) -> tuple[Floats, Floats]:
+) -> tuple[Array, Array]:
     """Standard and uniform CP-ECE at the given tau, or else at each of the target's ``taus``.
 
     Empty sets have no target and are left out; at least one set must hold a label.
@@ -52,7 +52,7 @@ def size_errors(
     return gaps.sum(axis=0) / counts.sum(), (1 / len(counts) / counts) @ gaps
 
 
-def pool_starts(counts: Codes, min_rows: int) -> list[int]:
+def pool_starts(counts: Array, min_rows: int) -> list[int]:
     """Where each run of neighbouring sizes with ``min_rows`` rows begins; a short last run joins in."""
     starts, held = [0], 0
     for index, count in enumerate(counts.tolist()):
@@ -64,6 +64,6 @@ def pool_starts(counts: Codes, min_rows: int) -> list[int]:
 
 
 @lru_cache(maxsize=8)
-def _curves(target: str, tau: float | None, n_classes: int) -> Floats:
+def _curves(target: str, tau: float | None, n_classes: int) -> Array:
     taus = TARGETS[target].taus if tau is None else np.array([tau])
     return TARGETS[target].curve(np.arange(1.0, n_classes + 1)[:, None], taus)

@@ -1,0 +1,72 @@
+"""Size matching: give each row the set size at which the power target equals its chance of being right."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from smartcal.inputs import Array
+
+# The mass left beyond a row's wanted size. It is small so that masses fall steeply from rank to rank,
+# and APS's draw seldom moves a row to a neighbouring size.
+_TAIL = 1e-3
+_TAUS = np.linspace(1, 0.05, 96)
+
+
+@dataclass(frozen=True)
+class SizeMatch:
+    """Replaces a row's sorted probabilities by a geometric series that APS cuts at the wanted size.
+
+    A row's confidence is c = max(least, sigmoid(intercept + slope * logit(top probability))), and its
+    wanted size is c ** (-1 / tau). The labels keep their order.
+    """
+
+    intercept: float
+    slope: float
+    least: float
+    tau: float
+
+    def masses(self, top: Array, n_classes: int) -> Array:
+        """(n, K) masses in ascending order, from each row's top probability."""
+        confidence = np.maximum(expit(self.intercept + self.slope * _log_odds(top)), self.least)
+        # APS rounds a size up; half a label less makes that the nearest size.
+        wanted = confidence ** (-1 / self.tau) - 0.5
+        logs = np.multiply.outer(np.log(_TAIL) / wanted, np.arange(n_classes - 1.0, -1, -1))
+        masses = np.exp(np.maximum(logs, -600, out=logs), out=logs)
+        masses /= masses.sum(axis=1, keepdims=True)
+        return masses
+
+
+def fit_size_match(proba: Array, y: Array, alpha: float, capped_share: float = 0.2) -> SizeMatch:
+    """The match whose sizes cover 1 - alpha of these rows.
+
+    The least confident ``capped_share`` of the rows all get the largest size, in place of a long tail of
+    sizes too rare to mean anything.
+    """
+    true = proba[np.arange(len(y)), y][:, None]
+    ranks = (proba > true).sum(axis=1) + ((proba == true).sum(axis=1) + 1) / 2
+    log_odds = _log_odds(proba.max(axis=1))
+    intercept, slope = fit_sigmoid(log_odds, proba.argmax(axis=1) == y, np.ones(len(y)))
+    confidence = expit(intercept + slope * log_odds)
+    least = max(float(np.quantile(confidence, capped_share)), 1e-6)
+    confidence = np.maximum(confidence, least)
+    covering = (tau for tau in _TAUS if np.mean(ranks <= confidence ** (-1 / tau) + 0.5) >= 1 - alpha)
+    return SizeMatch(intercept, slope, least, float(next(covering, _TAUS[-1])))
+
+
+def fit_sigmoid(x: Array, hits: Array, rows: Array) -> tuple[float, float]:
+    """Intercept and slope of a logistic regression on counts, with a weak prior on (0, 1)."""
+    design, prior, precision = np.stack([np.ones(len(x)), x]), np.array([0.0, 1.0]), np.array([0.04, 1.0])
+
+    def loss(theta: Array) -> tuple[float, Array]:
+        z, pull = theta @ design, precision * (theta - prior)
+        value = rows @ np.logaddexp(0, z) - hits @ z + pull @ (theta - prior) / 2
+        return value, design @ (rows * expit(z) - hits) + pull
+
+    intercept, slope = minimize(loss, prior, jac=True, method="L-BFGS-B").x
+    return float(intercept), float(slope)
+
+
+def _log_odds(top: Array) -> Array:
+    return logit(np.minimum(top, 1 - 1e-6))

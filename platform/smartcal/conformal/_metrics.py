@@ -1,0 +1,150 @@
+"""Metrics of prediction sets. Labels come first and follow the input rules; sets are (n, K) booleans."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smartcal.conformal._targets import TARGETS, size_errors
+from smartcal.errors import InputError
+from smartcal.inputs import (
+    Array,
+    check_choice,
+    check_integer,
+    check_number,
+    read_labelled_probabilities,
+    read_sample,
+    read_seed,
+    row_blocks,
+)
+
+
+def coverage(y: Any, sets: Any, *, classes: Any = None) -> float:
+    """The share of sets that hold the true label."""
+    return float(read_covered(y, read_sets(sets), classes)[0].mean())
+
+
+def coverage_by_class(y: Any, sets: Any, *, classes: Any = None) -> pd.DataFrame:
+    """Columns ``label``, ``rows`` and ``coverage``, which is NaN for a class with no rows."""
+    covered, codes, labels = read_covered(y, read_sets(sets), classes)
+    rows = np.bincount(codes, minlength=len(labels))
+    share = np.bincount(codes, covered, len(labels)) / np.where(rows > 0, rows, np.nan)
+    return pd.DataFrame({"label": labels, "rows": rows, "coverage": share})
+
+
+def mean_size(sets: Any) -> float:
+    """The mean number of labels in a set."""
+    return float(read_sets(sets).sum(axis=1).mean())
+
+
+def sampled_accuracy(
+    y: Any, sets: Any, proba: Any, *, t: float = math.inf, random_state: Any = None, classes: Any = None
+) -> float:
+    """The accuracy of picking a label from each set with a chance proportional to its probability ** t.
+
+    ``t=0`` picks uniformly and ``t=inf`` takes the most probable. The result is the expectation, unless
+    ``random_state`` is given: then one label is drawn for each row. An empty set is never right.
+    """
+    return float(read_outcomes(y, sets, proba, t, random_state, classes)[2].mean())
+
+
+def metrics_by_size(
+    y: Any, sets: Any, proba: Any, *, t: float = math.inf, random_state: Any = None, classes: Any = None
+) -> pd.DataFrame:
+    """Columns ``size``, ``rows``, ``coverage`` and (sampled) ``accuracy``, for each size that occurs."""
+    sizes, covered, correct, _ = read_outcomes(y, sets, proba, t, random_state, classes)
+    return size_table(sizes, coverage=covered, accuracy=correct)
+
+
+def cp_ece(
+    y: Any,
+    sets: Any,
+    proba: Any,
+    *,
+    uniform: bool = False,
+    target: str = "power",
+    tau: float | None = None,
+    min_rows: int = 1,
+    t: float = math.inf,
+    random_state: Any = None,
+    classes: Any = None,
+) -> float:
+    """The mean gap between the sampled accuracy at each set size k and a target curve.
+
+    Sizes count by their rows, or equally if ``uniform``; empty sets are left out. ``target`` is "power"
+    (k ** -tau), "exponential" (exp(-tau (k - 1))) or "logarithmic" (1 / (1 + tau log k)). With no ``tau``,
+    it is fitted to these same rows. Neighbouring sizes are pooled until they hold ``min_rows`` rows.
+    """
+    sizes, _, correct, n_classes = read_outcomes(y, sets, proba, t, random_state, classes)
+    return fit_target(sizes, correct, n_classes, uniform, target, tau, min_rows)[0]
+
+
+def fit_target(
+    sizes: Array, correct: Array, n_classes: int, uniform: bool, target: str, tau: float | None, min_rows: int
+) -> tuple[float, float]:
+    """CP-ECE and the tau that gives it."""
+    check_choice("target", target, TARGETS)
+    check_integer("min_rows", min_rows, 1)
+    if tau is not None:
+        check_number("tau", tau, 0)
+    if not sizes.any():
+        raise InputError("Every set is empty, so there is no accuracy to compare with the target.")
+    standard, even = size_errors(sizes, correct, n_classes, target=target, tau=tau, min_rows=min_rows)
+    errors = even if uniform else standard
+    return float(errors.min()), float(TARGETS[target].taus[errors.argmin()] if tau is None else tau)
+
+
+def size_table(sizes: Array, **outcomes: Array) -> pd.DataFrame:
+    """The rows of each size that occurs, and their mean outcomes."""
+    rows = np.bincount(sizes)
+    seen = rows.nonzero()[0]
+    means = {name: np.bincount(sizes, values)[seen] / rows[seen] for name, values in outcomes.items()}
+    return pd.DataFrame({"size": seen, "rows": rows[seen], **means})
+
+
+def chance_of_truth(y: Array, sets: Array, proba: Array, t: float = math.inf) -> Array:
+    """Each row's chance that a label sampled from its set is the true one."""
+    chances = np.empty(len(y))
+    for rows in row_blocks(*sets.shape):
+        # A set of impossible labels alone is sampled uniformly.
+        inside = np.where(sets[rows], np.maximum(proba[rows], 1e-300), 0.0)
+        inside /= np.maximum(inside.max(axis=1, keepdims=True), 1e-300)
+        weights = (inside == 1 if t == math.inf else inside**t) * sets[rows]
+        chances[rows] = weights[np.arange(len(weights)), y[rows]] / np.maximum(weights.sum(axis=1), 1)
+    return chances
+
+
+def read_sets(sets: Any) -> Array:
+    expected = "sets must be an (n, K) matrix of booleans, as predict_sets returns"
+    try:
+        matrix = np.asarray(sets)
+    except ValueError as error:
+        raise InputError(f"{expected}; got rows of different lengths.") from error
+    if matrix.ndim != 2 or not len(matrix) or matrix.shape[1] < 2:
+        raise InputError(f"{expected}; got shape {matrix.shape}.")
+    if matrix.dtype != bool and not (matrix.dtype.kind in "iuf" and np.isin(matrix, (0, 1)).all()):
+        raise InputError(f"{expected}; got values other than 0 and 1.")
+    return matrix.astype(bool, copy=False)
+
+
+def read_covered(y: Any, sets: Array, classes: Any) -> tuple[Array, Array, Any]:
+    """Whether each set holds its label, each label's column, and each column's label."""
+    sample, schema = read_sample(np.full(sets.shape, 1 / sets.shape[1]), y, classes=classes, warn=False)
+    return sets[np.arange(len(sets)), sample.y], sample.y, schema.classes
+
+
+def read_outcomes(
+    y: Any, sets: Any, proba: Any, t: float, random_state: Any, classes: Any
+) -> tuple[Array, Array, Array, int]:
+    """Each row's set size, coverage and sampled accuracy; and the number of classes."""
+    if t != math.inf:
+        check_number("t", t, 0)
+    sets = read_sets(sets)
+    codes, proba, _ = read_labelled_probabilities(y, proba, None, classes)
+    if sets.shape != proba.shape:
+        raise InputError(f"sets has shape {sets.shape} but the probabilities have shape {proba.shape}.")
+    correct = chance_of_truth(codes, sets, proba, t)
+    if random_state is not None:
+        correct = (np.random.default_rng(read_seed(random_state)).random(len(codes)) < correct).astype(float)
+    return sets.sum(axis=1), sets[np.arange(len(codes)), codes], correct, sets.shape[1]

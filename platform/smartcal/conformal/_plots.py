@@ -1,0 +1,81 @@
+"""Accuracy and coverage against set size, drawn on a matplotlib ``ax``."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from smartcal.conformal._metrics import fit_target, read_covered, read_outcomes, read_sets, size_table
+from smartcal.conformal._targets import POOLED_ROWS, TARGETS
+from smartcal.inputs import check_number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_OBSERVED, _TARGET = "#1f6fb2", "#c2571a"
+_Z = 1.96
+
+
+def plot_size_reliability(
+    y: Any,
+    sets: Any,
+    proba: Any,
+    *,
+    uniform: bool = False,
+    target: str = "power",
+    tau: float | None = None,
+    t: float = math.inf,
+    classes: Any = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Sampled accuracy at each set size, with 95% intervals, against the target curve of `cp_ece`."""
+    sizes, _, correct, n_classes = read_outcomes(y, sets, proba, t, None, classes)
+    error, fitted = fit_target(sizes, correct, n_classes, uniform, target, tau, 1)
+    ax = _plot_shares(size_table(sizes, share=correct), ax)
+    span = np.geomspace(1, max(sizes.max(), 2), 200)
+    label = (
+        f"{target} target, τ = {fitted:.2f} ({'fitted' if tau is None else 'given'})\n"
+        f"{'uniform ' if uniform else ''}CP-ECE {error:.1%}"
+    )
+    ax.plot(span, TARGETS[target].curve(span, np.array(fitted)), color=_TARGET, label=label)
+    ax.set_ylabel("Top-1 accuracy" if t == math.inf else f"Sampled accuracy, t = {t:g}")
+    ax.legend(loc="best", fontsize="small")
+    return ax
+
+
+def plot_size_coverage(
+    y: Any, sets: Any, *, alpha: float = 0.1, classes: Any = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Coverage at each set size, with 95% intervals. The guarantee is for all sizes together, not each."""
+    check_number("alpha", alpha, 0, 1)
+    sets = read_sets(sets)
+    ax = _plot_shares(size_table(sets.sum(axis=1), share=read_covered(y, sets, classes)[0]), ax)
+    ax.axhline(1 - alpha, color=_TARGET, label=f"overall target, {100 * (1 - alpha):g}%")
+    ax.set_ylabel("Coverage")
+    ax.legend(loc="best", fontsize="small")
+    return ax
+
+
+def _plot_shares(table: pd.DataFrame, ax: "Axes | None") -> "Axes":
+    from matplotlib import ticker
+
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots()[1]
+    size, rows, share = (table[name].to_numpy() for name in ("size", "rows", "share"))
+    # Wilson's interval, which stays inside [0, 1].
+    centre = (rows * share + _Z**2 / 2) / (rows + _Z**2)
+    half = _Z * np.sqrt(rows * np.abs(share * (1 - share)) + _Z**2 / 4) / (rows + _Z**2)
+    solid = rows >= POOLED_ROWS
+    if solid.any():
+        ax.vlines(size[solid], (centre - half)[solid], (centre + half)[solid], color=_OBSERVED, alpha=0.5)
+        ax.plot(size[solid], share[solid], "o", color=_OBSERVED, ms=5, label="observed, 95% interval")
+    if not solid.all():
+        label = f"under {POOLED_ROWS} rows"
+        ax.plot(size[~solid], share[~solid], "o", color=_OBSERVED, mfc="none", ms=4, alpha=0.5, label=label)
+    ax.set(xlabel="Labels in the set", ylim=(-0.03, 1.03))
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    ax.yaxis.set_major_formatter(ticker.PercentFormatter(1.0))
+    return ax
