@@ -4,6 +4,7 @@ import logging
 import sqlite3
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,6 +35,11 @@ _SQLITE_BUSY_SECONDS = 30
 # A writer that hangs with a lock would stop all others, so the server ends its session.
 _LOCK = "SET LOCAL idle_in_transaction_session_timeout = '5min'; SELECT pg_advisory_xact_lock(1396916556, {})"
 _LOCK_NUMBERS = {"results": 1, "meta_models": 2, "jobs": 3}
+
+
+def in_utc(moment: datetime) -> datetime:
+    """SQLite forgets the time zone, and PostgreSQL answers in the session's."""
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def resolve_url(location: str | Path | None) -> URL:

@@ -7,17 +7,12 @@ from typing import Any
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from smartcal_kb._database import Database
+from smartcal_kb._database import Database, in_utc
 from smartcal_kb._records import MetaModelVersion
 from smartcal_kb._schema import meta_models
 from smartcal_kb.errors import NotFoundError
 
 _LARGEST_VERSION = 2**31 - 1
-
-
-def in_utc(moment: datetime) -> datetime:
-    """SQLite forgets the time zone, and PostgreSQL answers in the session's."""
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def add_meta_model(connection: Connection, created_at: datetime, validation: str, document: str) -> int:

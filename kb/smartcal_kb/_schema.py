@@ -85,10 +85,12 @@ predictions = Table(
     _required("arrays", LargeBinary),
 )
 
+# The long tables (features, evaluations, scores, standings) declare no foreign keys: PostgreSQL checks
+# them row by row, at several times the cost of the write itself. The writer looks up every id.
 features = Table(
     "features",
     metadata,
-    _key("task_id", Integer, ForeignKey("tasks.id")),
+    _key("task_id", Integer),
     _key("feature", Text),
     Column("value", Double),
 )
@@ -106,17 +108,16 @@ settings = Table(
 evaluations = Table(
     "evaluations",
     metadata,
-    _key("task_id", Integer, ForeignKey("tasks.id")),
-    _key("setting_id", Integer, ForeignKey("settings.id")),
+    _key("task_id", Integer),
+    _key("setting_id", Integer),
     _required("status", Text),
     _required("superseded", Boolean),
     Column("error", Text),
     Column("seconds", Double),
     Column("node", Text),
-    Column("build", Text, ForeignKey("builds.id")),
+    Column("build", Text),
 )
 
-# The next two hold nearly all the rows, and checking foreign keys would double the cost of a write.
 scores = Table(
     "scores",
     metadata,

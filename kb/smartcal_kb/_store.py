@@ -54,7 +54,7 @@ class Store:
         self._database.patience = patience
 
     def _prepare_schema(self, create: bool, upgrade: bool) -> None:
-        absent = f"There is no knowledge base at {self.label}. Start one with `smartcal kb seed` or `smartcal build`."
+        absent = f"There is no knowledge base at {self.label}. Run `smartcal kb seed` or `smartcal build`."
         if self._database.is_sqlite:
             path = Path(str(self._database.url.database))
             if not (create or path.exists()):
@@ -143,7 +143,7 @@ class Store:
             keys = {row[0]: SettingKey(*row[1:]) for row in connection.execute(select(settings))}
             outcomes: defaultdict[tuple[int, bool], set[SettingKey]] = defaultdict(set)
             query = select(*evaluations.c["task_id", "setting_id", "status"])
-            query = query.select_from(evaluations.join(tasks).join(datasets))
+            query = query.select_from(tasks.join(datasets)).where(evaluations.c.task_id == tasks.c.id)
             for task, setting, status in connection.execute(query.where(*chosen)).all():
                 outcomes[task, status == "failed"].add(keys[setting])
             key_columns = tasks.c["classifier", "seed", "variant", "n_calibration"]
@@ -180,6 +180,25 @@ class Store:
         from smartcal_kb._training import read_training_tables
 
         return self._database.read(lambda connection: read_training_tables(connection, without_benchmarks))
+
+    def export_snapshot(self, path: str | Path, *, compact: bool = False) -> None:
+        """Write one Parquet file. A compact one is rounded, with no predictions, builds or meta-models."""
+        from smartcal_kb._snapshot import export_snapshot
+
+        if (
+            self._database.is_sqlite
+            and Path(path).resolve() == Path(str(self._database.url.database)).resolve()
+        ):
+            raise KnowledgeBaseError(
+                f"{path} is the knowledge base itself. Name another file for the snapshot."
+            )
+        self._database.read(lambda connection: export_snapshot(connection, Path(path), compact))
+
+    def import_snapshot(self, path: str | Path | None = None) -> int:
+        """Merge a snapshot, by default the shipped one, and return how many evaluations were new."""
+        from smartcal_kb._snapshot import SEED, import_snapshot
+
+        return import_snapshot(self._database, SEED if path is None else Path(path))
 
     def query(self, sql: str) -> QueryResult:
         """Run one statement that only reads; the result has ``columns`` and ``rows``."""

@@ -38,11 +38,12 @@ def _number(value: float | None) -> float | None:
 
 def _score_rows(task: int, setting: int, values: Mapping[tuple[str, str], float]) -> list[ScoreRow]:
     splits: dict[str, dict[str, float]] = {"cv": {}, "test": {}}
-    for (split, metric), value in values.items():
-        if split not in splits:
-            raise KnowledgeBaseError(f"A score's split is 'cv' or 'test', not {split!r}.")
-        if value == value:
-            splits[split][metric] = float(value)
+    try:
+        for (split, metric), value in values.items():
+            if value == value:
+                splits[split][metric] = float(value)
+    except KeyError as error:
+        raise KnowledgeBaseError(f"A score's split is 'cv' or 'test', not {error}.") from error
     cv, test = splits.values()
     return [(task, setting, metric, cv.get(metric), test.get(metric)) for metric in sorted(cv | test)]
 
@@ -56,6 +57,7 @@ class Writer:
         self._build = build
         self._dataset_ids: dict[tuple[str, str], int] = {}
         self._task_ids: dict[TaskKey, int] = {}
+        self._new_tasks: set[int] = set()
         self._keys = {row[0]: SettingKey(*row[1:]) for row in connection.execute(select(settings))}
         self._setting_ids = {key: number for number, key in self._keys.items()}
 
@@ -68,6 +70,8 @@ class Writer:
             self._write_dataset(dataset)
         for task in kinds[TaskRecord]:
             self._write_task(task)
+        if kinds[TaskRecord]:
+            self._drop_unsized_failures(kinds[TaskRecord])
         return self._write_evaluations(kinds[EvaluationRecord])
 
     def _error(self, text: str | None) -> str | None:
@@ -99,6 +103,16 @@ class Writer:
     def _drop_failed_tasks(self, *conditions: Any) -> None:
         self._connection.execute(delete(tasks).where(tasks.c.error.is_not(None), *conditions))
 
+    def _drop_unsized_failures(self, records: list[TaskRecord]) -> None:
+        """Remove failures from before the rows were split, where one of these records has got further."""
+        succeeded = {record.key[:-1] for record in records if record.error is None}
+        key = (*datasets.c["name", "content_hash"], *tasks.c["classifier", "seed", "variant"])
+        query = select(tasks.c.id, *key).join_from(tasks, datasets).where(tasks.c.n_calibration == 0)
+        names = {record.key.dataset for record in records}
+        for row in self._connection.execute(query.where(datasets.c.name.in_(names))).all():
+            if row[1:] in succeeded:
+                self._drop_failed_tasks(tasks.c.id == row.id)
+
     def _task_columns(self, key: TaskKey) -> dict[str, Any]:
         if key[:2] not in self._dataset_ids:
             query = select(datasets.c.id).filter_by(name=key.dataset, content_hash=key.content_hash)
@@ -128,6 +142,7 @@ class Writer:
         stored = execute(select(tasks.c.id, tasks.c.error).filter_by(**key)).first()
         if stored is None:
             task = execute(insert(tasks).returning(tasks.c.id), key | details).scalar_one()
+            self._new_tasks.add(task)
         else:
             task = stored.id
             if stored.error not in (None, details["error"]):
@@ -135,8 +150,6 @@ class Writer:
         self._task_ids[record.key] = task
         if record.error is not None:
             return
-        unsized = key | {"n_calibration": 0}
-        self._drop_failed_tasks(*(tasks.c[name] == value for name, value in unsized.items()))
 
         # A task from a compact snapshot gains its predictions, and an old one gains new meta-features.
         known = set(execute(select(features.c.feature).filter_by(task_id=task)).scalars()) if stored else ()
@@ -172,7 +185,7 @@ class Writer:
         score_rows: list[ScoreRow] = []
         standing_rows: list[StandingRow] = []
         for task, arrived in by_task.items():
-            stored = self._stored_evaluations(task, arrived)
+            stored = set() if task in self._new_tasks else self._stored_evaluations(task, arrived)
             new = {setting: record for setting, record in arrived.items() if setting not in stored}
             if not new:
                 continue

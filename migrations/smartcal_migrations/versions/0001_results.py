@@ -108,7 +108,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "features",
-        _key("task_id", sa.Integer, sa.ForeignKey("tasks.id")),
+        _key("task_id", sa.Integer),
         _key("feature", sa.Text),
         sa.Column("value", sa.Double),
         sqlite_with_rowid=False,
@@ -123,14 +123,14 @@ def upgrade() -> None:
     )
     op.create_table(
         "evaluations",
-        _key("task_id", sa.Integer, sa.ForeignKey("tasks.id")),
-        _key("setting_id", sa.Integer, sa.ForeignKey("settings.id")),
+        _key("task_id", sa.Integer),
+        _key("setting_id", sa.Integer),
         _required("status", sa.Text),
         _required("superseded", sa.Boolean),
         sa.Column("error", sa.Text),
         sa.Column("seconds", sa.Double),
         sa.Column("node", sa.Text),
-        sa.Column("build", sa.Text, sa.ForeignKey("builds.id")),
+        sa.Column("build", sa.Text),
         sqlite_with_rowid=False,
     )
     op.create_table(

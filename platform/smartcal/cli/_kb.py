@@ -5,6 +5,7 @@ import json
 import math
 import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -39,6 +40,41 @@ def status(
         return
     for name, value in facts.items():
         typer.echo(f"{name.replace('_', ' '):<24}{'none' if value is None else value}")
+
+
+def seed(kb: KbOption = None) -> None:
+    """Add the scores and meta-features that ship with SmartCal."""
+    _merge(None, kb)
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(help="A snapshot from `kb export`.")], kb: KbOption = None
+) -> None:
+    """Merge a snapshot into the knowledge base. What is already there stays."""
+    _merge(file, kb)
+
+
+def _merge(file: Path | None, kb: str | None) -> None:
+    from smartcal_kb import Store
+
+    with Store(kb, patience=60) as store:
+        typer.echo(f"Loading into {store.label} ...", err=True)
+        typer.echo(f"Added {store.import_snapshot(file):,} evaluations.")
+
+
+def export(
+    file: Annotated[Path, typer.Argument(help="The Parquet file to write.")],
+    compact: Annotated[
+        bool, typer.Option("--compact", help="Rounded scores and meta-features only.")
+    ] = False,
+    kb: KbOption = None,
+) -> None:
+    """Write the knowledge base to one Parquet file."""
+    from smartcal_kb import Store
+
+    with Store(kb, create=False) as store:
+        store.export_snapshot(file, compact=compact)
+    typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB).")
 
 
 def sql(
@@ -101,7 +137,7 @@ def register(app: typer.Typer) -> None:
     group = typer.Typer(
         help="Set up, inspect and move the knowledge base.", no_args_is_help=True, rich_markup_mode=None
     )
-    for command in (upgrade, status):
-        group.command()(command)
+    for command in (upgrade, seed, status, export, import_):
+        group.command(command.__name__.rstrip("_"))(command)
     app.add_typer(group, name="kb")
     app.command()(sql)
