@@ -1,5 +1,16 @@
 """Tables of scores, labels and features in files, as people save them."""
 
+from smartcal.files._applying import apply_to_file
 from smartcal.files._reading import TABLE_SUFFIXES, Predictions, read_predictions, read_table
+from smartcal.files._scored_rows import FileOptions, ScoredRows, read_scored_rows
 
-__all__ = ["TABLE_SUFFIXES", "Predictions", "read_predictions", "read_table"]
+__all__ = [
+    "TABLE_SUFFIXES",
+    "FileOptions",
+    "Predictions",
+    "ScoredRows",
+    "apply_to_file",
+    "read_predictions",
+    "read_scored_rows",
+    "read_table",
+]

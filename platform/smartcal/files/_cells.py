@@ -23,6 +23,7 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _INFINITY = re.compile(r"[+-]?inf(inity)?")
 
 
@@ -32,13 +33,13 @@ class AmbiguousNumberError(ValueError):
 
 def tidy(text: str) -> str:
     """Drop the spaces that a reader cannot see, and compose accents."""
-    visible = text.replace("\u200b", "").replace("\ufeff", "")
+    visible = text.replace("\u200b", "").replace("\ufeff", "").replace("\0", "")
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def name_key(name: object) -> str:
     """The form in which headers and labels are compared."""
-    return tidy(str(name)).casefold()
+    return tidy(str(name)).translate(_FULL_WIDTH).casefold()
 
 
 def as_text(cell: Any) -> str:
@@ -68,6 +69,8 @@ def _readings(text: str) -> dict[str, float]:
     text = text.removesuffix("%").strip()
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
     if _INFINITY.fullmatch(text):
         return dict.fromkeys(_NUMBER, float(text))
     readings = {}
@@ -113,7 +116,7 @@ def parse_number(cell: Any, mark: str | None) -> float:
 
 def parse_label(cell: Any) -> Any:
     """A label as tidy text, or as an int however the whole number is spelt; None if it is empty."""
-    text = tidy(as_text(cell))
+    text = re.sub(r"^'(?=[=+@-])", "", tidy(as_text(cell)))  # as marked to stay text in a spreadsheet
     whole = re.fullmatch(r"([+−-]?(?:0|[1-9]\d{0,17}))(?:[.,]0{1,2}|\.0{4,})?", text, re.ASCII)
     return int(whole[1].replace("−", "-")) if whole else text or None
 

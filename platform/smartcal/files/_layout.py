@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,7 @@ def _header_position(rows: list[list[str]], expected: Sequence[str]) -> int:
         return bool(cells) and not any(is_number(cell) or is_no_number(cell) for cell in cells)
 
     # A title can be as wide as the table. The header is then the last row of words above the numbers.
-    for position, following in zip(candidates, candidates[1:], strict=False):
+    for position, following in pairwise(candidates):
         if wanted.intersection(map(loose_name, rows[position])) or not heads_numbers(rows[following]):
             return position
     return candidates[-1]

@@ -80,7 +80,7 @@ def _detect_encoding(path: Path) -> str:
         even, odd = block[0::2].count(0), block[1::2].count(0)
         if abs(even - odd) > len(block) // 4:
             return "utf-16-be" if even > odd else "utf-16-le"
-        if even + odd:
+        if even + odd > 1 + len(block) // 200:
             raise InputError(
                 f"{path} is not a table that SmartCal reads: CSV, TSV, Parquet, xlsx, JSON Lines or .npz."
             )

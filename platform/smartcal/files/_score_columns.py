@@ -1,0 +1,222 @@
+"""Which columns hold the scores, and which class each stands for, judged by names and the first rows."""
+
+import fnmatch
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from smartcal.errors import InputError
+from smartcal.files._cells import as_cells, parse_label, parse_number, tidy
+from smartcal.files._table import Table, listed, loose_name
+
+Label = int | str
+Columns = tuple[str, ...]
+
+_SCORE_WORD = re.compile(
+    r"(^|[\W_])(p|pd|pr|phat|y_?hat|prob\w*|scores?|risk|pred\w*|logits?|log_?odds|confidence|outputs?)\d*($|[\W_])"
+)
+_NUMBERED = re.compile(r"(\D*)(\d+)(\D*)")
+
+
+def given_columns(table: Table, given: Sequence[str], taken: Sequence[str]) -> Columns:
+    """The columns that ``--scores`` names: one by one, separated by commas, or by a pattern."""
+    columns: list[str] = []
+    for name in (part for item in given for part in ([item] if table.matches(item) else item.split(","))):
+        free = (column for column in table.data_columns if column not in taken)
+        pattern = "*" in name and not table.matches(name)
+        found = [c for c in free if fnmatch.fnmatchcase(loose_name(c), loose_name(name))] if pattern else []
+        columns += _in_number_order(found) or [table.column(name, "--scores")]
+    if len({*columns, *taken}) < len(columns) + len(set(taken)):
+        raise InputError(f"--scores gives {listed(columns)}, but each column can have only one role.")
+    return tuple(columns)
+
+
+def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], logits: bool) -> Columns:
+    """The one group of columns that looks like scores for ``labels``; an error lists several or none."""
+    head = cache(lambda name: _head_numbers(table, name))
+    numeric = [name for name in table.data_columns if name not in taken and head(name).size]
+
+    def plausible(group: Columns) -> bool:
+        values = np.hstack([head(name) for name in group])
+        values = values[~np.isnan(values).any(axis=1)]
+        if logits or not values.size:
+            return bool((values < 0).any()) or "logit" in loose_name(group[0])
+        in_range = ((values >= 0) & (values <= 1)).mean() > 0.9
+        return bool(in_range and (values.shape[1] == 1 or abs(np.median(values.sum(axis=1)) - 1) < 0.06))
+
+    def fractional(group: Columns) -> bool:
+        return any((np.nan_to_num(head(name), posinf=0, neginf=0) % 1).any() for name in group)
+
+    scalars = [name for name in numeric if head(name).shape[1] == 1]
+    groups = _named_groups(scalars, labels, plausible if not logits else None) or _numbered_groups(scalars)
+    groups = [group for group in groups if plausible(group) or len(labels) > 2]
+    unit = tuple(name for name in scalars if fractional((name,)) and plausible((name,)))
+    if not groups and not logits and len(unit) > 1 and plausible(unit):
+        groups = [unit]
+    certain = [g for g in groups if _is_score_name(g[0]) or (plausible(g) and fractional(g) and not logits)]
+    certain += [g for g in groups if g not in certain and loose_name(labels[0]) in map(loose_name, g)]
+    grouped = {name for group in groups if plausible(group) for name in group}
+    lists = [(name,) for name in numeric if name not in scalars]
+    singles = [(name,) for name in scalars if name not in grouped]
+    named_lists, named_singles = ([g for g in kind if _is_score_name(g[0])] for kind in (lists, singles))
+    named = certain + named_lists + [g for g in named_singles if fractional(g) and len(labels) <= 2]
+    # A column that is named as a score but does not look like one is chosen, so that its fault is named.
+    for candidates in (
+        [group for group in named if plausible(group)],
+        named,
+        named_singles,
+        [group for group in groups + lists + singles if plausible(group) and fractional(group)],
+    ):
+        if len(candidates) == 1:
+            return candidates[0]
+        if candidates:
+            options = " or ".join(f"[{listed(group, 4)}]" for group in candidates[:10])
+            raise InputError(f"{table.path}: the scores could be {options}. Choose with --scores.")
+    raise InputError(
+        f"{table.path}: found no score columns among {listed([c for c in table.columns if c not in taken])}. "
+        f"Name them with --scores{'' if logits else ', and add --logits if they are logits'}."
+    )
+
+
+def classes_named_by(columns: Sequence[str], labels: Sequence[Label]) -> list[Label] | None:
+    """Each column's class, if the columns are the labels with one prefix and suffix."""
+    spell = _spelling(labels)
+    by_name = {spell(label): label for label in labels}
+    names = [spell(column) for column in columns]
+    for prefix, suffix in _affixes(names, list(by_name)):
+        if all(name.startswith(prefix) and name.endswith(suffix) for name in names):
+            cores = [name[len(prefix) : len(name) - len(suffix)] for name in names]
+            return [by_name.get(core, parse_label(core)) for core in cores]
+    return None
+
+
+def class_named_in(column: str, labels: Sequence[Label]) -> Label | None:
+    """The class that a lone column such as ``p_fraud`` is named after."""
+    name = loose_name(column)
+    named = [label for label in labels if re.search(rf"(^|[\W_]){re.escape(loose_name(label))}\W?$", name)]
+    return max(named, key=lambda label: len(str(label)), default=None)
+
+
+def read_matrix(table: Table, batch: pd.DataFrame, columns: Columns) -> np.ndarray:
+    """The scores of a batch, with NaN where cells are empty."""
+    width = _list_width(table.head[columns[0]]) if len(columns) == 1 else 0
+    if width:
+        return _list_numbers(table, batch[columns[0]], width)
+    return np.column_stack([table.numbers(batch[name]) for name in columns])
+
+
+def _is_score_name(column: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column)
+    return bool(_SCORE_WORD.search(loose_name(words)))
+
+
+def _spelling(labels: Sequence[Label]) -> Callable[[object], str]:
+    """Letter case is ignored, unless it alone tells two labels apart."""
+    collide = len({loose_name(label) for label in labels}) < len(labels)
+    return (lambda name: tidy(str(name))) if collide else loose_name
+
+
+def _affixes(names: Sequence[str], labels: Sequence[str]) -> list[tuple[str, str]]:
+    """Each prefix and suffix that turn every label into one of ``names``."""
+    longest, present = max(labels, key=len), set(names)
+    places = (
+        (name, found.start()) for name in names for found in re.finditer(f"(?={re.escape(longest)})", name)
+    )
+    affixes = dict.fromkeys((name[:start], name[start + len(longest) :]) for name, start in places)
+    return [(a, b) for a, b in affixes if all(a + label + b in present for label in labels)]
+
+
+def _named_groups(
+    columns: list[str], labels: Sequence[Label], plausible: Callable[[Columns], bool] | None
+) -> list[Columns]:
+    """Columns named after the labels, along with those for classes that have no rows."""
+    groups = []
+    spell = _spelling(labels)
+    by_name = {spell(column): column for column in columns}
+    keys = {spell(label) for label in labels}
+    numbered = all(isinstance(label, int) for label in labels)
+    for prefix, suffix in _affixes(list(by_name), sorted(keys)):
+        pattern = re.compile(f"{re.escape(prefix)}({'-?[0-9]+' if numbered else '.+'}){re.escape(suffix)}")
+        cores = {column: found[1] for name, column in by_name.items() if (found := pattern.fullmatch(name))}
+        narrow = tuple(column for column, core in cores.items() if core in keys)
+        wide = tuple(cores)
+        fits = plausible(wide) if plausible else bool(prefix or suffix or numbered)
+        groups.append(wide if fits else narrow)
+    return [g for g in groups if len(g) > 1 and not any(set(g) < set(other) for other in groups)]
+
+
+def _numbered_groups(columns: list[str]) -> list[Columns]:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for column in columns:
+        if found := _NUMBERED.fullmatch(loose_name(column)):
+            groups.setdefault((found[1], found[3]), []).append(column)
+    return [tuple(_in_number_order(group)) for group in groups.values() if len(group) > 1]
+
+
+def _in_number_order(columns: list[str]) -> list[str]:
+    numbers = {column: int(found[2]) for column in columns if (found := _NUMBERED.fullmatch(column))}
+    return sorted(columns, key=numbers.__getitem__) if len(numbers) == len(columns) else columns
+
+
+def _head_numbers(table: Table, name: str) -> np.ndarray:
+    """A column's first rows as a matrix; empty unless most of its cells are numbers."""
+    column = table.head[name]
+    try:
+        values = read_matrix(table, table.head, (name,))
+    except InputError:
+        # One bad cell must not hide the column: it is named when the scores are read.
+        values = np.array([[_number_or_nan(cell)] for cell in as_cells(column)])
+        if 2 * np.isnan(values).sum() >= len(values):
+            return np.empty((0, 1))
+    return values[:0] if np.isnan(values).all() else values
+
+
+def _number_or_nan(cell: object) -> float:
+    try:
+        return parse_number(cell, ".")
+    except ValueError:
+        return np.nan
+
+
+def _as_list(cell: object) -> list[object] | None:
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        try:
+            cell = json.loads(cell)
+        except (ValueError, RecursionError):
+            return None
+    return cell if isinstance(cell, list) else None
+
+
+def _list_width(column: pd.Series) -> int:
+    """The length of the lists that a column holds, or 0 if it holds none."""
+    first = next(
+        (cell for cell in column if isinstance(cell, list) or (not pd.isna(cell) and cell != "")), None
+    )
+    return len(_as_list(first) or [])
+
+
+def _list_numbers(table: Table, column: pd.Series, width: int) -> np.ndarray:
+    cells = None if column.dtype == object else pa.chunked_array(pa.array(column)).combine_chunks()
+    if cells is not None and hasattr(cells.type, "value_type") and hasattr(cells, "flatten"):
+        even = not cells.null_count and pc.all(pc.equal(pc.list_value_length(cells), width)).as_py()
+        if even and pa.types.is_floating(cells.type.value_type):
+            return cells.flatten().to_numpy(zero_copy_only=False).astype(np.float64).reshape(-1, width)
+    values = np.full((len(column), width), np.nan)
+    for position, cell in enumerate(as_cells(column)):
+        if cell is None or cell == "":
+            continue
+        items = _as_list(cell) or []
+        try:
+            if len(items) != width:
+                raise ValueError
+            values[position] = [parse_number(item, ".") for item in items]
+        except ValueError:
+            where = table.locate([column.index[position]])
+            raise InputError(f"{where}: {column.name!r} should be a list of {width} numbers.") from None
+    return values

@@ -1,0 +1,185 @@
+"""Writes batches of rows as CSV, TSV, Parquet, xlsx or JSON Lines: all of them, or nothing."""
+
+import datetime
+import gzip
+import json
+import math
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from smartcal.errors import InputError, SmartCalWarning
+from smartcal.files._cells import as_cells, as_text, is_number
+from smartcal.serialisation import atomic_write
+
+_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+# After a sign, only a function call or a link can act. Ids such as -aB3 and +44 20 are left alone.
+_FORMULA = r"(?s)^\s*(=|[+\-@].*([A-Za-z]\w*\(|\|))"
+
+
+@dataclass(frozen=True)
+class Escaping:
+    """Marks with an apostrophe the CSV cells that a spreadsheet would take for formulas."""
+
+    class_names: Collection[str] = ()
+
+    def find(self, texts: pa.Array) -> pa.Array:
+        signed = [name for name in self.class_names if name.startswith(tuple("+-@")) and not is_number(name)]
+        return pc.or_(
+            pc.match_substring_regex(texts, _FORMULA), pc.is_in(texts, pa.array(signed, pa.string()))
+        )
+
+
+def write_batches(batches: Iterable[pd.DataFrame], out: Path | IO[bytes], escaping: Escaping | None) -> None:
+    """Write to a path, in the format that its suffix names, or to a stream as CSV."""
+    if not isinstance(out, Path):
+        # A stream cannot take back what it was given, so it gets nothing until every row is done.
+        with tempfile.TemporaryFile() as spool:
+            _write_delimited(batches, spool, ",", escaping)
+            spool.seek(0)
+            shutil.copyfileobj(spool, out)
+        return
+    writers: dict[str, Callable[[Any], None]] = {
+        ".csv": lambda stream: _write_delimited(batches, stream, ",", escaping),
+        ".tsv": lambda stream: _write_delimited(batches, stream, "\t", escaping),
+        ".jsonl": lambda stream: _write_json_lines(batches, stream),
+        ".parquet": lambda stream: _write_parquet(batches, stream),
+        ".xlsx": lambda stream: _write_workbook(batches, stream),
+    }
+    name = out.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix not in writers:
+        raise InputError(
+            f"Cannot tell which format to write to {out}. End it in one of: {', '.join(writers)}."
+        )
+    with atomic_write(out) as temporary:
+        with gzip.open(temporary, "wb", 6) if name.endswith(".gz") else temporary.open("wb") as stream:
+            writers[suffix](stream)
+
+
+def _texts(column: pd.Series) -> pa.Array:
+    if column.dtype != object:
+        cells = pa.array(column)
+        if (
+            pa.types.is_string(cells.type)
+            or pa.types.is_integer(cells.type)
+            or cells.type in ("float", "double")
+        ):
+            return cells.cast(pa.string()).fill_null("")
+    return pa.array([as_text(cell) for cell in as_cells(column)], pa.string())
+
+
+def _write_delimited(
+    batches: Iterable[pd.DataFrame], stream: IO[bytes], delimiter: str, escaping: Escaping | None
+) -> None:
+    escaped = 0
+
+    def write(columns: list[pa.Array]) -> None:
+        nonlocal escaped
+        fields = []
+        for texts in columns:
+            if escaping and (count := pc.sum(formulas := escaping.find(texts)).as_py()):
+                escaped += count
+                texts = pc.if_else(formulas, pc.binary_join_element_wise("'", texts, ""), texts)
+            # Semicolons too: where they are the local separator, a spreadsheet would start a cell there.
+            special = pc.match_substring_regex(texts, f'["\r\n;{delimiter}]')
+            if pc.any(special).as_py():
+                quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+                texts = pc.if_else(special, quoted, texts)
+            fields.append(texts)
+        lines = pc.binary_join_element_wise(*fields, delimiter).to_pylist()
+        stream.write("\n".join([*lines, ""]).encode())
+
+    for position, batch in enumerate(batches):
+        if position == 0:
+            write([pa.array([name]) for name in batch.columns])
+        write([_texts(batch[name]) for name in batch])
+    if escaped:
+        warnings.warn(
+            f"{escaped:,} cells that a spreadsheet would run as formulas now start with an apostrophe. "
+            "To keep them as they are, pass --verbatim or write another format.",
+            SmartCalWarning,
+            stacklevel=2,
+        )
+
+
+def _write_json_lines(batches: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+    encoder = json.JSONEncoder(ensure_ascii=False, default=as_text)
+    for batch in batches:
+        names = list(batch.columns)
+        for cells in zip(*(as_cells(batch[name]) for name in names), strict=True):
+            record = dict(zip(names, map(_finite, cells), strict=True))
+            stream.write(f"{encoder.encode(record)}\n".encode())
+
+
+def _finite(cell: Any) -> Any:
+    """Neither JSON nor a workbook has NaN or infinity, so they become empty and text."""
+    if isinstance(cell, list):
+        return [_finite(item) for item in cell]
+    return (as_text(cell) or None) if isinstance(cell, float) and not math.isfinite(cell) else cell
+
+
+def _write_parquet(batches: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+    def typed(column: pd.Series) -> pa.Array:
+        if column.dtype != object:
+            return pa.array(column)
+        return pa.array([None if cell is None else as_text(cell) for cell in column], pa.string())
+
+    with ExitStack() as stack:
+        writer = None
+        for batch in batches:
+            data = pa.table({name: typed(batch[name]) for name in batch})
+            writer = writer or stack.enter_context(pq.ParquetWriter(stream, data.schema))
+            writer.write_table(data)
+
+
+def _write_workbook(batches: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+    import openpyxl
+
+    book = openpyxl.Workbook(write_only=True)
+    n_rows = 1
+    with closing(book.create_sheet("calibrated")) as sheet:
+        for position, batch in enumerate(batches):
+            n_rows += len(batch)
+            if n_rows > _SHEET_ROWS or batch.shape[1] > _SHEET_COLUMNS:
+                raise InputError(
+                    f"A workbook holds at most {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns. "
+                    "Write CSV or Parquet instead."
+                )
+            if position == 0:
+                sheet.append([_sheet_cell(sheet, name) for name in batch.columns])
+            for cells in zip(*(as_cells(batch[name]) for name in batch), strict=True):
+                sheet.append([_sheet_cell(sheet, cell) for cell in cells])
+    book.save(stream)
+
+
+def _sheet_cell(sheet: Any, value: Any) -> Any:
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    value = _finite(value)
+    if (
+        value is None
+        or isinstance(value, float)
+        or (isinstance(value, int) and abs(value) < 10**15)  # a spreadsheet keeps 15 digits
+        or (isinstance(value, datetime.date | datetime.time) and getattr(value, "tzinfo", None) is None)
+    ):
+        return value
+    text = as_text(value)
+    if len(text) > _SHEET_CELL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
+        raise InputError(
+            f"A workbook cannot hold the cell {text[:40]!r}: it is too long or has control characters. "
+            "Write CSV or Parquet instead."
+        )
+    cell = WriteOnlyCell(sheet, text)
+    cell.data_type = "s"  # or openpyxl would store =1+1 as a formula
+    return cell
