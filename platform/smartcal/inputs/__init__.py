@@ -1,9 +1,11 @@
 """The input gate: the one place where scores, labels, weights and groups are checked and converted."""
 
 from smartcal.inputs._arguments import check_choice, check_integer, check_number, read_seed
+from smartcal.inputs._arrays import column_names
 from smartcal.inputs._folds import assign_folds, subsample
-from smartcal.inputs._gate import Schema, read_labelled_probabilities, read_sample
+from smartcal.inputs._gate import Schema, read_codes, read_labelled_probabilities, read_sample
 from smartcal.inputs._sample import LOG_FLOOR, Array, Sample, Scores, row_blocks
+from smartcal.inputs._scores import read_matrix
 
 __all__ = [
     "LOG_FLOOR",
@@ -15,7 +17,10 @@ __all__ = [
     "check_choice",
     "check_integer",
     "check_number",
+    "column_names",
+    "read_codes",
     "read_labelled_probabilities",
+    "read_matrix",
     "read_sample",
     "read_seed",
     "row_blocks",

@@ -105,7 +105,7 @@ def read_sample(
     checked = _as_scores(read_matrix(scores), input_kind, None)
     n = len(checked)
     columns = column_names(scores)
-    codes, labels = _read_codes(y, classes, columns, checked.proba.shape)
+    codes, labels = read_codes(y, classes, columns, checked.proba.shape)
     sample = Sample(checked, codes, _read_weight(sample_weight, n), _read_groups(groups, n))
     if warn:
         _warn_of_rare_classes(sample, labels)
@@ -115,7 +115,7 @@ def read_sample(
 def read_labelled_probabilities(y: Any, proba: Any, sample_weight: Any, classes: Any) -> tuple[Array, ...]:
     """Label codes, (n, K) probabilities and weights, for a metric."""
     checked = read_probabilities(read_matrix(proba))
-    codes, _ = _read_codes(y, classes, column_names(proba), checked.shape)
+    codes, _ = read_codes(y, classes, column_names(proba), checked.shape)
     return codes, checked, _read_weight(sample_weight, len(checked))
 
 
@@ -123,9 +123,10 @@ def _as_scores(matrix: Array, input_kind: str, floor: float | None) -> Scores:
     return logit_scores(matrix, floor) if input_kind == "logits" else probability_scores(matrix)
 
 
-def _read_codes(
+def read_codes(
     y: Any, classes: Any, columns: tuple[str, ...] | None, shape: tuple[int, ...]
 ) -> tuple[Array, list[Label]]:
+    """Each row's column in a matrix of this ``shape``, and each column's label."""
     n_rows, n_classes = shape
     labels = read_labels(y, n_rows, n_classes)
     named = infer_classes(labels, columns, n_classes) if classes is None else read_classes(classes, n_classes)

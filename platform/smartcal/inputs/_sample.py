@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -112,8 +112,12 @@ class Sample(_Memo):
     y: Array
     weight: Array
     groups: Array | None = None
-    #: Solutions found on these rows or overlapping ones, for the next fit to start from.
-    warm_starts: dict[Hashable, Any] = field(default_factory=dict)
+    #: Features that all weightings of these rows have in common.
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+    #: Each problem's last solution on any weighting of these rows, by (stage, problem).
+    starts: dict[Hashable, Array] = field(default_factory=dict)
+    #: The first stages that the scores have been through.
+    stage: tuple[Hashable, ...] = ()
     #: Fits on these rows are only scored, never kept, so they may stop a little earlier.
     provisional: bool = False
     #: The torch device for matrix fits; None is NumPy.
@@ -141,12 +145,11 @@ class Sample(_Memo):
         """A provisional sample in which ``rows`` weigh nothing; all that is cached on the scores is shared."""
         weight = self.weight.copy()
         weight[rows] = 0.0
-        return Sample(self.scores, self.y, weight, self.groups, self.warm_starts, True, self.device)
+        return replace(self, weight=weight, provisional=True)
 
     def rescored(self, scores: Scores, stage: Hashable) -> "Sample":
-        """The same rows as they leave a first ``stage``, which keeps warm starts of its own."""
-        starts = self.warm_starts.setdefault(("after", stage), {})
-        return Sample(scores, self.y, self.weight, self.groups, starts, self.provisional, self.device)
+        """The same rows as they leave a first ``stage``."""
+        return replace(self, scores=scores, shared={}, stage=(*self.stage, stage))
 
     def __len__(self) -> int:
         return len(self.y)

@@ -1,0 +1,96 @@
+"""Calibrators built on pool-adjacent-violators."""
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from smartcal.calibrators import maps
+from smartcal.calibrators._base import Calibrator
+from smartcal.calibrators._tallies import Tally, natural_axis, tallies
+from smartcal.inputs import Array, Sample
+
+
+def _pool(tally: Tally) -> tuple[Array, Array, Array]:
+    """Where each isotonic block starts (and the last one ends), and each block's weight and hits."""
+    fitted = isotonic_regression(tally.hits / tally.mass, weights=tally.mass).x
+    starts = np.flatnonzero(np.diff(fitted, prepend=-1.0, append=2.0) > 1e-12)
+    return starts, np.add.reduceat(tally.mass, starts[:-1]), np.add.reduceat(tally.hits, starts[:-1])
+
+
+class Isotonic(Calibrator):
+    """Pool-adjacent-violators, kept half a row away from 0 and 1."""
+
+    name = "isotonic"
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        axis, margin = natural_axis(sample), 0.5 / (sample.total_weight + 1)
+        xs, ys = [], []
+        for tally in tallies(sample, axis):
+            starts, mass, hits = _pool(tally)
+            ends = np.unique(np.concatenate([starts[:-1], starts[1:] - 1]))
+            levels = np.clip(hits / mass, margin / (sample.n_classes - 1), 1 - margin)
+            xs.append(tally.x[ends])
+            ys.append(levels[np.searchsorted(starts, ends, side="right") - 1])
+        return maps.Curves(xs, ys, "linear", axis)
+
+
+class CenteredIsotonic(Calibrator):
+    """Straight lines between the centres of the isotonic blocks, so that there are no flat steps."""
+
+    name = "centered_isotonic"
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        axis, n_classes = natural_axis(sample), sample.n_classes
+        xs, ys = [], []
+        for tally in tallies(sample, axis):
+            starts, mass, hits = _pool(tally)
+            xs.append(np.add.reduceat(tally.x * tally.mass, starts[:-1]) / mass)
+            # Only the end blocks can be pure; imagined rows there keep them off 0 and 1.
+            hits[0] += 0.4 / (n_classes - 1)
+            mass[0] += 0.4 / (n_classes - 1)
+            mass[-1] += 0.4
+            ys.append(isotonic_regression(hits / mass, weights=mass).x)
+        return maps.Curves(xs, ys, "linear", axis)
+
+
+def _level_with_one_more_hit(tally: Tally) -> Array:
+    """The isotonic fit at a new positive row, placed in each gap of the scores, the two outer ones included.
+
+    In the diagram of cumulative hits against cumulative weight, the new row moves all points before it
+    by (-1, -1). The fit is then the steepest tangent from a moved point to the diagram's convex minorant.
+    """
+    starts, mass, hits = _pool(tally)
+    across, up = np.append(0.0, np.cumsum(tally.mass)), np.append(0.0, np.cumsum(tally.hits))
+    slope_after = np.append(hits / mass, np.inf)
+
+    def slope_to(corner: Array) -> Array:
+        return (up[starts[corner]] - up + 1) / (across[starts[corner]] - across + 1)
+
+    low, high = np.searchsorted(starts, np.arange(len(across))), np.full(len(across), len(starts) - 1)
+    while (low < high).any():
+        middle = (low + high) // 2
+        touches = slope_to(middle) <= slope_after[middle]
+        low, high = np.where(touches, low, middle + 1), np.where(touches, middle, high)
+    return np.maximum.accumulate(slope_to(low))
+
+
+class VennAbers(Calibrator):
+    """Inductive Venn-Abers: the isotonic fits with the new row as a miss and as a hit, merged into one."""
+
+    name = "venn_abers"
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        axis = natural_axis(sample)
+        tie = 6e-13 if axis == "probability" else 6e-10
+        xs, ys = [], []
+        for tally in tallies(sample, axis):
+            upper = _level_with_one_more_hit(tally)
+            mirrored = Tally(tally.x, tally.mass[::-1], (tally.mass - tally.hits)[::-1])
+            lower = 1.0 - _level_with_one_more_hit(mirrored)[::-1]
+            # Gaps alternate with the scores seen; on a score, each fit is that of a neighbouring gap.
+            upper, lower = np.repeat(upper, 2)[:-1], np.repeat(lower, 2)[1:]
+            levels = upper / (1.0 - lower + upper)
+            edges = (tally.x[:, None] + [-tie, tie]).ravel()
+            changes = np.abs(np.diff(levels)) > 1e-13
+            xs.append(np.maximum.accumulate(edges[changes]))
+            ys.append(levels[np.append(True, changes)])
+        return maps.Curves(xs, ys, "step", axis)

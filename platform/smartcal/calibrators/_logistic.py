@@ -1,0 +1,155 @@
+"""Logistic regressions on one class's score: Platt, beta, quadratic and spline."""
+
+from typing import Any
+
+import numpy as np
+
+from smartcal.calibrators import maps
+from smartcal.calibrators._base import Calibrator
+from smartcal.calibrators._binning import fit_scaled_bins
+from smartcal.calibrators._space import Choice, Integer, Real
+from smartcal.calibrators.solver import Design, fit_sigmoids, fit_temperature
+from smartcal.inputs import Array, Sample, Scores
+
+# Penalises the mean squared change in the log-odds, in whatever terms: enough to keep separable
+# classes finite, and about a thousandth of what one row says.
+_LEASH = 2e-4
+_NO_KNOTS = np.empty(0)
+_FIXED = 1e15
+
+
+def _classes(n_classes: int) -> Array:
+    return np.arange(1 if n_classes == 2 else 0, n_classes)
+
+
+def _fit_basis(
+    sample: Sample,
+    basis: str,
+    identity: list[float],
+    *,
+    penalty: Array | float = 0.0,
+    knots: Array = _NO_KNOTS,
+    targets: tuple[Array, Array] | None = None,
+    dropped: Array | None = None,
+) -> maps.Sigmoids:
+    """``identity`` holds the coefficients that change nothing; ``dropped`` marks those to keep at 0."""
+    classes, eye = _classes(sample.n_classes), np.eye(len(identity))
+
+    def make(scores: Scores, y: Array) -> tuple[Array, Array]:
+        return maps.sigmoid_features(scores, basis, knots), (y == classes[:, None]).astype(np.float64)
+
+    design = Design(sample, ("sigmoids", basis, len(identity)), make, len(identity) + 1)
+    gram = sum((x * sample.weight[rows]) @ x.transpose(0, 2, 1) for rows, (x, _) in design.blocks())
+    precision = _LEASH / sample.total_weight * gram + 1e-11 * eye + penalty
+    # Flattened like the overall temperature, the start is never so sure as to hide the curvature.
+    centre = np.tile(np.multiply(identity, min(1.0, fit_temperature(sample))), (len(classes), 1))
+    if dropped is not None:
+        centre[dropped] = 0.0
+        precision = precision + _FIXED * dropped[:, :, None] * eye
+    coefficients = fit_sigmoids(design, centre, precision, targets=targets, warm=dropped is None)
+    return maps.Sigmoids(basis, coefficients if dropped is None else coefficients * ~dropped, knots)
+
+
+class Platt(Calibrator):
+    """The sigmoid of an affine map, fitted to Platt's soft targets; optionally binned afterwards."""
+
+    name = "platt"
+    space = {
+        "input": Choice(("logit", "probability")),
+        "binning": Choice(("none", "top_label", "per_class")),
+        "bins": Integer(5, 30, when={"binning": ("top_label", "per_class")}),
+    }
+    grid = ({}, {"input": "probability"}, {"binning": "top_label"}, {"binning": "per_class"})
+
+    def __init__(
+        self,
+        *,
+        input: str = "logit",
+        binning: str = "none",
+        bins: int = 15,
+        input_kind: str = "probabilities",
+        classes: Any = None,
+    ):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.input = input
+        self.binning = binning
+        self.bins = bins
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        scaling = sample.cached(("platt", self.input), lambda: self._fit_scaling(sample))
+        if self.binning == "none":
+            return scaling
+        scaled = sample.rescored(scaling.apply_in_blocks(sample.scores), ("platt", self.input))
+        return maps.Chain([scaling, fit_scaled_bins(scaled, self.bins, self.binning == "top_label")])
+
+    def _fit_scaling(self, sample: Sample) -> maps.FittedMap:
+        positives = sample.class_weight[_classes(sample.n_classes), None]
+        targets = 1 / (sample.total_weight - positives + 2), (positives + 1) / (positives + 2)
+        identity = [1.0, 0.0] if self.input == "logit" else [4.0, -2.0]
+        return _fit_basis(sample, self.input, identity, targets=targets)
+
+
+class Beta(Calibrator):
+    """Logistic regression on log p and -log(1 - p), with slopes of at least 0."""
+
+    name = "beta"
+    space = {"form": Choice(("abm", "am", "ab"))}
+    grid = ({}, {"form": "am"}, {"form": "ab"})
+    # Each form's basis, its identity, and how many of its terms are slopes.
+    _FORMS = {
+        "abm": ("beta", [1.0, 1.0, 0.0], 2),
+        "am": ("logit", [1.0, 0.0], 1),
+        "ab": ("beta_midpoint", [1.0, 1.0], 2),
+    }
+
+    def __init__(self, *, form: str = "abm", input_kind: str = "probabilities", classes: Any = None):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.form = form
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        basis, identity, n_slopes = self._FORMS[self.form]
+        fitted = _fit_basis(sample, basis, identity)
+        dropped = np.zeros(fitted.coefficients.shape, dtype=bool)
+        while (slopes := fitted.coefficients[:, :n_slopes]).min() < 0:
+            dropped[np.arange(len(slopes)), slopes.argmin(axis=1)] |= slopes.min(axis=1) < 0
+            fitted = _fit_basis(sample, basis, identity, dropped=dropped)
+        return fitted
+
+
+class Quadratic(Calibrator):
+    """The sigmoid of a quadratic in the logit."""
+
+    name = "quadratic"
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        return _fit_basis(sample, "quadratic", [1.0, 0.0, 0.0])
+
+
+class Spline(Calibrator):
+    """Logistic regression on the logit and cubic B-splines of it, with a penalty on their bending."""
+
+    name = "spline"
+    space = {"penalty": Real(0.03, 100.0)}
+    grid = ({}, {"penalty": 0.3}, {"penalty": 30.0})
+    _N_KNOTS = 8
+
+    def __init__(self, *, penalty: float = 3.0, input_kind: str = "probabilities", classes: Any = None):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.penalty = penalty
+
+    def _knots(self, scores: Scores) -> Array:
+        position = np.arcsinh(maps.axis_values(scores, "logit", top_label=False))
+        low = position.min(axis=1)
+        return np.linspace(low, np.maximum(position.max(axis=1), low + 1e-6), self._N_KNOTS, axis=1)
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        knots = sample.scores.cached("spline knots", lambda: self._knots(sample.scores))
+        bend = np.diff(np.eye(self._N_KNOTS), 2, axis=0)
+        penalty = np.zeros((self._N_KNOTS + 2,) * 2)
+        penalty[1:-1, 1:-1] = self.penalty * (bend.T @ bend + 0.02 * np.eye(self._N_KNOTS))
+        identity = [1.0] + [0.0] * (self._N_KNOTS + 1)
+        fitted = _fit_basis(sample, "spline", identity, penalty=penalty, knots=knots)
+        return maps.Chain([fitted, maps.Smoothing(0.3 / (sample.total_weight + 0.3))])
+
+    def suits(self, n_rows: float, n_classes: int) -> bool:
+        return n_rows >= 20 * n_classes

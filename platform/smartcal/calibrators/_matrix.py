@@ -1,0 +1,163 @@
+"""Calibrators with coefficients for each class: vector, matrix, Dirichlet and structured scaling."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+from smartcal.calibrators import maps
+from smartcal.calibrators._base import Calibrator
+from smartcal.calibrators._scaling import smoothed
+from smartcal.calibrators._space import Real
+from smartcal.calibrators.solver import fit_affine, fit_temperature
+from smartcal.inputs import Sample
+
+_LEAST_PENALTY = 1e-6
+# A first stage's output of up to this many cells is kept for later trials on the same fold.
+_KEPT_CELLS = 1_000_000
+
+
+def matrix_suits(n_rows: float, n_classes: int) -> bool:
+    """With a few rows a class, K² coefficients learn nothing that K would not, at K times the cost."""
+    return n_rows >= n_classes * max(5, n_classes / 5)
+
+
+def after(sample: Sample, first: maps.FittedMap, key: Hashable) -> Sample:
+    """The sample as it leaves the first stage named ``key``."""
+
+    def rescore() -> Sample:
+        return sample.rescored(first.apply_in_blocks(sample.scores), key)
+
+    return sample.cached(("after", key), rescore) if sample.scores.proba.size <= _KEPT_CELLS else rescore()
+
+
+class _Penalised(Calibrator):
+    def __init__(self, *, penalty: float = 1.0, input_kind: str = "probabilities", classes: Any = None):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.penalty = penalty
+
+
+class _OnDevice(Calibrator):
+    """Its matrix fit can run through torch."""
+
+    device: str | None
+
+    def fit_map(self, sample: Sample) -> maps.FittedMap:
+        return self._fit(sample if self.device is None else replace(sample, device=self.device))
+
+    def suits(self, n_rows: float, n_classes: int) -> bool:
+        return matrix_suits(n_rows, n_classes)
+
+
+class _PenalisedMatrix(_OnDevice):
+    def __init__(
+        self,
+        *,
+        penalty: float = 1.0,
+        device: str | None = None,
+        input_kind: str = "probabilities",
+        classes: Any = None,
+    ):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.penalty = penalty
+        self.device = device
+
+
+def _fit_around_temperature(
+    sample: Sample, feature: str, bias: float, diagonal: float, off_diagonal: float | None
+) -> maps.Affine:
+    """Penalties pull towards temperature scaling, and count in units of it where it shrinks the scores."""
+    inverse = fit_temperature(sample)
+    unit = max(min(inverse, 1.0), 1e-8) ** -2
+    return fit_affine(
+        sample,
+        bias=max(bias, _LEAST_PENALTY),
+        diagonal=max(diagonal, _LEAST_PENALTY) * unit,
+        off_diagonal=None if off_diagonal is None else max(off_diagonal, _LEAST_PENALTY) * unit,
+        feature=feature,
+        inverse=inverse,
+    )
+
+
+def _logits_where_given(sample: Sample) -> str:
+    return "centred" if sample.scores.from_logits else "log"
+
+
+class VectorScaling(_Penalised):
+    """softmax(w ⊙ z + b), with a ridge penalty towards temperature scaling."""
+
+    name = "vector_scaling"
+    space = {"penalty": Real(0.01, 100.0)}
+    grid = ({}, {"penalty": 0.05}, {"penalty": 20.0})
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        return _fit_around_temperature(sample, "log", self.penalty, self.penalty, None)
+
+
+class MatrixScaling(_PenalisedMatrix):
+    """softmax(W z + b), on the centred logits where given, with a ridge penalty towards temperature scaling."""
+
+    name = "matrix_scaling"
+    space = {"penalty": Real(0.3, 1000.0)}
+    grid = ({}, {"penalty": 30.0})
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        penalty = self.penalty
+        return _fit_around_temperature(sample, _logits_where_given(sample), penalty, penalty, penalty)
+
+
+class Dirichlet(_OnDevice):
+    """Matrix scaling on log p that penalises only the off-diagonal weights and the intercepts."""
+
+    name = "dirichlet"
+    space = {"off_diagonal_penalty": Real(1.0, 3000.0), "intercept_penalty": Real(0.01, 100.0)}
+    grid = ({}, {"off_diagonal_penalty": 5.0}, {"off_diagonal_penalty": 1000.0, "intercept_penalty": 10.0})
+
+    def __init__(
+        self,
+        *,
+        off_diagonal_penalty: float = 100.0,
+        intercept_penalty: float = 1.0,
+        device: str | None = None,
+        input_kind: str = "probabilities",
+        classes: Any = None,
+    ):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.off_diagonal_penalty = off_diagonal_penalty
+        self.intercept_penalty = intercept_penalty
+        self.device = device
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        # The slight penalty on the diagonal only keeps a separable class's weight finite.
+        return _fit_around_temperature(sample, "log", self.intercept_penalty, 0.02, self.off_diagonal_penalty)
+
+
+def _fit_structured(sample: Sample, penalty: float, full: bool) -> maps.FittedMap:
+    first = smoothed(maps.Temperature(fit_temperature(sample)), sample, 1.0)
+    own = max(penalty, _LEAST_PENALTY) * sample.n_classes
+    off_diagonal = own * (sample.n_classes - 1) if full else None
+    second = fit_affine(
+        after(sample, first, "temperature"), bias=own, diagonal=own, off_diagonal=off_diagonal
+    )
+    return maps.Chain([first, second])
+
+
+class StructuredVector(_Penalised):
+    """Smoothed temperature scaling, then vector scaling under a penalty that grows with K."""
+
+    name = "structured_vector"
+    space = {"penalty": Real(1e-3, 30.0)}
+    grid = ({}, {"penalty": 0.01}, {"penalty": 0.1}, {"penalty": 10.0})
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        return _fit_structured(sample, self.penalty, full=False)
+
+
+class StructuredMatrix(_PenalisedMatrix):
+    """Smoothed temperature scaling, then matrix scaling whose off-diagonal is penalised K - 1 times more."""
+
+    name = "structured_matrix"
+    space = {"penalty": Real(0.01, 30.0)}
+    grid = ({}, {"penalty": 0.2}, {"penalty": 5.0})
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        return _fit_structured(sample, self.penalty, full=True)

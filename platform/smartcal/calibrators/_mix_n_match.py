@@ -1,0 +1,41 @@
+"""A parametric calibrator followed by a non-parametric one."""
+
+from typing import Any
+
+from smartcal.calibrators import maps
+from smartcal.calibrators._base import Calibrator
+from smartcal.calibrators._binning import Histogram
+from smartcal.calibrators._isotonic import CenteredIsotonic, Isotonic
+from smartcal.calibrators._matrix import VectorScaling, after
+from smartcal.calibrators._scaling import EnsembleTemperature, TemperatureScaling
+from smartcal.calibrators._space import Choice
+from smartcal.inputs import Sample
+
+_FIRST = {cls.name: cls() for cls in (TemperatureScaling, EnsembleTemperature, VectorScaling)}
+_SECOND = {cls.name: cls() for cls in (Isotonic, CenteredIsotonic, Histogram)}
+
+
+class MixNMatch(Calibrator):
+    """A parametric calibrator, then a non-parametric one on its output."""
+
+    name = "mix_n_match"
+    space = {"first": Choice(tuple(_FIRST)), "second": Choice(tuple(_SECOND))}
+    grid = ({}, {"second": "centered_isotonic"}, {"first": "vector_scaling", "second": "centered_isotonic"})
+
+    def __init__(
+        self,
+        *,
+        first: str = "temperature",
+        second: str = "isotonic",
+        input_kind: str = "probabilities",
+        classes: Any = None,
+    ):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.first = first
+        self.second = second
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        first = _FIRST[self.first].fit_map(sample)
+        return maps.Chain(
+            [first, _SECOND[self.second].fit_map(after(sample, first, (self.name, self.first)))]
+        )

@@ -1,0 +1,122 @@
+"""The calibrators by name, and the settings of them that builds score."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from smartcal.calibrators._base import Calibrator
+from smartcal.calibrators._binning import EmpiricalBinning, Histogram
+from smartcal.calibrators._isotonic import CenteredIsotonic, Isotonic, VennAbers
+from smartcal.calibrators._link import Link
+from smartcal.calibrators._logistic import Beta, Platt, Quadratic, Spline
+from smartcal.calibrators._matrix import (
+    Dirichlet,
+    MatrixScaling,
+    StructuredMatrix,
+    StructuredVector,
+    VectorScaling,
+)
+from smartcal.calibrators._mix_n_match import MixNMatch
+from smartcal.calibrators._scaling import (
+    AdaptiveTemperature,
+    EnsembleTemperature,
+    IdentityCalibrator,
+    MetaCal,
+    TemperatureScaling,
+)
+from smartcal.errors import InputError
+from smartcal.inputs import check_choice
+from smartcal.serialisation import canonical_json
+
+_CALIBRATORS: tuple[type[Calibrator], ...] = (
+    IdentityCalibrator,
+    EmpiricalBinning,
+    Histogram,
+    Isotonic,
+    Beta,
+    Platt,
+    TemperatureScaling,
+    VectorScaling,
+    MatrixScaling,
+    Dirichlet,
+    MetaCal,
+    AdaptiveTemperature,
+    MixNMatch,
+    EnsembleTemperature,
+    Quadratic,
+    StructuredVector,
+    StructuredMatrix,
+    CenteredIsotonic,
+    VennAbers,
+    Spline,
+    Link,
+)
+REGISTRY = {cls.name: cls for cls in _CALIBRATORS}
+
+
+def list_calibrators() -> list[str]:
+    """The names that `make_calibrator` takes."""
+    return list(REGISTRY)
+
+
+def make_calibrator(name: str, **params: Any) -> Calibrator:
+    """An unfitted calibrator. Besides its own parameters, each takes ``input_kind`` and ``classes``."""
+    check_choice("The calibrator", name, REGISTRY)
+    known = _parameter_names(name)
+    if unknown := sorted(set(params) - set(known)):
+        raise InputError(f"{name} has no parameter {unknown[0]!r}; it takes {', '.join(known)}.")
+    calibrator = REGISTRY[name](**params)
+    calibrator.checked_params()
+    return calibrator
+
+
+@cache
+def _parameter_names(name: str) -> tuple[str, ...]:
+    return tuple(REGISTRY[name]().get_params())
+
+
+def read_pool(names: Iterable[str] | str | None) -> list[str]:
+    """Checked calibrator names; None is all of them."""
+    if names is None:
+        return list_calibrators()
+    pool = [names] if isinstance(names, str) else list(names)
+    if not pool:
+        raise InputError("calibrators is empty; name at least one, or pass None for all.")
+    for name in pool:
+        check_choice("Each calibrator", name, REGISTRY)
+    return list(dict.fromkeys(pool))
+
+
+@dataclass(frozen=True, order=True)
+class Setting:
+    """A calibrator and every parameter that bears on its result, in one spelling."""
+
+    calibrator: str
+    params_json: str
+
+    @classmethod
+    def of(cls, calibrator: str, **params: Any) -> "Setting":
+        return cls(calibrator, canonical_json(make_calibrator(calibrator, **params).checked_params()))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return json.loads(self.params_json)
+
+    @property
+    def version(self) -> int:
+        return REGISTRY[self.calibrator].version
+
+    def make(self) -> Calibrator:
+        return REGISTRY[self.calibrator](**self.params)
+
+
+@cache
+def _grid_of(name: str) -> tuple[Setting, ...]:
+    return tuple(Setting.of(name, **changes) for changes in REGISTRY[name].grid)
+
+
+def grid_settings(names: Iterable[str] | None = None) -> list[Setting]:
+    """The settings that a build scores, for these calibrators or for all."""
+    return [setting for name in read_pool(names) for setting in _grid_of(name)]

@@ -1,0 +1,145 @@
+"""Temperature scaling and its close relatives."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from smartcal.calibrators import maps
+from smartcal.calibrators._base import Calibrator
+from smartcal.calibrators._space import Choice, Integer, Real
+from smartcal.calibrators.solver import fit_binned_temperatures, fit_mixture_weights, fit_temperature
+from smartcal.inputs import Sample, assign_folds, read_seed
+from smartcal.metrics.arrays import equal_count_edges
+
+
+class IdentityCalibrator(Calibrator):
+    """No change, beyond keeping clear of 0."""
+
+    name = "identity"
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        return maps.Identity()
+
+
+def smoothed(fitted: maps.FittedMap, sample: Sample, rows: float) -> maps.FittedMap:
+    """``fitted``, mixed with the uniform distribution as if ``rows`` more rows had told nothing."""
+    return maps.Chain([fitted, maps.Smoothing(rows / (sample.total_weight + rows))]) if rows else fitted
+
+
+class TemperatureScaling(Calibrator):
+    """softmax(z / T), then mixed with the uniform distribution at weight smoothing / (n + smoothing)."""
+
+    name = "temperature"
+    space = {"smoothing": Real(0.0, 2.0, log=False)}
+    grid = ({}, {"smoothing": 0.3}, {"smoothing": 1.0})
+
+    def __init__(self, *, smoothing: float = 0.0, input_kind: str = "probabilities", classes: Any = None):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.smoothing = smoothing
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        return smoothed(maps.Temperature(fit_temperature(sample)), sample, self.smoothing)
+
+
+class EnsembleTemperature(Calibrator):
+    """A convex mix of the temperature-scaled, the original and the uniform distribution."""
+
+    name = "ensemble_temperature"
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        members = [maps.Temperature(fit_temperature(sample)), maps.Identity(), maps.Smoothing(1.0)]
+        true = np.arange(len(sample)), sample.y
+        likelihood = np.stack([member.apply(sample.scores).proba[true] for member in members])
+        return maps.Mixture(fit_mixture_weights(likelihood, sample.weight, np.full(3, 0.3)), members)
+
+
+class AdaptiveTemperature(Calibrator):
+    """One temperature for each quantile bin of confidence, entropy or both, shrunk to the global one."""
+
+    name = "adaptive_temperature"
+    space = {
+        "mode": Choice(("confidence", "entropy", "both")),
+        "bins": Integer(2, 12, legal=(1, 100)),
+        "shrinkage": Real(1.0, 300.0, legal=(1e-3, 1e12)),
+    }
+    grid = (
+        {},
+        {"bins": 3, "shrinkage": 5.0},
+        {"mode": "entropy"},
+        {"mode": "entropy", "bins": 10, "shrinkage": 5.0},
+        {"mode": "both", "bins": 3},
+    )
+
+    def __init__(
+        self,
+        *,
+        mode: str = "confidence",
+        bins: int = 5,
+        shrinkage: float = 30.0,
+        input_kind: str = "probabilities",
+        classes: Any = None,
+    ):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.mode = mode
+        self.bins = bins
+        self.shrinkage = shrinkage
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        scores = sample.scores
+        confidence = entropy = np.empty(0)
+        if self.mode != "entropy":
+            confidence = equal_count_edges(scores.proba.max(axis=1), sample.weight, self.bins)
+        if self.mode != "confidence":
+            entropy = equal_count_edges(scores.entropy, sample.weight, self.bins)
+        bins = maps.temperature_bins(scores, confidence, entropy)
+        n_bins = (len(confidence) + 1) * (len(entropy) + 1)
+        inverses = fit_binned_temperatures(sample, bins, n_bins, self.shrinkage)
+        return maps.BinnedTemperature(confidence, entropy, inverses)
+
+
+class MetaCal(Calibrator):
+    """Temperature scaling below an entropy threshold set on held-out rows, the uniform distribution above."""
+
+    name = "meta_cal"
+    space = {
+        "constraint": Choice(("miscoverage", "accuracy")),
+        "alpha": Real(0.01, 0.2, legal=(0.0, 1.0), when={"constraint": ("miscoverage",)}),
+        "accuracy": Real(0.8, 0.95, log=False, legal=(0.0, 1.0), when={"constraint": ("accuracy",)}),
+    }
+    grid = ({}, {"alpha": 0.01}, {"constraint": "accuracy"})
+
+    def __init__(
+        self,
+        *,
+        constraint: str = "miscoverage",
+        alpha: float = 0.05,
+        accuracy: float = 0.85,
+        random_state: int | None = 0,
+        input_kind: str = "probabilities",
+        classes: Any = None,
+    ):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.constraint = constraint
+        self.alpha = alpha
+        self.accuracy = accuracy
+        self.random_state = random_state
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        held_out = (assign_folds(sample, 3, read_seed(self.random_state)) == 0) & (sample.weight > 0)
+        threshold = self._threshold(sample, np.flatnonzero(held_out))
+        accepted = np.flatnonzero(~held_out & (sample.scores.entropy <= threshold) & (sample.weight > 0))
+        inverse = fit_temperature(sample.take(accepted) if len(accepted) > 1 else sample)
+        return maps.EntropyGate(threshold, maps.Temperature(inverse))
+
+    def _threshold(self, sample: Sample, rows: np.ndarray) -> float:
+        levels, level = np.unique(sample.scores.entropy[rows].round(12), return_inverse=True)
+        is_right = sample.scores.proba[rows].argmax(axis=1) == sample.y[rows]
+        right = np.cumsum(np.bincount(level, sample.weight[rows] * is_right))
+        if self.constraint == "miscoverage":
+            # Turn away at most a share alpha of the rows that the classifier gets right.
+            last = int(np.searchsorted(right, (1 - self.alpha) * (right[-1] + 1) - 1e-9))
+        else:
+            seen = np.cumsum(np.bincount(level, sample.weight[rows]))
+            last = int(np.flatnonzero(right >= self.accuracy * seen).max(initial=0))
+        return float(levels[last]) + 1e-11 if last < len(levels) - 1 else math.log(sample.n_classes) + 1.0

@@ -1,0 +1,35 @@
+"""Fitted maps from scores to scores: the few formulas that every calibrator is made of, and saved as."""
+
+from smartcal.calibrators.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing
+from smartcal.calibrators.maps._curves import Curves, axis_values
+from smartcal.calibrators.maps._sigmoid import Sigmoids, sigmoid_features
+from smartcal.calibrators.maps._softmax import (
+    Affine,
+    BinnedTemperature,
+    EntropyGate,
+    Link,
+    Temperature,
+    affine_features,
+    link_features,
+    temperature_bins,
+)
+
+__all__ = [
+    "Affine",
+    "BinnedTemperature",
+    "Chain",
+    "Curves",
+    "EntropyGate",
+    "FittedMap",
+    "Identity",
+    "Link",
+    "Mixture",
+    "Sigmoids",
+    "Smoothing",
+    "Temperature",
+    "affine_features",
+    "axis_values",
+    "link_features",
+    "sigmoid_features",
+    "temperature_bins",
+]

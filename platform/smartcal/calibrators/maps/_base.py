@@ -1,0 +1,130 @@
+"""What every map can do, and the maps that only combine others."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+
+from smartcal.errors import InputError
+from smartcal.inputs import Array, Scores, row_blocks
+
+SMALLEST_OUTPUT = 1e-15
+
+_KINDS: dict[str, type["FittedMap"]] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class FittedMap(ABC):
+    """A function of one row's scores. Its fields are its stored form, so a formula never changes."""
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.kind] = cls
+
+    @abstractmethod
+    def apply(self, scores: Scores) -> Scores:
+        """The mapped scores, for a further map to take."""
+
+    def apply_in_blocks(self, scores: Scores) -> Scores:
+        """`apply` in bounded memory, however many temporaries the formula needs."""
+        blocks = row_blocks(scores.n_rows, scores.n_classes)
+        if len(blocks) == 1:
+            return self.apply(scores)
+        result = np.empty_like(scores.proba)
+        for rows in blocks:
+            result[rows] = self.apply(scores.take(rows)).proba
+        return Scores(result)
+
+    def transform(self, scores: Scores) -> Array:
+        """Final (n, K) probabilities, none of them 0."""
+        result = np.maximum(self.apply_in_blocks(scores).proba, SMALLEST_OUTPUT)
+        result /= result.sum(axis=1, keepdims=True)
+        return result
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": self.kind, **{item.name: _encode(getattr(self, item.name)) for item in fields(self)}}
+
+    @staticmethod
+    def from_dict(data: dict[str, Any]) -> "FittedMap":
+        if data["kind"] not in _KINDS:
+            raise InputError(f"The map {data['kind']!r} is unknown; a newer SmartCal may have written it.")
+        cls = _KINDS[data["kind"]]
+        return cls(**{item.name: _decode(data[item.name], item.type) for item in fields(cls)})
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, FittedMap):
+        return value.to_dict()
+    if isinstance(value, list | tuple):
+        return [_encode(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _decode(value: Any, declared: Any) -> Any:
+    if getattr(declared, "__origin__", None) is list:
+        return [_decode(item, declared.__args__[0]) for item in value]
+    if declared is FittedMap:
+        return FittedMap.from_dict(value)
+    return np.array(value, dtype=np.float64) if declared == Array else declared(value)
+
+
+def from_one_vs_rest(values: Array) -> Scores:
+    """Scores from each class's own (K, n) probability, or from the second class's (1, n)."""
+    if len(values) == 1:
+        return Scores(np.concatenate([1.0 - values, values]).T)
+    values = np.maximum(values, 1e-300)
+    return Scores((values / values.sum(axis=0)).T)
+
+
+def one_vs_rest_rows(matrix: Array) -> Array:
+    """The rows of a (K, n) array that get a map of their own: with two classes, only the second."""
+    return matrix[1:] if len(matrix) == 2 else matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Identity(FittedMap):
+    kind = "identity"
+
+    def apply(self, scores: Scores) -> Scores:
+        return scores
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothing(FittedMap):
+    """(1 - amount) p + amount / K."""
+
+    kind = "smoothing"
+    amount: float
+
+    def apply(self, scores: Scores) -> Scores:
+        return Scores(scores.proba * (1.0 - self.amount) + self.amount / scores.n_classes)
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(FittedMap):
+    """Each step applied to the output of the one before."""
+
+    kind = "chain"
+    steps: list[FittedMap]
+
+    def apply(self, scores: Scores) -> Scores:
+        for step in self.steps:
+            scores = step.apply(scores)
+        return scores
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture(FittedMap):
+    """The weighted mean of the members' outputs."""
+
+    kind = "mixture"
+    weights: Array
+    members: list[FittedMap]
+
+    def apply(self, scores: Scores) -> Scores:
+        total = np.zeros_like(scores.proba)
+        for weight, member in zip(self.weights, self.members, strict=True):
+            total += weight * member.apply(scores).proba
+        return Scores(total)

@@ -1,0 +1,44 @@
+"""Step and piecewise-linear curves, for each class or for the top label."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from smartcal.calibrators.maps._base import FittedMap, from_one_vs_rest, one_vs_rest_rows
+from smartcal.inputs import Array, Scores
+
+
+def axis_values(scores: Scores, axis: str, top_label: bool) -> Array:
+    """The (curves, n) positions of the rows along a "probability" or a "logit" axis."""
+    values = scores.proba.T if axis == "probability" else (scores.log_proba - scores.log_complement).T
+    return values.max(axis=0)[None] if top_label else one_vs_rest_rows(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Curves(FittedMap):
+    """One curve a class, normalised; or one for the top label, the others sharing the rest as before.
+
+    A step curve has one more y than x, and takes y[number of x below the score]. A linear one joins
+    its points and is flat beyond them.
+    """
+
+    kind = "curves"
+    x: list[Array]
+    y: list[Array]
+    shape: str
+    axis: str
+    top_label: bool = False
+
+    def apply(self, scores: Scores) -> Scores:
+        positions = axis_values(scores, self.axis, self.top_label)
+        values = np.empty(positions.shape)
+        for out, position, x, y in zip(values, positions, self.x, self.y, strict=True):
+            out[:] = y[np.searchsorted(x, position)] if self.shape == "step" else np.interp(position, x, y)
+        if not self.top_label:
+            return from_one_vs_rest(values)
+        top = scores.proba.argmax(axis=1), np.arange(scores.n_rows)
+        result = np.maximum(scores.proba.T, 1e-15)
+        result[top] = 0.0
+        result *= (1.0 - values) / result.sum(axis=0)
+        result[top] = values[0]
+        return Scores(result.T)

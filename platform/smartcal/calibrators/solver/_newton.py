@@ -1,0 +1,59 @@
+"""Damped Newton iteration on a convex objective."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from smartcal.inputs import Array, Sample
+
+#: The objective at a point, and a function that gives the gradient and the Newton step there.
+Expansion = tuple[float, Callable[[], tuple[Array, Array]]]
+Problem = Callable[[Array], Expansion]
+
+# Objectives are summed over rows, so these are in nats: a decrement of 1 is a step of one standard
+# error. The last step is still taken, and about squares what is left.
+TOLERANCE = 1e-5
+_PROVISIONAL_TOLERANCE = 0.1
+
+_MAX_STEPS = 100
+_MAX_BACKTRACKS = 40
+
+
+def minimise(problem: Problem, start: Array, tolerance: float = TOLERANCE) -> Array:
+    point = start
+    value, direction = problem(point)
+    for _ in range(_MAX_STEPS):
+        gradient, step = direction()
+        decrement = float(np.vdot(gradient, step))
+        if not decrement > 0:
+            break
+        # A tiny decrement with a long step means a flat objective, where the step needs checking.
+        if decrement < tolerance and np.abs(step).max() <= 0.5 * (1 + np.abs(point).max()):
+            return point - step
+        length = 1.0
+        for _ in range(_MAX_BACKTRACKS):
+            trial = point - length * step
+            trial_value, trial_direction = problem(trial)
+            if trial_value <= value - 1e-4 * length * decrement:
+                break
+            # The minimum of the parabola through both values and the slope, kept within reason.
+            rise = trial_value - value + length * decrement
+            length *= min(0.5, max(0.1, length * decrement / (2 * rise))) if rise < np.inf else 0.3
+        else:
+            break
+        point, value, direction = trial, trial_value, trial_direction
+        if decrement < tolerance:
+            break
+    return point
+
+
+def minimise_on(sample: Sample, key: Hashable, problem: Problem, start: Array) -> Array:
+    """`minimise`, from the last solution of the problem ``key`` on any fold of these rows."""
+    tolerance = _PROVISIONAL_TOLERANCE if sample.provisional else TOLERANCE
+    # Rows that weigh little give small objectives; rows that weigh much, ones that round coarsely.
+    scale = sample.total_weight
+    tolerance = max(tolerance * min(1.0, scale / 20), 1e-12 * scale)
+    solution = minimise(problem, sample.starts.get((sample.stage, key), start), tolerance)
+    if key is not None:
+        sample.starts[sample.stage, key] = solution
+    return solution

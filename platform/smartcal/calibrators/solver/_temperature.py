@@ -1,0 +1,86 @@
+"""Temperatures: one for all rows, or one for each bin of rows."""
+
+import math
+
+import numpy as np
+
+from smartcal.calibrators.solver._newton import Expansion, minimise_on
+from smartcal.inputs import Array, Sample, row_blocks
+
+_SMALLEST_INVERSE = 1e-12
+# Bounds the answer on separable rows, and is far too weak to move it on others.
+_RIDGE = 1e-6
+
+
+class _Rows:
+    """Each row's loss under an inverse temperature, and its first two derivatives."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.logs = sample.scores.log_proba.T
+        self.true = self.logs[sample.y, np.arange(len(sample))]
+        self.largest = self.logs.max(axis=0)
+        self.smallest = self.logs.min(axis=0)
+        self.squared_range = (self.largest - self.smallest) ** 2
+
+    @staticmethod
+    def of(sample: Sample) -> "_Rows":
+        if "temperature rows" not in sample.shared:
+            sample.shared["temperature rows"] = _Rows(sample)
+        return sample.shared["temperature rows"]
+
+    def expand(self, inverse: Array) -> tuple[Array, Array, Array]:
+        """``inverse`` holds one value, or one for each row."""
+        n_classes, n_rows = self.logs.shape
+        shift = np.maximum(inverse * self.largest, inverse * self.smallest)
+        total, first, second = np.empty((3, n_rows))
+        for rows in row_blocks(n_rows, n_classes):
+            logs = self.logs[:, rows]
+            terms = logs * (inverse if len(inverse) == 1 else inverse[rows])
+            terms -= shift[rows]
+            np.exp(terms, out=terms).sum(axis=0, out=total[rows])
+            terms *= logs
+            terms.sum(axis=0, out=first[rows])
+            np.einsum("kn,kn->n", terms, logs, out=second[rows])
+        mean = first / total
+        loss = np.log(total) + shift - inverse * self.true
+        return loss, mean - self.true, np.maximum(second / total - mean * mean, 0.0)
+
+
+def fit_temperature(sample: Sample) -> float:
+    """The inverse temperature with the least log loss."""
+    return sample.cached("inverse temperature", lambda: _fit_temperature(sample))
+
+
+def _fit_temperature(sample: Sample) -> float:
+    rows, weight = _Rows.of(sample), sample.weight
+    ridge = _RIDGE * (rows.squared_range @ weight / sample.total_weight) + 1e-18
+    # Scores that do worse than a uniform guess start flattened, where Newton's steps are sound.
+    raw_loss = -(rows.true @ weight) / sample.total_weight
+    start = min(1.0, math.log(sample.n_classes) / max(raw_loss, 1e-9))
+
+    def problem(inverse: Array) -> Expansion:
+        loss, slope, curvature = rows.expand(inverse)
+        gap = inverse - start
+        gradient = slope @ weight + ridge * gap
+        step = gradient / (curvature @ weight + ridge)
+        return loss @ weight + 0.5 * ridge * gap[0] ** 2, lambda: (gradient, step)
+
+    return max(float(minimise_on(sample, "temperature", problem, np.array([start]))[0]), _SMALLEST_INVERSE)
+
+
+def fit_binned_temperatures(sample: Sample, bins: Array, n_bins: int, shrinkage: float) -> Array:
+    """Each bin's inverse temperature, pulled towards the global one as if by ``shrinkage`` average rows."""
+    rows, weight = _Rows.of(sample), sample.weight
+    overall = fit_temperature(sample)
+    per_row = rows.expand(np.array([overall]))[2] + _RIDGE * rows.squared_range
+    ridge = shrinkage * (per_row @ weight) / sample.total_weight + 1e-18
+
+    def problem(inverses: Array) -> Expansion:
+        loss, slope, curvature = rows.expand(inverses[bins])
+        gap = inverses - overall
+        gradient = np.bincount(bins, slope * weight, n_bins) + ridge * gap
+        step = gradient / (np.bincount(bins, curvature * weight, n_bins) + ridge)
+        return loss @ weight + 0.5 * ridge * (gap @ gap), lambda: (gradient, step)
+
+    solution = minimise_on(sample, ("binned", n_bins, shrinkage), problem, np.full(n_bins, overall))
+    return np.maximum(solution, _SMALLEST_INVERSE)

@@ -1,0 +1,99 @@
+"""Cross-validated and test scores of each setting."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from smartcal.calibrators import Setting
+from smartcal.conformal import aps_metrics
+from smartcal.errors import InputError
+from smartcal.inputs import Array, Sample, read_sample
+from smartcal.meta import meta_features
+from smartcal.metrics.arrays import all_metrics
+from smartcal.tuning import Folds
+
+
+@dataclass(frozen=True, eq=False)
+class TaskScores:
+    """A classifier's scores on calibration rows and on test rows. Labels are column numbers."""
+
+    calibration_scores: Array
+    calibration_labels: Array
+    test_scores: Array
+    test_labels: Array
+    input_kind: str = "probabilities"
+
+    @cached_property
+    def samples(self) -> tuple[Sample, Sample]:
+        """The calibration and the test rows, through the input gate."""
+        shape = np.shape(self.calibration_scores)
+        calibration, schema = read_sample(
+            self.calibration_scores,
+            self.calibration_labels,
+            input_kind=self.input_kind,
+            classes=list(range(max(shape[1] if len(shape) == 2 else 1, 2))),
+            warn=False,
+        )
+        return calibration, schema.read_sample(self.test_scores, self.test_labels)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One setting on one task: its scores by (split, metric), or an error, or skipped as unsuitable."""
+
+    setting: Setting
+    scores: dict[tuple[str, str], float] = field(default_factory=dict)
+    seconds: float = 0.0
+    error: str | None = None
+    skipped: bool = False
+
+
+def task_features(task: TaskScores) -> dict[str, float]:
+    return meta_features(task.samples[0].take(slice(None)))
+
+
+def score_grid(
+    task: TaskScores, settings: Iterable[Setting], folds: int = 3, seed: int = 0
+) -> Iterator[Evaluation]:
+    """One evaluation for each setting, in order. A setting that fails gives an error, not an exception."""
+    calibration, test = task.samples
+    calibration = calibration.take(slice(None))
+    held_out = Folds(calibration, folds, seed)
+    if not len(held_out):
+        raise InputError("A task needs at least two calibration rows.")
+    for setting in settings:
+        started = time.perf_counter()
+        try:
+            scores = _score(setting, calibration, held_out, test, seed)
+        except MemoryError:
+            raise
+        except Exception as error:  # noqa: BLE001 - recorded as this setting's result
+            message = f"{type(error).__name__}: {error}"
+            yield Evaluation(setting, seconds=time.perf_counter() - started, error=message)
+        else:
+            yield Evaluation(setting, scores, time.perf_counter() - started, skipped=not scores)
+
+
+def _score(
+    setting: Setting, calibration: Sample, held_out: Folds, test: Sample, seed: int
+) -> dict[tuple[str, str], float]:
+    calibrator = setting.make()
+    if not calibrator.suits(calibration.total_weight, calibration.n_classes):
+        return {}
+    # A setting's scores must not depend on which others ran before it, as in a resumed build.
+    calibration.starts.clear()
+    on_folds = held_out.predict(calibrator)
+    on_test = calibrator.fit_map(calibration).transform(test.scores)
+    if not (np.isfinite(on_folds).all() and np.isfinite(on_test).all()):
+        raise FloatingPointError("the calibrated probabilities are not finite")
+    by_split = {
+        "cv": all_metrics(held_out.y, on_folds, held_out.weight),
+        "test": all_metrics(test.y, on_test, test.weight),
+    }
+    if calibration.n_classes > 2:
+        for split, values in aps_metrics(on_folds, held_out.y, on_test, test.y, seed).items():
+            by_split[split] |= values
+    return {(split, metric): value for split, values in by_split.items() for metric, value in values.items()}

@@ -1,0 +1,54 @@
+"""Cross-validation folds that share everything that does not depend on the setting."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from smartcal.calibrators import Calibrator
+from smartcal.inputs import Array, Sample, Scores, assign_folds
+
+
+class _Fold(NamedTuple):
+    train: Sample
+    scores: Scores
+    #: The fold's place among the held-out rows.
+    span: slice
+
+
+class Folds:
+    """The first ``n_used`` of ``n_folds`` folds. ``y`` and ``weight`` list their rows, fold after fold."""
+
+    def __init__(self, sample: Sample, n_folds: int, seed: int, n_used: int | None = None) -> None:
+        fold_of = assign_folds(sample, n_folds, seed)
+        present = sample.weight > 0
+        held_out = [np.flatnonzero((fold_of == fold) & present) for fold in range(fold_of.max() + 1)]
+        # One row or one group leaves nothing to train on.
+        held_out = held_out[:n_used] if len(held_out) > 1 else []
+        sample.scores.log_proba  # noqa: B018 - taken once here, the folds inherit the logs
+        self.rows = np.concatenate(held_out) if held_out else np.empty(0, dtype=np.intp)
+        self.y, self.weight = sample.y[self.rows], sample.weight[self.rows]
+        self.n_classes = sample.n_classes
+        ends = np.cumsum([len(rows) for rows in held_out], dtype=np.intp)
+        self._folds = [
+            _Fold(sample.without(rows), sample.scores.take(rows), slice(end - len(rows), end))
+            for rows, end in zip(held_out, ends, strict=True)
+        ]
+
+    def __len__(self) -> int:
+        return len(self._folds)
+
+    def new_table(self) -> Array:
+        return np.empty((len(self.y), self.n_classes), order="F")
+
+    def predict_fold(self, calibrator: Calibrator, index: int, table: Array) -> slice:
+        """Fill one fold's rows of ``table`` with the predictions of a fit on the other rows."""
+        fold = self._folds[index]
+        table[fold.span] = calibrator.fit_map(fold.train).transform(fold.scores)
+        return fold.span
+
+    def predict(self, calibrator: Calibrator) -> Array:
+        """Out-of-fold probabilities of all held-out rows."""
+        table = self.new_table()
+        for index in range(len(self)):
+            self.predict_fold(calibrator, index, table)
+        return table
