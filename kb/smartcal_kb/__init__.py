@@ -20,23 +20,28 @@ from smartcal_kb._redaction import redact
 
 if TYPE_CHECKING:
     from smartcal_kb._arrays import pack_arrays, unpack_arrays
+    from smartcal_kb._jobs import Claim, StoredJob
     from smartcal_kb._store import Store
     from smartcal_kb._training import TrainingTables
 
 _LAZY = {
+    "Claim": "_jobs",
     "Store": "_store",
+    "StoredJob": "_jobs",
     "TrainingTables": "_training",
     "pack_arrays": "_arrays",
     "unpack_arrays": "_arrays",
 }
 
 __all__ = [
+    "Claim",
     "DatasetRecord",
     "EvaluationRecord",
     "MetaModelVersion",
     "Record",
     "SettingKey",
     "Store",
+    "StoredJob",
     "TaskKey",
     "TaskProgress",
     "TaskRecord",

@@ -34,7 +34,7 @@ _POSTGRES_TRANSIENT = ("08", "57P0", "53300", "40", "25P03")
 _SQLITE_BUSY_SECONDS = 30
 # A writer that hangs with a lock would stop all others, so the server ends its session.
 _LOCK = "SET LOCAL idle_in_transaction_session_timeout = '5min'; SELECT pg_advisory_xact_lock(1396916556, {})"
-_LOCK_NUMBERS = {"results": 1, "meta_models": 2, "jobs": 3}
+_LOCK_NUMBERS = {"results": 1, "meta_models": 2, "jobs": 3, "studies": 4}
 
 
 def in_utc(moment: datetime) -> datetime:
@@ -86,7 +86,12 @@ def _create_engine(url: URL) -> Engine:
     def configure(connection: sqlite3.Connection, _: Any) -> None:
         # Database.run begins transactions itself, so that schema changes roll back too.
         connection.isolation_level = None
-        for pragma in ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"):
+        for pragma in (
+            "journal_mode = WAL",
+            "synchronous = NORMAL",
+            "foreign_keys = ON",
+            "secure_delete = ON",
+        ):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine

@@ -14,6 +14,7 @@ from sqlalchemy import Connection, func, insert, select, update
 import smartcal_migrations as migrations
 from smartcal_kb._arrays import unpack_arrays
 from smartcal_kb._database import Database
+from smartcal_kb._jobs import Jobs
 from smartcal_kb._meta_models import MetaModels
 from smartcal_kb._query import QueryResult, run_query
 from smartcal_kb._records import Record, SettingKey, TaskKey, TaskProgress
@@ -22,6 +23,8 @@ from smartcal_kb._writer import Writer
 from smartcal_kb.errors import KnowledgeBaseError, NotFoundError
 
 if TYPE_CHECKING:
+    import optuna
+
     from smartcal_kb._training import TrainingTables
 
 
@@ -45,6 +48,7 @@ class Store:
         patience: float = 0,
     ) -> None:
         self._database = Database(url)
+        self.jobs = Jobs(self._database)
         self.meta_models = MetaModels(self._database)
         try:
             self._prepare_schema(create, upgrade)
@@ -199,6 +203,12 @@ class Store:
         from smartcal_kb._snapshot import SEED, import_snapshot
 
         return import_snapshot(self._database, SEED if path is None else Path(path))
+
+    def save_study(self, name: str, study: "optuna.Study") -> None:
+        """Copy a study to where ``optuna.load_study`` finds it, replacing any of this name."""
+        from smartcal_kb._studies import save_study
+
+        save_study(self._database, name, study)
 
     def query(self, sql: str) -> QueryResult:
         """Run one statement that only reads; the result has ``columns`` and ``rows``."""

@@ -11,3 +11,7 @@ class UnavailableError(KnowledgeBaseError):
 
 class NotFoundError(KnowledgeBaseError):
     """The knowledge base holds no such task, meta-model or job."""
+
+
+class QueueFullError(KnowledgeBaseError):
+    """No more jobs are taken until one has ended."""

@@ -66,7 +66,7 @@ class Postgres:
         secret = self.folder / "password"
         secret.write_text(PASSWORD)
         secret.chmod(0o644)
-        self._run("initdb", "-U", "smartcal", f"--pwfile={secret}", "-E", "UTF8", "--no-locale", "--no-sync")
+        self._run("initdb", "-U", "tester", f"--pwfile={secret}", "-E", "UTF8", "--no-locale", "--no-sync")
         (self._data / "pg_hba.conf").write_text(
             "local all all scram-sha-256\nhost all all all scram-sha-256\n"
         )
@@ -100,10 +100,10 @@ class Postgres:
         self.start()
 
     def url(self, database):
-        return f"postgresql://smartcal:{PASSWORD}@{self.host}:{self.port}/{database}"
+        return f"postgresql://tester:{PASSWORD}@{self.host}:{self.port}/{database}"
 
     def local_url(self, database):
-        return f"postgresql://smartcal:{PASSWORD}@/{database}?host={self.folder}&port={self.port}"
+        return f"postgresql://tester:{PASSWORD}@/{database}?host={self.folder}&port={self.port}"
 
     def create_database(self, name=None):
         """Make an empty database and return its URL."""

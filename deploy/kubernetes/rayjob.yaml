@@ -1,0 +1,69 @@
+# One build, on a Ray cluster of its own that goes when the build ends. Needs KubeRay 1.6 or later.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: smartcal-build
+spec:
+  entrypoint: smartcal build openml-suite:99 --seeds 0,1,2 --small-calibration
+  # A second attempt computes only what the first did not.
+  backoffLimit: 2
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 600
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    # KubeRay puts a random token in a Secret, and gives it to every Ray container.
+    authOptions: {mode: token}
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}
+      template:
+        spec:
+          securityContext: &pod-security
+            runAsNonRoot: true
+            runAsUser: 1000
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - name: head
+              image: smartcal:0.1.0
+              env:
+                - name: SMARTCAL_KB
+                  valueFrom: {secretKeyRef: {name: smartcal, key: kb-url}}
+              resources:
+                requests: {cpu: "2", memory: 8Gi}
+                limits: {cpu: "2", memory: 8Gi}
+              securityContext: &container-security
+                allowPrivilegeEscalation: false
+                capabilities: {drop: [ALL]}
+    workerGroupSpecs:
+      - groupName: cpu
+        replicas: 4
+        minReplicas: 4
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          spec:
+            securityContext: *pod-security
+            containers:
+              - name: worker
+                image: smartcal:0.1.0
+                resources:
+                  requests: {cpu: "8", memory: 16Gi}
+                  limits: {cpu: "8", memory: 16Gi}
+                securityContext: *container-security
+      # Only text and image classifiers use these. Delete the group for a build of tables alone.
+      - groupName: gpu
+        replicas: 1
+        minReplicas: 1
+        maxReplicas: 1
+        rayStartParams: {}
+        template:
+          spec:
+            securityContext: *pod-security
+            tolerations:
+              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            containers:
+              - name: worker
+                image: smartcal:0.1.0
+                resources:
+                  requests: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
+                  limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
+                securityContext: *container-security

@@ -1,0 +1,61 @@
+# Two replicas of the service, which share their jobs and meta-models through PostgreSQL.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: smartcal
+spec:
+  replicas: 2
+  selector:
+    matchLabels: &labels {app.kubernetes.io/name: smartcal}
+  template:
+    metadata:
+      labels: *labels
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8000"}
+    spec:
+      automountServiceAccountToken: false
+      # Kubernetes would otherwise set SMARTCAL_PORT and others, from the Service's name.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        - name: schema
+          image: smartcal:0.1.0
+          args: [smartcal, kb, upgrade]
+          env:
+            - &knowledge-base
+              name: SMARTCAL_KB
+              valueFrom: {secretKeyRef: {name: smartcal, key: kb-url}}
+          securityContext: &container-security
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+      containers:
+        - name: service
+          image: smartcal:0.1.0
+          args: [smartcal, serve, --host, 0.0.0.0]
+          env:
+            - *knowledge-base
+            - name: SMARTCAL_TOKEN
+              valueFrom: {secretKeyRef: {name: smartcal, key: service-token}}
+          ports:
+            - {name: http, containerPort: 8000}
+          startupProbe:
+            httpGet: &health {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe: {httpGet: *health, timeoutSeconds: 5}
+          readinessProbe: {httpGet: *health, timeoutSeconds: 5}
+          resources:
+            requests: {cpu: "2", memory: 4Gi}
+            limits: {memory: 4Gi}
+          securityContext: *container-security
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: smartcal
+spec:
+  selector: {app.kubernetes.io/name: smartcal}
+  ports:
+    - {name: http, port: 8000, targetPort: http}

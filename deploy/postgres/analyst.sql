@@ -1,0 +1,16 @@
+-- A role that reads results, but neither predictions nor the service's uploads.
+-- Run with psql, as an administrator, in the knowledge base, after each `smartcal kb upgrade`.
+\set ON_ERROR_STOP on
+\set password `cat "$ANALYST_PASSWORD_FILE"`
+
+SELECT 'CREATE ROLE analyst' WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = 'analyst') \gexec
+ALTER ROLE analyst LOGIN PASSWORD :'password';
+ALTER ROLE analyst SET statement_timeout = '5min';
+ALTER ROLE analyst SET idle_in_transaction_session_timeout = '5min';
+
+REVOKE CREATE ON SCHEMA public FROM PUBLIC;
+GRANT CONNECT ON DATABASE :"DBNAME" TO analyst;
+GRANT SELECT ON results, winners, meta_features, leaderboard, failures TO analyst;
+GRANT SELECT ON datasets, tasks, features, settings, evaluations, scores, standings TO analyst;
+GRANT SELECT ON builds, meta_models, smartcal_version TO analyst;
+GRANT SELECT (task_id) ON predictions TO analyst;

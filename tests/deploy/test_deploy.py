@@ -1,0 +1,121 @@
+"""What can be checked of deploy/ without a container engine."""
+
+import os
+import re
+import subprocess
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+import psycopg2
+import pytest
+import typer
+import yaml
+
+from smartcal.cli._app import build_app
+from smartcal_kb import Store, pack_arrays
+from tests.support.records import VIEWS, scored, task_records
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+RAY_JOB = yaml.safe_load((DEPLOY / "kubernetes" / "rayjob.yaml").read_text())["spec"]
+DEPLOYMENT, _ = yaml.safe_load_all((DEPLOY / "kubernetes" / "service.yaml").read_text())
+CLUSTER = RAY_JOB["rayClusterSpec"]
+PODS = [
+    group["template"]["spec"]
+    for group in (DEPLOYMENT["spec"], CLUSTER["headGroupSpec"], *CLUSTER["workerGroupSpecs"])
+]
+CONTAINERS = [container for pod in PODS for container in pod["containers"] + pod.get("initContainers", [])]
+
+
+@pytest.fixture
+def secrets(tmp_path):
+    subprocess.run([DEPLOY / "make-secrets.sh", tmp_path / "secrets"], check=True)
+    return tmp_path / "secrets"
+
+
+def test_secrets_are_made_once_and_reach_the_command(secrets):
+    values = {path.name: path.read_text() for path in secrets.iterdir()}
+    assert values.keys() == COMPOSE["secrets"].keys()
+    assert len({value for value in values.values() if len(value) == 48}) == len(values)
+    assert secrets.stat().st_mode & 0o077 == 0
+    subprocess.run([DEPLOY / "make-secrets.sh", secrets], check=True)
+    files = {
+        "PGPASSWORD_FILE": secrets / "smartcal_password",
+        "SMARTCAL_TOKEN_FILE": secrets / "service_token",
+    }
+    command = [DEPLOY / "with-secrets.sh", "printenv", "PGPASSWORD", "SMARTCAL_TOKEN"]
+    printed = subprocess.check_output(command, env=os.environ | files, text=True)
+    assert printed.split() == [values["smartcal_password"], values["service_token"]]
+
+
+def test_compose_gives_each_service_exactly_the_secrets_that_it_reads():
+    for service in COMPOSE["services"].values():
+        assert set(re.findall(r"/run/secrets/(\w+)", str(service["environment"]))) == set(service["secrets"])
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+        for source in re.findall(r"'(\./[^:]+):", str(service.get("volumes"))):
+            assert (DEPLOY / source).is_file()
+
+
+def test_pods_are_unprivileged_and_hold_no_secret_in_the_open():
+    assert all(pod["securityContext"]["runAsNonRoot"] for pod in PODS)
+    assert all("valueFrom" in variable for container in CONTAINERS for variable in container.get("env", []))
+
+
+def test_the_image_copies_files_that_exist_and_are_not_ignored():
+    copies = re.findall(
+        r"^COPY (?!--from)(?:--\S+ )?(.+) \S+$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE
+    )
+    sources = set(" ".join(copies).split())
+    assert sources == set(
+        re.findall(r"^!(.+)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
+    )
+    assert [source for source in sources if not (ROOT / source).exists()] == []
+
+
+def test_versions_and_commands_match_the_code():
+    assert {container["image"] for container in CONTAINERS} == {f"smartcal:{version('smartcal-platform')}"}
+    assert COMPOSE["x-smartcal"]["image"] == CONTAINERS[0]["image"]
+    assert CLUSTER["rayVersion"].split(".")[:2] == version("ray").split(".")[:2]
+    lines = [service.get("command") for service in COMPOSE["services"].values()]
+    lines += [RAY_JOB["entrypoint"].split(), *(container.get("args") for container in CONTAINERS)]
+    ours = [line[1:] for line in lines if line and line[0] == "smartcal"]
+    assert len(ours) == 5
+    for words in ours:
+        command = typer.main.get_command(build_app())
+        while hasattr(command, "commands"):
+            command, words = command.commands[words[0]], words[1:]
+        command.make_context(command.name, words)  # raises on an unknown option
+
+
+def test_an_analyst_reads_results_and_nothing_else(postgres, secrets):
+    def psql(database, script):
+        files = {
+            f"{role.upper()}_PASSWORD_FILE": secrets / f"{role}_password" for role in ("smartcal", "analyst")
+        }
+        command = [postgres.binaries / "psql", postgres.url(database), "--file", DEPLOY / "postgres" / script]
+        subprocess.run(command, env=os.environ | files, check=True)
+
+    def url(role):
+        password = (secrets / f"{role}_password").read_text()
+        return f"postgresql://{role}:{password}@127.0.0.1:{postgres.port}/smartcal"
+
+    psql("postgres", "database.sql")
+    with Store(url("smartcal")) as owner:
+        owner.write([*task_records(predictions=pack_arrays({"y": [1]})), scored("beta", brier=0.1)])
+    for _ in range(2):
+        psql("smartcal", "analyst.sql")
+    with Store(url("analyst")) as analyst:
+        assert [len(analyst.query(f"SELECT * FROM {view}").rows) for view in VIEWS] == [2, 1, 0, 1, 0]
+        assert analyst.status()["tasks_with_predictions"] == 1
+    with closing(psycopg2.connect(url("analyst"))) as connection:
+        connection.autocommit = True
+        for sql in [
+            "DELETE FROM scores",
+            "CREATE TABLE notes (x INTEGER)",
+            "SELECT arrays FROM predictions",
+            "SELECT upload FROM jobs",
+        ]:
+            with pytest.raises(psycopg2.errors.InsufficientPrivilege):
+                connection.cursor().execute(sql)

@@ -1,0 +1,75 @@
+"""The queue of jobs, and stored studies."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import optuna
+import pytest
+
+from smartcal_kb import Store
+from smartcal_kb.errors import NotFoundError, QueueFullError
+
+LAPSED = -1
+
+
+def uploads(store):
+    return store.query("SELECT COUNT(upload) FROM jobs").rows[0][0]
+
+
+def test_the_queue_is_bounded_and_served_in_order(store):
+    jobs = store.jobs
+    first, second = (jobs.submit("tune", upload, limit=2) for upload in (b"one", b"two"))
+    claim = jobs.claim(60)
+    assert (claim.id, claim.upload, jobs.unfinished()) == (first.id, b"one", {"queued": 1, "running": 1})
+    with pytest.raises(QueueFullError, match="limit of 2"):
+        jobs.submit("tune", b"", limit=2)
+    with pytest.raises(NotFoundError, match="is running, and has no calibrator"):
+        jobs.calibrator(first.id)
+    assert jobs.finish(claim, {"loss": 0.5}, "{}")
+    assert (jobs.cancel(first.id).result, jobs.calibrator(first.id)) == ({"loss": 0.5}, "{}")
+    assert jobs.cancel(second.id).status == "cancelled"
+    assert (jobs.claim(60), uploads(store)) == (None, 0)
+
+
+def test_a_lapsed_claim_can_do_nothing_and_the_third_loss_is_a_failure(store):
+    jobs = store.jobs
+    job = jobs.submit("tune", b"scores", limit=1)
+    first, second = jobs.claim(LAPSED), jobs.claim(60)
+    assert jobs.claim(60) is None
+    assert not jobs.renew(first, 60)
+    assert not jobs.finish(first, {})
+    jobs.release(second)
+    assert [jobs.claim(LAPSED).attempt for _ in range(2)] == [2, 3]
+    assert jobs.claim(60) is None
+    ended = jobs.get(job.id)
+    assert (ended.status, uploads(store)) == ("failed", 0)
+    assert "lost 3 times" in ended.result["error"]
+
+
+def test_a_cancelled_job_stays_cancelled(store):
+    job = store.jobs.submit("tune", b"scores", limit=1)
+    claim = store.jobs.claim(60)
+    store.jobs.cancel(job.id)
+    assert not store.jobs.renew(claim, 60)
+    assert not store.jobs.finish(claim, {}, "{}")
+    assert store.jobs.get(job.id).status == "cancelled"
+
+
+def test_rival_runners_share_out_the_jobs_and_train_one_at_a_time(store, kb_url):
+    submitted = [store.jobs.submit(kind, b"", limit=99).id for kind in ["tune"] * 12 + ["train"] * 2]
+
+    def drain(_):
+        with Store(kb_url) as own:
+            return [claim.id for claim in iter(lambda: own.jobs.claim(60), None)]
+
+    with ThreadPoolExecutor(3) as pool:
+        claimed = [job for share in pool.map(drain, range(3)) for job in share]
+    assert sorted(claimed) == sorted(submitted[:-1])
+
+
+def test_a_study_saved_twice_is_there_once(store, kb_url):
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=2)
+    for _ in range(2):
+        store.save_study("job", study)
+    stored = optuna.load_study(study_name="job", storage=kb_url.replace("postgresql", "postgresql+psycopg2"))
+    assert [(t.params, t.value) for t in stored.trials] == [(t.params, t.value) for t in study.trials]
