@@ -15,10 +15,11 @@ import pyarrow as pa
 
 # Only where a number is expected: as a label, each of these is a class like any other.
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–", "—", ".", "\\n"}
-_GROUPED = r"[1-9]\d{0,2}(?:%s\d{3})+"
+_LONGEST_NUMBER = 400
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(?:(?:\d+|{_GROUPED % f'[{other} ’]'})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d{{1,4}})?",
+        rf"[+-]?((\d+[{mark}]?|\d*[{mark}]\d+)(e[+-]?\d{{1,4}})?"
+        rf"|[1-9]\d{{0,2}}([{other} ’]\d{{3}})+([{mark}]\d*)?)",
         re.ASCII,
     )
     for mark, other in (".,", ",.")
@@ -64,6 +65,8 @@ def as_cells(column: pd.Series) -> list[Any]:
 
 def _readings(text: str) -> dict[str, float]:
     """The value of ``text`` under each decimal mark that fits it."""
+    if len(text) > _LONGEST_NUMBER:
+        return {}
     text = name_key(text).replace("−", "-").removeprefix("'").replace("'", "’")
     percent = text.endswith("%")
     text = text.removesuffix("%").strip()

@@ -4,7 +4,6 @@ import fnmatch
 import json
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ Columns = tuple[str, ...]
 _SCORE_WORD = re.compile(
     r"(^|[\W_])(p|pd|pr|phat|y_?hat|prob\w*|scores?|risk|pred\w*|logits?|log_?odds|confidence|outputs?)\d*($|[\W_])"
 )
+_UNLIKELY = 4
 _NUMBERED = re.compile(r"(\D*)(\d+)(\D*)")
 
 
@@ -39,49 +39,56 @@ def given_columns(table: Table, given: Sequence[str], taken: Sequence[str]) -> C
 
 def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], logits: bool) -> Columns:
     """The one group of columns that looks like scores for ``labels``; an error lists several or none."""
-    head = cache(lambda name: _head_numbers(table, name))
-    numeric = [name for name in table.data_columns if name not in taken and head(name).size]
+    free = [name for name in table.data_columns if name not in taken]
+    heads = {name: values for name in free if (values := _head_numbers(table, name)).size}
+    scalars = [name for name, values in heads.items() if values.shape[1] == 1]
 
-    def plausible(group: Columns) -> bool:
-        values = np.hstack([head(name) for name in group])
-        values = values[~np.isnan(values).any(axis=1)]
-        if logits or not values.size:
-            return bool((values < 0).any()) or "logit" in loose_name(group[0])
-        in_range = ((values >= 0) & (values <= 1)).mean() > 0.9
-        return bool(in_range and (values.shape[1] == 1 or abs(np.median(values.sum(axis=1)) - 1) < 0.06))
+    def fits(group: Columns) -> bool:
+        values = np.hstack([heads[name] for name in group])
+        return _look_like_logits(group, values) if logits else _look_like_probabilities(values)
 
-    def fractional(group: Columns) -> bool:
-        return any((np.nan_to_num(head(name), posinf=0, neginf=0) % 1).any() for name in group)
-
-    scalars = [name for name in numeric if head(name).shape[1] == 1]
-    groups = _named_groups(scalars, labels, plausible if not logits else None) or _numbered_groups(scalars)
-    groups = [group for group in groups if plausible(group) or len(labels) > 2]
-    unit = tuple(name for name in scalars if fractional((name,)) and plausible((name,)))
-    if not groups and not logits and len(unit) > 1 and plausible(unit):
-        groups = [unit]
-    certain = [g for g in groups if _is_score_name(g[0]) or (plausible(g) and fractional(g) and not logits)]
-    certain += [g for g in groups if g not in certain and loose_name(labels[0]) in map(loose_name, g)]
-    grouped = {name for group in groups if plausible(group) for name in group}
-    lists = [(name,) for name in numeric if name not in scalars]
+    groups = _named_groups(scalars, labels, None if logits else fits)
+    by_label = {group for group in groups if not logits or loose_name(labels[0]) in map(loose_name, group)}
+    groups = groups or _numbered_groups(scalars)
+    grouped = {name for group in groups if fits(group) for name in group}
     singles = [(name,) for name in scalars if name not in grouped]
-    named_lists, named_singles = ([g for g in kind if _is_score_name(g[0])] for kind in (lists, singles))
-    named = certain + named_lists + [g for g in named_singles if fractional(g) and len(labels) <= 2]
-    # A column that is named as a score but does not look like one is chosen, so that its fault is named.
-    for candidates in (
-        [group for group in named if plausible(group)],
-        named,
-        named_singles,
-        [group for group in groups + lists + singles if plausible(group) and fractional(group)],
-    ):
-        if len(candidates) == 1:
-            return candidates[0]
-        if candidates:
-            options = " or ".join(f"[{listed(group, 4)}]" for group in candidates[:10])
-            raise InputError(f"{table.path}: the scores could be {options}. Choose with --scores.")
+    together = tuple(name for (name,) in singles if fits((name,)))
+    if not logits and not grouped and len(together) >= max(len(labels), 2) and fits(together):
+        groups.append(together)
+        singles = [single for single in singles if _is_score_name(single[0]) and len(labels) <= 2]
+    lists = [(name,) for name in heads if name not in scalars]
+
+    def rank(group: Columns) -> int:
+        """Lower is likelier. A score name outranks a fit, so that a fault in that column gets named."""
+        named = _is_score_name(group[0]) or (group in by_label and fits(group))
+        if group in singles and len(labels) > 2:
+            return 3 if named else _UNLIKELY
+        return (0 if fits(group) else 1) if named else (2 if fits(group) else _UNLIKELY)
+
+    ranks = {group: rank(group) for group in groups + lists + singles}
+    best = [group for group in ranks if ranks[group] == min(ranks.values()) < _UNLIKELY]
+    if len(best) == 1:
+        return best[0]
+    if best:
+        options = " or ".join(f"[{listed(group, 4)}]" for group in best[:10])
+        raise InputError(f"{table.path}: the scores could be {options}. Choose with --scores.")
     raise InputError(
-        f"{table.path}: found no score columns among {listed([c for c in table.columns if c not in taken])}. "
+        f"{table.path}: found no score columns among {listed(free)}. "
         f"Name them with --scores{'' if logits else ', and add --logits if they are logits'}."
     )
+
+
+def _look_like_probabilities(values: np.ndarray) -> bool:
+    values = values[~np.isnan(values).any(axis=1)]
+    if not values.size or ((values >= 0) & (values <= 1)).mean() < 0.9:
+        return False
+    if values.shape[1] == 1:
+        return bool(((values > 0) & (values < 1)).any())  # only 0 and 1 is a decision or a flag
+    return bool(np.median(np.abs(values.sum(axis=1) - 1)) < 0.02 + min(0.3, 0.001 * values.shape[1]))
+
+
+def _look_like_logits(group: Columns, values: np.ndarray) -> bool:
+    return "logit" in loose_name(group[0]) or bool((values < 0).any() and (values != values.round()).any())
 
 
 def classes_named_by(columns: Sequence[str], labels: Sequence[Label]) -> list[Label] | None:
@@ -91,8 +98,10 @@ def classes_named_by(columns: Sequence[str], labels: Sequence[Label]) -> list[La
     names = [spell(column) for column in columns]
     for prefix, suffix in _affixes(names, list(by_name)):
         if all(name.startswith(prefix) and name.endswith(suffix) for name in names):
-            cores = [name[len(prefix) : len(name) - len(suffix)] for name in names]
-            return [by_name.get(core, parse_label(core)) for core in cores]
+            cores = [text[len(prefix) : len(text) - len(suffix)] for text in map(tidy, columns)]
+            named = [by_name.get(spell(core), parse_label(core)) for core in cores]
+            if None not in named and set(named) >= set(labels):
+                return named
     return None
 
 
@@ -133,7 +142,7 @@ def _affixes(names: Sequence[str], labels: Sequence[str]) -> list[tuple[str, str
 
 
 def _named_groups(
-    columns: list[str], labels: Sequence[Label], plausible: Callable[[Columns], bool] | None
+    columns: list[str], labels: Sequence[Label], fits: Callable[[Columns], bool] | None
 ) -> list[Columns]:
     """Columns named after the labels, along with those for classes that have no rows."""
     groups = []
@@ -146,8 +155,8 @@ def _named_groups(
         cores = {column: found[1] for name, column in by_name.items() if (found := pattern.fullmatch(name))}
         narrow = tuple(column for column, core in cores.items() if core in keys)
         wide = tuple(cores)
-        fits = plausible(wide) if plausible else bool(prefix or suffix or numbered)
-        groups.append(wide if fits else narrow)
+        belong = fits(wide) if fits else bool(prefix or suffix or numbered)
+        groups.append(wide if belong else narrow)
     return [g for g in groups if len(g) > 1 and not any(set(g) < set(other) for other in groups)]
 
 
@@ -171,6 +180,8 @@ def _head_numbers(table: Table, name: str) -> np.ndarray:
         values = read_matrix(table, table.head, (name,))
     except InputError:
         # One bad cell must not hide the column: it is named when the scores are read.
+        if width := _list_width(column):
+            return np.full((len(column), width), np.nan)
         values = np.array([[_number_or_nan(cell)] for cell in as_cells(column)])
         if 2 * np.isnan(values).sum() >= len(values):
             return np.empty((0, 1))

@@ -231,8 +231,13 @@ def _classes(
 ) -> list[Label]:
     """The class of each score column."""
     present, n_classes = _distinct(labels), max(2, scores.shape[1])
+    if options.positive is not None and (scores.shape[1] > 1 or options.classes):
+        raise InputError("--positive is for a single score column, and does not go with --classes.")
     if options.classes:
-        return [parse_label(name) for name in next(csv.reader([options.classes]))]
+        given = [parse_label(name) for name in next(csv.reader([options.classes]))]
+        if None in given:
+            raise InputError(f"--classes has an empty name: {options.classes!r}.")
+        return given
     if len(present) > n_classes:
         counts = Counter(labels).most_common()
         raise InputError(

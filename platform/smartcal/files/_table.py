@@ -92,7 +92,7 @@ class Table:
         plain = self._plain_numbers(column)
         if plain is not None:
             return plain
-        mark = self.decimal_mark(column.name)
+        mark = self._decimal_mark(column.name)
         values = np.empty(len(column))
         for position, cell in enumerate(as_cells(column)):
             try:
@@ -109,11 +109,6 @@ class Table:
                 ) from None
         return values
 
-    def decimal_mark(self, name: str | None = None) -> str | None:
-        """The decimal mark that a column shows, or else the one that the table shows."""
-        own = decimal_mark(as_cells(self.head[name])) if name is not None else None
-        return own or self._table_mark
-
     def locate(self, rows: Sequence[int]) -> str:
         """Name rows for a message, as in ``scores.csv, lines 4, 9``."""
         return f"{self.path}, {self.unit}{'s' * (len(rows) > 1)} {listed([int(row) for row in rows], 10)}"
@@ -127,15 +122,20 @@ class Table:
             values = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return None
-        if pa.types.is_string(cells.type) and self._table_mark == "," == self.decimal_mark(column.name):
+        if pa.types.is_string(cells.type) and self._table_mark == "," == self._decimal_mark(column.name):
             return None  # 1.234 is over a thousand here
         return values
+
+    def _decimal_mark(self, name: str) -> str | None:
+        """The decimal mark that a column shows, or else the one that the table shows."""
+        cells = as_cells(self.head[name])
+        likely = "," if self.delimiter == ";" and any("," in cell for cell in cells) else None
+        return decimal_mark(cells) or self._table_mark or likely
 
     @cached_property
     def _table_mark(self) -> str | None:
         sample = self.head.iloc[:50, :100]
-        mark = decimal_mark(cell for name in sample for cell in as_cells(sample[name]))
-        return mark or ("," if self.delimiter == ";" else None)
+        return decimal_mark(cell for name in sample for cell in as_cells(sample[name]))
 
     @cached_property
     def _by_loose_name(self) -> dict[str, list[str]]:
