@@ -1,0 +1,104 @@
+"""Starts an embedded Ray that stays on loopback, or joins a cluster."""
+
+import logging
+import os
+import secrets
+import site
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from smartcal.errors import InputError, SmartCalError
+
+# Ray reads its token once in a process, so every embedded start uses the same one.
+_TOKEN = secrets.token_hex(32)
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def is_cluster(address: str | None) -> bool:
+    return address not in (None, "", "local")
+
+
+@contextmanager
+def connect_ray(address: str | None = None, *, cpus: int | None = None) -> Iterator[None]:
+    """Have Ray for the length of a block: the one this process has already, a cluster, or an embedded one.
+
+    Enter it before anything imports ``ray``, which decides at import whether to stay on loopback.
+    """
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        # Under `uv run`, Ray would upload the current folder and start every worker through uv.
+        stack.enter_context(_environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}))
+        if is_cluster(address):
+            _join(stack, str(address))
+        else:
+            _start_embedded(stack, cpus)
+        yield
+
+
+def _start_embedded(stack: ExitStack, cpus: int | None) -> None:
+    switches = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what keeps Linux on loopback
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+    }
+    stack.enter_context(_environment(switches))
+    import ray
+    from ray._private import ray_constants
+
+    if ray_constants.ENABLE_RAY_CLUSTER:
+        raise SmartCalError(
+            "Ray was imported before the build, and would now listen beyond loopback. Import it later, set "
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 first, or call ray.init() yourself."
+        )
+    # Ray asks cloud metadata addresses where it is, unless its home folder holds this file.
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="smartcal-ray-")))
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    private = {"HOME": str(home), "USERPROFILE": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    real = dict.fromkeys(("HOME", "USERPROFILE"), str(Path.home()))
+    stack.callback(ray.shutdown)
+    with _environment(private | _ONE_THREAD):
+        ray.init("local", num_cpus=cpus, include_dashboard=False, runtime_env={"env_vars": real}, **_QUIET)
+
+
+def _join(stack: ExitStack, address: str) -> None:
+    if address != "auto":
+        host, _, port = address.rpartition(":")
+        if "/" in address or not (host and port.isdecimal() and int(port) < 2**16):
+            raise InputError(
+                "Ray's address is HOST:PORT of the head (often port 6379), or auto. From outside the "
+                "cluster, use `ray job submit -- smartcal build ...`."
+            )
+        try:  # Ray itself would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        except OSError as error:
+            raise SmartCalError(f"No Ray cluster answers at {address}: {error}") from error
+    import ray
+
+    stack.callback(ray.shutdown)
+    try:
+        ray.init(address, **_QUIET)
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        raise SmartCalError(f"Cannot join the Ray cluster at {address}: {error}") from error
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

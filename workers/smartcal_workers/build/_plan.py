@@ -1,0 +1,149 @@
+"""Works out, one data set at a time, what the knowledge base lacks and which jobs would supply it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+
+from smartcal.calibrators import Setting
+from smartcal.errors import SmartCalError
+from smartcal.grid import grid_settings
+from smartcal.serialisation import stable_seed
+from smartcal_kb import DatasetRecord, Store, TaskKey, TaskProgress, TaskRecord
+from smartcal_workers.build._recipe import Recipe
+from smartcal_workers.classifiers import (
+    CLEAN,
+    default_classifiers,
+    parse_classifier,
+    parse_variant,
+    split_rows,
+)
+from smartcal_workers.jobs import EvaluateJob, TrainJob, describe, setting_key
+from smartcal_workers.sources import Dataset, Source, load_dataset
+
+_FEWEST_CALIBRATION_ROWS = 50
+# Rows × classes × settings in one job: seconds of work, so overhead is slight and little is lost with it.
+_CELLS_PER_JOB = 2_000_000
+_NOTHING_STORED = TaskProgress(None, False, frozenset(), frozenset())
+
+
+@dataclass(eq=False)
+class DatasetPlan:
+    """One data set's share of a build.
+
+    Attributes
+    ----------
+    dataset : Dataset or None
+        None if the source could not be read, in which case ``error`` says why.
+    missing : dict
+        The settings still to be evaluated, by task.
+    stored : set
+        The tasks whose predictions the knowledge base holds.
+    done, failed : int
+        The evaluations that earlier builds finished, and that they failed at and this one leaves alone.
+    """
+
+    source: Source
+    dataset: Dataset | None = None
+    error: str | None = None
+    tasks: list[TaskKey] = field(default_factory=list)
+    missing: dict[TaskKey, list[Setting]] = field(default_factory=dict)
+    stored: set[TaskKey] = field(default_factory=set)
+    done: int = 0
+    failed: int = 0
+
+    @property
+    def n_missing(self) -> int:
+        return sum(map(len, self.missing.values()))
+
+    def record(self) -> DatasetRecord | TaskRecord:
+        """The data set's row, or its failure to load."""
+        source, dataset = self.source, self.dataset
+        if dataset is None:
+            return TaskRecord(TaskKey(source.name, "", "", 0, CLEAN, 0), error=self.error)
+        is_openml = source.location.startswith("openml:")
+        return DatasetRecord(
+            source.name,
+            dataset.content_hash,
+            family=source.family,
+            role=source.role,
+            modality=dataset.modality,
+            n_rows=len(dataset.y),
+            n_features=dataset.inputs.shape[1] if dataset.modality == "tabular" else None,
+            n_classes=len(dataset.classes),
+            origin=source.origin,
+            source=source.source,
+            licence=source.licence,
+            openml_id=int(source.location.removeprefix("openml:")) if is_openml else None,
+        )
+
+    def train_jobs(self, recipe: Recipe) -> Iterator[tuple[TrainJob, TaskKey | None]]:
+        """Jobs for the tasks without predictions, each with any stored task that spares it training."""
+        runs: dict[tuple, list[TaskKey]] = {}
+        for key in self.missing:
+            if key not in self.stored:
+                runs.setdefault(key[:-1], []).append(key)
+        largest = {key[:-1]: key for key in sorted(self.stored)}
+        groups: dict[object, list[tuple[TaskKey, ...]]] = {}
+        for run, keys in runs.items():
+            if run in largest and largest[run] > max(keys):
+                yield TrainJob((tuple(keys),), recipe.training_time_limit), largest[run]
+            else:
+                name, seed = keys[0].classifier, keys[0].seed
+                groups.setdefault(parse_classifier(name).backbone or (name, seed), []).append(tuple(keys))
+        for group in groups.values():
+            yield TrainJob(tuple(group), recipe.training_time_limit), None
+
+    def evaluate_jobs(self, key: TaskKey, recipe: Recipe) -> list[EvaluateJob]:
+        assert self.dataset is not None
+        settings = self.missing[key]
+        size = max(1, _CELLS_PER_JOB // (key.n_calibration * len(self.dataset.classes)))
+        return [
+            EvaluateJob(key, tuple(settings[start : start + size]), recipe.folds, recipe.time_limit)
+            for start in range(0, len(settings), size)
+        ]
+
+
+def plan_dataset(source: Source, recipe: Recipe, store: Store | None) -> DatasetPlan:
+    try:
+        dataset = load_dataset(
+            source,
+            max_rows=recipe.max_rows,
+            image_size=recipe.image_size,
+            skip_incomplete=recipe.skip_incomplete,
+        )
+    except Exception as error:  # noqa: BLE001 - it becomes a row, and the build goes on
+        return DatasetPlan(source, error=str(error) if isinstance(error, SmartCalError) else describe(error))
+    plan = DatasetPlan(dataset.source, dataset, tasks=list(dict.fromkeys(_tasks(dataset, recipe))))
+    known = store.progress(dataset.name, dataset.content_hash) if store else {}
+    plan.stored = {key for key, progress in known.items() if progress.has_predictions}
+    settings = {setting_key(setting): setting for setting in grid_settings(recipe.calibrators)}
+    for key in plan.tasks:
+        progress = known.get(key, _NOTHING_STORED)
+        undone = [name for name in settings if name not in progress.done]
+        wanted = [n for n in undone if recipe.retry_failed or not (progress.error or n in progress.failed)]
+        plan.done += len(settings) - len(undone)
+        plan.failed += len(undone) - len(wanted)
+        if wanted:
+            plan.missing[key] = [settings[name] for name in wanted]
+    return plan
+
+
+def _tasks(dataset: Dataset, recipe: Recipe) -> Iterator[TaskKey]:
+    modality = dataset.modality
+    names = default_classifiers(modality)
+    if recipe.classifiers and modality != "predictions":
+        names = tuple(name for name in recipe.classifiers if parse_classifier(name).modality == modality)
+    variants = [v.name for v in map(parse_variant, recipe.variants) if v.suits(modality)] or [CLEAN]
+    rows = len(split_rows(dataset, 0).calibration)  # the same for every seed
+    for run in product(names, recipe.seeds, variants):
+        yield TaskKey(dataset.name, dataset.content_hash, *run, rows)
+        if recipe.small_calibration and rows > 1.2 * _FEWEST_CALIBRATION_ROWS:
+            yield TaskKey(dataset.name, dataset.content_hash, *run, _fewer_rows(rows, dataset.name, *run))
+
+
+def _fewer_rows(rows: int, *natural_key: object) -> int:
+    """A number from 50 to half of ``rows``, uniform on a log scale."""
+    share = np.random.default_rng(stable_seed("small calibration", *natural_key)).random()
+    return round(_FEWEST_CALIBRATION_ROWS * max(1, rows / 2 / _FEWEST_CALIBRATION_ROWS) ** share)

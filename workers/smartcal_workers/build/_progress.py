@@ -1,0 +1,127 @@
+"""Counts what a build has done, and shows it as a bar on a terminal or as plain lines in a log."""
+
+import time
+from dataclasses import dataclass
+from typing import Self
+
+from rich import progress as bars
+from rich.console import Console
+
+from smartcal_kb import EvaluationRecord, TaskRecord, redact
+from smartcal_workers.build._plan import DatasetPlan
+
+_LINE_SECONDS = 10
+_FAILURES_SHOWN = 20
+
+
+@dataclass
+class BuildSummary:
+    """What a build did.
+
+    Attributes
+    ----------
+    datasets, tasks, evaluations : int
+        Data sets dealt with, tasks whose predictions were made, and evaluations scored or not applicable.
+    failures : int
+        The rows that this build gave to the view ``failures``.
+    done_before, failed_before : int
+        Evaluations that were left as earlier builds had them.
+    """
+
+    datasets: int = 0
+    tasks: int = 0
+    evaluations: int = 0
+    failures: int = 0
+    done_before: int = 0
+    failed_before: int = 0
+    first_problem: str | None = None
+    seconds: float = 0.0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.tasks:,} new tasks, {self.evaluations:,} new evaluations, "
+            f"{self.done_before:,} already done, {self.failures:,} failures"
+        )
+
+
+class Progress:
+    def __init__(self, n_datasets: int, show: bool) -> None:
+        self.summary = BuildSummary()
+        self._n_datasets = n_datasets
+        self._left: dict[DatasetPlan, list[int]] = {}  # evaluations outstanding, and at the start
+        self._started = self._printed = time.monotonic()
+        self._console = Console(stderr=True, quiet=not show, markup=False, highlight=False, emoji=False)
+        self._bar = bars.Progress(
+            bars.BarColumn(20),
+            bars.TimeElapsedColumn(),
+            bars.TextColumn("{task.description}"),
+            console=self._console,
+            disable=not (show and self._console.is_terminal),
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+        )
+        self._line = self._bar.add_task("", total=n_datasets)
+
+    def __enter__(self) -> Self:
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+        self.summary.seconds = time.monotonic() - self._started
+
+    def planned(self, plan: DatasetPlan) -> None:
+        self.summary.done_before += plan.done
+        self.summary.failed_before += plan.failed
+        if plan.error:
+            self._failed(plan.source.name, plan.error)
+        elif plan.dataset and not plan.tasks:
+            self._problem(
+                f"{plan.source.name} is {plan.dataset.modality}, which none of the classifiers suits."
+            )
+        self._left[plan] = [plan.n_missing] * 2
+        self._advance(plan, 0)
+
+    def finished(self, plan: DatasetPlan, record: TaskRecord | EvaluationRecord) -> None:
+        if isinstance(record, TaskRecord):
+            if record.error is None:
+                self.summary.tasks += 1
+                return
+            self._failed(f"{record.key.dataset}, {record.key.classifier}", record.error)
+            self._advance(plan, len(plan.missing[record.key]))
+            return
+        if record.status == "failed":
+            where = f"{record.task.dataset}, {record.task.classifier}, {record.setting.calibrator}"
+            self._failed(where, str(record.error))
+        else:
+            self.summary.evaluations += 1
+        self._advance(plan, 1)
+
+    def refresh(self) -> None:
+        now = time.monotonic()
+        text = f"{self.summary.datasets}/{self._n_datasets} data sets: {self.summary}"
+        if not self._bar.disable:
+            position = self.summary.datasets + sum(1 - left / total for left, total in self._left.values())
+            self._bar.update(self._line, completed=position, description=text)
+        elif now >= self._printed + _LINE_SECONDS:
+            self._printed = now
+            self._console.print(f"[{now - self._started:5.0f} s] {text}", soft_wrap=True)
+
+    def _advance(self, plan: DatasetPlan, evaluations: int) -> None:
+        self._left[plan][0] -= evaluations
+        if not self._left[plan][0]:
+            del self._left[plan]
+            self.summary.datasets += 1
+
+    def _failed(self, where: str, error: str) -> None:
+        self.summary.failures += 1
+        self._problem(f"{where}: {error}")
+
+    def _problem(self, text: str) -> None:
+        text = redact(text)
+        self.summary.first_problem = self.summary.first_problem or text
+        if self.summary.failures <= _FAILURES_SHOWN:
+            self._console.print(f"warning: {text}", soft_wrap=True)

@@ -1,0 +1,91 @@
+"""What to build, as given by options, a TOML file or Python."""
+
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from smartcal.errors import InputError
+from smartcal.grid import grid_settings
+from smartcal_workers.classifiers import CLEAN, parse_classifier, parse_variant
+from smartcal_workers.sources import Source, find_sources, read_manifest
+
+_Seconds = Annotated[float, Field(gt=0, le=1e6)]
+_NAMED_SOURCES = ("sklearn:", "openml:", "openml-suite:")
+
+
+class Recipe(BaseModel):
+    """A build's data sets and grid. Each field is an option of ``smartcal build`` and a key of its file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    sources: tuple[str | Path, ...] = ()
+    manifests: tuple[Path, ...] = ()
+    role: Literal["knowledge", "benchmark"] | None = None
+    target: str | None = None
+    skip_incomplete: bool = False
+    only: tuple[str, ...] = ()
+    limit: int | None = Field(None, ge=1)
+    classifiers: tuple[str, ...] | None = Field(None, min_length=1)
+    calibrators: tuple[str, ...] | None = Field(None, min_length=1)
+    seeds: tuple[Annotated[int, Field(ge=0, lt=2**31)], ...] = Field((0,), min_length=1)
+    variants: tuple[str, ...] = (CLEAN,)
+    small_calibration: bool = False
+    max_rows: int | None = Field(None, ge=50)
+    image_size: int = Field(224, ge=32, le=1024)
+    folds: int = Field(3, ge=2, le=20)
+    time_limit: _Seconds = 300
+    training_time_limit: _Seconds = 3600
+    retry_failed: bool = False
+
+    def __init__(self, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = first["loc"][0]
+            if first["type"] == "extra_forbidden":
+                raise InputError(
+                    f"A build has no {name!r}; it has {', '.join(Recipe.model_fields)}."
+                ) from None
+            problem = first["msg"].replace("valid tuple", "list").replace("Tuple", "The list")
+            raise InputError(f"The build's {name} cannot be {first['input']!r}. {problem}.") from None
+        for classifier in self.classifiers or ():
+            parse_classifier(classifier)
+        for variant in self.variants:
+            parse_variant(variant)
+        grid_settings(self.calibrators)
+
+    def find_sources(self) -> list[Source]:
+        """The data sets that this recipe names, in order, after ``only`` and ``limit``."""
+        if not (self.sources or self.manifests):
+            raise InputError("Name what to build: a source such as sklearn:wine, a --manifest or a --recipe.")
+        found = find_sources(self.sources, self.target, self.role or "knowledge")
+        found += [source for path in self.manifests for source in read_manifest(path, self.role, self.target)]
+        if self.only:
+            found = [source for source in found if any(fnmatchcase(source.name, name) for name in self.only)]
+        if not found:
+            raise InputError("No data set is left to build; check the manifest, --role and --only.")
+        return list(dict.fromkeys(found))[: self.limit]
+
+
+def read_recipe(path: str | Path, **overrides: Any) -> Recipe:
+    """Read a TOML file, whose paths are relative to itself; ``overrides`` replace its values."""
+    path = Path(path)
+    try:
+        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"Cannot read the recipe {path}: {error}") from error
+    recipe = Recipe(**{key.replace("-", "_"): value for key, value in fields.items()})
+    located = {
+        "sources": [
+            spec if str(spec).startswith(_NAMED_SOURCES) else path.parent / Path(spec).expanduser()
+            for spec in recipe.sources
+        ],
+        "manifests": [path.parent / manifest.expanduser() for manifest in recipe.manifests],
+    }
+    if overrides.keys() & located:
+        located = {"sources": [], "manifests": []}
+    return Recipe(**dict(recipe) | located | overrides)

@@ -1,0 +1,27 @@
+"""The protocol's split of a data set into training, calibration and test rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from smartcal.serialisation import stable_seed
+from smartcal_workers.sources import Dataset
+
+
+class Split(NamedTuple):
+    """Row numbers, each part in random order, so that its first rows are a random sample of it."""
+
+    train: np.ndarray
+    calibration: np.ndarray
+    test: np.ndarray
+
+
+def split_rows(dataset: Dataset, seed: int) -> Split:
+    """A stratified 60/20/20 split, the same for every classifier; saved predictions are halved."""
+    rng = np.random.default_rng(stable_seed("split", dataset.name, seed))
+    n = len(dataset.y)
+    # Dealing rows out class by class stratifies classes of any size, even of one row.
+    deal = [1, 2] if dataset.modality == "predictions" else [0, 1, 0, 2, 0]
+    part = np.empty(n, int)
+    part[np.lexsort((rng.random(n), dataset.y))] = np.resize(deal, n)
+    return Split(*(rng.permutation(np.flatnonzero(part == i)) for i in range(3)))

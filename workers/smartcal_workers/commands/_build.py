@@ -1,0 +1,163 @@
+"""``smartcal build``."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from smartcal.cli import KbOption
+from smartcal.errors import SmartCalError
+
+if TYPE_CHECKING:
+    from smartcal_workers.build import Recipe
+
+
+def _option(help_text: str, metavar: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help_text, metavar=metavar, show_default=False, **more)
+
+
+def build(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="sklearn:wine, openml:31, openml-suite:99, a table, a folder, or predictions (.npz).",
+            metavar="[SOURCE]...",
+        ),
+    ] = None,
+    recipe: Annotated[
+        Path | None, _option("A TOML file of these options; those given here win.", "FILE")
+    ] = None,
+    manifest: Annotated[list[Path] | None, _option("A list of data sets; may be repeated.", "CSV")] = None,
+    role: Annotated[
+        str | None,
+        _option("knowledge or benchmark: picks a manifest's rows, and labels a SOURCE.", "ROLE", "--role"),
+    ] = None,
+    target: Annotated[str | None, _option("The label column. Default: target.", "COL")] = None,
+    skip_incomplete: Annotated[
+        bool, typer.Option("--skip-incomplete", help="Leave out rows without a label.")
+    ] = False,
+    only: Annotated[
+        str | None, _option("Only data sets with these names; * matches anything.", "A,B")
+    ] = None,
+    limit: Annotated[int | None, _option("Only the first N data sets.", "N")] = None,
+    classifiers: Annotated[str | None, _option("Default: a set that suits each data set.", "A,B")] = None,
+    calibrators: Annotated[str | None, _option("Default: all.", "A,B")] = None,
+    seeds: Annotated[str | None, _option("One split for each. Default: 0.", "0,1")] = None,
+    variants: Annotated[str | None, _option("Perturbations, such as clean,typo:0.2,blur:5.", "A,B")] = None,
+    small_calibration: Annotated[
+        bool | None,
+        typer.Option(help="Give each task a twin with fewer calibration rows.", show_default=False),
+    ] = None,
+    max_rows: Annotated[int | None, _option("Sample larger data sets down to N rows.", "N")] = None,
+    image_size: Annotated[int | None, _option("What image backbones see. Default: 224.", "PIXELS")] = None,
+    folds: Annotated[int | None, _option("Folds of the calibration rows. Default: 3.", "N")] = None,
+    time_limit: Annotated[float | None, _option("For each evaluation. Default: 300.", "SECONDS")] = None,
+    training_time_limit: Annotated[
+        float | None, _option("For each classifier. Default: 3600.", "SECONDS")
+    ] = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Run what failed before again.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
+    address: Annotated[
+        str | None, _option("A Ray cluster. Default: an embedded Ray.", "HOST:PORT", envvar="RAY_ADDRESS")
+    ] = None,
+    cpus: Annotated[
+        int | None, _option("Workers of the embedded Ray. Default: all cores.", "N", min=1)
+    ] = None,
+    kb: KbOption = None,
+) -> None:
+    """Train classifiers, score every calibrator on them, and store the results."""
+    from smartcal_workers.build import Recipe, read_recipe, run_build
+
+    lists = {
+        "only": only,
+        "classifiers": classifiers,
+        "calibrators": calibrators,
+        "seeds": seeds,
+        "variants": variants,
+    }
+    options: dict[str, Any] = {
+        "sources": sources or None,
+        "manifests": manifest or None,
+        "role": role,
+        "target": target,
+        "skip_incomplete": skip_incomplete or None,
+        "limit": limit,
+        "small_calibration": small_calibration,
+        "max_rows": max_rows,
+        "image_size": image_size,
+        "folds": folds,
+        "time_limit": time_limit,
+        "training_time_limit": training_time_limit,
+        "retry_failed": retry_failed or None,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    given |= {name: _items(text) for name, text in lists.items() if text is not None}
+    chosen = read_recipe(recipe, **given) if recipe else Recipe(**given)
+    if dry_run:
+        _print_plan(chosen, kb)
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(number))
+    try:
+        summary = run_build(chosen, kb, address=address, cpus=cpus, show_progress=True)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        typer.echo("Stopped. Finished work is saved, and the same command carries on from there.", err=True)
+        raise typer.Exit(
+            128 + (signal.SIGINT if isinstance(stop, KeyboardInterrupt) else signal.SIGTERM)
+        ) from None
+    if not summary.evaluations + summary.done_before:
+        problem = (
+            summary.first_problem or "All of it failed in an earlier build; --retry-failed runs it again."
+        )
+        raise SmartCalError(f"Nothing could be built. {problem}")
+    typer.echo(f"{summary.datasets:,} data sets in {summary.seconds:,.0f} s: {summary}.")
+    if summary.failures or summary.failed_before:
+        typer.echo('See `smartcal sql "SELECT * FROM failures"`; --retry-failed runs those again.', err=True)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _print_plan(recipe: "Recipe", kb: str | None) -> None:
+    from smartcal_workers.build import plan_build
+
+    line = "{:<32} {:<11} {:>9} {:>7} {:>7} {:>8} {:>11} {:>9} {:>7}".format
+    totals = [0] * 5
+    for number, plan in enumerate(plan_build(recipe, kb)):
+        if not number:
+            typer.echo(
+                line(
+                    "data set",
+                    "kind",
+                    "rows",
+                    "classes",
+                    "tasks",
+                    "to train",
+                    "to evaluate",
+                    "done",
+                    "failed",
+                )
+            )
+        if plan.dataset is None:
+            typer.echo(f"{plan.source.name:<32} cannot be read: {plan.error}")
+            continue
+        to_train = sum(
+            len(keys) for job, stored in plan.train_jobs(recipe) if not stored for keys in job.runs
+        )
+        counts = [len(plan.tasks), to_train, plan.n_missing, plan.done, plan.failed]
+        totals = [total + count for total, count in zip(totals, counts, strict=True)]
+        dataset = plan.dataset
+        typer.echo(line(dataset.name, dataset.modality, len(dataset.y), len(dataset.classes), *counts))
+    typer.echo(line("total", "", "", "", *totals))
+    if not totals[0]:
+        raise SmartCalError(
+            "Nothing could be built: no data set can be read and has a classifier that suits it."
+        )
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(build)

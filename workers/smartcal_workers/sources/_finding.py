@@ -1,0 +1,92 @@
+"""Turns what the user names into a list of sources, without reading any data set."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+
+from smartcal.errors import InputError
+from smartcal.files import TABLE_SUFFIXES
+from smartcal_workers.sources import _openml
+from smartcal_workers.sources._dataset import Source
+
+SKLEARN_NAMES = ("breast_cancer", "digits", "iris", "wine")
+ROLES = ("knowledge", "benchmark")
+_SUFFIXES = sorted({*TABLE_SUFFIXES, ".npz"}, key=len, reverse=True)
+
+
+def find_sources(
+    specs: Iterable[str | Path], target: str | None = None, role: str = "knowledge"
+) -> list[Source]:
+    """Expand ``sklearn:NAME``, ``openml:ID``, ``openml-suite:ID``, files and folders."""
+    return [Source(*found, target, role) for spec in specs for found in _expand(str(spec))]
+
+
+def read_manifest(path: str | Path, role: str | None = None, target: str | None = None) -> list[Source]:
+    """Read a CSV file that lists data sets in a ``file`` column, with paths relative to itself.
+
+    The columns name, target, role, family, origin, source and licence are optional.
+    """
+    path = Path(path)
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as stream:
+            reader = csv.DictReader(stream)
+            rows = [{key.strip(): (value or "").strip() for key, value in r.items() if key} for r in reader]
+    except (OSError, UnicodeDecodeError, csv.Error) as error:
+        raise InputError(f"Cannot read the manifest {path}: {error}") from error
+    sources = []
+    for line, row in enumerate(rows, start=2):
+        file = row.get("file")
+        if not file:
+            raise InputError(f"Line {line} of the manifest {path} names no data set in a column 'file'.")
+        row_role = row.get("role") or "knowledge"
+        if row_role not in ROLES:
+            raise InputError(f"Line {line} of {path} has the role {row_role!r}; expected one of {ROLES}.")
+        if role in (None, row_role):
+            name, location = _locate(file, path.parent)
+            credits = {key: row.get(key) or None for key in ("family", "origin", "source", "licence")}
+            sources.append(
+                Source(row.get("name") or name, location, row.get("target") or target, row_role, **credits)
+            )
+    return sources
+
+
+def _expand(spec: str) -> list[tuple[str, str]]:
+    if spec.startswith("openml-suite:"):
+        return [_locate(f"openml:{member}", Path()) for member in _openml.suite_members(_openml_id(spec))]
+    path = Path(spec).expanduser()
+    if path.is_dir():
+        files = sorted(f for f in path.iterdir() if _suffix(f) and not f.name.startswith("."))
+        if not files:
+            raise InputError(f"The folder {path} holds no file ending in {', '.join(_SUFFIXES)}.")
+        return [_locate(file.name, path) for file in files]
+    name, location = _locate(spec, Path())
+    if not location.startswith(("sklearn:", "openml:")) and not Path(location).is_file():
+        raise InputError(
+            f"{spec!r} is neither a file nor a folder. The other sources are sklearn:NAME, openml:ID "
+            "and openml-suite:ID."
+        )
+    return [(name, location)]
+
+
+def _locate(spec: str, folder: Path) -> tuple[str, str]:
+    """The default name and the location of a single data set."""
+    if spec.startswith("sklearn:"):
+        name = spec.removeprefix("sklearn:")
+        if name not in SKLEARN_NAMES:
+            raise InputError(f"Unknown data set {spec!r}; scikit-learn bundles {', '.join(SKLEARN_NAMES)}.")
+        return name, spec
+    if spec.startswith("openml:"):
+        return (f"openml:{_openml_id(spec)}",) * 2
+    path = (folder / Path(spec).expanduser()).absolute()
+    return path.name[: -len(_suffix(path)) or None], str(path)
+
+
+def _suffix(path: Path) -> str:
+    return next((suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix)), "")
+
+
+def _openml_id(spec: str) -> int:
+    number = spec.partition(":")[2]
+    if not number.isdecimal():
+        raise InputError(f"{spec!r} needs a number after the colon, as in openml:31 or openml-suite:99.")
+    return int(number)
