@@ -36,7 +36,7 @@ def _check_rows(schema: Schema) -> Array:
 
 
 def _digest(document: dict[str, Any]) -> str:
-    """Covers all that decides an output. Numbers count by value, so that any JSON tool may rewrite the file."""
+    """Covers all that decides an output. Numbers count by value, so any JSON tool may rewrite the file."""
     decisive = canonical_json([document["schema"], document["map"], document.get("conformal")])
     by_value = json.loads(decisive, parse_int=float, parse_float=lambda text: float(text) + 0.0)
     return hashlib.sha256(canonical_json(by_value).encode()).hexdigest()

@@ -5,16 +5,20 @@ from typing import Any
 import numpy as np
 
 from smartcal.calibrators import maps
-from smartcal.calibrators._base import Calibrator
-from smartcal.calibrators._matrix import after, matrix_suits
+from smartcal.calibrators._matrix import OnDevice, after, matrix_suits
 from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators._space import Choice, Real
 from smartcal.calibrators.solver import Design, fit_affine, fit_shared_softmax, fit_sigmoids, fit_temperature
 from smartcal.inputs import Array, Sample, Scores
 
+DEFAULT_PENALTY = 5.0
+
 _LOW = np.array([1e-6, 1e-3, 3e-2])
-_HIGH = np.array([1e-3, 3e-2])
-_N_TERMS = 3 + len(_LOW) + len(_HIGH)
+_HIGH = np.array([1e-2])
+# How large each term's coefficient is expected to be, after log p, which is free.
+_SCALES = np.array([2.0, 2.0, 1.0, 1.0, 1.0, 1.0])
+_N_TERMS = 1 + len(_SCALES)
+_SMOOTHING_ROWS = 0.3
 
 
 def _against_true_class(scores: Scores, y: Array) -> Array:
@@ -28,39 +32,62 @@ def _second_against_first(scores: Scores, y: Array) -> tuple[Array, Array]:
     return (features[:, 1] - features[:, 0])[None], y[None].astype(np.float64)
 
 
-def fit_link(sample: Sample, penalty: float) -> maps.FittedMap:
+def _fit_link(sample: Sample, penalty: float) -> maps.FittedMap:
     centre = np.zeros(_N_TERMS)
     centre[0] = fit_temperature(sample)
-    precision = np.diag(np.r_[1e-3, np.full(_N_TERMS - 1, penalty)])
+    # The temperature may move by a few times its own size, which bounds it on separable rows.
+    precision = np.diag(np.append(0.1 / max(centre[0], 1e-3) ** 2, penalty / _SCALES**2))
     if sample.n_classes == 2:
         design = Design(sample, "link", _second_against_first, _N_TERMS // 2)
         coefficients = fit_sigmoids(design, centre[None], precision[None])[0]
     else:
-        coefficients = fit_shared_softmax(
-            Design(sample, "link", _against_true_class, _N_TERMS), centre, precision
-        )
-    return smoothed(maps.Link(_LOW, _HIGH, coefficients), sample, 0.3)
+        design = Design(sample, "link", _against_true_class, _N_TERMS)
+        coefficients = fit_shared_softmax(design, centre, precision)
+    return smoothed(maps.Link(_LOW, _HIGH, coefficients), sample, _SMOOTHING_ROWS)
 
 
-class Link(Calibrator):
-    """softmax(g(p)) with one smooth g for all classes, optionally followed by structured scaling."""
+def _link_of(sample: Sample, penalty: float) -> maps.FittedMap:
+    return sample.cached(("link", penalty), lambda: _fit_link(sample, penalty))
+
+
+def linked(sample: Sample, penalty: float) -> tuple[maps.FittedMap, Sample]:
+    """The fitted link, and the sample as it leaves it."""
+    link = _link_of(sample, penalty)
+    return link, after(sample, link, ("link", penalty))
+
+
+class Link(OnDevice):
+    """softmax(g(p)) with one smooth g for all classes, optionally followed by vector or matrix scaling."""
 
     name = "link"
     space = {
-        "penalty": Real(0.3, 300.0),
+        "penalty": Real(0.3, 100.0, legal=(1e-6, 1e12)),
         "then": Choice(("none", "vector", "matrix")),
         "on": Choice(("log", "sqrt"), when={"then": ("vector", "matrix")}),
-        "class_penalty": Real(0.03, 30.0, when={"then": ("vector", "matrix")}),
+        "class_penalty": Real(0.1, 100.0, legal=(1e-6, 1e12), when={"then": ("vector", "matrix")}),
     }
-    grid = ({}, {"then": "vector"}, {"then": "matrix"})
+    grid = (
+        {},
+        {"penalty": 50.0},
+        {"then": "vector", "class_penalty": 0.5},
+        {"then": "vector", "class_penalty": 4.0},
+        {"then": "vector", "class_penalty": 30.0},
+        {"then": "vector", "on": "sqrt", "class_penalty": 0.5},
+        {"then": "vector", "on": "sqrt", "class_penalty": 4.0},
+        {"then": "matrix", "class_penalty": 1.0},
+        {"then": "matrix", "class_penalty": 8.0},
+        {"then": "matrix", "on": "sqrt", "class_penalty": 0.2},
+        {"then": "matrix", "on": "sqrt", "class_penalty": 1.0},
+    )
 
     def __init__(
         self,
         *,
-        penalty: float = 10.0,
+        penalty: float = DEFAULT_PENALTY,
         then: str = "none",
         on: str = "log",
-        class_penalty: float = 1.0,
+        class_penalty: float = 4.0,
+        device: str | None = None,
         input_kind: str = "probabilities",
         classes: Any = None,
     ):
@@ -69,18 +96,23 @@ class Link(Calibrator):
         self.then = then
         self.on = on
         self.class_penalty = class_penalty
+        self.device = device
 
     def _fit(self, sample: Sample) -> maps.FittedMap:
-        key = ("link", self.penalty)
-        link = sample.cached(key, lambda: fit_link(sample, self.penalty))
         if self.then == "none":
-            return link
-        own = self.class_penalty * sample.n_classes
-        off = own * (sample.n_classes - 1) if self.then == "matrix" else None
+            return _link_of(sample, self.penalty)
+        link, rescored = linked(sample, self.penalty)
+        # Logs are about ten times as large as roots, and each class's logit sums K - 1 of them.
+        own, others = self.class_penalty, sample.n_classes - 1
+        diagonal, off_diagonal = (2 * own, 4 * own * others) if self.on == "log" else (own / 2, own / 2)
         second = fit_affine(
-            after(sample, link, key), bias=own, diagonal=own, off_diagonal=off, feature=self.on
+            rescored,
+            bias=own,
+            diagonal=diagonal,
+            off_diagonal=off_diagonal if self.then == "matrix" else None,
+            feature=self.on,
         )
         return maps.Chain([link, second])
 
     def suits(self, n_rows: float, n_classes: int) -> bool:
-        return self.then != "matrix" or matrix_suits(n_rows, n_classes)
+        return self.then != "matrix" or (n_classes > 2 and matrix_suits(n_rows, n_classes))

@@ -36,7 +36,7 @@ class _Penalised(Calibrator):
         self.penalty = penalty
 
 
-class _OnDevice(Calibrator):
+class OnDevice(Calibrator):
     """Its matrix fit can run through torch."""
 
     device: str | None
@@ -48,7 +48,7 @@ class _OnDevice(Calibrator):
         return matrix_suits(n_rows, n_classes)
 
 
-class _PenalisedMatrix(_OnDevice):
+class _PenalisedMatrix(OnDevice):
     def __init__(
         self,
         *,
@@ -94,7 +94,7 @@ class VectorScaling(_Penalised):
 
 
 class MatrixScaling(_PenalisedMatrix):
-    """softmax(W z + b), on the centred logits where given, with a ridge penalty towards temperature scaling."""
+    """softmax(W z + b), on the centred logits where given, penalised towards temperature scaling."""
 
     name = "matrix_scaling"
     space = {"penalty": Real(0.3, 1000.0)}
@@ -105,7 +105,7 @@ class MatrixScaling(_PenalisedMatrix):
         return _fit_around_temperature(sample, _logits_where_given(sample), penalty, penalty, penalty)
 
 
-class Dirichlet(_OnDevice):
+class Dirichlet(OnDevice):
     """Matrix scaling on log p that penalises only the off-diagonal weights and the intercepts."""
 
     name = "dirichlet"

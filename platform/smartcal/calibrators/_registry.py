@@ -9,6 +9,7 @@ from typing import Any
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._binning import EmpiricalBinning, Histogram
 from smartcal.calibrators._isotonic import CenteredIsotonic, Isotonic, VennAbers
+from smartcal.calibrators._kernel import Kernel
 from smartcal.calibrators._link import Link
 from smartcal.calibrators._logistic import Beta, Platt, Quadratic, Spline
 from smartcal.calibrators._matrix import (
@@ -52,6 +53,7 @@ _CALIBRATORS: tuple[type[Calibrator], ...] = (
     VennAbers,
     Spline,
     Link,
+    Kernel,
 )
 REGISTRY = {cls.name: cls for cls in _CALIBRATORS}
 

@@ -1,8 +1,9 @@
 """Rules for labels: which class each score column stands for, and which class each row belongs to."""
 
-import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -136,9 +137,12 @@ def _key(label: Label) -> str:
     return text[:-2] if re.fullmatch(r"-?\d+\.0", text) else text
 
 
+def _shared_length(names: Sequence[str]) -> int:
+    return sum(1 for _ in takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False)))
+
+
 def _named_by(values: list[Label], columns: tuple[str, ...]) -> list[Label] | None:
-    prefix = len(os.path.commonprefix(columns))
-    suffix = len(os.path.commonprefix([name[::-1] for name in columns]))
+    prefix, suffix = _shared_length(columns), _shared_length([name[::-1] for name in columns])
     cuts = [(start, end) for end in range(suffix + 1) for start in range(prefix + 1)]
     for spell in (_key, lambda label: _key(label).strip().casefold()):
         wanted = {spell(value): value for value in values}

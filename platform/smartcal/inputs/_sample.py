@@ -118,8 +118,8 @@ class Sample(_Memo):
     starts: dict[Hashable, Array] = field(default_factory=dict)
     #: The first stages that the scores have been through.
     stage: tuple[Hashable, ...] = ()
-    #: Fits on these rows are only scored, never kept, so they may stop a little earlier.
-    provisional: bool = False
+    #: For a fold's training rows, the weights from before any row was held out.
+    before_holding_out: Array | None = None
     #: The torch device for matrix fits; None is NumPy.
     device: str | None = None
     _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
@@ -127,6 +127,15 @@ class Sample(_Memo):
     @property
     def n_classes(self) -> int:
         return self.scores.n_classes
+
+    @property
+    def provisional(self) -> bool:
+        """Fits on these rows are only scored, never kept, so they may stop a little earlier."""
+        return self.before_holding_out is not None
+
+    @property
+    def all_weight(self) -> Array:
+        return self.weight if self.before_holding_out is None else self.before_holding_out
 
     @cached_property
     def total_weight(self) -> float:
@@ -142,10 +151,10 @@ class Sample(_Memo):
         return Sample(self.scores.take(rows), self.y[rows], self.weight[rows], groups, device=self.device)
 
     def without(self, rows: Array) -> "Sample":
-        """A provisional sample in which ``rows`` weigh nothing; all that is cached on the scores is shared."""
+        """The sample with ``rows`` held out by weighing nothing, which shares all that is cached."""
         weight = self.weight.copy()
         weight[rows] = 0.0
-        return replace(self, weight=weight, provisional=True)
+        return replace(self, weight=weight, before_holding_out=self.all_weight)
 
     def rescored(self, scores: Scores, stage: Hashable) -> "Sample":
         """The same rows as they leave a first ``stage``."""

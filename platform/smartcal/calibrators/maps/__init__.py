@@ -2,6 +2,7 @@
 
 from smartcal.calibrators.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing
 from smartcal.calibrators.maps._curves import Curves, axis_values
+from smartcal.calibrators.maps._radial import Radial, radial_position, squared_distances
 from smartcal.calibrators.maps._sigmoid import Sigmoids, sigmoid_features
 from smartcal.calibrators.maps._softmax import (
     Affine,
@@ -24,12 +25,15 @@ __all__ = [
     "Identity",
     "Link",
     "Mixture",
+    "Radial",
     "Sigmoids",
     "Smoothing",
     "Temperature",
     "affine_features",
     "axis_values",
     "link_features",
+    "radial_position",
     "sigmoid_features",
+    "squared_distances",
     "temperature_bins",
 ]

@@ -99,7 +99,8 @@ def link_features(scores: Scores, low: Array, high: Array) -> Array:
 class Link(FittedMap):
     """softmax(g(p)) with one g for all classes.
 
-    g weighs, in order: log p; p; -log(1 - log p); log(p + e) for e in ``low``; -log(1 + e - p) for e in ``high``.
+    g weighs, in order: log p; p; -log(1 - log p); log(p + e) for e in ``low``;
+    -log(1 + e - p) for e in ``high``.
     """
 
     kind = "link"

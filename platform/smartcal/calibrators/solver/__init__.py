@@ -1,6 +1,6 @@
 """One damped Newton solver, and the convex problems that the calibrators hand to it."""
 
-from smartcal.calibrators.solver._affine import fit_affine
+from smartcal.calibrators.solver._affine import fit_affine, fit_class_weights
 from smartcal.calibrators.solver._mixture import fit_mixture_weights
 from smartcal.calibrators.solver._small import Design, fit_shared_softmax, fit_sigmoids
 from smartcal.calibrators.solver._temperature import fit_binned_temperatures, fit_temperature
@@ -9,6 +9,7 @@ __all__ = [
     "Design",
     "fit_affine",
     "fit_binned_temperatures",
+    "fit_class_weights",
     "fit_mixture_weights",
     "fit_shared_softmax",
     "fit_sigmoids",

@@ -1,6 +1,6 @@
 """Vector and matrix scaling: softmax(offset + W f + b), in NumPy or, on a device, in torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -49,10 +49,8 @@ class _Block:
     def pull(self, values: Any, power: int = 1) -> Any:
         """The adjoint of `logits`, with the features raised to ``power``."""
         features = self.features if power == 1 else self.features**power
-        if self.full:
-            weights = values @ features.T
-        else:
-            weights = self.xp.einsum("kn,kn->k", values, features)[:, None]
+        einsum = self.xp.einsum
+        weights = values @ features.T if self.full else einsum("kn,kn->k", values, features)[:, None]
         return self.xp.concatenate([weights, values.sum(1)[:, None]], axis=1)
 
     def softmax(self, theta: Any, inverse: float) -> tuple[Any, Any]:
@@ -86,14 +84,13 @@ class _Block:
 
 
 class _Problem:
-    def __init__(self, sample: Sample, feature: str, inverse: float, full: bool, ridge: Array) -> None:
+    def __init__(self, sample: Sample, features: Array, inverse: float, full: bool, ridge: Array) -> None:
         self.on = on = _Backend(sample.device if full else None)
         self.inverse, self.ridge = inverse, ridge
         # A matrix product wants long blocks; a device wants everything at once.
         least = len(sample) if on.device else 1024 if full else 256
         slices = row_blocks(len(sample), sample.n_classes, least)
         logs = sample.scores.log_proba.T
-        features = sample.scores.cached(("affine", feature), lambda: affine_features(sample.scores, feature))
         self.blocks = [_Block(on, logs[:, rows], features[:, rows], sample.y[rows], full) for rows in slices]
         self.weights = [on.put(sample.weight[rows]) for rows in slices]
 
@@ -173,6 +170,17 @@ class _Problem:
         return step
 
 
+def fit_class_weights(
+    sample: Sample, key: Hashable, features: Array, penalty: Array, inverse: float = 1.0, full: bool = True
+) -> Array:
+    """Each class's weights and then its bias, shaped like ``penalty``, which multiplies their squares.
+
+    Every class weighs all the (terms, n) ``features`` if ``full``, and otherwise only its own row of them.
+    """
+    problem = _Problem(sample, features, inverse, full, 2.0 * penalty)
+    return minimise_on(sample, key, problem, np.zeros_like(penalty))
+
+
 def fit_affine(
     sample: Sample,
     *,
@@ -187,12 +195,10 @@ def fit_affine(
     Without ``off_diagonal``, W is diagonal.
     """
     n_classes, full = sample.n_classes, off_diagonal is not None
-    if off_diagonal is None:
-        ridge = np.full((n_classes, 2), 2.0 * diagonal)
-    else:
-        ridge = np.full((n_classes, n_classes + 1), 2.0 * off_diagonal)
-        np.fill_diagonal(ridge, 2.0 * diagonal)
-    ridge[:, -1] = 2.0 * bias
-    problem = _Problem(sample, feature, inverse, full, ridge)
-    theta = minimise_on(sample, ("affine", feature, full, inverse == 1), problem, np.zeros_like(ridge))
+    penalty = np.full((n_classes, n_classes + 1 if full else 2), off_diagonal if full else diagonal, float)
+    if full:
+        np.fill_diagonal(penalty, diagonal)
+    penalty[:, -1] = bias
+    key = "affine", feature, full, inverse == 1
+    theta = fit_class_weights(sample, key, affine_features(sample.scores, feature), penalty, inverse, full)
     return Affine(theta[:, :-1].copy() if full else theta[:, 0].copy(), theta[:, -1].copy(), feature, inverse)

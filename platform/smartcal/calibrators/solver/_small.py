@@ -73,7 +73,7 @@ def fit_sigmoids(
 
 
 def fit_shared_softmax(design: Design, centre: Array, penalty: Array) -> Array:
-    """softmax(Σ θ_j F_j) with one θ for all classes. Each block is F, (terms, K, n), less the true class's."""
+    """softmax(Σ θ_j F_j) with one θ for all classes. A block is F, (terms, K, n), less the true class's."""
     weight = design.sample.weight
 
     def problem(theta: Array) -> Expansion:

@@ -1,0 +1,107 @@
+"""Kernel logistic regression on the whole row of scores, as a correction to the shared link."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from smartcal.calibrators import maps
+from smartcal.calibrators._link import DEFAULT_PENALTY, linked
+from smartcal.calibrators._matrix import OnDevice
+from smartcal.calibrators._space import Choice, Real
+from smartcal.calibrators.solver import fit_class_weights
+from smartcal.inputs import Array, Sample, row_blocks
+
+_OFFSETS = {"deep": 1e-300, "shallow": 1e-3}
+_BIAS_PENALTY = 1.0
+_MOST_CLASSES = 256
+_CLUSTERED_ROWS = 5_000
+_MOST_NUMBERS = 16_000_000
+
+
+class _Basis(NamedTuple):
+    centres: Array
+    sharpness: float
+    #: Turns the bumps into ``features``, on which a ridge penalty is the kernel's own norm.
+    whitening: Array
+    features: Array
+
+
+def _cluster(position: Array, weight: Array, n_centres: int) -> Array:
+    """A few rounds of weighted k-means, begun at quantiles so that no seed or row order matters."""
+    leaning = (np.sqrt(np.arange(len(position)) + 2.0) @ position).round(9)
+    order = np.lexsort((leaning, position.max(axis=0).round(9), position.argmax(axis=0)))
+    quantiles = (np.arange(n_centres) + 0.4999) / n_centres * weight.sum()
+    centres = np.unique(
+        position.T[order[np.searchsorted(np.cumsum(weight[order]), quantiles)]].round(9), axis=0
+    )
+    for _ in range(3):
+        # The tilt settles ties between centres, which are common when scores are votes.
+        distances = maps.squared_distances(centres, position) + 1e-11 * np.arange(len(centres))[:, None]
+        member = (distances.argmin(axis=0) == np.arange(len(centres))[:, None]) * weight
+        mass = member.sum(axis=1)
+        centres = (member @ position.T)[mass > 0] / mass[mass > 0, None]
+    return centres
+
+
+def _make_basis(sample: Sample, offset: float) -> _Basis:
+    """No label is used, so all folds share one basis."""
+    n_rows, n_classes = len(sample), sample.n_classes
+    n_centres = 10 if n_classes == 2 else min(96, 16 * n_classes, max(8, _MOST_NUMBERS // n_rows))
+    rows = np.random.default_rng(0).permutation(n_rows)[:_CLUSTERED_ROWS]
+    position, weight = maps.radial_position(sample.scores.take(rows), offset), sample.all_weight[rows]
+    spread = position - (position @ weight / weight.sum())[:, None]
+    sharpness = 1.0 / (float((spread * spread).sum(axis=0) @ weight / weight.sum()) + 1e-10)
+    centres = _cluster(position, weight, n_centres)
+
+    def bumps(at: Array) -> Array:
+        return np.exp(-sharpness * np.maximum(maps.squared_distances(centres, at), 0.0))
+
+    strength, directions = np.linalg.eigh(bumps(centres.T))
+    kept = strength > 1e-3
+    whitening = (directions[:, kept] / np.sqrt(strength[kept])).T
+    features = np.empty((len(whitening), n_rows))
+    for block in row_blocks(n_rows, n_classes + len(centres)):
+        features[:, block] = whitening @ bumps(maps.radial_position(sample.scores.take(block), offset))
+    return _Basis(centres, sharpness, whitening, features)
+
+
+class Kernel(OnDevice):
+    """The shared link, corrected by Gaussian bumps over the whole row of scores.
+
+    It learns which classes a classifier confuses, and where, as no linear map can. ``tails`` says
+    whether probabilities below about 0.001 still tell rows apart.
+    """
+
+    name = "kernel"
+    space = {"penalty": Real(0.003, 10.0, legal=(1e-6, 1e12)), "tails": Choice(tuple(_OFFSETS))}
+    grid = tuple(
+        {"penalty": penalty, "tails": tails} for tails in _OFFSETS for penalty in (0.01, 0.05, 0.25, 1.5)
+    )
+
+    def __init__(
+        self,
+        *,
+        penalty: float = 0.25,
+        tails: str = "deep",
+        device: str | None = None,
+        input_kind: str = "probabilities",
+        classes: Any = None,
+    ):
+        super().__init__(input_kind=input_kind, classes=classes)
+        self.penalty = penalty
+        self.tails = tails
+        self.device = device
+
+    def _fit(self, sample: Sample) -> maps.FittedMap:
+        offset, key = _OFFSETS[self.tails], (self.name, self.tails)
+        if key not in sample.shared:
+            sample.shared[key] = _make_basis(sample, offset)
+        basis = sample.shared[key]
+        link, rescored = linked(sample, DEFAULT_PENALTY)
+        penalty = np.append(np.full(len(basis.features), self.penalty / 2), _BIAS_PENALTY)
+        theta = fit_class_weights(rescored, key, basis.features, np.tile(penalty, (sample.n_classes, 1)))
+        weights = theta[:, :-1] @ basis.whitening
+        return maps.Radial(link, offset, basis.sharpness, basis.centres, weights, theta[:, -1].copy())
+
+    def suits(self, n_rows: float, n_classes: int) -> bool:
+        return n_classes <= _MOST_CLASSES
