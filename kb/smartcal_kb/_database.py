@@ -134,7 +134,7 @@ class Database:
         return self._run(work, "BEGIN IMMEDIATE" if self.is_sqlite else _LOCK.format(_LOCK_NUMBERS[lock]))
 
     def _run(self, work: Callable[[Connection], T], opening: str) -> T:
-        deadline = None
+        away_since = None
         pause = 0.1
         while True:
             try:
@@ -147,11 +147,11 @@ class Database:
             # Raised outside the handler: the driver's exception may quote the password.
             if not _is_transient(cause):
                 raise KnowledgeBaseError(f"The knowledge base at {self.label} answered: {reason}")
-            if deadline is None:
-                deadline = time.monotonic() + self.patience
+            if away_since is None:
+                away_since = time.monotonic()
                 if self.patience:
                     _log.warning("Waiting up to %g s for the knowledge base: %s", self.patience, reason)
-            if time.monotonic() >= deadline:
+            if time.monotonic() - away_since >= self.patience:
                 raise UnavailableError(f"The knowledge base at {self.label} is not available: {reason}")
             time.sleep(pause)
             pause = min(2 * pause, 2.0)

@@ -55,7 +55,7 @@ class Store:
         except BaseException:
             self.close()
             raise
-        self._database.patience = patience
+        self.patience = patience
 
     def _prepare_schema(self, create: bool, upgrade: bool) -> None:
         absent = f"There is no knowledge base at {self.label}. Run `smartcal kb seed` or `smartcal build`."
@@ -90,6 +90,15 @@ class Store:
     def label(self) -> str:
         """The URL without its password."""
         return self._database.label
+
+    @property
+    def patience(self) -> float:
+        """May be changed at any time; calls that are waiting go by the new value."""
+        return self._database.patience
+
+    @patience.setter
+    def patience(self, seconds: float) -> None:
+        self._database.patience = seconds
 
     def __repr__(self) -> str:
         return f"Store({self.label!r})"
