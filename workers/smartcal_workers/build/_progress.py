@@ -49,7 +49,7 @@ class Progress:
         self.summary = BuildSummary()
         self._n_datasets = n_datasets
         self._left: dict[DatasetPlan, list[int]] = {}  # evaluations outstanding, and at the start
-        self._started = self._printed = time.monotonic()
+        self._started = self._next_line = time.monotonic()
         self._console = Console(stderr=True, quiet=not show, markup=False, highlight=False, emoji=False)
         self._bar = bars.Progress(
             bars.BarColumn(20),
@@ -106,8 +106,8 @@ class Progress:
         if not self._bar.disable:
             position = self.summary.datasets + sum(1 - left / total for left, total in self._left.values())
             self._bar.update(self._line, completed=position, description=text)
-        elif now >= self._printed + _LINE_SECONDS:
-            self._printed = now
+        elif now >= self._next_line:
+            self._next_line = now + _LINE_SECONDS
             self._console.print(f"[{now - self._started:5.0f} s] {text}", soft_wrap=True)
 
     def _advance(self, plan: DatasetPlan, evaluations: int) -> None:

@@ -24,6 +24,7 @@ JOBS_PER_CPU = 4
 ATTEMPTS = 3
 _SURVEY_SECONDS = 5
 _WAIT_FOR_CPUS_SECONDS = 900
+_GPU_MARGIN_SECONDS = 300
 _DISTRIBUTION = "smartcal-platform"
 
 
@@ -68,7 +69,8 @@ class Scheduler:
         self._on_gpu = ray.remote(num_cpus=1, num_gpus=1, max_retries=0, max_calls=1)(_entry_point(version))
         self._waiting: deque[Work] = deque()
         self._in_flight: dict[Any, Work] = {}
-        self._cpus_seen_at = time.monotonic()
+        self._cpus_seen_at = self._gpu_moved_at = time.monotonic()
+        self._gpus_taken = False
         self._survey()
         self._check_versions()
 
@@ -103,6 +105,8 @@ class Scheduler:
             ray.wait(references, num_returns=len(references), timeout=0)[0] if references else ()
         ):
             work = self._in_flight[reference]
+            if work.on_gpu:
+                self._gpu_moved_at = time.monotonic()
             try:
                 records = _accepted(ray.get(reference))
             except RayError as error:
@@ -141,14 +145,23 @@ class Scheduler:
         """Follow the cluster as nodes come and go, so that no job waits for what is no longer there."""
         self._nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
         self._window = JOBS_PER_CPU * max(1, int(sum(node["Resources"]["CPU"] for node in self._nodes)))
-        self._has_gpu = any(node["Resources"].get("GPU", 0) >= 1 for node in self._nodes)
-        self._surveyed_at = time.monotonic()
+        self._surveyed_at = now = time.monotonic()
         if self._nodes:
-            self._cpus_seen_at = self._surveyed_at
-        elif self._surveyed_at > self._cpus_seen_at + _WAIT_FOR_CPUS_SECONDS:
+            self._cpus_seen_at = now
+        elif now > self._cpus_seen_at + _WAIT_FOR_CPUS_SECONDS:
             raise SmartCalError(f"The Ray cluster has had no CPUs for {_WAIT_FOR_CPUS_SECONDS} s.")
+        self._survey_gpus(now)
+
+    def _survey_gpus(self, now: float) -> None:
+        on_gpu = {reference: work.job for reference, work in self._in_flight.items() if work.on_gpu}
+        longest = max((len(job.split()) * job.seconds for job in on_gpu.values()), default=None)
+        if longest is None:
+            self._gpu_moved_at = now
+        elif now > self._gpu_moved_at + longest + _GPU_MARGIN_SECONDS:
+            self._gpus_taken = True  # any job of ours that had started would be over by now
+        self._has_gpu = not self._gpus_taken and any(n["Resources"].get("GPU", 0) >= 1 for n in self._nodes)
         if not self._has_gpu:
-            for reference in [reference for reference, work in self._in_flight.items() if work.on_gpu]:
+            for reference in on_gpu:
                 ray.cancel(reference, force=True)
                 self._waiting.append(self._in_flight.pop(reference))
 

@@ -1,0 +1,172 @@
+"""Builds on two real Ray nodes and PostgreSQL, inside a private network."""
+
+import os
+import re
+import signal
+from contextlib import closing
+
+import pandas as pd
+import psycopg2
+import pytest
+
+from smartcal.grid import grid_settings
+from tests.support.datasets import mixed_table, write_texts
+from tests.support.namespaces import HEAD, WORKER, Cluster, Namespace, children, descendants, wait_for
+from tests.support.postgres import PASSWORD, Postgres
+
+CALIBRATORS = ["identity", "temperature", "beta", "isotonic"]
+GRID = ["--calibrators", ",".join(CALIBRATORS), "--classifiers", "random_forest,knn,fasttext"]
+SETTINGS = len(grid_settings(CALIBRATORS))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Namespace() as namespace, Cluster(namespace) as cluster:
+        write_texts(cluster.data / "texts.parquet")
+        (cluster.data / "tables").mkdir()
+        # Far more than any test lets a build finish, so that a fault always comes in mid-build.
+        table = mixed_table().to_csv(index=False)
+        for number in range(3000):
+            (cluster.data / "tables" / f"t{number:04}.csv").write_text(table)
+        cluster.worker = None
+        yield cluster
+
+
+@pytest.fixture
+def gpu_node(cluster):
+    if cluster.worker is None or cluster.worker.poll() is not None:
+        cluster.worker = cluster.add_node("--num-gpus=1")
+    return cluster.worker
+
+
+@pytest.fixture(scope="module")
+def server(cluster):
+    with Postgres(HEAD, ["nsenter", "-t", cluster.namespace.pid, "--net"]) as server:
+        yield server
+
+
+def read(server, url, sql):
+    with closing(psycopg2.connect(server.local_url(url.rpartition("/")[2]))) as connection:
+        cursor = connection.cursor()
+        try:
+            cursor.execute(sql)
+        except psycopg2.errors.UndefinedTable:  # the build has not made the schema yet
+            return []
+        return cursor.fetchall()
+
+
+def evaluations_by_dataset(server, url):
+    joined = "datasets d LEFT JOIN tasks t ON t.dataset_id = d.id LEFT JOIN evaluations e ON e.task_id = t.id"
+    return dict(read(server, url, f"SELECT d.name, count(e.task_id) FROM {joined} GROUP BY 1"))
+
+
+def submit(cluster, *arguments):
+    job = ["ray", "job", "submit", "--address=http://127.0.0.1:8265", *arguments]
+    return cluster.start(*job)
+
+
+def with_kb(cluster, url):
+    """The URL goes through a runtime environment file: Ray writes a job's command line into its log."""
+    file = cluster.folder / "environment.yaml"
+    file.write_text(f"env_vars: {{SMARTCAL_KB: '{url}'}}")
+    return f"--runtime-env={file}"
+
+
+def test_a_submitted_job_uses_both_nodes_and_puts_torch_on_the_gpu_node(cluster, gpu_node, server):
+    url = server.create_database()
+    sources = [cluster.data / "texts.parquet", cluster.data / "tables", "--limit", "9"]
+    job = submit(cluster, with_kb(cluster, url), "--", "smartcal", "build", *sources, *GRID)
+    assert job.wait(900) == 0, job.log.read_text()
+    log = job.log.read_text()
+    assert f"17 new tasks, {17 * SETTINGS} new evaluations, 0 already done, 0 failures" in log
+    assert re.search(r"^\[ *\d+ s\] \d/9 data sets: ", log, re.MULTILINE)
+    assert PASSWORD not in log
+
+    listing = "import ray; ray.init('auto'); [print('node', n['NodeID'][:8], 'GPU' in n['Resources']) for n in ray.nodes() if n['Alive']]"  # noqa: E501
+    has_gpu = dict(re.findall(r"node (\w{8}) (True|False)", cluster.run("python", "-c", listing)[1]))
+    used = read(server, url, "SELECT node FROM tasks UNION SELECT node FROM evaluations")
+    assert len(has_gpu) == 2
+    assert {node[-8:] for (node,) in used} == set(has_gpu)
+    [(node,)] = read(server, url, "SELECT node FROM tasks WHERE classifier = 'fasttext'")
+    assert has_gpu[node[-8:]] == "True"
+
+
+def test_ray_job_stop_keeps_finished_work(cluster, server):
+    url = server.create_database()
+    build = ["smartcal", "build", cluster.data / "tables", *GRID]
+    job = submit(cluster, with_kb(cluster, url), "--submission-id=endless", "--", *build)
+    before = wait_for(lambda: sum(evaluations_by_dataset(server, url).values()), "the first results")
+    assert cluster.run("ray", "job", "stop", "--address=http://127.0.0.1:8265", "endless")[0] == 0
+    job.wait(900)
+    assert read(server, url, "SELECT status FROM builds") == [("stopped",)]
+    assert sum(evaluations_by_dataset(server, url).values()) >= before
+
+
+def test_four_faults_lose_nothing_and_double_nothing(cluster, gpu_node, server):
+    disturbed, calm = server.create_database(), server.create_database()
+    command = ["smartcal", "build", "texts.parquet", "tables", *GRID, "--address", cluster.address]
+    # Another user holds the GPU, so the torch task is still waiting for it when its node dies.
+    hold = "import ray; ray.init('auto'); ray.get(ray.remote(num_gpus=1)(type('Holder', (), {})).options(lifetime='detached', num_cpus=0).remote().__ray_ready__.remote())"  # noqa: E501
+    assert cluster.run("python", "-c", hold)[0] == 0
+    build = cluster.start(*command, SMARTCAL_KB=disturbed)
+
+    def counts():
+        assert build.poll() is None, build.log.read_text()
+        return evaluations_by_dataset(server, disturbed)
+
+    def wait_for_the_tables_under_way():
+        started = wait_for(lambda: set(counts()) - {"texts"}, "the build to start")
+        wait_for(lambda: {n for name, n in counts().items() if name in started} == {2 * SETTINGS}, "results")
+
+    wait_for_the_tables_under_way()
+    busy = wait_for(lambda: descendants(gpu_node.pid, "ray::smartcal"), "a busy worker")
+    os.kill(busy[0], signal.SIGKILL)
+    wait_for_the_tables_under_way()
+
+    server.stop("immediate")
+    wait_for(lambda: "Waiting up to" in build.log.read_text(), "the build to notice the outage")
+    server.start()
+    wait_for_the_tables_under_way()
+
+    assert counts()["texts"] == 0
+    cluster.kill_node(gpu_node)
+    wait_for_the_tables_under_way()
+    wait_for(lambda: counts()["texts"] == SETTINGS, "the torch task to move to a CPU")
+
+    os.kill(children(build.pid)[0], signal.SIGKILL)
+    build.wait()
+    assert PASSWORD not in build.log.read_text()
+    left = evaluations_by_dataset(server, disturbed)
+    assert min(left.values()) == 0
+
+    names = sorted(left)
+    only = ["--only", ",".join(names)]
+    reruns = [cluster.start(*command, *only, SMARTCAL_KB=url) for url in (disturbed, calm)]
+    for rerun in reruns:
+        assert rerun.wait(900) == 0, rerun.log.read_text()
+    assert f"{sum(left.values()):,} already done, 0 failures" in reruns[0].log.read_text()
+
+    key = "dataset, classifier, seed, variant, n_calibration, calibrator, params, split, metric"
+    got, expected = (
+        pd.DataFrame(read(server, url, f"SELECT {key}, value FROM results ORDER BY {key}"))
+        for url in (disturbed, calm)
+    )
+    assert expected[0].nunique() == len(names)
+    pd.testing.assert_frame_equal(got, expected, rtol=1e-6, atol=1e-9)
+    assert read(server, disturbed, "SELECT count(*) FROM failures") == [(0,)]
+
+
+def test_a_node_with_another_version_is_refused_by_name(cluster, server):
+    other = cluster.folder / "other" / "smartcal_platform-0.0.1.dist-info"
+    other.mkdir(parents=True)
+    (other / "METADATA").write_text("Metadata-Version: 2.1\nName: smartcal-platform\nVersion: 0.0.1\n")
+    node = cluster.add_node(PYTHONPATH=str(other.parent))
+    url = server.create_database()
+    job = submit(cluster, with_kb(cluster, url), "--", "smartcal", "build", "sklearn:iris", *GRID)
+    status = job.wait(900)
+    cluster.kill_node(node)
+    assert status != 0
+    assert re.search(
+        rf"error: The node \S+/\w{{8}} \({WORKER}\) has 0\.0\.1 of smartcal", job.log.read_text()
+    )
+    assert read(server, url, "SELECT count(*) FROM tasks") == [(0,)]
