@@ -13,8 +13,8 @@ from smartcal.inputs import (
     check_choice,
     check_integer,
     check_number,
+    read_codes,
     read_labelled_probabilities,
-    read_sample,
     read_seed,
     row_blocks,
 )
@@ -128,10 +128,10 @@ def read_sets(sets: Any) -> Array:
     return matrix.astype(bool, copy=False)
 
 
-def read_covered(y: Any, sets: Array, classes: Any) -> tuple[Array, Array, Any]:
+def read_covered(y: Any, sets: Array, classes: Any) -> tuple[Array, Array, list[Any]]:
     """Whether each set holds its label, each label's column, and each column's label."""
-    sample, schema = read_sample(np.full(sets.shape, 1 / sets.shape[1]), y, classes=classes, warn=False)
-    return sets[np.arange(len(sets)), sample.y], sample.y, schema.classes
+    codes, labels = read_codes(y, classes, None, sets.shape)
+    return sets[np.arange(len(sets)), codes], codes, labels
 
 
 def read_outcomes(

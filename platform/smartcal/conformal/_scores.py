@@ -11,7 +11,8 @@ import numpy as np
 
 from smartcal.conformal._draws import tie_breakers, uniforms
 from smartcal.conformal._matching import SizeMatch
-from smartcal.inputs import Array, row_blocks
+from smartcal.errors import InputError
+from smartcal.inputs import Array, check_choice, check_integer, check_number, row_blocks
 
 METHODS = ("aps", "raps", "lac")
 
@@ -60,6 +61,16 @@ class SetRule:
     raps_free: int = 5
     match: SizeMatch | None = None
 
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        check_number("alpha", self.alpha, 0, 1)
+        if not 0 < self.alpha < 1:
+            raise InputError(f"alpha must lie strictly between 0 and 1, as 0.1 does; got {self.alpha!r}.")
+        check_choice("per_class", self.per_class, (False, True))
+        check_choice("allow_empty", self.allow_empty, (False, True))
+        check_number("raps_penalty", self.raps_penalty, 0, 1000)
+        check_integer("raps_free", self.raps_free, 0)
+
     def scores(self, proba: Array, keys: Array) -> Array:
         """The conformity score of every label, (n, K)."""
         n_classes = proba.shape[1]
@@ -94,12 +105,20 @@ class SetRule:
         return np.full(n_classes, threshold_of(true_scores, self.alpha))
 
     def sets(self, proba: Array, thresholds: Array, keys: Array) -> Array:
-        """The labels whose score reaches their threshold; the best one where none does."""
+        """The labels whose score reaches their threshold."""
         sets = np.empty(proba.shape, dtype=bool)
         for rows in row_blocks(*proba.shape, min_rows=1):
-            scores = self.scores(proba[rows], keys[rows])
-            block = np.greater_equal(scores, thresholds, out=sets[rows])
-            if not self.allow_empty:
-                empty = np.flatnonzero(~block.any(axis=1))
-                block[empty, scores[empty].argmax(axis=1)] = True
+            sets[rows] = self._cut(self.scores(proba[rows], keys[rows]), thresholds)
+        return sets
+
+    def own_sets(self, proba: Array, y: Array, keys: Array) -> Array:
+        """The sets of the rows that also set the thresholds."""
+        scores = self.scores(proba, keys)
+        return self._cut(scores, self.thresholds(scores[np.arange(len(y)), y], y, proba.shape[1]))
+
+    def _cut(self, scores: Array, thresholds: Array) -> Array:
+        sets = scores >= thresholds
+        if not self.allow_empty:
+            empty = np.flatnonzero(~sets.any(axis=1))
+            sets[empty, scores[empty].argmax(axis=1)] = True
         return sets

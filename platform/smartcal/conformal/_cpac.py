@@ -1,0 +1,143 @@
+"""CP-aware calibration: an affine map of the logits, trained so that accuracy follows set size.
+
+From Algorithm 1 of "Is the Prediction Set Size Well-Calibrated?" (anonymous authors).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smartcal.calibrators import FittedMap, make_calibrator, maps
+from smartcal.conformal._draws import fresh_keys
+from smartcal.conformal._judging import judge, ranking
+from smartcal.conformal._scores import SetRule
+from smartcal.errors import InputError, import_extra
+from smartcal.inputs import Array, Sample, assign_folds, check_choice, check_integer, check_number
+
+TUNING_FOLDS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class CPAC:
+    """The settings of CP-aware calibration, to pass as a `ConformalClassifier`'s ``calibrator``.
+
+    Parameters
+    ----------
+    loss : "size" or "cross_entropy"
+        "size" is CPAC; "cross_entropy" trains the same map on that loss alone, which is PS-Full.
+    learning_rates, taus : sequences of numbers
+        Every pair is tried, and judged on a held-out third of the rows.
+    t : float
+        The sampling exponent in the loss.
+    rounds, batch_size, penalty
+        Passes over the rows; rows in a gradient step; the weight of ||W - I||² + ||b||².
+    max_set_size : int or None
+        Rows with larger sets are not trained on.
+    device : str
+        The torch device, such as "cuda".
+    """
+
+    loss: str = "size"
+    learning_rates: Sequence[float] = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1)
+    taus: Sequence[float] = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
+    t: float = 3.0
+    rounds: int = 4
+    batch_size: int = 1024
+    penalty: float = 1e-4
+    max_set_size: int | None = None
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        check_choice("loss", self.loss, ("size", "cross_entropy"))
+        for name, values in (("learning_rates", self.learning_rates), ("taus", self.taus)):
+            if np.ndim(values) != 1 or not len(values):
+                raise InputError(f"{name} must be a list of at least one number; got {values!r}.")
+            for value in values:
+                check_number(f"Each of {name}", value, 0, 1)
+        check_number("t", self.t, 0, 100)
+        check_number("penalty", self.penalty, 0, 1)
+        check_integer("rounds", self.rounds, 1)
+        check_integer("batch_size", self.batch_size, 1)
+        if self.max_set_size is not None:
+            check_integer("max_set_size", self.max_set_size, 1)
+
+
+def tune_cpac(cpac: CPAC, sample: Sample, rule: SetRule, objective: str, seed: int) -> dict[str, float]:
+    """The ``learning_rate`` and ``tau`` whose sets do best on rows held out from their training."""
+    taus = cpac.taus if cpac.loss == "size" else cpac.taus[:1]
+    # The gentlest step comes first, so that it wins a tie.
+    pairs = [{"learning_rate": rate, "tau": tau} for rate in sorted(cpac.learning_rates) for tau in taus]
+    held = assign_folds(sample, TUNING_FOLDS, seed) == 0
+    if len(pairs) == 1 or held.all():
+        return pairs[0]
+    training, check = CpacTraining(cpac, sample.take(~held), rule, seed), sample.take(held)
+    baseline = judge(rule, training.temperature.transform(check.scores), check.y, seed)
+    results = [judge(rule, training.run(**pair).transform(check.scores), check.y, seed) for pair in pairs]
+    return pairs[ranking(results, baseline, objective)[0]]
+
+
+class CpacTraining:
+    """What all runs on one sample share: the temperature, the tensors and the first round's sets."""
+
+    def __init__(self, cpac: CPAC, sample: Sample, rule: SetRule, seed: int) -> None:
+        self._torch = import_extra("torch", "CPAC" if cpac.loss == "size" else "PS-Full")
+        self._cpac, self._y, self._rule, self._seed = cpac, sample.y, rule, seed
+        self.temperature = make_calibrator("temperature").fit_map(sample)
+        scaled = self.temperature.apply(sample.scores)
+        # Centred, log-probabilities are like the raw logits that the paper's learning rates are for.
+        centred = np.ascontiguousarray(maps.affine_features(scaled, "centred").T, dtype=np.float32)
+        try:
+            self._logits = self._tensor(centred)
+        except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+            raise InputError(f"torch cannot use device={cpac.device!r}: {error}") from error
+        self._labels = self._tensor(sample.y)
+        self._keys = fresh_keys(np.random.default_rng(seed), len(sample))
+        self._first_sets = self._sets(self._logits)
+
+    def run(self, learning_rate: float, tau: float) -> FittedMap:
+        """Alternate between forming the sets and a pass of gradient descent with them held fixed."""
+        torch, cpac, logits = self._torch, self._cpac, self._logits
+        rng, (rows, n_classes) = np.random.default_rng(self._seed), logits.shape
+        # Gradients are needed even if the caller, who has just run a network, has turned them off.
+        with torch.inference_mode(False), torch.enable_grad():
+            shift = logits.new_zeros((n_classes, n_classes), requires_grad=True)  # W - I
+            bias = logits.new_zeros(n_classes, requires_grad=True)
+            for round_number in range(cpac.rounds):
+                sets = self._sets(logits + logits @ shift.T + bias) if round_number else self._first_sets
+                for batch in self._tensor(rng.permutation(rows)).split(cpac.batch_size):
+                    mapped = logits[batch] + logits[batch] @ shift.T + bias
+                    loss = self._loss(mapped, sets[batch], self._labels[batch], tau)
+                    loss = loss + cpac.penalty * (shift.square().sum() + bias.square().sum())
+                    shift_slope, bias_slope = torch.autograd.grad(loss, (shift, bias))
+                    with torch.no_grad():
+                        shift -= learning_rate * shift_slope
+                        bias -= learning_rate * bias_slope
+        weights, offsets = (each.detach().cpu().numpy().astype(np.float64) for each in (shift, bias))
+        return maps.Chain([self.temperature, maps.Affine(weights, offsets, "centred")])
+
+    def _sets(self, logits: Any) -> Any:
+        """The lower level of the problem: the threshold on these rows, and their sets under it."""
+        if self._cpac.loss == "cross_entropy":
+            return self._torch.ones_like(logits, dtype=self._torch.bool)
+        proba = logits.detach().cpu().double().softmax(1).numpy()
+        return self._tensor(self._rule.own_sets(proba, self._y, self._keys))
+
+    def _loss(self, logits: Any, sets: Any, labels: Any, tau: float) -> Any:
+        """Equations 8 and 9; cross-entropy for a set of one label, where they have no gradient."""
+        cpac = self._cpac
+        cross_entropy = self._torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+        if cpac.loss == "cross_entropy":
+            return cross_entropy.mean()
+        sizes = sets.sum(1)
+        # Not -inf, which would put NaN into the gradient of an empty set.
+        inside, sharpened = (each.masked_fill(~sets, -1e30).softmax(1) for each in (logits, cpac.t * logits))
+        gaps = (inside * sharpened).sum(1) - sizes.clamp(min=1) ** -float(tau)
+        losses = self._torch.where(sizes > 1, gaps.square(), cross_entropy)
+        trained = sizes <= (cpac.max_set_size or logits.shape[1])
+        return (losses * trained).sum() / trained.sum().clamp(min=1)
+
+    def _tensor(self, array: Array) -> Any:
+        with self._torch.inference_mode(False):
+            return self._torch.as_tensor(array, device=self._cpac.device)

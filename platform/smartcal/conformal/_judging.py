@@ -1,0 +1,43 @@
+"""Scores candidates' sets on held-out rows, and picks the best that gives up nothing else."""
+
+import numpy as np
+
+from smartcal.conformal._draws import fresh_keys
+from smartcal.conformal._metrics import chance_of_truth
+from smartcal.conformal._scores import SetRule
+from smartcal.conformal._targets import POOLED_ROWS, size_errors
+from smartcal.inputs import Array
+
+OBJECTIVES = ("uniform_cp_ece", "cp_ece", "set_size")
+
+# Full sets, or a map that ignores its input, would otherwise win on CP-ECE.
+_SIZE_ALLOWANCE = 1.1
+_ACCURACY_ALLOWANCE = 0.01
+
+
+def judge(rule: SetRule, proba: Array, y: Array, seed: int) -> dict[str, float]:
+    """The objectives, accuracy and coverage, with a threshold set on these same rows."""
+    rows, n_classes = proba.shape
+    sets = rule.own_sets(proba, y, fresh_keys(np.random.default_rng(seed), rows))
+    sizes, correct = sets.sum(axis=1), chance_of_truth(y, sets, proba)
+    standard, uniform = size_errors(sizes, correct, n_classes, min_rows=POOLED_ROWS)
+    return {
+        "uniform_cp_ece": float(uniform.min()),
+        "cp_ece": float(standard.min()),
+        "set_size": float(sizes.mean()),
+        "accuracy": float(correct.mean()),
+        "coverage": float(sets[np.arange(rows), y].mean()),
+    }
+
+
+def is_eligible(result: dict[str, float], baseline: dict[str, float]) -> bool:
+    return (
+        result["set_size"] <= _SIZE_ALLOWANCE * baseline["set_size"]
+        and result["accuracy"] >= baseline["accuracy"] - _ACCURACY_ALLOWANCE
+    )
+
+
+def ranking(results: list[dict[str, float]], baseline: dict[str, float], objective: str) -> list[int]:
+    """Positions from the best eligible result to the worst, then those of the others."""
+    losses = [result[objective] if is_eligible(result, baseline) else np.inf for result in results]
+    return np.argsort(losses, kind="stable").tolist()
