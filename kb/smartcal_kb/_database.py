@@ -32,9 +32,11 @@ _POSTGRES_DEFAULTS = {
 # Lost connections, shutdowns, too many clients, and transactions that the server asks to have repeated.
 _POSTGRES_TRANSIENT = ("08", "57P0", "53300", "40", "25P03")
 _SQLITE_BUSY_SECONDS = 30
-# A writer that hangs with a lock would stop all others, so the server ends its session.
-_LOCK = "SET LOCAL idle_in_transaction_session_timeout = '5min'; SELECT pg_advisory_xact_lock(1396916556, {})"
-_LOCK_NUMBERS = {"results": 1, "meta_models": 2, "jobs": 3, "studies": 4}
+# Each lock's number, and the idle seconds after which the server ends a holder that would stop all others.
+_LOCKS = {"results": (1, 300), "meta_models": (2, 300), "jobs": (3, 10), "studies": (4, 300)}
+_TAKE_LOCK = (
+    "SET LOCAL idle_in_transaction_session_timeout = '{1}s'; SELECT pg_advisory_xact_lock(1396916556, {0})"
+)
 
 
 def in_utc(moment: datetime) -> datetime:
@@ -113,7 +115,8 @@ class Database:
         self.url = resolve_url(location)
         self.is_sqlite = self.url.drivername == "sqlite"
         self.label = redact(str(self.url.set(drivername=self.url.get_backend_name())))
-        self.patience = 0.0
+        # SQLite does not wait by itself when two processes set up a new file at the same moment.
+        self.patience = 5.0 if self.is_sqlite else 0.0
         self.engine = _create_engine(self.url)
 
     def clean(self, text: str) -> str:
@@ -131,7 +134,7 @@ class Database:
 
         A commit whose answer was lost is run again, so ``work`` must be harmless to repeat.
         """
-        return self._run(work, "BEGIN IMMEDIATE" if self.is_sqlite else _LOCK.format(_LOCK_NUMBERS[lock]))
+        return self._run(work, "BEGIN IMMEDIATE" if self.is_sqlite else _TAKE_LOCK.format(*_LOCKS[lock]))
 
     def _run(self, work: Callable[[Connection], T], opening: str) -> T:
         away_since = None

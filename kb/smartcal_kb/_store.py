@@ -35,7 +35,7 @@ class Store:
         url: A URL or a SQLite file's path; ``None`` is the file in the user's data folder.
         create: Whether to set up a database that holds no knowledge base yet.
         upgrade: Whether to migrate an older schema, which is otherwise refused.
-        patience: Seconds for which each call waits out an outage. Opening never waits, so that a wrong
+        patience: Seconds for which each call waits out an outage. Opening does not, so that a wrong
             address is reported at once.
     """
 

@@ -58,3 +58,12 @@ def test_sql_formats(smartcal, store, kb_url, monkeypatch):
     assert smartcal("sql", "-", "--kb", kb_url) == "error\n-----\n"
     assert "read-only" in smartcal("sql", "DELETE FROM tasks", "--kb", kb_url, status=2)
     assert "AS" in smartcal("sql", "SELECT 1 AS a, 2 AS a", "--format", "json", "--kb", kb_url, status=2)
+
+
+def test_seed_loads_the_packages_snapshot_once(smartcal, store, tmp_path, monkeypatch):
+    store.write([*task_records(), scored("beta", brier=0.1)])
+    store.export_snapshot(tmp_path / "seed.parquet", compact=True)
+    monkeypatch.setattr("smartcal_kb._snapshot.SEED", tmp_path / "seed.parquet")
+    monkeypatch.setenv("SMARTCAL_KB", str(tmp_path / "seeded.db"))
+    assert [smartcal("kb", "seed") for _ in range(2)] == ["Added 1 evaluations.\n", "Added 0 evaluations.\n"]
+    assert smartcal("sql", "SELECT value FROM winners", "--format", "csv") == "value\n0.1\n"

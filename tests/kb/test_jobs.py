@@ -73,3 +73,13 @@ def test_a_study_saved_twice_is_there_once(store, kb_url):
         store.save_study("job", study)
     stored = optuna.load_study(study_name="job", storage=kb_url.replace("postgresql", "postgresql+psycopg2"))
     assert [(t.params, t.value) for t in stored.trials] == [(t.params, t.value) for t in study.trials]
+
+
+def test_a_deleted_upload_is_not_left_in_sqlites_free_pages(tmp_path):
+    path, upload = tmp_path / "kb.db", b"private scores " * 5000
+    with Store(path) as store:
+        job = store.jobs.submit("tune", upload, limit=1)
+    assert upload[:100] in path.read_bytes()
+    with Store(path) as store:
+        store.jobs.cancel(job.id)
+    assert upload[:100] not in path.read_bytes()
