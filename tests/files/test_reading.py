@@ -192,3 +192,9 @@ def test_damage_gives_valid_rows_or_an_input_error(tmp_path_factory, suffix, whe
         rows = read_scored_rows(path, FileOptions())
         scores = np.asarray(rows.scores)
         assert len(scores) == len(rows.y) and ((scores >= 0) & (scores <= 1)).all()
+
+
+def test_one_word_in_a_column_of_numbers_is_pointed_out(tmp_path):
+    (tmp_path / "a.csv").write_text("x\n" + "1.5\n" * 20 + "about 2\n")
+    with pytest.warns(SmartCalWarning, match="line 22: 'about 2'.*read as text"):
+        assert read_table(tmp_path / "a.csv")["x"][0] == "1.5"

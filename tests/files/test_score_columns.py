@@ -46,11 +46,31 @@ def read(tmp_path):
         ({"score": P, "label": ["bad", "good"] * 2}, {"positive": "BAD"}, ["score"], ["good", "bad"]),
         ({"score": P, "label": [1.0, -1.0] * 2}, {}, ["score"], [-1, 1]),
         ({"score": P, "label": [0] * 4}, {}, ["score"], [0, 1]),
-        ({"P eel": C, "p_CAT": A, "p_dog": B, "label": PETS}, {}, ["P eel", "p_CAT", "p_dog"], ["eel", "cat", "dog"]),
-        ({"dog": B, "cat": A, "eel": C, "age": P, "label": PETS}, {}, ["dog", "cat", "eel"], ["dog", "cat", "eel"]),
-        ({"cat": A, "dog": B, "Eel": C, "label": PETS[:2] * 2}, {}, ["cat", "dog", "Eel"], ["cat", "dog", "Eel"]),
+        (
+            {"P eel": C, "p_CAT": A, "p_dog": B, "label": PETS},
+            {},
+            ["P eel", "p_CAT", "p_dog"],
+            ["eel", "cat", "dog"],
+        ),
+        (
+            {"dog": B, "cat": A, "eel": C, "age": P, "label": PETS},
+            {},
+            ["dog", "cat", "eel"],
+            ["dog", "cat", "eel"],
+        ),
+        (
+            {"cat": A, "dog": B, "Eel": C, "label": PETS[:2] * 2},
+            {},
+            ["cat", "dog", "Eel"],
+            ["cat", "dog", "Eel"],
+        ),
         ({"p_a": A, "p_b": B, "p_c": C, "label": list("abab")}, {}, ["p_a", "p_b", "p_c"], ["a", "b", "c"]),
-        ({"p_a": A, "p_b": B, "p_c": C, "p_max": P, "label": list("abca")}, {}, ["p_a", "p_b", "p_c"], list("abc")),
+        (
+            {"p_a": A, "p_b": B, "p_c": C, "p_max": P, "label": list("abca")},
+            {},
+            ["p_a", "p_b", "p_c"],
+            list("abc"),
+        ),
         ({"p_a": A, "p_A": B, "p_b": C, "label": list("aAba")}, {}, ["p_a", "p_A", "p_b"], ["a", "A", "b"]),
         ({"p10": C, "p1": A, "p2": B, "label": PETS}, {}, ["p1", "p2", "p10"], ["cat", "dog", "eel"]),
         ({"0": A, "1": B, "2": C, "label": [0, 1, 1, 0]}, {}, ["0", "1", "2"], [0, 1, 2]),
@@ -58,7 +78,7 @@ def read(tmp_path):
         ({"z0": Z, "z1": P, "p": P, "label": BITS}, {"scores": ["z*"], "logits": True}, ["z0", "z1"], [0, 1]),
         ({"u": P, "v": Q, "label": BITS}, {"scores": ["v, U"]}, ["v", "u"], [0, 1]),
     ],
-)  # fmt: skip
+)
 def test_columns_and_their_classes(read, table, options, columns, classes):
     rows = read(table, **options)
     assert (list(rows.columns), rows.classes) == (columns, classes)
@@ -69,9 +89,17 @@ def test_columns_and_their_classes(read, table, options, columns, classes):
 @pytest.mark.parametrize(
     ("table", "options", "message"),
     [
-        ({"score_a": P, "score_b": A, "label": BITS}, {}, r"\['score_a'\] or \['score_b'\]. Choose with --scores"),
+        (
+            {"score_a": P, "score_b": A, "label": BITS},
+            {},
+            r"\['score_a'\] or \['score_b'\]. Choose with --scores",
+        ),
         ({"score": P, "p_0": Q, "p_1": P, "label": BITS}, {}, r"\['p_0', 'p_1'\] or \['score'\]"),
-        ({"age": [30, 40, 50, 60], "label": BITS}, {}, "no score columns among 'age'. Name them with --scores"),
+        (
+            {"age": [30, 40, 50, 60], "label": BITS},
+            {},
+            "no score columns among 'age'. Name them with --scores",
+        ),
         ({"score": Z, "ratio": P, "label": BITS}, {}, "line 2 holds 2.5.*--logits"),
         ({"score": P, "outcome": BITS}, {}, "--label one of: 'score', 'outcome'"),
         ({"score": P, "label": BITS}, {"weight": "w"}, "no column 'w'. Give --weight one of"),
@@ -80,14 +108,18 @@ def test_columns_and_their_classes(read, table, options, columns, classes):
         ({"p_0": Q, "p_1": P, "label": BITS}, {"positive": "0"}, "--positive is for a single score column"),
         ({"score": P, "label": ["fraud", "legit"] * 2}, {}, "higher for 'fraud'.*--positive"),
         ({"score": P, "label": ["a", "b", "a.", "b"]}, {}, "3 labels .* scores for 2 classes"),
-        ({"score": [0.5, "high", 0.5, 0.5], "label": BITS}, {}, "line 3: 'high' in column 'score' is not a number"),
+        (
+            {"score": [0.5, "high", 0.5, 0.5], "label": BITS},
+            {},
+            "line 3: 'high' in column 'score' is not a number",
+        ),
         ({"score": P, "w": [1, 1, -1, 1], "label": BITS}, {"weight": "w"}, "line 4 holds -1"),
         ({"u": A, "v": B, "w": C, "label": [1, 2, 1, 2]}, {}, "--classes"),
         ({"p0": A, "p1": B, "p2": C, "label": ["a", "B", "c", "a"]}, {}, "--classes"),
         ({"p_ant": A, "p_cat": B, "p_dog": C, "label": PETS}, {}, "--classes"),
         ({"score": P, "label": BITS}, {"classes": "0,"}, "--classes has an empty name"),
     ],
-)  # fmt: skip
+)
 def test_what_is_unclear_is_asked_for(read, table, options, message):
     with pytest.raises(InputError, match=message):
         read(table, **options)
@@ -148,3 +180,8 @@ def test_later_binary_files(read):
         read({"risk": P, "label": BITS}, schema)
     with pytest.raises(InputError, match="line 4: the label 2 is not one of the classes"):
         read({"score": P, "label": [1, 0, 2, 0]}, schema)
+
+
+def test_probabilities_taken_for_logits_are_pointed_out(read):
+    with pytest.warns(SmartCalWarning, match="look like probabilities"):
+        read({"score": P * 10, "label": BITS * 10}, logits=True)

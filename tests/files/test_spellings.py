@@ -162,6 +162,7 @@ def test_json_lines_in_every_encoding(tmp_path, encoding):
         ("x;y\n1\xa0234,5;a\n−2,5;b\n(3,5);c\n4,5-;d\n", [1234.5, -2.5, -3.5, -4.5]),
         ("x,y\n-inf,a\nNA,b\n?,c\n", [-np.inf, np.nan, np.nan]),
         ("x,tags\n0.5,a;b\n0.25,c;d\n", [0.5, 0.25]),
+        ('x\ty\n0.5\t"Hello" he said\n0.25\t"open\n', [0.5, 0.25]),
         ("x,y,z\n0.5,a\n0.25,b,c\n", [0.5, 0.25]),
     ],
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from smartcal.cli import _kb
+from smartcal.cli import _calibrate, _kb, _serve, _train
 from smartcal.errors import SmartCalError
 from smartcal_kb.errors import KnowledgeBaseError
 
@@ -20,7 +20,10 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    _calibrate.register(app)
     _kb.register(app)
+    _train.register(app)
+    _serve.register(app)
     for entry_point in entry_points(group="smartcal.commands"):
         entry_point.load()(app)
     return app

@@ -47,7 +47,7 @@ def apply_to_file(
             if len(batch):
                 with rows_as_in_file(table, batch.index):
                     added = _new_columns(calibrator, scores, row_ids).add_prefix(prefix)
-                if clash := [name for name in added if name in table.columns]:
+                if clash := [name for name in added if name in batch]:
                     raise InputError(
                         f"{path} already has the columns {listed(clash)}. Choose another --prefix."
                     )

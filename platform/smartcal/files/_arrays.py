@@ -22,8 +22,9 @@ def open_parquet(path: Path) -> Table:
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     largest = max((group.total_byte_size for group in groups), default=0)
     _limits.check_bytes(path, largest, _limits.MAX_LOADED_BYTES, "Write it with smaller row groups.")
-    values = sum(groups[0].column(i).num_values for i in range(metadata.num_columns)) if groups else 0
-    width = max(len(columns), values // max(1, groups[0].num_rows if groups else 1))
+    # Lists and images make a row much wider than its count of columns.
+    row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
+    width = max(len(columns), row_bytes // 4)
 
     def batches() -> Iterator[pd.DataFrame]:
         done = 0

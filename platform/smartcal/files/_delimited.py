@@ -28,8 +28,11 @@ def open_delimited(text: TextFile, expected: Sequence[str]) -> Table:
     delimiter = declared[1] if declared else _find_delimiter(sample)
     padded = _is_padded(sample, delimiter)
 
+    # Many writers of TSV quote nothing, so a cell may open with a quotation of its own.
+    literal = delimiter == "\t" and any(re.search(r'(^|\t)"[^"\t]+" *[^"\s]', line) for line in sample)
+
     def rows() -> Iterator[NumberedRow]:
-        return _parse(text, delimiter, padded, skip=int(bool(declared)))
+        return _parse(text, delimiter, padded, literal, skip=int(bool(declared)))
 
     head = list(islice(rows(), max(len(sample), 1)))
     layout = find_layout(text.path, "line", head, expected)
@@ -82,20 +85,21 @@ def _find_delimiter(lines: list[str]) -> str:
 def _is_padded(lines: list[str], delimiter: str) -> bool:
     """Whether spaces set off the cells, as in ``a, "b"``. Otherwise a cell's spaces are its own."""
     mark = re.escape(delimiter)
-    cut = [line for line in lines if delimiter in line and line.strip(f"{delimiter} \r\n")]
-    bare = [re.sub(r'"[^"]*"', '""', line) for line in cut]
+    unquoted = re.split(r"[\r\n]+", re.sub(r'"[^"]*"', '""', "".join(lines)))
+    bare = [line for line in unquoted if delimiter in line and line.strip(f"{delimiter} ")]
     spaced = sum(not re.search(rf"{mark}[^ {mark}\r\n]", line) for line in bare)
     around_quotes = any(re.search(rf'(^|{mark}) +"|" +({mark}|\r?$)', line) for line in bare)
-    return around_quotes or 0 < spaced == len(cut)
+    return around_quotes or 0 < spaced == len(bare)
 
 
-def _parse(text: TextFile, delimiter: str, padded: bool, skip: int) -> Iterator[NumberedRow]:
+def _parse(text: TextFile, delimiter: str, padded: bool, literal: bool, skip: int) -> Iterator[NumberedRow]:
     lines: Iterable[str] = islice(text.lines(), skip, None)
     if padded:
         after_quote = re.compile(rf'(?<=") +(?={re.escape(delimiter)}|\r?$)')
         lines = (after_quote.sub("", line) for line in lines)
     # Strict, or a stray quote would swallow the rows after it without a word.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=True)
+    quote = None if literal else '"'
+    reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=padded, strict=True)
     number = skip + 1
     try:
         for cells in reader:

@@ -13,12 +13,12 @@ MAX_WORKBOOK_BYTES = 256 * 2**20
 MAX_WORKBOOK_CELLS = 10_000_000
 MAX_GZIP_RATIO = 200
 
-_BATCH_CELLS = 250_000
+_BATCH_ROWS, _BATCH_CELLS = 16_384, 1_000_000
 
 
 def batch_rows(n_columns: int) -> int:
     """Rows to a batch, so that memory does not grow with the table's width."""
-    return max(1, _BATCH_CELLS // max(1, n_columns))
+    return max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, n_columns)))
 
 
 def check_columns(path: Path, n_columns: int) -> None:

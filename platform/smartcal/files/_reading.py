@@ -4,7 +4,7 @@ import os
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.files._arrays import open_npz, open_parquet, read_arrays
-from smartcal.files._cells import as_cells, as_text, merge_letter_case, parse_label, tidy
+from smartcal.files._cells import as_cells, as_text, is_number, merge_letter_case, parse_label, tidy
 from smartcal.files._delimited import open_delimited
 from smartcal.files._json_lines import open_json_lines
 from smartcal.files._table import Table, listed
@@ -118,7 +118,7 @@ def read_labels(column: pd.Series) -> list[int | str | None]:
     return [meanings[text] for text in texts]
 
 
-def check_complete(table: Table, empty_rows: Sequence[int], what: str, skip: bool) -> None:
+def check_complete(table: Table, empty_rows: Collection[int], what: str, skip: bool) -> None:
     """Name the rows with an empty cell: in an error, or in a warning if the user asked to skip them."""
     if not len(empty_rows):
         return
@@ -162,12 +162,15 @@ def _feature(table: Table, column: pd.Series) -> pd.Series:
         values = pa.array(column)
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
-        return values.to_pandas()
+        return pd.Series(table.numbers(column)) if pa.types.is_decimal(values.type) else values.to_pandas()
     texts = [as_text(cell) for cell in as_cells(column)]
     codes = any(len(text) > 1 and text[0] == "0" and text.isdigit() for text in map(str.strip, texts))
     try:
         return pd.Series(table.numbers(column)) if not codes else _text_feature(texts)
-    except InputError:
+    except InputError as error:
+        filled = [text for text in texts[:200] if text.strip()]
+        if sum(map(is_number, filled)) > 0.9 * len(filled):
+            warnings.warn(f"{error} The whole column was read as text.", SmartCalWarning, stacklevel=3)
         return _text_feature(texts)
 
 

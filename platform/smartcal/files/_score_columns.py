@@ -61,12 +61,13 @@ def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], lo
     def rank(group: Columns) -> int:
         """Lower is likelier. A score name outranks a fit, so that a fault in that column gets named."""
         named = _is_score_name(group[0]) or (group in by_label and fits(group))
-        if group in singles and len(labels) > 2:
+        if len(labels) > 2 and len(group) == 1 and group not in lists:
             return 3 if named else _UNLIKELY
         return (0 if fits(group) else 1) if named else (2 if fits(group) else _UNLIKELY)
 
     ranks = {group: rank(group) for group in groups + lists + singles}
-    best = [group for group in ranks if ranks[group] == min(ranks.values()) < _UNLIKELY]
+    top = min(ranks.values(), default=_UNLIKELY)
+    best = [group for group in ranks if ranks[group] == top < _UNLIKELY]
     if len(best) == 1:
         return best[0]
     if best:
@@ -108,7 +109,9 @@ def classes_named_by(columns: Sequence[str], labels: Sequence[Label]) -> list[La
 def class_named_in(column: str, labels: Sequence[Label]) -> Label | None:
     """The class that a lone column such as ``p_fraud`` is named after."""
     name = loose_name(column)
-    named = [label for label in labels if re.search(rf"(^|[\W_]){re.escape(loose_name(label))}\W?$", name)]
+    ends = {name, name.rstrip(")]")}
+    tails = {end[found.end() :] for end in ends for found in re.finditer(r"^|[\W_]", end)} | ends
+    named = [label for label in labels if loose_name(label) in tails]
     return max(named, key=lambda label: len(str(label)), default=None)
 
 

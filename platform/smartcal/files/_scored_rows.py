@@ -1,6 +1,7 @@
 """Reads a file of scores and labels, for fitting a calibrator or for checking a fitted one."""
 
 import csv
+import hashlib
 import re
 import warnings
 from collections import Counter
@@ -61,6 +62,26 @@ class ScoredRows:
     input_kind: str
     columns: Columns
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments of ``fit``."""
+        return {"scores": self.scores, "y": self.y, "sample_weight": self.weight, "groups": self.groups}
+
+    @property
+    def description(self) -> str:
+        """How the file was understood, for the user to check."""
+        classes = self.classes[1:] if self.scores.shape[1] == 1 else self.classes
+        return (
+            f"Read {len(self.y):,} rows: the {self.input_kind} of {listed(classes, 4)} "
+            f"from {listed(self.columns, 4)}."
+        )
+
+    @property
+    def digest(self) -> str:
+        """Tells these rows from others, in any order and format, and gives none of them away."""
+        rows = pd.DataFrame(np.asarray(self.scores)).assign(y=self.y.astype(str))
+        return hashlib.sha256(np.sort(pd.util.hash_pandas_object(rows, index=False)).tobytes()).hexdigest()
+
 
 @dataclass(frozen=True)
 class ScoreReader:
@@ -71,6 +92,12 @@ class ScoreReader:
     order: list[int] | slice
     mirrored: bool
     logits: bool
+
+    def __post_init__(self) -> None:
+        head = read_matrix(self.table, self.table.head, self.columns) if self.logits else np.empty(0)
+        if head.size >= 20 and ((head >= 0) & (head <= 1)).all():
+            message = f"{self.table.path}: the scores are read as logits, but look like probabilities."
+            warnings.warn(message, SmartCalWarning, stacklevel=2)
 
     @classmethod
     def matching(
@@ -160,7 +187,7 @@ def read_scored_rows(path: Path, options: FileOptions, schema: Schema | None = N
         np.array([str(value) for value in groups], dtype=object)[keep] if group else None,
         classes,
         "logits" if reader.logits else "probabilities",
-        reader.columns,
+        tuple(np.array(reader.columns)[reader.order].tolist()),
     )
     with rows_as_in_file(table, rows):
         if schema is None:
@@ -241,8 +268,8 @@ def _classes(
     if len(present) > n_classes:
         counts = Counter(labels).most_common()
         raise InputError(
-            f"{table.path} has {len(present)} labels ({listed([label for label, _ in counts])}) but scores for "
-            f"{n_classes} classes, in {listed(columns, 4)}. The rarest label first stands in {table.unit} "
+            f"{table.path} has {len(present)} labels ({listed([label for label, _ in counts])}) but scores "
+            f"for {n_classes} classes, in {listed(columns, 4)}. The rarest label is first in {table.unit} "
             f"{rows[labels.index(counts[-1][0])]}. Correct it, or name every score column with --scores."
         )
     if scores.shape[1] == 1:
@@ -263,8 +290,8 @@ def _classes(
     if numbers and numbers[0] >= 1 and numbers[-1] == n_classes:
         return list(range(1, n_classes + 1))
     raise InputError(
-        f"{table.path}: it is unclear which of the {n_classes} scores in {listed(columns, 4)} belongs to which "
-        f"of the labels {listed(present)}. List the classes in the scores' order with --classes."
+        f"{table.path}: it is unclear which of the {n_classes} scores in {listed(columns, 4)} belongs to "
+        f"which of the labels {listed(present)}. List the classes in the scores' order with --classes."
     )
 
 

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -109,7 +109,7 @@ class Table:
                 ) from None
         return values
 
-    def locate(self, rows: Sequence[int]) -> str:
+    def locate(self, rows: Collection[int]) -> str:
         """Name rows for a message, as in ``scores.csv, lines 4, 9``."""
         return f"{self.path}, {self.unit}{'s' * (len(rows) > 1)} {listed([int(row) for row in rows], 10)}"
 
@@ -145,6 +145,7 @@ class Table:
         return columns
 
 
+@lru_cache(maxsize=2**16, typed=True)
 def loose_name(name: object) -> str:
     return name_key(name).replace(" ", "_")
 

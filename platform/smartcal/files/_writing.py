@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -42,13 +43,23 @@ class Escaping:
 
 def write_batches(batches: Iterable[pd.DataFrame], out: Path | IO[bytes], escaping: Escaping | None) -> None:
     """Write to a path, in the format that its suffix names, or to a stream as CSV."""
-    if not isinstance(out, Path):
+    try:
+        if isinstance(out, Path):
+            _write_file(batches, out, escaping)
+            return
         # A stream cannot take back what it was given, so it gets nothing until every row is done.
         with tempfile.TemporaryFile() as spool:
             _write_delimited(batches, spool, ",", escaping)
             spool.seek(0)
             shutil.copyfileobj(spool, out)
-        return
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        where = out if isinstance(out, Path) else f"the output, by way of {tempfile.gettempdir()}"
+        raise InputError(f"Cannot write {where}: {error.strerror or error}.") from error
+
+
+def _write_file(batches: Iterable[pd.DataFrame], out: Path, escaping: Escaping | None) -> None:
     writers: dict[str, Callable[[Any], None]] = {
         ".csv": lambda stream: _write_delimited(batches, stream, ",", escaping),
         ".tsv": lambda stream: _write_delimited(batches, stream, "\t", escaping),
@@ -62,9 +73,9 @@ def write_batches(batches: Iterable[pd.DataFrame], out: Path | IO[bytes], escapi
         raise InputError(
             f"Cannot tell which format to write to {out}. End it in one of: {', '.join(writers)}."
         )
-    with atomic_write(out) as temporary:
-        with gzip.open(temporary, "wb", 6) if name.endswith(".gz") else temporary.open("wb") as stream:
-            writers[suffix](stream)
+    opener = partial(gzip.open, compresslevel=6) if name.endswith(".gz") else open
+    with atomic_write(out) as temporary, opener(temporary, "wb") as stream:
+        writers[suffix](stream)
 
 
 def _texts(column: pd.Series) -> pa.Array:

@@ -1,0 +1,181 @@
+"""Reliability diagrams and the calibration map, drawn on a matplotlib ``ax``."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from smartcal.errors import InputError
+from smartcal.inputs import Array, check_choice, check_integer, read_sample
+from smartcal.metrics.arrays import N_BINS, bin_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+BEFORE, AFTER, _GUIDE = "#c2571a", "#1f6fb2", "#7b8494"
+RARE = 0.05
+_Z = 1.96
+_MAP_POINTS = 1_500
+_EVENTS_TO_HALVE, _MOST_HALVINGS = 50, 6
+
+
+def plot_reliability(
+    y: Any,
+    proba: Any,
+    *,
+    ax: "Axes | None" = None,
+    of_class: Any = None,
+    sample_weight: Any = None,
+    classes: Any = None,
+    n_bins: int | None = None,
+    scale: str = "auto",
+    counts: bool = True,
+    color: str = AFTER,
+    label: str | None = None,
+) -> "Axes":
+    """Observed frequency against predicted probability, with a 95% band and each bin's rows.
+
+    It shows ``of_class`` if given; otherwise the second of two classes (the first if that one is rare),
+    or the top class of more. ``scale="log"`` means log axes and bins of equal count, of which the
+    top one is split further; ``"auto"`` picks it for a class with under 5% of the rows.
+    """
+    check_choice("scale", scale, ("auto", "linear", "log"))
+    sample, schema = read_sample(proba, y, sample_weight=sample_weight, classes=classes, warn=False)
+    sample, names = sample.take(sample.weight > 0), schema.classes.tolist()
+    shares = sample.class_weight / sample.total_weight
+    if of_class is not None and of_class not in names:
+        raise InputError(f"of_class must be one of the classes {names[:20]}; got {of_class!r}.")
+    k = _shown_class(shares) if of_class is None else names.index(of_class)
+    column = sample.scores.proba.argmax(axis=1) if k is None else np.full(len(sample), k)
+    predicted, happened = sample.scores.proba[np.arange(len(sample)), column], sample.y == column
+    log = scale == "log" or (scale == "auto" and k is not None and shares[k] < RARE)
+    n_bins = int(np.clip(len(sample) // 50, 5, 10 if log else N_BINS)) if n_bins is None else n_bins
+    check_integer("n_bins", n_bins, 1, 1_000)
+
+    if log:
+        bins = _rare_event_bins(predicted, sample.weight, n_bins)
+    else:
+        bins = bin_of(predicted[None], sample.weight, n_bins, "equal_width")[0]
+    occupied, bins = np.unique(bins, return_inverse=True)
+    rows, mass = np.bincount(bins), np.bincount(bins, sample.weight)
+    x, frequency = (np.bincount(bins, sample.weight * values) / mass for values in (predicted, happened))
+    low, high = _wilson(frequency, mass**2 / np.bincount(bins, sample.weight**2))
+
+    floor = max(min(x.min(), high.min()) / 2, _least(len(sample))) if log else 0.0
+    ax = _square(ax, floor, min(1.0, 2 * max(x.max(), high.max(), 5 * floor)) if log else 1.0)
+    x, edge = np.maximum(x, floor), ax.get_xlim()[0]
+    ax.fill_between(x, low, high, color=color, alpha=0.16, lw=0)
+    seen = frequency > 0 if log else np.full(len(x), True)
+    ax.plot(x[seen], frequency[seen], "o-", color=color, ms=4.5, lw=1.5, label=label, clip_on=False)
+    if not seen.all():
+        ax.plot(
+            x[~seen], np.full((~seen).sum(), edge), "v", color=color, mfc="white", clip_on=False, zorder=3
+        )
+    if counts and log:
+        _write_event_counts(ax, x, np.maximum(frequency, edge), np.bincount(bins, happened), rows)
+    elif counts:
+        _draw_row_counts(ax, (occupied + 0.5) / n_bins, rows, 1 / n_bins)
+    subject = "the top class" if k is None else shown(names[k])
+    ax.set_xlabel(f"Predicted probability of {subject}", parse_math=False)
+    ax.set_ylabel("How often it was right" if k is None else "Observed frequency")
+    return ax
+
+
+def plot_calibration_map(calibrator: Any, scores: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """Calibrated against raw probability: a curve for two classes, and for more each row's top class."""
+    raw = calibrator.schema_.read_scores(scores).proba
+    return draw_map(raw, calibrator.predict_proba(scores), calibrator.classes_.tolist(), None, ax)
+
+
+def draw_map(
+    raw: Array, calibrated: Array, names: list[Any], shares: Array | None, ax: "Axes | None"
+) -> "Axes":
+    shares = calibrated.mean(axis=0) if shares is None else shares
+    k = _shown_class(shares)
+    column = raw.argmax(axis=1) if k is None else np.full(len(raw), k)
+    before, after = (proba[np.arange(len(raw)), column] for proba in (raw, calibrated))
+    rows = np.argsort(before)[np.unique(np.linspace(0, len(raw) - 1, _MAP_POINTS).astype(int))]
+    log = k is not None and shares[k] < RARE
+    floor = float(np.clip(min(before.min(), after.min()), _least(len(raw)), 0.01)) if log else 0.0
+    ax = _square(ax, floor, 1.0)
+    style: dict[str, Any] = (
+        {"ls": "", "marker": "o", "ms": 3, "mew": 0, "alpha": 0.35} if k is None else {"lw": 2}
+    )
+    ax.plot(before[rows], after[rows], color=AFTER, **style)
+    subject = "the top class" if k is None else shown(names[k])
+    ax.set_xlabel(f"Raw probability of {subject}", parse_math=False)
+    ax.set_ylabel("Calibrated probability")
+    return ax
+
+
+def shown(name: Any, most: int = 30) -> str:
+    """A class's name in quotes, short enough for an axis, with control characters spelt out."""
+    text = str(name) if str(name).isprintable() else repr(str(name))[1:-1]
+    return f"“{text if len(text) <= most else text[: most - 1] + '…'}”"
+
+
+def _shown_class(shares: Array) -> int | None:
+    return None if len(shares) > 2 else 0 if shares[0] < RARE else 1
+
+
+def _least(n_rows: int) -> float:
+    """Where a log axis ends: far below one event in the whole sample, nothing can be told apart."""
+    return 0.1 / n_rows
+
+
+def _rare_event_bins(predicted: Array, weight: Array, n_bins: int) -> Array:
+    """Bins of equal count. The top one would hide most events, so it is halved while it expects many."""
+    values = np.maximum(predicted, _least(len(predicted)))
+    bins = bin_of(values[None], weight, n_bins, "equal_count")[0]
+    for _ in range(_MOST_HALVINGS):
+        top = bins == bins.max()
+        if values[top].sum() >= _EVENTS_TO_HALVE:
+            bins[top] += values[top] > np.median(values[top])
+    return bins
+
+
+def _wilson(share: Array, n: Array) -> tuple[Array, Array]:
+    centre = (n * share + _Z**2 / 2) / (n + _Z**2)
+    half = _Z * np.sqrt(n * np.abs(share * (1 - share)) + _Z**2 / 4) / (n + _Z**2)
+    return np.maximum(centre - half, 0), centre + half
+
+
+def _square(ax: "Axes | None", low: float, high: float) -> "Axes":
+    """Equal axes with the diagonal; logarithmic if they start above 0. They grow to hold an earlier plot."""
+    from matplotlib import ticker
+
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots()[1]
+    if low > 0:
+        if ax.get_xscale() == "log" and ax.lines:
+            low, high = min(low, ax.get_xlim()[0]), max(high, ax.get_xlim()[1])
+        ax.set(xscale="log", yscale="log")
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(ticker.LogLocator(numticks=5))
+    ax.plot([low, high], [low, high], color=_GUIDE, lw=1, ls="--", zorder=1)
+    ax.set(xlim=(low, high), ylim=(low, high))
+    ax.set_box_aspect(1)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(lambda value, _: np.format_float_positional(100 * value, 7, trim="-") + "%")
+        axis.set_minor_locator(ticker.NullLocator())
+    return ax
+
+
+def _draw_row_counts(ax: "Axes", centres: Array, rows: Array, width: float) -> None:
+    heights = 0.12 * rows / rows.max()
+    ax.bar(centres, heights, 0.9 * width, color=_GUIDE, alpha=0.22, lw=0, zorder=0)
+    for centre, height, count in zip(centres, heights, rows, strict=True):
+        text = (
+            f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k" if count >= 1e4 else str(count)
+        )
+        ax.text(centre, height + 0.006, text, ha="center", fontsize=6.5, color=_GUIDE)
+
+
+def _write_event_counts(ax: "Axes", x: Array, y: Array, events: Array, rows: Array) -> None:
+    for point, count in zip(zip(x, y, strict=True), events, strict=True):
+        if count:
+            ax.annotate(f"{count:,.0f}", point, (-4, 5), textcoords="offset points", ha="right", fontsize=7.5)
+    size = f"{rows.min():,}" if np.ptp(rows) <= 1 else f"{rows.min():,} to {rows.max():,}"
+    note = f"Events (▽ none) in bins of {size} rows"
+    ax.text(0, 1.025, note, transform=ax.transAxes, fontsize=8, color=_GUIDE)
