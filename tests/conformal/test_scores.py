@@ -7,7 +7,7 @@ import pytest
 from smartcal.conformal import aps_metrics, coverage, cp_ece, mean_size
 from smartcal.conformal._draws import fresh_keys, uniforms
 from smartcal.conformal._scores import SetRule, rows_needed, threshold_of
-from tests.support.set_simulations import smooth
+from tests.support.set_simulations import smooth, tree, votes
 
 
 def keys(rows, seed=0):
@@ -22,10 +22,12 @@ def appendix_b_set(p, u, nu):
     return set(order[: q - 1] if u <= (total[q - 1] - nu) / p[order[q - 1]] else order[:q])
 
 
+@pytest.mark.parametrize("per_class", [False, True])
 @pytest.mark.parametrize("nu", [0.3, 0.8, 0.97])
-def test_aps_sets_are_those_of_the_papers_appendix(nu):
+def test_aps_sets_are_those_of_the_papers_appendix(nu, per_class):
     proba, _ = smooth(np.random.default_rng(0), 300, 7)
-    sets = SetRule(allow_empty=True).sets(proba, np.full(7, 1 - nu), keys(300))
+    rule = SetRule(allow_empty=True, per_class=per_class)
+    sets = rule.sets(rule.scored(proba, keys(300)), np.full(7, 1 - nu))
     expected = [appendix_b_set(p, 1 - u, nu) for p, u in zip(proba, uniforms(keys(300)), strict=True)]
     assert [set(np.flatnonzero(row)) for row in sets] == expected
 
@@ -34,7 +36,7 @@ def test_raps_charges_each_rank_beyond_the_free_ones():
     proba = np.array([[0.1, 0.5, 0.15, 0.25]])
     u = uniforms(keys(1))[0]
     textbook = np.array([1.1 + u * 0.3, u * 0.5, 0.75 + u * 0.35, 0.5 + u * 0.25])
-    scores = SetRule("raps", raps_penalty=0.2, raps_free=2).scores(proba, keys(1))[0]
+    scores = SetRule("raps", raps_penalty=0.2, raps_free=2).scored(proba, keys(1)).by_label()[0]
     np.testing.assert_allclose(1.4 - scores, textbook, atol=1e-7)
 
 
@@ -49,24 +51,30 @@ def test_threshold_is_the_finite_sample_quantile_in_exact_arithmetic(alpha):
 
 @pytest.mark.parametrize("method", ["aps", "lac"])
 def test_tiny_probabilities_keep_their_order(method):
-    scores = SetRule(method).scores(np.tile([1e-200, 1.0, 0.0, 1e-30], (50, 1)), keys(50))
+    scores = SetRule(method).scored(np.tile([1e-200, 1.0, 0.0, 1e-30], (50, 1)), keys(50)).by_label()
     assert (np.argsort(scores, axis=1) == [2, 0, 3, 1]).all()
 
 
 @pytest.mark.parametrize("method", ["aps", "raps", "lac"])
 def test_tied_labels_take_each_rank_equally_often(method):
-    scores = SetRule(method).scores(np.tile([0.0, 0, 1, 0, 0, 0], (20_000, 1)), keys(20_000))
+    scores = SetRule(method).scored(np.tile([0.0, 0, 1, 0, 0, 0], (20_000, 1)), keys(20_000)).by_label()
     ranks = np.delete(np.argsort(np.argsort(scores, axis=1), axis=1), 2, axis=1)
     shares = [(ranks == rank).mean(axis=0) for rank in range(5)]
     np.testing.assert_allclose(shares, 0.2, atol=0.02)
 
 
+@pytest.mark.parametrize("source", [smooth, tree, votes])
+def test_true_scores_are_the_same_with_and_without_sorting(source):
+    (proba, y), rule = source(np.random.default_rng(0), 500, 9), SetRule()
+    np.testing.assert_allclose(rule.true_scores(proba, y, keys(500)), rule.scored(proba, keys(500)).of(y))
+
+
 @pytest.mark.parametrize("n_classes", [3, 40])
 def test_the_builds_shortcut_equals_forming_the_sets(n_classes):
     proba, y = smooth(np.random.default_rng(1), 900, n_classes)
-    rule, draws = SetRule(), keys(900, seed=5)
-    thresholds = rule.thresholds(rule.true_scores(proba[:500], y[:500], draws[:500]), y[:500], n_classes)
-    sets = rule.sets(proba, thresholds, draws)
+    rule = SetRule()
+    scored = rule.scored(proba, keys(900, seed=5))
+    sets = rule.sets(scored, rule.thresholds(scored.of(y)[:500], y[:500], n_classes))
     found = aps_metrics(np.asfortranarray(proba[:500]), y[:500], proba[500:], y[500:], seed=5)
     for split, rows in {"cv": slice(500), "test": slice(500, None)}.items():
         given, classes = (y[rows], sets[rows], proba[rows]), range(n_classes)

@@ -10,7 +10,13 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.frozen import FrozenEstimator
 
-from smartcal.calibrators import LoadedCalibrator, MapEstimator, calibrator_document, open_calibrator
+from smartcal.calibrators import (
+    FittedMap,
+    LoadedCalibrator,
+    MapEstimator,
+    calibrator_document,
+    open_calibrator,
+)
 from smartcal.conformal._draws import fresh_keys, keys_of_ids
 from smartcal.conformal._front import fit_front, read_front
 from smartcal.conformal._judging import OBJECTIVES
@@ -30,6 +36,7 @@ from smartcal.inputs import (
     read_sample,
     read_seed,
     row_blocks,
+    subsample,
 )
 from smartcal.serialisation import canonical_json
 
@@ -37,6 +44,8 @@ _RULE_PARAMS = ("method", "alpha", "per_class", "allow_empty", "raps_penalty", "
 _BY_SIZE = {"size": int, "rows": int, "coverage": float, "accuracy": float}
 # The split, the threshold's draws and those of later rows must be independent of each other and of fitting.
 _THRESHOLD_STREAM, _PREDICTION_STREAM, _SPLIT_STREAM = 1, 2, 3
+# Accuracy by size comes from a sample of a matrix that is past both of these.
+_COUNTED_ROWS, _COUNTED_CELLS = 10_000, 10_000_000
 
 
 class ConformalClassifier(MapEstimator):
@@ -134,18 +143,10 @@ class ConformalClassifier(MapEstimator):
         warn_of_too_few(held.y, schema.classes, rule, self.threshold_share if splits else 1)
         front = fit_front(calibrator, fitting, schema, rule, self.objective, seed)
 
-        rule, proba = front.rule, front.map.apply_in_blocks(held.scores).proba
-        keys = fresh_keys(np.random.default_rng([seed, _THRESHOLD_STREAM]), len(held))
-        thresholds = rule.thresholds(rule.true_scores(proba, held.y, keys), held.y, held.n_classes)
-        sets = rule.sets(proba, thresholds, keys)
-        by_size = size_table(
-            sets.sum(axis=1),
-            coverage=sets[np.arange(len(held)), held.y],
-            accuracy=chance_of_truth(held.y, sets, proba),
-        )
+        thresholds, by_size = _conformalise(front.map, front.rule, held, seed)
         self.schema_, self.map_, self.calibrator_ = schema, front.map, front.estimator
         self.about_ = {**front.about, "rows": len(sample), "threshold_rows": len(held)}
-        self._keep(rule, thresholds, by_size, _expected_accuracies(by_size, held.n_classes), seed)
+        self._keep(front.rule, thresholds, by_size, _expected_accuracies(by_size, held.n_classes), seed)
         return self
 
     def _read(self, calibrator: Any, scores: Any, y: Any, **columns: Any) -> tuple[Sample, Schema]:
@@ -199,7 +200,8 @@ class ConformalClassifier(MapEstimator):
         )
         sets = np.empty((rows, len(self.classes_)), dtype=bool)
         for span, block in blocks:
-            sets[span] = self._rule.sets(self.map_.apply_in_blocks(block).proba, self.thresholds_, keys[span])
+            scored = self._rule.scored(self.map_.apply(block).proba, keys[span])
+            sets[span] = self._rule.sets(scored, self.thresholds_)
         return sets
 
     def predict_label_sets(self, scores: Any, row_ids: Any = None) -> list[list[Any]]:
@@ -245,12 +247,37 @@ class ConformalClassifier(MapEstimator):
         return loaded
 
 
+def _blocks(rows: int, n_classes: int) -> list[slice]:
+    return row_blocks(rows, n_classes, min_rows=32)
+
+
+def _calibrated_blocks(
+    fitted: FittedMap, sample: Sample, keys: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Probabilities, labels and keys, a few rows at a time."""
+    for span in _blocks(len(sample), sample.n_classes):
+        yield fitted.apply(sample.scores.take(span)).proba, sample.y[span], keys[span]
+
+
+def _conformalise(fitted: FittedMap, rule: SetRule, held: Sample, seed: int) -> tuple[Array, pd.DataFrame]:
+    """The thresholds, and how the sets of each size do on the rows that set them."""
+    keys = fresh_keys(np.random.default_rng([seed, _THRESHOLD_STREAM]), len(held))
+    true_scores = [rule.true_scores(*block) for block in _calibrated_blocks(fitted, held, keys)]
+    thresholds, outcomes = rule.thresholds(np.concatenate(true_scores), held.y, held.n_classes), []
+    counted = subsample(held, max(_COUNTED_ROWS, _COUNTED_CELLS // held.n_classes), seed)
+    for proba, y, block_keys in _calibrated_blocks(fitted, counted, keys[: len(counted)]):
+        sets = rule.sets(rule.scored(proba, block_keys), thresholds)
+        outcomes.append((sets.sum(axis=1), sets[np.arange(len(y)), y], chance_of_truth(y, sets, proba)))
+    sizes, covered, correct = map(np.concatenate, zip(*outcomes, strict=True))
+    return thresholds, size_table(sizes, coverage=covered, accuracy=correct)
+
+
 def _read_in_blocks(schema: Schema, scores: Any) -> tuple[int, Iterator[tuple[slice, Scores]]]:
     """The number of rows, and the checked scores in pieces, so that a large matrix is never copied whole."""
     shape = getattr(scores, "shape", ())
     if not isinstance(scores, np.ndarray | pd.DataFrame) or len(shape) != 2 or 0 in shape:
         whole = schema.read_scores(scores)
-        return len(whole), iter([(slice(None), whole)])
+        return len(whole), ((span, whole.take(span)) for span in _blocks(*whole.proba.shape))
 
     def read(span: slice) -> tuple[slice, Scores]:
         try:
@@ -259,7 +286,7 @@ def _read_in_blocks(schema: Schema, scores: Any) -> tuple[int, Iterator[tuple[sl
             schema.read_scores(scores)  # fails too, and counts rows from the top of the whole matrix
             raise
 
-    return shape[0], map(read, row_blocks(*shape))
+    return shape[0], map(read, _blocks(*shape))
 
 
 def _expected_accuracies(by_size: pd.DataFrame, n_classes: int) -> Array:

@@ -16,7 +16,6 @@ from smartcal.inputs import (
     read_codes,
     read_labelled_probabilities,
     read_seed,
-    row_blocks,
 )
 
 
@@ -105,13 +104,15 @@ def size_table(sizes: Array, **outcomes: Array) -> pd.DataFrame:
 
 def chance_of_truth(y: Array, sets: Array, proba: Array, t: float = math.inf) -> Array:
     """Each row's chance that a label sampled from its set is the true one."""
-    chances = np.empty(len(y))
-    for rows in row_blocks(*sets.shape):
-        # A set of impossible labels alone is sampled uniformly.
-        inside = np.where(sets[rows], np.maximum(proba[rows], 1e-300), 0.0)
-        inside /= np.maximum(inside.max(axis=1, keepdims=True), 1e-300)
-        weights = (inside == 1 if t == math.inf else inside**t) * sets[rows]
-        chances[rows] = weights[np.arange(len(weights)), y[rows]] / np.maximum(weights.sum(axis=1), 1)
+    # Only a set that holds the true label has a chance, and only its own labels matter.
+    covering = np.flatnonzero(sets[np.arange(len(y)), y])
+    places, labels = np.divmod(np.flatnonzero(sets[covering]), sets.shape[1])
+    # A set of impossible labels alone is sampled uniformly.
+    inside = np.maximum(proba[covering[places], labels], 1e-300)
+    inside /= np.maximum.reduceat(inside, np.flatnonzero(np.diff(places, prepend=-1)))[places]
+    weights = inside == 1 if t == math.inf else inside**t
+    chances = np.zeros(len(y))
+    chances[covering] = weights[labels == y[covering[places]]] / np.bincount(places, weights)
     return chances
 
 

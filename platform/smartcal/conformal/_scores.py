@@ -6,13 +6,14 @@ Near 0 floating point tells 1e-20 from 1e-30, where near 1 both would round to t
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from smartcal.conformal._draws import tie_breakers, uniforms
 from smartcal.conformal._matching import SizeMatch
 from smartcal.errors import InputError
-from smartcal.inputs import Array, check_choice, check_integer, check_number, row_blocks
+from smartcal.inputs import Array, check_choice, check_integer, check_number
 
 METHODS = ("aps", "raps", "lac")
 
@@ -71,32 +72,27 @@ class SetRule:
         check_number("raps_penalty", self.raps_penalty, 0, 1000)
         check_integer("raps_free", self.raps_free, 0)
 
-    def scores(self, proba: Array, keys: Array) -> Array:
-        """The conformity score of every label, (n, K)."""
+    def scored(self, proba: Array, keys: Array) -> "ScoredRows":
+        """The conformity scores of every label."""
         n_classes = proba.shape[1]
         masses = untied(proba, tie_breakers(keys, n_classes))
+        ascending = np.sort(masses, axis=1)
         if self.method == "lac":
-            return masses
-        order = np.argsort(masses, axis=1)
-        order += n_classes * np.arange(len(masses))[:, None]
-        if self.match is None:
-            ascending = masses.take(order)
-        else:
-            ascending = self.match.masses(proba.max(axis=1), n_classes)
+            return ScoredRows(masses, ascending, ascending)
+        shaped = ascending if self.match is None else self.match.masses(proba.max(axis=1), n_classes)
         if self.method == "raps":
             ranks = np.arange(n_classes, 0, -1)
-            ascending += self.raps_penalty * (ranks > self.raps_free) + _LEAST_PENALTY
-        scores = np.empty(masses.size)
-        scores[order] = adaptive_scores(ascending, uniforms(keys))
-        return scores.reshape(masses.shape)
+            shaped = shaped + (self.raps_penalty * (ranks > self.raps_free) + _LEAST_PENALTY)
+        return ScoredRows(masses, ascending, adaptive_scores(shaped, uniforms(keys)))
 
     def true_scores(self, proba: Array, y: Array, keys: Array) -> Array:
-        """The conformity score of each row's true label."""
-        result = np.empty(len(y))
-        for rows in row_blocks(*proba.shape, min_rows=1):
-            scores = self.scores(proba[rows], keys[rows])
-            result[rows] = scores[np.arange(len(scores)), y[rows]]
-        return result
+        """``scored(proba, keys).of(y)``, for which plain APS needs no sort."""
+        if self.method != "aps" or self.match is not None:
+            return self.scored(proba, keys).of(y)
+        masses = untied(proba, tie_breakers(keys, proba.shape[1]))
+        own = masses[np.arange(len(y)), y]
+        masses *= masses < own[:, None]
+        return masses.sum(axis=1) + (1 - uniforms(keys)) * own
 
     def thresholds(self, true_scores: Array, y: Array, n_classes: int) -> Array:
         """One threshold per class, all equal unless the rule is per class."""
@@ -104,21 +100,47 @@ class SetRule:
             return np.array([threshold_of(true_scores[y == k], self.alpha) for k in range(n_classes)])
         return np.full(n_classes, threshold_of(true_scores, self.alpha))
 
-    def sets(self, proba: Array, thresholds: Array, keys: Array) -> Array:
+    def sets(self, scored: "ScoredRows", thresholds: Array) -> Array:
         """The labels whose score reaches their threshold."""
-        sets = np.empty(proba.shape, dtype=bool)
-        for rows in row_blocks(*proba.shape, min_rows=1):
-            sets[rows] = self._cut(self.scores(proba[rows], keys[rows]), thresholds)
+        sets = scored.by_label() >= thresholds if self.per_class else scored.reaching(thresholds[0])
+        if not self.allow_empty:
+            empty = np.flatnonzero(~sets.any(axis=1))
+            sets[empty, scored.masses[empty].argmax(axis=1)] = True
         return sets
 
     def own_sets(self, proba: Array, y: Array, keys: Array) -> Array:
         """The sets of the rows that also set the thresholds."""
-        scores = self.scores(proba, keys)
-        return self._cut(scores, self.thresholds(scores[np.arange(len(y)), y], y, proba.shape[1]))
+        scored = self.scored(proba, keys)
+        return self.sets(scored, self.thresholds(scored.of(y), y, proba.shape[1]))
 
-    def _cut(self, scores: Array, thresholds: Array) -> Array:
-        sets = scores >= thresholds
-        if not self.allow_empty:
-            empty = np.flatnonzero(~sets.any(axis=1))
-            sets[empty, scores[empty].argmax(axis=1)] = True
-        return sets
+
+class ScoredRows(NamedTuple):
+    """Scores rise with mass, so they are kept sorted: sorting values is far cheaper than sorting labels."""
+
+    #: Each label's untied probability.
+    masses: Array
+    #: The same, sorted within each row.
+    ascending: Array
+    #: The score of each of ``ascending``.
+    scores: Array
+
+    def of(self, y: Array) -> Array:
+        """The score of one label in each row."""
+        rows = np.arange(len(y))
+        return self.scores[rows, _count(self.masses < self.masses[rows, y][:, None])]
+
+    def reaching(self, threshold: float) -> Array:
+        """Which labels score at least ``threshold``."""
+        below, last = _count(self.scores < threshold), self.scores.shape[1] - 1
+        least = self.ascending[np.arange(len(below)), np.minimum(below, last)]
+        return self.masses >= np.where(below > last, np.inf, least)[:, None]
+
+    def by_label(self) -> Array:
+        """The scores in the order of the labels."""
+        scores = np.empty_like(self.scores)
+        np.put_along_axis(scores, np.argsort(self.masses, axis=1), self.scores, axis=1)
+        return scores
+
+
+def _count(flags: Array) -> Array:
+    return flags.sum(axis=1, dtype=np.int32)
