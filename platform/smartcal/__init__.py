@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from smartcal import conformal, metrics
     from smartcal._loading import load
     from smartcal.calibrators import list_calibrators, make_calibrator
-    from smartcal.meta import Recommendation, recommend
+    from smartcal.meta import Recommendation, recommend, similar_tasks
     from smartcal.tuning import SmartCal, SmartCalClassifier
 
 __version__ = "0.1.0"
@@ -27,6 +27,7 @@ __all__ = [
     "make_calibrator",
     "metrics",
     "recommend",
+    "similar_tasks",
 ]
 
 # Loaded on first use, so that the command line starts without NumPy or scikit-learn.
@@ -39,6 +40,7 @@ _HOMES = {
     "load": "_loading",
     "make_calibrator": "calibrators",
     "recommend": "meta",
+    "similar_tasks": "meta",
 }
 
 

@@ -8,7 +8,7 @@ from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators._space import Real
-from smartcal.calibrators.solver import fit_affine, fit_temperature
+from smartcal.calibrators.solver import check_device, fit_affine, fit_temperature
 from smartcal.inputs import Sample
 
 _LEAST_PENALTY = 1e-6
@@ -42,6 +42,7 @@ class OnDevice(Calibrator):
     device: str | None
 
     def fit_map(self, sample: Sample) -> maps.FittedMap:
+        check_device(self.device)
         return self._fit(sample if self.device is None else replace(sample, device=self.device))
 
     def suits(self, n_rows: float, n_classes: int) -> bool:

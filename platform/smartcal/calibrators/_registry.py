@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from smartcal.calibrators._base import Calibrator
@@ -112,6 +112,12 @@ class Setting:
 
     def make(self) -> Calibrator:
         return REGISTRY[self.calibrator](**self.params)
+
+    def suits(self, n_rows: float, n_classes: int) -> bool:
+        return _prototype(self).suits(n_rows, n_classes)
+
+
+_prototype = lru_cache(maxsize=1024)(Setting.make)
 
 
 @cache

@@ -15,6 +15,10 @@ class Dimension:
         """The value as a plain Python one, if it is legal."""
         raise NotImplementedError
 
+    def searches(self, value: Any) -> bool:
+        """Whether a legal value lies in the searched range."""
+        return getattr(self, "low", value) <= value <= getattr(self, "high", value)
+
     def matters(self, params: dict[str, Any]) -> bool:
         return all(params.get(name) in values for name, values in self.when.items())
 

@@ -1,5 +1,17 @@
-"""Tuning: shortlist, Optuna trials on held-out folds, blend, refit."""
+"""Tuning: a shortlist, Optuna trials on held-out folds, a blend, and a refit on all rows."""
 
+from smartcal.tuning._classifier import SmartCalClassifier
 from smartcal.tuning._folds import Folds
+from smartcal.tuning._smartcal import DEFAULT_BUDGET, SmartCal, shortlist_length
+from smartcal.tuning._tune import Plan, search_folds, tune
 
-__all__ = ["Folds"]
+__all__ = [
+    "DEFAULT_BUDGET",
+    "Folds",
+    "Plan",
+    "SmartCal",
+    "SmartCalClassifier",
+    "search_folds",
+    "shortlist_length",
+    "tune",
+]

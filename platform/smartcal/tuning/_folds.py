@@ -28,6 +28,8 @@ class Folds:
         self.rows = np.concatenate(held_out) if held_out else np.empty(0, dtype=np.intp)
         self.y, self.weight = sample.y[self.rows], sample.weight[self.rows]
         self.n_classes = sample.n_classes
+        # Weights count as repeated rows when fitting, but a row held out is one test however heavy.
+        self.evidence = self.weight * min(1.0, self.weight.sum() / max(self.weight @ self.weight, 1e-300))
         ends = np.cumsum([len(rows) for rows in held_out], dtype=np.intp)
         self._folds = [
             _Fold(sample.without(rows), sample.scores.take(rows), slice(end - len(rows), end))

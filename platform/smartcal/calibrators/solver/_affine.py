@@ -21,16 +21,19 @@ class _Backend:
     def __init__(self, device: str | None) -> None:
         self.device = device
         self.xp: Any = np if device is None else import_extra("torch", f"device={device!r}")
-        try:
-            self.put(np.zeros(1))
-        except (RuntimeError, AssertionError, TypeError) as error:
-            raise InputError(f"torch cannot compute in float64 on device={device!r}: {error}") from error
 
     def put(self, array: Array) -> Any:
         return array if self.device is None else self.xp.as_tensor(array, device=self.device)
 
     def get(self, array: Any) -> Array:
         return array if self.device is None else array.cpu().numpy()
+
+
+def check_device(device: str | None) -> None:
+    try:
+        _Backend(device).put(np.zeros(1))
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InputError(f"torch cannot compute in float64 on device={device!r}: {error}") from error
 
 
 class _Block:

@@ -1,0 +1,116 @@
+"""A knowledge base's results as matrices of tasks by settings."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from smartcal.calibrators import REGISTRY, Setting
+from smartcal.errors import InputError
+from smartcal.inputs import Array
+from smartcal.metrics import arrays
+
+SET_OBJECTIVES = ("set_size", "cp_ece", "uniform_cp_ece")
+OBJECTIVES = (*arrays.LOSSES, *SET_OBJECTIVES)
+
+#: Regret is log((loss + 0.01) / (best loss + 0.01)): a ratio, except among losses too small to matter.
+REGRET_OFFSET = 0.01
+
+
+def regrets(losses: Array) -> Array:
+    """Each setting's regret against its task's best; infinite where the loss is."""
+    return np.log((losses + REGRET_OFFSET) / (losses.min(axis=1, keepdims=True) + REGRET_OFFSET))
+
+
+def near(losses: Array, reference: Array) -> Array:
+    """Within 1%, or 0.005, of the reference, or better."""
+    return losses <= reference + np.maximum(0.01 * reference, 0.005)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """One objective's losses, (tasks, settings). Infinity marks a setting that was not run or may not win."""
+
+    #: Each task's position in the `Experience`.
+    tasks: Array
+    cv: Array
+    test: Array
+
+    @cached_property
+    def winner(self) -> Array:
+        """Chosen on ``cv``; ties go to the first by name and then by parameters."""
+        return self.cv.argmin(axis=1)
+
+    @cached_property
+    def chosen_loss(self) -> Array:
+        return self.test[np.arange(len(self.test)), self.winner]
+
+    def take(self, keep: Array) -> "Outcomes":
+        return Outcomes(self.tasks[keep], self.cv[keep], self.test[keep])
+
+
+@dataclass(frozen=True, eq=False)
+class Experience:
+    """``tasks`` is a DataFrame with dataset, family, classifier and n_calibration among its columns."""
+
+    tasks: Any
+    feature_names: list[str]
+    features: Array
+    settings: list[Setting]
+    outcomes: dict[str, Outcomes]
+
+    @classmethod
+    def from_tables(cls, tables: Any) -> "Experience":
+        """From what a knowledge base's ``training_tables()`` returns."""
+        scores = tables.scores[tables.scores["calibrator"].isin(list(REGISTRY))]
+        if not len(scores):
+            raise InputError(
+                "The knowledge base has no results to learn from. Run `smartcal kb seed` or `smartcal build`."
+            )
+        pairs = scores.groupby(["calibrator", "params"], observed=True)
+        found = [Setting(name, params) for name, params in pairs.size().index]
+        settings = sorted(found)
+        column = np.array([settings.index(setting) for setting in found])[pairs.ngroup().to_numpy()]
+        row = tables.tasks.index.get_indexer(scores["task_id"])
+
+        def matrix(metric: str, split: str) -> Array:
+            result = np.full((len(tables.tasks), len(settings)), np.inf)
+            mine = (scores["metric"] == metric).to_numpy()
+            result[row[mine], column[mine]] = scores[split].to_numpy(dtype=float)[mine]
+            return np.where(np.isnan(result), np.inf, result)
+
+        outcomes = {}
+        for objective in OBJECTIVES:
+            cv, test = matrix(objective, "cv"), matrix(objective, "test")
+            cv[~_may_win(objective, matrix, settings) | np.isinf(test)] = np.inf
+            # A task on which one setting ran says nothing about choosing.
+            useful = np.isfinite(cv).any(axis=1) & (np.isfinite(test).sum(axis=1) > 1)
+            if useful.any():
+                outcomes[objective] = Outcomes(np.flatnonzero(useful), cv[useful], test[useful])
+        if not outcomes:
+            raise InputError("No task in the knowledge base has results for two or more settings.")
+        features = tables.features.reindex(tables.tasks.index).sort_index(axis=1).fillna(0.0)
+        return cls(tables.tasks, list(features.columns), features.to_numpy(dtype=float), settings, outcomes)
+
+    def only(self, keep: Array) -> "Experience":
+        """The outcomes of the tasks marked in ``keep``."""
+        kept = {name: all_.take(keep[all_.tasks]) for name, all_ in self.outcomes.items()}
+        outcomes = {name: some for name, some in kept.items() if len(some.tasks)}
+        return Experience(self.tasks, self.feature_names, self.features, self.settings, outcomes)
+
+    def features_of(self, task: int) -> dict[str, float]:
+        return dict(zip(self.feature_names, self.features[task].tolist(), strict=True))
+
+
+def _may_win(objective: str, matrix: Any, settings: list[Setting]) -> Array:
+    """Bars the maps that would ace a binned metric, or a CP-ECE, by saying nothing."""
+    plain = Setting.of("temperature")
+    if objective in arrays.BINNED:
+        brier = matrix("brier", "cv")
+        return brier <= arrays.brier_limit(brier.min(axis=1, keepdims=True))
+    if objective.endswith("cp_ece") and plain in settings:
+        size, accuracy = matrix("set_size", "cv"), matrix("accuracy", "cv")
+        own = [settings.index(plain)]
+        return (size <= 1.1 * size[:, own]) & (accuracy >= accuracy[:, own] - 0.01)
+    return np.array(True)

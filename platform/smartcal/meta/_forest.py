@@ -1,0 +1,72 @@
+"""Extremely randomised trees, kept as plain arrays and used to say which tasks are alike."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from smartcal.inputs import Array
+from smartcal.meta._model import pack, unpack
+
+_N_TREES = 32
+_MAX_DEPTH = 16
+_MAX_LEAVES = 255
+_LEAF_TASKS = 8
+_N_COMPONENTS = 10
+_STORED_AS = {"feature": "<i2", "threshold": "<f4", "children": "<i2", "leaf": "|u1", "task_leaf": "|u1"}
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """Arrays of (trees, nodes). A leaf is both of its own children, and has a number within its tree."""
+
+    feature: Array
+    threshold: Array
+    children: Array
+    leaf: Array
+    #: (trees, tasks): the leaf that each training task is in.
+    task_leaf: Array
+
+    @classmethod
+    def grow(cls, features: Array, targets: Array) -> "Forest":
+        from sklearn.ensemble import ExtraTreesRegressor
+
+        # Settings rise and fall together, so a few components stand for them all at a fraction of the cost.
+        centred = targets - targets.mean(axis=0)
+        directions = np.linalg.eigh(centred.T @ centred)[1][:, -_N_COMPONENTS:]
+        model = ExtraTreesRegressor(
+            _N_TREES,
+            max_depth=_MAX_DEPTH,
+            max_leaf_nodes=_MAX_LEAVES,
+            min_samples_leaf=min(_LEAF_TASKS, max(1, len(targets) // 8)),
+            max_features=0.4,
+            random_state=0,
+        ).fit(features, np.round(centred @ directions * 2**12))
+        trees = [tree.tree_ for tree in model.estimators_]
+        shape = len(trees), max(tree.node_count for tree in trees)
+        feature, leaf, threshold = np.zeros(shape, int), np.zeros(shape, int), np.zeros(shape, np.float32)
+        children = np.zeros((*shape, 2), int)
+        for index, tree in enumerate(trees):
+            nodes, is_leaf = np.arange(tree.node_count), tree.children_left < 0
+            feature[index, nodes] = np.where(is_leaf, 0, tree.feature)
+            threshold[index, nodes] = tree.threshold
+            children[index, nodes] = np.where(is_leaf, nodes, [tree.children_left, tree.children_right]).T
+            leaf[index, nodes] = np.where(is_leaf, np.cumsum(is_leaf) - 1, 0)
+        task_leaf = np.take_along_axis(leaf, model.apply(features).T, axis=1)
+        return cls(feature, threshold, children, leaf, task_leaf)
+
+    def similarity(self, point: Array) -> Array:
+        """Each training task's share in the forest's prediction at ``point``."""
+        trees, node = np.arange(len(self.feature)), np.zeros(len(self.feature), dtype=np.intp)
+        goes_right = (point[self.feature] > self.threshold).view(np.uint8)
+        for _ in range(_MAX_DEPTH):
+            node = self.children[trees, node, goes_right[trees, node]]
+        tree, task = np.nonzero(self.task_leaf == self.leaf[trees, node][:, None])
+        return np.bincount(task, 1.0 / np.bincount(tree)[tree], self.task_leaf.shape[1]) / len(trees)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: pack(getattr(self, name), dtype) for name, dtype in _STORED_AS.items()}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Forest":
+        return cls(*(unpack(data[item.name]) for item in fields(cls)))

@@ -1,0 +1,143 @@
+"""Recommendations: the meta-model's shortlist, without tuning."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from smartcal.calibrators import Setting, grid_settings, read_pool
+from smartcal.errors import SmartCalWarning
+from smartcal.inputs import Sample, check_choice, check_integer, check_number, read_sample
+from smartcal.meta._catalogue import read_meta_model
+from smartcal.meta._experience import OBJECTIVES
+from smartcal.meta._features import meta_features
+from smartcal.meta._model import Advice, MetaModel, Query, Ranked, SimilarTask
+
+
+class Recommendation(NamedTuple):
+    """``score`` is the probability that this setting is the best or close to it."""
+
+    name: str
+    score: float
+    params: dict[str, Any]
+
+
+def advise(
+    sample: Sample,
+    objective: str,
+    length: int,
+    pool: list[str],
+    model: MetaModel,
+    classifier: str | None = None,
+    *,
+    n_similar: int = 0,
+    with_identity: bool = False,
+) -> Advice:
+    """The model's advice on checked rows, among the settings of ``pool`` that suit them."""
+    notes = []
+    if objective not in model.objectives:
+        notes.append(f"The meta-model knows nothing of {objective}, so the shipped one was used.")
+        model = read_meta_model()
+    names = {name for name in pool if with_identity or name != "identity"}
+
+    def usable(setting: Setting) -> bool:
+        return setting.calibrator in names and setting.suits(sample.total_weight, sample.n_classes)
+
+    allowed = np.array([usable(setting) for setting in model.settings])
+    advice = model.advise(Query(meta_features(sample), objective, length, allowed, classifier, n_similar))
+    if classifier is not None and classifier not in model.content["classifiers"]:
+        known = ", ".join(model.content["classifiers"])
+        notes.append(f"The hint classifier={classifier!r} was ignored; the meta-model knows {known}.")
+    # A calibrator newer than the model still gets its turn.
+    known_names = {setting.calibrator for setting in model.settings}
+    for name in pool:
+        if name not in known_names:
+            advice.ranked += [
+                Ranked(setting, 0.0) for setting in grid_settings([name])[:1] if usable(setting)
+            ]
+    return Advice(advice.ranked[:length], notes + advice.notes, advice.similar)
+
+
+def shortlist(
+    sample: Sample, metric: str, n: int, pool: list[str] | None = None, meta_model: Any = None
+) -> list[Setting]:
+    """The first ``n`` settings to try on checked rows."""
+    advice = advise(sample, metric, n, read_pool(pool), read_meta_model(meta_model))
+    return [item.setting for item in advice.ranked]
+
+
+def _advise_user(scores: Any, y: Any, metric: str, length: int, n_similar: int, **options: Any) -> Advice:
+    check_choice("metric", metric, OBJECTIVES)
+    pool, model = read_pool(options.pop("calibrators", None)), read_meta_model(options.pop("meta_model"))
+    classifier = options.pop("classifier")
+    sample, _ = read_sample(scores, y, **options)
+    advice = advise(sample, metric, length, pool, model, classifier, n_similar=n_similar, with_identity=True)
+    for note in advice.notes:
+        warnings.warn(note, SmartCalWarning, stacklevel=3)
+    return advice
+
+
+def recommend(
+    scores: Any,
+    y: Any,
+    metric: str = "log_loss",
+    top_k: int | None = None,
+    threshold: float | None = None,
+    *,
+    sample_weight: Any = None,
+    input_kind: str = "probabilities",
+    classes: Any = None,
+    classifier: str | None = None,
+    calibrators: Any = None,
+    meta_model: Any = None,
+) -> list[Recommendation]:
+    """Settings worth trying, best first, without tuning any.
+
+    Gives ``top_k`` settings (5 by default) that complement each other; or, with ``threshold``, those whose
+    score reaches it, and at least one. ``metric`` is one of the five losses, or "set_size", "cp_ece" or
+    "uniform_cp_ece". The other arguments are those of `SmartCal`.
+    """
+    if top_k is not None:
+        check_integer("top_k", top_k, 1)
+    if threshold is not None:
+        check_number("threshold", threshold, 0, 1)
+    advice = _advise_user(
+        scores,
+        y,
+        metric,
+        (top_k or 5) if threshold is None else 10_000,
+        0,
+        sample_weight=sample_weight,
+        input_kind=input_kind,
+        classes=classes,
+        classifier=classifier,
+        calibrators=calibrators,
+        meta_model=meta_model,
+    )
+    ranked = sorted(advice.ranked, key=lambda item: -item.score)
+    if threshold is not None:
+        ranked = ([item for item in ranked if item.score >= threshold] or ranked[:1])[:top_k]
+    return [Recommendation(item.setting.calibrator, item.score, item.setting.params) for item in ranked]
+
+
+def similar_tasks(
+    scores: Any,
+    y: Any,
+    metric: str = "log_loss",
+    top_k: int = 5,
+    *,
+    sample_weight: Any = None,
+    input_kind: str = "probabilities",
+    classes: Any = None,
+    classifier: str | None = None,
+    meta_model: Any = None,
+) -> list[SimilarTask]:
+    """The knowledge base's tasks that count most in `recommend`, and what won on each.
+
+    The list is empty for the "paper" and "portfolio" models, and for scores unlike any known.
+    """
+    check_integer("top_k", top_k, 1)
+    options = {"sample_weight": sample_weight, "input_kind": input_kind, "classes": classes}
+    return _advise_user(
+        scores, y, metric, 1, top_k, classifier=classifier, meta_model=meta_model, **options
+    ).similar

@@ -1,0 +1,173 @@
+"""The default meta-model: a forest that predicts each setting's regret, by finding the tasks most alike.
+
+Keeping those tasks' own results, not just their mean, lets a shortlist be built whose members
+cover each other's failures.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from smartcal.inputs import Array
+from smartcal.meta._experience import Experience, Outcomes, near, regrets
+from smartcal.meta._forest import Forest
+from smartcal.meta._model import (
+    Advice,
+    MetaModel,
+    Query,
+    Ranked,
+    SimilarTask,
+    describe_source,
+    feature_vector,
+    pack,
+    squash,
+    unpack,
+)
+
+_WORST_REGRET = 1.0
+_UNAVAILABLE = 255
+_MOST_NEIGHBOURS = 200
+# How much more a task of the classifier that the user named counts.
+_HINT_WEIGHT = 3.0
+# How sharply a simulated search prefers the lower cross-validated regret, for each √row.
+_CHOICE_SHARPNESS = 6.0
+# A feature this many standard deviations beyond every known task's makes a task foreign.
+_FOREIGN_DISTANCE = 2.0
+
+
+def _quantised(regret: Array) -> Array:
+    """One byte each, finest near 0."""
+    levels = np.round(254 * np.sqrt(np.minimum(regret, _WORST_REGRET) / _WORST_REGRET))
+    return np.where(np.isfinite(regret), levels, _UNAVAILABLE)
+
+
+_REGRET_OF_LEVEL = np.append(_WORST_REGRET * (np.arange(255) / 254) ** 2, np.inf)
+
+
+class _Objective:
+    def __init__(self, part: dict[str, Any], n_rows: Array) -> None:
+        self.forest = Forest.from_dict(part["forest"])
+        self.tasks, self.winner = unpack(part["tasks"]), unpack(part["winner"])
+        self.cv, self.test = unpack(part["cv"]), unpack(part["test"])
+        self.near = np.unpackbits(unpack(part["near"]), axis=1, count=self.cv.shape[1])
+        self.sharpness = _CHOICE_SHARPNESS * np.sqrt(n_rows[self.tasks])
+
+    def shortlist(self, rows: Array, share: Array, allowed: Array, length: int) -> list[int]:
+        """Greedily, the settings from which choosing by cross-validation does best on these tasks' tests."""
+        test = np.minimum(_REGRET_OF_LEVEL[self.test[rows]], _WORST_REGRET)
+        cv = np.minimum(_REGRET_OF_LEVEL[self.cv[rows]], 2 * _WORST_REGRET)
+        appeal = np.exp(-np.minimum(self.sharpness[rows, None] * cv, 600.0))
+        cost = appeal * test
+        total_appeal, total_cost = np.zeros((2, len(rows), 1))
+        barred = np.where(allowed, 0.0, np.inf)
+        picks: list[int] = []
+        for _ in range(min(length, np.count_nonzero(allowed))):
+            picks.append(int((share @ ((total_cost + cost) / (total_appeal + appeal)) + barred).argmin()))
+            barred[picks[-1]] = np.inf
+            total_appeal += appeal[:, picks[-1:]]
+            total_cost += cost[:, picks[-1:]]
+        return picks
+
+
+class RegretModel(MetaModel):
+    kind = "regret"
+
+    def __init__(self, content: dict[str, Any], *, fixed: bool = False) -> None:
+        super().__init__(content)
+        self._fixed = fixed
+        self._parts: dict[str, _Objective] = {}
+        self._low, self._high = np.array(content["low"], float), np.array(content["high"], float)
+        tasks = content["tasks"]
+        self._dataset, self._classifier, self._n_rows, self._n_classes = (
+            unpack(tasks[name]) for name in ("dataset", "classifier", "n_rows", "n_classes")
+        )
+
+    @classmethod
+    def train(cls, experience: Experience) -> "RegretModel":
+        tasks, features = experience.tasks, squash(experience.features)
+        used = features[np.unique(np.concatenate([o.tasks for o in experience.outcomes.values()]))]
+        margin = _FOREIGN_DISTANCE * used.std(axis=0) + 0.5
+        datasets, dataset = np.unique(tasks["dataset"].to_numpy(dtype=str), return_inverse=True)
+        classifiers, classifier = np.unique(tasks["classifier"].to_numpy(dtype=str), return_inverse=True)
+        content = describe_source(experience) | {
+            "low": (used.min(axis=0) - margin).round(3).tolist(),
+            "high": (used.max(axis=0) + margin).round(3).tolist(),
+            "datasets": datasets.tolist(),
+            "classifiers": classifiers.tolist(),
+            "tasks": {
+                "dataset": pack(dataset, "<i4"),
+                "classifier": pack(classifier, "<i4"),
+                "n_rows": pack(tasks["n_calibration"].to_numpy(), "<i4"),
+                "n_classes": pack(tasks["n_classes"].to_numpy(), "<i4"),
+            },
+            "objectives": {
+                name: _train_objective(features[outcomes.tasks], outcomes)
+                for name, outcomes in experience.outcomes.items()
+            },
+        }
+        return cls(content)
+
+    @cached_property
+    def portfolio(self) -> "RegretModel":
+        """The same knowledge without the forest: one fixed list for two classes, and one for more."""
+        return RegretModel(self.content, fixed=True)
+
+    def _part(self, objective: str) -> _Objective:
+        if objective not in self._parts:
+            self._parts[objective] = _Objective(self.content["objectives"][objective], self._n_rows)
+        return self._parts[objective]
+
+    def advise(self, query: Query) -> Advice:
+        part, names = self._part(query.objective), self.content["features"]
+        point = feature_vector(query.features, names)
+        beyond = np.maximum(self._low - point, point - self._high)
+        notes = []
+        if self._fixed or beyond.max() > 0:
+            share = ((self._n_classes[part.tasks] == 2) == (query.features["n_classes"] == 2)) + 1e-9
+            rows = np.arange(len(share))
+            if not self._fixed:
+                name = names[int(beyond.argmax())]
+                notes.append(
+                    f"These scores are unlike any in the knowledge base ({name} is "
+                    f"{query.features[name]:.4g}), so a fixed portfolio of robust settings was used."
+                )
+        else:
+            share = part.forest.similarity(point)
+            if query.classifier in self.content["classifiers"]:
+                hinted = self._classifier[part.tasks] == self.content["classifiers"].index(query.classifier)
+                share[hinted] *= _HINT_WEIGHT
+            rows = np.flatnonzero(share)
+            rows = rows[np.argsort(-share[rows], kind="stable")[:_MOST_NEIGHBOURS]]
+        share = share[rows] / share[rows].sum()
+        picks = part.shortlist(rows, share, query.allowed, query.length)
+        chances = np.minimum(share @ part.near[rows][:, picks], 1.0)
+        ranked = [Ranked(self.settings[pick], float(p)) for pick, p in zip(picks, chances, strict=True)]
+        n_similar = 0 if self._fixed or notes else query.n_similar
+        similar = [
+            self._describe(part, row, float(s)) for row, s in zip(rows[:n_similar], share, strict=False)
+        ]
+        return Advice(ranked, notes, similar)
+
+    def _describe(self, part: _Objective, row: int, share: float) -> SimilarTask:
+        task, winner = part.tasks[row], self.settings[part.winner[row]]
+        dataset = self.content["datasets"][self._dataset[task]]
+        classifier = self.content["classifiers"][self._classifier[task]]
+        return SimilarTask(
+            dataset, classifier, int(self._n_rows[task]), share, winner.calibrator, winner.params
+        )
+
+
+def _train_objective(features: Array, outcomes: Outcomes) -> dict[str, Any]:
+    cv, test = regrets(outcomes.cv), regrets(outcomes.test)
+    # The root keeps a few disasters from deciding every split.
+    targets = np.sqrt(np.minimum((cv + test) / 2, 0.5 * _WORST_REGRET))
+    is_near = near(outcomes.test, outcomes.chosen_loss[:, None]) & np.isfinite(outcomes.cv)
+    return {
+        "forest": Forest.grow(features, targets).to_dict(),
+        "tasks": pack(outcomes.tasks, "<i4"),
+        "winner": pack(outcomes.winner, "<i2"),
+        "cv": pack(_quantised(cv), "|u1"),
+        "test": pack(_quantised(test), "|u1"),
+        "near": pack(np.packbits(is_near, axis=1), "|u1"),
+    }

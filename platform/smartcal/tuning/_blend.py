@@ -1,0 +1,45 @@
+"""Turns the candidates' held-out predictions into the weights of a blend."""
+
+import numpy as np
+
+from smartcal.calibrators.solver import fit_mixture_weights
+from smartcal.inputs import Array
+from smartcal.metrics import arrays
+from smartcal.tuning._search import Candidate
+
+MAX_MEMBERS = 5
+_LEAST_WEIGHT = 0.02
+# Weights fall by this factor's exponential for each unit of summed loss. It is well under 1, the
+# Bayesian value, because a difference between folds' losses is itself noisy.
+_SHARPNESS = {"log_loss": 0.3, "brier": 0.8}
+# A binned metric has no scale of its own; its noise is about this share of its value.
+_BINNED_NOISE = 0.15
+_STACKING_PRIOR = 0.1
+
+
+def eligible(candidates: list[Candidate], metric: str) -> list[Candidate]:
+    if metric not in arrays.BINNED:
+        return candidates
+    limit = arrays.brier_limit(min(candidate.brier for candidate in candidates))
+    return [candidate for candidate in candidates if candidate.brier <= limit]
+
+
+def blend_weights(candidates: list[Candidate], metric: str, evidence: Array) -> Array:
+    """A weight for each candidate, all but a few of them 0. ``evidence`` is what each row counts for."""
+    losses = np.array([candidate.loss for candidate in candidates])
+    behind = losses - losses.min()
+    if metric in arrays.BINNED:
+        weights = np.exp(-behind / (_BINNED_NOISE * losses.min() + 1e-9))
+        return _pruned(weights / weights.sum())
+    soft = np.exp(-_SHARPNESS[metric] * evidence.sum() * behind)
+    likelihood = np.array([candidate.likelihood for candidate in candidates])
+    stacked = fit_mixture_weights(likelihood, evidence, np.full(len(candidates), _STACKING_PRIOR))
+    return _pruned((soft / soft.sum() + stacked) / 2)
+
+
+def _pruned(weights: Array) -> Array:
+    order = np.argsort(-weights, kind="stable")
+    kept = np.zeros_like(weights)
+    kept[order[:MAX_MEMBERS]] = weights[order[:MAX_MEMBERS]]
+    kept[kept < min(_LEAST_WEIGHT, kept.max())] = 0.0
+    return kept / kept.sum()

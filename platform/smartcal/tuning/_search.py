@@ -1,0 +1,172 @@
+"""Tries settings on held-out folds: the shortlist first, then whatever Optuna proposes."""
+
+import logging
+import time
+import uuid
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from smartcal.calibrators import REGISTRY, Choice, Dimension, Integer, Real, Setting
+from smartcal.errors import SmartCalWarning
+from smartcal.inputs import Array
+from smartcal.metrics import arrays
+from smartcal.tuning._folds import Folds
+
+IDENTITY = Setting.of("identity")
+
+# A setting is dropped once it trails the leader by this many standard errors, and by a margin
+# (in summed loss) that would leave it no weight in a blend.
+_HOPELESS_ERRORS = 3.0
+_HOPELESS_MARGIN = 10.0
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A setting and how it did. ``status`` is complete, pruned, unsuitable or failed."""
+
+    setting: Setting
+    status: str
+    seconds: float = 0.0
+    loss: float = np.nan
+    brier: float = np.nan
+    #: Each held-out row's probability of its true class, and its squared error.
+    likelihood: Array | None = None
+    squared_error: Array | None = None
+
+
+class Search:
+    """``candidates`` starts with ``identity``, which always competes and costs no trial."""
+
+    def __init__(
+        self, folds: Folds, metric: str, names: list[str], sampler: optuna.samplers.BaseSampler, n_rows: float
+    ) -> None:
+        self.folds, self.metric, self.n_rows = folds, metric, n_rows
+        self.study = _quiet_study(sampler)
+        self._names = CategoricalDistribution(names)
+        self._table = folds.new_table()
+        self._leader: Array | None = None
+        self.candidates = {IDENTITY: self._evaluate(IDENTITY, np.inf)}
+
+    def complete(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates.values() if candidate.status == "complete"]
+
+    def try_setting(self, setting: Setting, deadline: float) -> None:
+        """One trial of a given setting."""
+        state, value = self._outcome(setting, deadline)
+        params: dict[str, Any] = {"calibrator": setting.calibrator}
+        distributions: dict[str, BaseDistribution] = {"calibrator": self._names}
+        for name, given in setting.params.items():
+            dimension = REGISTRY[setting.calibrator].space[name]
+            if dimension.searches(given):
+                params[f"{setting.calibrator}.{name}"] = given
+                distributions[f"{setting.calibrator}.{name}"] = _distribution(dimension)
+        trial = optuna.trial.create_trial(
+            state=state, value=value, params=params, distributions=distributions
+        )
+        self.study.add_trial(trial)
+
+    def try_proposal(self, deadline: float) -> None:
+        """One trial of the sampler's choosing."""
+        trial = self.study.ask({"calibrator": self._names})
+        name = trial.params["calibrator"]
+        params: dict[str, Any] = {}
+        for parameter, dimension in REGISTRY[name].space.items():
+            if dimension.matters(params):
+                params[parameter] = _suggest(trial, f"{name}.{parameter}", dimension)
+        state, value = self._outcome(Setting.of(name, **params), deadline)
+        self.study.tell(trial, value, state)
+
+    def _outcome(self, setting: Setting, deadline: float) -> tuple[TrialState, float | None]:
+        if setting not in self.candidates:
+            self.candidates[setting] = self._evaluate(setting, deadline)
+        candidate = self.candidates[setting]
+        if candidate.status != "complete":
+            return (TrialState.FAIL if candidate.status == "failed" else TrialState.PRUNED), None
+        if self.metric in arrays.BINNED:
+            # Keeps the sampler from chasing maps that score well by saying nothing.
+            limit = arrays.brier_limit(min(other.brier for other in self.complete()))
+            if candidate.brier > limit:
+                return TrialState.PRUNED, None
+        return TrialState.COMPLETE, candidate.loss
+
+    def _evaluate(self, setting: Setting, deadline: float) -> Candidate:
+        started = time.perf_counter()
+        candidate = Candidate(setting, "unsuitable")
+        if setting.suits(self.n_rows, self.folds.n_classes):
+            try:
+                self._cross_validate(candidate, deadline)
+            except (np.linalg.LinAlgError, FloatingPointError) as error:
+                candidate.status = "failed"
+                message = f"{setting.calibrator} {setting.params_json} failed and was left out: {error}"
+                warnings.warn(message, SmartCalWarning, stacklevel=2)
+        candidate.seconds = time.perf_counter() - started
+        return candidate
+
+    def _cross_validate(self, candidate: Candidate, deadline: float) -> None:
+        folds, table, calibrator = self.folds, self._table, candidate.setting.make()
+        row_loss = arrays.row_log_loss if self.metric == "log_loss" else arrays.row_brier
+        for index in range(len(folds)):
+            done = slice(folds.predict_fold(calibrator, index, table).stop)
+            if index < len(folds) - 1 and (
+                time.perf_counter() > deadline
+                or (index < 2 and self._hopeless(row_loss(folds.y[done], table[done])))
+            ):
+                candidate.status = "pruned"
+                return
+        candidate.squared_error = arrays.row_brier(folds.y, table)
+        if not np.isfinite(candidate.squared_error).all():
+            raise FloatingPointError("its probabilities are not finite")
+        candidate.status = "complete"
+        candidate.likelihood = table[np.arange(len(table)), folds.y]
+        candidate.brier = float(candidate.squared_error @ folds.weight / folds.weight.sum())
+        candidate.loss = arrays.LOSSES[self.metric](folds.y, table, folds.weight)
+        rows = -np.log(candidate.likelihood) if self.metric == "log_loss" else candidate.squared_error
+        if self._leader is None or (rows - self._leader) @ folds.weight < 0:
+            self._leader = rows
+
+    def _hopeless(self, rows: Array) -> bool:
+        if self._leader is None:
+            return False
+        behind = (rows - self._leader[: len(rows)]) * self.folds.evidence[: len(rows)]
+        total = behind.sum()
+        margin = _HOPELESS_MARGIN * (1.0 if self.metric == "log_loss" else 0.4)
+        return bool(total > margin and total > _HOPELESS_ERRORS * behind.std() * np.sqrt(len(rows)))
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if isinstance(dimension, Choice):
+        return CategoricalDistribution(dimension.options)
+    if isinstance(dimension, Integer):
+        return IntDistribution(dimension.low, dimension.high, log=True)
+    assert isinstance(dimension, Real)
+    return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
+
+
+def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:
+    if isinstance(dimension, Choice):
+        return trial.suggest_categorical(name, dimension.options)
+    if isinstance(dimension, Integer):
+        return trial.suggest_int(name, dimension.low, dimension.high, log=True)
+    assert isinstance(dimension, Real)
+    return trial.suggest_float(name, dimension.low, dimension.high, log=dimension.log)
+
+
+def _quiet_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+    """A study whose creation Optuna does not announce; the user's own logging settings stay untouched."""
+    name = f"smartcal-{uuid.uuid4().hex}"
+    logger = logging.getLogger("optuna.storages._in_memory")
+
+    def about_another_study(record: logging.LogRecord) -> bool:
+        return name not in record.getMessage()
+
+    logger.addFilter(about_another_study)
+    try:
+        return optuna.create_study(study_name=name, direction="minimize", sampler=sampler)
+    finally:
+        logger.removeFilter(about_another_study)
