@@ -54,7 +54,7 @@ def _expand(spec: str) -> list[tuple[str, str]]:
     if spec.startswith("openml-suite:"):
         return [_locate(f"openml:{member}", Path()) for member in _openml.suite_members(_openml_id(spec))]
     path = Path(spec).expanduser()
-    if path.is_dir():
+    if spec and path.is_dir():
         files = sorted(f for f in path.iterdir() if _suffix(f) and not f.name.startswith("."))
         if not files:
             raise InputError(f"The folder {path} holds no file ending in {', '.join(_SUFFIXES)}.")

@@ -74,10 +74,16 @@ def _from_frame(source: Source, frame: pd.DataFrame, max_rows: int | None, image
     first = features.iloc[:, 0]
     if features.shape[1] == 1 and any(isinstance(value, bytes) for value in first):
         return Dataset(source, "image", first.fillna(b"").to_numpy(object), image_size=image_size, **labelled)
-    if list(features.columns) == ["text"]:
+    if features.shape[1] == 1 and _is_prose(first):
         return Dataset(source, "text", _as_text(first).fillna("").to_numpy(object), **labelled)
     table, categorical = _as_table(features)
     return Dataset(source, "tabular", table, categorical=categorical, **labelled)
+
+
+def _is_prose(column: pd.Series) -> bool:
+    """Called ``text``, or mostly distinct phrases, which would be useless as categories."""
+    phrases = {value for value in column if isinstance(value, str) and " " in value}
+    return str(column.name).lower() == "text" or len(phrases) > len(column) / 2
 
 
 def _as_text(column: pd.Series) -> pd.Series:

@@ -21,7 +21,7 @@ from urllib3.exceptions import MaxRetryError
 
 from smartcal_workers.sources._openml import UNREACHABLE
 
-_PAUSES = (0.5, 2, 6)
+_PAUSES = (0.5, 1, 4)
 _CONNECT_SECONDS = 3
 _MAX_SPARSE_COLUMNS = 2000
 _DATABASE_BUSY = 107

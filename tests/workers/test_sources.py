@@ -1,0 +1,117 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from smartcal import InputError, SmartCalWarning
+from smartcal_workers.sources import find_sources, load_dataset, read_manifest
+from tests.support.datasets import mixed_table, write_predictions, write_texts
+
+
+def test_a_table_has_one_hash_in_every_format_and_another_once_changed(tmp_path):
+    frame = mixed_table()
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_csv(tmp_path / "b.CSV", sep=";", decimal=",", encoding="utf-8-sig")
+    frame.astype({"size": "float32", "target": str}).to_parquet(tmp_path / "c.parquet")
+    frame.astype({"target": float}).to_json(tmp_path / "d.jsonl", orient="records", lines=True)
+    (tmp_path / "notes.txt").write_text("not a table")
+    datasets = [load_dataset(source) for source in find_sources([tmp_path])]
+    assert [dataset.name for dataset in datasets] == ["a", "b", "c", "d"]
+    assert len({dataset.content_hash for dataset in datasets}) == 1
+    assert (datasets[0].classes, datasets[0].categorical) == (("0", "1", "2"), (1,))
+    np.testing.assert_array_equal(np.isnan(datasets[0].inputs), frame.drop(columns="target").isna())
+
+    frame.loc[7, "count"] += 1
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    assert load_dataset(tmp_path / "a.csv").content_hash != datasets[0].content_hash
+
+
+def test_the_row_cap_keeps_class_shares_and_repeats(tmp_path):
+    labels = np.repeat(["a", "b", "c"], [700, 280, 20])
+    pd.DataFrame({"x": np.arange(1000), "target": labels}).to_csv(tmp_path / "t.csv", index=False)
+    first, again = (load_dataset(tmp_path / "t.csv", max_rows=100) for _ in range(2))
+    assert np.bincount(first.y).tolist() == [70, 28, 2]
+    assert first.content_hash == again.content_hash
+    assert [first.classes[code] for code in first.y] == labels[first.inputs[:, 0].astype(int)].tolist()
+
+
+def test_a_manifest_gives_roles_families_and_paths_relative_to_itself(tmp_path):
+    rows = "name,file,role,family\nfirst,in/a.csv,knowledge,f\n,b.csv.gz,benchmark,\n,sklearn:iris,,\n"
+    (tmp_path / "m.csv").write_text(rows, encoding="utf-8-sig")
+    first, iris = read_manifest(tmp_path / "m.csv", role="knowledge")
+    assert (first.name, first.family, first.location) == ("first", "f", str(tmp_path / "in" / "a.csv"))
+    assert load_dataset(iris).inputs.shape == (150, 4)
+    assert [source.name for source in read_manifest(tmp_path / "m.csv", role="benchmark")] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("name\na\n", "Line 2 .* column 'file'"), ("file,role\na.csv,test\n", "Line 2 .* role 'test'")],
+)
+def test_a_bad_manifest_is_refused_by_line(tmp_path, text, message):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_manifest(tmp_path / "m.csv")
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("sklearn:diabetes", "bundles breast_cancer"),
+        ("openml:credit", "needs a number"),
+        ("absent.csv", "neither a file nor a folder"),
+        ("", "neither a file nor a folder"),
+    ],
+)
+def test_a_source_that_names_nothing_is_refused(spec, message):
+    with pytest.raises(InputError, match=message):
+        find_sources([spec])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda f: f.rename(columns={"target": "y"}), "--target"),
+        (lambda f: f.assign(target=np.linspace(0, 1, len(f))), "300 distinct values"),
+        (lambda f: f.assign(target="same"), "1 distinct values"),
+        (lambda f: f.head(10), "at least 20"),
+        (lambda f: f[["target"]], "no column besides"),
+    ],
+)
+def test_a_table_that_is_no_classification_problem_is_refused(tmp_path, change, message):
+    change(mixed_table()).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=message):
+        load_dataset(tmp_path / "t.parquet")
+
+
+def test_unlabelled_rows_are_left_out_only_on_request(tmp_path):
+    frame = mixed_table().astype({"target": float})
+    frame.loc[4, "target"] = np.nan
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match="--skip-incomplete"):
+        load_dataset(tmp_path / "t.csv")
+    with pytest.warns(SmartCalWarning):
+        assert len(load_dataset(tmp_path / "t.csv", skip_incomplete=True).y) == 299
+
+
+def test_text_is_recognised_whatever_its_column_is_called(tmp_path):
+    frame = pd.read_parquet(write_texts(tmp_path / "a.parquet"))
+    frame.rename(columns={"text": "Review"}).to_csv(tmp_path / "b.csv", index=False)
+    mixed_table()[["colour", "target"]].to_csv(tmp_path / "c.csv", index=False)
+    a, b, c = (load_dataset(source) for source in find_sources([tmp_path]))
+    assert (a.modality, c.modality) == ("text", "tabular")
+    assert a.content_hash == b.content_hash
+
+
+def test_saved_predictions_pass_the_input_gate(tmp_path):
+    saved = load_dataset(write_predictions(tmp_path / "a.npz"))
+    assert (saved.modality, saved.input_kind, saved.inputs.shape) == ("predictions", "logits", (400, 3))
+
+    second = np.linspace(0.1, 0.9, 40)
+    np.savez(tmp_path / "b.npz", probs=second, labels=["no", "yes"] * 20)
+    binary = load_dataset(tmp_path / "b.npz")
+    np.testing.assert_allclose(binary.inputs, np.c_[1 - second, second])
+    assert binary.y.tolist() == [0, 1] * 20
+
+    np.savez(tmp_path / "c.npz", probs=saved.inputs, labels=saved.y)
+    with pytest.raises(InputError, match="logits"):
+        load_dataset(tmp_path / "c.npz")
