@@ -237,7 +237,7 @@ def test_a_large_matrix_is_read_in_pieces_and_its_bad_row_is_named():
     ("params", "message"),
     [
         ({"method": "top_k"}, "'aps', 'raps', 'lac'"),
-        ({"alpha": 0}, "strictly between 0 and 1"),
+        ({"alpha": 0}, "alpha must be a number from 1e-09"),
         ({"alpha": 90}, "alpha must be"),
         ({"calibrator": "temprature"}, "'auto'.*'temperature'"),
         ({"calibrator": Calibrator}, "an instance of a calibrator"),

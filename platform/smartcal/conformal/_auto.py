@@ -14,7 +14,8 @@ from smartcal.inputs import Array, Sample, assign_folds
 from smartcal.metrics.arrays import log_loss
 from smartcal.tuning import Folds
 
-_SHORTLIST = 4
+# Size matching needs good probabilities to start from, hence some of the best for log loss.
+_FOR_OBJECTIVE, _FOR_LOG_LOSS = 3, 2
 _CAPPED_SHARES = (0.1, 0.2, 0.35)
 # Bounds the time and memory of the choice; the winner is then fitted on every row.
 _MOST_CELLS = 2_000_000
@@ -51,7 +52,8 @@ def choose(
     def candidate(name: str, params: dict[str, Any], calibrator: Calibrator) -> _Candidate:
         return _Candidate(name, params, calibrator, rule, folds.predict(calibrator))
 
-    settings = dict.fromkeys([temperature, *meta.shortlist(trial, objective, _SHORTLIST)])
+    shortlist = meta.shortlist(trial, objective, _FOR_OBJECTIVE)
+    settings = dict.fromkeys([temperature, *shortlist, *meta.shortlist(trial, "log_loss", _FOR_LOG_LOSS)])
     candidates = [candidate(setting.calibrator, setting.params, setting.make()) for setting in settings]
     if rule.method == "aps":
         base = min(candidates, key=lambda each: log_loss(folds.y, each.proba, folds.weight))

@@ -274,8 +274,7 @@ def _conformalise(fitted: FittedMap, rule: SetRule, held: Sample, seed: int) -> 
 
 def _read_in_blocks(schema: Schema, scores: Any) -> tuple[int, Iterator[tuple[slice, Scores]]]:
     """The number of rows, and the checked scores in pieces, so that a large matrix is never copied whole."""
-    shape = getattr(scores, "shape", ())
-    if not isinstance(scores, np.ndarray | pd.DataFrame) or len(shape) != 2 or 0 in shape:
+    if not isinstance(scores, np.ndarray | pd.DataFrame) or scores.ndim != 2 or not scores.size:
         whole = schema.read_scores(scores)
         return len(whole), ((span, whole.take(span)) for span in _blocks(*whole.proba.shape))
 
@@ -286,7 +285,7 @@ def _read_in_blocks(schema: Schema, scores: Any) -> tuple[int, Iterator[tuple[sl
             schema.read_scores(scores)  # fails too, and counts rows from the top of the whole matrix
             raise
 
-    return shape[0], map(read, _blocks(*shape))
+    return len(scores), map(read, _blocks(*scores.shape))
 
 
 def _expected_accuracies(by_size: pd.DataFrame, n_classes: int) -> Array:

@@ -12,7 +12,6 @@ import numpy as np
 
 from smartcal.conformal._draws import tie_breakers, uniforms
 from smartcal.conformal._matching import SizeMatch
-from smartcal.errors import InputError
 from smartcal.inputs import Array, check_choice, check_integer, check_number
 
 METHODS = ("aps", "raps", "lac")
@@ -64,9 +63,7 @@ class SetRule:
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
-        check_number("alpha", self.alpha, 0, 1)
-        if not 0 < self.alpha < 1:
-            raise InputError(f"alpha must lie strictly between 0 and 1, as 0.1 does; got {self.alpha!r}.")
+        check_number("alpha", self.alpha, _ROUNDING, 1 - _ROUNDING)
         check_choice("per_class", self.per_class, (False, True))
         check_choice("allow_empty", self.allow_empty, (False, True))
         check_number("raps_penalty", self.raps_penalty, 0, 1000)
