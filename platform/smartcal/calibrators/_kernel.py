@@ -73,9 +73,10 @@ class Kernel(OnDevice):
     """
 
     name = "kernel"
-    space = {"penalty": Real(0.003, 10.0, legal=(1e-6, 1e12)), "tails": Choice(tuple(_OFFSETS))}
-    grid = tuple(
-        {"penalty": penalty, "tails": tails} for tails in _OFFSETS for penalty in (0.01, 0.05, 0.25, 1.5)
+    space = {"penalty": Real(0.01, 10.0, legal=(1e-6, 1e12)), "tails": Choice(tuple(_OFFSETS))}
+    grid = (
+        {"penalty": 0.01},
+        *({"penalty": penalty, "tails": tails} for tails in _OFFSETS for penalty in (0.05, 0.25, 1.5)),
     )
 
     def __init__(

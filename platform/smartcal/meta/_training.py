@@ -91,4 +91,6 @@ def train_meta_model(tables: Any, kind: str = "regret", *, validate: bool = True
         seen, unseen = experience.only(~held_out), experience.only(held_out)
         if seen.outcomes and unseen.outcomes:
             parts.append((KINDS[kind].train(seen), unseen))
-    return Trained(KINDS[kind].train(experience), score_meta_model(parts))
+    model = KINDS[kind].train(experience)
+    model.content["validation"] = score_meta_model(parts)
+    return Trained(model, model.content["validation"])

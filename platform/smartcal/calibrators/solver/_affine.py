@@ -90,6 +90,9 @@ class _Problem:
     def __init__(self, sample: Sample, features: Array, inverse: float, full: bool, ridge: Array) -> None:
         self.on = on = _Backend(sample.device if full else None)
         self.inverse, self.ridge = inverse, ridge
+        # Adding one vector to every class's weights changes no probability. If all classes are penalised
+        # alike their weights therefore sum to 0, and keeping them so spares the flattest directions.
+        self.zero_sum = full and bool((ridge == ridge[0]).all())
         # A matrix product wants long blocks; a device wants everything at once.
         least = len(sample) if on.device else 1024 if full else 256
         slices = row_blocks(len(sample), sample.n_classes, least)
@@ -147,7 +150,12 @@ class _Problem:
         diagonal = np.maximum(second - first * mean, 1e-9 * second) + self.ridge
         leaning = mean / diagonal
         gain = mass / (1.0 + mass * (mean * leaning).sum(axis=1, keepdims=True))
-        return lambda r: r / diagonal - leaning * (gain * (leaning * r).sum(axis=1, keepdims=True))
+
+        def precondition(residual: Array) -> Array:
+            result = residual / diagonal - leaning * (gain * (leaning * residual).sum(axis=1, keepdims=True))
+            return result - result.mean(axis=0) if self.zero_sum else result
+
+        return precondition
 
     def _solve_iteratively(self, probas: list[Any], gradient: Array) -> Array:
         precondition = self._preconditioner(probas)
@@ -155,7 +163,7 @@ class _Problem:
         search = precondition(residual)
         size = float(np.vdot(residual, search))
         # Far from the optimum a rough step serves as well as an exact one.
-        enough = size * min(0.02, max(size, 1e-3))
+        enough = size * min(0.02, max(size, 1e-5))
         for _ in range(_MAX_CG_STEPS):
             placed = self.on.put(search)
             product = self._total(lambda b, p, w: b.hessian_times(placed, p, w), probas)  # noqa: B023
