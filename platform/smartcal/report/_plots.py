@@ -6,7 +6,7 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.inputs import Array, check_choice, check_integer, read_sample
-from smartcal.metrics.arrays import N_BINS, bin_of
+from smartcal.metrics.arrays import bin_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,7 +48,7 @@ def plot_reliability(
     column = sample.scores.proba.argmax(axis=1) if k is None else np.full(len(sample), k)
     predicted, happened = sample.scores.proba[np.arange(len(sample)), column], sample.y == column
     log = scale == "log" or (scale == "auto" and k is not None and shares[k] < RARE)
-    n_bins = int(np.clip(len(sample) // 50, 5, 10 if log else N_BINS)) if n_bins is None else n_bins
+    n_bins = int(np.clip(len(sample) // 50, 5, 10)) if n_bins is None else n_bins
     check_integer("n_bins", n_bins, 1, 1_000)
 
     if log:
@@ -169,13 +169,13 @@ def _draw_row_counts(ax: "Axes", centres: Array, rows: Array, width: float) -> N
         text = (
             f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k" if count >= 1e4 else str(count)
         )
-        ax.text(centre, height + 0.006, text, ha="center", fontsize=6.5, color=_GUIDE)
+        ax.text(centre, height + 0.006, text, ha="center", fontsize=7, color=_GUIDE)
 
 
 def _write_event_counts(ax: "Axes", x: Array, y: Array, events: Array, rows: Array) -> None:
-    for point, count in zip(zip(x, y, strict=True), events, strict=True):
-        if count:
-            ax.annotate(f"{count:,.0f}", point, (-4, 5), textcoords="offset points", ha="right", fontsize=7.5)
+    for i in np.flatnonzero(events):
+        offset, side = ((-3, 5), "right") if i % 2 else ((4, -10), "left")  # alternating, to keep apart
+        ax.annotate(f"{events[i]:,.0f}", (x[i], y[i]), offset, textcoords="offset points", ha=side, size=7.5)
     size = f"{rows.min():,}" if np.ptp(rows) <= 1 else f"{rows.min():,} to {rows.max():,}"
     note = f"Events (▽ none) in bins of {size} rows"
     ax.text(0, 1.025, note, transform=ax.transAxes, fontsize=8, color=_GUIDE)

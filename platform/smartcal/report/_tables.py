@@ -90,13 +90,13 @@ def leaderboard_rows(calibrator: Any) -> dict[str, Any]:
         if rank <= _LEADERS or record["weight"] > 0 or record["calibrator"] == "identity"
     ]
     metric = str(about.get("metric"))
-    return {"rows": leaders, "tried": len(usable), "metric": _TITLES.get(metric, metric)}
+    return {"rows": leaders, "metric": _TITLES.get(metric, metric)}
 
 
 def _settings(params: Any) -> str:
     pairs = params.items() if isinstance(params, dict) else []
     return ", ".join(
-        f"{name} {f'{value:.3g}' if isinstance(value, float) else value}" for name, value in pairs
+        f"{name}={f'{value:.4g}' if isinstance(value, float) else value}" for name, value in pairs
     )
 
 

@@ -1,0 +1,174 @@
+"""The estimate of the gain: its values against references, its honesty, and its verdicts."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics as reference
+from sklearn.base import BaseEstimator
+
+import smartcal
+from benchmarks.gain import World, simulate
+from smartcal import InputError, SmartCal, make_calibrator
+from smartcal.conformal import ConformalClassifier
+from smartcal.report import estimate_gain, format_gain, measure_gain
+
+
+def draw(n_classes=2, temperature=2, n_rows=1000, seed=0, **more):
+    return World(n_classes, temperature, n_rows, **more).draw(np.random.default_rng(seed))
+
+
+class Memoriser(BaseEstimator):
+    """Perfect on scores that it was fitted on, and harmless on any others."""
+
+    def __init__(self, input_kind="probabilities", classes=None):
+        self.input_kind, self.classes = input_kind, classes
+
+    def fit(self, scores, y, sample_weight=None, groups=None):
+        self.seen_ = dict(zip(scores[:, 1], y, strict=True))
+        return self
+
+    def predict_proba(self, scores):
+        return np.array([np.eye(2)[self.seen_[row[1]]] if row[1] in self.seen_ else row for row in scores])
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_values_agree_with_references(n_classes):
+    fitted = make_calibrator("isotonic").fit(*draw(n_classes, seed=1))
+    scores, y = draw(n_classes)
+    weight = np.random.default_rng(0).integers(0, 4, len(y))
+    table = measure_gain(fitted, scores, y, sample_weight=weight).table
+    for column, proba in (("before", scores), ("after", fitted.predict_proba(scores))):
+        shown = [1] if n_classes == 2 else range(n_classes)
+        expected = {
+            "log_loss": reference.log_loss(y, proba, sample_weight=weight),
+            "brier": reference.brier_score_loss(y, proba, sample_weight=weight, scale_by_half=False),
+            "ece": smartcal.metrics.ece(y, proba, weight),
+            "accuracy": reference.accuracy_score(y, proba.argmax(axis=1), sample_weight=weight),
+            "auc": np.mean(
+                [reference.roc_auc_score(y == k, proba[:, k], sample_weight=weight) for k in shown]
+            ),
+        }
+        if n_classes > 2:
+            expected["confidence_ece"] = smartcal.metrics.confidence_ece(y, proba, weight)
+        assert table[column].to_dict() == pytest.approx(expected)
+
+
+def test_intervals_agree_with_a_plain_bootstrap():
+    fitted = make_calibrator("temperature").fit(*draw(seed=1))
+    scores, y = draw(n_rows=3000)  # more rows than bundles
+    table = measure_gain(fitted, scores, y).table
+    rng = np.random.default_rng(0)
+    resamples = rng.integers(len(y), size=(300, len(y)))
+    change = np.log(scores / fitted.predict_proba(scores))[np.arange(len(y)), y]
+    auc = [stats.mannwhitneyu(*(scores[r, 1][y[r] == k] for k in (1, 0))).statistic for r in resamples]
+    pairs = y[resamples].sum(axis=1) * (1 - y[resamples]).sum(axis=1)
+    for metric, column, values in (
+        ("log_loss", "change", change[resamples].mean(axis=1)),
+        ("auc", "before", auc / pairs),
+    ):
+        width = table.loc[metric, f"{column}_high"] - table.loc[metric, f"{column}_low"]
+        assert width == pytest.approx(2 * 1.96 * np.std(values), rel=0.15)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_floor_is_the_ece_of_calibrated_scores(n_classes):
+    samples = [draw(n_classes, temperature=1, seed=seed) for seed in range(40)]
+    table = measure_gain(make_calibrator("identity").fit(*samples[0]), *samples[1]).table
+    for name in table["if_calibrated"].dropna().index:
+        typical = np.mean([getattr(smartcal.metrics, name)(y, scores) for scores, y in samples])
+        assert table.loc[name, "if_calibrated"] == pytest.approx(typical, rel=0.12)
+
+
+def test_no_row_or_group_is_judged_by_a_fit_that_saw_it():
+    rng = np.random.default_rng(0)
+    scores = rng.random(300)
+    y = (rng.random(300) < scores).astype(int)
+    assert estimate_gain(Memoriser(), scores, y).table.loc["log_loss", "change"] == 0
+    twice = np.tile(np.arange(300), 2)
+    assert estimate_gain(Memoriser(), scores[twice], y[twice]).table.loc["log_loss", "change"] < -0.1
+    assert (
+        estimate_gain(Memoriser(), scores[twice], y[twice], groups=twice).table.loc["log_loss", "change"] == 0
+    )
+
+
+def test_copies_of_a_row_in_one_group_do_not_narrow_the_interval():
+    fitted = make_calibrator("temperature").fit(*draw(seed=1))
+    scores, y = draw(n_rows=300)
+    copies = np.repeat(np.arange(300), 9)
+    once, grouped = (
+        measure_gain(fitted, scores, y),
+        measure_gain(fitted, scores[copies], y[copies], groups=copies),
+    )
+    ends = "log_loss", ["change_low", "change_high"]
+    np.testing.assert_allclose(grouped.table.loc[ends], once.table.loc[ends])
+
+
+def test_a_map_that_keeps_the_order_changes_no_auc_across_folds():
+    table = estimate_gain(make_calibrator("platt"), *draw()).table
+    assert table.loc["auc", ["change_low", "change_high"]].tolist() == pytest.approx([0, 0], abs=1e-12)
+
+
+def test_logits_names_and_a_class_with_one_row():
+    scores, y = draw(3)
+    y = np.where(y == 2, 0, y)
+    y[0] = 2
+    names = np.array(["c", "a", "b"])
+    plain = estimate_gain(make_calibrator("temperature"), scores, y)
+    model = make_calibrator("temperature", input_kind="logits", classes=names)
+    np.testing.assert_allclose(
+        estimate_gain(model, np.log(scores) + 3, names[y]).table, plain.table, atol=1e-6
+    )
+    assert not hasattr(model, "map_")
+
+
+def test_verdicts():
+    helped = estimate_gain(SmartCal(budget=5), *draw())
+    assert helped.verdict == "helps" and "lowers the log loss" in format_gain(helped)
+    alone = estimate_gain(make_calibrator("identity"), *draw(temperature=1))
+    assert alone.verdict == "no clear gain" and "Leave the scores as they are" in str(alone)
+    harmed = measure_gain(make_calibrator("temperature").fit(*draw(temperature=4)), *draw(temperature=1))
+    assert harmed.verdict == "no clear gain" and "clearly raises the log loss" in str(harmed)
+
+
+@pytest.mark.parametrize(
+    ("shape", "more", "reason"),
+    [
+        ({"n_rows": 20}, {}, "at least 100 rows; these data have 20"),
+        ({"n_rows": 150, "rare": True}, {}, "10 rows outside the commonest class"),
+        ({}, {"groups": np.arange(1000) % 3}, "10 groups; these data have 3"),
+        ({}, {"sample_weight": 0.9 ** np.arange(1000)}, "given their weights"),
+    ],
+)
+def test_too_few_rows(shape, more, reason):
+    gain = estimate_gain(make_calibrator("temperature"), *draw(**shape), **more)
+    assert gain.verdict == "too few rows" and reason in gain.explanation
+
+
+def test_one_class_and_certain_scores():
+    gain = estimate_gain(make_calibrator("platt"), np.zeros(200), np.zeros(200, dtype=int))
+    assert gain.verdict == "too few rows" and "auc" not in gain.table.index
+    assert np.isfinite(gain.table.drop(columns="if_calibrated")).all(axis=None)
+
+
+def test_sets_are_judged_on_held_out_rows():
+    gain = estimate_gain(ConformalClassifier(alpha=0.1), *draw(10, n_rows=2000))
+    assert gain.coverage == pytest.approx(0.9, abs=0.03) and 1 < gain.set_size < 10
+
+
+def test_misuse_is_named(tmp_path):
+    scores, y = draw()
+    with pytest.raises(InputError, match="not fitted"):
+        measure_gain(SmartCal(), scores, y)
+    with pytest.raises(InputError, match="two groups"):
+        estimate_gain(SmartCal(), scores, y, groups=np.zeros(len(y)))
+    make_calibrator("platt").fit(scores, y).save(tmp_path / "c.json")
+    with pytest.raises(InputError, match="use measure_gain"):
+        estimate_gain(smartcal.load(tmp_path / "c.json"), scores, y)
+
+
+@pytest.mark.parametrize(("temperature", "helps"), [(1, (0, 0.05)), (2, (0.9, 1))])
+def test_a_short_run_of_the_simulation(temperature, helps):
+    runs = simulate(World(2, temperature), make_calibrator("platt"), runs=30)
+    assert helps[0] <= runs["helps"].mean() <= helps[1]
+    assert runs[["change log_loss", "change brier", "after ece", "before auc"]].mean().min() >= 0.85
+    assert runs["false_alarm"].mean() <= 0.1 and runs["shift_found"].mean() >= 0.9
