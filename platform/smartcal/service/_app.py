@@ -1,0 +1,100 @@
+"""Assembles the application, gives every error one form, and serves."""
+
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.requests import ClientDisconnect
+from threadpoolctl import threadpool_limits
+
+from smartcal import __version__
+from smartcal.errors import InputError, NotApplicableError
+from smartcal.service._messages import Health
+from smartcal.service._monitoring import MeasureRequests
+from smartcal.service._routes import router
+from smartcal.service._service import Service
+from smartcal.service._settings import Settings
+from smartcal.service._warnings import routing_warnings
+from smartcal.service._wire import JSON, TooLargeError, to_json
+from smartcal_kb.errors import NotFoundError, QueueFullError, UnavailableError
+
+_STATUSES: dict[type[Exception], int] = {
+    ClientDisconnect: 400,
+    NotFoundError: 404,
+    TooLargeError: 413,
+    InputError: 422,
+    RequestValidationError: 422,
+    QueueFullError: 429,
+    UnavailableError: 503,
+}
+_LONGEST_MESSAGE = 2000
+
+
+async def _answer_error(_: Request, error: Exception) -> Response:
+    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    detail = str(error)
+    if isinstance(error, RequestValidationError):
+        detail = "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
+    elif isinstance(error, UnavailableError):  # where the database lives is for the log alone
+        detail = "The knowledge base is not available. Try again shortly."
+    error_type = next(
+        (kind.__name__ for kind in (NotApplicableError, InputError) if isinstance(error, kind)), None
+    )
+    body = to_json({"detail": detail[:_LONGEST_MESSAGE], "error_type": error_type})
+    return Response(body, status, {"Retry-After": "5"} if status in (429, 503) else None, JSON)
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with routing_warnings(), threadpool_limits(1), service:
+            yield
+
+    app = FastAPIOffline(
+        title="SmartCal",
+        version=__version__,
+        lifespan=lifespan,
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.state.service = service
+    app.include_router(router)
+    app.add_middleware(MeasureRequests, metrics=service.metrics)
+    for kind in _STATUSES:
+        app.add_exception_handler(kind, _answer_error)
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return RedirectResponse("docs")
+
+    @app.get("/healthz")
+    async def health() -> Health:
+        """Always 200 while the service can recommend, which it can without its database."""
+        return Health(
+            status="degraded" if service.trouble else "ok", meta_model=service.live[0], version=__version__
+        )
+
+    @app.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """Prometheus metrics."""
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+def serve(listener: socket.socket, settings: Settings) -> None:
+    config = uvicorn.Config(
+        create_app(Service(settings)), log_config=None, access_log=False, timeout_graceful_shutdown=10
+    )
+    host, port = listener.getsockname()[:2]
+    logging.getLogger("smartcal.service").info(
+        "Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port
+    )
+    uvicorn.Server(config).run([listener])

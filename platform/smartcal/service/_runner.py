@@ -1,0 +1,117 @@
+"""Takes jobs from the knowledge base one by one, and watches over the process that runs them."""
+
+import logging
+import multiprocessing
+import threading
+import time
+
+from smartcal.service._settings import Settings
+from smartcal.service._work import Outcome
+from smartcal.service._worker import work_for
+from smartcal_kb import Claim, Store
+from smartcal_kb.errors import KnowledgeBaseError, UnavailableError
+
+_log = logging.getLogger("smartcal.service")
+_TICK_SECONDS = 0.5
+# The worker stops well before the database would give its job to someone else.
+_USABLE_LEASE = 0.8
+
+
+class _Worker:
+    def __init__(self, kb: str | None) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=work_for, args=(theirs, kb), daemon=True)
+        self.process.start()
+        theirs.close()
+
+
+class Runner(threading.Thread):
+    def __init__(self, store: Store, settings: Settings) -> None:
+        super().__init__(daemon=True)
+        self._jobs = store.jobs
+        self._settings = settings
+        self._worker: _Worker | None = None
+        self._stopping = threading.Event()
+        self._called = threading.Event()
+
+    def wake(self) -> None:
+        self._called.set()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.wake()
+        self.join()
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            self._called.clear()
+            try:
+                deadline = self._next_deadline()
+                if claim := self._jobs.claim(self._settings.lease_seconds):
+                    self._run_job(claim, deadline)
+                    continue
+            except UnavailableError:
+                self._end_worker()  # the outage is in the log and in /healthz already
+            except (KnowledgeBaseError, OSError):
+                self._end_worker()
+                _log.exception("A job could not be run, and stays in the queue")
+            self._called.wait(2 * _TICK_SECONDS)
+        self._end_worker()
+
+    def _next_deadline(self) -> float:
+        """Taken before asking for a lease, so that a slow answer shortens it."""
+        return time.monotonic() + _USABLE_LEASE * self._settings.lease_seconds
+
+    def _end_worker(self) -> None:
+        if self._worker is not None:
+            self._worker.process.kill()
+            self._worker.process.join()
+            self._worker.pipe.close()
+            self._worker = None
+
+    def _run_job(self, claim: Claim, deadline: float) -> None:
+        try:
+            outcome = self._supervise(claim, deadline)
+        except (EOFError, ConnectionError):
+            _log.warning("Job %s: its process was lost", claim.id)
+            self._end_worker()
+            self._jobs.renew(claim, -1)
+            return
+        if outcome is not None:
+            self._record(claim, outcome)
+            return
+        self._end_worker()
+        self._jobs.release(claim)
+
+    def _supervise(self, claim: Claim, deadline: float) -> Outcome | None:
+        """``None`` means that the job was cancelled or taken over, or that the service is stopping."""
+        if self._worker is None or not self._worker.process.is_alive():
+            self._end_worker()
+            self._worker = _Worker(self._settings.kb)
+        _log.info("Job %s: attempt %d in process %s", claim.id, claim.attempt, self._worker.process.pid)
+        pipe, limit = self._worker.pipe, self._settings.max_job_seconds
+        started = time.monotonic()
+        pipe.send((deadline, claim))
+        while not pipe.poll(_TICK_SECONDS):
+            if time.monotonic() - started > limit:
+                self._end_worker()
+                return {"error": f"The job ran past the limit of {limit:g} seconds."}, None
+            deadline = self._next_deadline()
+            try:
+                if self._stopping.is_set() or not self._jobs.renew(claim, self._settings.lease_seconds):
+                    return None
+            except UnavailableError:
+                continue  # the job carries on for as long as its lease lasts
+            pipe.send((deadline, None))
+        return pipe.recv()
+
+    def _record(self, claim: Claim, outcome: Outcome) -> None:
+        while True:
+            try:
+                if self._jobs.finish(claim, *outcome):
+                    _log.info("Job %s: %s", claim.id, "failed" if "error" in outcome[0] else "done")
+                return
+            except UnavailableError:
+                if self._stopping.wait(_TICK_SECONDS):
+                    raise

@@ -1,0 +1,98 @@
+"""A message in binary: an ``.npz`` archive of its arrays, with the other fields in ``options.json``."""
+
+import io
+import json
+import math
+import sys
+import zipfile
+import zlib
+from collections.abc import Mapping
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from smartcal.errors import InputError
+
+JSON = "application/json"
+NPZ = "application/x-npz"
+
+_OPTIONS = "options.json"
+_MAX_MEMBERS = 16
+_HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
+_DAMAGE = (
+    ValueError,
+    TypeError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+class TooLargeError(InputError):
+    """A message is over a limit on its size."""
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise InputError(f"{value!r} cannot be sent to the service; give a number, a text or a list of them.")
+
+
+def to_json(fields: Mapping[str, Any]) -> bytes:
+    return json.dumps(fields, default=_plain, separators=(",", ":")).encode()
+
+
+def to_npz(fields: Mapping[str, Any]) -> bytes:
+    arrays = {name: v for name, v in fields.items() if isinstance(v, np.ndarray) and v.dtype != object}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(_OPTIONS, to_json({name: v for name, v in fields.items() if name not in arrays}))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _read_array(name: str, content: bytes) -> np.ndarray:
+    """Unlike ``np.load``, this allocates nothing on the header's word."""
+    stream = io.BytesIO(content)
+    reader = _HEADER_READERS.get(np.lib.format.read_magic(stream))
+    if reader is None:
+        raise ValueError(f"{name} is of an unknown .npy version")
+    shape, fortran_order, dtype = reader(stream)
+    if dtype.kind not in "biufUS" or not dtype.itemsize:
+        raise ValueError(f"{name} holds {dtype}, not numbers or text")
+    if math.prod(shape) * dtype.itemsize != len(content) - stream.tell():
+        raise ValueError(f"{name} does not hold the {shape} values that it declares")
+    values = np.frombuffer(content, dtype, offset=stream.tell())
+    if dtype.kind == "U" and values.view(f"{dtype.byteorder}u4").max(initial=0) > sys.maxunicode:
+        raise ValueError(f"{name} is not Unicode text")
+    return values.reshape(shape, order="F" if fortran_order else "C")
+
+
+def from_npz(body: bytes, max_bytes: float = math.inf) -> tuple[bytes, dict[str, np.ndarray]]:
+    """The text of the options, and the arrays by name."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(body)) as archive:
+            members = archive.infolist()
+            if len(members) > _MAX_MEMBERS:
+                raise ValueError(f"it has {len(members)} members")
+            if any(
+                member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members
+            ):
+                raise ValueError("it is compressed with something other than deflate")
+            if (size := sum(member.file_size for member in members)) > max_bytes:
+                raise TooLargeError(f"The body unpacks to {size:,} bytes, over the limit of {max_bytes:,}.")
+            contents = {member.filename: archive.open(member).read(member.file_size) for member in members}
+        options = contents.pop(_OPTIONS, b"{}")
+        return options, {
+            name.removesuffix(".npy"): _read_array(name, data) for name, data in contents.items()
+        }
+    except TooLargeError:
+        raise
+    except (*_DAMAGE, OverflowError) as error:
+        raise InputError(f"The body is not a usable .npz archive: {error}.") from error
