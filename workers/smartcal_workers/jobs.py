@@ -1,17 +1,17 @@
 """What a Ray worker does: it computes records and returns them, and never touches the database."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from functools import partial
 
 import numpy as np
 
-from smartcal.grid import Setting, TaskScores, score_grid, task_features
+from smartcal.grid import Evaluation, Setting, TaskScores, score_grid, task_features
 from smartcal.serialisation import stable_seed
 from smartcal_kb import EvaluationRecord, SettingKey, TaskKey, TaskRecord, pack_arrays, unpack_arrays
 from smartcal_workers.classifiers import Trainer, parse_classifier
 from smartcal_workers.sources import Dataset
-from smartcal_workers.time_limit import TimeLimitExceeded, time_limit
+from smartcal_workers.time_limit import TimeLimit, TimeLimitExceeded
 
 Arrays = dict[str, np.ndarray]
 
@@ -24,7 +24,7 @@ def setting_key(setting: Setting) -> SettingKey:
     return SettingKey(setting.calibrator, setting.version, setting.params_json)
 
 
-def _unpacked(stored: bytes | Arrays) -> TaskScores:
+def unpack_scores(stored: bytes | Arrays) -> TaskScores:
     arrays = dict(unpack_arrays(stored) if isinstance(stored, bytes) else stored)
     return TaskScores(input_kind=str(arrays.pop("input_kind")), **arrays)
 
@@ -45,23 +45,19 @@ class TrainJob:
 
     def run(self, data: Dataset | Arrays, node: str, gpu: bool) -> list[TaskRecord]:
         """``data`` is the data set, or the stored predictions of a task to take fewer rows from."""
-        trainer = Trainer(data, gpu=gpu) if isinstance(data, Dataset) else None
+        source = Trainer(data, gpu=gpu) if isinstance(data, Dataset) else unpack_scores(data)
         records = []
-        for keys in self.runs:
-            start = time.perf_counter()
-            try:
-                with time_limit(self.seconds):
-                    if trainer is None:
-                        assert isinstance(data, dict)
-                        predictions = _unpacked(data)
-                    else:
-                        predictions = trainer.predict(keys[0].classifier, keys[0].seed, keys[0].variant)
-                    made = [_task_record(key, predictions) for key in keys]
-            except (Exception, TimeLimitExceeded) as error:  # noqa: BLE001 - it becomes a row
-                made = [TaskRecord(key, error=describe(error)) for key in keys]
-            seconds = (time.perf_counter() - start) / len(keys)
-            device = trainer.device if trainer else "cpu"
-            records += [replace(record, seconds=seconds, node=node, device=device) for record in made]
+        with TimeLimit(self.seconds) as limit:
+            for keys in self.runs:
+                start = time.perf_counter()
+                try:
+                    with limit.step():
+                        made = _task_records(keys, source)
+                except (Exception, TimeLimitExceeded) as error:  # noqa: BLE001 - it becomes a row
+                    made = [TaskRecord(key, error=describe(error)) for key in keys]
+                seconds = (time.perf_counter() - start) / len(keys)
+                device = source.device if isinstance(source, Trainer) else "cpu"
+                records += [replace(record, seconds=seconds, node=node, device=device) for record in made]
         return records
 
     def split(self) -> list["TrainJob"]:
@@ -69,6 +65,12 @@ class TrainJob:
 
     def failed(self, error: str) -> list[TaskRecord]:
         return [TaskRecord(key, error=error) for keys in self.runs for key in keys]
+
+
+def _task_records(keys: tuple[TaskKey, ...], source: Trainer | TaskScores) -> list[TaskRecord]:
+    if isinstance(source, Trainer):
+        source = source.predict(keys[0].classifier, keys[0].seed, keys[0].variant)
+    return [_task_record(key, source) for key in keys]
 
 
 def _task_record(key: TaskKey, scores: TaskScores) -> TaskRecord:
@@ -95,21 +97,20 @@ class EvaluateJob:
     needs_torch = False
 
     def run(self, data: bytes | Arrays, node: str, gpu: bool) -> list[EvaluationRecord]:
-        return [replace(record, node=node) for record in self._evaluate(_unpacked(data))]
-
-    def _evaluate(self, scores: TaskScores) -> Iterator[EvaluationRecord]:
         seed = stable_seed("folds", self.task.dataset, *self.task[2:])
-        evaluations = score_grid(scores, self.settings, folds=self.folds, seed=seed)
-        for position, setting in enumerate(self.settings):
-            key = setting_key(setting)
-            try:
-                with time_limit(self.seconds):
-                    done = next(evaluations)
-            except TimeLimitExceeded as error:
-                yield EvaluationRecord(self.task, key, error=describe(error), seconds=self.seconds)
-                evaluations = score_grid(scores, self.settings[position + 1 :], folds=self.folds, seed=seed)
-            else:
-                yield EvaluationRecord(self.task, key, done.scores, done.error, done.skipped, done.seconds)
+        score = partial(score_grid, unpack_scores(data), folds=self.folds, seed=seed)
+        evaluations, records = score(self.settings), []
+        with TimeLimit(self.seconds) as limit:
+            for position, setting in enumerate(self.settings):
+                try:
+                    with limit.step():
+                        done = next(evaluations)
+                except TimeLimitExceeded as error:
+                    done = Evaluation(setting, seconds=self.seconds, error=describe(error))
+                    evaluations = score(self.settings[position + 1 :])
+                outcome = done.scores, done.error, done.skipped, done.seconds
+                records.append(EvaluationRecord(self.task, setting_key(setting), *outcome, node))
+        return records
 
     def split(self) -> list["EvaluateJob"]:
         return [replace(self, settings=(setting,)) for setting in self.settings]

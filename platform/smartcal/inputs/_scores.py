@@ -6,7 +6,7 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.inputs._arrays import as_floats, first_row
-from smartcal.inputs._sample import LOG_FLOOR, Array, Scores
+from smartcal.inputs._sample import LOG_FLOOR, Array, Scores, row_blocks
 
 _RANGE_SLACK = 1e-6
 _SUM_SLACK = 0.011
@@ -31,6 +31,14 @@ def read_matrix(values: Any) -> Array:
     return matrix
 
 
+def _by_class(matrix: Array) -> Array:
+    """A (K, n) copy, made in blocks: transposing a large matrix at once thrashes the cache."""
+    copy = np.empty(matrix.shape[::-1])
+    for rows in row_blocks(*matrix.shape, min_rows=64):
+        copy[:, rows] = matrix[rows].T
+    return copy
+
+
 def read_probabilities(matrix: Array) -> Array:
     """An (n, K) Fortran-ordered copy whose rows sum to 1."""
     if matrix.min() < -_RANGE_SLACK or matrix.max() > 1 + _RANGE_SLACK:
@@ -40,7 +48,8 @@ def read_probabilities(matrix: Array) -> Array:
             f"Probabilities must lie in [0, 1], but row {row} (counting from 0) holds "
             f"{matrix[row][outside[row]][0]:g}. {_LOGITS_HINT}"
         )
-    proba = np.clip(matrix, 0.0, 1.0, order="F")
+    proba = _by_class(matrix).T
+    np.clip(proba, 0.0, 1.0, out=proba)
     if proba.shape[1] == 1:
         return np.stack([1.0 - proba[:, 0], proba[:, 0]]).T
     total = proba.sum(axis=1)
@@ -88,7 +97,7 @@ def logit_scores(matrix: Array, floor: float | None) -> Scores:
     if matrix.shape[1] == 1:
         logits = np.stack([np.zeros(len(matrix)), matrix[:, 0]])
     else:
-        logits = np.array(matrix.T, order="C")
+        logits = _by_class(matrix)
     largest = logits.max(axis=0)
     if largest.min() == -np.inf:
         raise InputError(

@@ -31,7 +31,7 @@ _MOST_NEIGHBOURS = 200
 # How much more a task of the classifier that the user named counts.
 _HINT_WEIGHT = 3.0
 # How sharply a simulated search prefers the lower cross-validated regret, for each √row.
-_CHOICE_SHARPNESS = 6.0
+_CHOICE_SHARPNESS = 3.0
 # A feature this many standard deviations beyond every known task's makes a task foreign.
 _FOREIGN_DISTANCE = 2.0
 
@@ -46,7 +46,8 @@ _REGRET_OF_LEVEL = np.append(_WORST_REGRET * (np.arange(255) / 254) ** 2, np.inf
 
 
 class _Objective:
-    def __init__(self, part: dict[str, Any], n_rows: Array) -> None:
+    def __init__(self, part: dict[str, Any], n_rows: Array, calibrator: Array) -> None:
+        self.calibrator = calibrator
         self.forest = Forest.from_dict(part["forest"])
         self.tasks, self.winner = unpack(part["tasks"]), unpack(part["winner"])
         self.cv, self.test = unpack(part["cv"]), unpack(part["test"])
@@ -62,9 +63,14 @@ class _Objective:
         total_appeal, total_cost = np.zeros((2, len(rows), 1))
         barred = np.where(allowed, 0.0, np.inf)
         picks: list[int] = []
-        for _ in range(min(length, np.count_nonzero(allowed))):
-            picks.append(int((share @ ((total_cost + cost) / (total_appeal + appeal)) + barred).argmin()))
+        taken = np.zeros(len(allowed))
+        for position in range(min(length, np.count_nonzero(allowed))):
+            expected = share @ ((total_cost + cost) / (total_appeal + appeal))
+            # A blend gains from members that err differently, which scores alone cannot show.
+            crowded = _WORST_REGRET * (taken >= 2 + position // 4)
+            picks.append(int((expected + crowded + barred).argmin()))
             barred[picks[-1]] = np.inf
+            taken += self.calibrator == self.calibrator[picks[-1]]
             total_appeal += appeal[:, picks[-1:]]
             total_cost += cost[:, picks[-1:]]
         return picks
@@ -77,6 +83,7 @@ class RegretModel(MetaModel):
         super().__init__(content)
         self._fixed = fixed
         self._parts: dict[str, _Objective] = {}
+        self._portfolios: dict[tuple[Any, ...], list[Ranked]] = {}
         self._low, self._high = np.array(content["low"], float), np.array(content["high"], float)
         tasks = content["tasks"]
         self._dataset, self._classifier, self._n_rows, self._n_classes = (
@@ -115,39 +122,55 @@ class RegretModel(MetaModel):
 
     def _part(self, objective: str) -> _Objective:
         if objective not in self._parts:
-            self._parts[objective] = _Objective(self.content["objectives"][objective], self._n_rows)
+            calibrator = np.unique([setting.calibrator for setting in self.settings], return_inverse=True)[1]
+            self._parts[objective] = _Objective(
+                self.content["objectives"][objective], self._n_rows, calibrator
+            )
         return self._parts[objective]
 
     def advise(self, query: Query) -> Advice:
-        part, names = self._part(query.objective), self.content["features"]
+        names = self.content["features"]
         point = feature_vector(query.features, names)
         beyond = np.maximum(self._low - point, point - self._high)
-        notes = []
-        if self._fixed or beyond.max() > 0:
-            share = ((self._n_classes[part.tasks] == 2) == (query.features["n_classes"] == 2)) + 1e-9
-            rows = np.arange(len(share))
-            if not self._fixed:
-                name = names[int(beyond.argmax())]
-                notes.append(
-                    f"These scores are unlike any in the knowledge base ({name} is "
-                    f"{query.features[name]:.4g}), so a fixed portfolio of robust settings was used."
-                )
-        else:
-            share = part.forest.similarity(point)
-            if query.classifier in self.content["classifiers"]:
-                hinted = self._classifier[part.tasks] == self.content["classifiers"].index(query.classifier)
-                share[hinted] *= _HINT_WEIGHT
-            rows = np.flatnonzero(share)
-            rows = rows[np.argsort(-share[rows], kind="stable")[:_MOST_NEIGHBOURS]]
+        if self._fixed:
+            return Advice(self._portfolio_for(query))
+        if beyond.max() > 0:
+            name = names[int(beyond.argmax())]
+            note = (
+                f"These scores are unlike any in the knowledge base ({name} is {query.features[name]:.4g}), "
+                "so a fixed portfolio of robust settings was used."
+            )
+            return Advice(self._portfolio_for(query), [note])
+        part = self._part(query.objective)
+        share = part.forest.similarity(point)
+        if query.classifier in self.content["classifiers"]:
+            hinted = self._classifier[part.tasks] == self.content["classifiers"].index(query.classifier)
+            share[hinted] *= _HINT_WEIGHT
+        rows = np.flatnonzero(share)
+        rows = rows[np.argsort(-share[rows], kind="stable")[:_MOST_NEIGHBOURS]]
         share = share[rows] / share[rows].sum()
+        similar = [
+            self._describe(part, row, float(s))
+            for row, s in zip(rows[: query.n_similar], share, strict=False)
+        ]
+        return Advice(self._rank(part, rows, share, query), [], similar)
+
+    def _rank(self, part: _Objective, rows: Array, share: Array, query: Query) -> list[Ranked]:
         picks = part.shortlist(rows, share, query.allowed, query.length)
         chances = np.minimum(share @ part.near[rows][:, picks], 1.0)
-        ranked = [Ranked(self.settings[pick], float(p)) for pick, p in zip(picks, chances, strict=True)]
-        n_similar = 0 if self._fixed or notes else query.n_similar
-        similar = [
-            self._describe(part, row, float(s)) for row, s in zip(rows[:n_similar], share, strict=False)
-        ]
-        return Advice(ranked, notes, similar)
+        return [Ranked(self.settings[pick], float(p)) for pick, p in zip(picks, chances, strict=True)]
+
+    def _portfolio_for(self, query: Query) -> list[Ranked]:
+        binary = query.features["n_classes"] == 2
+        key = query.objective, binary, query.length, query.allowed.tobytes()
+        if key not in self._portfolios:
+            part = self._part(query.objective)
+            alike = (self._n_classes[part.tasks] == 2) == binary
+            rows = np.flatnonzero(alike) if alike.any() else np.arange(len(alike))
+            if len(self._portfolios) > 1000:
+                self._portfolios.clear()
+            self._portfolios[key] = self._rank(part, rows, np.full(len(rows), 1 / len(rows)), query)
+        return list(self._portfolios[key])
 
     def _describe(self, part: _Objective, row: int, share: float) -> SimilarTask:
         task, winner = part.tasks[row], self.settings[part.winner[row]]

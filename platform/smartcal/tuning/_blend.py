@@ -5,16 +5,18 @@ import numpy as np
 from smartcal.calibrators.solver import fit_mixture_weights
 from smartcal.inputs import Array
 from smartcal.metrics import arrays
-from smartcal.tuning._search import Candidate
+from smartcal.tuning._search import IDENTITY, Candidate
 
-MAX_MEMBERS = 5
-_LEAST_WEIGHT = 0.02
-# Weights fall by this factor's exponential for each unit of summed loss. It is well under 1, the
-# Bayesian value, because a difference between folds' losses is itself noisy.
-_SHARPNESS = {"log_loss": 0.3, "brier": 0.8}
+MAX_MEMBERS = 6
+_LEAST_WEIGHT = 0.01
+# Weights are proportional to exp(-sharpness × summed loss). It is well under 1, the Bayesian value,
+# because a difference between held-out losses is itself noisy.
+_SHARPNESS = {"log_loss": 0.2, "brier": 0.6}
 # A binned metric has no scale of its own; its noise is about this share of its value.
 _BINNED_NOISE = 0.15
+# Imagined rows that only one candidate explains. Leaving the scores alone gets the benefit of the doubt.
 _STACKING_PRIOR = 0.1
+_IDENTITY_PRIOR = 0.8
 
 
 def eligible(candidates: list[Candidate], metric: str) -> list[Candidate]:
@@ -33,7 +35,8 @@ def blend_weights(candidates: list[Candidate], metric: str, evidence: Array) -> 
         return _pruned(weights / weights.sum())
     soft = np.exp(-_SHARPNESS[metric] * evidence.sum() * behind)
     likelihood = np.array([candidate.likelihood for candidate in candidates])
-    stacked = fit_mixture_weights(likelihood, evidence, np.full(len(candidates), _STACKING_PRIOR))
+    prior = np.array([_IDENTITY_PRIOR if c.setting == IDENTITY else _STACKING_PRIOR for c in candidates])
+    stacked = fit_mixture_weights(likelihood, evidence, prior)
     return _pruned((soft / soft.sum() + stacked) / 2)
 
 

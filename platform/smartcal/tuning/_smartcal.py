@@ -153,14 +153,14 @@ class SmartCal(MapEstimator):
                 'fit one directly with make_calibrator("temperature").'
             )
         shortlist, budget, notes = self._shortlist(sample)
-        names = list(dict.fromkeys(setting.calibrator for setting in shortlist)) or ["identity"]
         deadline = math.inf if self.time_limit is None else started + self.time_limit
-        plan = Plan(self.metric, budget, shortlist, names, seed, bool(self.blend), deadline)
+        plan = Plan(self.metric, budget, shortlist, seed, blend=bool(self.blend), deadline=deadline)
         tuned = tune(sample, folds, plan)
         if tuned.out_of_time:
             notes.append(
                 f"The time limit ended the search after {len(tuned.study.trials)} of {budget} trials."
             )
+        candidates = sorted(tuned.candidates, key=lambda c: math.inf if math.isnan(c.loss) else c.loss)
         records = [
             {
                 "calibrator": candidate.setting.calibrator,
@@ -168,13 +168,11 @@ class SmartCal(MapEstimator):
                 "loss": None if math.isnan(candidate.loss) else candidate.loss,
                 "weight": tuned.weights.get(candidate.setting, 0.0),
                 "status": candidate.status,
-                "seconds": candidate.seconds,
             }
-            for candidate in tuned.candidates
+            for candidate in candidates
         ]
-        records.sort(key=lambda record: math.inf if record["loss"] is None else record["loss"])  # type: ignore[arg-type,return-value]
         # Times stay out of the file, so that the same input and seed give the same bytes.
-        self._seconds = [record.pop("seconds") for record in records]
+        self._seconds = [candidate.seconds for candidate in candidates]
         self.map_, self.study_, self.notes_ = tuned.fitted, tuned.study, notes
         self.about_ = {
             "calibrator": "smartcal",

@@ -30,8 +30,9 @@ class Plan:
     metric: str
     budget: int
     shortlist: list[Setting]
-    names: list[str]
     seed: int
+    #: By default the shortlist's own calibrators.
+    names: list[str] | None = None
     blend: bool = True
     deadline: float = math.inf
     #: Makes the sampler from a seed. By default TPE, which learns from the shortlist's trials at once.
@@ -49,18 +50,23 @@ class Tuned:
     out_of_time: bool = False
 
 
-def search_folds(sample: Sample, seed: int) -> Folds:
+def search_folds(sample: Sample, seed: int, kind: type[Folds] = Folds) -> Folds:
     n_classes = sample.n_classes
     part = subsample(sample, min(_SEARCH_ROWS, max(_SEARCH_CELLS // n_classes, 1000)), seed)
     wanted = min(_HELD_OUT_ROWS, _HELD_OUT_CELLS / n_classes)
     # A rare event needs every fold, however many rows there are.
     if part.total_weight - part.class_weight.max() < 0.02 * part.total_weight and n_classes < 10:
         wanted = len(part)
-    return Folds(part, _N_FOLDS, seed, n_used=math.ceil(wanted * _N_FOLDS / len(part)))
+    return kind(part, _N_FOLDS, seed, n_used=math.ceil(wanted * _N_FOLDS / len(part)))
+
+
+def _refit(sample: Sample, setting: Setting) -> FittedMap:
+    return sample.cached(setting, lambda: setting.make().fit_map(sample))
 
 
 def tune(sample: Sample, folds: Folds, plan: Plan) -> Tuned:
-    search = Search(folds, plan.metric, plan.names, plan.sampler(plan.seed), sample.total_weight)
+    names = plan.names or list(dict.fromkeys(setting.calibrator for setting in plan.shortlist or [IDENTITY]))
+    search = Search(folds, plan.metric, names, plan.sampler(plan.seed), sample.total_weight)
     # How much longer one fit on all rows takes than one trial.
     refit_factor = len(sample) / (len(folds.y) * (_N_FOLDS - 1))
     out_of_time = False
@@ -86,7 +92,7 @@ def tune(sample: Sample, folds: Folds, plan: Plan) -> Tuned:
         candidate = finalists[index]
         fits = time.perf_counter() + refit_factor * candidate.seconds <= plan.deadline
         if fits or not members.keys() - {IDENTITY}:
-            members[candidate.setting] = candidate.setting.make().fit_map(sample)
+            members[candidate.setting] = _refit(sample, candidate.setting)
             kept.append(shares[index])
     weights = np.array(kept) / sum(kept)
     fitted = maps.Mixture(weights, list(members.values())) if len(kept) > 1 else next(iter(members.values()))

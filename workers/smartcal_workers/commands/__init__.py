@@ -2,9 +2,11 @@
 
 import typer
 
-from smartcal_workers.commands import _build
+from smartcal_workers.commands import _build, _demo, _evaluate
 
 
 def register(app: typer.Typer) -> None:
     """Add the workers' commands; called through the ``smartcal.commands`` entry point."""
+    _demo.register(app)
     _build.register(app)
+    _evaluate.register(app)
