@@ -84,9 +84,8 @@ def measure(manifest: Path, sources: list[Source], repeats: int) -> list[str]:
         (_, bare, _), (count, built, cpu) = (
             map(statistics.median, zip(*figures[side, case], strict=True)) for side in ("pool", "build")
         )
-        lines.append(
-            f"| {title} | {count:,.0f} | {bare:.0f} | {built:.0f} | {built / bare:.1%} | {cpu * 1e3:.2f} ms |"
-        )
+        rates = f"{bare:.0f} | {built:.0f} | {built / bare:.1%}"
+        lines.append(f"| {title} | {count:,.0f} | {rates} | {cpu * 1e3:.2f} ms |")
     print(dict(figures))
     return lines
 

@@ -46,8 +46,8 @@ def test_training_has_a_time_limit_too(monkeypatch):
 @pytest.mark.parametrize(("block", "status"), [("sum(range(10**14))", 1), ("pass", 0)])
 def test_only_code_that_cannot_be_interrupted_ends_its_process(block, status):
     script = (
-        "import time\nfrom smartcal_workers.time_limit import time_limit\n"
-        f"with time_limit(0.3, grace=0.3): {block}\ntime.sleep(0.8)"
+        "import time\nfrom smartcal_workers.time_limit import TimeLimit\n"
+        f"with TimeLimit(0.3, grace=0.3) as limit, limit.step(): {block}\ntime.sleep(0.8)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr.startswith("Timeout")) == (status, bool(status))

@@ -9,8 +9,7 @@ from smartcal import InputError
 from smartcal_workers.sources import find_sources, load_dataset
 from tests.support.openml import OpenML
 
-DENSE = (
-    """@relation dense
+HEADER = """@relation dense
 @attribute row numeric
 @attribute leak numeric
 @attribute note string
@@ -18,12 +17,11 @@ DENSE = (
 @attribute colour {red,green,unused}
 @attribute class {no,yes}
 @data
+40,0,unlabelled,1,red,?
 """
-    + "".join(
-        f"{i},{i % 2},'n {i}',{'?' if i == 3 else i / 2},{['red', 'green', '?'][i % 3]},{['no', 'yes'][i % 2]}\n"
-        for i in range(40)
-    )
-    + "40,0,x,1,red,?\n"
+COLOURS, CLASSES = ["red", "green", "?"], ["no", "yes"]
+DENSE = HEADER + "".join(
+    f"{i},{i % 2},'n {i}',{'?' if i == 3 else i / 2},{COLOURS[i % 3]},{CLASSES[i % 2]}\n" for i in range(40)
 )
 SPARSE = "@relation sparse\n@attribute a numeric\n@attribute b numeric\n@attribute class {-1,1}\n@data\n" + (
     "{0 2.5}\n{1 4, 2 1}\n" * 20
