@@ -48,8 +48,7 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> None:
     say(f"\n{f'On {len(after)} test rows':<18}{'before':>9}{'after':>9}")
     for name in ("log_loss", "brier", "ece", "confidence_ece", "mce"):
         measure = getattr(metrics, name)
-        say(
-            f"{name:<18}{measure(task.test_labels, task.test_scores):9.4f}{measure(task.test_labels, after):9.4f}"
-        )
+        values = (measure(task.test_labels, proba) for proba in (task.test_scores, after))
+        say(f"{name:<18}" + "".join(f"{value:9.4f}" for value in values))
     say(f"\nThe calibrator is {folder / 'calibrator.json'}. To look further:")
     say(f'smartcal sql --kb "{kb}" "SELECT * FROM leaderboard WHERE metric = \'ece\' ORDER BY mean_rank"')

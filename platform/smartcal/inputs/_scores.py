@@ -94,10 +94,7 @@ def logit_scores(matrix: Array, floor: float | None) -> Scores:
             f"Logits may be -inf but not +inf, which row {first_row(matrix == np.inf)} (counting from 0) "
             "holds. Replace it by a large finite value."
         )
-    if matrix.shape[1] == 1:
-        logits = np.stack([np.zeros(len(matrix)), matrix[:, 0]])
-    else:
-        logits = _by_class(matrix)
+    logits = np.stack([np.zeros(len(matrix)), matrix[:, 0]]) if matrix.shape[1] == 1 else _by_class(matrix)
     largest = logits.max(axis=0)
     if largest.min() == -np.inf:
         raise InputError(

@@ -1,6 +1,6 @@
 """A knowledge base's results as matrices of tasks by settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -97,7 +97,13 @@ class Experience:
         """The outcomes of the tasks marked in ``keep``."""
         kept = {name: all_.take(keep[all_.tasks]) for name, all_ in self.outcomes.items()}
         outcomes = {name: some for name, some in kept.items() if len(some.tasks)}
-        return Experience(self.tasks, self.feature_names, self.features, self.settings, outcomes)
+        return replace(self, outcomes=outcomes)
+
+    def about(self, *objectives: str) -> "Experience":
+        """The outcomes of these objectives alone."""
+        return replace(
+            self, outcomes={name: some for name, some in self.outcomes.items() if name in objectives}
+        )
 
     def features_of(self, task: int) -> dict[str, float]:
         return dict(zip(self.feature_names, self.features[task].tolist(), strict=True))

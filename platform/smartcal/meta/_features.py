@@ -12,6 +12,15 @@ from smartcal.metrics import arrays
 _MAX_ROWS = 20_000
 _MAX_CELLS = 2_000_000
 _DISTANCE_BINS = 10
+#: More rows only raise these, so no value of theirs is too large for what a meta-model knows.
+GROWING_WITH_ROWS = (
+    "n_rows",
+    "rarest_class_rows",
+    "imbalance_ratio",
+    "distinct_confidences",
+    "temperature_gain",
+    "class_offset_chi2",
+)
 _DISTANCES = ("wasserstein", "kl", "jensen_shannon", "bhattacharyya")
 
 

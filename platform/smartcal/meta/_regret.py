@@ -11,6 +11,7 @@ import numpy as np
 
 from smartcal.inputs import Array
 from smartcal.meta._experience import Experience, Outcomes, near, regrets
+from smartcal.meta._features import GROWING_WITH_ROWS
 from smartcal.meta._forest import Forest
 from smartcal.meta._model import (
     Advice,
@@ -85,6 +86,7 @@ class RegretModel(MetaModel):
         self._parts: dict[str, _Objective] = {}
         self._portfolios: dict[tuple[Any, ...], list[Ranked]] = {}
         self._low, self._high = np.array(content["low"], float), np.array(content["high"], float)
+        self._high[np.isin(content["features"], GROWING_WITH_ROWS)] = np.inf
         tasks = content["tasks"]
         self._dataset, self._classifier, self._n_rows, self._n_classes = (
             unpack(tasks[name]) for name in ("dataset", "classifier", "n_rows", "n_classes")

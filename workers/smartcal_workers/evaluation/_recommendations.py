@@ -34,16 +34,9 @@ def winners(experience: Experience, objective: str) -> tuple[pd.Series, pd.DataF
     return wins, pd.DataFrame(beats, index=wins.index, columns=wins.index)
 
 
-def only_objectives(experience: Experience, objectives: tuple[str, ...]) -> Experience:
-    kept = {name: outcomes for name, outcomes in experience.outcomes.items() if name in objectives}
-    return Experience(
-        experience.tasks, experience.feature_names, experience.features, experience.settings, kept
-    )
-
-
 def paper_f1(experience: Experience, objective: str, held_out: list[Array]) -> tuple[float, float]:
     """The paper's model at T = 0.4 on these held-out tasks: micro-averaged F1, and top-1 accuracy."""
-    experience, calibrator = only_objectives(experience, (objective,)), _calibrators(experience)
+    experience, calibrator = experience.about(objective), _calibrators(experience)
     hits = named = first = n_tasks = 0
     for mask in held_out:
         seen, unseen = experience.only(~mask), experience.only(mask)

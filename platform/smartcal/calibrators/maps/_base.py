@@ -67,7 +67,10 @@ def _decode(value: Any, declared: Any) -> Any:
         return [_decode(item, declared.__args__[0]) for item in value]
     if declared is FittedMap:
         return FittedMap.from_dict(value)
-    return np.array(value, dtype=np.float64) if declared == Array else declared(value)
+    decoded = np.array(value, dtype=np.float64) if declared == Array else declared(value)
+    if declared in (Array, float) and not np.isfinite(decoded).all():
+        raise InputError("a map holds something other than finite numbers.")
+    return decoded
 
 
 def from_one_vs_rest(values: Array) -> Scores:

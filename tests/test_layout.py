@@ -1,0 +1,28 @@
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_platform_folder_does_not_hide_the_standard_library():
+    assert not (ROOT / "platform" / "__init__.py").exists()
+    subprocess.run([sys.executable, "-c", "import platform; platform.python_version()"], cwd=ROOT, check=True)
+
+
+def test_calibrating_imports_nothing_heavy(tmp_path):
+    script = """
+import sys, numpy, smartcal
+from smartcal.conformal import ConformalClassifier
+rng = numpy.random.default_rng(0)
+scores, y = rng.dirichlet([1, 1, 1], 300), rng.integers(3, size=300)
+smartcal.recommend(scores, y)
+smartcal.SmartCal().fit(scores, y).save("c.json")
+smartcal.load("c.json").predict_proba(scores)
+ConformalClassifier().fit(scores, y).predict_sets(scores)
+print(sorted({"ray", "sqlalchemy", "openml", "torch", "matplotlib"} & set(sys.modules)))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert done.stdout == "[]\n"

@@ -1,0 +1,170 @@
+import logging
+
+import numpy as np
+import optuna
+import pytest
+
+import smartcal
+from smartcal import InputError, SmartCal, SmartCalWarning, metrics
+from smartcal.calibrators import REGISTRY, Setting
+from smartcal.inputs import read_sample
+from smartcal.tuning import Folds, Plan, search_folds, tune
+from tests.support.scores import distorted, votes
+
+P, Y, TRUTH = distorted(1500, 4, temperature=2.5, bias=np.array([0.5, 0, 0, -0.5]))
+FIT, TEST = slice(700), slice(700, None)
+
+
+def excess(proba):
+    return (TRUTH[TEST] * np.log(TRUTH[TEST] / proba)).sum(axis=1).mean()
+
+
+@pytest.mark.parametrize("metric", ["log_loss", "brier", "ece", "confidence_ece", "mce"])
+def test_a_planted_distortion_is_removed_under_any_metric(metric):
+    fitted = SmartCal(metric).fit(P[FIT], Y[FIT])
+    assert excess(fitted.predict_proba(P[TEST])) < 0.1 * excess(P[TEST])
+    board = fitted.leaderboard_
+    assert list(board.columns[:5]) == ["calibrator", "params", "loss", "weight", "seconds"]
+    assert board["loss"].dropna().is_monotonic_increasing
+    assert board["weight"].sum() == pytest.approx(1)
+    assert (board["weight"] > 0).sum() <= 6
+    raw = board.loc[board["calibrator"] == "identity", "loss"].item()
+    assert raw == pytest.approx(getattr(metrics, metric)(Y[FIT], P[FIT]))
+
+
+def test_calibrated_scores_are_left_nearly_alone():
+    assert excess(SmartCal().fit(TRUTH[FIT], Y[FIT]).predict_proba(TRUTH[TEST])) < 0.005
+
+
+@pytest.mark.parametrize("budget", [1, 4, 14])
+def test_the_budget_is_the_number_of_trials(budget):
+    study = SmartCal(budget=budget).fit(P[FIT], Y[FIT]).study_
+    assert isinstance(study, optuna.Study)
+    assert len(study.trials) == budget
+
+
+def test_optuna_goes_beyond_the_grid_and_stays_in_the_pool():
+    board = SmartCal(budget=10, calibrators=["vector_scaling"]).fit(P[FIT], Y[FIT]).leaderboard_
+    assert set(board["calibrator"]) == {"identity", "vector_scaling"}
+    assert len(board) > 1 + len(REGISTRY["vector_scaling"].grid)
+
+
+def test_without_blending_the_best_setting_is_refitted_on_all_rows():
+    fitted = SmartCal(blend=False).fit(P[FIT], Y[FIT])
+    best = fitted.leaderboard_.iloc[0]
+    assert best["weight"] == 1
+    alone = smartcal.make_calibrator(best["calibrator"], **best["params"]).fit(P[FIT], Y[FIT])
+    np.testing.assert_allclose(fitted.predict_proba(P), alone.predict_proba(P), atol=1e-4)
+
+
+def test_selection_is_on_held_out_rows():
+    """On its own rows isotonic regression always beats scores that are already right."""
+    fitted = SmartCal(calibrators=["isotonic"], blend=False).fit(TRUTH[FIT], Y[FIT])
+    np.testing.assert_allclose(fitted.predict_proba(TRUTH), TRUTH)
+
+
+def test_groups_keep_copies_of_a_row_from_flattering_a_flexible_map():
+    scores, y, groups = TRUTH[:60].repeat(10, axis=0), Y[:60].repeat(10), np.arange(60).repeat(10)
+    options = {"calibrators": ["isotonic"], "blend": False}
+    assert SmartCal(**options).fit(scores, y).leaderboard_["calibrator"][0] == "isotonic"
+    assert SmartCal(**options).fit(scores, y, groups=groups).leaderboard_["calibrator"][0] == "identity"
+    with pytest.raises(InputError, match="only one group"):
+        SmartCal().fit(scores, y, groups=np.zeros(600))
+
+
+def test_weights_count_in_fitting_and_in_selection():
+    scores, y, _ = distorted(2000, 2, temperature=1)
+    weight = np.where(y == 1, 4.0, 1.0)
+    fitted = SmartCal().fit(scores, y, sample_weight=weight)
+    odds = fitted.predict_proba([0.5])[0]
+    assert odds[1] / odds[0] == pytest.approx(4, rel=0.25)
+    raw = fitted.leaderboard_.query("calibrator == 'identity'")["loss"].item()
+    assert raw == pytest.approx(metrics.log_loss(y, scores, weight))
+
+
+def test_a_map_that_says_nothing_cannot_win_a_binned_metric():
+    sample, _ = read_sample(P, Y)
+    useless = Setting.of("empirical_binning", bins=1)
+    tuned = tune(sample, search_folds(sample, 0), Plan("ece", 2, [useless, Setting.of("beta")], 0))
+    assert metrics.ece(Y, useless.make().fit(P, Y).predict_proba(P)) < 0.001
+    assert list(tuned.weights) == [Setting.of("beta")]
+
+
+def test_hopeless_settings_are_dropped_early_and_still_count():
+    sample, _ = read_sample(P, Y)
+    shortlist = [
+        Setting.of("vector_scaling"),
+        Setting.of("empirical_binning", bins=1),
+        Setting.of("dirichlet"),
+    ]
+    tuned = tune(sample, Folds(sample, 5, 0), Plan("log_loss", 3, shortlist, 0))
+    assert [trial.state.name for trial in tuned.study.trials] == ["COMPLETE", "PRUNED", "COMPLETE"]
+
+
+@pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
+def test_no_matrix_is_tried_with_two_rows_a_class():
+    scores, y, _ = distorted(120, 60)
+    board = (
+        SmartCal(calibrators=["dirichlet", "matrix_scaling", "temperature"], classes=range(60))
+        .fit(scores, y)
+        .leaderboard_
+    )
+    assert set(board["calibrator"]) == {"identity", "temperature"}
+
+
+def test_a_time_limit_ends_the_search_with_a_usable_map():
+    with pytest.warns(SmartCalWarning, match="time limit ended the search after 1 of 500"):
+        fitted = SmartCal(budget=500, time_limit=0).fit(P[FIT], Y[FIT])
+    assert excess(fitted.predict_proba(P[TEST])) < 0.3 * excess(P[TEST])
+
+
+def test_few_rows_get_simple_maps_and_a_warning():
+    with pytest.warns(SmartCalWarning, match="too few rows.*simplest maps"):
+        fitted = SmartCal().fit(P[:25], Y[:25])
+    assert set(fitted.leaderboard_["calibrator"]) == {"identity", "temperature", "structured_vector", "link"}
+
+
+def test_a_failing_calibrator_is_reported_and_left_out(monkeypatch):
+    def fail(self, sample):
+        raise np.linalg.LinAlgError("singular")
+
+    monkeypatch.setattr(REGISTRY["quadratic"], "_fit", fail)
+    with pytest.warns(SmartCalWarning, match="quadratic.*singular"):
+        board = SmartCal(calibrators=["quadratic", "beta"]).fit(P, Y).leaderboard_
+    assert board.query("calibrator == 'quadratic'")[["status", "weight"]].values.tolist() == [["failed", 0]]
+
+
+def test_the_same_seed_gives_the_same_file_and_fitting_is_silent(tmp_path, capfd):
+    scores, y = votes(400)
+    level = logging.getLogger("optuna").level
+    for name in "ab":
+        fitted = SmartCal(budget=12).fit(scores, y)
+        fitted.save(tmp_path / name)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    np.testing.assert_array_equal(
+        smartcal.load(tmp_path / "a").predict_proba(scores), fitted.predict_proba(scores)
+    )
+    assert capfd.readouterr() == ("", "")
+    assert logging.getLogger("optuna").level == level
+
+
+def test_a_device_gives_the_same_blend():
+    on_torch = SmartCal(device="cpu").fit(P[FIT], Y[FIT]).predict_proba(P)
+    np.testing.assert_allclose(on_torch, SmartCal().fit(P[FIT], Y[FIT]).predict_proba(P), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"metric": "auc"}, "'log_loss'.*got 'auc'"),
+        ({"budget": 0}, "budget must be a whole number"),
+        ({"time_limit": -1}, "time_limit"),
+        ({"calibrators": ["plat"]}, "'platt'.*got 'plat'"),
+        ({"calibrators": []}, "empty"),
+        ({"meta_model": "best"}, "'best' is not a file"),
+        ({"random_state": "seed"}, "random_state"),
+    ],
+)
+def test_bad_arguments_are_named(params, message):
+    with pytest.raises(InputError, match=message):
+        SmartCal(**params).fit(P, Y)
