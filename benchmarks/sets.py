@@ -175,8 +175,8 @@ def main() -> None:
         mean_and_spread(equal),
         "## Pretrained against from scratch, with PS (section 5.3)",
         "`minilm` and `resnet50` are linear heads on frozen pretrained backbones; `fasttext` and `cnn` are "
-        "trained from scratch. All training rows are 13,500 for clinc150 and 6,000 for cifar100, of which "
-        "4,000 other images are held out.",
+        "trained from scratch. All training rows are 13,500 for clinc150 and 6,000 for cifar100, "
+        "which has 4,000 held-out rows here.",
         mean_and_spread(pretraining(args)),
     ]
     args.out.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
