@@ -26,14 +26,15 @@ pyarrow.csv.write_csv(table.slice(0, 10_000), "small.csv")
 """
 
 
-def measure(command: str, folder: str) -> tuple[float, float]:
-    """Seconds and peak resident megabytes."""
+def measure(command: str, folder: str) -> tuple[float, float, float]:
+    """Seconds, processor seconds and peak resident megabytes."""
     start = time.perf_counter()
     process = subprocess.Popen([SMARTCAL, *command.split()], cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"smartcal {command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    memory = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, memory
 
 
 def main() -> None:
@@ -47,8 +48,8 @@ def main() -> None:
         f"`python -m benchmarks.commands` on {os.cpu_count()} cores. The files hold binary scores: "
         f"`small` 10,000 rows, `large` {arguments.rows:,}. `--help` is the median of 9 runs.",
         "",
-        "| Command | Seconds | Peak memory, MB |",
-        "|---|---|---|",
+        "| Command | Seconds | Processor seconds | Peak memory, MB |",
+        "|---|---|---|---|",
     ]
     commands = {
         "--help": 9,
@@ -63,8 +64,8 @@ def main() -> None:
         subprocess.run([sys.executable, "-c", WRITE_FILES, str(arguments.rows)], cwd=folder, check=True)
         for command, repeats in commands.items():
             runs = [measure(command, folder) for _ in range(repeats)]
-            seconds, memory = map(statistics.median, zip(*runs, strict=True))
-            lines.append(f"| `smartcal {command}` | {seconds:.2f} | {memory:.0f} |")
+            seconds, busy, memory = map(statistics.median, zip(*runs, strict=True))
+            lines.append(f"| `smartcal {command}` | {seconds:.2f} | {busy:.2f} | {memory:.0f} |")
             print(lines[-1], flush=True)
     arguments.out.write_text("\n".join(lines) + "\n", encoding="utf-8")
 

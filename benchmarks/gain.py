@@ -1,9 +1,10 @@
 """How often the gain's intervals hold the truth, and how often each verdict is given, on simulated scores.
 
-python -m benchmarks.gain [--runs 200]
+python -m benchmarks.gain [--runs 120]
 """
 
 import argparse
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -82,7 +83,7 @@ def simulate(world: World, calibrator: object, runs: int) -> pd.DataFrame:
     # Twice the odds for the last class, with the scores unchanged.
     shifted = softmax(world.logits + np.log(2) * np.eye(world.n_classes)[-1], axis=1)
     for run in range(runs):
-        rng = np.random.default_rng([run, world.n_classes, world.n_rows])
+        rng = np.random.default_rng([run, world.n_classes, round(10 * world.temperature), world.rare])
         scores, y = world.draw(rng)
         fitted = clone(calibrator).set_params(classes=list(range(world.n_classes))).fit(scores, y)
         after = world.true_metrics(fitted.predict_proba(world.scores))
@@ -124,13 +125,15 @@ def table(frame: pd.DataFrame) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=120)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "gain.md")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", smartcal.SmartCalWarning)
     runs = {}
     for name, world in WORLDS.items():
         runs[name] = simulate(world, smartcal.SmartCal(), arguments.runs).set_index("way").astype(float)
         print(f"done: {name}", flush=True)
+    runs["All"] = pd.concat(runs.values()).drop(columns="helps")
     rates = pd.concat(runs, names=["Scores", "Measured by"]).groupby(level=[0, 1], sort=False).mean()
 
     def columns(prefix: str) -> pd.DataFrame:
@@ -142,7 +145,7 @@ def main() -> None:
             "# Verdicts and intervals on simulated scores",
             f"`python -m benchmarks.gain --runs {arguments.runs}`: the default `SmartCal()` "
             "on 2,000 rows. A rate near 95% "
-            f"has a standard error of {np.sqrt(0.95 * 0.05 / arguments.runs):.1%}.",
+            f"has a standard error of {np.sqrt(0.95 * 0.05 / arguments.runs):.1%} for one kind of scores.",
             '## The verdict "helps", and how often the 95% interval of the change holds the truth',
             table(columns("change ").assign(helps=rates["helps"])[["helps", *columns("change ")]]),
             "## How often the interval of the value before calibration holds the truth",

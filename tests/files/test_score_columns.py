@@ -151,7 +151,7 @@ def test_incomplete_rows(read):
         "w": [1, 2, 3, 4, 5],
         "g": list("aabbc"),
     }
-    with pytest.raises(InputError, match="lines 3, 4: no value for 'label' or the score 'score'"):
+    with pytest.raises(InputError, match="lines 3, 4: no value for 'label' or 'score'"):
         read(table)
     with pytest.warns(SmartCalWarning, match="lines 3, 4"):
         rows = read(table, skip_incomplete=True, weight="w", group="g")
@@ -168,6 +168,12 @@ def test_later_files_are_read_in_the_fitted_order(read):
     for fitted in (matrix, pd.DataFrame(matrix, columns=["p_cat", "p_dog", "p_eel"])):
         rows = read(later, read_sample(fitted, PETS, warn=False)[1])
         assert (rows.scores.tolist(), rows.y.tolist()) == (matrix.tolist(), PETS)
+
+
+def test_later_columns_of_other_classes_are_refused(read):
+    schema = read_sample(np.array([A, B, C]).T, PETS, warn=False)[1]
+    with pytest.raises(InputError, match="do not match the calibrator's classes"):
+        read({"p_ant": A, "p_cat": B, "p_dog": C, "label": PETS}, schema)
 
 
 def test_later_binary_files(read):

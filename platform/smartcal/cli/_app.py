@@ -30,7 +30,8 @@ def build_app() -> typer.Typer:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    typer.echo(f"warning: {message}", err=True)
+    # Not typer.echo, which would write past a progress display that has taken over the stream.
+    sys.stderr.write(f"warning: {message}\n")
 
 
 def main() -> None:

@@ -44,7 +44,7 @@ def recommend(
     )  # fmt: skip
     with progress("Reading"):
         rows = read_scored_rows(file, options)
-        typer.echo(rows.description, err=True)
+        sys.stderr.write(f"{rows.description}\n")
         found = smartcal.recommend(
             rows.scores, rows.y, metric=metric, top_k=top_k, sample_weight=rows.weight, classes=rows.classes,
             input_kind=rows.input_kind, classifier=classifier, meta_model=meta_model,
@@ -102,7 +102,7 @@ def fit(
     )  # fmt: skip
     with progress("Reading") as step:
         rows = read_scored_rows(file, options)
-        typer.echo(rows.description, err=True)
+        sys.stderr.write(f"{rows.description}\n")
         reading: dict[str, Any] = {
             "input_kind": rows.input_kind,
             "classes": rows.classes,
@@ -161,10 +161,11 @@ def apply(
         scores=scores or (), skip_incomplete=skip_incomplete, sheet=sheet, encoding=encoding
     )
     with progress("Reading") as step:
-        apply_to_file(
+        description = apply_to_file(
             smartcal.load(calibrator), file, out or sys.stdout.buffer, options, prefix=prefix,
             verbatim=verbatim, on_rows=lambda n_rows: step(f"Calibrated {n_rows:,} rows"),
         )  # fmt: skip
+    typer.echo(description, err=True)
 
 
 def report(
@@ -194,7 +195,7 @@ def report(
     with progress("Reading") as step:
         model = smartcal.load(calibrator)
         rows = _read_unseen(file, options, model)
-        typer.echo(rows.description, err=True)
+        sys.stderr.write(f"{rows.description}\n")
         step("Measuring")
         gain = measure_gain(model, **rows.arguments, random_state=seed)
         drift = check_drift(model, **rows.arguments)

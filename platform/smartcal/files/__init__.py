@@ -1,8 +1,9 @@
 """Tables of scores, labels and features in files, as people save them."""
 
 from smartcal.files._applying import apply_to_file
+from smartcal.files._options import FileOptions
 from smartcal.files._reading import TABLE_SUFFIXES, Predictions, read_predictions, read_table
-from smartcal.files._scored_rows import FileOptions, ScoredRows, read_scored_rows
+from smartcal.files._scored_rows import ScoredRows, read_scored_rows
 
 __all__ = [
     "TABLE_SUFFIXES",

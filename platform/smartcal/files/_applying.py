@@ -10,8 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from smartcal.errors import InputError
+from smartcal.files._options import FileOptions
 from smartcal.files._reading import check_complete, open_table
-from smartcal.files._scored_rows import FileOptions, ScoreReader, rows_as_in_file
+from smartcal.files._score_reader import ScoreReader, rows_as_in_file
 from smartcal.files._table import listed
 from smartcal.files._writing import Escaping, write_batches
 
@@ -25,8 +26,11 @@ def apply_to_file(
     prefix: str = "calibrated_",
     verbatim: bool = False,
     on_rows: Callable[[int], None] = lambda n_rows: None,
-) -> None:
-    """Copy a file's columns to ``out``, followed by the calibrated probabilities, the class and any set."""
+) -> str:
+    """Copy a file's columns to ``out``, followed by the calibrated probabilities, the class and any set.
+
+    Returns a line that says which columns were taken for the scores.
+    """
     schema = calibrator.schema_
     table = open_table(path, expected=schema.columns or (), sheet=options.sheet, encoding=options.encoding)
     reader = ScoreReader.matching(table, schema, options.scores, taken=())
@@ -60,6 +64,7 @@ def apply_to_file(
 
     names = [str(label) for label in schema.classes.tolist()]
     write_batches(batches(), out, None if verbatim else Escaping(names))
+    return f"Calibrated the {schema.input_kind} in {listed(reader.columns, 4)}."
 
 
 def _new_columns(calibrator: Any, scores: np.ndarray, row_ids: np.ndarray) -> pd.DataFrame:

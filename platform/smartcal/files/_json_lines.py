@@ -21,7 +21,7 @@ def open_json_lines(text: TextFile) -> Table:
         raise InputError(f"{text.path} is empty.")
     keys = list(found.seen)
     columns = [tidy(key) for key in keys]
-    types = dict(zip(columns, found.arrow().values(), strict=True))
+    types = dict(zip(columns, found.arrow().values(), strict=True))  # Table refuses repeated names
 
     def batches() -> Iterator[Any]:
         rows = ((number, [record.get(key) for key in keys]) for number, record in _records(text))

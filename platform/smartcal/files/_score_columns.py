@@ -115,6 +115,15 @@ def class_named_in(column: str, labels: Sequence[Label]) -> Label | None:
     return max(named, key=lambda label: len(str(label)), default=None)
 
 
+def names_contradict(columns: Sequence[str], classes: Sequence[Label]) -> bool:
+    """Whether taking the columns in order would give one to a class other than the one in its name."""
+    words = [label for label in classes if isinstance(label, str)]
+    return any(
+        class_named_in(column, words) not in (None, label)
+        for column, label in zip(columns, words, strict=False)
+    )
+
+
 def read_matrix(table: Table, batch: pd.DataFrame, columns: Columns) -> np.ndarray:
     """The scores of a batch, with NaN where cells are empty."""
     width = _list_width(table.head[columns[0]]) if len(columns) == 1 else 0

@@ -159,15 +159,21 @@ def batches_of_rows(
     rows: Iterable[NumberedRow], types: dict[str, pa.DataType | None]
 ) -> Iterator[pd.DataFrame]:
     """Gather rows of equal length into batches. A column whose type is None keeps Python objects."""
-    rows = iter(rows)
-    while chunk := list(islice(rows, _limits.batch_rows(len(types)))):
-        numbers, cells = zip(*chunk, strict=True)
+    rows, width = iter(rows), len(types)
+    while True:
+        # One flat list: holding a list for each row keeps the garbage collector busy half the time.
+        numbers, flat = [], list[Any]()
+        for number, cells in islice(rows, _limits.batch_rows(width)):
+            numbers.append(number)
+            flat += cells
+        if not numbers:
+            return
         index = pd.Index(np.array(numbers))
         columns = {
-            name: pd.Series(list(column), index=index, dtype=object)
+            name: pd.Series(flat[k::width], index=index, dtype=object)
             if kind is None
-            else pd.arrays.ArrowExtensionArray(pa.array(column, kind))
-            for (name, kind), column in zip(types.items(), zip(*cells, strict=True), strict=True)
+            else pd.arrays.ArrowExtensionArray(pa.array(flat[k::width], kind))
+            for k, (name, kind) in enumerate(types.items())
         }
         yield pd.DataFrame(columns, index=index)
 

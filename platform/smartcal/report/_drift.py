@@ -28,7 +28,7 @@ class Drift:
     findings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return " ".join([f"{self.verdict.capitalize()}.", self.explanation, *self.findings])
+        return "\n- ".join([f"{self.verdict.capitalize()}. {self.explanation}", *self.findings])
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from smartcal.metrics.arrays import bin_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BEFORE, AFTER, _GUIDE = "#c2571a", "#1f6fb2", "#7b8494"
+BEFORE, AFTER, _GUIDE, _NOTE = "#c2571a", "#1f6fb2", "#7b8494", "#5b6574"
 RARE = 0.05
 _Z = 1.96
 _MAP_POINTS = 1_500
@@ -163,13 +163,12 @@ def _square(ax: "Axes | None", low: float, high: float) -> "Axes":
 
 
 def _draw_row_counts(ax: "Axes", centres: Array, rows: Array, width: float) -> None:
-    heights = 0.12 * rows / rows.max()
-    ax.bar(centres, heights, 0.9 * width, color=_GUIDE, alpha=0.22, lw=0, zorder=0)
-    for centre, height, count in zip(centres, heights, rows, strict=True):
+    ax.bar(centres, 0.12 * rows / rows.max(), 0.9 * width, color=_GUIDE, alpha=0.22, lw=0, zorder=0)
+    for centre, count in zip(centres, rows, strict=True):
         text = (
             f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k" if count >= 1e4 else str(count)
         )
-        ax.text(centre, height + 0.006, text, ha="center", fontsize=7, color=_GUIDE)
+        ax.text(centre, 0.008, text, ha="center", fontsize=7, color=_NOTE)
 
 
 def _write_event_counts(ax: "Axes", x: Array, y: Array, events: Array, rows: Array) -> None:
@@ -178,4 +177,4 @@ def _write_event_counts(ax: "Axes", x: Array, y: Array, events: Array, rows: Arr
         ax.annotate(f"{events[i]:,.0f}", (x[i], y[i]), offset, textcoords="offset points", ha=side, size=7.5)
     size = f"{rows.min():,}" if np.ptp(rows) <= 1 else f"{rows.min():,} to {rows.max():,}"
     note = f"Events (▽ none) in bins of {size} rows"
-    ax.text(0, 1.025, note, transform=ax.transAxes, fontsize=8, color=_GUIDE)
+    ax.text(0, 1.025, note, transform=ax.transAxes, fontsize=8, color=_NOTE)
