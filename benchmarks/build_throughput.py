@@ -76,17 +76,17 @@ def measure(manifest: Path, sources: list[Source], repeats: int) -> list[str]:
                 figures["build", "whole"].append(build_on(server.create_database()))
     assert figures["build", "whole"][0][0] == figures["pool", "whole"][0][0]
     lines = [
-        f"| {len(sources)} tables, {len(stored)} tasks, median of {repeats} | Evaluations | Bare pool, a second "
-        "| Build, a second | Build / pool | Driver's CPU for each |",
+        f"| {len(sources)} tables, {len(stored)} tasks, median of {repeats} | Evaluations "
+        "| Bare pool, a second | Build, a second | Build / pool | Driver's CPU for each |",
         "|---|---|---|---|---|---|",
     ]
     for case, title in {"whole": "Train and evaluate", "stored": "Evaluate stored predictions"}.items():
         (_, bare, _), (count, built, cpu) = (
             map(statistics.median, zip(*figures[side, case], strict=True)) for side in ("pool", "build")
         )
-        rates = f"{bare:.0f} | {built:.0f} | {built / bare:.1%}"
+        ratios = [b[1] / p[1] for p, b in zip(figures["pool", case], figures["build", case], strict=True)]
+        rates = f"{bare:.0f} | {built:.0f} | {built / bare:.1%} ({min(ratios):.1%} to {max(ratios):.1%})"
         lines.append(f"| {title} | {count:,.0f} | {rates} | {cpu * 1e3:.2f} ms |")
-    print(dict(figures))
     return lines
 
 
@@ -94,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder with the manifest tabular.csv")
     parser.add_argument("--datasets", type=int, default=10, help="how many, evenly spaced in the manifest")
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--out", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"

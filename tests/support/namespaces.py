@@ -95,8 +95,8 @@ class Cluster:
 
     address = f"{HEAD}:6379"
 
-    def __init__(self, namespace):
-        self.namespace = namespace
+    def __init__(self, namespace, **env):
+        self.namespace, self._extra_env = namespace, env
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="sc-", dir="/tmp"))  # short, for Ray's socket paths
@@ -106,7 +106,7 @@ class Cluster:
         self.env = {
             name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "SMARTCAL_"))
         }
-        self.env |= {
+        self.env |= self._extra_env | {
             "HOME": str(self.folder),
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "OMP_NUM_THREADS": "1",

@@ -104,7 +104,7 @@ def test_failures_are_rows_until_they_are_retried(command, postgres_url, tmp_pat
 
     mixed_table().to_csv(folder / "table.csv", index=False)
     second = command(*build)
-    assert "1 new evaluations" in second.out
+    assert "1 new evaluation," in second.out
     assert "--retry-failed" in second.err
     assert sorted(rows(postgres_url, "SELECT dataset FROM failures")) == [("iris",), ("mine",)]
 

@@ -21,7 +21,7 @@ SETTINGS = len(grid_settings(CALIBRATORS))
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Namespace() as namespace, Cluster(namespace) as cluster:
+    with Namespace() as namespace, Cluster(namespace, PGPASSWORD=PASSWORD) as cluster:
         write_texts(cluster.data / "texts.parquet")
         (cluster.data / "tables").mkdir()
         # Far more than any test lets a build finish, so that a fault always comes in mid-build.
@@ -65,22 +65,22 @@ def submit(cluster, *arguments):
     return cluster.start(*job)
 
 
-def with_kb(cluster, url):
-    """The URL goes through a runtime environment file: Ray writes a job's command line into its log."""
-    file = cluster.folder / "environment.yaml"
-    file.write_text(f"env_vars: {{SMARTCAL_KB: '{url}'}}")
-    return f"--runtime-env={file}"
+def kb_option(url):
+    """Ray logs a job's command line, so the password comes from the head's environment."""
+    return f"--kb={url.replace(f':{PASSWORD}', '')}"
 
 
 def test_a_submitted_job_uses_both_nodes_and_puts_torch_on_the_gpu_node(cluster, gpu_node, server):
     url = server.create_database()
     sources = [cluster.data / "texts.parquet", cluster.data / "tables", "--limit", "9"]
-    job = submit(cluster, with_kb(cluster, url), "--", "smartcal", "build", *sources, *GRID)
+    job = submit(cluster, "--", "smartcal", "build", *sources, *GRID, kb_option(url))
     assert job.wait(900) == 0, job.log.read_text()
     log = job.log.read_text()
     assert f"17 new tasks, {17 * SETTINGS} new evaluations, 0 already done, 0 failures" in log
     assert re.search(r"^\[ *\d+ s\] \d/9 data sets: ", log, re.MULTILINE)
-    assert PASSWORD not in log
+    ray_logs = [file for file in (cluster.folder / "session_latest" / "logs").rglob("*") if file.is_file()]
+    assert [file for file in [job.log, *ray_logs] if PASSWORD.encode() in file.read_bytes()] == []
+    assert any(file.name.startswith("job-driver") for file in ray_logs)
 
     listing = "import ray; ray.init('auto'); [print('node', n['NodeID'][:8], 'GPU' in n['Resources']) for n in ray.nodes() if n['Alive']]"  # noqa: E501
     has_gpu = dict(re.findall(r"node (\w{8}) (True|False)", cluster.run("python", "-c", listing)[1]))
@@ -93,8 +93,8 @@ def test_a_submitted_job_uses_both_nodes_and_puts_torch_on_the_gpu_node(cluster,
 
 def test_ray_job_stop_keeps_finished_work(cluster, server):
     url = server.create_database()
-    build = ["smartcal", "build", cluster.data / "tables", *GRID]
-    job = submit(cluster, with_kb(cluster, url), "--submission-id=endless", "--", *build)
+    build = ["smartcal", "build", cluster.data / "tables", *GRID, kb_option(url)]
+    job = submit(cluster, "--submission-id=endless", "--", *build)
     before = wait_for(lambda: sum(evaluations_by_dataset(server, url).values()), "the first results")
     assert cluster.run("ray", "job", "stop", "--address=http://127.0.0.1:8265", "endless")[0] == 0
     job.wait(900)
@@ -162,7 +162,7 @@ def test_a_node_with_another_version_is_refused_by_name(cluster, server):
     (other / "METADATA").write_text("Metadata-Version: 2.1\nName: smartcal-platform\nVersion: 0.0.1\n")
     node = cluster.add_node(PYTHONPATH=str(other.parent))
     url = server.create_database()
-    job = submit(cluster, with_kb(cluster, url), "--", "smartcal", "build", "sklearn:iris", *GRID)
+    job = submit(cluster, "--", "smartcal", "build", "sklearn:iris", *GRID, kb_option(url))
     status = job.wait(900)
     cluster.kill_node(node)
     assert status != 0

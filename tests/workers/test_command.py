@@ -76,6 +76,13 @@ def test_a_bad_recipe_is_refused(command, tmp_path, text, message):
     assert message in command("build", "--recipe", tmp_path / "build.toml", code=2).err
 
 
+def test_a_lone_unreadable_source_gives_one_message(command, tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,2\n")
+    (line,) = command("build", tmp_path / "t.csv", code=2).err.splitlines()
+    assert line.startswith("error: Nothing could be built.")
+    assert "--target" in line
+
+
 @pytest.mark.parametrize(("form", "message"), [("", "No Ray cluster answers"), ("http://", "HOST:PORT")])
 def test_a_wrong_cluster_address_is_reported(command, tmp_path, form, message):
     address = f"{form}127.0.0.1:{free_port()}"

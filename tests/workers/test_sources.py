@@ -34,9 +34,10 @@ def test_the_row_cap_keeps_class_shares_and_repeats(tmp_path):
     assert [first.classes[code] for code in first.y] == labels[first.inputs[:, 0].astype(int)].tolist()
 
 
-def test_a_manifest_gives_roles_families_and_paths_relative_to_itself(tmp_path):
-    rows = "name,file,role,family\nfirst,in/a.csv,knowledge,f\n,b.csv.gz,benchmark,\n,sklearn:iris,,\n"
-    (tmp_path / "m.csv").write_text(rows, encoding="utf-8-sig")
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_manifest_gives_roles_families_and_paths_relative_to_itself(tmp_path, delimiter):
+    rows = "Name,File,role,family\nfirst,in/a.csv,knowledge,f\n,,,\n,b.csv.gz,benchmark,\n,sklearn:iris,,\n"
+    (tmp_path / "m.csv").write_text(rows.replace(",", delimiter), encoding="utf-8-sig")
     first, iris = read_manifest(tmp_path / "m.csv", role="knowledge")
     assert (first.name, first.family, first.location) == ("first", "f", str(tmp_path / "in" / "a.csv"))
     assert load_dataset(iris).inputs.shape == (150, 4)

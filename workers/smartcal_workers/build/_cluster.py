@@ -47,6 +47,8 @@ def _start_embedded(stack: ExitStack, cpus: int | None) -> None:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what keeps Linux on loopback
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
+        "RAY_enable_metrics_collection": "0",  # these two would feed only the dashboard
+        "RAY_task_events_report_interval_ms": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
     }

@@ -38,10 +38,12 @@ class BuildSummary:
     seconds: float = 0.0
 
     def __str__(self) -> str:
-        return (
-            f"{self.tasks:,} new tasks, {self.evaluations:,} new evaluations, "
-            f"{self.done_before:,} already done, {self.failures:,} failures"
-        )
+        new = f"{_counted(self.tasks, 'new task')}, {_counted(self.evaluations, 'new evaluation')}"
+        return f"{new}, {self.done_before:,} already done, {_counted(self.failures, 'failure')}"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 class Progress:
@@ -123,5 +125,6 @@ class Progress:
     def _problem(self, text: str) -> None:
         text = redact(text)
         self.summary.first_problem = self.summary.first_problem or text
-        if self.summary.failures <= _FAILURES_SHOWN:
+        # What stops the only data set from starting is the build's own error, which its caller reports.
+        if self.summary.failures <= _FAILURES_SHOWN and (self._left or self._n_datasets > 1):
             self._console.print(f"warning: {text}", soft_wrap=True)

@@ -89,7 +89,8 @@ class _Driver:
                 return
             self._announce(plan)
             self.writer.flush_if_due()
-            self.progress.refresh()
+            if not plan.error:
+                self.progress.refresh()
         self.writer.flush()
 
     def _compute(self, plans: "_ReadAhead") -> None:

@@ -71,6 +71,7 @@ class Scheduler:
         self._in_flight: dict[Any, Work] = {}
         self._cpus_seen_at = self._gpu_moved_at = time.monotonic()
         self._gpus_taken = False
+        self._checked = {ray.get_runtime_context().get_node_id()}
         self._survey()
         self._check_versions()
 
@@ -95,15 +96,12 @@ class Scheduler:
         if time.monotonic() > self._surveyed_at + _SURVEY_SECONDS:
             self._survey()
         self._submit()
-        ray.wait(list(self._in_flight), timeout=timeout)
+        ray.wait(list(self._in_flight), timeout=timeout, fetch_local=False)
         yield from self.finished()
         self._submit()
 
     def finished(self) -> Iterator[tuple[Work, list]]:
-        references = list(self._in_flight)
-        for reference in (
-            ray.wait(references, num_returns=len(references), timeout=0)[0] if references else ()
-        ):
+        for reference in _ready(list(self._in_flight), timeout=0):
             work = self._in_flight[reference]
             if work.on_gpu:
                 self._gpu_moved_at = time.monotonic()
@@ -132,6 +130,9 @@ class Scheduler:
         A first crash is probably not the job's fault. After a second, each part runs alone, so that only
         the part to blame fails.
         """
+        if isinstance(error, RayTaskError):  # a new node with another version may not even read its input
+            self._survey_nodes()
+            self._check_versions()
         crashes, parts = work.crashes + 1, work.job.split()
         if crashes > 1 and len(parts) > 1:
             self._waiting.extend(replace(work, job=part, crashes=0) for part in parts)
@@ -143,6 +144,10 @@ class Scheduler:
 
     def _survey(self) -> None:
         """Follow the cluster as nodes come and go, so that no job waits for what is no longer there."""
+        self._survey_nodes()
+        self._survey_gpus()
+
+    def _survey_nodes(self) -> None:
         self._nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
         self._window = JOBS_PER_CPU * max(1, int(sum(node["Resources"]["CPU"] for node in self._nodes)))
         self._surveyed_at = now = time.monotonic()
@@ -150,9 +155,9 @@ class Scheduler:
             self._cpus_seen_at = now
         elif now > self._cpus_seen_at + _WAIT_FOR_CPUS_SECONDS:
             raise SmartCalError(f"The Ray cluster has had no CPUs for {_WAIT_FOR_CPUS_SECONDS} s.")
-        self._survey_gpus(now)
 
-    def _survey_gpus(self, now: float) -> None:
+    def _survey_gpus(self) -> None:
+        now = time.monotonic()
         on_gpu = {reference: work.job for reference, work in self._in_flight.items() if work.on_gpu}
         longest = max((len(job.split()) * job.seconds for job in on_gpu.values()), default=None)
         if longest is None:
@@ -166,13 +171,20 @@ class Scheduler:
                 self._waiting.append(self._in_flight.pop(reference))
 
     def _check_versions(self) -> None:
-        """Refuse before any work starts; a node that joins later is refused at its first job."""
-        places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in self._nodes]
-        if len(places) > 1:
-            checks = [self._on_cpu.options(num_cpus=0, scheduling_strategy=p).remote(None) for p in places]
-            for reference in ray.wait(checks, num_returns=len(checks), timeout=60)[0]:
-                with suppress(RayError):  # a node that died meanwhile runs nothing
-                    _accepted(ray.get(reference))
+        """Refuse a node before it gets work. One that joins later is refused at its first job."""
+        unchecked = {node["NodeID"] for node in self._nodes} - self._checked
+        self._checked |= unchecked
+        places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in unchecked]
+        checks = [self._on_cpu.options(num_cpus=0, scheduling_strategy=p).remote(None) for p in places]
+        for reference in _ready(checks, timeout=60):
+            with suppress(RayError):  # a node that died meanwhile runs nothing
+                _accepted(ray.get(reference))
+
+
+def _ready(references: list, timeout: float) -> list:
+    if not references:
+        return []
+    return ray.wait(references, num_returns=len(references), timeout=timeout, fetch_local=False)[0]
 
 
 def _accepted(answer: list | str) -> list:

@@ -113,7 +113,7 @@ def build(
             summary.first_problem or "All of it failed in an earlier build; --retry-failed runs it again."
         )
         raise SmartCalError(f"Nothing could be built. {problem}")
-    typer.echo(f"{summary.datasets:,} data sets in {summary.seconds:,.0f} s: {summary}.")
+    typer.echo(f"Built in {summary.seconds:,.0f} s: {summary}.")
     if summary.failures or summary.failed_before:
         typer.echo('See `smartcal sql "SELECT * FROM failures"`; --retry-failed runs those again.', err=True)
 

@@ -29,12 +29,18 @@ def read_manifest(path: str | Path, role: str | None = None, target: str | None 
     path = Path(path)
     try:
         with path.open(encoding="utf-8-sig", newline="") as stream:
-            reader = csv.DictReader(stream)
-            rows = [{key.strip(): (value or "").strip() for key, value in r.items() if key} for r in reader]
+            delimiter = max(",;\t", key=stream.readline().count)
+            stream.seek(0)
+            rows = [
+                {key.strip().lower(): (value or "").strip() for key, value in row.items() if key}
+                for row in csv.DictReader(stream, delimiter=delimiter)
+            ]
     except (OSError, UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"Cannot read the manifest {path}: {error}") from error
     sources = []
     for line, row in enumerate(rows, start=2):
+        if not any(row.values()):
+            continue
         file = row.get("file")
         if not file:
             raise InputError(f"Line {line} of the manifest {path} names no data set in a column 'file'.")
