@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import optuna
 import pytest
+from sqlalchemy import Engine, event
 
 from smartcal_kb import Store
 from smartcal_kb.errors import NotFoundError, QueueFullError
@@ -83,3 +84,24 @@ def test_a_deleted_upload_is_not_left_in_sqlites_free_pages(tmp_path):
     with Store(path) as store:
         store.jobs.cancel(job.id)
     assert upload[:100] not in path.read_bytes()
+
+
+def test_a_study_whose_connection_is_cut_is_saved_whole(postgres_url):
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=2)
+    cuts = [2]
+
+    def cut_at_the_second_trial(connection, cursor, statement, *_):
+        if statement.startswith("INSERT INTO trials"):
+            cuts[0] -= 1
+            if cuts[0] == 0:
+                cursor.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+
+    event.listen(Engine, "before_cursor_execute", cut_at_the_second_trial)
+    try:
+        with Store(postgres_url, patience=60) as store:
+            store.save_study("job", study)
+            assert store.query("SELECT COUNT(*) FROM trials").rows == [(2,)]
+    finally:
+        event.remove(Engine, "before_cursor_execute", cut_at_the_second_trial)
+    assert cuts[0] < 0

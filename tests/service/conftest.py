@@ -32,5 +32,5 @@ def store(server):
 
 @pytest.fixture
 def submit_long():
-    """Starts a job that takes minutes, for a test to cancel."""
+    """Starts a job that takes about a minute, for a test to cancel."""
     return lambda server: server.client.submit(*overconfident(20_000, 40), budget=200, blend=False)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ LEASE = 4
 
 
 def test_every_accepted_job_ends_after_a_kill_in_mid_job(kb_url):
-    data = overconfident(3000, 10)
+    data = overconfident(6000, 10)
     with Server(kb_url, lease_seconds=LEASE) as first:
         first.client.fit(*SMALL, budget=1)  # so that the kill finds the worker fitting, not starting
         cut_short, waiting = first.client.submit(*data, budget=15), first.client.submit(*SMALL, budget=1)
@@ -76,8 +77,11 @@ def test_a_database_restart_loses_no_job_and_stops_no_recommendation(postgres, p
     server, client = postgresql_server, postgresql_server.client
     before = client.recommend(*SMALL)
     running, waiting = client.submit(*overconfident(3000, 10), budget=15), client.submit(*SMALL, budget=1)
-    server.worker_of(running)
+    worker = server.worker_of(running)
+    os.kill(worker, signal.SIGSTOP)  # so that the job cannot end before the database does
     postgres.stop("immediate")
+    stopped_at = datetime.now(UTC)
+    os.kill(worker, signal.SIGCONT)
     try:
         until(lambda: server.http.get("/healthz").json()["status"] == "degraded")
         assert client.recommend(*SMALL) == before
@@ -86,7 +90,7 @@ def test_a_database_restart_loses_no_job_and_stops_no_recommendation(postgres, p
         assert caught.value.status == 503
     finally:
         postgres.start()
-    assert [client.wait(job).status for job in (running, waiting)] == ["done", "done"]
+    assert all(client.wait(job).finished_at > stopped_at for job in (running, waiting))
     until(lambda: server.http.get("/healthz").json()["status"] == "ok")
     assert PASSWORD not in server.log
 

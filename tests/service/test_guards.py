@@ -147,6 +147,7 @@ def test_bad_archives_are_explained(sqlite_server):
         )
     for body, reason in [
         (pickled.getvalue(), "holds object"),
+        (to_npz({"scores": SCORES, "y": Y, "classes": np.zeros((10**6, 0))}), "and some values"),
         (boastful.getvalue(), "values that it declares"),
         (to_npz({"scores": SCORES, "y": Y})[:-30], "not a usable .npz"),
         (to_npz({"scores": SCORES, "y": np.full(60, 2**31, "u4").view("U1")}), "not Unicode"),

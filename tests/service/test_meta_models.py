@@ -30,9 +30,13 @@ def teach(store, datasets, best, tasks=1, lead=0.2):
             store.write(records)
 
 
-def test_a_better_model_goes_live_on_every_replica_and_can_be_rolled_back(kb_url):
+def test_a_better_model_goes_live_on_every_replica_and_can_be_rolled_back(postgres_url):
     shipped = smartcal.recommend(*DATA)
-    with Server(kb_url) as server, Server(kb_url, workers=0) as other, Store(kb_url) as store:
+    with (
+        Server(postgres_url) as server,
+        Server(postgres_url, workers=0) as other,
+        Store(postgres_url) as store,
+    ):
         client = server.client
         with pytest.raises(InputError, match="no results to learn from"):
             client.wait(client.retrain())

@@ -1,8 +1,5 @@
 """The OpenAPI page, and requests generated from it."""
 
-import re
-
-import httpx
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -10,18 +7,32 @@ from schemathesis import GenerationMode
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
 from smartcal_kb import Store
+from tests.support.browser import chromium
 from tests.support.service import TOKEN, overconfident
 
 SCORES, Y = overconfident(50, 2)
 
 
-def test_the_page_needs_nothing_from_elsewhere(sqlite_server):
-    page = httpx.get(sqlite_server.url, follow_redirects=True).text
-    assets = re.findall(r'(?:src|href)="([^"]+)"', page)
-    assert len(assets) == 3
-    assert "://" not in page
-    for asset in assets:
-        assert httpx.get(sqlite_server.url + asset).status_code == 200
+def test_the_page_works_in_a_browser_with_nothing_from_elsewhere(sqlite_server):
+    elsewhere = []
+
+    def only_our_server(route):
+        if route.request.url.startswith(sqlite_server.url):
+            route.continue_()
+        else:
+            elsewhere.append(route.request.url)
+            route.abort()
+
+    with chromium() as browser:
+        page = browser.new_page()
+        page.set_default_timeout(240_000)
+        page.route("**/*", only_our_server)
+        page.goto(sqlite_server.url)
+        page.get_by_text("/v1/recommend").click()
+        page.get_by_text("Request body").wait_for()
+        assert page.locator(".opblock").count() == 11
+        assert page.locator(".errors-wrapper").count() == 0
+    assert elsewhere == []
 
 
 def test_generated_requests_get_no_server_error(server):

@@ -47,6 +47,8 @@ def serve(
         listener = socket.create_server((host.strip("[]"), port), family=family, backlog=1024)
     except OSError as error:
         raise InputError(f"Cannot listen on {host} port {port}: {error.strerror}") from error
+    # asyncio sets this only on listeners of its own; without it every answer waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     from smartcal.service import _app
     from smartcal.service._settings import Settings

@@ -67,6 +67,7 @@ def retrain(store: Store) -> dict[str, Any]:
     experience = Experience.from_tables(store.training_tables())
     new, current = _validate(open_meta_model(store, version), experience)
     model = train_meta_model(experience, validate=False).model
+    model.content["validation"] = new
     objection = None
     if new["regret"] is None:
         objection = "with results from only one family of data sets, it cannot be validated"

@@ -88,6 +88,6 @@ def parse(message: type[M], media_type: str, body: bytes, settings: Settings) ->
 
 
 def named_scores(request: ApplyRequest) -> Any:
-    return (
-        request.scores if request.columns is None else pd.DataFrame(request.scores, columns=request.columns)
-    )
+    if request.columns is None:
+        return request.scores
+    return pd.DataFrame(request.scores, columns=request.columns)

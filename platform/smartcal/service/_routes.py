@@ -19,7 +19,7 @@ from smartcal.service._messages import (
     RecommendRequest,
     TuneRequest,
 )
-from smartcal.service._meta_models import SHIPPED
+from smartcal.service._meta_models import SHIPPED, open_meta_model
 from smartcal.service._requests import M, body_schema, named_scores, parse, read_body
 from smartcal.service._service import Service
 from smartcal.service._warnings import collect_warnings
@@ -145,7 +145,8 @@ def list_meta_models(service: Replica) -> list[MetaModelInfo]:
         MetaModelInfo(**dataclasses.asdict(version)) for version in service.store.meta_models.versions()
     ]
     is_active = not any(version.active for version in stored)
-    return [MetaModelInfo(version=SHIPPED, created_at=None, active=is_active, validation={}), *stored]
+    validation = open_meta_model(service.store, SHIPPED).content.get("validation", {})
+    return [MetaModelInfo(version=SHIPPED, created_at=None, active=is_active, validation=validation), *stored]
 
 
 @router.post("/meta-models/{version}/activate", responses=_problems(404))

@@ -66,6 +66,8 @@ def _read_array(name: str, content: bytes) -> np.ndarray:
     shape, fortran_order, dtype = reader(stream)
     if dtype.kind not in "biufUS" or not dtype.itemsize:
         raise ValueError(f"{name} holds {dtype}, not numbers or text")
+    if len(shape) > 2 or min(shape, default=1) < 1:  # (10**12, 0) takes no bytes, until it is made a list
+        raise ValueError(f"{name} has shape {shape}; expected one or two dimensions, and some values")
     if math.prod(shape) * dtype.itemsize != len(content) - stream.tell():
         raise ValueError(f"{name} does not hold the {shape} values that it declares")
     values = np.frombuffer(content, dtype, offset=stream.tell())

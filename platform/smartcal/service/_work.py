@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import time
 import traceback
 import warnings
@@ -36,19 +35,9 @@ def _estimator(request: TuneRequest, model: MetaModel | None = None) -> SmartCal
     return SmartCal(**options, meta_model=model)
 
 
-def _rows(request: TuneRequest) -> tuple[Any, Any, dict[str, Any]]:
-    return (
-        named_scores(request),
-        request.y,
-        {"sample_weight": request.sample_weight, "groups": request.groups},
-    )
-
-
 def _sample(request: TuneRequest) -> Sample:
-    scores, y, more = _rows(request)
-    return read_sample(scores, y, **more, input_kind=request.input_kind, classes=request.classes, warn=False)[
-        0
-    ]
+    rules = {name: getattr(request, name) for name in ("sample_weight", "groups", "input_kind", "classes")}
+    return read_sample(named_scores(request), request.y, **rules, warn=False)[0]
 
 
 def tuning_upload(request: TuneRequest, max_budget: int) -> bytes:
@@ -67,10 +56,10 @@ def _tune(store: Store, claim: Claim) -> Outcome:
     options, arrays = from_npz(claim.upload)
     request = TuneRequest.model_construct(**json.loads(options) | arrays)
     version = active_version(store)
-    scores, y, more = _rows(request)
+    fitted = _estimator(request, open_meta_model(store, version))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", SmartCalWarning)
-        fitted = _estimator(request, open_meta_model(store, version)).fit(scores, y, **more)
+        fitted.fit(named_scores(request), request.y, request.sample_weight, request.groups)
     store.save_study(claim.id, fitted.study_)
     if request.contribute_as is not None:
         store.write(contributed_records(request.contribute_as, request, _sample(request)))
@@ -86,7 +75,7 @@ def _open_store(kb: str | None) -> Store:
     """The server has shown the address to be right, so here even opening waits out an outage."""
     while True:
         try:
-            return Store(kb, patience=math.inf)
+            return Store(kb, patience=3600)
         except UnavailableError:
             time.sleep(0.5)  # in a long outage the lease runs out, and that ends this process
 
