@@ -46,8 +46,8 @@ def read_tasks(kb, role):
     """The tabular tasks of a role, with all their calibration rows."""
     with Store(kb, create=False) as store:
         rows = store.query(
-            "SELECT d.name, d.content_hash, t.classifier, t.seed, t.variant, max(t.n_calibration), d.family, d.role "
-            "FROM tasks t JOIN datasets d ON d.id = t.dataset_id "
+            "SELECT d.name, d.content_hash, t.classifier, t.seed, t.variant, max(t.n_calibration), "
+            "d.family, d.role FROM tasks t JOIN datasets d ON d.id = t.dataset_id "
             "WHERE d.modality = 'tabular' AND t.error IS NULL GROUP BY 1, 2, 3, 4, 5, 7, 8"
         ).rows
         return [
@@ -102,7 +102,7 @@ def probmetrics(method):
 
 
 def run_authors(python, task):
-    """The authors' package on one task, in its own environment: test probabilities or an error, and seconds."""
+    """The authors' package on one task, in its own environment: probabilities or an error, and seconds."""
     scores = task.scores
     name = hashlib.sha256(scores.calibration_scores.tobytes() + json.dumps(task.key).encode()).hexdigest()[
         :20

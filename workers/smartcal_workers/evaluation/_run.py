@@ -87,7 +87,8 @@ def _split(everything: Experience) -> tuple[Experience, Experience, str]:
 
     def count(mask: np.ndarray) -> str:
         part = tasks[mask]
-        return f"{len(part):,} tasks ({part['dataset'].nunique()} data sets, {part['family'].nunique()} families)"
+        datasets, families = part[["dataset", "family"]].nunique()
+        return f"{len(part):,} tasks ({datasets} data sets, {families} families)"
 
     description = (
         f"Learnt from {count(learnt)} and {len(everything.settings)} settings; tested on {count(tested)}, "
@@ -154,7 +155,7 @@ def _unseen(model: MetaModel, unseen: Experience, folder: Path) -> str:
             "## Recommendations on the test tasks",
             f"On **{share:.1%}** of them, the cross-validated best of the top 3 settings has a test log loss "
             "within 1% (or 0.005) of the whole grid's cross-validated choice, or better.",
-            "The winner among the first K calibrators: meta-model / random choice, and Wilcoxon's one-sided p.",
+            "The winner among the first K calibrators: meta-model / random choice, Wilcoxon's one-sided p.",
             markdown_table(["K", *tables], rows),
             "![Top-K inclusion](top-k.png)",
         ]
@@ -230,9 +231,10 @@ def _end_to_end(losses: dict[int, dict[str, dict[str, float]]], unseen: Experien
     families = tasks["family"].to_numpy(dtype=str)
     parts = [
         title,
-        f"{len(tasks):,} tasks over {tasks['seed'].nunique()} seeds; the number of trials is in brackets. Each search "
-        "tunes for the metric shown, with the same folds and blending. ± is the standard deviation over seeds. "
-        "Regret is against the grid's best test loss. Ranks are taken on each task among the paper's six methods.",
+        f"{len(tasks):,} tasks over {tasks['seed'].nunique()} seeds; the number of trials is in brackets. "
+        "Each search tunes for the metric shown, with the same folds and blending. ± is the standard "
+        "deviation over seeds. Regret is against the grid's best test loss. Ranks are taken on each task "
+        "among the paper's six methods.",
     ]
     rankings = {}
     for metric in METRICS:

@@ -25,6 +25,9 @@ class _Backend:
     def put(self, array: Array) -> Any:
         return array if self.device is None else self.xp.as_tensor(array, device=self.device)
 
+    def single(self, array: Any) -> Any:
+        return array.astype(np.float32) if self.device is None else array.float()
+
     def get(self, array: Any) -> Array:
         return array if self.device is None else array.cpu().numpy()
 
@@ -36,13 +39,11 @@ def check_device(device: str | None) -> None:
         raise InputError(f"torch cannot compute in float64 on device={device!r}: {error}") from error
 
 
-class _Block:
-    """Some rows. Coefficients are (K, terms): each class's weights, then its bias."""
+class _Terms:
+    """The features of some rows. Coefficients are (K, terms): each class's weights, then its bias."""
 
-    def __init__(self, on: _Backend, logs: Array, features: Array, y: Array, full: bool) -> None:
-        self.xp, self.full = on.xp, full
-        self.logs, self.features = on.put(logs), on.put(features)
-        self.true = on.put(y), on.put(np.arange(len(y)))
+    def __init__(self, xp: Any, features: Any, full: bool) -> None:
+        self.xp, self.features, self.full = xp, features, full
 
     def logits(self, theta: Any) -> Any:
         logits = theta[:, :-1] @ self.features if self.full else theta[:, :1] * self.features
@@ -51,20 +52,9 @@ class _Block:
 
     def pull(self, values: Any, power: int = 1) -> Any:
         """The adjoint of `logits`, with the features raised to ``power``."""
-        features = self.features if power == 1 else self.features**power
-        einsum = self.xp.einsum
+        features, einsum = self.features if power == 1 else self.features**power, self.xp.einsum
         weights = values @ features.T if self.full else einsum("kn,kn->k", values, features)[:, None]
         return self.xp.concatenate([weights, values.sum(1)[:, None]], axis=1)
-
-    def softmax(self, theta: Any, inverse: float) -> tuple[Any, Any]:
-        """Probabilities, and each row's loss."""
-        logits = self.logits(theta)
-        logits += self.logs if inverse == 1 else inverse * self.logs
-        logits -= self.xp.amax(logits, 0)
-        true = logits[self.true]
-        total = self.xp.exp(logits, out=logits).sum(0)
-        logits /= total
-        return logits, self.xp.log(total) - true
 
     def hessian_times(self, vector: Any, proba: Any, weight: Any) -> Any:
         change = self.logits(vector)
@@ -72,6 +62,13 @@ class _Block:
         change *= proba
         change *= weight
         return self.pull(change)
+
+    def moments(self, proba: Any, weight: Any) -> Any:
+        """Each class's sums of the features and of their squares, weighted by its curvature."""
+        curvature = 1.0 - proba
+        curvature *= proba
+        curvature *= weight
+        return self.xp.stack([self.pull(curvature), self.pull(curvature, 2)])
 
     def hessian_parts(self, proba: Any, weight: Any) -> tuple[Any, Any]:
         """Each class's diagonal block, and the Gram matrix to take from them."""
@@ -86,68 +83,68 @@ class _Block:
         return scaled @ (terms * root).swapaxes(1, 2), flat @ flat.T
 
 
-class _Problem:
-    def __init__(self, sample: Sample, features: Array, inverse: float, full: bool, ridge: Array) -> None:
-        self.on = on = _Backend(sample.device if full else None)
-        self.inverse, self.ridge = inverse, ridge
-        # Adding one vector to every class's weights changes no probability. If all classes are penalised
-        # alike their weights therefore sum to 0, and keeping them so spares the flattest directions.
-        self.zero_sum = full and bool((ridge == ridge[0]).all())
-        # A matrix product wants long blocks; a device wants everything at once.
-        least = len(sample) if on.device else 1024 if full else 256
-        slices = row_blocks(len(sample), sample.n_classes, least)
-        logs = sample.scores.log_proba.T
-        self.blocks = [_Block(on, logs[:, rows], features[:, rows], sample.y[rows], full) for rows in slices]
-        self.weights = [on.put(sample.weight[rows]) for rows in slices]
+class _WholeHessian:
+    """Newton steps from the Hessian itself."""
 
-    def _total(self, term: Callable[[_Block, Any, Any], Any], probas: list[Any]) -> Array:
-        return self.on.get(sum(map(term, self.blocks, probas, self.weights)))
+    def __init__(self, on: _Backend, terms: list[_Terms], weights: list[Any], ridge: Array) -> None:
+        self.on, self.terms, self.weights, self.ridge = on, terms, weights, ridge
 
-    def __call__(self, theta: Array) -> Expansion:
-        placed = self.on.put(theta)
-        value, probas = 0.5 * float(np.vdot(theta, self.ridge * theta)), []
-        for block, weight in zip(self.blocks, self.weights, strict=True):
-            proba, loss = block.softmax(placed, self.inverse)
-            value += float(loss @ weight)
-            probas.append(proba)
+    def keep(self, proba: Any) -> Any:
+        """What `solve` needs of a block's probabilities."""
+        return proba
 
-        def pull_error(block: _Block, proba: Any, weight: Any) -> Any:
-            error = proba * weight
-            error[block.true] -= weight
-            return block.pull(error)
-
-        def direction() -> tuple[Array, Array]:
-            gradient = self._total(pull_error, probas) + self.ridge * theta
-            solve = self._solve_whole if theta.size <= _WHOLE_HESSIAN else self._solve_iteratively
-            step = solve(probas, gradient)
-            probas.clear()
-            return gradient, step
-
-        return value, direction
-
-    def _solve_whole(self, probas: list[Any], gradient: Array) -> Array:
+    def solve(self, probas: list[Any], gradient: Array) -> Array:
         n_classes, n_terms = gradient.shape
         hessian, own = np.diag(self.ridge.ravel()), np.arange(n_classes)
-        for block, proba, weight in zip(self.blocks, probas, self.weights, strict=True):
-            diagonal, gram = block.hessian_parts(proba, weight)
+        for diagonal, gram in map(_Terms.hessian_parts, self.terms, probas, self.weights):
             hessian -= self.on.get(gram)
             diagonal = self.on.get(diagonal) * (1.0 + 1e-11 * np.eye(n_terms))
             hessian.reshape(n_classes, n_terms, n_classes, n_terms)[own, :, own, :] += diagonal
         return np.linalg.solve(hessian, gradient.ravel()).reshape(gradient.shape)
 
+
+class _ConjugateGradients:
+    """Newton steps from products with the Hessian.
+
+    A step need only be roughly right, since the gradient is exact, so the products are in float32. The
+    features are centred first, or their common level would swamp their differences.
+    """
+
+    def __init__(self, on: _Backend, terms: list[_Terms], weights: list[Any], ridge: Array) -> None:
+        self.on, self.ridge = on, ridge
+        centre, full = terms[0].features.mean(1)[:, None], terms[0].full
+        self.level = on.get(centre.T if full else centre)
+        self.terms = [_Terms(on.xp, on.single(part.features - centre), full) for part in terms]
+        self.scale = max(float(weight.max()) for weight in weights)
+        self.weights = [on.single(weight / self.scale) for weight in weights]
+        # Adding one vector to every class's weights changes no probability. If all classes are penalised
+        # alike their weights therefore sum to 0, and keeping them so spares the flattest directions.
+        self.zero_sum = full and bool((ridge == ridge[0]).all())
+        self.precondition: Callable[[Array], Array] | None = None
+
+    def keep(self, proba: Any) -> Any:
+        # Subnormal numbers would slow every product a hundredfold.
+        return self.on.single(proba.clip(1e-18))
+
+    def _total(self, term: Callable[[_Terms, Any, Any], Any], probas: list[Any]) -> Array:
+        return self.on.get(sum(map(term, self.terms, probas, self.weights))).astype(np.float64) * self.scale
+
+    def _times(self, vector: Array, probas: list[Any]) -> Array:
+        centred = vector.copy()
+        centred[:, -1] += (vector[:, :-1] * self.level).sum(axis=1)
+        size = np.abs(centred).max() + 1e-300
+        placed = self.on.single(self.on.put(centred / size))
+        product = size * self._total(lambda terms, p, w: terms.hessian_times(placed, p, w), probas)
+        product[:, :-1] += product[:, -1:] * self.level
+        return product + self.ridge * vector
+
     def _preconditioner(self, probas: list[Any]) -> Callable[[Array], Array]:
         """The inverse of each class's block, taken as a diagonal plus the features' mean, which dominates."""
-
-        def moments(block: _Block, proba: Any, weight: Any) -> Any:
-            curvature = 1.0 - proba
-            curvature *= proba
-            curvature *= weight
-            return block.xp.stack([block.pull(curvature), block.pull(curvature, 2)])
-
-        first, second = self._total(moments, probas)
+        first, second = self._total(_Terms.moments, probas)
         mass = first[:, -1:] + 1e-300
         mean = first / mass
-        diagonal = np.maximum(second - first * mean, 1e-9 * second) + self.ridge
+        diagonal = np.maximum(second - first * mean, 1e-6 * second) + self.ridge
+        mean[:, :-1] += self.level
         leaning = mean / diagonal
         gain = mass / (1.0 + mass * (mean * leaning).sum(axis=1, keepdims=True))
 
@@ -157,17 +154,16 @@ class _Problem:
 
         return precondition
 
-    def _solve_iteratively(self, probas: list[Any], gradient: Array) -> Array:
-        precondition = self._preconditioner(probas)
+    def solve(self, probas: list[Any], gradient: Array) -> Array:
+        precondition = self.precondition or self._preconditioner(probas)
         step, residual = np.zeros_like(gradient), gradient.copy()
         search = precondition(residual)
         size = float(np.vdot(residual, search))
         # Far from the optimum a rough step serves as well as an exact one.
         enough = size * min(0.02, max(size, 1e-5))
-        for _ in range(_MAX_CG_STEPS):
-            placed = self.on.put(search)
-            product = self._total(lambda b, p, w: b.hessian_times(placed, p, w), probas)  # noqa: B023
-            product += self.ridge * search
+        n_steps = 0
+        while size > enough and n_steps < _MAX_CG_STEPS:
+            product = self._times(search, probas)
             curvature = float(np.vdot(search, product))
             if not curvature > 0:
                 break
@@ -175,10 +171,45 @@ class _Problem:
             residual -= size / curvature * product
             scaled = precondition(residual)
             size, previous = float(np.vdot(residual, scaled)), size
-            if size <= enough:
-                break
-            search = scaled + size / previous * search
-        return step
+            search, n_steps = scaled + size / previous * search, n_steps + 1
+        # A preconditioner that still works is cheaper kept than renewed.
+        self.precondition = precondition if n_steps <= 4 else None
+        return step if n_steps else search
+
+
+class _Problem:
+    def __init__(self, sample: Sample, features: Array, inverse: float, full: bool, ridge: Array) -> None:
+        self.on = on = _Backend(sample.device if full else None)
+        self.inverse, self.ridge = inverse, ridge
+        # A matrix product wants long blocks; a device wants everything at once.
+        blocks = row_blocks(
+            len(sample), sample.n_classes, len(sample) if on.device else 1024 if full else 256
+        )
+        self.logs = [on.put(sample.scores.log_proba.T[:, rows]) for rows in blocks]
+        self.terms = [_Terms(on.xp, on.put(features[:, rows]), full) for rows in blocks]
+        self.weights = [on.put(sample.weight[rows]) for rows in blocks]
+        self.true = [(on.put(y), on.put(np.arange(len(y)))) for y in (sample.y[rows] for rows in blocks)]
+        steps = _WholeHessian if ridge.size <= _WHOLE_HESSIAN else _ConjugateGradients
+        self.steps = steps(on, self.terms, self.weights, ridge)
+
+    def __call__(self, theta: Array) -> Expansion:
+        xp, placed = self.on.xp, self.on.put(theta)
+        gradient, probas = self.ridge * theta, []
+        value = 0.5 * float(np.vdot(theta, gradient))
+        for logs, terms, weight, true in zip(self.logs, self.terms, self.weights, self.true, strict=True):
+            values = self.inverse * logs
+            if theta.any():
+                values += terms.logits(placed)
+            values -= xp.amax(values, 0)
+            true_logit = values[true]
+            total = xp.exp(values, out=values).sum(0)
+            value += float((xp.log(total) - true_logit) @ weight)
+            values /= total
+            probas.append(self.steps.keep(values))
+            error = values * weight
+            error[true] -= weight
+            gradient = gradient + self.on.get(terms.pull(error))
+        return value, lambda: (gradient, self.steps.solve(probas, gradient))
 
 
 def fit_class_weights(
@@ -189,7 +220,9 @@ def fit_class_weights(
     Every class weighs all the (terms, n) ``features`` if ``full``, and otherwise only its own row of them.
     """
     problem = _Problem(sample, features, inverse, full, 2.0 * penalty)
-    return minimise_on(sample, key, problem, np.zeros_like(penalty))
+    return minimise_on(
+        sample, key, problem, np.zeros_like(penalty), costly=sample.scores.proba.size > 200_000
+    )
 
 
 def fit_affine(

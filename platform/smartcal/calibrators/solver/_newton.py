@@ -13,7 +13,8 @@ Problem = Callable[[Array], Expansion]
 # Objectives are summed over rows, so these are in nats: a decrement of 1 is a step of one standard
 # error. The last step is still taken, and about squares what is left.
 TOLERANCE = 1e-5
-_PROVISIONAL_TOLERANCE = 0.1
+# For fits that are only scored, and large ones, where it leaves under 1e-6 of the mean loss.
+_ROUGH_TOLERANCE = 0.1
 
 _MAX_STEPS = 100
 _MAX_BACKTRACKS = 40
@@ -47,9 +48,11 @@ def minimise(problem: Problem, start: Array, tolerance: float = TOLERANCE) -> Ar
     return point
 
 
-def minimise_on(sample: Sample, key: Hashable, problem: Problem, start: Array) -> Array:
+def minimise_on(
+    sample: Sample, key: Hashable, problem: Problem, start: Array, *, costly: bool = False
+) -> Array:
     """`minimise`, from the last solution of the problem ``key`` on any fold of these rows."""
-    tolerance = _PROVISIONAL_TOLERANCE if sample.provisional else TOLERANCE
+    tolerance = _ROUGH_TOLERANCE if sample.provisional or costly else TOLERANCE
     # Rows that weigh little give small objectives; rows that weigh much, ones that round coarsely.
     scale = sample.total_weight
     tolerance = max(tolerance * min(1.0, scale / 20), 1e-12 * scale)

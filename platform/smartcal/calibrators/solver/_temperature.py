@@ -63,6 +63,9 @@ def _fit_temperature(sample: Sample) -> float:
         gap = inverse - start
         gradient = slope @ weight + ridge * gap
         step = gradient / (curvature @ weight + ridge)
+        if step[0] > 0.1 * inverse[0] > 0:
+            # The loss steepens towards 0, so a long step down is taken on a log scale.
+            step = inverse * -np.expm1(-step / (inverse + 0.5 * step))
         return loss @ weight + 0.5 * ridge * gap[0] ** 2, lambda: (gradient, step)
 
     return max(float(minimise_on(sample, "temperature", problem, np.array([start]))[0]), _SMALLEST_INVERSE)
