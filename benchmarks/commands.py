@@ -67,6 +67,8 @@ def main() -> None:
             seconds, busy, memory = map(statistics.median, zip(*runs, strict=True))
             lines.append(f"| `smartcal {command}` | {seconds:.2f} | {busy:.2f} | {memory:.0f} |")
             print(lines[-1], flush=True)
+    load = os.getloadavg()[1]
+    lines += ["", f"The load average was {load:.1f}. Above the number of cores, go by the processor seconds."]
     arguments.out.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
