@@ -1,20 +1,19 @@
 """The examples of docs/knowledge-base.md, run as written."""
 
 import itertools
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from smartcal_kb import EvaluationRecord, Store
+from tests.support import manual
 from tests.support.records import KEY, scored, setting, task_key, task_records
 
-PAGE = (Path(__file__).parents[2] / "docs" / "knowledge-base.md").read_text()
+PAGE = (manual.ROOT / "docs" / "knowledge-base.md").read_text()
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+    return [code for _, code in manual.blocks("docs/knowledge-base.md", language)]
 
 
 def fill(store):

@@ -1,11 +1,9 @@
 """Builds on one embedded Ray, which these tests share."""
 
 import os
-import shlex
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +15,7 @@ from smartcal_workers.build import Recipe, _runner, connect_ray, run_build
 from smartcal_workers.classifiers import Trainer
 from smartcal_workers.sources import load_dataset
 from tests.support.datasets import mixed_table, write_predictions
+from tests.support.manual import run_page
 from tests.support.postgres import PASSWORD
 
 SMALL = {"sources": ["sklearn:breast_cancer"], "classifiers": ["naive_bayes", "decision_tree"]}
@@ -192,14 +191,5 @@ def test_a_torch_job_takes_a_free_gpu_and_gives_up_on_one_held_for_good(ray, mon
 
 def test_the_examples_in_the_manual_run(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs" / "builds.md").read_text(encoding="utf-8")
-    blocks = [block.partition("\n")[::2] for block in page.split("```")[1::2]]
-    assert {language for language, _ in blocks} >= {"sh", "toml", "python"}
-    for language, text in blocks:
-        if language == "toml":
-            Path("build.toml").write_text(text)
-        elif language == "python":
-            exec(text, {})
-        elif language == "sh":
-            for line in text.replace("\\\n", "").splitlines():
-                assert command(*shlex.split(line)[1:]).out
+    _, printed = run_page("docs/builds.md", command)
+    assert "random_forest" in printed and "to evaluate" in printed

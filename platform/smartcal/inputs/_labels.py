@@ -87,7 +87,7 @@ def _read_one_hot(y: Any, n_rows: int, n_classes: int) -> Labels:
             "(counting from 0) differs."
         )
     named = column_names(y) is not None
-    values = [_plain(name) for name in y.columns] if named else list(range(n_classes))
+    values = [_plain(name) for name in (y.columns if named else range(n_classes))]
     return Labels(values, matrix.argmax(axis=1), one_hot=True, positional=not named)
 
 

@@ -34,7 +34,7 @@ def read_matrix(values: Any) -> Array:
 def _by_class(matrix: Array) -> Array:
     """A (K, n) copy, made in blocks: transposing a large matrix at once thrashes the cache."""
     copy = np.empty(matrix.shape[::-1])
-    for rows in row_blocks(*matrix.shape, min_rows=64):
+    for rows in row_blocks(len(matrix), matrix.shape[1], min_rows=64):
         copy[:, rows] = matrix[rows].T
     return copy
 

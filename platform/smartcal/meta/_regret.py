@@ -65,7 +65,7 @@ class _Objective:
         barred = np.where(allowed, 0.0, np.inf)
         picks: list[int] = []
         taken = np.zeros(len(allowed))
-        for position in range(min(length, np.count_nonzero(allowed))):
+        for position in range(min(length, int(allowed.sum()))):
             expected = share @ ((total_cost + cost) / (total_appeal + appeal))
             # A blend gains from members that err differently, which scores alone cannot show.
             crowded = _WORST_REGRET * (taken >= 2 + position // 4)

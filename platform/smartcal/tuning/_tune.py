@@ -61,7 +61,11 @@ def search_folds(sample: Sample, seed: int, kind: type[Folds] = Folds) -> Folds:
 
 
 def _refit(sample: Sample, setting: Setting) -> FittedMap:
-    return sample.cached(setting, lambda: setting.make().fit_map(sample))
+    fitted = sample.cached(setting, lambda: setting.make().fit_map(sample))
+    if sample.scores.proba.size > _HELD_OUT_CELLS:
+        # Each member's features, kept side by side, would be many times the input.
+        sample.shared.clear()
+    return fitted
 
 
 def tune(sample: Sample, folds: Folds, plan: Plan) -> Tuned:

@@ -1,0 +1,82 @@
+"""Adds to the record of promises, and never rewrites it: python -m tests.promises.record [FOLDER].
+
+Run it after adding to the public surface or adding a calibrator. After changing a stored format, name a
+new folder for its examples.
+"""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+import smartcal
+from smartcal.conformal import ConformalClassifier
+from smartcal.grid import Setting, TaskScores, score_grid, task_features
+from smartcal.meta import train_meta_model
+from smartcal_kb import DatasetRecord, EvaluationRecord, Store, TaskRecord, pack_arrays
+from smartcal_workers.jobs import setting_key
+from tests.promises import stored
+from tests.promises.surface import surface
+from tests.support.scores import distorted
+
+HERE = Path(__file__).parent
+
+
+def record_calibrators(folder):
+    scores, y, _ = distorted(60)
+    labels = np.array(["ant", "bee", "cat"])[y]
+    estimators = {name: smartcal.make_calibrator(name) for name in smartcal.list_calibrators()}
+    estimators |= {
+        "blend": smartcal.SmartCal(),
+        "conformal": ConformalClassifier(alpha=0.2),
+        "conformal_size_matched": ConformalClassifier(alpha=0.2, calibrator="size_matched"),
+        "logits": smartcal.make_calibrator("matrix_scaling", input_kind="logits"),
+        "binary": smartcal.SmartCal(),
+    }
+    for name, estimator in estimators.items():
+        if not (path := folder / f"calibrator-{name}.json").exists():
+            estimator.fit(*((scores[:, 0], y == 0) if name == "binary" else (scores, labels))).save(path)
+
+
+def record_knowledge(folder):
+    with Store(folder / "knowledge.sqlite") as store:
+        for seed, name in enumerate(["first", "second"]):
+            scores, y, _ = distorted(120, temperature=2 + seed, seed=seed)
+            task = TaskScores(scores[:60], y[:60], scores[60:], y[60:])
+            key = stored.TASK._replace(dataset=name, content_hash=f"hash-{name}")
+            results = score_grid(task, map(Setting.of, ["identity", "temperature", "beta"]))
+            store.write(
+                [
+                    DatasetRecord(name, key.content_hash),
+                    TaskRecord(key, 3, 60, task_features(task), pack_arrays(asdict(task))),
+                    *(EvaluationRecord(key, setting_key(e.setting), e.scores) for e in results),
+                    EvaluationRecord(key, setting_key(Setting.of("platt")), error="An example failure"),
+                ]
+            )
+        store.export_snapshot(folder / "snapshot.parquet")
+        for kind in ("regret", "paper"):
+            train_meta_model(store.training_tables(), kind).model.save(folder / f"meta-model-{kind}.json")
+        return stored.store_output(store)
+
+
+def main(name="format-1"):
+    listing = HERE / "surface.txt"
+    known = set(listing.read_text().splitlines()) if listing.exists() else set()
+    listing.write_text("\n".join(sorted(known | surface())) + "\n")
+
+    folder = HERE / name
+    if not folder.exists():
+        folder.mkdir()
+        (folder / "expected.json").write_text(json.dumps({"knowledge": record_knowledge(folder)}))
+    record_calibrators(folder)
+    found = {path.name: stored.calibrator_output(path) for path in sorted(folder.glob("calibrator-*"))}
+    found |= {path.name: stored.meta_model_output(path) for path in sorted(folder.glob("meta-model-*"))}
+    expected = found | json.loads((folder / "expected.json").read_text())
+    lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items())
+    (folder / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,66 @@
+"""Programs keep working, and stored data keeps opening. Nothing recorded here may be changed or removed."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import smartcal
+from smartcal_kb import Store
+from tests.promises import stored
+from tests.promises.surface import surface
+
+HERE = Path(__file__).parent
+every_format = pytest.mark.parametrize("folder", sorted(HERE.glob("format-*")), ids=lambda path: path.name)
+
+
+def assert_same(found, expected):
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        found, expected = [found[key] for key in expected], list(expected.values())
+    if isinstance(expected, list):
+        for one, other in zip(found, expected, strict=True):
+            assert_same(one, other)
+    else:
+        assert found == (pytest.approx(expected, abs=1e-9) if isinstance(expected, float) else expected)
+
+
+def expected(folder, name):
+    return json.loads((folder / "expected.json").read_text())[name]
+
+
+def test_the_public_surface_is_as_recorded():
+    recorded, now = set((HERE / "surface.txt").read_text().splitlines()), surface()
+    assert sorted(recorded - now) == [], "Programs may rely on these"
+    assert sorted(now - recorded) == [], "To promise these, run python -m tests.promises.record"
+
+
+def test_every_calibrator_has_a_stored_example():
+    names = {path.stem.removeprefix("calibrator-") for path in HERE.glob("format-*/calibrator-*")}
+    assert names >= {*smartcal.list_calibrators(), "blend", "conformal"}
+
+
+@every_format
+def test_calibrator_and_meta_model_files(folder):
+    for pattern, output in (
+        ("calibrator-*", stored.calibrator_output),
+        ("meta-model-*", stored.meta_model_output),
+    ):
+        for path in folder.glob(pattern):
+            assert_same(output(path), expected(folder, path.name))
+
+
+@every_format
+def test_a_knowledge_base(folder, tmp_path, command):
+    copy = shutil.copy(folder / "knowledge.sqlite", tmp_path)
+    command("kb", "upgrade", "--kb", copy)
+    with Store(copy) as store:
+        assert_same(stored.store_output(store), expected(folder, "knowledge"))
+
+
+@every_format
+def test_a_snapshot(folder, kb_url):
+    with Store(kb_url) as store:
+        store.import_snapshot(folder / "snapshot.parquet")
+        assert_same(stored.store_output(store), expected(folder, "knowledge"))

@@ -1,0 +1,59 @@
+"""The manual's examples run as written, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+from smartcal import metrics
+from smartcal.conformal import coverage
+from tests.support.manual import ROOT, run_page
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_calibrating():
+    names, _ = run_page("docs/calibrating.md")
+    before, after = (metrics.log_loss(names["new_labels"], names[key]) for key in ("new_scores", "proba"))
+    assert after < 0.5 * before
+
+
+def test_prediction_sets(tmp_path):
+    names, _ = run_page("docs/prediction-sets.md")
+    assert coverage(names["new_y"], names["sets"]) == pytest.approx(0.93, abs=0.03)
+    assert (tmp_path / "sizes.png").exists()
+
+
+def test_files_and_reports(command, tmp_path):
+    _, printed = run_page("docs/files-and-reports.md", command)
+    assert "Helps." in printed and "Drifted." in printed
+    written = {path.name for path in tmp_path.iterdir()}
+    assert written >= {"report.html", "drift.html", "june.html", "calibrated.xlsx"}
+
+
+def test_the_readme(tmp_path):
+    run_page("README.md")
+    assert (tmp_path / "calibrator.json").exists()
+
+
+def test_the_example_of_a_new_calibrator():
+    names, _ = run_page("docs/architecture.md")
+    assert names["Flatten"](amount=0.5).fit([0.0, 1.0] * 2, [0, 1] * 2).predict_proba([1.0]).tolist() == [
+        [0.25, 0.75]
+    ]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/results/**/*.md")],
+    ids=lambda p: p.name,
+)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
