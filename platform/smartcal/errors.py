@@ -12,10 +12,6 @@ class InputError(SmartCalError, ValueError):
     """Scores, labels, arguments or a file that cannot be used; the message says what to do."""
 
 
-class NotApplicableError(InputError):
-    """A calibrator does not suit this problem, as opposed to having failed on it."""
-
-
 class MissingExtraError(SmartCalError, ImportError):
     """A feature needs packages that a plain install leaves out."""
 

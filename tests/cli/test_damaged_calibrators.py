@@ -28,13 +28,8 @@ ODD = st.sampled_from(
 def original(kind):
     special = {"blend": smartcal.SmartCal(budget=4), "sets": ConformalClassifier()}
     model = special[kind] if kind in special else smartcal.make_calibrator(kind)
-    try:
-        model.fit(SCORES, Y)
-        scores = SCORES
-    except smartcal.errors.NotApplicableError:
-        scores = SCORES[:, 0]
-        model.fit(scores, Y == 0)
-    return json.loads(json.dumps(model.to_document())), scores, outputs(model, scores)
+    model.fit(SCORES, Y)
+    return json.loads(json.dumps(model.to_document())), SCORES, outputs(model, SCORES)
 
 
 def outputs(model, scores):

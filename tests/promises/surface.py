@@ -26,7 +26,6 @@ MODULES = {
 VIEWS = ("results", "winners", "meta_features", "leaderboard", "failures")
 # Other parts of SmartCal call these; users are not told of them.
 INTERNAL = {
-    "fit_sample",
     "fit_map",
     "checked_params",
     "check_params",

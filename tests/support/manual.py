@@ -14,7 +14,7 @@ def blocks(page, *languages):
 
 
 def run_page(page, command=None):
-    """The names that its Python defines, and what its ``smartcal`` commands print if ``command`` runs them."""
+    """The names that its Python defines, and what its shell lines print if ``command`` runs them."""
     from matplotlib import pyplot
 
     pyplot.switch_backend("agg")

@@ -7,12 +7,9 @@ from smartcal.conformal._metrics import chance_of_truth
 from smartcal.conformal._scores import SetRule
 from smartcal.conformal._targets import POOLED_ROWS, size_errors
 from smartcal.inputs import Array
+from smartcal.metrics.arrays import sets_stay_useful
 
 OBJECTIVES = ("uniform_cp_ece", "cp_ece", "set_size")
-
-# Full sets, or a map that ignores its input, would otherwise win on CP-ECE.
-_SIZE_ALLOWANCE = 1.1
-_ACCURACY_ALLOWANCE = 0.01
 
 
 def judge(rule: SetRule, proba: Array, y: Array, seed: int) -> dict[str, float]:
@@ -31,9 +28,8 @@ def judge(rule: SetRule, proba: Array, y: Array, seed: int) -> dict[str, float]:
 
 
 def is_eligible(result: dict[str, float], baseline: dict[str, float]) -> bool:
-    return (
-        result["set_size"] <= _SIZE_ALLOWANCE * baseline["set_size"]
-        and result["accuracy"] >= baseline["accuracy"] - _ACCURACY_ALLOWANCE
+    return sets_stay_useful(
+        result["set_size"], result["accuracy"], baseline["set_size"], baseline["accuracy"]
     )
 
 

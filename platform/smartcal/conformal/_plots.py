@@ -9,12 +9,12 @@ import pandas as pd
 from smartcal.conformal._metrics import fit_target, read_covered, read_outcomes, read_sets, size_table
 from smartcal.conformal._targets import POOLED_ROWS, TARGETS
 from smartcal.inputs import check_number
+from smartcal.metrics.arrays import wilson_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _OBSERVED, _TARGET = "#1f6fb2", "#c2571a"
-_Z = 1.96
 
 
 def plot_size_reliability(
@@ -65,12 +65,10 @@ def _plot_shares(table: pd.DataFrame, ax: "Axes | None") -> "Axes":
 
         ax = pyplot.subplots()[1]
     size, rows, share = (table[name].to_numpy() for name in ("size", "rows", "share"))
-    # Wilson's interval, which stays inside [0, 1].
-    centre = (rows * share + _Z**2 / 2) / (rows + _Z**2)
-    half = _Z * np.sqrt(rows * np.abs(share * (1 - share)) + _Z**2 / 4) / (rows + _Z**2)
+    low, high = wilson_interval(share, rows)
     solid = rows >= POOLED_ROWS
     if solid.any():
-        ax.vlines(size[solid], (centre - half)[solid], (centre + half)[solid], color=_OBSERVED, alpha=0.5)
+        ax.vlines(size[solid], low[solid], high[solid], color=_OBSERVED, alpha=0.5)
         ax.plot(size[solid], share[solid], "o", color=_OBSERVED, ms=5, label="observed, 95% interval")
     if not solid.all():
         label = f"under {POOLED_ROWS} rows"

@@ -118,5 +118,5 @@ def _may_win(objective: str, matrix: Any, settings: list[Setting]) -> Array:
     if objective.endswith("cp_ece") and plain in settings:
         size, accuracy = matrix("set_size", "cv"), matrix("accuracy", "cv")
         own = [settings.index(plain)]
-        return (size <= 1.1 * size[:, own]) & (accuracy >= accuracy[:, own] - 0.01)
+        return arrays.sets_stay_useful(size, accuracy, size[:, own], accuracy[:, own])
     return np.array(True)

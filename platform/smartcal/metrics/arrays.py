@@ -1,6 +1,7 @@
 """The metrics on checked arrays, for use inside SmartCal: label codes, (n, K) probabilities, weights."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -109,3 +110,16 @@ def all_metrics(y: Array, proba: Array, weight: Array) -> dict[str, float]:
 def brier_limit(best: Array | float) -> Array:
     """The worst Brier score that may still win on a binned metric, which a constant prediction would ace."""
     return best + np.maximum(0.02 * best, 0.001)
+
+
+def sets_stay_useful(size: Any, accuracy: Any, baseline_size: Any, baseline_accuracy: Any) -> Any:
+    """Whether sets may win on CP-ECE against temperature scaling's; full or constant ones would ace it."""
+    return (size <= 1.1 * baseline_size) & (accuracy >= baseline_accuracy - 0.01)
+
+
+def wilson_interval(share: Array, n_rows: Array) -> tuple[Array, Array]:
+    """A 95% interval of a share, which stays inside [0, 1]."""
+    z = 1.96
+    centre = (n_rows * share + z**2 / 2) / (n_rows + z**2)
+    half = z * np.sqrt(n_rows * np.abs(share * (1 - share)) + z**2 / 4) / (n_rows + z**2)
+    return np.maximum(centre - half, 0), centre + half

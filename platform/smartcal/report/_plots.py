@@ -6,14 +6,13 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.inputs import Array, check_choice, check_integer, read_sample
-from smartcal.metrics.arrays import bin_of
+from smartcal.metrics.arrays import bin_of, wilson_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BEFORE, AFTER, _GUIDE, _NOTE = "#c2571a", "#1f6fb2", "#7b8494", "#5b6574"
 RARE = 0.05
-_Z = 1.96
 _MAP_POINTS = 1_500
 _EVENTS_TO_HALVE, _MOST_HALVINGS = 50, 6
 
@@ -58,7 +57,7 @@ def plot_reliability(
     occupied, bins = np.unique(bins, return_inverse=True)
     rows, mass = np.bincount(bins), np.bincount(bins, sample.weight)
     x, frequency = (np.bincount(bins, sample.weight * values) / mass for values in (predicted, happened))
-    low, high = _wilson(frequency, mass**2 / np.bincount(bins, sample.weight**2))
+    low, high = wilson_interval(frequency, mass**2 / np.bincount(bins, sample.weight**2))
 
     floor = max(min(x.min(), high.min()) / 2, _least(len(sample))) if log else 0.0
     ax = _square(ax, floor, min(1.0, 2 * max(x.max(), high.max(), 5 * floor)) if log else 1.0)
@@ -131,12 +130,6 @@ def _rare_event_bins(predicted: Array, weight: Array, n_bins: int) -> Array:
         if values[top].sum() >= _EVENTS_TO_HALVE:
             bins[top] += values[top] > np.median(values[top])
     return bins
-
-
-def _wilson(share: Array, n: Array) -> tuple[Array, Array]:
-    centre = (n * share + _Z**2 / 2) / (n + _Z**2)
-    half = _Z * np.sqrt(n * np.abs(share * (1 - share)) + _Z**2 / 4) / (n + _Z**2)
-    return np.maximum(centre - half, 0), centre + half
 
 
 def _square(ax: "Axes | None", low: float, high: float) -> "Axes":

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from threadpoolctl import threadpool_limits
 
 from smartcal import __version__
-from smartcal.errors import InputError, NotApplicableError
+from smartcal.errors import InputError
 from smartcal.service._messages import Health
 from smartcal.service._monitoring import MeasureRequests
 from smartcal.service._routes import router
@@ -44,9 +44,7 @@ async def _answer_error(_: Request, error: Exception) -> Response:
         detail = "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
     elif isinstance(error, UnavailableError):  # where the database lives is for the log alone
         detail = "The knowledge base is not available. Try again shortly."
-    error_type = next(
-        (kind.__name__ for kind in (NotApplicableError, InputError) if isinstance(error, kind)), None
-    )
+    error_type = "InputError" if isinstance(error, InputError) else None
     body = to_json({"detail": detail[:_LONGEST_MESSAGE], "error_type": error_type})
     return Response(body, status, {"Retry-After": "5"} if status in (429, 503) else None, JSON)
 

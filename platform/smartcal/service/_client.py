@@ -12,7 +12,7 @@ from urllib.parse import quote
 import httpx
 import numpy as np
 
-from smartcal.errors import InputError, NotApplicableError, SmartCalError, SmartCalWarning
+from smartcal.errors import InputError, SmartCalError, SmartCalWarning
 from smartcal.inputs import Array, column_names, read_matrix, read_sample, read_seed
 from smartcal.service._messages import Job, MetaModelInfo
 from smartcal.service._wire import JSON, NPZ, from_npz, to_json, to_npz
@@ -21,9 +21,7 @@ if TYPE_CHECKING:
     from smartcal.calibrators import MapEstimator
     from smartcal.meta import Recommendation
 
-_LIBRARY_ERRORS: dict[str | None, type[InputError]] = {
-    e.__name__: e for e in (InputError, NotApplicableError)
-}
+_LIBRARY_ERRORS: dict[str | None, type[InputError]] = {"InputError": InputError}
 
 
 class ServiceError(SmartCalError):
@@ -40,6 +38,8 @@ def _scores(scores: Any) -> dict[str, Any]:
 
 def _labelled(scores: Any, y: Any, *, calibrators: Any, **rules: Any) -> dict[str, Any]:
     """The input gate runs here too, so that anything the library takes can be sent as plain arrays."""
+    from smartcal.calibrators import read_pool
+
     sample, schema = read_sample(scores, y, warn=False, **rules)
     return _scores(scores) | {
         "y": schema.classes[sample.y],
@@ -47,11 +47,7 @@ def _labelled(scores: Any, y: Any, *, calibrators: Any, **rules: Any) -> dict[st
         "input_kind": schema.input_kind,
         "sample_weight": None if rules["sample_weight"] is None else sample.weight,
         "groups": sample.groups,
-        "calibrators": [calibrators]
-        if isinstance(calibrators, str)
-        else None
-        if calibrators is None
-        else [*calibrators],
+        "calibrators": None if calibrators is None else read_pool(calibrators),
     }
 
 

@@ -134,14 +134,13 @@ class SmartCal(MapEstimator):
             input_kind=self.input_kind,
             classes=self.classes,
         )
-        self.fit_sample(sample, started).schema_ = schema
+        self._fit(sample, started)
+        self.schema_ = schema
         for note in self.notes_:
             warnings.warn(note, SmartCalWarning, stacklevel=2)
         return self
 
-    def fit_sample(self, sample: Sample, started: float | None = None) -> Self:
-        """`fit` on rows that have passed the input gate; it sets no ``schema_`` and warns of no notes."""
-        started = time.perf_counter() if started is None else started
+    def _fit(self, sample: Sample, started: float) -> None:
         sample = subsample(sample, len(sample), 0)
         sample.device = self.device
         seed = read_seed(self.random_state)
@@ -181,7 +180,6 @@ class SmartCal(MapEstimator):
             "notes": notes,
             "leaderboard": records,
         }
-        return self
 
     def _shortlist(self, sample: Sample) -> tuple[list[Setting], int, list[str]]:
         """The settings to start from, the number of trials, and what the user should know of them."""
