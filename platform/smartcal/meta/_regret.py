@@ -33,6 +33,8 @@ _MOST_NEIGHBOURS = 200
 _HINT_WEIGHT = 3.0
 # How sharply a simulated search prefers the lower cross-validated regret, for each √row.
 _CHOICE_SHARPNESS = 3.0
+# Added to the regret of a choice that is not close to the best, however narrowly it misses.
+_COST_OF_A_MISS = 0.05
 # A feature this many standard deviations beyond every known task's makes a task foreign.
 _FOREIGN_DISTANCE = 2.0
 
@@ -60,7 +62,7 @@ class _Objective:
         test = np.minimum(_REGRET_OF_LEVEL[self.test[rows]], _WORST_REGRET)
         cv = np.minimum(_REGRET_OF_LEVEL[self.cv[rows]], 2 * _WORST_REGRET)
         appeal = np.exp(-np.minimum(self.sharpness[rows, None] * cv, 600.0))
-        cost = appeal * test
+        cost = appeal * (test + _COST_OF_A_MISS * (1 - self.near[rows]))
         total_appeal, total_cost = np.zeros((2, len(rows), 1))
         barred = np.where(allowed, 0.0, np.inf)
         picks: list[int] = []
