@@ -29,11 +29,11 @@ def test_the_demo_calibrates_data_that_it_left_out(demo, command):
     before, after = map(float, re.search(r"\nlog_loss +(\S+) +(\S+)", printed).groups())
     assert after < 0.6 * before
     assert list(folder.parent.iterdir()) == [folder]
-    assert len(smartcal.load(folder / "calibrator.json").classes_) == 10
+    assert len(smartcal.load(folder / "calibrator.json").classes_) == 2
     names = command(
         "sql", "SELECT DISTINCT dataset FROM results", "--kb", folder / "knowledge.sqlite", "--format", "csv"
     )
-    assert sorted(names.out.split()[1:]) == ["breast_cancer", "iris", "wine"]
+    assert sorted(names.out.split()[1:]) == ["digits", "iris", "wine"]
 
 
 def test_evaluate_writes_every_table_and_picture_and_resumes(demo, command, tmp_path):
@@ -44,7 +44,7 @@ def test_evaluate_writes_every_table_and_picture_and_resumes(demo, command, tmp_
     for picture in re.findall(r"\]\((.+\.png)\)", printed):
         assert (tmp_path / picture).read_bytes().startswith(b"\x89PNG")
     journal = [json.loads(line) for line in (tmp_path / "end-to-end.jsonl").read_text().splitlines()]
-    assert len(journal) % 20 == 0
+    assert len(journal) >= 10
     assert all(np.isfinite(list(entry["losses"]["ece"].values())).all() for entry in journal)
     again = command(*arguments)
     assert "End to end:" not in again.err

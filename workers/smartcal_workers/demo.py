@@ -11,8 +11,8 @@ from smartcal_workers.build import Recipe, run_build
 from smartcal_workers.classifiers import Trainer
 from smartcal_workers.sources import load_dataset
 
-_KNOWN = ("sklearn:iris", "sklearn:wine", "sklearn:breast_cancer")
-_UNSEEN, _CLASSIFIER = "sklearn:digits", "random_forest"
+_KNOWN = ("sklearn:iris", "sklearn:wine", "sklearn:digits")
+_UNSEEN, _CLASSIFIER = "sklearn:breast_cancer", "naive_bayes"
 
 
 def run_demo(folder: Path, say: Callable[[str], None]) -> None:
@@ -23,7 +23,7 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> None:
     kb = folder / "knowledge.sqlite"
 
     say(f"1. Building a knowledge base with Ray from {', '.join(_KNOWN)}")
-    run_build(Recipe(sources=_KNOWN, seeds=(0, 1)), kb, show_progress=True)
+    run_build(Recipe(sources=_KNOWN, small_calibration=True), kb, show_progress=True)
     with Store(kb) as store:
         wins = store.query(
             "SELECT calibrator, wins FROM leaderboard WHERE metric = 'log_loss' "
@@ -41,8 +41,8 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> None:
     task = Trainer(load_dataset(_UNSEEN)).predict(_CLASSIFIER, seed=0)
     calibrator = SmartCal(meta_model=model).fit(task.calibration_scores, task.calibration_labels)
     calibrator.save(folder / "calibrator.json")
-    for member in calibrator.leaderboard_.query("weight > 0").itertuples():
-        say(f"   {member.weight:4.0%}  {member.calibrator} {member.params or ''}")
+    for member in calibrator.leaderboard_.query("weight > 0").nlargest(10, "weight").itertuples():
+        say(f"   {member.weight:4.0%}  {member.calibrator} {member.params or ''}".rstrip())
 
     after = calibrator.predict_proba(task.test_scores)
     say(f"\n{f'On {len(after)} test rows':<18}{'before':>9}{'after':>9}")
