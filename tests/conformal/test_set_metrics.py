@@ -2,6 +2,7 @@ import io
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -151,3 +152,8 @@ def test_the_plots_show_the_measured_points_and_their_targets():
     assert solid.get_xydata().tolist() == [[1, 0.9], [4, 1]]
     assert level.get_ydata()[0] == 0.8
     figure.savefig(io.BytesIO(), format="svg")
+
+
+def test_a_frame_of_sets_is_matched_by_name():
+    sets = pd.DataFrame({"dog": [False, True], "cat": [True, False]})
+    assert coverage(["cat", "dog"], sets) == 1

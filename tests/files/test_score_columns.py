@@ -41,6 +41,10 @@ def read(tmp_path):
         ({"score": P, "logit": Z, "label": BITS}, {"logits": True}, ["logit"], [0, 1]),
         ({"p_1": P, "p_0": Q, "label": BITS}, {}, ["p_1", "p_0"], [1, 0]),
         ({"p_0": Q, "label": BITS}, {}, ["p_0"], [1, 0]),
+        ({"p_1.0": P, "label": BITS}, {}, ["p_1.0"], [0, 1]),
+        ({"0": P, "label": BITS}, {}, ["0"], [0, 1]),
+        ({"bad_prob": P, "label": ["bad", "good"] * 2}, {}, ["bad_prob"], ["good", "bad"]),
+        ({"score": Q, "label": ["[0, 1]", "[2, 5]"] * 2}, {}, ["score"], ["[0, 1]", "[2, 5]"]),
         ({"p_bad": P, "label": ["bad", "good"] * 2}, {}, ["p_bad"], ["good", "bad"]),
         ({"score": P, "label": ["Yes", "no"] * 2}, {}, ["score"], ["no", "Yes"]),
         ({"score": P, "label": ["bad", "good"] * 2}, {"positive": "BAD"}, ["score"], ["good", "bad"]),
@@ -117,6 +121,7 @@ def test_columns_and_their_classes(read, table, options, columns, classes):
         ({"u": A, "v": B, "w": C, "label": [1, 2, 1, 2]}, {}, "--classes"),
         ({"p0": A, "p1": B, "p2": C, "label": ["a", "B", "c", "a"]}, {}, "--classes"),
         ({"p_ant": A, "p_cat": B, "p_dog": C, "label": PETS}, {}, "--classes"),
+        ({"p_a": A, "p_b": B, "p_c": C, "label": ["a", "b", "c", "a."]}, {}, "4 labels.*3 classes.*line 5"),
         ({"score": P, "label": BITS}, {"classes": "0,"}, "--classes has an empty name"),
     ],
 )
@@ -125,17 +130,19 @@ def test_what_is_unclear_is_asked_for(read, table, options, message):
         read(table, **options)
 
 
-def test_scores_that_run_against_the_labels_are_pointed_out(read):
-    with pytest.warns(SmartCalWarning, match="higher for 0 than for 1"):
-        read({"score": Q * 10, "label": BITS * 10})
-
-
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
 def test_a_column_of_lists(read, suffix):
     matrix = np.array([A, B, C]).T.tolist()
     assert read({"probs": matrix, "label": PETS}, suffix=suffix).scores.tolist() == matrix
     with pytest.raises(InputError, match="should be a list of 3 numbers"):
         read({"probs": [*matrix[:3], [0.5, 0.5]], "label": PETS}, suffix=suffix)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_columns_of_arrays_with_one_hot_labels(read, suffix):
+    matrix = np.array([A, B, C]).T
+    rows = read({"probs": list(matrix), "label": list(np.eye(3)[[0, 1, 2, 0]])}, suffix=suffix)
+    assert (rows.scores.tolist(), rows.y.tolist(), rows.classes) == (matrix.tolist(), [0, 1, 2, 0], [0, 1, 2])
 
 
 def test_an_array_named_logits_is_logits(tmp_path):
@@ -186,6 +193,14 @@ def test_later_binary_files(read):
         read({"risk": P, "label": BITS}, schema)
     with pytest.raises(InputError, match="line 4: the label 2 is not one of the classes"):
         read({"score": P, "label": [1, 0, 2, 0]}, schema)
+
+
+@pytest.mark.parametrize(("column", "scores", "scored"), [("P0", Q, 0), ("p1", P, 1), ("score_v2.0", P, 1)])
+def test_one_column_for_a_calibrator_fitted_on_two(read, column, scores, scored):
+    schema = read_sample(pd.DataFrame({"p0": Q, "p1": P}), BITS)[1]
+    rows = read({column: scores, "label": BITS}, schema, scores=[column])
+    np.testing.assert_allclose(rows.scores[:, 0], P)
+    assert f"of {scored} from {column!r}" in rows.description
 
 
 def test_probabilities_taken_for_logits_are_pointed_out(read):

@@ -1,10 +1,12 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from smartcal import InputError
+from smartcal import InputError, SmartCalWarning
 from smartcal.inputs import LOG_FLOOR, assign_folds, read_sample
 from tests.support.scores import distorted
 
@@ -33,6 +35,13 @@ def read(y, k=3, columns=None, **options):
         ([1, 2, 3], {"columns": ["p0", "p1", "p2"]}, [0, 1, 2], [1, 2, 3]),
         (["bad", "good"], {"k": 1, "columns": ["p_bad"]}, [1, 0], ["good", "bad"]),
         (["bad", "good"], {"k": 1, "columns": ["score"]}, [0, 1], ["bad", "good"]),
+        (["bad", "good"], {"k": 1, "columns": ["Bad probability"]}, [1, 0], ["good", "bad"]),
+        (["bad", "good"], {"k": 1, "columns": ["p_not_bad"]}, [0, 1], ["bad", "good"]),
+        ([0, 1], {"k": 1, "columns": ["P(y=0)"]}, [1, 0], [1, 0]),
+        *(([0, 1], {"k": 1, "columns": [c]}, [0, 1], [0, 1]) for c in ("p_1.0", "score_v2.0", "model_0", 0)),
+        (["a b", "c d"], {"k": 2, "columns": ["p_c_d", "p_a_b"]}, [1, 0], ["c d", "a b"]),
+        (pd.get_dummies(list("bca"), prefix="y"), {"classes": list("cab")}, [2, 0, 1], ["c", "a", "b"]),
+        (pd.get_dummies(list("ab"), prefix="y"), {"k": 2, "columns": ["pb", "pa"]}, [1, 0], ["y_b", "y_a"]),
         ([[0, 0, 1], [1, 0, 0]], {"classes": list("xyz")}, [2, 0], ["x", "y", "z"]),
         (pd.get_dummies(list("bca")), {"columns": list("cab")}, [2, 0, 1], ["c", "a", "b"]),
         (pd.Series([0, 1, 2], dtype="Int64"), {}, [0, 1, 2], [0, 1, 2]),
@@ -49,6 +58,8 @@ def test_labels_find_their_columns(y, options, codes, classes):
         ([1, 2], {}, "only 1, 2.*classes="),
         (["a", "b"], {}, "classes="),
         ([0, 1, 2, 3], {}, "4 different labels.*3 classes"),
+        ([0.1, 0.2, 0.3, 0.4], {}, "arguments swapped"),
+        (["cat", "dog", "eel"], {"columns": ["p_ant", "p_cat", "p_dog"]}, "not in that order.*classes="),
         ([0.0, np.nan, 1.0], {}, "missing in row 1"),
         (["a", np.nan, "b"], {}, "missing in row 1"),
         (pd.Series(["a", "b", None], dtype="string"), {}, "missing in row 2"),
@@ -76,6 +87,7 @@ def test_unclear_input_is_refused(y, options, message):
         (pd.Series([0.5, None], dtype="Float64"), "row 1"),
         (np.ma.array([0.5, 0.5], mask=[0, 1]), "row 1"),
         (np.zeros((2, 2, 2)), r"\(2, 2, 2\)"),
+        ([12.5, 87.0], "percentages, divide by 100"),
         (0.5, "one entry for each row"),
     ],
 )
@@ -100,6 +112,42 @@ def test_frames_are_matched_by_name_at_prediction_time():
         assert schema.read_scores(pd.DataFrame(frame)).proba.tolist() == [[0.75, 0.25]]
     with pytest.raises(InputError, match="'a', 'b'.*'p_no', 'p_yes'"):
         schema.read_scores(pd.DataFrame({"a": [0.5], "b": [0.5]}))
+
+
+@pytest.mark.parametrize(
+    ("labels", "columns"),
+    [(list("abc"), ["p_c", "p_b", "p_a"]), (list("abc"), [2, 1, 0]), ([0, 1, 2], pd.RangeIndex(2, -1, -1))],
+)
+def test_frames_are_matched_by_class_after_a_fit_on_an_array(labels, columns):
+    _, schema = read_sample(np.eye(3), labels, warn=False)
+    frame = pd.DataFrame([[0.625, 0.25, 0.125]], columns=columns)
+    assert schema.read_scores(frame).proba.tolist() == [[0.125, 0.25, 0.625]]
+
+
+def test_a_series_is_read_as_a_frame_of_one_column():
+    _, schema = read_sample(pd.Series([0.9, 0.2], name="p_bad"), ["bad", "good"], warn=False)
+    assert schema.classes.tolist() == ["good", "bad"]
+    for name, score in (("p_bad", 0.25), ("p_good", 0.75), ("score", 0.25)):
+        assert schema.read_scores(pd.Series([score], name=name)).proba.tolist() == [[0.75, 0.25]]
+    _, unnamed = read_sample([0.9, 0.2], ["bad", "good"], warn=False)
+    with pytest.raises(InputError, match="named after the class 'bad'.*for 'good'"):
+        unnamed.read_scores(pd.Series([0.25], name="p_bad"))
+
+
+def test_a_column_of_lists_is_a_matrix():
+    sample, schema = read_sample(pd.Series(list(np.eye(3)), name="probs"), [0, 1, 2], warn=False)
+    assert (sample.scores.proba.tolist(), schema.columns) == (np.eye(3).tolist(), None)
+
+
+def test_columns_taken_for_the_wrong_classes_are_pointed_out():
+    scores, y, _ = distorted(500, 3)
+    with pytest.warns(SmartCalWarning, match="taken for 0, 2 are clearly lower"):
+        read_sample(scores[:, ::-1], y)
+    with pytest.warns(SmartCalWarning, match="taken for 'bad', 'good' are clearly lower"):
+        read_sample(scores[:, 0], np.where(y == 0, "bad", "good"))
+    with warnings.catch_warnings(action="error"):
+        for harmless in (scores, np.roll(scores, 1, axis=0), np.full(scores.shape, 1 / 3)):
+            read_sample(harmless, y)
 
 
 def test_the_log_floor_keeps_large_logits_and_ignores_masks():

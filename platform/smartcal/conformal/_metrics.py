@@ -13,6 +13,7 @@ from smartcal.inputs import (
     check_choice,
     check_integer,
     check_number,
+    column_names,
     read_codes,
     read_labelled_probabilities,
     read_seed,
@@ -21,12 +22,12 @@ from smartcal.inputs import (
 
 def coverage(y: Any, sets: Any, *, classes: Any = None) -> float:
     """The share of sets that hold the true label."""
-    return float(read_covered(y, read_sets(sets), classes)[0].mean())
+    return float(read_covered(y, sets, classes)[0].mean())
 
 
 def coverage_by_class(y: Any, sets: Any, *, classes: Any = None) -> pd.DataFrame:
     """Columns ``label``, ``rows`` and ``coverage``, which is NaN for a class with no rows."""
-    covered, codes, labels = read_covered(y, read_sets(sets), classes)
+    covered, codes, labels = read_covered(y, sets, classes)
     rows = np.bincount(codes, minlength=len(labels))
     share = np.bincount(codes, covered, len(labels)) / np.where(rows > 0, rows, np.nan)
     return pd.DataFrame({"label": labels, "rows": rows, "coverage": share})
@@ -129,10 +130,11 @@ def read_sets(sets: Any) -> Array:
     return matrix.astype(bool, copy=False)
 
 
-def read_covered(y: Any, sets: Array, classes: Any) -> tuple[Array, Array, list[Any]]:
+def read_covered(y: Any, sets: Any, classes: Any) -> tuple[Array, Array, list[Any]]:
     """Whether each set holds its label, each label's column, and each column's label."""
-    codes, labels = read_codes(y, classes, None, sets.shape)
-    return sets[np.arange(len(sets)), codes], codes, labels
+    matrix = read_sets(sets)
+    codes, labels = read_codes(y, classes, column_names(sets), matrix.shape)
+    return matrix[np.arange(len(matrix)), codes], codes, labels
 
 
 def read_outcomes(

@@ -49,8 +49,7 @@ def plot_size_coverage(
 ) -> "Axes":
     """Coverage at each set size, with 95% intervals. The guarantee is for all sizes together, not each."""
     check_number("alpha", alpha, 0, 1)
-    sets = read_sets(sets)
-    ax = _plot_shares(size_table(sets.sum(axis=1), share=read_covered(y, sets, classes)[0]), ax)
+    ax = _plot_shares(size_table(read_sets(sets).sum(axis=1), share=read_covered(y, sets, classes)[0]), ax)
     ax.axhline(1 - alpha, color=_TARGET, label=f"overall target, {100 * (1 - alpha):g}%")
     ax.set_ylabel("Coverage")
     ax.legend(loc="best", fontsize="small")

@@ -29,7 +29,7 @@ def apply_to_file(
 ) -> str:
     """Copy a file's columns to ``out``, followed by the calibrated probabilities, the class and any set.
 
-    Returns a line that says which columns were taken for the scores.
+    Returns a line that says which columns were taken for which classes.
     """
     schema = calibrator.schema_
     table = open_table(path, expected=schema.columns or (), sheet=options.sheet, encoding=options.encoding)
@@ -64,7 +64,7 @@ def apply_to_file(
 
     names = [str(label) for label in schema.classes.tolist()]
     write_batches(batches(), out, None if verbatim else Escaping(names))
-    return f"Calibrated the {schema.input_kind} in {listed(reader.columns, 4)}."
+    return f"Calibrated {reader.describe(schema.classes.tolist())}."
 
 
 def _new_columns(calibrator: Any, scores: np.ndarray, row_ids: np.ndarray) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """Matches the labels in a file with the classes of its score columns."""
 
 import csv
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,17 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smartcal.errors import InputError, SmartCalWarning
+from smartcal.errors import InputError
 from smartcal.files._cells import merge_letter_case, name_key, parse_label
 from smartcal.files._options import FileOptions
-from smartcal.files._score_columns import (
-    Columns,
-    Label,
-    class_named_in,
-    classes_named_by,
-    names_contradict,
-)
+from smartcal.files._score_columns import Columns, Label, classes_named_by
 from smartcal.files._table import Table, listed
+from smartcal.inputs import class_named_in, names_contradict
 
 _SYNONYMS = {"true": "1", "1": "true", "false": "0", "0": "false"}
 _USUAL_POSITIVES = {"1", "true", "t", "yes", "y", "positive", "pos"}
@@ -112,15 +106,12 @@ def _binary_classes(
         return [label for label in present if label != named] + [named]
     is_last = np.array([label == present[1] for label in labels])
     ranks = pd.Series(scores).rank().to_numpy()
-    # Mann-Whitney's z: how clearly the last class has the higher scores.
-    spread = np.sqrt(is_last.sum() * (~is_last).sum() * (len(ranks) + 1) / 12)
-    z = (ranks[is_last] - ranks.mean()).sum() / max(spread, 1e-9)
     usual = isinstance(present[1], int) or name_key(present[1]) in _USUAL_POSITIVES
-    problem = f"{table.path}: {column!r} is higher for {present[0]!r} than for {present[1]!r}."
-    if z < 0 and not usual:
-        raise InputError(f"{problem} Say which class it scores with --positive.")
-    if z < -3:
-        warnings.warn(f"{problem} If it scores the former, pass --positive.", SmartCalWarning, stacklevel=2)
+    if not usual and ranks[is_last].mean() < ranks.mean():
+        raise InputError(
+            f"{table.path}: {column!r} is higher for {present[0]!r} than for {present[1]!r}. "
+            "Say which class it scores with --positive."
+        )
     return present
 
 

@@ -146,8 +146,14 @@ def _open(path: Path, expected: Sequence[str], sheet: str | None, encoding: str 
         return open_parquet(path)
     if magic in (b"PK\x03\x04", b"PK\x05\x06"):
         with zipfile.ZipFile(path) as archive:
-            is_npz = all(name.endswith(".npy") for name in archive.namelist())
-        return open_npz(path) if is_npz else open_workbook(path, sheet, expected)
+            members = archive.namelist()
+        if all(name.endswith(".npy") for name in members):
+            return open_npz(path)
+        if not any(name.startswith("xl/") for name in members):
+            raise InputError(f"{path} is a zip archive, not an xlsx workbook. Unpack it, or save it as CSV.")
+        return open_workbook(path, sheet, expected)
+    if magic == b"\x93NUM":
+        raise InputError(f"{path} is a single .npy array. Use numpy.savez(file, probs=..., labels=...).")
     if magic == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path} is an old or password-protected workbook. Save it as plain .xlsx or CSV.")
     text = TextFile.open(path, encoding)

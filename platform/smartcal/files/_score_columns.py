@@ -4,6 +4,7 @@ import fnmatch
 import json
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smartcal.errors import InputError
-from smartcal.files._cells import as_cells, parse_label, parse_number, tidy
+from smartcal.files._cells import as_cells, is_number, parse_label, parse_number, tidy
 from smartcal.files._table import Table, listed, loose_name
 
 Label = int | str
@@ -53,7 +54,7 @@ def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], lo
     grouped = {name for group in groups if fits(group) for name in group}
     singles = [(name,) for name in scalars if name not in grouped]
     together = tuple(name for (name,) in singles if fits((name,)))
-    if not logits and not grouped and len(together) >= max(len(labels), 2) and fits(together):
+    if not logits and not grouped and len(together) > 1 and fits(together):
         groups.append(together)
         singles = [single for single in singles if _is_score_name(single[0]) and len(labels) <= 2]
     lists = [(name,) for name in heads if name not in scalars]
@@ -106,27 +107,9 @@ def classes_named_by(columns: Sequence[str], labels: Sequence[Label]) -> list[La
     return None
 
 
-def class_named_in(column: str, labels: Sequence[Label]) -> Label | None:
-    """The class that a lone column such as ``p_fraud`` is named after."""
-    name = loose_name(column)
-    ends = {name, name.rstrip(")]")}
-    tails = {end[found.end() :] for end in ends for found in re.finditer(r"^|[\W_]", end)} | ends
-    named = [label for label in labels if loose_name(label) in tails]
-    return max(named, key=lambda label: len(str(label)), default=None)
-
-
-def names_contradict(columns: Sequence[str], classes: Sequence[Label]) -> bool:
-    """Whether taking the columns in order would give one to a class other than the one in its name."""
-    words = [label for label in classes if isinstance(label, str)]
-    return any(
-        class_named_in(column, words) not in (None, label)
-        for column, label in zip(columns, words, strict=False)
-    )
-
-
 def read_matrix(table: Table, batch: pd.DataFrame, columns: Columns) -> np.ndarray:
     """The scores of a batch, with NaN where cells are empty."""
-    width = _list_width(table.head[columns[0]]) if len(columns) == 1 else 0
+    width = list_width(table.head[columns[0]]) if len(columns) == 1 else 0
     if width:
         return _list_numbers(table, batch[columns[0]], width)
     return np.column_stack([table.numbers(batch[name]) for name in columns])
@@ -192,7 +175,7 @@ def _head_numbers(table: Table, name: str) -> np.ndarray:
         values = read_matrix(table, table.head, (name,))
     except InputError:
         # One bad cell must not hide the column: it is named when the scores are read.
-        if width := _list_width(column):
+        if width := list_width(column):
             return np.full((len(column), width), np.nan)
         values = np.array([[_number_or_nan(cell)] for cell in as_cells(column)])
         if 2 * np.isnan(values).sum() >= len(values):
@@ -207,16 +190,30 @@ def _number_or_nan(cell: object) -> float:
         return np.nan
 
 
+def one_hot_positions(labels: list[Any]) -> list[Any]:
+    """Labels that are all lists with a single 1, as the position of that 1; any others as they are."""
+    positions: dict[Any, int | None] = {None: None}
+    for label in set(labels) - {None}:
+        values = [_number_or_nan(int(v) if isinstance(v, bool) else v) for v in _as_list(label) or []]
+        if len(values) < 2 or values.count(1) != 1 or values.count(0) != len(values) - 1:
+            return labels
+        positions[label] = values.index(1)
+    return [positions[label] for label in labels]
+
+
 def _as_list(cell: object) -> list[object] | None:
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         try:
             cell = json.loads(cell)
         except (ValueError, RecursionError):
-            return None
+            # As NumPy prints an array, which is how pandas writes a column of them.
+            printed = re.fullmatch(r"\s*\[([^,]*)\]\s*", str(cell))
+            items = printed[1].split() if printed else []
+            return list(items) if items and all(map(is_number, items)) else None
     return cell if isinstance(cell, list) else None
 
 
-def _list_width(column: pd.Series) -> int:
+def list_width(column: pd.Series) -> int:
     """The length of the lists that a column holds, or 0 if it holds none."""
     first = next(
         (cell for cell in column if isinstance(cell, list) or (not pd.isna(cell) and cell != "")), None

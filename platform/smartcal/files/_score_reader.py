@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +14,14 @@ from smartcal.errors import InputError, SmartCalWarning
 from smartcal.files._cells import parse_label
 from smartcal.files._score_columns import (
     Columns,
-    class_named_in,
     classes_named_by,
     find_columns,
     given_columns,
-    names_contradict,
+    list_width,
     read_matrix,
 )
 from smartcal.files._table import Table, listed
-from smartcal.inputs import Schema
+from smartcal.inputs import Schema, names_contradict
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class ScoreReader:
         if len(same) == len(fitted) and set(same) == set(columns):
             return cls(table, same, logits)
         if len(columns) == 1:
-            mirrored = len(classes) == 2 and class_named_in(columns[0], classes) == classes[0]
-            return cls(table, columns, logits, mirrored)
+            name = next((name for name in fitted if columns[0] in table.matches(name)), columns[0])
+            return cls(table, columns, logits, schema.scores_first_class(name))
         if named := classes_named_by(columns, classes):
             # Columns of unknown classes stay, so that their number is refused.
             rank = {label: position for position, label in enumerate(classes)}
@@ -69,6 +69,13 @@ class ScoreReader:
                 f"{listed(classes, 4)}. List the columns in that order with --scores."
             )
         return cls(table, columns, logits)
+
+    def describe(self, classes: Sequence[Any]) -> str:
+        """Which columns were taken for which classes, for the user to check."""
+        if len(self.columns) == 1 and list_width(self.table.head[self.columns[0]]) <= 1:
+            classes = classes[:1] if self.mirrored else classes[1:]
+        kind = "logits" if self.logits else "probabilities"
+        return f"the {kind} of {listed(classes, 4)} from {listed(self.columns, 4)}"
 
     def read(self, batch: pd.DataFrame) -> np.ndarray:
         matrix = read_matrix(self.table, batch, self.columns)

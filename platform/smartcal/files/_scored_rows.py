@@ -17,6 +17,7 @@ from smartcal.files._score_columns import (
     Columns,
     find_columns,
     given_columns,
+    one_hot_positions,
 )
 from smartcal.files._score_reader import ScoreReader, rows_as_in_file
 from smartcal.files._table import Table, listed
@@ -36,20 +37,13 @@ class ScoredRows:
     classes: list[Any]
     input_kind: str
     columns: Columns
+    #: How the file was understood, for the user to check.
+    description: str
 
     @property
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of ``fit``."""
         return {"scores": self.scores, "y": self.y, "sample_weight": self.weight, "groups": self.groups}
-
-    @property
-    def description(self) -> str:
-        """How the file was understood, for the user to check."""
-        classes = self.classes[1:] if self.scores.shape[1] == 1 else self.classes
-        return (
-            f"Read {len(self.y):,} rows: the {self.input_kind} of {listed(classes, 4)} "
-            f"from {listed(self.columns, 4)}."
-        )
 
     @property
     def digest(self) -> str:
@@ -67,7 +61,7 @@ def read_scored_rows(path: Path, options: FileOptions, schema: Schema | None = N
     group = table.column(options.group, "--group") if options.group else None
     taken = list(dict.fromkeys(name for name in (label, weight, group) if name))
     cells = table.load(taken)
-    labels = one_type(read_labels(cells[label]))
+    labels = one_type(one_hot_positions(read_labels(cells[label])))
     if not any(value is not None for value in labels):
         raise InputError(f"{path}: the column {label!r} is empty.")
 
@@ -113,6 +107,7 @@ def read_scored_rows(path: Path, options: FileOptions, schema: Schema | None = N
         classes,
         "logits" if reader.logits else "probabilities",
         reader.columns,
+        f"Read {len(y):,} row{'s' * (len(y) > 1)}: {reader.describe(classes)}.",
     )
     with rows_as_in_file(table, rows):
         if schema is None:

@@ -11,7 +11,8 @@ from smartcal.errors import InputError
 
 
 def check_choice(name: str, value: Any, options: Collection[Any]) -> None:
-    if not any(isinstance(value, type(option)) and value == option for option in options):
+    plain = value.item() if isinstance(value, np.generic) else value
+    if not any(isinstance(plain, type(option)) and plain == option for option in options):
         allowed = ", ".join(repr(option) for option in options)
         raise InputError(f"{name} must be one of {allowed}; got {value!r}.")
 

@@ -1,5 +1,6 @@
 """Turns lists, NumPy, pandas and torch objects into arrays, importing neither pandas nor torch."""
 
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from smartcal.inputs._sample import Array
 
 def as_array(values: Any, what: str) -> Array:
     if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = (values.double() if values.is_floating_point() else values).numpy()
+        values = _from_torch(values)
+    elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = [_from_torch(row) if hasattr(row, "detach") else row for row in values]
     elif hasattr(values, "toarray"):
         values = values.toarray()
     elif isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
@@ -21,15 +23,26 @@ def as_array(values: Any, what: str) -> Array:
     except ValueError as error:
         raise InputError(f"The rows of {what} have different lengths; each needs the same number.") from error
     if array.ndim == 0:
-        raise InputError(f"{what} must hold one entry for each row; got {type(values).__name__} {values!r}.")
+        entry = "class" if what == "classes" else "row"
+        raise InputError(
+            f"{what} must be a list, an array or a frame with one entry for each {entry}; "
+            f"got {type(values).__name__} {reprlib.repr(values)}."
+        )
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         # NumPy would turn a NaN among texts into the class "nan".
         return np.asarray(values, dtype=object)
     return array
 
 
+def _from_torch(tensor: Any) -> Array:
+    tensor = tensor.detach().cpu()
+    return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
+
+
 def as_floats(values: Any, what: str) -> Array:
     array = as_array(values, what)
+    if array.ndim == 1 and len(array) and isinstance(array[0], list | tuple | np.ndarray):
+        array = as_array(array.tolist(), what)  # a frame's column that holds a list in each row
     if array.dtype.kind in "cmM":
         raise InputError(f"{what} must be real numbers; got {array.dtype}.")
     try:
@@ -52,9 +65,13 @@ def _is_number(value: Any) -> bool:
 
 
 def column_names(values: Any) -> tuple[str, ...] | None:
-    """A frame's column names; None for an array, or a frame whose columns are only numbered."""
+    """A frame's column names or a series' name; None for an array, or columns that are only numbered."""
     columns = getattr(values, "columns", None)
-    if columns is None or type(columns).__name__ == "RangeIndex":
+    if columns is None:
+        name = getattr(values, "name", None)
+        named = isinstance(name, str) and name and as_floats(values, name).ndim == 1
+        return (str(name),) if named else None
+    if type(columns).__name__ == "RangeIndex" and columns.step > 0:
         return None
     names = tuple(str(name) for name in columns)
     if len(set(names)) < len(names):

@@ -9,11 +9,23 @@ import numpy as np
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs._arguments import check_choice, check_number
 from smartcal.inputs._arrays import as_array, as_column, as_floats, column_names, first_row, listing
-from smartcal.inputs._labels import Label, encode, factorise, infer_classes, read_classes, read_labels
+from smartcal.inputs._labels import (
+    Label,
+    encode,
+    factorise,
+    infer_classes,
+    named_by,
+    read_classes,
+    read_labels,
+)
+from smartcal.inputs._names import class_named_in, names_contradict
 from smartcal.inputs._sample import LOG_FLOOR, Array, Sample, Scores
 from smartcal.inputs._scores import logit_scores, probability_scores, read_matrix, read_probabilities
 
 INPUT_KINDS = ("probabilities", "logits")
+
+# Standard errors by which a column must be lower in its own class's rows; chance does not reach it.
+_CLEARLY_LOWER = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,18 +51,47 @@ class Schema:
             matrix = self._in_fitted_order(matrix, names)
         return _as_scores(matrix, self.input_kind, self.log_floor)
 
-    def _in_fitted_order(self, matrix: Array, names: tuple[str, ...]) -> Array:
-        expected = self.columns
-        if expected is None or len(expected) < len(names):
-            # No names to go by, unless the frame's own name the classes.
-            by_class = tuple(str(label) for label in self.classes)
-            expected = by_class if set(by_class) == set(names) else names
-        if len(names) < len(expected):
-            if names[0] != expected[0]:
-                return matrix
-            return -matrix if self.input_kind == "logits" else 1.0 - matrix
-        if names == expected or len(names) == 1:
+    def scores_first_class(self, column: str) -> bool:
+        """Whether the name of a lone column shows that it scores the first of two classes."""
+        fitted, classes = self.columns or (), self.classes.tolist()
+        if column in fitted:
+            return len(fitted) == 2 and column == fitted[0]
+        return len(classes) == 2 and class_named_in(column, classes) == classes[0]
+
+    def _for_second_class(self, matrix: Array, column: str) -> Array:
+        if not self.scores_first_class(column):
             return matrix
+        fitted, (first, second) = self.columns or (), self.classes.tolist()
+        # With no name to show what the fitted column scored, it may have been this very one.
+        if len(fitted) < 2 and not (fitted and class_named_in(fitted[0], [first, second]) == second):
+            raise InputError(
+                f"{column!r} is named after the class {first!r}, but the calibrator takes a single column "
+                f"for {second!r}. Give both classes' scores, or an unnamed array."
+            )
+        return -matrix if self.input_kind == "logits" else 1.0 - matrix
+
+    def _order_by_class(self, names: tuple[str, ...]) -> list[int]:
+        """Where each class's column is, when there are no fitted names to go by."""
+        classes, numbers = self.classes.tolist(), [str(k) for k in range(len(names))]
+        if named := named_by(classes, names):
+            return [named.index(label) for label in classes]
+        if set(names) == set(numbers):
+            return [names.index(number) for number in numbers]
+        if names_contradict(names, classes):
+            raise InputError(
+                f"The score columns {listing(names)} do not match the calibrator's classes "
+                f"{listing(classes)}. Rename them, or pass an array in that order."
+            )
+        return list(range(len(names)))
+
+    def _in_fitted_order(self, matrix: Array, names: tuple[str, ...]) -> Array:
+        expected = self.columns or ()
+        if names == expected:
+            return matrix
+        if len(names) == 1:
+            return self._for_second_class(matrix, names[0])
+        if len(expected) < len(names):
+            return matrix[:, self._order_by_class(names)]
         if set(names) != set(expected):
             raise InputError(
                 f"The score columns are {listing(names)} but the calibrator was fitted on "
@@ -100,7 +141,7 @@ def read_sample(
     classes: Any = None,
     warn: bool = True,
 ) -> tuple[Sample, Schema]:
-    """Check and convert everything given to ``fit``. ``warn`` names the classes with under two rows."""
+    """Check and convert everything given to ``fit``. ``warn`` names rare and mismatched classes."""
     check_choice("input_kind", input_kind, INPUT_KINDS)
     checked = _as_scores(read_matrix(scores), input_kind, None)
     n = len(checked)
@@ -109,6 +150,7 @@ def read_sample(
     sample = Sample(checked, codes, _read_weight(sample_weight, n), _read_groups(groups, n))
     if warn:
         _warn_of_rare_classes(sample, labels)
+        _warn_of_contrary_scores(sample, labels)
     return sample, Schema(_class_array(labels), columns, input_kind, checked.floor)
 
 
@@ -171,6 +213,26 @@ def _warn_of_rare_classes(sample: Sample, classes: list[Label]) -> None:
         warnings.warn(
             f"The calibration data has {' and '.join(parts)}. All {len(classes)} columns are kept, "
             "but these classes' probabilities rest on almost no evidence.",
+            SmartCalWarning,
+            stacklevel=4,
+        )
+
+
+def _warn_of_contrary_scores(sample: Sample, classes: list[Label]) -> None:
+    """Columns taken for the wrong classes can still be calibrated, and would then pass for a large gain."""
+    present = sample if sample.weight.all() else sample.take(sample.weight > 0)
+    proba, y, n = present.scores.proba, present.y, len(present)
+    counts, mean = np.bincount(y, minlength=len(classes)), proba.mean(axis=0)
+    variance = np.maximum(np.einsum("nk,nk->k", proba, proba) / n - mean**2, 1e-12)
+    shortfall = counts * mean - np.bincount(y, proba[np.arange(n), y], len(classes))
+    contrary = np.flatnonzero(
+        shortfall > _CLEARLY_LOWER * np.sqrt(variance * counts * (n - counts) / n + 1e-9)
+    )
+    if len(contrary):
+        warnings.warn(
+            f"The scores taken for {listing([classes[k] for k in contrary])} are clearly lower in that "
+            "class's own rows than in the others, so they probably belong to another class. Name each "
+            "column's class with classes=[...] (--classes or --positive); one column is the second class's.",
             SmartCalWarning,
             stacklevel=4,
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.inputs._arrays import as_array, as_column, as_floats, column_names, first_row, listing
+from smartcal.inputs._names import class_named_in, label_key, names_contradict
 from smartcal.inputs._sample import Array
 
 Label = str | int | float | bool
@@ -93,7 +94,7 @@ def _read_one_hot(y: Any, n_rows: int, n_classes: int) -> Labels:
 
 def read_classes(classes: Any, n_classes: int) -> list[Label]:
     values = [_plain(value) for value in as_array(classes, "classes").tolist()]
-    if len(values) != n_classes or len({_key(value) for value in values}) != n_classes:
+    if len(values) != n_classes or len({label_key(value) for value in values}) != n_classes:
         raise InputError(
             f"classes must name each of the {n_classes} classes once, in the order of the score columns; "
             f"got {listing(values)}."
@@ -105,11 +106,23 @@ def infer_classes(labels: Labels, columns: tuple[str, ...] | None, n_classes: in
     """The label of each score column."""
     values = labels.values
     if columns is not None and not labels.positional:
-        named = _named_by_column(values, columns[0]) if len(columns) == 1 else _named_by(values, columns)
+        named = _named_by_column(values, columns[0]) if len(columns) == 1 else named_by(values, columns)
+        if named is None and labels.one_hot:
+            named = _named_like(values, columns)
         if named is not None:
             return named
     if len(values) == n_classes:
+        if columns is not None and len(columns) > 1 and names_contradict(columns, values):
+            raise InputError(
+                f"The score columns {listing(columns)} are named after some of the labels {listing(values)}, "
+                "but not in that order. Pass classes=[...] with the label of each score column."
+            )
         return values
+    if any(isinstance(value, float) and not value.is_integer() for value in values):
+        raise InputError(
+            f"y must hold each row's class, but holds fractions ({listing(values, 3)}). Are the arguments "
+            "swapped? fit takes (scores, y), and metrics take (y, probabilities)."
+        )
     if len(values) > n_classes:
         raise InputError(
             f"y holds {len(values)} different labels ({listing(values)}) but the scores cover "
@@ -129,22 +142,15 @@ def infer_classes(labels: Labels, columns: tuple[str, ...] | None, n_classes: in
     )
 
 
-def _key(label: Label) -> str:
-    """One spelling for 1, 1.0 and "1", so that column names and numeric labels can meet."""
-    if isinstance(label, float) and label.is_integer():
-        label = int(label)
-    text = str(label)
-    return text[:-2] if re.fullmatch(r"-?\d+\.0", text) else text
-
-
 def _shared_length(names: Sequence[str]) -> int:
     return sum(1 for _ in takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False)))
 
 
-def _named_by(values: list[Label], columns: tuple[str, ...]) -> list[Label] | None:
+def named_by(values: list[Label], columns: Sequence[str]) -> list[Label] | None:
+    """Each column's label, if the columns are the labels with one prefix and suffix."""
     prefix, suffix = _shared_length(columns), _shared_length([name[::-1] for name in columns])
     cuts = [(start, end) for end in range(suffix + 1) for start in range(prefix + 1)]
-    for spell in (_key, lambda label: _key(label).strip().casefold()):
+    for spell in (label_key, lambda label: label_key(label).strip().casefold().replace(" ", "_")):
         wanted = {spell(value): value for value in values}
         for start, end in cuts if len(wanted) == len(values) else []:
             names = [name[start : len(name) - end] for name in columns]
@@ -156,21 +162,25 @@ def _named_by(values: list[Label], columns: tuple[str, ...]) -> list[Label] | No
 
 def _named_by_column(values: list[Label], column: str) -> list[Label] | None:
     """One column called ``p_bad`` scores the class ``bad``, wherever that sorts."""
-    if len(values) != 2 or not all(isinstance(value, str) and not value.isdigit() for value in values):
-        return None
-    named = [v for v in values if re.search(rf"(^|[\W_]){re.escape(str(v))}\W?$", column, re.IGNORECASE)]
-    if not named:
-        return None
-    positive = max(named, key=lambda value: len(str(value)))
-    return [value for value in values if value != positive] + [positive]
+    positive = class_named_in(column, values) if len(values) == 2 else None
+    return None if positive is None else [value for value in values if value != positive] + [positive]
+
+
+def _named_like(one_hot: list[Label], names: Sequence[Label]) -> list[Label] | None:
+    """One-hot columns such as ``y_cat`` in the order of ``names`` such as ``cat`` or ``p_cat``."""
+    texts = [str(name) for name in one_hot]
+    start = texts[0][: _shared_length(texts)].rfind("_") + 1
+    by_ending: dict[Label, Label] = {text[start:]: name for text, name in zip(texts, one_hot, strict=True)}
+    named = named_by(list(by_ending), [str(name) for name in names]) if start else None
+    return named and [by_ending[ending] for ending in named]
 
 
 def _like(example: Label, name: str) -> Label:
     """A column's name as a label of the same type as the others."""
     if isinstance(example, bool):
         return not example
-    if not isinstance(example, str) and re.fullmatch(r"-?\d+", _key(name)):
-        return type(example)(_key(name))
+    if not isinstance(example, str) and re.fullmatch(r"-?\d+", label_key(name)):
+        return type(example)(label_key(name))
     return name
 
 
@@ -179,10 +189,11 @@ def encode(labels: Labels, classes: list[Label]) -> Array:
     if labels.positional:
         return labels.codes
     by_value = {label: column for column, label in enumerate(classes)}
-    by_key = {_key(label): column for column, label in enumerate(classes)}
-    columns = np.array([by_value.get(value, by_key.get(_key(value), -1)) for value in labels.values])
+    by_key = {label_key(label): column for column, label in enumerate(classes)}
+    columns = np.array([by_value.get(value, by_key.get(label_key(value), -1)) for value in labels.values])
     if labels.one_hot and (columns < 0).all():
-        return labels.codes
+        order = _named_like(labels.values, classes) or labels.values
+        return np.array([order.index(value) for value in labels.values])[labels.codes]
     codes = columns[labels.codes]
     if codes.min() < 0:
         row = first_row(codes < 0)

@@ -44,9 +44,10 @@ def read_probabilities(matrix: Array) -> Array:
     if matrix.min() < -_RANGE_SLACK or matrix.max() > 1 + _RANGE_SLACK:
         outside = (matrix < -_RANGE_SLACK) | (matrix > 1 + _RANGE_SLACK)
         row = first_row(outside)
+        percent = " If they are percentages, divide by 100." * bool(matrix.min() >= 0 and matrix.max() <= 100)
         raise InputError(
             f"Probabilities must lie in [0, 1], but row {row} (counting from 0) holds "
-            f"{matrix[row][outside[row]][0]:g}. {_LOGITS_HINT}"
+            f"{matrix[row][outside[row]][0]:g}. {_LOGITS_HINT}{percent}"
         )
     proba = _by_class(matrix).T
     np.clip(proba, 0.0, 1.0, out=proba)
