@@ -5,12 +5,13 @@ import pytest
 from scipy import stats
 from sklearn import metrics as reference
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 
 import smartcal
 from benchmarks.gain import World, simulate
 from smartcal import InputError, SmartCal, make_calibrator
 from smartcal.conformal import ConformalClassifier
-from smartcal.report import estimate_gain, format_gain, measure_gain
+from smartcal.report import estimate_gain, format_gain, measure_gain, plot_calibration_map
 
 
 def draw(n_classes=2, temperature=2, n_rows=1000, seed=0, **more):
@@ -155,10 +156,30 @@ def test_sets_are_judged_on_held_out_rows():
     assert gain.coverage == pytest.approx(0.9, abs=0.03) and 1 < gain.set_size < 10
 
 
+def test_a_frozen_calibrator_says_how_the_scores_are_read():
+    (first, first_y), (scores, y) = draw(3), draw(3, seed=1)
+    frozen = make_calibrator("temperature", input_kind="logits", classes=[2, 1, 0])
+    frozen.fit(np.log(first[:, ::-1]), first_y)
+    gain = estimate_gain(ConformalClassifier(calibrator=FrozenEstimator(frozen)), np.log(scores[:, ::-1]), y)
+    assert gain.table.loc["log_loss", "before"] == pytest.approx(reference.log_loss(y, scores))
+
+
+def test_changes_that_no_percentage_describes_are_given_as_amounts():
+    scores, y = draw(n_rows=300)
+    for certain, words in ((scores.argmax(axis=1), "lowers"), (y, "raises")):
+        gain = estimate_gain(make_calibrator("platt"), certain, y)
+        amount = f"by {abs(gain.table.loc['log_loss', 'change']):.3g} (95%"
+        assert words in gain.explanation and amount in gain.explanation
+
+
 def test_misuse_is_named(tmp_path):
     scores, y = draw()
     with pytest.raises(InputError, match="not fitted"):
         measure_gain(SmartCal(), scores, y)
+    with pytest.raises(InputError, match="not fitted"):
+        plot_calibration_map(SmartCal(), scores)
+    with pytest.raises(InputError, match="smartcal.load returns; got a str"):
+        measure_gain("c.json", scores, y)
     with pytest.raises(InputError, match="two groups"):
         estimate_gain(SmartCal(), scores, y, groups=np.zeros(len(y)))
     make_calibrator("platt").fit(scores, y).save(tmp_path / "c.json")

@@ -29,6 +29,7 @@ Verdict = Literal["helps", "no clear gain", "too few rows"]
 MIN_ROWS, MIN_RARE_ROWS, MIN_GROUPS = 100, 10, 10
 # Keeping clear of 0 moves every loss by a hair, in one direction; that is no gain.
 _NEGLIGIBLE = 1e-4
+_MOST_RISE = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,19 +165,26 @@ def _verdict(rows: HeldOut, table: pd.DataFrame) -> tuple[Verdict, str]:
     if reason := shortfall(rows.sample):
         return "too few rows", reason
     loss, brier = table.loc["log_loss"], table.loc["brier"]
-    change, low, high = loss[["change", "change_low", "change_high"]] / max(loss["before"], 1e-15)
-    span = f"95% interval {low:+.1%} to {high:+.1%}"
+    before = max(loss["before"], 1e-15)
+    change, low, high = loss[["change", "change_low", "change_high"]] / before
+    # Percentages mislead where a fall would pass 100%, or the loss before is next to nothing.
+    unit, digits = (1.0, ".1%") if low >= -1 and high <= _MOST_RISE else (before, ".3g")
+
+    def amount(share: float, sign: str = "") -> str:
+        return f"{share * unit:{sign}{digits}}"
+
+    span = f"95% interval {amount(low, '+')} to {amount(high, '+')}"
     if high < -_NEGLIGIBLE and brier["change_low"] <= _NEGLIGIBLE * brier["before"]:
-        fall = f"{-change:.1%} (95% interval {-high:.1%} to {-low:.1%})"
+        fall = f"{amount(-change)} (95% interval {amount(-high)} to {amount(-low)})"
         return "helps", f"On held-out rows, calibration lowers the log loss by {fall}."
     if high < -_NEGLIGIBLE:
-        finding = f"lowers the log loss by {-change:.1%} but clearly raises the Brier score"
+        finding = f"lowers the log loss by {amount(-change)} but clearly raises the Brier score"
     elif low > _NEGLIGIBLE:
-        finding = f"clearly raises the log loss, by {change:.1%} ({span})"
+        finding = f"clearly raises the log loss, by {amount(change)} ({span})"
     elif max(-low, high) <= _NEGLIGIBLE:
         finding = "changes next to nothing"
     else:
-        finding = f"changes the log loss by {change:+.1%} ({span}), which may be chance"
+        finding = f"changes the log loss by {amount(change, '+')} ({span}), which may be chance"
     advice = (
         "Leave the scores as they are" if rows.folds.any() else "There is no case for using this calibrator"
     )

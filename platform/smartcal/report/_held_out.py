@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs import Array, Sample, Schema, assign_folds, read_sample, subsample
@@ -31,10 +32,20 @@ class HeldOut:
     fit_spread: dict[str, float] = field(default_factory=dict)
 
 
+def fitted_schema(calibrator: Any) -> Schema:
+    if hasattr(calibrator, "schema_"):
+        return calibrator.schema_
+    if hasattr(calibrator, "input_kind"):
+        raise InputError(
+            "The calibrator is not fitted. Fit it first; only estimate_gain takes an unfitted one."
+        )
+    raise InputError(
+        f"Expected a fitted calibrator, or what smartcal.load returns; got a {type(calibrator).__name__}."
+    )
+
+
 def predict_new_rows(calibrator: Any, scores: Any, y: Any, sample_weight: Any, groups: Any) -> HeldOut:
-    if not hasattr(calibrator, "schema_"):
-        raise InputError("The calibrator is not fitted. Fit it first, or use estimate_gain, which fits it.")
-    schema: Schema = calibrator.schema_
+    schema = fitted_schema(calibrator)
     sample = schema.read_sample(scores, y, sample_weight=sample_weight, groups=groups)
     rows = np.flatnonzero(sample.weight > 0)
     sets = _sets(calibrator, scores, np.arange(len(sample)))
@@ -59,17 +70,7 @@ def predict_out_of_fold(
             f"A {type(calibrator).__name__} cannot be fitted in folds. Pass a SmartCal or a calibrator, "
             "or use measure_gain on rows that it has not seen."
         )
-    # A ConformalClassifier may have been told these through the calibrator inside it.
-    told = calibrator.get_params()
-    kind = (
-        "logits"
-        if "logits" in (told["input_kind"], told.get("calibrator__input_kind"))
-        else told["input_kind"]
-    )
-    classes = told.get("calibrator__classes") if told["classes"] is None else told["classes"]
-    sample, schema = read_sample(
-        scores, y, sample_weight=sample_weight, groups=groups, input_kind=kind, classes=classes, warn=False
-    )
+    sample, schema = _read_as_fit_would(calibrator, scores, y, sample_weight=sample_weight, groups=groups)
     sample = sample.take(sample.weight > 0)
     folds = np.unique(assign_folds(sample, n_folds, seed), return_inverse=True)[1]
     n_folds = int(folds.max()) + 1
@@ -77,7 +78,7 @@ def predict_out_of_fold(
         raise InputError("Estimating the gain needs at least two rows, in at least two groups.")
 
     def inputs(part: Sample) -> Array:
-        return part.scores.log_proba if kind == "logits" else part.scores.proba
+        return part.scores.log_proba if schema.input_kind == "logits" else part.scores.proba
 
     calibrated = np.empty(sample.scores.proba.shape)
     sets = np.zeros(calibrated.shape, dtype=bool) if hasattr(calibrator, "predict_sets") else None
@@ -100,6 +101,19 @@ def predict_out_of_fold(
             on_fold(fold + 1, n_folds)
     spread = _fit_spread(probe, probed, effective_rows(sample.weight))
     return HeldOut(sample, schema.classes, calibrated, folds, sets, spread)
+
+
+def _read_as_fit_would(calibrator: Any, scores: Any, y: Any, **columns: Any) -> tuple[Sample, Schema]:
+    """A ConformalClassifier may take ``input_kind`` and ``classes`` from the calibrator inside it."""
+    inner = getattr(calibrator, "calibrator", None)
+    if isinstance(inner, FrozenEstimator):
+        schema = fitted_schema(inner.estimator)
+        return schema.read_sample(scores, y, **columns), schema
+    kind = "logits" if getattr(inner, "input_kind", None) == "logits" else calibrator.input_kind
+    classes = getattr(inner, "classes", None) if calibrator.classes is None else calibrator.classes
+    # One that has been fitted has given its warnings.
+    warn = not hasattr(calibrator, "schema_")
+    return read_sample(scores, y, input_kind=kind, classes=classes, warn=warn, **columns)
 
 
 def effective_rows(weight: Array) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from smartcal.conformal import plot_size_coverage, plot_size_reliability
 from smartcal.report._drift import Drift
 from smartcal.report._gain import Gain
-from smartcal.report._held_out import HeldOut
+from smartcal.report._held_out import HeldOut, fitted_schema
 from smartcal.report._plots import AFTER, BEFORE, RARE, draw_map, plot_reliability, shown
 from smartcal.report._tables import leaderboard_rows, metric_rows, size_rows
 from smartcal.serialisation import PathLike, atomic_write
@@ -44,6 +44,7 @@ def write_report(
     """
     import jinja2
 
+    fitted_schema(calibrator)
     rows = gain._rows
     sample, names = rows.sample, rows.classes.tolist()
     raw, shares = sample.scores.proba, sample.class_weight / sample.total_weight

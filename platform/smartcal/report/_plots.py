@@ -7,6 +7,7 @@ import numpy as np
 from smartcal.errors import InputError
 from smartcal.inputs import Array, check_choice, check_integer, read_sample
 from smartcal.metrics.arrays import bin_of, wilson_interval
+from smartcal.report._held_out import fitted_schema
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,7 +82,7 @@ def plot_reliability(
 
 def plot_calibration_map(calibrator: Any, scores: Any, *, ax: "Axes | None" = None) -> "Axes":
     """Calibrated against raw probability: a curve for two classes, and for more each row's top class."""
-    raw = calibrator.schema_.read_scores(scores).proba
+    raw = fitted_schema(calibrator).read_scores(scores).proba
     return draw_map(raw, calibrator.predict_proba(scores), calibrator.classes_.tolist(), None, ax)
 
 
