@@ -107,6 +107,34 @@ def test_recommend(command):
     ]
 
 
+def test_scores_that_run_against_the_labels_are_pointed_out(command):
+    binary().assign(score=lambda frame: 1 - frame["score"]).to_csv("a.csv", index=False)
+    for arguments in (["recommend"], ["fit", "--out", "c.json", *QUICK]):
+        assert command(*arguments, "a.csv", "--label", "churned").err.count("--positive") == 1
+
+
+def test_sets_and_weights_are_refused_in_the_flags_own_words(command):
+    binary().assign(w=np.arange(1500)).to_csv("a.csv", index=False)
+    flags = "--label", "churned", "--out", "c.json", "--weight", "w", "--alpha", 0.1
+    assert "Leave out --weight or --alpha" in command("fit", "a.csv", *flags, code=2).err
+
+
+def test_other_formats_are_named(command):
+    np.save("a.npy", np.eye(2))
+    binary().to_csv("a.zip")
+    assert "numpy.savez" in command("recommend", "a.npy", code=2).err
+    assert "zip archive" in command("recommend", "a.zip", code=2).err
+
+
+def test_names_outside_the_outputs_code_page_are_escaped(command, monkeypatch):
+    frame = binary().replace({"yes": "はい"})
+    smartcal.make_calibrator("identity").fit(frame["score"], frame["churned"]).save("c.json")
+    frame.to_csv("a.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    command("report", "c.json", "a.csv", "--label", "churned")
+    assert rb"'\u306f\u3044' came up" in stream.buffer.getvalue()
+
+
 def test_names_stay_text_in_the_terminal(command):
     names = np.array(["[red]a[/]", "\x1b[2J$x_$"])
     frame = binary()

@@ -1,5 +1,6 @@
 """Assembles the commands, and turns errors and warnings into one-line messages."""
 
+import io
 import sys
 import warnings
 from importlib.metadata import entry_points
@@ -36,6 +37,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected output on Windows has a code page, which a class's name may not fit.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()()
     except (SmartCalError, KnowledgeBaseError) as error:

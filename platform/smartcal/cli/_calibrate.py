@@ -116,6 +116,8 @@ def fit(
         if calibrators is not None:
             model.set_params(calibrators=[name.strip() for name in calibrators.split(",")])
         if alpha is not None:
+            if rows.weight is not None and len(set(rows.weight[rows.weight > 0])) > 1:
+                raise InputError("Unequal weights void the sets' guarantee. Leave out --weight or --alpha.")
             model = smartcal.conformal.ConformalClassifier(alpha=alpha, calibrator=model, **reading)
         step("Fitting")
         model.fit(**rows.arguments)
