@@ -1,6 +1,8 @@
 """Connections and transactions: URLs, the writers' lock, outages, and errors without passwords."""
 
 import logging
+import os
+import re
 import sqlite3
 import time
 from collections.abc import Callable
@@ -20,6 +22,9 @@ T = TypeVar("T")
 
 _log = logging.getLogger("smartcal_kb")
 _URL_FORMS = "Write postgresql://user:password@host/database, sqlite:///file.db or a file's path."
+# Text with = or @ may be a mistyped address, password included, unless it starts as only a path does.
+_PATH_START = r"~|[A-Za-z]:\\|\.{0,2}[/\\](?!/)"
+_MISTYPED_URL = re.compile(rf"postgres:|postgresql:|sqlite:|(?!{_PATH_START})[^=@]*[=@]")
 _POSTGRES_DEFAULTS = {
     "application_name": "smartcal",
     "client_encoding": "utf8",
@@ -48,8 +53,11 @@ def resolve_url(location: str | Path | None) -> URL:
     """Read a URL in any of its usual spellings, or a path; ``None`` is the user's own SQLite file."""
     text = str(location or "").strip() or str(platformdirs.user_data_path("smartcal") / "knowledge.db")
     if "://" not in text:
-        if "=" in text or "@" in text or text.startswith(("postgres:", "postgresql:", "sqlite:")):
-            raise KnowledgeBaseError(f"The knowledge base's address is not a URL. {_URL_FORMS}")
+        if not isinstance(location, Path) and _MISTYPED_URL.match(text):
+            raise KnowledgeBaseError(
+                f"The knowledge base's address is not a URL. {_URL_FORMS} "
+                "Put ./ before a relative path that holds = or @."
+            )
         return _sqlite_url(text)
     try:
         url = make_url(text)
@@ -71,15 +79,21 @@ def resolve_url(location: str | Path | None) -> URL:
 
 
 def _sqlite_url(path: str) -> URL:
-    return URL.create("sqlite", database=str(Path(path).expanduser().absolute()))
+    expanded = os.path.expanduser(path)  # noqa: PTH111 - pathlib's raises if ~name names no user
+    return URL.create("sqlite", database=str(Path(expanded).absolute()))
 
 
 def _create_engine(url: URL) -> Engine:
     if url.drivername != "sqlite":
         options = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in url.query}
-        return create_engine(
-            url, connect_args=options, pool_pre_ping=True, hide_parameters=True, max_overflow=-1
-        )
+        try:
+            return create_engine(
+                url, connect_args=options, pool_pre_ping=True, hide_parameters=True, max_overflow=-1
+            )
+        except ArgumentError:
+            raise KnowledgeBaseError(
+                f"The hosts and ports in the knowledge base's URL cannot be read. {_URL_FORMS}"
+            ) from None
     engine = create_engine(
         url, connect_args={"timeout": _SQLITE_BUSY_SECONDS}, hide_parameters=True, max_overflow=-1
     )

@@ -8,6 +8,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import fields
 from datetime import datetime
 from functools import partial
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from sqlalchemy import Connection, Select, Table, func, insert, select
+from sqlalchemy import Connection, Select, Table, func, insert, literal, select
 
 from smartcal_kb._bulk import read_table
 from smartcal_kb._database import Database, in_utc
@@ -105,6 +106,8 @@ def _header(connection: Connection, compact: bool) -> str:
 def _task_groups(connection: Connection, compact: bool) -> list[list[int]]:
     """Task ids in runs that are small enough to hold in memory. There is always one run, perhaps empty."""
     sizes = select(tasks.c.id, func.length(predictions.c.arrays)).outerjoin_from(tasks, predictions)
+    if compact:  # which an analyst may export, with no right to read predictions
+        sizes = select(tasks.c.id, literal(0))
     groups: list[list[int]] = [[]]
     held = 0
     for task, size in connection.execute(sizes.order_by(tasks.c.id)):
@@ -112,7 +115,7 @@ def _task_groups(connection: Connection, compact: bool) -> list[list[int]]:
             groups.append([])
             held = 0
         groups[-1].append(task)
-        held += 0 if compact else size or 0
+        held += size or 0
     return groups
 
 
@@ -157,6 +160,8 @@ def _leaf_paths(schema: pa.Schema) -> Iterator[str]:
 
 
 def export_snapshot(connection: Connection, path: Path, compact: bool) -> None:
+    if os.path.isdir(path):  # noqa: PTH112 - pathlib's raises where it may not look
+        raise KnowledgeBaseError(f"{path} is a folder. Name a file for the snapshot, such as all.parquet.")
     schema = _read_group(connection, [], compact).schema
     unfinished = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
@@ -181,7 +186,7 @@ def export_snapshot(connection: Connection, path: Path, compact: bool) -> None:
             f"The snapshot {path} cannot be written: {error.strerror or error}."
         ) from error
     finally:
-        if unfinished.exists():
+        with suppress(OSError):  # it was renamed, or could not be made, which is reported above
             unfinished.unlink()
 
 

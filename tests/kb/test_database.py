@@ -3,6 +3,7 @@
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -72,6 +73,18 @@ def test_every_spelling_of_an_address_opens_the_same_database(postgres_url, tmp_
                 assert store.meta_models.add({}, {}, activate=False) == number + 1
 
 
+def test_a_path_may_hold_the_signs_of_an_address(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = "~nobody-here/ann@corp/run=1/knowledge.db"
+    monkeypatch.setattr("platformdirs.user_data_path", lambda _: (tmp_path / name).parent)
+    for number, spelling in enumerate([None, name, f"./{name}", Path(name), str(tmp_path / name)]):
+        with Store(spelling) as store:
+            assert store.meta_models.add({}, {}, activate=False) == number + 1
+    Store(Path("run=2/kb.db")).close()
+    with pytest.raises(KnowledgeBaseError, match=r"Put \./ before"):
+        Store("run=2/kb.db")
+
+
 def test_looking_at_an_absent_knowledge_base_makes_none(kb_url, tmp_path):
     for _ in range(2):
         with pytest.raises(NotFoundError, match="no knowledge base.*smartcal kb seed"):
@@ -95,6 +108,8 @@ def test_a_file_of_another_kind_is_left_alone(tmp_path):
         ("postgresql://smartcal:x@hunter2@127.0.0.1:{port}/postgres", "%40"),
         ("postgresql://smartcal:hunter2/postgres", "cannot be read"),
         ("postgresql:/smartcal:hunter2@127.0.0.1/postgres", "not a URL"),
+        ("//smartcal:hunter2@127.0.0.1/postgres", "not a URL"),
+        ("postgresql://smartcal:hunter2@127.0.0.1/postgres?port=x", "ports .* cannot be read"),
         ("host=127.0.0.1 password=hunter2", "not a URL"),
         ("mysql://smartcal:hunter2@127.0.0.1/x", "not mysql"),
         ("sqlite://", "needs a file"),

@@ -121,7 +121,9 @@ def test_a_failed_export_overwrites_nothing(source, tmp_path):
     (tmp_path / "folder").mkdir()
     for name, reason in [
         ("source.db", "knowledge base itself"),
-        ("folder", "cannot be written"),
+        ("folder", "is a folder"),
+        ("/", "is a folder"),
+        ("a" * 300, "cannot be written"),
         ("a/b", "No such"),
     ]:
         with pytest.raises(KnowledgeBaseError, match=reason):
