@@ -2,6 +2,11 @@
 -- Run with psql, as an administrator, in the knowledge base, after each `smartcal kb upgrade`.
 \set ON_ERROR_STOP on
 \set password `cat "$ANALYST_PASSWORD_FILE"`
+-- psql ignores a failed `cat`, and would leave the role without a password.
+SELECT :'password' = '' AS no_password \gset
+\if :no_password
+DO $$ BEGIN RAISE 'ANALYST_PASSWORD_FILE must name a file that holds the password.'; END $$;
+\endif
 
 SELECT 'CREATE ROLE analyst' WHERE NOT EXISTS (SELECT FROM pg_roles WHERE rolname = 'analyst') \gexec
 ALTER ROLE analyst LOGIN PASSWORD :'password';

@@ -89,10 +89,10 @@ def test_versions_and_commands_match_the_code():
         command.make_context(command.name, words)  # raises on an unknown option
 
 
-def test_an_analyst_reads_results_and_nothing_else(postgres, secrets):
-    def psql(database, script):
+def test_an_analyst_reads_results_and_nothing_else(postgres, secrets, tmp_path):
+    def psql(database, script, folder=secrets):
         files = {
-            f"{role.upper()}_PASSWORD_FILE": secrets / f"{role}_password" for role in ("smartcal", "analyst")
+            f"{role.upper()}_PASSWORD_FILE": folder / f"{role}_password" for role in ("smartcal", "analyst")
         }
         command = [postgres.binaries / "psql", postgres.url(database), "--file", DEPLOY / "postgres" / script]
         subprocess.run(command, env=os.environ | files, check=True)
@@ -101,12 +101,18 @@ def test_an_analyst_reads_results_and_nothing_else(postgres, secrets):
         password = (secrets / f"{role}_password").read_text()
         return f"postgresql://{role}:{password}@127.0.0.1:{postgres.port}/smartcal"
 
+    with pytest.raises(subprocess.CalledProcessError):
+        psql("postgres", "database.sql", tmp_path / "absent")
     psql("postgres", "database.sql")
     with Store(url("smartcal")) as owner:
         owner.write([*task_records(predictions=pack_arrays({"y": [1]})), scored("beta", brier=0.1)])
     for _ in range(2):
         psql("smartcal", "analyst.sql")
-    with Store(url("analyst")) as analyst:
+    with pytest.raises(subprocess.CalledProcessError):  # and the password stays
+        psql("smartcal", "analyst.sql", tmp_path / "absent")
+    with Store(url("analyst")) as analyst, Store(tmp_path / "copy.db") as copy:
+        analyst.export_snapshot(tmp_path / "scores.parquet", compact=True)
+        assert copy.import_snapshot(tmp_path / "scores.parquet") == 1
         assert [len(analyst.query(f"SELECT * FROM {view}").rows) for view in VIEWS] == [2, 1, 0, 1, 0]
         assert analyst.status()["tasks_with_predictions"] == 1
     with closing(psycopg2.connect(url("analyst"))) as connection:
