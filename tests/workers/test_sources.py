@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,6 +25,12 @@ def test_a_table_has_one_hash_in_every_format_and_another_once_changed(tmp_path)
     frame.loc[7, "count"] += 1
     frame.to_csv(tmp_path / "a.csv", index=False)
     assert load_dataset(tmp_path / "a.csv").content_hash != datasets[0].content_hash
+
+
+def test_a_folder_may_hold_odd_names_and_excels_lock_files(tmp_path):
+    for name in ("~$open.xlsx", "~draft.csv", os.fsdecode(b"caf\xe9.csv")):
+        (tmp_path / name).write_text(mixed_table().to_csv(index=False))
+    assert [load_dataset(source).name for source in find_sources([tmp_path])] == [r"caf\xe9", "~draft"]
 
 
 def test_the_row_cap_keeps_class_shares_and_repeats(tmp_path):
@@ -61,6 +69,9 @@ def test_a_bad_manifest_is_refused_by_line(tmp_path, text, message):
         ("openml:credit", "needs a number"),
         ("absent.csv", "neither a file nor a folder"),
         ("", "neither a file nor a folder"),
+        ("~nobody-here/a.csv", "neither a file nor a folder"),
+        ("postgresql://me:hunter2@db/kb", r"'postgresql://me:\*\*\*@db/kb' is neither"),
+        pytest.param("a" * 300, "Cannot open|neither a file", id="too long"),
     ],
 )
 def test_a_source_that_names_nothing_is_refused(spec, message):

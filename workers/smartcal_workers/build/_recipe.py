@@ -11,6 +11,7 @@ from smartcal.errors import InputError
 from smartcal.grid import grid_settings
 from smartcal_workers.classifiers import CLEAN, parse_classifier, parse_variant
 from smartcal_workers.sources import Source, find_sources, read_manifest
+from smartcal_workers.sources._finding import expand_home
 
 _Seconds = Annotated[float, Field(gt=0, le=1e6)]
 _NAMED_SOURCES = ("sklearn:", "openml:", "openml-suite:")
@@ -81,10 +82,10 @@ def read_recipe(path: str | Path, **overrides: Any) -> Recipe:
     recipe = Recipe(**{key.replace("-", "_"): value for key, value in fields.items()})
     located = {
         "sources": [
-            spec if str(spec).startswith(_NAMED_SOURCES) else path.parent / Path(spec).expanduser()
+            spec if str(spec).startswith(_NAMED_SOURCES) else path.parent / expand_home(spec)
             for spec in recipe.sources
         ],
-        "manifests": [path.parent / manifest.expanduser() for manifest in recipe.manifests],
+        "manifests": [path.parent / expand_home(manifest) for manifest in recipe.manifests],
     }
     if overrides.keys() & located:
         located = {"sources": [], "manifests": []}

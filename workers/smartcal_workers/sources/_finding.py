@@ -1,11 +1,13 @@
 """Turns what the user names into a list of sources, without reading any data set."""
 
 import csv
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from smartcal.errors import InputError
 from smartcal.files import TABLE_SUFFIXES
+from smartcal_kb import redact
 from smartcal_workers.sources import _openml
 from smartcal_workers.sources._dataset import Source
 
@@ -18,7 +20,15 @@ def find_sources(
     specs: Iterable[str | Path], target: str | None = None, role: str = "knowledge"
 ) -> list[Source]:
     """Expand ``sklearn:NAME``, ``openml:ID``, ``openml-suite:ID``, files and folders."""
-    return [Source(*found, target, role) for spec in specs for found in _expand(str(spec))]
+    try:
+        return [Source(*found, target, role) for spec in specs for found in _expand(str(spec))]
+    except OSError as error:  # a source, or the folder that caches OpenML's suites
+        raise InputError(redact(f"Cannot open {error.filename}: {error.strerror}.")) from error
+
+
+def expand_home(path: str | Path) -> Path:
+    """Unlike ``Path.expanduser``, this takes a ``~`` that names no user for part of a file's name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def read_manifest(path: str | Path, role: str | None = None, target: str | None = None) -> list[Source]:
@@ -59,16 +69,17 @@ def read_manifest(path: str | Path, role: str | None = None, target: str | None 
 def _expand(spec: str) -> list[tuple[str, str]]:
     if spec.startswith("openml-suite:"):
         return [_locate(f"openml:{member}", Path()) for member in _openml.suite_members(_openml_id(spec))]
-    path = Path(spec).expanduser()
+    path = expand_home(spec)
     if spec and path.is_dir():
-        files = sorted(f for f in path.iterdir() if _suffix(f) and not f.name.startswith("."))
+        # Excel keeps a file "~$NAME" beside each workbook that is open.
+        files = sorted(f for f in path.iterdir() if _suffix(f) and not f.name.startswith((".", "~$")))
         if not files:
             raise InputError(f"The folder {path} holds no file ending in {', '.join(_SUFFIXES)}.")
         return [_locate(file.name, path) for file in files]
     name, location = _locate(spec, Path())
     if not location.startswith(("sklearn:", "openml:")) and not Path(location).is_file():
         raise InputError(
-            f"{spec!r} is neither a file nor a folder. The other sources are sklearn:NAME, openml:ID "
+            f"{redact(spec)!r} is neither a file nor a folder. The other sources are sklearn:NAME, openml:ID "
             "and openml-suite:ID."
         )
     return [(name, location)]
@@ -83,8 +94,10 @@ def _locate(spec: str, folder: Path) -> tuple[str, str]:
         return name, spec
     if spec.startswith("openml:"):
         return (f"openml:{_openml_id(spec)}",) * 2
-    path = (folder / Path(spec).expanduser()).absolute()
-    return path.name[: -len(_suffix(path)) or None], str(path)
+    path = (folder / expand_home(spec)).absolute()
+    # A file's name need not be UTF-8, and the knowledge base's text must be.
+    name = os.fsencode(path.name[: -len(_suffix(path)) or None]).decode(errors="backslashreplace")
+    return name, str(path)
 
 
 def _suffix(path: Path) -> str:
