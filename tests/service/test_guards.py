@@ -69,6 +69,12 @@ def test_a_port_in_use_is_reported(sqlite_server):
     assert "Cannot listen" in done.stderr
 
 
+@pytest.mark.parametrize("url", ["127.0.0.1:8000", "http://", "http://127.0.0.1:port"])
+def test_the_client_refuses_a_malformed_address(url):
+    with pytest.raises(InputError, match="http://HOST:PORT"):
+        Client(url)
+
+
 def test_limits_on_rows_classes_and_budget(server):
     for data, options, message in [
         (overconfident(20_001, 2), {}, "20,001 rows, over the limit of 20,000"),
@@ -118,6 +124,8 @@ def test_a_full_queue_answers_429_and_still_recommends(server, submit_long):
     [
         (BODY | {"meta_model": "model.json"}, "no field 'meta_model'"),
         (BODY | {"scores": "scores.csv"}, "scores: Input should be a valid list"),
+        (BODY | {"scores": [0.1, 0.2, None]}, "scores[2]: Input should be a valid number"),
+        (BODY | {"scores": [None, 0.2]}, "scores[0]: Input should be a valid number"),
         (BODY | {"scores": [[0.5, 0.5], [0.5, "x"]]}, "scores[1][1]: Input should be a valid number"),
         (BODY | {"scores": [[0.5, 0.5], [1.0]]}, "different lengths"),
         (BODY | {"y": [[0, 1], [1]]}, "y has shape"),

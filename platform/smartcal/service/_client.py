@@ -59,6 +59,14 @@ def _path(job: Job | str) -> str:
     return f"jobs/{quote(job.id if isinstance(job, Job) else job, safe='')}"
 
 
+def _is_http_url(text: str) -> bool:
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        return False
+    return url.scheme in ("http", "https") and bool(url.host)
+
+
 def _repeat_warnings(messages: list[str]) -> None:
     for message in messages:
         warnings.warn(message, SmartCalWarning, stacklevel=3)
@@ -90,8 +98,8 @@ class Client:
         token = (os.environ.get("SMARTCAL_TOKEN", "") if token is None else token).strip()
         if not (token.isascii() and token.isprintable()):
             raise InputError("The token must be printable ASCII.")
-        if not url.startswith(("http://", "https://")):
-            raise InputError("The service's URL must start with http:// or https://.")
+        if not _is_http_url(url):
+            raise InputError("The service's URL must be http://HOST:PORT or https://HOST:PORT.")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._http = httpx.Client(base_url=f"{url.rstrip('/')}/v1/", headers=headers, timeout=timeout)
         self._timeout = timeout

@@ -42,18 +42,22 @@ async def read_body(request: Request, settings: Settings) -> tuple[str, bytes]:
     return media_type, bytes(body)
 
 
+def _place(problem: Mapping[str, Any]) -> list[int]:
+    return [step for step in problem["loc"] if isinstance(step, int)]
+
+
 def _validated(message: type[M], fields: Mapping[str, Any]) -> M:
     try:
         return message.model_validate(fields)
     except ValidationError as error:
         # Of the forms that a field may take, the one that got furthest is the one that was meant.
-        found = max(error.errors(include_input=False), key=lambda problem: len(problem["loc"]))
-        name, *inside = found["loc"]
+        found = max(error.errors(include_input=False), key=lambda p: (_place(p), p["type"] != "list_type"))
+        name = found["loc"][0]
         if found["type"] == "extra_forbidden":
             raise InputError(
                 f"There is no field {name!r}; there are {', '.join(message.model_fields)}."
             ) from None
-        place = "".join(f"[{step}]" for step in inside if isinstance(step, int))
+        place = "".join(f"[{step}]" for step in _place(found))
         raise InputError(f"{name}{place}: {found['msg']}.") from None
 
 
