@@ -91,6 +91,16 @@ def test_a_submitted_job_uses_both_nodes_and_puts_torch_on_the_gpu_node(cluster,
     assert has_gpu[node[-8:]] == "True"
 
 
+def test_a_job_refuses_a_knowledge_base_that_would_be_lost_with_its_folder(cluster):
+    (cluster.data / "upload").mkdir()
+    (cluster.data / "upload" / "build.toml").write_text('sources = ["sklearn:iris"]')
+    job = submit(
+        cluster, "--working-dir=upload", "--", "smartcal", "build", "--recipe=build.toml", "--kb=k.db"
+    )
+    assert job.wait(900) != 0
+    assert "k.db is in Ray's temporary copy" in job.log.read_text()
+
+
 def test_ray_job_stop_keeps_finished_work(cluster, server):
     url = server.create_database()
     build = ["smartcal", "build", cluster.data / "tables", *GRID, kb_option(url)]

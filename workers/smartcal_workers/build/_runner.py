@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from smartcal_workers.build._scheduler import Scheduler, Work
 
 _OUTAGE_SECONDS = 3600
+# Where `ray job submit --working-dir` unpacks its upload and starts the job.
+_JOB_FOLDER = "/runtime_resources/working_dir_files/"
 _PACKAGES = ("smartcal-platform", "numpy", "scipy", "scikit-learn", "xgboost", "xgboost-cpu", "ray", "torch")
 
 
@@ -57,6 +59,11 @@ def run_build(
         )
     sources = recipe.find_sources()
     with Store(kb, patience=_OUTAGE_SECONDS) as store, Progress(len(sources), show_progress) as progress:
+        if _JOB_FOLDER in store.label:
+            raise InputError(
+                f"{store.label} is in Ray's temporary copy of the working folder, and would be lost with it. "
+                "Give --kb a PostgreSQL URL, or an absolute path on the head."
+            )
         build = store.start_build(recipe.model_dump(mode="json"), _versions())
         driver = _Driver(recipe, store, BatchWriter(store, build), progress)
         try:
