@@ -90,6 +90,12 @@ def test_a_test_file_with_weights_and_groups(command):
     assert found["metrics"]["log_loss"]["after"] == pytest.approx(expected)
 
 
+def test_a_missing_test_file_is_refused_before_any_work(command):
+    printed = command("fit", "a.csv", "--label", "churned", "--test", "b.csv", "--out", "c.json", code=2).err
+    assert "b.csv" in printed
+    assert "Read 1,500 rows" not in printed
+
+
 def test_the_fitting_rows_are_no_proof(command):
     command("fit", "a.csv", "--label", "churned", "--out", "c.json", *QUICK)
     binary().sample(frac=1, random_state=0).to_parquet("shuffled.parquet")

@@ -97,6 +97,7 @@ def test_new_tasks_change_the_next_model(tmp_path):
 
 def test_an_empty_knowledge_base_says_what_to_run(command, tmp_path):
     assert "smartcal kb seed" in command("train", "--kb", tmp_path / "empty.sqlite", code=2).err
+    assert not (tmp_path / "empty.sqlite").exists()
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,8 @@ def fit(
     from smartcal.report import estimate_gain, format_gain, measure_gain, write_report
 
     _check_outputs([out, report], inputs=[file, test])
+    if test is not None and not test.is_file():
+        raise InputError(f"--test names {test}, which is not a file.")
     options = FileOptions(
         label=label, scores=scores or (), weight=weight, group=group, positive=positive, classes=classes,
         logits=logits, skip_incomplete=skip_incomplete, sheet=sheet, encoding=encoding,

@@ -22,7 +22,7 @@ def train(
     from smartcal.meta import OBJECTIVES, train_meta_model
     from smartcal_kb import Store
 
-    with Store(kb) as store:
+    with Store(kb, create=False) as store:
         typer.echo(f"Training on {store.label} ...", err=True)
         trained = train_meta_model(store.training_tables(), kind, validate=validate)
         if out is not None:
