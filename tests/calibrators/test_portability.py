@@ -77,8 +77,9 @@ def apply(m, p, z):
             ends = [np.log(p + e) for e in m["low"]] + [-np.log(1 + e - p) for e in m["high"]]
             return softmax(np.dot(m["coefficients"], [z, p, -np.log(1 - z), *ends]))
         case "radial":
-            u = -np.log(3 - np.log(p + m["offset"]))
-            r = np.exp(-m["sharpness"] * ((u - u.mean() - np.array(m["centres"])) ** 2).sum(axis=1))
+            v = np.log(p + m["offset"])
+            u = np.dot(m["axes"], np.arcsinh((v - v.mean() - m["middle"]) / m["spread"]))
+            r = np.exp(-np.sqrt(((u - np.array(m["centres"])) ** 2).sum(axis=1) + 1e-4))
             return softmax(logs(apply(m["base"], p, z)) + np.dot(m["weights"], r) + m["bias"])
     return by_class(m, p, z)
 

@@ -215,6 +215,20 @@ def test_kernel_learns_what_no_linear_map_can():
     assert loss("kernel") < 0.93 * loss("matrix_scaling")
 
 
+def test_kernel_finds_a_signal_a_hundred_times_fainter_than_the_rest():
+    rng = np.random.default_rng(0)
+    loud, faint = rng.normal(size=(2, 3000, 1))
+    logits = loud * [1, 0, -1] + 0.01 * faint * [1, -2, 1]
+    truth = softmax(logits + 2 * np.abs(faint) * [0, 1, 0], axis=1)
+    y = draw_labels(truth, rng)
+
+    def excess(name):
+        fitted = make_calibrator(name, input_kind="logits").fit(logits[:2000], y[:2000])
+        return (truth[2000:] * np.log(truth[2000:] / fitted.predict_proba(logits[2000:]))).sum(axis=1).mean()
+
+    assert excess("kernel") < 0.4 * excess("matrix_scaling")
+
+
 @pytest.mark.parametrize("name", ["link", "spline"])
 def test_features_made_again_block_by_block_give_the_same_map(name, monkeypatch):
     scores, y, _ = distorted(4000, 40)

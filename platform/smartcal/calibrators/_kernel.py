@@ -16,21 +16,49 @@ _BIAS_PENALTY = 1.0
 _MOST_CLASSES = 256
 _CLUSTERED_ROWS = 5_000
 _MOST_NUMBERS = 16_000_000
+# Just under a half, so that rounding in a sum of weights never decides between two rows.
+_HALF = 0.4999
+# Differences smaller than these are rounding errors.
+_LEAST_SPREAD = 1e-6
+_LEAST_VARIANCE = 1e-6
+# From 0, which keeps each direction's variance, to 1, which makes them equal.
+_WHITENING = 0.7
 
 
 class _Basis(NamedTuple):
+    middle: Array
+    spread: Array
+    axes: Array
     centres: Array
-    sharpness: float
-    #: Turns the bumps into ``features``, on which a ridge penalty is the kernel's own norm.
+    #: Turns the peaks into ``features``, on which a ridge penalty is the kernel's own norm.
     whitening: Array
     features: Array
+
+
+def _middle_and_spread(ratios: Array, weight: Array) -> tuple[Array, Array]:
+    def median(values: Array) -> Array:
+        return np.quantile(values, _HALF, axis=1, weights=weight, method="inverted_cdf")
+
+    middle = median(ratios)
+    deviation = np.abs(ratios - middle[:, None])
+    # Where scores are votes, most rows tie and the median deviation is 0.
+    return middle, median(deviation) + 0.1 * (deviation @ weight) + _LEAST_SPREAD
+
+
+def _axes(values: Array, weight: Array) -> Array:
+    """Partly whitens the rows and gives them a variance of 1: faint directions often hold the errors."""
+    centred = values - (values @ weight)[:, None]
+    variance, directions = np.linalg.eigh((centred * weight) @ centred.T)
+    variance = np.maximum(variance, 0.0) + _LEAST_VARIANCE
+    stretch = (variance + 1e-3 * variance.mean()) ** (-_WHITENING / 2)
+    return (directions * stretch) @ directions.T / np.sqrt(variance @ stretch**2)
 
 
 def _cluster(position: Array, weight: Array, n_centres: int) -> Array:
     """A few rounds of weighted k-means, begun at quantiles so that no seed or row order matters."""
     leaning = (np.sqrt(np.arange(len(position)) + 2.0) @ position).round(9)
     order = np.lexsort((leaning, position.max(axis=0).round(9), position.argmax(axis=0)))
-    quantiles = (np.arange(n_centres) + 0.4999) / n_centres * weight.sum()
+    quantiles = (np.arange(n_centres) + _HALF) / n_centres * weight.sum()
     centres = np.unique(
         position.T[order[np.searchsorted(np.cumsum(weight[order]), quantiles)]].round(9), axis=0
     )
@@ -46,34 +74,34 @@ def _cluster(position: Array, weight: Array, n_centres: int) -> Array:
 def _make_basis(sample: Sample, offset: float) -> _Basis:
     """No label is used, so all folds share one basis."""
     n_rows, n_classes = len(sample), sample.n_classes
-    n_centres = 10 if n_classes == 2 else min(96, 16 * n_classes, max(8, _MOST_NUMBERS // n_rows))
+    n_centres = 10 if n_classes == 2 else min(192, 32 * n_classes, max(8, _MOST_NUMBERS // n_rows))
     rows = np.random.default_rng(0).permutation(n_rows)[:_CLUSTERED_ROWS]
-    position, weight = maps.radial_position(sample.scores.take(rows), offset), sample.all_weight[rows]
-    spread = position - (position @ weight / weight.sum())[:, None]
-    sharpness = 1.0 / (float((spread * spread).sum(axis=0) @ weight / weight.sum()) + 1e-10)
-    centres = _cluster(position, weight, n_centres)
-
-    def bumps(at: Array) -> Array:
-        return np.exp(-sharpness * np.maximum(maps.squared_distances(centres, at), 0.0))
-
-    strength, directions = np.linalg.eigh(bumps(centres.T))
+    ratios, weight = maps.log_ratios(sample.scores.take(rows), offset), sample.all_weight[rows]
+    weight = weight / weight.sum()
+    middle, spread = _middle_and_spread(ratios, weight)
+    values = maps.squashed(ratios, middle, spread)
+    axes = _axes(values, weight)
+    centres = _cluster(axes @ values, weight, n_centres)
+    strength, directions = np.linalg.eigh(maps.peaks(centres, centres.T))
     kept = strength > 1e-3
     whitening = (directions[:, kept] / np.sqrt(strength[kept])).T
     features = np.empty((len(whitening), n_rows))
     for block in row_blocks(n_rows, n_classes + len(centres)):
-        features[:, block] = whitening @ bumps(maps.radial_position(sample.scores.take(block), offset))
-    return _Basis(centres, sharpness, whitening, features)
+        values = maps.squashed(maps.log_ratios(sample.scores.take(block), offset), middle, spread)
+        features[:, block] = whitening @ maps.peaks(centres, axes @ values)
+    return _Basis(middle, spread, axes, centres, whitening, features)
 
 
 class Kernel(OnDevice):
-    """The shared link, corrected by Gaussian bumps over the whole row of scores.
+    """The shared link, corrected by a Laplace kernel over the whole row of scores.
 
     It learns which classes a classifier confuses, and where, as no linear map can. ``tails`` says
     whether probabilities below about 0.001 still tell rows apart.
     """
 
     name = "kernel"
-    space = {"penalty": Real(0.01, 10.0, legal=(1e-6, 1e12)), "tails": Choice(tuple(_OFFSETS))}
+    version = 2
+    space = {"penalty": Real(0.002, 10.0, legal=(1e-6, 1e12)), "tails": Choice(tuple(_OFFSETS))}
     grid = (
         {"penalty": 0.01},
         *({"penalty": penalty, "tails": tails} for tails in _OFFSETS for penalty in (0.05, 0.25, 1.5)),
@@ -101,8 +129,8 @@ class Kernel(OnDevice):
         link, rescored = linked(sample, DEFAULT_PENALTY)
         penalty = np.append(np.full(len(basis.features), self.penalty / 2), _BIAS_PENALTY)
         theta = fit_class_weights(rescored, key, basis.features, np.tile(penalty, (sample.n_classes, 1)))
-        weights = theta[:, :-1] @ basis.whitening
-        return maps.Radial(link, offset, basis.sharpness, basis.centres, weights, theta[:, -1].copy())
+        weights, bias = theta[:, :-1] @ basis.whitening, theta[:, -1].copy()
+        return maps.Radial(link, offset, basis.middle, basis.spread, basis.axes, basis.centres, weights, bias)
 
     def suits(self, n_rows: float, n_classes: int) -> bool:
         return n_classes <= _MOST_CLASSES

@@ -14,9 +14,8 @@ _LEAST_WEIGHT = 0.01
 _SHARPNESS = {"log_loss": 0.2, "brier": 0.6}
 # A binned metric has no scale of its own; its noise is about this share of its value.
 _BINNED_NOISE = 0.15
-# Imagined rows that only one candidate explains. Leaving the scores alone gets the benefit of the doubt.
+# Imagined rows that only one candidate explains.
 _STACKING_PRIOR = 0.1
-_IDENTITY_PRIOR = 0.8
 
 
 def eligible(candidates: list[Candidate], metric: str) -> list[Candidate]:
@@ -35,9 +34,15 @@ def blend_weights(candidates: list[Candidate], metric: str, evidence: Array) -> 
         return _pruned(weights / weights.sum())
     soft = np.exp(-_SHARPNESS[metric] * evidence.sum() * behind)
     likelihood = np.array([candidate.likelihood for candidate in candidates])
-    prior = np.array([_IDENTITY_PRIOR if c.setting == IDENTITY else _STACKING_PRIOR for c in candidates])
+    doubt = _identity_prior(evidence.sum())
+    prior = np.array([doubt if c.setting == IDENTITY else _STACKING_PRIOR for c in candidates])
     stacked = fit_mixture_weights(likelihood, evidence, prior)
     return _pruned((soft / soft.sum() + stacked) / 2)
+
+
+def _identity_prior(n_rows: float) -> float:
+    """Leaving the scores alone gets the benefit of the doubt, and more of it the fewer the rows."""
+    return float(np.clip(240.0 / n_rows, 0.3, 4.0))
 
 
 def _pruned(weights: Array) -> Array:

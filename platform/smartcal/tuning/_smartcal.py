@@ -188,11 +188,11 @@ class SmartCal(MapEstimator):
         n_rows = min(len(sample), sample.total_weight)
         if n_rows < _FEW_ROWS or len(sample) - counts.max() < _FEW_MINORITY_ROWS:
             simple = [setting for setting in _SIMPLE if setting.calibrator in pool][: self.budget]
-            note = (
-                f"There are too few rows to tell calibrators apart ({n_rows:.4g}"
-                f"{' by weight' if n_rows < len(sample) else ''}, and {len(sample) - counts.max()} outside "
-                "the commonest class)"
-            )
+            if n_rows >= _FEW_ROWS:
+                shortage = f"{len(sample) - counts.max()} outside the commonest class"
+            else:
+                shortage = f"{n_rows:.4g}{' by weight' if n_rows < len(sample) else ''}"
+            note = f"There are too few rows to tell calibrators apart ({shortage})"
             if simple:
                 return simple, len(simple), [f"{note}, so only the simplest maps were tried."]
             notes = [f"{note}, and none of the simplest maps is in the pool."]

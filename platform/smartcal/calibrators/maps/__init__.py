@@ -2,7 +2,7 @@
 
 from smartcal.calibrators.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing
 from smartcal.calibrators.maps._curves import Curves, axis_values
-from smartcal.calibrators.maps._radial import Radial, radial_position, squared_distances
+from smartcal.calibrators.maps._radial import Radial, log_ratios, peaks, squared_distances, squashed
 from smartcal.calibrators.maps._sigmoid import Sigmoids, sigmoid_features
 from smartcal.calibrators.maps._softmax import (
     Affine,
@@ -32,8 +32,10 @@ __all__ = [
     "affine_features",
     "axis_values",
     "link_features",
-    "radial_position",
+    "log_ratios",
+    "peaks",
     "sigmoid_features",
     "squared_distances",
+    "squashed",
     "temperature_bins",
 ]

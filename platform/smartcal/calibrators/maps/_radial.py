@@ -7,11 +7,19 @@ import numpy as np
 from smartcal.calibrators.maps._base import FittedMap
 from smartcal.inputs import Array, Scores
 
+# Rounds off each peak, where a square root would magnify rounding errors.
+_BLUNTNESS = 1e-4
 
-def radial_position(scores: Scores, offset: float) -> Array:
-    """(K, n): -log(3 - log(p + offset)), less each row's mean. The double log tames the deepest tails."""
-    position = np.log(3.0 - np.log(scores.proba.T + offset))
-    return position.mean(axis=0) - position
+
+def log_ratios(scores: Scores, offset: float) -> Array:
+    """(K, n): log(p + offset), less each row's mean."""
+    logs = np.log(scores.proba.T + offset)
+    return logs - logs.mean(axis=0)
+
+
+def squashed(ratios: Array, middle: Array, spread: Array) -> Array:
+    """Linear near each class's middle, and logarithmic in its tails."""
+    return np.arcsinh((ratios - middle[:, None]) / spread[:, None])
 
 
 def squared_distances(centres: Array, position: Array) -> Array:
@@ -22,21 +30,28 @@ def squared_distances(centres: Array, position: Array) -> Array:
     return result
 
 
+def peaks(centres: Array, position: Array) -> Array:
+    """(centres, n): the Laplace kernel, which resolves near rows and still reaches far ones."""
+    return np.exp(-np.sqrt(squared_distances(centres, position) + _BLUNTNESS))
+
+
 @dataclass(frozen=True, eq=False)
 class Radial(FittedMap):
-    """softmax(log base(p) + W r + b), where r_j = exp(-sharpness * |u - centre_j|²), u being the position."""
+    """softmax(log base(p) + W r + b), where r holds the `peaks` at ``axes`` times the `squashed` row."""
 
     kind = "radial"
     base: FittedMap
     offset: float
-    sharpness: float
+    middle: Array
+    spread: Array
+    axes: Array
     centres: Array
     weights: Array
     bias: Array
 
     def apply(self, scores: Scores) -> Scores:
-        distances = squared_distances(self.centres, radial_position(scores, self.offset))
-        logits = self.weights @ np.exp(-self.sharpness * np.maximum(distances, 0.0))
+        position = self.axes @ squashed(log_ratios(scores, self.offset), self.middle, self.spread)
+        logits = self.weights @ peaks(self.centres, position)
         logits += self.bias[:, None]
         logits += self.base.apply(scores).log_proba.T
         return Scores.softmax(logits)
