@@ -42,7 +42,7 @@ def blend_weights(candidates: list[Candidate], metric: str, evidence: Array) -> 
 
 def _identity_prior(n_rows: float) -> float:
     """Leaving the scores alone gets the benefit of the doubt, and more of it the fewer the rows."""
-    return float(np.clip(240.0 / n_rows, 0.3, 4.0))
+    return float(np.clip(280.0 / n_rows, 0.7, 4.0))
 
 
 def _pruned(weights: Array) -> Array:
