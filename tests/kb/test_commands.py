@@ -60,6 +60,18 @@ def test_sql_formats(smartcal, store, kb_url, monkeypatch):
     assert "AS" in smartcal("sql", "SELECT 1 AS a, 2 AS a", "--format", "json", "--kb", kb_url, status=2)
 
 
+@pytest.mark.parametrize("before", [(), ("kb",), ("kb", "status"), ("sql", "SELECT 1", "--format")])
+def test_a_misplaced_url_keeps_its_password(smartcal, before):
+    printed = smartcal(*before, "postgresql://team:hunter2@127.0.0.1:1/kb", status=2)
+    assert "team:***@" in printed and "hunter2" not in printed
+
+
+def test_an_argument_that_is_not_utf8_is_named(smartcal, store, kb_url, tmp_path):
+    latin = b"caf\xe9".decode(errors="surrogateescape")
+    assert "is not UTF-8" in smartcal("sql", f"SELECT '{latin}'", "--kb", kb_url, status=2)
+    assert "is not UTF-8" in smartcal("kb", "upgrade", "--kb", tmp_path / f"{latin}.db", status=2)
+
+
 def test_seed_loads_the_packages_snapshot_once(smartcal, store, tmp_path, monkeypatch):
     store.write([*task_records(), scored("beta", brier=0.1)])
     store.export_snapshot(tmp_path / "seed.parquet", compact=True)

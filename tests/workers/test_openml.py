@@ -76,6 +76,14 @@ def test_an_unknown_id_is_not_retried(openml):
     assert len(openml.requests) == 1
 
 
+@pytest.mark.parametrize("seconds", ["soon", "0", "-1", "nan", "inf"])
+def test_a_bad_time_out_is_named(openml, monkeypatch, seconds):
+    monkeypatch.setenv("SMARTCAL_OPENML_TIMEOUT", seconds)
+    with pytest.raises(InputError, match=f"SMARTCAL_OPENML_TIMEOUT must be seconds.*'{seconds}'"):
+        load_dataset("openml:31")
+    assert not openml.requests
+
+
 def test_being_offline_is_found_out_once(monkeypatch):
     with pytest.raises(InputError, match="cannot be reached at http://127.0.0.1:.*offline"):
         load_dataset("openml:31")

@@ -1,20 +1,36 @@
 """Assembles the commands, and turns errors and warnings into one-line messages."""
 
 import io
+import re
 import sys
 import warnings
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from smartcal.cli import _calibrate, _kb, _serve, _train
 from smartcal.errors import SmartCalError
+from smartcal_kb import redact
 from smartcal_kb.errors import KnowledgeBaseError
+
+
+class _Commands(TyperGroup):
+    """A usage error quotes the misplaced argument, which may be a URL with a password."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(message := getattr(error, "message", None), str):
+                vars(error)["message"] = redact(message)
+            raise
 
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
+        cls=_Commands,
         help="Pick, tune and prove a probability calibrator.",
         no_args_is_help=True,
         add_completion=False,
@@ -35,6 +51,11 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     sys.stderr.write(f"warning: {message}\n")
 
 
+def _fail(message: str) -> NoReturn:
+    typer.echo(f"error: {message}", err=True)
+    sys.exit(2)
+
+
 def main() -> None:
     warnings.showwarning = _show_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -43,5 +64,9 @@ def main() -> None:
     try:
         build_app()()
     except (SmartCalError, KnowledgeBaseError) as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(2)
+        _fail(str(error))
+    except UnicodeEncodeError:
+        # Python passes on an argument's undecodable bytes as these surrogates.
+        if not (garbled := [text for text in sys.argv[1:] if re.search("[\udc80-\udcff]", text)]):
+            raise
+        _fail(f"The argument {redact(ascii(garbled[0]))} is not UTF-8. Retype it, or rename the file.")

@@ -53,6 +53,16 @@ def read_dataset(source: Source) -> tuple[Source, pd.DataFrame]:
     return source, frame
 
 
+def _silence_seconds() -> float:
+    given = os.environ.get("SMARTCAL_OPENML_TIMEOUT") or "60"
+    with suppress(ValueError):
+        if 0 < float(given) <= _FETCH_SECONDS:
+            return float(given)
+    raise InputError(
+        f"SMARTCAL_OPENML_TIMEOUT must be seconds, from above 0 to {_FETCH_SECONDS}: got {given!r}."
+    )
+
+
 def _fetch(kind: str, number: int) -> pd.DataFrame:
     server = os.environ.get("SMARTCAL_OPENML_SERVER") or _DEFAULT_SERVER
     root = os.environ.get("SMARTCAL_CACHE") or platformdirs.user_cache_dir("smartcal")
@@ -71,6 +81,7 @@ def _fetch(kind: str, number: int) -> pd.DataFrame:
         server,
         kind,
         str(number),
+        str(_silence_seconds()),
     ]
     with atomic_write(path) as temporary:
         try:

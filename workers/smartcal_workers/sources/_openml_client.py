@@ -1,4 +1,4 @@
-"""Fetches one OpenML data set or suite into a Parquet file: ``python -m ... SERVER KIND ID FILE``.
+"""Fetches one OpenML data set or suite into a Parquet file: ``python -m ... SERVER KIND ID SECONDS FILE``.
 
 The ``openml`` package has process-wide settings, no time-outs and a cache that is unsafe to share, so it runs
 in this process of its own, with a cache that is thrown away.
@@ -87,8 +87,8 @@ def _read_arff(dataset: Any) -> pd.DataFrame:
     return frame
 
 
-def main(server: str, kind: str, number: str, file: str) -> None:
-    timeout = (_CONNECT_SECONDS, float(os.environ.get("SMARTCAL_OPENML_TIMEOUT") or 60))
+def main(server: str, kind: str, number: str, silence_seconds: str, file: str) -> None:
+    timeout = (_CONNECT_SECONDS, float(silence_seconds))
     requests.Session.request = functools.partialmethod(requests.Session.request, timeout=timeout)  # type: ignore[method-assign,assignment]
     with tempfile.TemporaryDirectory() as cache:
         # Its Parquet downloads use plain HTTP and no checksum.
