@@ -75,8 +75,7 @@ def summary(results):
                 name,
                 f"{np.exp(np.log((loss[name] + 0.01) / (loss[RIVAL] + 0.01)).mean()):.3f}",
                 "" if name == OURS else f"{(loss[OURS] < loss[name])[ran].mean():.1%}",
-                f"{harmed[ran & large].mean():.1%}",
-                f"{harmed[ran & ~large].mean():.1%}",
+                *(f"{harmed[part].mean():.1%}" if part.any() else "" for part in (ran & large, ran & ~large)),
                 f"{ece[name].mean():.4f}",
                 int((~ran).sum()),
             ]
