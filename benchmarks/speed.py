@@ -84,7 +84,7 @@ def solvers():
     for name, theirs in pairs.items():
         cells = []
         for fit in (make_calibrator(name).fit, shared.probmetrics(theirs)):
-            fitted, seconds = min((shared.timed(fit, scores, y) for _ in range(3)), key=lambda run: run[1])
+            fitted, seconds = min((shared.timed(fit, scores, y) for _ in range(9)), key=lambda run: run[1])
             cells.append((seconds, metrics.log_loss(y, fitted.predict_proba(scores))))
         (mine, my_loss), (rival, rival_loss) = cells
         rows.append(
@@ -167,7 +167,7 @@ def main():
             "## One fit, one thread",
             fit_times(shared.read_tasks(arguments.kb, "knowledge"), arguments.authors),
             recommendation(),
-            "## Solvers at 5,000 × 100, one thread",
+            "## Solvers at 5,000 × 100, one thread, best of nine",
             solvers(),
         ]
     text = "\n\n".join([*sections, "## `SmartCal().fit` at scale, two cores", at_scale()]) + "\n"

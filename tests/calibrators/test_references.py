@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from betacal import BetaCalibration
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, log_softmax, logit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
@@ -68,6 +68,18 @@ def test_temperature_agrees_with_scikit_learn(k):
     np.testing.assert_allclose(
         ours, scikit_learn("temperature", np.log(scores), y, np.log(scores)), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("pilot_rows", ["ordinary", "all right", "all wrong"])
+def test_a_large_temperature_fit_finds_the_optimum_whatever_its_pilot_saw(pilot_rows):
+    scores, y, _ = distorted(5000, 50)
+    y[::8] = {"ordinary": y, "all right": scores.argmax(1), "all wrong": scores.argmin(1)}[pilot_rows][::8]
+    logs = np.log(np.maximum(scores, 1e-15))
+    best = minimize_scalar(
+        lambda inverse: -log_softmax(inverse * logs, axis=1)[np.arange(5000), y].mean(), bounds=(0.01, 5)
+    )
+    ours = make_calibrator("temperature").fit(scores, y).predict_proba(scores)
+    assert metrics.log_loss(y, ours) == pytest.approx(best.fun, abs=1e-6)
 
 
 @pytest.mark.parametrize("form", ["abm", "am", "ab"])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from smartcal.calibrators.maps import Affine, affine_features
-from smartcal.calibrators.solver._newton import Expansion, minimise_on
+from smartcal.calibrators.solver._newton import Expansion, is_costly, minimise_on
 from smartcal.errors import InputError, import_extra
 from smartcal.inputs import Array, Sample, row_blocks
 
@@ -220,9 +220,7 @@ def fit_class_weights(
     Every class weighs all the (terms, n) ``features`` if ``full``, and otherwise only its own row of them.
     """
     problem = _Problem(sample, features, inverse, full, 2.0 * penalty)
-    return minimise_on(
-        sample, key, problem, np.zeros_like(penalty), costly=sample.scores.proba.size > 200_000
-    )
+    return minimise_on(sample, key, problem, np.zeros_like(penalty), costly=is_costly(sample))
 
 
 def fit_affine(

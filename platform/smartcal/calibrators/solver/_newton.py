@@ -20,6 +20,11 @@ _MAX_STEPS = 100
 _MAX_BACKTRACKS = 40
 
 
+def is_costly(sample: Sample) -> bool:
+    """Whether a pass over every class of every row costs enough to settle for fewer of them."""
+    return sample.scores.proba.size > 200_000
+
+
 def minimise(problem: Problem, start: Array, tolerance: float = TOLERANCE) -> Array:
     point = start
     value, direction = problem(point)
@@ -55,7 +60,8 @@ def minimise_on(
     tolerance = _ROUGH_TOLERANCE if sample.provisional or costly else TOLERANCE
     # Rows that weigh little give small objectives; rows that weigh much, ones that round coarsely.
     scale = sample.total_weight
-    tolerance = max(tolerance * min(1.0, scale / 20), 1e-12 * scale)
+    unit = min(1.0, scale / 20, float(sample.all_weight.max()))
+    tolerance = max(tolerance * unit, 1e-12 * scale)
     solution = minimise(problem, sample.starts.get((sample.stage, key), start), tolerance)
     if key is not None:
         sample.starts[sample.stage, key] = solution

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from smartcal.calibrators.solver._newton import Expansion, minimise_on
+from smartcal.calibrators.solver._newton import Expansion, is_costly, minimise_on
 from smartcal.inputs import Array, Sample, row_blocks
 
 _SMALLEST_INVERSE = 1e-12
 # Bounds the answer on separable rows, and is far too weak to move it on others.
 _RIDGE = 1e-6
+_PILOT_STRIDE = 8
+_LEAST_PILOT_ROWS = 300
 
 
 class _Rows:
@@ -68,7 +70,18 @@ def _fit_temperature(sample: Sample) -> float:
             step = inverse * -np.expm1(-step / (inverse + 0.5 * step))
         return loss @ weight + 0.5 * ridge * gap[0] ** 2, lambda: (gradient, step)
 
-    return max(float(minimise_on(sample, "temperature", problem, np.array([start]))[0]), _SMALLEST_INVERSE)
+    costly = is_costly(sample)
+    first = np.array([_pilot(sample, start) if costly else start])
+    return max(float(minimise_on(sample, "temperature", problem, first, costly=costly)[0]), _SMALLEST_INVERSE)
+
+
+def _pilot(sample: Sample, start: float) -> float:
+    """The answer on some of the rows, which spares the first steps on all of them."""
+    rows = np.flatnonzero(sample.weight)[::_PILOT_STRIDE]
+    if len(rows) < _LEAST_PILOT_ROWS or (sample.stage, "temperature") in sample.starts:
+        return start
+    # Those rows may be separable, or worse than a guess, where all the rows are not.
+    return min(max(_fit_temperature(sample.take(rows)), start / 10), start * 10)
 
 
 def fit_binned_temperatures(sample: Sample, bins: Array, n_bins: int, shrinkage: float) -> Array:
