@@ -114,9 +114,11 @@ def test_an_embedded_build_stays_on_loopback_and_ctrl_c_keeps_its_work(tmp_path)
         except (KnowledgeBaseError, IndexError):
             return 0
 
+    # A suite started as a background job hands an ignored SIGINT down to its children.
+    as_in_a_terminal = ["env", "--default-signal=INT", "setsid", BIN / "smartcal"]
     with Namespace() as namespace:
         build = subprocess.Popen(
-            [*namespace.enter, "setsid", BIN / "smartcal", "build", "sklearn:wine", *endless, "--kb", kb],
+            [*namespace.enter, *as_in_a_terminal, "build", "sklearn:wine", *endless, "--kb", kb],
             env=os.environ | {"HOME": str(home)},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
