@@ -2,7 +2,9 @@
 
 from smartcal.calibrators.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing
 from smartcal.calibrators.maps._curves import Curves, axis_values
+from smartcal.calibrators.maps._keep_top import KeepTop
 from smartcal.calibrators.maps._radial import Radial, log_ratios, peaks, squared_distances, squashed
+from smartcal.calibrators.maps._segmented import Segmented
 from smartcal.calibrators.maps._sigmoid import Sigmoids, sigmoid_features
 from smartcal.calibrators.maps._softmax import (
     Affine,
@@ -23,9 +25,11 @@ __all__ = [
     "EntropyGate",
     "FittedMap",
     "Identity",
+    "KeepTop",
     "Link",
     "Mixture",
     "Radial",
+    "Segmented",
     "Sigmoids",
     "Smoothing",
     "Temperature",

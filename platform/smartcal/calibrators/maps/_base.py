@@ -1,6 +1,7 @@
 """What every map can do, and the maps that only combine others."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
@@ -19,6 +20,8 @@ class FittedMap(ABC):
     """A function of one row's scores. Its fields are its stored form, so a formula never changes."""
 
     kind: ClassVar[str]
+    #: The version of the calibrator file that introduced this kind of map.
+    since_version: ClassVar[int] = 1
 
     def __init_subclass__(cls) -> None:
         _KINDS[cls.kind] = cls
@@ -26,6 +29,20 @@ class FittedMap(ABC):
     @abstractmethod
     def apply(self, scores: Scores) -> Scores:
         """The mapped scores, for a further map to take."""
+
+    def walk(self) -> Iterator["FittedMap"]:
+        """This map and every map inside it."""
+        yield self
+        for item in fields(self):
+            value = getattr(self, item.name)
+            for part in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(part, FittedMap):
+                    yield from part.walk()
+
+    @property
+    def format_version(self) -> int:
+        """The lowest version of the calibrator file that can hold this map and those inside it."""
+        return max(part.since_version for part in self.walk())
 
     def apply_in_blocks(self, scores: Scores) -> Scores:
         """`apply` in bounded memory, however many temporaries the formula needs."""
@@ -79,6 +96,16 @@ def from_one_vs_rest(values: Array) -> Scores:
         return Scores(np.concatenate([1.0 - values, values]).T)
     values = np.maximum(values, 1e-300)
     return Scores((values / values.sum(axis=0)).T)
+
+
+def top_class_mask(proba: Array) -> Array:
+    """(K, n) booleans that mark each row's largest class, the first one in a tie."""
+    return np.arange(len(proba))[:, None] == proba.argmax(axis=0)
+
+
+def look_up(table: Array, index: Array) -> Array:
+    """``table[..., index]`` for (n,) positions, in a form that exports can follow."""
+    return np.take_along_axis(table, index[None] if table.ndim == 2 else index, axis=-1)
 
 
 def one_vs_rest_rows(matrix: Array) -> Array:
