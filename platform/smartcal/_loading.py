@@ -2,7 +2,13 @@
 
 from typing import Any
 
-from smartcal.calibrators import LoadedCalibrator, open_calibrator, read_calibrator, reporting_damage
+from smartcal.calibrators import (
+    LoadedCalibrator,
+    open_calibrator,
+    open_summary,
+    read_calibrator,
+    reporting_damage,
+)
 from smartcal.serialisation import PathLike
 
 
@@ -21,6 +27,7 @@ def load_document(document: Any, source: str = "The calibrator") -> Any:
     loaded.schema_, loaded.map_ = open_calibrator(document, source)
     with reporting_damage(source):
         loaded.about_ = dict(document["about"])
+        loaded.summary_ = open_summary(document)
         if document.get("conformal") is None:
             return loaded
         from smartcal.conformal import ConformalClassifier

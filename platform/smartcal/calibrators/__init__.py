@@ -1,9 +1,10 @@
 """The calibrators. To add one, subclass `Calibrator` and list it in ``_registry.py``."""
 
-from smartcal.calibrators._base import Calibrator, LoadedCalibrator, MapEstimator
+from smartcal.calibrators._base import Calibrator, LoadedCalibrator, MapEstimator, not_converged
 from smartcal.calibrators._file import (
     calibrator_document,
     open_calibrator,
+    open_summary,
     read_calibrator,
     reporting_damage,
     write_calibrator,
@@ -17,13 +18,17 @@ from smartcal.calibrators._registry import (
     read_pool,
 )
 from smartcal.calibrators._space import Choice, Dimension, Integer, Real
+from smartcal.calibrators._summary import FitSummary, lead_logit
 from smartcal.calibrators.maps import FittedMap
+from smartcal.calibrators.solver import FitContext
 
 __all__ = [
     "REGISTRY",
     "Calibrator",
     "Choice",
     "Dimension",
+    "FitContext",
+    "FitSummary",
     "FittedMap",
     "Integer",
     "LoadedCalibrator",
@@ -32,9 +37,12 @@ __all__ = [
     "Setting",
     "calibrator_document",
     "grid_settings",
+    "lead_logit",
     "list_calibrators",
     "make_calibrator",
+    "not_converged",
     "open_calibrator",
+    "open_summary",
     "read_calibrator",
     "read_pool",
     "reporting_damage",

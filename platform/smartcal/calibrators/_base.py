@@ -1,25 +1,34 @@
 """The estimator that every calibrator is, and the part of it shared by whatever holds a fitted map."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from smartcal.calibrators._base_rate import BaseRateMixin
 from smartcal.calibrators._file import calibrator_document, write_calibrator
 from smartcal.calibrators._space import Dimension
+from smartcal.calibrators._summary import FitSummary
+from smartcal.calibrators.export import ExportMixin
 from smartcal.calibrators.maps import FittedMap
-from smartcal.inputs import Array, Sample, Schema, read_sample, subsample
+from smartcal.calibrators.solver import FitContext
+from smartcal.errors import SmartCalWarning
+from smartcal.inputs import Array, Sample, Schema, read_sample
 from smartcal.serialisation import PathLike
 
 
-class MapEstimator(BaseEstimator):
+class MapEstimator(BaseRateMixin, ExportMixin, BaseEstimator):
     """Applies and saves ``map_``, reading scores by ``schema_``."""
 
     schema_: Schema
     map_: FittedMap
     #: How the map was made. It is saved for people to read, and bears on no output.
     about_: dict[str, Any]
+    #: The fitted rows in totals. Files from release 0.1.0 have none.
+    summary_: FitSummary | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "map_")
@@ -34,23 +43,34 @@ class MapEstimator(BaseEstimator):
         self._require_fitted()
         return self.schema_.classes
 
-    def predict_proba(self, scores: Any) -> Array:
+    def predict_proba(self, scores: ArrayLike, segments: ArrayLike | None = None) -> Array:
         """Calibrated probabilities: (n, K) float64, positive, each row summing to 1."""
         self._require_fitted()
-        return np.ascontiguousarray(self.map_.transform(self.schema_.read_scores(scores)))
+        return np.ascontiguousarray(self.map_.transform(self.schema_.read_scores(scores, segments)))
 
-    def predict(self, scores: Any) -> Array:
+    def predict(self, scores: ArrayLike, segments: ArrayLike | None = None) -> Array:
         """The label with the highest calibrated probability."""
-        return self.classes_[self.predict_proba(scores).argmax(axis=1)]
+        return self.classes_[self.predict_proba(scores, segments).argmax(axis=1)]
 
     def to_document(self) -> dict[str, Any]:
         """The content of the calibrator file."""
         self._require_fitted()
-        return calibrator_document(self.schema_, self.map_, self.about_)
+        return calibrator_document(self.schema_, self.map_, self.about_, summary=self.summary_)
 
     def save(self, path: PathLike) -> None:
         """Write a calibrator file, which `smartcal.load` reads."""
         write_calibrator(path, self.to_document())
+
+
+def as_context(rows: Sample | FitContext) -> FitContext:
+    return rows if isinstance(rows, FitContext) else FitContext(rows)
+
+
+def not_converged(name: str) -> str:
+    return (
+        f"The solver for {name} stopped before it converged, so its probabilities may be off. A larger "
+        "penalty, or a simpler calibrator, usually converges."
+    )
 
 
 class Calibrator(MapEstimator):
@@ -78,7 +98,10 @@ class Calibrator(MapEstimator):
             input_kind=self.input_kind,
             classes=self.classes,
         )
-        self.map_, self.schema_ = self.fit_map(subsample(sample, len(sample), 0)), schema
+        context = FitContext(sample.present())
+        self.map_, self.schema_, self.summary_ = self.fit_map(context), schema, FitSummary.of(sample)
+        if context.unconverged:
+            warnings.warn(not_converged(self.name), SmartCalWarning, stacklevel=2)
         self.about_ = {"calibrator": self.name, "params": params, "rows": len(sample)}
         return self
 
@@ -90,11 +113,11 @@ class Calibrator(MapEstimator):
         }
         return {name: value for name, value in params.items() if self.space[name].matters(params)}
 
-    def fit_map(self, sample: Sample) -> FittedMap:
+    def fit_map(self, rows: Sample | FitContext) -> FittedMap:
         """The map fitted to rows that have passed the input gate."""
-        return self._fit(sample)
+        return self._fit(as_context(rows))
 
-    def _fit(self, sample: Sample) -> FittedMap:
+    def _fit(self, context: FitContext) -> FittedMap:
         raise NotImplementedError
 
     def suits(self, n_rows: float, n_classes: int) -> bool:

@@ -8,7 +8,8 @@ from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._space import Choice, Integer
 from smartcal.calibrators._tallies import Tally, natural_axis, tallies
-from smartcal.inputs import Array, Sample
+from smartcal.calibrators.solver import FitContext
+from smartcal.inputs import Array
 from smartcal.metrics.arrays import edges_between
 
 
@@ -18,10 +19,10 @@ def _bin_sums(tally: Tally, edges: Array, values: Array) -> tuple[Array, Array]:
     return np.bincount(bins, tally.mass, len(edges) + 1), np.bincount(bins, values, len(edges) + 1)
 
 
-def fit_scaled_bins(sample: Sample, n_bins: int, top_label: bool) -> maps.Curves:
+def fit_scaled_bins(context: FitContext, n_bins: int, top_label: bool) -> maps.Curves:
     """Equal-count bins that each give their mean score, not their frequency, which would vary more."""
     xs, ys = [], []
-    for tally in tallies(sample, "probability", top_label):
+    for tally in tallies(context, "probability", top_label):
         xs.append(edges_between(tally.x, tally.mass, n_bins))
         mass, total = _bin_sums(tally, xs[-1], tally.mass * tally.x)
         ys.append(total / mass)
@@ -39,11 +40,11 @@ class EmpiricalBinning(Calibrator):
         super().__init__(input_kind=input_kind, classes=classes)
         self.bins = bins
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
+    def _fit(self, context: FitContext) -> maps.FittedMap:
         # Lowered a hair, so that a score on an edge falls in the upper bin however it was rounded.
         edges = np.arange(1, self.bins) / self.bins - 1e-10
         centres = (np.arange(self.bins) + 0.5) / self.bins
-        sums = [_bin_sums(tally, edges, tally.hits) for tally in tallies(sample, "probability")]
+        sums = [_bin_sums(tally, edges, tally.hits) for tally in tallies(context, "probability")]
         ys = [(hits + centres) / (mass + 1.0) for mass, hits in sums]
         return maps.Curves([edges] * len(ys), ys, "step", "probability")
 
@@ -67,11 +68,11 @@ class Histogram(Calibrator):
         self.bins = bins
         self.mode = mode
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        axis, top_label = natural_axis(sample), self.mode == "top_label"
-        guess = 0.5 if top_label else 1 / sample.n_classes
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        axis, top_label = natural_axis(context), self.mode == "top_label"
+        guess = 0.5 if top_label else 1 / context.n_classes
         xs, ys = [], []
-        for tally in tallies(sample, axis, top_label):
+        for tally in tallies(context, axis, top_label):
             xs.append(edges_between(tally.x, tally.mass, self.bins))
             mass, hits = _bin_sums(tally, xs[-1], tally.hits)
             ys.append((hits + 0.5 * guess) / (mass + 0.5))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from smartcal.calibrators._summary import FitSummary
 from smartcal.calibrators.maps import FittedMap
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Schema
@@ -20,7 +21,9 @@ from smartcal.serialisation import (
     write_document,
 )
 
-_KIND, _VERSION = "calibrator", 1
+_KIND, _VERSION = "calibrator", 2
+# Every other key of a file is a section that bears on its outputs.
+_FIXED_KEYS = {"format", "version", "about", "schema", "map", "conformal", "summary", "check", "sha256"}
 _CHECK_TOLERANCE = 1e-7
 
 
@@ -35,27 +38,71 @@ def _check_rows(schema: Schema) -> Array:
     return np.vstack([proba / proba.sum(axis=1, keepdims=True), np.eye(1, n_classes, n_classes - 1)])
 
 
-def _digest(document: dict[str, Any]) -> str:
-    """Covers all that decides an output. Numbers count by value, so any JSON tool may rewrite the file."""
-    decisive = canonical_json([document["schema"], document["map"], document.get("conformal")])
-    by_value = json.loads(decisive, parse_int=float, parse_float=lambda text: float(text) + 0.0)
+def _check_segments(schema: Schema, n_rows: int) -> Array | None:
+    """Made-up level codes that reach from none, which is -1, to the last."""
+    if schema.segmentation is None:
+        return None
+    return np.column_stack(
+        [np.linspace(-1, c.n_levels - 1, n_rows).astype(int) for c in schema.segmentation.columns]
+    )
+
+
+def _check_output(schema: Schema, fitted: FittedMap, check: dict[str, Any]) -> Array:
+    codes = np.array(check["segments"], dtype=np.intp) if "segments" in check else None
+    return fitted.transform(schema.read_scores(check["scores"]).with_segments(codes))
+
+
+def _digest(content: Any) -> str:
+    """Numbers count by value, so any JSON tool may rewrite the file."""
+    by_value = json.loads(
+        canonical_json(content), parse_int=float, parse_float=lambda text: float(text) + 0.0
+    )
     return hashlib.sha256(canonical_json(by_value).encode()).hexdigest()
 
 
+def _decisive(document: dict[str, Any], version: int) -> list[Any]:
+    """All that decides an output."""
+    parts = [document["schema"], document["map"], document.get("conformal")]
+    return parts if version == 1 else [*parts, {key: document[key] for key in document.keys() - _FIXED_KEYS}]
+
+
+def _map_version(fitted: Any) -> int:
+    """The newest version that the map or any map inside it needs."""
+    if isinstance(fitted, list):
+        return max(map(_map_version, fitted), default=1)
+    if not isinstance(fitted, FittedMap):
+        return 1
+    return max(getattr(fitted, "format_version", 1), _map_version(list(vars(fitted).values())))
+
+
 def calibrator_document(
-    schema: Schema, fitted: FittedMap, about: dict[str, Any], conformal: dict[str, Any] | None = None
+    schema: Schema,
+    fitted: FittedMap,
+    about: dict[str, Any],
+    conformal: dict[str, Any] | None = None,
+    *,
+    summary: FitSummary | None = None,
+    least_version: int = 1,
+    **sections: Any,
 ) -> dict[str, Any]:
-    rows = _check_rows(schema)
-    body: dict[str, Any] = {"about": about, "schema": schema.to_dict(), "map": fitted.to_dict()}
+    """A file's content, in the oldest version that holds it. Further ``sections`` need version 2."""
+    body: dict[str, Any] = {"about": about, "schema": schema.to_dict(), "map": fitted.to_dict(), **sections}
     if conformal is not None:
         body["conformal"] = conformal
-    expected = fitted.transform(schema.read_scores(rows))
-    body["check"] = {"scores": rows.tolist(), "probabilities": expected.tolist()}
-    return stamp_document(_KIND, _VERSION, {**body, "sha256": _digest(body)})
+    if summary is not None:
+        # It has a digest of its own, since version 1's covers a fixed list of keys.
+        totals = summary.to_dict()
+        body["summary"] = {**totals, "sha256": _digest(totals)}
+    check = {"scores": _check_rows(schema).tolist()}
+    if (codes := _check_segments(schema, len(check["scores"]))) is not None:
+        check["segments"] = codes.tolist()
+    body["check"] = {**check, "probabilities": _check_output(schema, fitted, check).tolist()}
+    version = max(least_version, schema.format_version, _map_version(fitted), 2 if sections else 1)
+    return stamp_document(_KIND, version, {**body, "sha256": _digest(_decisive(body, version))})
 
 
 def write_calibrator(path: PathLike, document: dict[str, Any]) -> None:
-    write_document(path, _KIND, _VERSION, document)
+    write_document(path, _KIND, document["version"], document)
 
 
 def read_calibrator(path: PathLike) -> dict[str, Any]:
@@ -77,11 +124,21 @@ def open_calibrator(document: Any, source: str = "The calibrator") -> tuple[Sche
     """The schema and the map of a document, verified against its checksum and its check rows."""
     document = open_document(document, _KIND, _VERSION, source)
     with reporting_damage(source):
-        if _digest(document) != document["sha256"]:
+        if _digest(_decisive(document, document["version"])) != document["sha256"]:
             raise InputError("its content does not match its checksum. Restore it or fit again.")
         schema, fitted = Schema.from_dict(document["schema"]), FittedMap.from_dict(document["map"])
         expected = np.array(document["check"]["probabilities"], dtype=np.float64)
-        found = fitted.transform(schema.read_scores(document["check"]["scores"]))
+        found = _check_output(schema, fitted, document["check"])
         if found.shape != expected.shape or not np.abs(found - expected).max() <= _CHECK_TOLERANCE:
             raise InputError("its map does not reproduce its check rows. Restore it or fit again.")
     return schema, fitted
+
+
+def open_summary(document: dict[str, Any]) -> FitSummary | None:
+    """The summary of a document that `open_calibrator` has passed; call it under `reporting_damage`."""
+    if "summary" not in document:
+        return None
+    totals = dict(document["summary"])
+    if totals.pop("sha256") != _digest(totals):
+        raise InputError("its summary does not match its checksum. Restore it or fit again.")
+    return FitSummary.from_dict(totals, len(document["schema"]["classes"]))

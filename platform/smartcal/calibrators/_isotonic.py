@@ -6,7 +6,8 @@ from scipy.optimize import isotonic_regression
 from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._tallies import Tally, natural_axis, tallies
-from smartcal.inputs import Array, Sample
+from smartcal.calibrators.solver import FitContext
+from smartcal.inputs import Array
 
 
 def _pool(tally: Tally) -> tuple[Array, Array, Array]:
@@ -21,13 +22,13 @@ class Isotonic(Calibrator):
 
     name = "isotonic"
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        axis, margin = natural_axis(sample), 0.5 / (sample.total_weight + 1)
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        axis, margin = natural_axis(context), 0.5 / (context.total_weight + 1)
         xs, ys = [], []
-        for tally in tallies(sample, axis):
+        for tally in tallies(context, axis):
             starts, mass, hits = _pool(tally)
             ends = np.unique(np.concatenate([starts[:-1], starts[1:] - 1]))
-            levels = np.clip(hits / mass, margin / (sample.n_classes - 1), 1 - margin)
+            levels = np.clip(hits / mass, margin / (context.n_classes - 1), 1 - margin)
             xs.append(tally.x[ends])
             ys.append(levels[np.searchsorted(starts, ends, side="right") - 1])
         return maps.Curves(xs, ys, "linear", axis)
@@ -38,10 +39,10 @@ class CenteredIsotonic(Calibrator):
 
     name = "centered_isotonic"
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        axis, n_classes = natural_axis(sample), sample.n_classes
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        axis, n_classes = natural_axis(context), context.n_classes
         xs, ys = [], []
-        for tally in tallies(sample, axis):
+        for tally in tallies(context, axis):
             starts, mass, hits = _pool(tally)
             xs.append(np.add.reduceat(tally.x * tally.mass, starts[:-1]) / mass)
             # Only the end blocks can be pure; imagined rows there keep them off 0 and 1.
@@ -78,11 +79,11 @@ class VennAbers(Calibrator):
 
     name = "venn_abers"
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        axis = natural_axis(sample)
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        axis = natural_axis(context)
         tie = 6e-13 if axis == "probability" else 6e-10
         xs, ys = [], []
-        for tally in tallies(sample, axis):
+        for tally in tallies(context, axis):
             upper = _level_with_one_more_hit(tally)
             mirrored = Tally(tally.x, tally.mass[::-1], (tally.mass - tally.hits)[::-1])
             lower = 1.0 - _level_with_one_more_hit(mirrored)[::-1]

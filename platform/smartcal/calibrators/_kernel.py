@@ -8,8 +8,8 @@ from smartcal.calibrators import maps
 from smartcal.calibrators._link import DEFAULT_PENALTY, linked
 from smartcal.calibrators._matrix import OnDevice
 from smartcal.calibrators._space import Choice, Real
-from smartcal.calibrators.solver import fit_class_weights
-from smartcal.inputs import Array, Sample, row_blocks
+from smartcal.calibrators.solver import FitContext, fit_class_weights
+from smartcal.inputs import Array, row_blocks
 
 _OFFSETS = {"deep": 1e-300, "shallow": 1e-3}
 _BIAS_PENALTY = 1.0
@@ -56,8 +56,8 @@ def _axes(values: Array, weight: Array) -> Array:
 
 def _cluster(position: Array, weight: Array, n_centres: int) -> Array:
     """A few rounds of weighted k-means, begun at quantiles so that no seed or row order matters."""
-    leaning = (np.sqrt(np.arange(len(position)) + 2.0) @ position).round(9)
-    order = np.lexsort((leaning, position.max(axis=0).round(9), position.argmax(axis=0)))
+    projection = (np.sqrt(np.arange(len(position)) + 2.0) @ position).round(9)
+    order = np.lexsort((projection, position.max(axis=0).round(9), position.argmax(axis=0)))
     quantiles = (np.arange(n_centres) + _HALF) / n_centres * weight.sum()
     centres = np.unique(
         position.T[order[np.searchsorted(np.cumsum(weight[order]), quantiles)]].round(9), axis=0
@@ -71,12 +71,12 @@ def _cluster(position: Array, weight: Array, n_centres: int) -> Array:
     return centres
 
 
-def _make_basis(sample: Sample, offset: float) -> _Basis:
+def _make_basis(context: FitContext, offset: float) -> _Basis:
     """No label is used, so all folds share one basis."""
-    n_rows, n_classes = len(sample), sample.n_classes
+    n_rows, n_classes = len(context), context.n_classes
     n_centres = 10 if n_classes == 2 else min(192, 32 * n_classes, max(8, _MOST_NUMBERS // n_rows))
     rows = np.random.default_rng(0).permutation(n_rows)[:_CLUSTERED_ROWS]
-    ratios, weight = maps.log_ratios(sample.scores.take(rows), offset), sample.all_weight[rows]
+    ratios, weight = maps.log_ratios(context.scores.take(rows), offset), context.all_weight[rows]
     weight = weight / weight.sum()
     middle, spread = _middle_and_spread(ratios, weight)
     values = maps.squashed(ratios, middle, spread)
@@ -87,7 +87,7 @@ def _make_basis(sample: Sample, offset: float) -> _Basis:
     whitening = (directions[:, kept] / np.sqrt(strength[kept])).T
     features = np.empty((len(whitening), n_rows))
     for block in row_blocks(n_rows, n_classes + len(centres)):
-        values = maps.squashed(maps.log_ratios(sample.scores.take(block), offset), middle, spread)
+        values = maps.squashed(maps.log_ratios(context.scores.take(block), offset), middle, spread)
         features[:, block] = whitening @ maps.peaks(centres, axes @ values)
     return _Basis(middle, spread, axes, centres, whitening, features)
 
@@ -121,14 +121,12 @@ class Kernel(OnDevice):
         self.tails = tails
         self.device = device
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
+    def _fit(self, context: FitContext) -> maps.FittedMap:
         offset, key = _OFFSETS[self.tails], (self.name, self.tails)
-        if key not in sample.shared:
-            sample.shared[key] = _make_basis(sample, offset)
-        basis = sample.shared[key]
-        link, rescored = linked(sample, DEFAULT_PENALTY)
+        basis = context.shared(key, lambda: _make_basis(context, offset))
+        link, rescored = linked(context, DEFAULT_PENALTY)
         penalty = np.append(np.full(len(basis.features), self.penalty / 2), _BIAS_PENALTY)
-        theta = fit_class_weights(rescored, key, basis.features, np.tile(penalty, (sample.n_classes, 1)))
+        theta = fit_class_weights(rescored, key, basis.features, np.tile(penalty, (context.n_classes, 1)))
         weights, bias = theta[:, :-1] @ basis.whitening, theta[:, -1].copy()
         return maps.Radial(link, offset, basis.middle, basis.spread, basis.axes, basis.centres, weights, bias)
 

@@ -5,11 +5,18 @@ from typing import Any
 import numpy as np
 
 from smartcal.calibrators import maps
-from smartcal.calibrators._matrix import OnDevice, after, matrix_suits
+from smartcal.calibrators._matrix import OnDevice, apply_first_stage, matrix_suits
 from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators._space import Choice, Real
-from smartcal.calibrators.solver import Design, fit_affine, fit_shared_softmax, fit_sigmoids, fit_temperature
-from smartcal.inputs import Array, Sample, Scores
+from smartcal.calibrators.solver import (
+    Design,
+    FitContext,
+    fit_affine,
+    fit_shared_softmax,
+    fit_sigmoids,
+    fit_temperature,
+)
+from smartcal.inputs import Array, Scores
 
 DEFAULT_PENALTY = 5.0
 
@@ -32,28 +39,28 @@ def _second_against_first(scores: Scores, y: Array) -> tuple[Array, Array]:
     return (features[:, 1] - features[:, 0])[None], y[None].astype(np.float64)
 
 
-def _fit_link(sample: Sample, penalty: float) -> maps.FittedMap:
+def _fit_link(context: FitContext, penalty: float) -> maps.FittedMap:
     centre = np.zeros(_N_TERMS)
-    centre[0] = fit_temperature(sample)
+    centre[0] = fit_temperature(context)
     # The temperature may move by a few times its own size, which bounds it on separable rows.
     precision = np.diag(np.append(0.1 / max(centre[0], 1e-3) ** 2, penalty / _SCALES**2))
-    if sample.n_classes == 2:
-        design = Design(sample, "link", _second_against_first, _N_TERMS // 2)
+    if context.n_classes == 2:
+        design = Design(context, "link", _second_against_first, _N_TERMS // 2)
         coefficients = fit_sigmoids(design, centre[None], precision[None])[0]
     else:
-        design = Design(sample, "link", _against_true_class, _N_TERMS)
+        design = Design(context, "link", _against_true_class, _N_TERMS)
         coefficients = fit_shared_softmax(design, centre, precision)
-    return smoothed(maps.Link(_LOW, _HIGH, coefficients), sample, _SMOOTHING_ROWS)
+    return smoothed(maps.Link(_LOW, _HIGH, coefficients), context, _SMOOTHING_ROWS)
 
 
-def _link_of(sample: Sample, penalty: float) -> maps.FittedMap:
-    return sample.cached(("link", penalty), lambda: _fit_link(sample, penalty))
+def _link_of(context: FitContext, penalty: float) -> maps.FittedMap:
+    return context.cached(("link", penalty), lambda: _fit_link(context, penalty))
 
 
-def linked(sample: Sample, penalty: float) -> tuple[maps.FittedMap, Sample]:
+def linked(context: FitContext, penalty: float) -> tuple[maps.FittedMap, FitContext]:
     """The fitted link, and the sample as it leaves it."""
-    link = _link_of(sample, penalty)
-    return link, after(sample, link, ("link", penalty))
+    link = _link_of(context, penalty)
+    return link, apply_first_stage(context, link, ("link", penalty))
 
 
 class Link(OnDevice):
@@ -98,12 +105,12 @@ class Link(OnDevice):
         self.class_penalty = class_penalty
         self.device = device
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
+    def _fit(self, context: FitContext) -> maps.FittedMap:
         if self.then == "none":
-            return _link_of(sample, self.penalty)
-        link, rescored = linked(sample, self.penalty)
+            return _link_of(context, self.penalty)
+        link, rescored = linked(context, self.penalty)
         # Logs are about ten times as large as roots, and each class's logit sums K - 1 of them.
-        own, others = self.class_penalty, sample.n_classes - 1
+        own, others = self.class_penalty, context.n_classes - 1
         diagonal, off_diagonal = (2 * own, 4 * own * others) if self.on == "log" else (own / 2, own / 2)
         second = fit_affine(
             rescored,

@@ -8,12 +8,12 @@ from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._binning import fit_scaled_bins
 from smartcal.calibrators._space import Choice, Integer, Real
-from smartcal.calibrators.solver import Design, fit_sigmoids, fit_temperature
-from smartcal.inputs import Array, Sample, Scores
+from smartcal.calibrators.solver import Design, FitContext, fit_sigmoids, fit_temperature
+from smartcal.inputs import Array, Scores
 
 # Penalises the mean squared change in the log-odds, in whatever terms: enough to keep separable
 # classes finite, and about a thousandth of what one row says.
-_LEASH = 2e-4
+_RIDGE = 2e-4
 _NO_KNOTS = np.empty(0)
 _FIXED = 1e15
 
@@ -23,7 +23,7 @@ def _classes(n_classes: int) -> Array:
 
 
 def _fit_basis(
-    sample: Sample,
+    context: FitContext,
     basis: str,
     identity: list[float],
     *,
@@ -33,16 +33,16 @@ def _fit_basis(
     dropped: Array | None = None,
 ) -> maps.Sigmoids:
     """``identity`` holds the coefficients that change nothing; ``dropped`` marks those to keep at 0."""
-    classes, eye = _classes(sample.n_classes), np.eye(len(identity))
+    classes, eye = _classes(context.n_classes), np.eye(len(identity))
 
     def make(scores: Scores, y: Array) -> tuple[Array, Array]:
         return maps.sigmoid_features(scores, basis, knots), (y == classes[:, None]).astype(np.float64)
 
-    design = Design(sample, ("sigmoids", basis, len(identity)), make, len(identity) + 1)
-    gram = sum((x * sample.weight[rows]) @ x.transpose(0, 2, 1) for rows, (x, _) in design.blocks())
-    precision = _LEASH / sample.total_weight * gram + 1e-11 * eye + penalty
+    design = Design(context, ("sigmoids", basis, len(identity)), make, len(identity) + 1)
+    gram = sum((x * context.weight[rows]) @ x.transpose(0, 2, 1) for rows, (x, _) in design.blocks())
+    precision = _RIDGE / context.total_weight * gram + 1e-11 * eye + penalty
     # Flattened like the overall temperature, the start is never so sure as to hide the curvature.
-    centre = np.tile(np.multiply(identity, min(1.0, fit_temperature(sample))), (len(classes), 1))
+    centre = np.tile(np.multiply(identity, min(1.0, fit_temperature(context))), (len(classes), 1))
     if dropped is not None:
         centre[dropped] = 0.0
         precision = precision + _FIXED * dropped[:, :, None] * eye
@@ -75,18 +75,18 @@ class Platt(Calibrator):
         self.binning = binning
         self.bins = bins
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        scaling = sample.cached(("platt", self.input), lambda: self._fit_scaling(sample))
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        scaling = context.cached(("platt", self.input), lambda: self._fit_scaling(context))
         if self.binning == "none":
             return scaling
-        scaled = sample.rescored(scaling.apply_in_blocks(sample.scores), ("platt", self.input))
+        scaled = context.rescored(scaling.apply_in_blocks(context.scores), ("platt", self.input))
         return maps.Chain([scaling, fit_scaled_bins(scaled, self.bins, self.binning == "top_label")])
 
-    def _fit_scaling(self, sample: Sample) -> maps.FittedMap:
-        positives = sample.class_weight[_classes(sample.n_classes), None]
-        targets = 1 / (sample.total_weight - positives + 2), (positives + 1) / (positives + 2)
+    def _fit_scaling(self, context: FitContext) -> maps.FittedMap:
+        positives = context.class_weight[_classes(context.n_classes), None]
+        targets = 1 / (context.total_weight - positives + 2), (positives + 1) / (positives + 2)
         identity = [1.0, 0.0] if self.input == "logit" else [4.0, -2.0]
-        return _fit_basis(sample, self.input, identity, targets=targets)
+        return _fit_basis(context, self.input, identity, targets=targets)
 
 
 class Beta(Calibrator):
@@ -106,13 +106,13 @@ class Beta(Calibrator):
         super().__init__(input_kind=input_kind, classes=classes)
         self.form = form
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
+    def _fit(self, context: FitContext) -> maps.FittedMap:
         basis, identity, n_slopes = self._FORMS[self.form]
-        fitted = _fit_basis(sample, basis, identity)
+        fitted = _fit_basis(context, basis, identity)
         dropped = np.zeros(fitted.coefficients.shape, dtype=bool)
         while (slopes := fitted.coefficients[:, :n_slopes]).min() < 0:
             dropped[np.arange(len(slopes)), slopes.argmin(axis=1)] |= slopes.min(axis=1) < 0
-            fitted = _fit_basis(sample, basis, identity, dropped=dropped)
+            fitted = _fit_basis(context, basis, identity, dropped=dropped)
         return fitted
 
 
@@ -121,8 +121,8 @@ class Quadratic(Calibrator):
 
     name = "quadratic"
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        return _fit_basis(sample, "quadratic", [1.0, 0.0, 0.0])
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        return _fit_basis(context, "quadratic", [1.0, 0.0, 0.0])
 
 
 class Spline(Calibrator):
@@ -142,14 +142,14 @@ class Spline(Calibrator):
         low = position.min(axis=1)
         return np.linspace(low, np.maximum(position.max(axis=1), low + 1e-6), self._N_KNOTS, axis=1)
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        knots = sample.scores.cached("spline knots", lambda: self._knots(sample.scores))
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        knots = context.shared("spline knots", lambda: self._knots(context.scores))
         bend = np.diff(np.eye(self._N_KNOTS), 2, axis=0)
         penalty = np.zeros((self._N_KNOTS + 2,) * 2)
         penalty[1:-1, 1:-1] = self.penalty * (bend.T @ bend + 0.02 * np.eye(self._N_KNOTS))
         identity = [1.0] + [0.0] * (self._N_KNOTS + 1)
-        fitted = _fit_basis(sample, "spline", identity, penalty=penalty, knots=knots)
-        return maps.Chain([fitted, maps.Smoothing(0.3 / (sample.total_weight + 0.3))])
+        fitted = _fit_basis(context, "spline", identity, penalty=penalty, knots=knots)
+        return maps.Chain([fitted, maps.Smoothing(0.3 / (context.total_weight + 0.3))])
 
     def suits(self, n_rows: float, n_classes: int) -> bool:
         return n_rows >= 20 * n_classes

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from smartcal.calibrators import maps
-from smartcal.calibrators._base import Calibrator
+from smartcal.calibrators._base import Calibrator, as_context
 from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators._space import Real
-from smartcal.calibrators.solver import check_device, fit_affine, fit_temperature
+from smartcal.calibrators.solver import FitContext, check_device, fit_affine, fit_temperature
 from smartcal.inputs import Sample
 
 _LEAST_PENALTY = 1e-6
@@ -21,13 +21,13 @@ def matrix_suits(n_rows: float, n_classes: int) -> bool:
     return n_rows >= n_classes * max(5, n_classes / 5)
 
 
-def after(sample: Sample, first: maps.FittedMap, key: Hashable) -> Sample:
+def apply_first_stage(context: FitContext, first: maps.FittedMap, key: Hashable) -> FitContext:
     """The sample as it leaves the first stage named ``key``."""
 
-    def rescore() -> Sample:
-        return sample.rescored(first.apply_in_blocks(sample.scores), key)
+    def rescore() -> FitContext:
+        return context.rescored(first.apply_in_blocks(context.scores), key)
 
-    return sample.cached(("after", key), rescore) if sample.scores.proba.size <= _KEPT_CELLS else rescore()
+    return context.cached(("after", key), rescore) if context.scores.proba.size <= _KEPT_CELLS else rescore()
 
 
 class _Penalised(Calibrator):
@@ -41,9 +41,10 @@ class OnDevice(Calibrator):
 
     device: str | None
 
-    def fit_map(self, sample: Sample) -> maps.FittedMap:
+    def fit_map(self, rows: Sample | FitContext) -> maps.FittedMap:
         check_device(self.device)
-        return self._fit(sample if self.device is None else replace(sample, device=self.device))
+        context = as_context(rows)
+        return self._fit(context if self.device is None else replace(context, device=self.device))
 
     def suits(self, n_rows: float, n_classes: int) -> bool:
         return matrix_suits(n_rows, n_classes)
@@ -64,13 +65,13 @@ class _PenalisedMatrix(OnDevice):
 
 
 def _fit_around_temperature(
-    sample: Sample, feature: str, bias: float, diagonal: float, off_diagonal: float | None
+    context: FitContext, feature: str, bias: float, diagonal: float, off_diagonal: float | None
 ) -> maps.Affine:
     """Penalties pull towards temperature scaling, and count in units of it where it shrinks the scores."""
-    inverse = fit_temperature(sample)
+    inverse = fit_temperature(context)
     unit = max(min(inverse, 1.0), 1e-8) ** -2
     return fit_affine(
-        sample,
+        context,
         bias=max(bias, _LEAST_PENALTY),
         diagonal=max(diagonal, _LEAST_PENALTY) * unit,
         off_diagonal=None if off_diagonal is None else max(off_diagonal, _LEAST_PENALTY) * unit,
@@ -79,8 +80,8 @@ def _fit_around_temperature(
     )
 
 
-def _logits_where_given(sample: Sample) -> str:
-    return "centred" if sample.scores.from_logits else "log"
+def _logits_where_given(context: FitContext) -> str:
+    return "centred" if context.scores.from_logits else "log"
 
 
 class VectorScaling(_Penalised):
@@ -90,8 +91,8 @@ class VectorScaling(_Penalised):
     space = {"penalty": Real(0.01, 100.0)}
     grid = ({}, {"penalty": 0.05}, {"penalty": 20.0})
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        return _fit_around_temperature(sample, "log", self.penalty, self.penalty, None)
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        return _fit_around_temperature(context, "log", self.penalty, self.penalty, None)
 
 
 class MatrixScaling(_PenalisedMatrix):
@@ -101,9 +102,9 @@ class MatrixScaling(_PenalisedMatrix):
     space = {"penalty": Real(0.3, 1000.0)}
     grid = ({}, {"penalty": 30.0})
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
+    def _fit(self, context: FitContext) -> maps.FittedMap:
         penalty = self.penalty
-        return _fit_around_temperature(sample, _logits_where_given(sample), penalty, penalty, penalty)
+        return _fit_around_temperature(context, _logits_where_given(context), penalty, penalty, penalty)
 
 
 class Dirichlet(OnDevice):
@@ -127,17 +128,19 @@ class Dirichlet(OnDevice):
         self.intercept_penalty = intercept_penalty
         self.device = device
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
+    def _fit(self, context: FitContext) -> maps.FittedMap:
         # The slight penalty on the diagonal only keeps a separable class's weight finite.
-        return _fit_around_temperature(sample, "log", self.intercept_penalty, 0.02, self.off_diagonal_penalty)
+        return _fit_around_temperature(
+            context, "log", self.intercept_penalty, 0.02, self.off_diagonal_penalty
+        )
 
 
-def _fit_structured(sample: Sample, penalty: float, full: bool) -> maps.FittedMap:
-    first = smoothed(maps.Temperature(fit_temperature(sample)), sample, 1.0)
-    own = max(penalty, _LEAST_PENALTY) * sample.n_classes
-    off_diagonal = own * (sample.n_classes - 1) if full else None
+def _fit_structured(context: FitContext, penalty: float, full: bool) -> maps.FittedMap:
+    first = smoothed(maps.Temperature(fit_temperature(context)), context, 1.0)
+    own = max(penalty, _LEAST_PENALTY) * context.n_classes
+    off_diagonal = own * (context.n_classes - 1) if full else None
     second = fit_affine(
-        after(sample, first, "temperature"), bias=own, diagonal=own, off_diagonal=off_diagonal
+        apply_first_stage(context, first, "temperature"), bias=own, diagonal=own, off_diagonal=off_diagonal
     )
     return maps.Chain([first, second])
 
@@ -149,8 +152,8 @@ class StructuredVector(_Penalised):
     space = {"penalty": Real(1e-3, 30.0)}
     grid = ({}, {"penalty": 0.01}, {"penalty": 0.1}, {"penalty": 10.0})
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        return _fit_structured(sample, self.penalty, full=False)
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        return _fit_structured(context, self.penalty, full=False)
 
 
 class StructuredMatrix(_PenalisedMatrix):
@@ -160,5 +163,5 @@ class StructuredMatrix(_PenalisedMatrix):
     space = {"penalty": Real(0.01, 30.0)}
     grid = ({}, {"penalty": 0.2}, {"penalty": 5.0})
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        return _fit_structured(sample, self.penalty, full=True)
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        return _fit_structured(context, self.penalty, full=True)

@@ -6,10 +6,10 @@ from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._binning import Histogram
 from smartcal.calibrators._isotonic import CenteredIsotonic, Isotonic
-from smartcal.calibrators._matrix import VectorScaling, after
+from smartcal.calibrators._matrix import VectorScaling, apply_first_stage
 from smartcal.calibrators._scaling import EnsembleTemperature, TemperatureScaling
 from smartcal.calibrators._space import Choice
-from smartcal.inputs import Sample
+from smartcal.calibrators.solver import FitContext
 
 _FIRST = {cls.name: cls() for cls in (TemperatureScaling, EnsembleTemperature, VectorScaling)}
 _SECOND = {cls.name: cls() for cls in (Isotonic, CenteredIsotonic, Histogram)}
@@ -34,8 +34,8 @@ class MixNMatch(Calibrator):
         self.first = first
         self.second = second
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        first = _FIRST[self.first].fit_map(sample)
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        first = _FIRST[self.first].fit_map(context)
         return maps.Chain(
-            [first, _SECOND[self.second].fit_map(after(sample, first, (self.name, self.first)))]
+            [first, _SECOND[self.second].fit_map(apply_first_stage(context, first, (self.name, self.first)))]
         )

@@ -8,8 +8,13 @@ import numpy as np
 from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._space import Choice, Integer, Real
-from smartcal.calibrators.solver import fit_binned_temperatures, fit_mixture_weights, fit_temperature
-from smartcal.inputs import Sample, assign_folds, read_seed
+from smartcal.calibrators.solver import (
+    FitContext,
+    fit_binned_temperatures,
+    fit_mixture_weights,
+    fit_temperature,
+)
+from smartcal.inputs import assign_folds, read_seed
 from smartcal.metrics.arrays import equal_count_edges
 
 
@@ -18,13 +23,13 @@ class IdentityCalibrator(Calibrator):
 
     name = "identity"
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
+    def _fit(self, context: FitContext) -> maps.FittedMap:
         return maps.Identity()
 
 
-def smoothed(fitted: maps.FittedMap, sample: Sample, rows: float) -> maps.FittedMap:
+def smoothed(fitted: maps.FittedMap, context: FitContext, rows: float) -> maps.FittedMap:
     """``fitted``, mixed with the uniform distribution as if ``rows`` more rows had told nothing."""
-    return maps.Chain([fitted, maps.Smoothing(rows / (sample.total_weight + rows))]) if rows else fitted
+    return maps.Chain([fitted, maps.Smoothing(rows / (context.total_weight + rows))]) if rows else fitted
 
 
 class TemperatureScaling(Calibrator):
@@ -38,8 +43,8 @@ class TemperatureScaling(Calibrator):
         super().__init__(input_kind=input_kind, classes=classes)
         self.smoothing = smoothing
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        return smoothed(maps.Temperature(fit_temperature(sample)), sample, self.smoothing)
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        return smoothed(maps.Temperature(fit_temperature(context)), context, self.smoothing)
 
 
 class EnsembleTemperature(Calibrator):
@@ -47,11 +52,11 @@ class EnsembleTemperature(Calibrator):
 
     name = "ensemble_temperature"
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        members = [maps.Temperature(fit_temperature(sample)), maps.Identity(), maps.Smoothing(1.0)]
-        true = np.arange(len(sample)), sample.y
-        likelihood = np.stack([member.apply(sample.scores).proba[true] for member in members])
-        return maps.Mixture(fit_mixture_weights(likelihood, sample.weight, np.full(3, 0.3)), members)
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        members = [maps.Temperature(fit_temperature(context)), maps.Identity(), maps.Smoothing(1.0)]
+        true = np.arange(len(context)), context.y
+        likelihood = np.stack([member.apply(context.scores).proba[true] for member in members])
+        return maps.Mixture(fit_mixture_weights(likelihood, context.weight, np.full(3, 0.3)), members)
 
 
 class AdaptiveTemperature(Calibrator):
@@ -85,16 +90,16 @@ class AdaptiveTemperature(Calibrator):
         self.bins = bins
         self.shrinkage = shrinkage
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        scores = sample.scores
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        scores = context.scores
         confidence = entropy = np.empty(0)
         if self.mode != "entropy":
-            confidence = equal_count_edges(scores.proba.max(axis=1), sample.weight, self.bins)
+            confidence = equal_count_edges(scores.proba.max(axis=1), context.weight, self.bins)
         if self.mode != "confidence":
-            entropy = equal_count_edges(scores.entropy, sample.weight, self.bins)
+            entropy = equal_count_edges(scores.entropy, context.weight, self.bins)
         bins = maps.temperature_bins(scores, confidence, entropy)
         n_bins = (len(confidence) + 1) * (len(entropy) + 1)
-        inverses = fit_binned_temperatures(sample, bins, n_bins, self.shrinkage)
+        inverses = fit_binned_temperatures(context, bins, n_bins, self.shrinkage)
         return maps.BinnedTemperature(confidence, entropy, inverses)
 
 
@@ -125,21 +130,21 @@ class MetaCal(Calibrator):
         self.accuracy = accuracy
         self.random_state = random_state
 
-    def _fit(self, sample: Sample) -> maps.FittedMap:
-        held_out = (assign_folds(sample, 3, read_seed(self.random_state)) == 0) & (sample.weight > 0)
-        threshold = self._threshold(sample, np.flatnonzero(held_out))
-        accepted = np.flatnonzero(~held_out & (sample.scores.entropy <= threshold) & (sample.weight > 0))
-        inverse = fit_temperature(sample.take(accepted) if len(accepted) > 1 else sample)
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        held_out = (assign_folds(context.rows, 3, read_seed(self.random_state)) == 0) & (context.weight > 0)
+        threshold = self._threshold(context, np.flatnonzero(held_out))
+        accepted = np.flatnonzero(~held_out & (context.scores.entropy <= threshold) & (context.weight > 0))
+        inverse = fit_temperature(context.subset(accepted) if len(accepted) > 1 else context)
         return maps.EntropyGate(threshold, maps.Temperature(inverse))
 
-    def _threshold(self, sample: Sample, rows: np.ndarray) -> float:
-        levels, level = np.unique(sample.scores.entropy[rows].round(12), return_inverse=True)
-        is_right = sample.scores.proba[rows].argmax(axis=1) == sample.y[rows]
-        right = np.cumsum(np.bincount(level, sample.weight[rows] * is_right))
+    def _threshold(self, context: FitContext, rows: np.ndarray) -> float:
+        levels, level = np.unique(context.scores.entropy[rows].round(12), return_inverse=True)
+        is_right = context.scores.proba[rows].argmax(axis=1) == context.y[rows]
+        right = np.cumsum(np.bincount(level, context.weight[rows] * is_right))
         if self.constraint == "miscoverage":
             # Turn away at most a share alpha of the rows that the classifier gets right.
             last = int(np.searchsorted(right, (1 - self.alpha) * (right[-1] + 1) - 1e-9))
         else:
-            seen = np.cumsum(np.bincount(level, sample.weight[rows]))
+            seen = np.cumsum(np.bincount(level, context.weight[rows]))
             last = int(np.flatnonzero(right >= self.accuracy * seen).max(initial=0))
-        return float(levels[last]) + 1e-11 if last < len(levels) - 1 else math.log(sample.n_classes) + 1.0
+        return float(levels[last]) + 1e-11 if last < len(levels) - 1 else math.log(context.n_classes) + 1.0

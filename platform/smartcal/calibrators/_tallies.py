@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from smartcal.calibrators.maps import axis_values
-from smartcal.inputs import LOG_FLOOR, Array, Sample
+from smartcal.calibrators.solver import FitContext
+from smartcal.inputs import LOG_FLOOR, Array
 
 _KEPT_CELLS = 2_000_000
 
@@ -19,13 +20,13 @@ class Tally(NamedTuple):
     hits: Array
 
 
-def natural_axis(sample: Sample) -> str:
+def natural_axis(context: FitContext) -> str:
     """Probabilities, unless the logits reach so far that probabilities would tie at 0 and 1."""
-    return "logit" if sample.scores.floor < LOG_FLOOR else "probability"
+    return "logit" if context.scores.floor < LOG_FLOOR else "probability"
 
 
-def tallies(sample: Sample, axis: str, top_label: bool = False) -> Iterator[Tally]:
-    scores = sample.scores
+def tallies(context: FitContext, axis: str, top_label: bool = False) -> Iterator[Tally]:
+    scores = context.scores
 
     def order() -> Iterator[tuple[Array, Array]]:
         # Rounding pools scores that differ only by the noise of normalising them.
@@ -34,9 +35,9 @@ def tallies(sample: Sample, axis: str, top_label: bool = False) -> Iterator[Tall
             yield np.unique(values.round(digits), return_inverse=True)
 
     kept = scores.proba.size <= _KEPT_CELLS
-    orders = scores.cached(("order", axis, top_label), lambda: list(order())) if kept else order()
+    orders = context.shared(("order", axis, top_label), lambda: list(order())) if kept else order()
     for label, (x, position) in enumerate(orders, start=int(scores.n_classes == 2)):
-        is_hit = sample.y == (scores.proba.argmax(axis=1) if top_label else label)
-        mass = np.bincount(position, sample.weight)
+        is_hit = context.y == (scores.proba.argmax(axis=1) if top_label else label)
+        mass = np.bincount(position, context.weight)
         present = mass > 0
-        yield Tally(x[present], mass[present], np.bincount(position, sample.weight * is_hit)[present])
+        yield Tally(x[present], mass[present], np.bincount(position, context.weight * is_hit)[present])

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from smartcal import meta
-from smartcal.calibrators import Calibrator, FittedMap, Setting
+from smartcal.calibrators import Calibrator, FitContext, FittedMap, Setting
 from smartcal.conformal._cpac import CPAC, TUNING_FOLDS, CpacTraining, tune_cpac
 from smartcal.conformal._judging import is_eligible, judge, ranking
 from smartcal.conformal._matching import fit_size_match
@@ -35,8 +35,8 @@ class _TunedCpac(Calibrator):
     def __init__(self, rule: SetRule, seed: int, pair: dict[str, float]) -> None:
         self.rule, self.seed, self.pair = rule, seed, pair
 
-    def _fit(self, sample: Sample) -> FittedMap:
-        return CpacTraining(CPAC(), sample.take(sample.weight > 0), self.rule, self.seed).run(**self.pair)
+    def _fit(self, context: FitContext) -> FittedMap:
+        return CpacTraining(CPAC(), context.rows.present(), self.rule, self.seed).run(**self.pair)
 
 
 def choose(

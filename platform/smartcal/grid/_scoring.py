@@ -52,7 +52,7 @@ class Evaluation:
 
 
 def task_features(task: TaskScores) -> dict[str, float]:
-    return meta_features(task.samples[0].take(slice(None)))
+    return meta_features(task.samples[0])
 
 
 def score_grid(
@@ -60,14 +60,13 @@ def score_grid(
 ) -> Iterator[Evaluation]:
     """One evaluation for each setting, in order. A setting that fails gives an error, not an exception."""
     calibration, test = task.samples
-    calibration = calibration.take(slice(None))
     held_out = Folds(calibration, folds, seed)
     if not len(held_out):
         raise InputError("A task needs at least two calibration rows.")
     for setting in settings:
         started = time.perf_counter()
         try:
-            scores = _score(setting, calibration, held_out, test, seed)
+            scores = _score(setting, held_out, test, seed)
         except MemoryError:
             raise
         except Exception as error:  # noqa: BLE001 - recorded as this setting's result
@@ -77,14 +76,12 @@ def score_grid(
             yield Evaluation(setting, scores, time.perf_counter() - started, skipped=not scores)
 
 
-def _score(
-    setting: Setting, calibration: Sample, held_out: Folds, test: Sample, seed: int
-) -> dict[tuple[str, str], float]:
-    calibrator = setting.make()
+def _score(setting: Setting, held_out: Folds, test: Sample, seed: int) -> dict[tuple[str, str], float]:
+    calibrator, calibration = setting.make(), held_out.context
     if not calibrator.suits(calibration.total_weight, calibration.n_classes):
         return {}
     # A setting's scores must not depend on which others ran before it, as in a resumed build.
-    calibration.starts.clear()
+    calibration.warm_starts.clear()
     on_folds = held_out.predict(calibrator)
     on_test = calibrator.fit_map(calibration).transform(test.scores)
     if not (np.isfinite(on_folds).all() and np.isfinite(on_test).all()):

@@ -1,26 +1,34 @@
 """The input gate: the one place where scores, labels, weights and groups are checked and converted."""
 
 from smartcal.inputs._arguments import check_choice, check_integer, check_number, read_seed
-from smartcal.inputs._arrays import column_names
-from smartcal.inputs._folds import assign_folds, subsample
+from smartcal.inputs._arrays import Array, as_array, as_floats, column_names, listing, row_blocks
+from smartcal.inputs._folds import assign_folds, draw_rows, subsample
 from smartcal.inputs._gate import INPUT_KINDS, Schema, read_codes, read_labelled_probabilities, read_sample
 from smartcal.inputs._names import class_named_in, names_contradict
-from smartcal.inputs._sample import LOG_FLOOR, Array, Sample, Scores, row_blocks
-from smartcal.inputs._scores import read_matrix
+from smartcal.inputs._sample import Sample
+from smartcal.inputs._scores import LOG_FLOOR, SMALLEST_PROBABILITY, Scores, read_matrix
+from smartcal.inputs._segments import Segmentation, SegmentColumn
 
 __all__ = [
     "INPUT_KINDS",
     "LOG_FLOOR",
+    "SMALLEST_PROBABILITY",
     "Array",
     "Sample",
     "Schema",
     "Scores",
+    "SegmentColumn",
+    "Segmentation",
+    "as_array",
+    "as_floats",
     "assign_folds",
     "check_choice",
     "check_integer",
     "check_number",
     "class_named_in",
     "column_names",
+    "draw_rows",
+    "listing",
     "names_contradict",
     "read_codes",
     "read_labelled_probabilities",

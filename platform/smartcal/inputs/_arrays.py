@@ -4,9 +4,20 @@ import reprlib
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smartcal.errors import InputError
-from smartcal.inputs._sample import Array
+
+Array = NDArray[Any]
+
+# A block of this many cells, with its temporaries, stays in the processor's cache.
+_BLOCK_CELLS = 1 << 16
+
+
+def row_blocks(n_rows: int, n_columns: int, min_rows: int = 256) -> list[slice]:
+    """Slices that cut a matrix into runs of rows small enough to work on at once."""
+    step = max(min_rows, _BLOCK_CELLS // n_columns)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
 def as_array(values: Any, what: str) -> Array:

@@ -2,7 +2,11 @@
 
 import numpy as np
 
-from smartcal.inputs._sample import Array, Sample
+from smartcal.inputs._arrays import Array
+from smartcal.inputs._sample import Sample
+
+# This share of a subsample is set aside for the classes in equal parts.
+_RESERVED_SHARE = 0.2
 
 
 def assign_folds(sample: Sample, n_folds: int, seed: int) -> Array:
@@ -33,8 +37,42 @@ def assign_folds(sample: Sample, n_folds: int, seed: int) -> Array:
 
 
 def subsample(sample: Sample, n_rows: int, seed: int) -> Sample:
-    """At most ``n_rows`` rows drawn at random from those that weigh anything."""
-    present = np.flatnonzero(sample.weight > 0)
-    if len(present) > n_rows:
-        present = np.sort(np.random.default_rng(seed).choice(present, n_rows, replace=False))
-    return sample if len(present) == len(sample) else sample.take(present)
+    """At most ``n_rows`` rows drawn at random, weighted so that each class keeps its share of the weight.
+
+    Rare classes are drawn more often, and whole if they are few enough; their rows keep their weights.
+    """
+    if np.count_nonzero(sample.weight) <= n_rows:
+        return sample.present()
+    rows, weight = draw_rows(sample.y, sample.weight, n_rows, seed)
+    return sample.take(rows).with_weight(weight)
+
+
+def draw_rows(y: Array, weight: Array, n_rows: int, seed: int) -> tuple[Array, Array]:
+    """The positions and the weights of `subsample`'s rows."""
+    present = np.flatnonzero(weight > 0)
+    if len(present) <= n_rows:
+        return present, weight[present]
+    rng, labels = np.random.default_rng(seed), y[present]
+    counts = np.bincount(labels)
+    quotas = _quotas(counts, n_rows)
+    # NumPy sorts 16-bit keys in linear time.
+    by_class = present[np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")]
+    starts = np.cumsum(counts) - counts
+    drawn = [
+        start + rng.choice(*sizes, replace=False)
+        for start, *sizes in zip(starts, counts, quotas, strict=True)
+    ]
+    rows = np.sort(by_class[np.concatenate(drawn)])
+    kept = np.bincount(y[rows], weight[rows], len(counts))
+    factor = np.bincount(labels, weight[present])[y[rows]] / kept[y[rows]]
+    return rows, weight[rows] * (factor / factor.min())
+
+
+def _quotas(counts: Array, n_rows: int) -> Array:
+    """How many rows to draw of each class: its proportion, but no fewer than its reserved part."""
+    least = np.minimum(counts, max(int(_RESERVED_SHARE * n_rows / np.count_nonzero(counts)), 1))
+    rare = counts * (n_rows / counts.sum()) <= least
+    if rare.all():
+        return least
+    rate = max(n_rows - least[rare].sum(), 0) / counts[~rare].sum()
+    return np.where(rare, least, np.maximum((counts * rate).astype(np.intp), 1))

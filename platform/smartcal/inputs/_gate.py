@@ -8,7 +8,7 @@ import numpy as np
 
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs._arguments import check_choice, check_number
-from smartcal.inputs._arrays import as_array, as_column, as_floats, column_names, first_row, listing
+from smartcal.inputs._arrays import Array, as_array, as_column, as_floats, column_names, first_row, listing
 from smartcal.inputs._labels import (
     Label,
     encode,
@@ -19,8 +19,16 @@ from smartcal.inputs._labels import (
     read_labels,
 )
 from smartcal.inputs._names import class_named_in, names_contradict
-from smartcal.inputs._sample import LOG_FLOOR, Array, Sample, Scores
-from smartcal.inputs._scores import logit_scores, probability_scores, read_matrix, read_probabilities
+from smartcal.inputs._sample import Sample
+from smartcal.inputs._scores import (
+    LOG_FLOOR,
+    Scores,
+    logit_scores,
+    probability_scores,
+    read_matrix,
+    read_probabilities,
+)
+from smartcal.inputs._segments import Segmentation
 
 INPUT_KINDS = ("probabilities", "logits")
 
@@ -36,8 +44,9 @@ class Schema:
     columns: tuple[str, ...] | None
     input_kind: str
     log_floor: float = LOG_FLOOR
+    segmentation: Segmentation | None = None
 
-    def read_scores(self, values: Any) -> Scores:
+    def read_scores(self, values: Any, segments: Any = None) -> Scores:
         matrix = read_matrix(values)
         n_classes = len(self.classes)
         if max(matrix.shape[1], 2) != n_classes:
@@ -49,7 +58,12 @@ class Schema:
         names = column_names(values)
         if names is not None:
             matrix = self._in_fitted_order(matrix, names)
-        return _as_scores(matrix, self.input_kind, self.log_floor)
+        scores = _as_scores(matrix, self.input_kind, self.log_floor)
+        if segments is None:
+            return scores
+        if self.segmentation is None:
+            raise InputError("The calibrator was fitted without segments, so it takes none.")
+        return scores.with_segments(self.segmentation.codes(segments, len(scores)))
 
     def scores_first_class(self, column: str) -> bool:
         """Whether the name of a lone column shows that it scores the first of two classes."""
@@ -104,20 +118,29 @@ class Schema:
         n_rows = len(as_array(y, "y")) if n_rows is None else n_rows
         return encode(read_labels(y, n_rows, len(self.classes)), self.classes.tolist())
 
-    def read_sample(self, scores: Any, y: Any, *, sample_weight: Any = None, groups: Any = None) -> Sample:
+    def read_sample(
+        self, scores: Any, y: Any, *, sample_weight: Any = None, groups: Any = None, segments: Any = None
+    ) -> Sample:
         """Further labelled rows, read as those at fit time were."""
-        checked = self.read_scores(scores)
+        checked = self.read_scores(scores, segments)
         n = len(checked)
         return Sample(
             checked, self.read_labels(y, n), _read_weight(sample_weight, n), _read_groups(groups, n)
         )
 
+    @property
+    def format_version(self) -> int:
+        """The oldest version of the calibrator file that can hold this schema."""
+        return 1 if self.segmentation is None else 2
+
     def to_dict(self) -> dict[str, Any]:
+        segments = {} if self.segmentation is None else {"segments": self.segmentation.to_list()}
         return {
             "classes": self.classes.tolist(),
             "columns": None if self.columns is None else list(self.columns),
             "input_kind": self.input_kind,
             "log_floor": self.log_floor,
+            **segments,
         }
 
     @classmethod
@@ -128,7 +151,8 @@ class Schema:
         columns = None if data["columns"] is None else tuple(str(name) for name in data["columns"])
         if columns is not None and (max(len(set(columns)), 2) != len(classes) or not columns):
             raise InputError(f"There are {len(classes)} classes but the columns are {listing(columns)}.")
-        return cls(_class_array(classes), columns, data["input_kind"], float(data["log_floor"]))
+        segmentation = Segmentation.from_list(data["segments"]) if "segments" in data else None
+        return cls(_class_array(classes), columns, data["input_kind"], float(data["log_floor"]), segmentation)
 
 
 def read_sample(
@@ -137,6 +161,7 @@ def read_sample(
     *,
     sample_weight: Any = None,
     groups: Any = None,
+    segments: Any = None,
     input_kind: str = "probabilities",
     classes: Any = None,
     warn: bool = True,
@@ -146,12 +171,15 @@ def read_sample(
     checked = _as_scores(read_matrix(scores), input_kind, None)
     n = len(checked)
     columns = column_names(scores)
+    segmentation = None if segments is None else Segmentation.fit(segments, n)
+    if segmentation is not None:
+        checked = checked.with_segments(segmentation.codes(segments, n))
     codes, labels = read_codes(y, classes, columns, checked.proba.shape)
     sample = Sample(checked, codes, _read_weight(sample_weight, n), _read_groups(groups, n))
     if warn:
         _warn_of_rare_classes(sample, labels)
         _warn_of_contrary_scores(sample, labels)
-    return sample, Schema(_class_array(labels), columns, input_kind, checked.floor)
+    return sample, Schema(_class_array(labels), columns, input_kind, checked.floor, segmentation)
 
 
 def read_labelled_probabilities(y: Any, proba: Any, sample_weight: Any, classes: Any) -> tuple[Array, ...]:
@@ -220,7 +248,7 @@ def _warn_of_rare_classes(sample: Sample, classes: list[Label]) -> None:
 
 def _warn_of_contrary_scores(sample: Sample, classes: list[Label]) -> None:
     """Columns taken for the wrong classes can still be calibrated, and would then pass for a large gain."""
-    present = sample if sample.weight.all() else sample.take(sample.weight > 0)
+    present = sample.present()
     proba, y, n = present.scores.proba, present.y, len(present)
     counts, mean = np.bincount(y, minlength=len(classes)), proba.mean(axis=0)
     variance = np.maximum(np.einsum("nk,nk->k", proba, proba) / n - mean**2, 1e-12)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import as_array, as_column, as_floats, column_names, first_row, listing
+from smartcal.inputs._arrays import Array, as_array, as_column, as_floats, column_names, first_row, listing
 from smartcal.inputs._names import class_named_in, label_key, names_contradict
-from smartcal.inputs._sample import Array
 
 Label = str | int | float | bool
 

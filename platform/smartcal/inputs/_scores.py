@@ -1,18 +1,103 @@
 """Rules for scores: probabilities and logits."""
 
+import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import as_floats, first_row
-from smartcal.inputs._sample import LOG_FLOOR, Array, Scores, row_blocks
+from smartcal.inputs._arrays import Array, as_floats, first_row, row_blocks
+
+#: No logarithm is taken of less, and no calibrator gives less.
+SMALLEST_PROBABILITY = 1e-15
+LOG_FLOOR = math.log(SMALLEST_PROBABILITY)
 
 _RANGE_SLACK = 1e-6
 _SUM_SLACK = 0.011
 # Logits further than this below their row's largest are masks, and count as minus infinity.
 _DEEPEST_LOG = -1e6
 _LOGITS_HINT = 'If these are logits or decision values, pass input_kind="logits" (--logits).'
+
+
+class Scores:
+    """Class probabilities and their logarithms, both (n, K) float64 and never written to.
+
+    Both are in Fortran order, so ``.T`` is a contiguous (K, n) array: NumPy sums over a few long
+    rows several times faster than over many short ones. ``segments`` holds each row's (n, C) level codes,
+    where -1 is a missing or unseen value.
+    """
+
+    def __init__(
+        self,
+        proba: Array,
+        log_proba: Array | None = None,
+        *,
+        floor: float = LOG_FLOOR,
+        from_logits: bool = False,
+        segments: Array | None = None,
+    ) -> None:
+        self.proba = np.asfortranarray(proba)
+        self.n_rows, self.n_classes = proba.shape
+        self.floor = floor
+        self.from_logits = from_logits
+        self.segments = segments
+        self._log_proba = log_proba
+
+    @classmethod
+    def softmax(cls, logits: Array, *, floor: float = LOG_FLOOR, from_logits: bool = False) -> "Scores":
+        """Scores from (K, n) logits, which are overwritten."""
+        logits -= logits.max(axis=0)
+        proba = np.exp(logits)
+        total = proba.sum(axis=0)
+        proba /= total
+        logits -= np.log(total)
+        np.maximum(logits, floor, out=logits)
+        return cls(proba.T, logits.T, floor=floor, from_logits=from_logits)
+
+    @property
+    def log_proba(self) -> Array:
+        if self._log_proba is None:
+            logs = np.maximum(self.proba, math.exp(LOG_FLOOR))
+            self._log_proba = np.log(logs, out=logs)
+        return self._log_proba
+
+    @cached_property
+    def log_complement(self) -> Array:
+        """log(1 - p), (n, K), exact also where p rounds to 1."""
+        logs = self.log_proba.T
+        if self.n_classes == 2:
+            return logs[::-1].T
+        top = self.proba.T > 0.5
+        result = np.log1p(-np.where(top, 0.0, self.proba.T))
+        others = np.where(top, self.floor - 40, logs)
+        largest = others.max(axis=0)
+        np.copyto(result, largest + np.log(np.exp(others - largest).sum(axis=0)), where=top)
+        return result.T
+
+    @cached_property
+    def entropy(self) -> Array:
+        return -np.einsum("kn,kn->n", self.proba.T, self.log_proba.T)
+
+    def take(self, rows: Array | slice) -> "Scores":
+        def pick(matrix: Array) -> Array:
+            if isinstance(rows, slice):
+                return np.asfortranarray(matrix[rows])
+            return matrix.T.take(np.flatnonzero(rows) if rows.dtype == bool else rows, axis=1).T
+
+        logs = None if self._log_proba is None else pick(self._log_proba)
+        segments = None if self.segments is None else self.segments[rows]
+        return Scores(
+            pick(self.proba), logs, floor=self.floor, from_logits=self.from_logits, segments=segments
+        )
+
+    def with_segments(self, segments: Array | None) -> "Scores":
+        return Scores(
+            self.proba, self._log_proba, floor=self.floor, from_logits=self.from_logits, segments=segments
+        )
+
+    def __len__(self) -> int:
+        return self.n_rows
 
 
 def read_matrix(values: Any) -> Array:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from smartcal.calibrators.solver import fit_temperature
+from smartcal.calibrators.solver import FitContext, fit_temperature
 from smartcal.inputs import LOG_FLOOR, Array, Sample, subsample
 from smartcal.metrics import arrays
 
@@ -121,7 +121,7 @@ def _shape(
     scores, n_classes = sample.scores, sample.n_classes
     logs = scores.log_proba.T
     true = logs[sample.y, np.arange(len(sample))]
-    inverse = fit_temperature(sample)
+    inverse = fit_temperature(FitContext(sample))
     scaled = type(scores).softmax(logs * inverse).proba
     scaled_loss = arrays.log_loss(sample.y, scaled, weight)
     excess = weight @ scaled - sample.class_weight / sample.total_weight

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from smartcal.calibrators import Calibrator
+from smartcal.calibrators import Calibrator, FitContext
 from smartcal.inputs import Array, Sample, Scores, assign_folds
 
 
 class _Fold(NamedTuple):
-    train: Sample
+    train: FitContext
     scores: Scores
     #: The fold's place among the held-out rows.
     span: slice
@@ -18,7 +18,11 @@ class _Fold(NamedTuple):
 class Folds:
     """The first ``n_used`` of ``n_folds`` folds. ``y`` and ``weight`` list their rows, fold after fold."""
 
-    def __init__(self, sample: Sample, n_folds: int, seed: int, n_used: int | None = None) -> None:
+    def __init__(
+        self, sample: Sample, n_folds: int, seed: int, n_used: int | None = None, device: str | None = None
+    ) -> None:
+        #: All the rows. A fit on it starts from what the folds have worked out.
+        self.context = FitContext(sample, device)
         fold_of = assign_folds(sample, n_folds, seed)
         present = sample.weight > 0
         held_out = [np.flatnonzero((fold_of == fold) & present) for fold in range(fold_of.max() + 1)]
@@ -28,11 +32,13 @@ class Folds:
         self.rows = np.concatenate(held_out) if held_out else np.empty(0, dtype=np.intp)
         self.y, self.weight = sample.y[self.rows], sample.weight[self.rows]
         self.n_classes = sample.n_classes
-        # Weights count as repeated rows when fitting, but a row held out is one test however heavy.
-        self.evidence = self.weight * min(1.0, self.weight.sum() / max(self.weight @ self.weight, 1e-300))
+        # Weights count as repeated rows when fitting, but a row held out is one test however heavy. The
+        # rows of rare classes hold most of the information, so their weights set the scale.
+        informative = self.weight * (1.0 + 1e-9 - sample.class_weight / sample.total_weight)[self.y] ** 2
+        self.evidence = self.weight * min(1.0, informative.sum() / max(informative @ self.weight, 1e-300))
         ends = np.cumsum([len(rows) for rows in held_out], dtype=np.intp)
         self._folds = [
-            _Fold(sample.without(rows), sample.scores.take(rows), slice(end - len(rows), end))
+            _Fold(self.context.without(rows), sample.scores.take(rows), slice(end - len(rows), end))
             for rows, end in zip(held_out, ends, strict=True)
         ]
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from smartcal.calibrators import MapEstimator, Setting, read_pool
+from smartcal.calibrators import FitSummary, MapEstimator, Setting, read_pool
 from smartcal.calibrators.solver import check_device
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs import (
@@ -18,10 +18,10 @@ from smartcal.inputs import (
     check_number,
     read_sample,
     read_seed,
-    subsample,
 )
 from smartcal.meta import advise, read_meta_model
 from smartcal.metrics.arrays import LOSSES
+from smartcal.tuning._preserve import PRESERVE, Preserve
 from smartcal.tuning._tune import Plan, search_folds, tune
 
 if TYPE_CHECKING:
@@ -92,6 +92,7 @@ class SmartCal(MapEstimator):
         calibrators: Any = None,
         meta_model: Any = None,
         blend: bool = True,
+        preserve: Preserve = "auto",
         device: str | None = None,
         random_state: int | None = 0,
     ) -> None:
@@ -104,6 +105,7 @@ class SmartCal(MapEstimator):
         self.calibrators = calibrators
         self.meta_model = meta_model
         self.blend = blend
+        self.preserve = preserve
         self.device = device
         self.random_state = random_state
 
@@ -114,6 +116,7 @@ class SmartCal(MapEstimator):
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit, 0)
         check_choice("input_kind", self.input_kind, INPUT_KINDS)
+        check_choice("preserve", self.preserve, PRESERVE)
         check_choice("blend", self.blend, (True, False, np.True_, np.False_))
         if not isinstance(self.classifier, str | None):
             raise InputError(f"classifier must be a name such as 'random_forest'; got {self.classifier!r}.")
@@ -141,10 +144,10 @@ class SmartCal(MapEstimator):
         return self
 
     def _fit(self, sample: Sample, started: float) -> None:
-        sample = subsample(sample, len(sample), 0)
-        sample.device = self.device
+        sample, summary = sample.present(), FitSummary.of(sample)
+        deadline = math.inf if self.time_limit is None else started + self.time_limit
         seed = read_seed(self.random_state)
-        folds = search_folds(sample, seed)
+        folds = search_folds(sample, seed, device=self.device, deadline=deadline)
         if not len(folds):
             what = "row" if sample.groups is None else "group"
             raise InputError(
@@ -152,13 +155,17 @@ class SmartCal(MapEstimator):
                 'fit one directly with make_calibrator("temperature").'
             )
         shortlist, budget, notes = self._shortlist(sample)
-        deadline = math.inf if self.time_limit is None else started + self.time_limit
-        plan = Plan(self.metric, budget, shortlist, seed, blend=bool(self.blend), deadline=deadline)
+        plan = Plan(
+            self.metric,
+            budget,
+            shortlist,
+            seed,
+            blend=bool(self.blend),
+            preserve=self.preserve,
+            deadline=deadline,
+        )
         tuned = tune(sample, folds, plan)
-        if tuned.out_of_time:
-            notes.append(
-                f"The time limit ended the search after {len(tuned.study.trials)} of {budget} trials."
-            )
+        notes += tuned.notes
         candidates = sorted(tuned.candidates, key=lambda c: math.inf if math.isnan(c.loss) else c.loss)
         records = [
             {
@@ -173,6 +180,7 @@ class SmartCal(MapEstimator):
         # Times stay out of the file, so that the same input and seed give the same bytes.
         self._seconds = [candidate.seconds for candidate in candidates]
         self.map_, self.study_, self.notes_ = tuned.fitted, tuned.study, notes
+        self.summary_ = summary
         self.about_ = {
             "calibrator": "smartcal",
             "metric": self.metric,

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from smartcal.calibrators.maps import Affine, affine_features
+from smartcal.calibrators.solver._context import FitContext
 from smartcal.calibrators.solver._newton import Expansion, is_costly, minimise_on
 from smartcal.errors import InputError, import_extra
-from smartcal.inputs import Array, Sample, row_blocks
+from smartcal.inputs import Array, row_blocks
 
 # Up to this many coefficients, forming the Hessian is cheaper than conjugate gradients.
 _WHOLE_HESSIAN = 64
@@ -145,11 +146,13 @@ class _ConjugateGradients:
         mean = first / mass
         diagonal = np.maximum(second - first * mean, 1e-6 * second) + self.ridge
         mean[:, :-1] += self.level
-        leaning = mean / diagonal
-        gain = mass / (1.0 + mass * (mean * leaning).sum(axis=1, keepdims=True))
+        scaled_mean = mean / diagonal
+        gain = mass / (1.0 + mass * (mean * scaled_mean).sum(axis=1, keepdims=True))
 
         def precondition(residual: Array) -> Array:
-            result = residual / diagonal - leaning * (gain * (leaning * residual).sum(axis=1, keepdims=True))
+            result = residual / diagonal - scaled_mean * (
+                gain * (scaled_mean * residual).sum(axis=1, keepdims=True)
+            )
             return result - result.mean(axis=0) if self.zero_sum else result
 
         return precondition
@@ -178,17 +181,19 @@ class _ConjugateGradients:
 
 
 class _Problem:
-    def __init__(self, sample: Sample, features: Array, inverse: float, full: bool, ridge: Array) -> None:
-        self.on = on = _Backend(sample.device if full else None)
+    def __init__(
+        self, context: FitContext, features: Array, inverse: float, full: bool, ridge: Array
+    ) -> None:
+        self.on = on = _Backend(context.device if full else None)
         self.inverse, self.ridge = inverse, ridge
         # A matrix product wants long blocks; a device wants everything at once.
         blocks = row_blocks(
-            len(sample), sample.n_classes, len(sample) if on.device else 1024 if full else 256
+            len(context), context.n_classes, len(context) if on.device else 1024 if full else 256
         )
-        self.logs = [on.put(sample.scores.log_proba.T[:, rows]) for rows in blocks]
+        self.logs = [on.put(context.scores.log_proba.T[:, rows]) for rows in blocks]
         self.terms = [_Terms(on.xp, on.put(features[:, rows]), full) for rows in blocks]
-        self.weights = [on.put(sample.weight[rows]) for rows in blocks]
-        self.true = [(on.put(y), on.put(np.arange(len(y)))) for y in (sample.y[rows] for rows in blocks)]
+        self.weights = [on.put(context.weight[rows]) for rows in blocks]
+        self.true = [(on.put(y), on.put(np.arange(len(y)))) for y in (context.y[rows] for rows in blocks)]
         steps = _WholeHessian if ridge.size <= _WHOLE_HESSIAN else _ConjugateGradients
         self.steps = steps(on, self.terms, self.weights, ridge)
 
@@ -213,18 +218,23 @@ class _Problem:
 
 
 def fit_class_weights(
-    sample: Sample, key: Hashable, features: Array, penalty: Array, inverse: float = 1.0, full: bool = True
+    context: FitContext,
+    key: Hashable,
+    features: Array,
+    penalty: Array,
+    inverse: float = 1.0,
+    full: bool = True,
 ) -> Array:
     """Each class's weights and then its bias, shaped like ``penalty``, which multiplies their squares.
 
     Every class weighs all the (terms, n) ``features`` if ``full``, and otherwise only its own row of them.
     """
-    problem = _Problem(sample, features, inverse, full, 2.0 * penalty)
-    return minimise_on(sample, key, problem, np.zeros_like(penalty), costly=is_costly(sample))
+    problem = _Problem(context, features, inverse, full, 2.0 * penalty)
+    return minimise_on(context, key, problem, np.zeros_like(penalty), costly=is_costly(context))
 
 
 def fit_affine(
-    sample: Sample,
+    context: FitContext,
     *,
     bias: float,
     diagonal: float,
@@ -236,11 +246,11 @@ def fit_affine(
 
     Without ``off_diagonal``, W is diagonal.
     """
-    n_classes, full = sample.n_classes, off_diagonal is not None
+    n_classes, full = context.n_classes, off_diagonal is not None
     penalty = np.full((n_classes, n_classes + 1 if full else 2), off_diagonal if full else diagonal, float)
     if full:
         np.fill_diagonal(penalty, diagonal)
     penalty[:, -1] = bias
     key = "affine", feature, full, inverse == 1
-    theta = fit_class_weights(sample, key, affine_features(sample.scores, feature), penalty, inverse, full)
+    theta = fit_class_weights(context, key, affine_features(context.scores, feature), penalty, inverse, full)
     return Affine(theta[:, :-1].copy() if full else theta[:, 0].copy(), theta[:, -1].copy(), feature, inverse)

@@ -28,5 +28,5 @@ def fit_mixture_weights(likelihood: Array, weight: Array, prior: Array) -> Array
             return np.inf, direction
         return total * shares.sum() - np.log(mixed) @ weight - prior @ np.log(shares), direction
 
-    shares = minimise(problem, np.full(len(prior), 1 / len(prior)), 1e-3 * prior.min())
+    shares = minimise(problem, np.full(len(prior), 1 / len(prior)), 1e-3 * prior.min()).point
     return shares / shares.sum()

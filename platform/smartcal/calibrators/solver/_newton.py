@@ -1,10 +1,12 @@
 """Damped Newton iteration on a convex objective."""
 
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import numpy as np
 
-from smartcal.inputs import Array, Sample
+from smartcal.calibrators.solver._context import FitContext
+from smartcal.inputs import Array
 
 #: The objective at a point, and a function that gives the gradient and the Newton step there.
 Expansion = tuple[float, Callable[[], tuple[Array, Array]]]
@@ -20,12 +22,18 @@ _MAX_STEPS = 100
 _MAX_BACKTRACKS = 40
 
 
-def is_costly(sample: Sample) -> bool:
+def is_costly(context: FitContext) -> bool:
     """Whether a pass over every class of every row costs enough to settle for fewer of them."""
-    return sample.scores.proba.size > 200_000
+    return context.scores.proba.size > 200_000
 
 
-def minimise(problem: Problem, start: Array, tolerance: float = TOLERANCE) -> Array:
+class Solution(NamedTuple):
+    point: Array
+    #: Twice what a further step was expected to gain; NaN if the objective broke down.
+    decrement: float
+
+
+def minimise(problem: Problem, start: Array, tolerance: float = TOLERANCE) -> Solution:
     point = start
     value, direction = problem(point)
     for _ in range(_MAX_STEPS):
@@ -35,7 +43,7 @@ def minimise(problem: Problem, start: Array, tolerance: float = TOLERANCE) -> Ar
             break
         # A tiny decrement with a long step means a flat objective, where the step needs checking.
         if decrement < tolerance and np.abs(step).max() <= 0.5 * (1 + np.abs(point).max()):
-            return point - step
+            return Solution(point - step, decrement)
         length = 1.0
         for _ in range(_MAX_BACKTRACKS):
             trial = point - length * step
@@ -50,19 +58,21 @@ def minimise(problem: Problem, start: Array, tolerance: float = TOLERANCE) -> Ar
         point, value, direction = trial, trial_value, trial_direction
         if decrement < tolerance:
             break
-    return point
+    return Solution(point, decrement)
 
 
 def minimise_on(
-    sample: Sample, key: Hashable, problem: Problem, start: Array, *, costly: bool = False
+    context: FitContext, key: Hashable, problem: Problem, start: Array, *, costly: bool = False
 ) -> Array:
     """`minimise`, from the last solution of the problem ``key`` on any fold of these rows."""
-    tolerance = _ROUGH_TOLERANCE if sample.provisional or costly else TOLERANCE
+    tolerance = _ROUGH_TOLERANCE if context.is_fold or costly else TOLERANCE
     # Rows that weigh little give small objectives; rows that weigh much, ones that round coarsely.
-    scale = sample.total_weight
-    unit = min(1.0, scale / 20, float(sample.all_weight.max()))
+    scale = context.total_weight
+    unit = min(1.0, scale / 20, float(context.all_weight.max()))
     tolerance = max(tolerance * unit, 1e-12 * scale)
-    solution = minimise(problem, sample.starts.get((sample.stage, key), start), tolerance)
+    solution, decrement = minimise(problem, context.warm_starts.get((context.stage, key), start), tolerance)
+    if not (context.is_fold or abs(decrement) <= max(tolerance, _ROUGH_TOLERANCE * unit)):
+        context.unconverged.append(key)
     if key is not None:
-        sample.starts[sample.stage, key] = solution
+        context.warm_starts[context.stage, key] = solution
     return solution

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from smartcal.calibrators.solver._context import FitContext
 from smartcal.calibrators.solver._newton import Expansion, minimise_on
-from smartcal.inputs import Array, Sample, Scores, row_blocks
+from smartcal.inputs import Array, Scores, row_blocks
 
 # Features of up to this many numbers are kept for all folds and trials; larger ones are made again
 # block by block, which bounds the memory.
@@ -16,23 +17,23 @@ _KEPT_NUMBERS = 6_000_000
 class Design:
     """A sample's features under the name ``key``, in blocks of rows. ``make`` takes scores and labels."""
 
-    def __init__(self, sample: Sample, key: Hashable, make: Callable[[Scores, Array], Any], n_terms: int):
-        self.sample, self.key = sample, key
+    def __init__(
+        self, context: FitContext, key: Hashable, make: Callable[[Scores, Array], Any], n_terms: int
+    ):
+        self.context, self.key = context, key
         self._make = make
-        self._kept = n_terms * len(sample) * sample.n_classes <= _KEPT_NUMBERS
+        self._kept = n_terms * len(context) * context.n_classes <= _KEPT_NUMBERS
 
     def _blocks(self) -> Iterable[tuple[slice, Any]]:
-        scores = self.sample.scores
+        scores = self.context.scores
         blocks = row_blocks(scores.n_rows, scores.n_classes, min_rows=64)
         for rows in blocks:
-            yield rows, self._make(scores if len(blocks) == 1 else scores.take(rows), self.sample.y[rows])
+            yield rows, self._make(scores if len(blocks) == 1 else scores.take(rows), self.context.y[rows])
 
     def blocks(self) -> Iterable[tuple[slice, Any]]:
         if not self._kept:
             return self._blocks()
-        if ("design", self.key) not in self.sample.shared:
-            self.sample.shared["design", self.key] = list(self._blocks())
-        return self.sample.shared["design", self.key]
+        return self.context.shared(("design", self.key), lambda: list(self._blocks()))
 
 
 def fit_sigmoids(
@@ -48,7 +49,7 @@ def fit_sigmoids(
     Each block holds (models, terms, n) features and (models, n) outcomes. The objective adds half of
     (θ - centre)ᵀ penalty (θ - centre). ``targets`` replace each model's outcomes 0 and 1.
     """
-    weight = design.sample.weight
+    weight = design.context.weight
 
     def problem(theta: Array) -> Expansion:
         gap = (theta - centre)[:, :, None]
@@ -69,12 +70,12 @@ def fit_sigmoids(
             hessian = hessian + (features * curvature[:, None, :]) @ features.transpose(0, 2, 1)
         return value, lambda: (gradient[:, :, 0], _solve(hessian, gradient)[:, :, 0])
 
-    return minimise_on(design.sample, design.key if warm else None, problem, centre)
+    return minimise_on(design.context, design.key if warm else None, problem, centre)
 
 
 def fit_shared_softmax(design: Design, centre: Array, penalty: Array) -> Array:
     """softmax(Σ θ_j F_j) with one θ for all classes. A block is F, (terms, K, n), less the true class's."""
-    weight = design.sample.weight
+    weight = design.context.weight
 
     def problem(theta: Array) -> Expansion:
         gradient, hessian = penalty @ (theta - centre), penalty
@@ -93,7 +94,7 @@ def fit_shared_softmax(design: Design, centre: Array, penalty: Array) -> Array:
             hessian = hessian + (flat * proba.ravel()) @ flat.T - (mean * weight[rows]) @ mean.T
         return value, lambda: (gradient, _solve(hessian, gradient))
 
-    return minimise_on(design.sample, design.key, problem, centre)
+    return minimise_on(design.context, design.key, problem, centre)
 
 
 def _solve(hessian: Array, gradient: Array) -> Array:

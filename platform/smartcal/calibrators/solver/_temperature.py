@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from smartcal.calibrators.solver._context import FitContext
 from smartcal.calibrators.solver._newton import Expansion, is_costly, minimise_on
-from smartcal.inputs import Array, Sample, row_blocks
+from smartcal.inputs import Array, row_blocks
 
 _SMALLEST_INVERSE = 1e-12
 # Bounds the answer on separable rows, and is far too weak to move it on others.
@@ -17,18 +18,16 @@ _LEAST_PILOT_ROWS = 300
 class _Rows:
     """Each row's loss under an inverse temperature, and its first two derivatives."""
 
-    def __init__(self, sample: Sample) -> None:
-        self.logs = sample.scores.log_proba.T
-        self.true = self.logs[sample.y, np.arange(len(sample))]
+    def __init__(self, context: FitContext) -> None:
+        self.logs = context.scores.log_proba.T
+        self.true = self.logs[context.y, np.arange(len(context))]
         self.largest = self.logs.max(axis=0)
         self.smallest = self.logs.min(axis=0)
         self.squared_range = (self.largest - self.smallest) ** 2
 
     @staticmethod
-    def of(sample: Sample) -> "_Rows":
-        if "temperature rows" not in sample.shared:
-            sample.shared["temperature rows"] = _Rows(sample)
-        return sample.shared["temperature rows"]
+    def of(context: FitContext) -> "_Rows":
+        return context.shared("temperature rows", lambda: _Rows(context))
 
     def expand(self, inverse: Array) -> tuple[Array, Array, Array]:
         """``inverse`` holds one value, or one for each row."""
@@ -48,17 +47,17 @@ class _Rows:
         return loss, mean - self.true, np.maximum(second / total - mean * mean, 0.0)
 
 
-def fit_temperature(sample: Sample) -> float:
+def fit_temperature(context: FitContext) -> float:
     """The inverse temperature with the least log loss."""
-    return sample.cached("inverse temperature", lambda: _fit_temperature(sample))
+    return context.cached("inverse temperature", lambda: _fit_temperature(context))
 
 
-def _fit_temperature(sample: Sample) -> float:
-    rows, weight = _Rows.of(sample), sample.weight
-    ridge = _RIDGE * (rows.squared_range @ weight / sample.total_weight) + 1e-18
+def _fit_temperature(context: FitContext) -> float:
+    rows, weight = _Rows.of(context), context.weight
+    ridge = _RIDGE * (rows.squared_range @ weight / context.total_weight) + 1e-18
     # Scores that do worse than a uniform guess start flattened, where Newton's steps are sound.
-    raw_loss = -(rows.true @ weight) / sample.total_weight
-    start = min(1.0, math.log(sample.n_classes) / max(raw_loss, 1e-9))
+    raw_loss = -(rows.true @ weight) / context.total_weight
+    start = min(1.0, math.log(context.n_classes) / max(raw_loss, 1e-9))
 
     def problem(inverse: Array) -> Expansion:
         loss, slope, curvature = rows.expand(inverse)
@@ -70,26 +69,28 @@ def _fit_temperature(sample: Sample) -> float:
             step = inverse * -np.expm1(-step / (inverse + 0.5 * step))
         return loss @ weight + 0.5 * ridge * gap[0] ** 2, lambda: (gradient, step)
 
-    costly = is_costly(sample)
-    first = np.array([_pilot(sample, start) if costly else start])
-    return max(float(minimise_on(sample, "temperature", problem, first, costly=costly)[0]), _SMALLEST_INVERSE)
+    costly = is_costly(context)
+    first = np.array([_pilot(context, start) if costly else start])
+    return max(
+        float(minimise_on(context, "temperature", problem, first, costly=costly)[0]), _SMALLEST_INVERSE
+    )
 
 
-def _pilot(sample: Sample, start: float) -> float:
+def _pilot(context: FitContext, start: float) -> float:
     """The answer on some of the rows, which spares the first steps on all of them."""
-    rows = np.flatnonzero(sample.weight)[::_PILOT_STRIDE]
-    if len(rows) < _LEAST_PILOT_ROWS or (sample.stage, "temperature") in sample.starts:
+    rows = np.flatnonzero(context.weight)[::_PILOT_STRIDE]
+    if len(rows) < _LEAST_PILOT_ROWS or (context.stage, "temperature") in context.warm_starts:
         return start
     # Those rows may be separable, or worse than a guess, where all the rows are not.
-    return min(max(_fit_temperature(sample.take(rows)), start / 10), start * 10)
+    return min(max(_fit_temperature(FitContext(context.rows.take(rows))), start / 10), start * 10)
 
 
-def fit_binned_temperatures(sample: Sample, bins: Array, n_bins: int, shrinkage: float) -> Array:
+def fit_binned_temperatures(context: FitContext, bins: Array, n_bins: int, shrinkage: float) -> Array:
     """Each bin's inverse temperature, pulled towards the global one as if by ``shrinkage`` average rows."""
-    rows, weight = _Rows.of(sample), sample.weight
-    overall = fit_temperature(sample)
+    rows, weight = _Rows.of(context), context.weight
+    overall = fit_temperature(context)
     per_row = rows.expand(np.array([overall]))[2] + _RIDGE * rows.squared_range
-    ridge = shrinkage * (per_row @ weight) / sample.total_weight + 1e-18
+    ridge = shrinkage * (per_row @ weight) / context.total_weight + 1e-18
 
     def problem(inverses: Array) -> Expansion:
         loss, slope, curvature = rows.expand(inverses[bins])
@@ -98,5 +99,5 @@ def fit_binned_temperatures(sample: Sample, bins: Array, n_bins: int, shrinkage:
         step = gradient / (np.bincount(bins, curvature * weight, n_bins) + ridge)
         return loss @ weight + 0.5 * ridge * (gap @ gap), lambda: (gradient, step)
 
-    solution = minimise_on(sample, ("binned", n_bins, shrinkage), problem, np.full(n_bins, overall))
+    solution = minimise_on(context, ("binned", n_bins, shrinkage), problem, np.full(n_bins, overall))
     return np.maximum(solution, _SMALLEST_INVERSE)

@@ -1,0 +1,93 @@
+"""What a calibrator remembers of the rows that it was fitted on: totals only, never a row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from smartcal.errors import InputError
+from smartcal.inputs import Array, Sample, Scores, subsample
+
+_MOST_BINS = 20
+_LEAST_BIN_ROWS = 10
+_EDGE_CELLS = 200_000
+# Edges and ends are multiples of these on the logit scale, so that none is one row's score.
+_EDGE_STEP, _END_STEP = 0.01, 0.1
+
+
+def lead_logit(scores: Scores) -> Array:
+    """The one number that stands for a row: the logit of the second class of two, or of the top class."""
+    logs = scores.log_proba
+    if scores.n_classes == 2:
+        return logs[:, 1] - logs[:, 0]
+    top = logs.max(axis=1)
+    return top - np.log(np.maximum(-np.expm1(top), np.exp(max(scores.floor, -700.0))))
+
+
+@dataclass(frozen=True, eq=False)
+class FitSummary:
+    """The fitted rows in totals. Scores are the raw ones, placed by their `lead_logit`."""
+
+    #: How many rows of equal weight would tell as much.
+    rows: float
+    #: (K,) each class's share of the weight.
+    class_shares: Array
+    #: (K,) the share of the weight in which each class has the top score.
+    top_class_shares: Array
+    #: The range of the lead logits, widened to round numbers.
+    low: float
+    high: float
+    #: A row's bin is the number of edges below its lead logit.
+    edges: Array
+    #: (K, bins) the share of the weight with each true class and bin; it sums to 1.
+    joint_shares: Array
+
+    @classmethod
+    def of(cls, sample: Sample) -> "FitSummary":
+        sample = sample.present()
+        share, logit = sample.weight / sample.total_weight, lead_logit(sample.scores)
+        n_rows, n_classes = float(1 / (share @ share)), sample.n_classes
+        part = subsample(sample, max(_EDGE_CELLS // n_classes, 2000), 0)
+        n_bins = int(np.clip(min(len(part), n_rows) // _LEAST_BIN_ROWS, 1, _MOST_BINS))
+        cuts = np.arange(1, n_bins) / n_bins
+        edges = np.quantile(lead_logit(part.scores), cuts, weights=part.weight, method="inverted_cdf")
+        # Half a step off the round numbers, where tied scores such as one half lie.
+        edges = np.unique(((np.floor(edges / _EDGE_STEP + 1e-6) + 0.5) * _EDGE_STEP).round(6))
+        cells = sample.y * (len(edges) + 1) + np.searchsorted(edges, logit)
+        return cls(
+            rows=round(n_rows, 3),
+            class_shares=sample.class_weight / sample.total_weight,
+            top_class_shares=np.bincount(sample.scores.proba.argmax(axis=1), share, n_classes),
+            low=round(float(np.floor(logit.min() / _END_STEP - 1e-6)) * _END_STEP, 6),
+            high=round(float(np.ceil(logit.max() / _END_STEP + 1e-6)) * _END_STEP, 6),
+            edges=edges,
+            joint_shares=np.bincount(cells, share, n_classes * (len(edges) + 1)).reshape(n_classes, -1),
+        )
+
+    @property
+    def score_range(self) -> tuple[float, float]:
+        """`low` and `high` as probabilities."""
+        return float(expit(self.low)), float(expit(self.high))
+
+    def bin_of(self, scores: Scores) -> Array:
+        return np.searchsorted(self.edges, lead_logit(scores))
+
+    def outside_range(self, scores: Scores) -> Array:
+        """Which rows have a score more extreme than any that was fitted on."""
+        logit = lead_logit(scores)
+        return (logit < self.low) | (logit > self.high)
+
+    def to_dict(self) -> dict[str, Any]:
+        data = {name: np.asarray(value).tolist() for name, value in vars(self).items()}
+        data["joint_shares"] = [[float(f"{share:.6g}") for share in row] for row in data["joint_shares"]]
+        return data
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], n_classes: int) -> "FitSummary":
+        arrays = ("class_shares", "top_class_shares", "edges", "joint_shares")
+        values: dict[str, Any] = {name: np.array(data[name], dtype=np.float64) for name in arrays}
+        summary = cls(**values, **{name: float(data[name]) for name in ("rows", "low", "high")})
+        if summary.joint_shares.shape != (n_classes, len(summary.edges) + 1):
+            raise InputError("its summary does not fit its classes.")
+        return summary

@@ -1,0 +1,5 @@
+"""A calibrator in forms that run without SmartCal."""
+
+
+class ExportMixin:
+    """What every fitted calibrator can be exported as."""

@@ -1,0 +1,98 @@
+"""The state of a fit: its rows, and what fits on other weightings of them have already worked out."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from smartcal.inputs import Array, Sample, Scores
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class FitContext:
+    """What a calibrator is fitted on. It reads like its ``rows``, and remembers work for later fits."""
+
+    rows: Sample
+    #: The torch device for matrix fits; None is NumPy.
+    device: str | None = None
+    #: The first stages that the scores have been through.
+    stage: tuple[Hashable, ...] = ()
+    #: For a fold's training rows, the weights from before any row was held out.
+    before_holding_out: Array | None = None
+    #: Each problem's last solution on any weighting of these rows, by (stage, problem).
+    warm_starts: dict[Hashable, Array] = field(default_factory=dict)
+    #: The problems whose solver stopped short, among the fits that are kept.
+    unconverged: list[Hashable] = field(default_factory=list)
+    _features: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    _results: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def scores(self) -> Scores:
+        return self.rows.scores
+
+    @property
+    def y(self) -> Array:
+        return self.rows.y
+
+    @property
+    def weight(self) -> Array:
+        return self.rows.weight
+
+    @property
+    def n_classes(self) -> int:
+        return self.rows.n_classes
+
+    @property
+    def total_weight(self) -> float:
+        return self.rows.total_weight
+
+    @property
+    def class_weight(self) -> Array:
+        return self.rows.class_weight
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def is_fold(self) -> bool:
+        """Fits on a fold are only scored, never kept, so they may stop a little earlier."""
+        return self.before_holding_out is not None
+
+    @property
+    def all_weight(self) -> Array:
+        return self.weight if self.before_holding_out is None else self.before_holding_out
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """The value of ``compute()``, kept for later fits under these same weights."""
+        return _remembered(self._results, key, compute)
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """The value of ``compute()``, kept for all folds. It must not depend on who is held out."""
+        return _remembered(self._features, key, compute)
+
+    def release_features(self) -> None:
+        """Free the memory of what is `shared`."""
+        self._features.clear()
+
+    def without(self, rows: Array) -> "FitContext":
+        """A fold: ``rows`` are held out by weighing nothing."""
+        weight = self.weight.copy()
+        weight[rows] = 0.0
+        return replace(self, rows=self.rows.with_weight(weight), before_holding_out=self.all_weight)
+
+    def rescored(self, scores: Scores, stage: Hashable) -> "FitContext":
+        """The same rows as they leave a first ``stage``."""
+        return replace(self, rows=self.rows.with_scores(scores), _features={}, stage=(*self.stage, stage))
+
+    def subset(self, rows: Array) -> "FitContext":
+        """Some of the rows, with nothing worked out yet."""
+        return FitContext(
+            self.rows.take(rows), self.device, unconverged=[] if self.is_fold else self.unconverged
+        )
+
+
+def _remembered(store: dict[Hashable, Any], key: Hashable, compute: Callable[[], T]) -> T:
+    if key not in store:
+        store[key] = compute()
+    return store[key]
