@@ -123,3 +123,14 @@ def wilson_interval(share: Array, n_rows: Array) -> tuple[Array, Array]:
     centre = (n_rows * share + z**2 / 2) / (n_rows + z**2)
     half = z * np.sqrt(n_rows * np.abs(share * (1 - share)) + z**2 / 4) / (n_rows + z**2)
     return np.maximum(centre - half, 0), centre + half
+
+
+def effective_rows(weight: Array) -> float:
+    """How many rows of equal weight would tell as much (Kish)."""
+    return float(1 / np.sum((weight / weight.sum()) ** 2)) if weight.any() else 0.0
+
+
+def share_below(level: Array, weight: Array) -> Array:
+    """Per row, the share of ``weight`` at lower levels. Its own level counts half, as ties do in an AUC."""
+    at_level = np.bincount(level, weight)
+    return ((np.cumsum(at_level) - at_level / 2) / at_level.sum())[level]

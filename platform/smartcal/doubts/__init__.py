@@ -1,0 +1,16 @@
+"""One check of whether scores and labels can be what they were taken for."""
+
+from smartcal.doubts._doubt import GUESSES, Doubt, DoubtWarning, Guess, warn_of_doubts
+from smartcal.doubts._find import doubts_about, doubts_about_scores, find_doubts, guesses_about
+
+__all__ = [
+    "GUESSES",
+    "Doubt",
+    "DoubtWarning",
+    "Guess",
+    "doubts_about",
+    "doubts_about_scores",
+    "find_doubts",
+    "guesses_about",
+    "warn_of_doubts",
+]

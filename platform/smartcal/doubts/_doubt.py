@@ -1,0 +1,93 @@
+"""What a doubt says, and which guess of ours each kind rests on."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Literal, get_args
+
+from smartcal.errors import SmartCalWarning
+
+Guess = Literal["class_order", "score_column", "label_column"]
+GUESSES: tuple[Guess, ...] = get_args(Guess)
+
+Kind = Literal[
+    "no signal",
+    "reversed",
+    "other class order",
+    "only 0 and 1",
+    "never under one half",
+    "falling in every row",
+    "labels equal the top class",
+    "repeated rows",
+    "probabilities as logits",
+]
+
+
+class DoubtWarning(SmartCalWarning):
+    """The scores or labels may not be what they were taken for.
+
+    Examples
+    --------
+    >>> issubclass(DoubtWarning, UserWarning)
+    True
+    """
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """One way in which the scores and labels do not look like what they were taken for.
+
+    Attributes
+    ----------
+    kind : str
+        A fixed name, such as "reversed" or "repeated rows".
+    finding : str
+        What the rows show.
+    cause : str
+        The likely cause.
+    argument, flag : str
+        What settles it in Python and on the command line. Either is empty where there is nothing to pass.
+    settled : bool
+        True if the caller stated everything that the doubt rests on. It is then only a note. Any other
+        doubt makes the verdict "check the input".
+
+    Examples
+    --------
+    >>> print(Doubt("repeated rows", "Rows repeat.", "They may be copies.", "groups=", "--group"))
+    Rows repeat. They may be copies. Settle it with groups= (--group).
+    """
+
+    kind: Kind
+    finding: str
+    cause: str
+    argument: str
+    flag: str
+    settled: bool = False
+
+    def __str__(self) -> str:
+        if self.settled:
+            return f"{self.finding} {self.cause}"
+        remedy = f"{self.argument} ({self.flag})" if self.argument else self.flag
+        return f"{self.finding} {self.cause} Settle it with {remedy}."
+
+    def to_dict(self) -> dict[str, str | bool]:
+        """The attributes as JSON values, with the whole text as ``message``."""
+        return {**asdict(self), "message": str(self)}
+
+
+def warn_of_doubts(doubts: Iterable[Doubt], stacklevel: int = 2) -> None:
+    """Give a `DoubtWarning` for each doubt that is open, or that contradicts the classes as they were named.
+
+    Parameters
+    ----------
+    doubts : iterable of Doubt
+    stacklevel : int, default=2
+        As in `warnings.warn`, counted from the caller.
+
+    Examples
+    --------
+    >>> warn_of_doubts([])
+    """
+    for doubt in doubts:
+        if not doubt.settled or doubt.kind in ("reversed", "other class order"):
+            warnings.warn(str(doubt), DoubtWarning, stacklevel=stacklevel + 1)
