@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
-from smartcal.cli import _calibrate, _kb, _serve, _train
+from smartcal.cli import _apply, _fit, _kb, _recommend, _report, _serve, _train
 from smartcal.errors import SmartCalError
 from smartcal_kb import redact
 from smartcal_kb.errors import KnowledgeBaseError
@@ -37,7 +37,10 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    _calibrate.register(app)
+    _recommend.register(app)
+    _fit.register(app)
+    _apply.register(app)
+    _report.register(app)
     _kb.register(app)
     _train.register(app)
     _serve.register(app)

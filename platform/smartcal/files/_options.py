@@ -18,3 +18,4 @@ class FileOptions:
     skip_incomplete: bool = False
     sheet: str | None = None
     encoding: str | None = None
+    by: Sequence[str] = ()

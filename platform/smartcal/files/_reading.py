@@ -65,7 +65,11 @@ def open_table(
 
 
 def read_table(
-    path: str | os.PathLike[str], *, target: str | None = None, skip_incomplete: bool = False
+    path: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    skip_incomplete: bool = False,
+    text: bool = False,
 ) -> pd.DataFrame:
     """Read a whole table with its columns typed: numbers as numbers, the rest as text or bytes.
 
@@ -77,6 +81,10 @@ def read_table(
     label = table.column(target, "--target") if target is not None else None
     kept = {*table.data_columns, label}
     cells = table.load([name for name in table.columns if name in kept])
+    if text:
+        return pd.DataFrame(
+            {name: [as_text(c).strip() for c in as_cells(cells[name])] for name in cells}, cells.index
+        )
     if label is None:
         return pd.DataFrame({name: _feature(table, cells[name]) for name in cells})
     labels = read_labels(cells[label])

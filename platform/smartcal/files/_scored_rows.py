@@ -1,7 +1,7 @@
 """Reads a file of scores and labels, for fitting a calibrator or for checking a fitted one."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from smartcal.errors import InputError
 from smartcal.files._cells import name_key
 from smartcal.files._classes import class_positions, column_classes, distinct, one_type, spelt_alike
 from smartcal.files._options import FileOptions
-from smartcal.files._reading import check_complete, open_table, read_labels
+from smartcal.files._reading import _feature, check_complete, open_table, read_labels
 from smartcal.files._score_columns import (
     Columns,
     find_columns,
@@ -39,11 +39,15 @@ class ScoredRows:
     columns: Columns
     #: How the file was understood, for the user to check.
     description: str
+    label: str = ""
+    segments: pd.DataFrame | None = None
+    doubts: tuple[Any, ...] = ()
 
     @property
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of ``fit``."""
-        return {"scores": self.scores, "y": self.y, "sample_weight": self.weight, "groups": self.groups}
+        rows = {"scores": self.scores, "y": self.y, "sample_weight": self.weight, "groups": self.groups}
+        return rows if self.segments is None else {**rows, "segments": self.segments}
 
     @property
     def digest(self) -> str:
@@ -59,7 +63,8 @@ def read_scored_rows(path: Path, options: FileOptions, schema: Schema | None = N
     label = _label_column(table, options.label)
     weight = table.column(options.weight, "--weight") if options.weight else None
     group = table.column(options.group, "--group") if options.group else None
-    taken = list(dict.fromkeys(name for name in (label, weight, group) if name))
+    by = [table.column(name, "--by") for item in options.by for name in item.split(",")]
+    taken = list(dict.fromkeys(name for name in (label, weight, group, *by) if name))
     cells = table.load(taken)
     labels = one_type(one_hot_positions(read_labels(cells[label])))
     if not any(value is not None for value in labels):
@@ -108,6 +113,8 @@ def read_scored_rows(path: Path, options: FileOptions, schema: Schema | None = N
         "logits" if reader.logits else "probabilities",
         reader.columns,
         f"Read {len(y):,} row{'s' * (len(y) > 1)}: {reader.describe(classes)}.",
+        label,
+        pd.DataFrame({name: _feature(table, cells[name][keep]) for name in by}) if by else None,
     )
     with rows_as_in_file(table, rows):
         if schema is None:
@@ -116,6 +123,11 @@ def read_scored_rows(path: Path, options: FileOptions, schema: Schema | None = N
         else:
             schema.read_sample(scores, y, sample_weight=found.weight)
     return found
+
+
+def read_compared_rows(path: Path, options: FileOptions, models: list[str]) -> dict[str, ScoredRows]:
+    """Read the scores of several models for the same rows. Each of ``models`` is a value of ``--scores``."""
+    return {model: read_scored_rows(path, replace(options, scores=[model])) for model in models}
 
 
 def _label_column(table: Table, name: str | None) -> str:

@@ -1,0 +1,45 @@
+"""``smartcal apply``."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import smartcal
+from smartcal.cli import _file_options as opt
+from smartcal.cli._progress import progress
+
+if TYPE_CHECKING:
+    from smartcal.files import FileOptions
+
+
+@opt.file_flags(base=opt.SCORE_FLAGS)
+def apply(
+    calibrator: opt.CalibratorFile,
+    file: opt.File,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help=".csv, .tsv, .parquet, .xlsx or .jsonl. Default: print CSV."),
+    ] = None,
+    prefix: Annotated[str, typer.Option(help="Starts the name of each added column.")] = "calibrated_",
+    verbatim: Annotated[
+        bool, typer.Option("--verbatim", help="Do not mark CSV cells that look like formulas as text.")
+    ] = False,
+    *,
+    options: "FileOptions",
+) -> None:
+    """Add calibrated probabilities, and any prediction sets, to a file of scores."""
+    from smartcal.files import apply_to_file
+
+    opt.check_outputs([out], inputs=[calibrator, file])
+    with progress("Reading") as step:
+        description = apply_to_file(
+            smartcal.load(calibrator), file, out or sys.stdout.buffer, options, prefix=prefix,
+            verbatim=verbatim, on_rows=lambda n_rows: step(f"Calibrated {n_rows:,} rows"),
+        )  # fmt: skip
+    typer.echo(description, err=True)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(apply)

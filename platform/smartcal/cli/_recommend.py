@@ -1,0 +1,47 @@
+"""``smartcal recommend``."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import smartcal
+from smartcal.cli import _file_options as opt
+from smartcal.cli._progress import progress
+
+if TYPE_CHECKING:
+    from smartcal.files import FileOptions
+
+
+@opt.file_flags("weight")
+def recommend(
+    file: opt.File,
+    metric: opt.Metric = "log_loss",
+    top_k: Annotated[int, typer.Option(min=1, help="How many calibrators to list.")] = 5,
+    classifier: opt.Classifier = None,
+    meta_model: opt.MetaModel = None,
+    as_json: opt.AsJson = False,
+    *,
+    options: "FileOptions",
+) -> None:
+    """List the calibrators most likely to suit a file of scores and labels, without fitting them."""
+
+    with progress("Reading"):
+        rows = opt.read_rows(file, options)
+        found = smartcal.recommend(
+            rows.scores, rows.y, metric=metric, top_k=top_k, sample_weight=rows.weight, classes=rows.classes,
+            input_kind=rows.input_kind, classifier=classifier, meta_model=meta_model,
+        )  # fmt: skip
+    if as_json:
+        typer.echo(
+            json.dumps([{"name": r.name, "score": r.score, "params": r.params} for r in found], indent=2)
+        )
+        return
+    typer.echo(f"{'calibrator':<22}{'score':>5}  settings")
+    for each in found:
+        settings = ", ".join(f"{name}={value}" for name, value in each.params.items())
+        typer.echo(f"{each.name:<22}{each.score:5.2f}  {settings}".rstrip())
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(recommend)
