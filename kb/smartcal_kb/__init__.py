@@ -20,6 +20,7 @@ from smartcal_kb._redaction import redact
 
 if TYPE_CHECKING:
     from smartcal_kb._arrays import pack_arrays, unpack_arrays
+    from smartcal_kb._fingerprints import fingerprint
     from smartcal_kb._jobs import Claim, StoredJob
     from smartcal_kb._store import Store
     from smartcal_kb._training import TrainingTables
@@ -29,6 +30,7 @@ _LAZY = {
     "Store": "_store",
     "StoredJob": "_jobs",
     "TrainingTables": "_training",
+    "fingerprint": "_fingerprints",
     "pack_arrays": "_arrays",
     "unpack_arrays": "_arrays",
 }
@@ -46,6 +48,7 @@ __all__ = [
     "TaskProgress",
     "TaskRecord",
     "TrainingTables",
+    "fingerprint",
     "pack_arrays",
     "redact",
     "unpack_arrays",

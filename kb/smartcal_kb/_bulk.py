@@ -1,7 +1,8 @@
 """Moves many rows at once, by each database's fastest route."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,11 @@ from sqlalchemy import Connection, Select, Table
 
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 _FETCH_ROWS = 50_000
+
+
+def plain_integers(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The drivers refuse NumPy's integers, or store them as blobs."""
+    return {name: int(value) if isinstance(value, Integral) else value for name, value in values.items()}
 
 
 def _arrow_schema(columns: Any) -> pa.Schema:
@@ -42,7 +48,11 @@ def read_table(connection: Connection, query: Select) -> pa.Table:
     if connection.dialect.name == "sqlite":
         cursor.execute(sql)
         chunks = iter(lambda: cursor.fetchmany(_FETCH_ROWS), [])
-        return pa.concat_tables([schema.empty_table(), *(_to_arrow(rows, schema) for rows in chunks)])
+        # SQLite gives truth values as 0 and 1.
+        given = pa.schema([f.with_type(pa.int8()) if f.type == pa.bool_() else f for f in schema])
+        return pa.concat_tables([given.empty_table(), *(_to_arrow(rows, given) for rows in chunks)]).cast(
+            schema
+        )
     text = io.BytesIO()
     cursor.copy_expert(f"COPY ({sql}) TO STDOUT (FORMAT csv, HEADER)", text)
     text.seek(0)
@@ -50,6 +60,11 @@ def read_table(connection: Connection, query: Select) -> pa.Table:
         text,
         parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
         convert_options=pyarrow.csv.ConvertOptions(
-            column_types=schema, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
+            column_types=schema,
+            null_values=[""],
+            true_values=["t"],
+            false_values=["f"],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
         ),
     )

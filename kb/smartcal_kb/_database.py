@@ -5,7 +5,8 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,14 +35,43 @@ _POSTGRES_DEFAULTS = {
     "keepalives_interval": "5",
     "keepalives_count": "4",
 }
-# Lost connections, shutdowns, too many clients, and transactions that the server asks to have repeated.
-_POSTGRES_TRANSIENT = ("08", "57P0", "53300", "40", "25P03")
+# Lost connections, shutdowns, a full disk, too many clients, and transactions that must be repeated.
+_POSTGRES_TRANSIENT = ("08", "57P0", "53100", "53300", "40", "25P03")
+_POSTGRES_READ_ONLY = "25006"
+_SQLITE_TRANSIENT = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL")
 _SQLITE_BUSY_SECONDS = 30
+# The first halves of our advisory locks' keys: for the locks named below, for data sets, and for tasks.
+_NAMED_LOCKS, _DATASET_LOCKS, _TASK_LOCKS = 1396916556, 1396916557, 1396916558
 # Each lock's number, and the idle seconds after which the server ends a holder that would stop all others.
-_LOCKS = {"results": (1, 300), "meta_models": (2, 300), "jobs": (3, 10), "studies": (4, 300)}
-_TAKE_LOCK = (
-    "SET LOCAL idle_in_transaction_session_timeout = '{1}s'; SELECT pg_advisory_xact_lock(1396916556, {0})"
-)
+_LOCKS = {
+    "results": (1, 300),
+    "meta_models": (2, 300),
+    "jobs": (3, 10),
+    "studies": (4, 300),
+    "settings": (5, 300),
+    "builds": (6, 10),
+    "statistics": (7, 300),
+}
+# The server has room for a few thousand locks in all.
+_MOST_LOCKS = 256
+
+
+def _lock_statement(lock: str, mode: str = "") -> str:
+    number, seconds = _LOCKS[lock]
+    return (
+        f"SET LOCAL idle_in_transaction_session_timeout = '{seconds}s'; "
+        f"SELECT pg_advisory_xact_lock{mode}({_NAMED_LOCKS}, {number})"
+    )
+
+
+def _lock_numbers(names: Iterable[str]) -> set[int]:
+    return {zlib.crc32(name.encode(errors="replace")) >> 1 for name in names}
+
+
+def take_lock(connection: Connection, lock: str) -> None:
+    """Take one more lock, to the end of a writing transaction. SQLite's one writer has them all."""
+    if connection.dialect.name != "sqlite":
+        connection.exec_driver_sql(_lock_statement(lock))
 
 
 def in_utc(moment: datetime) -> datetime:
@@ -115,7 +145,7 @@ def _create_engine(url: URL) -> Engine:
 
 def _is_transient(error: BaseException) -> bool:
     if isinstance(error, sqlite3.Error):
-        return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+        return getattr(error, "sqlite_errorname", "").startswith(_SQLITE_TRANSIENT)
     code = getattr(error, "pgcode", None)
     if code is None:
         return type(error) in (psycopg2.OperationalError, psycopg2.InterfaceError, psycopg2.DatabaseError)
@@ -148,7 +178,35 @@ class Database:
 
         A commit whose answer was lost is run again, so ``work`` must be harmless to repeat.
         """
-        return self._run(work, "BEGIN IMMEDIATE" if self.is_sqlite else _TAKE_LOCK.format(*_LOCKS[lock]))
+        return self._write(work, _lock_statement(lock))
+
+    def write_results(
+        self, work: Callable[[Connection], T], datasets: Iterable[str], tasks: Collection[tuple] = ()
+    ) -> T:
+        """Like `write`, but alone only among the writers of the same data sets or tasks.
+
+        ``datasets`` are locked whole, by name. Each of ``tasks`` is a tuple that starts with its data set's
+        name; other tasks of that data set can be written meanwhile.
+        """
+        whole, shared = _lock_numbers(datasets), _lock_numbers(task[0] for task in tasks)
+        single = _lock_numbers("/".join(map(str, task)) for task in tasks)
+        if len(whole | shared) > _MOST_LOCKS:
+            return self.write(work)
+        if len(single) > _MOST_LOCKS:
+            whole, single = whole | shared, set()
+        # Taken in one order by everyone, so that no two writers wait for each other.
+        locks = [
+            f"SELECT pg_advisory_xact_lock{'' if number in whole else '_shared'}({_DATASET_LOCKS}, {number})"
+            for number in sorted(whole | shared)
+        ]
+        locks += [f"SELECT pg_advisory_xact_lock({_TASK_LOCKS}, {number})" for number in sorted(single)]
+        return self._write(work, "; ".join([_lock_statement("results", "_shared"), *locks]))
+
+    def _write(self, work: Callable[[Connection], T], locks: str) -> T:
+        # At a stricter level, which a server may have as its default, a writer would go on seeing the
+        # database as it was before it got its lock.
+        opening = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {locks}"
+        return self._run(work, "BEGIN IMMEDIATE" if self.is_sqlite else opening)
 
     def _run(self, work: Callable[[Connection], T], opening: str) -> T:
         away_since = None
@@ -162,7 +220,9 @@ class Database:
                 cause = getattr(error, "orig", error)
                 reason = self.clean(str(cause).strip().partition("\n")[0])
             # Raised outside the handler: the driver's exception may quote the password.
-            if not _is_transient(cause):
+            if getattr(cause, "pgcode", None) == _POSTGRES_READ_ONLY:
+                self.engine.dispose()  # after a failover, only new connections reach the new primary
+            elif not _is_transient(cause):
                 raise KnowledgeBaseError(f"The knowledge base at {self.label} answered: {reason}")
             if away_since is None:
                 away_since = time.monotonic()

@@ -31,11 +31,15 @@ class SettingKey(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class DatasetRecord:
-    """A data set. Written again, it updates the fields that it gives; a benchmark stays a benchmark."""
+    """A data set. Written again, it updates the fields that it gives; a benchmark stays a benchmark.
+
+    Without a ``family`` it joins that of a namesake whose rows it shares, going by ``fingerprint``, and
+    otherwise starts its own.
+    """
 
     name: str
     content_hash: str
-    family: str | None = None  # a new data set without one is a family of its own
+    family: str | None = None
     role: str = "knowledge"
     modality: str | None = None
     n_rows: int | None = None
@@ -45,11 +49,16 @@ class DatasetRecord:
     source: str | None = None
     licence: str | None = None
     openml_id: int | None = None
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class TaskRecord:
-    """A base classifier's outputs on one split, or with ``error`` the failure to get them."""
+    """A base classifier's outputs on one split, or with ``error`` the failure to get them.
+
+    Written again with a higher ``feature_version``, its ``features`` replace the stored ones. ``shipped``
+    marks the tasks that ``smartcal kb seed`` added; all others are the team's own.
+    """
 
     key: TaskKey
     n_classes: int | None = None
@@ -61,6 +70,8 @@ class TaskRecord:
     node: str | None = None
     device: str | None = None
     build: str | None = None
+    feature_version: int = 1
+    shipped: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +105,7 @@ class TaskProgress:
     has_predictions: bool
     done: frozenset[SettingKey]  # scored or skipped
     failed: frozenset[SettingKey]
+    feature_version: int = 1
 
 
 @dataclass(frozen=True, slots=True)

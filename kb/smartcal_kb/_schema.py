@@ -29,8 +29,8 @@ def _key(name: str, *kind: Any) -> Column:
     return Column(name, *kind, primary_key=True)
 
 
-builds = Table(
-    "builds",
+build_log = Table(
+    "build_log",
     metadata,
     _key("id", Text),
     _required("started_at", DateTime(timezone=True)),
@@ -38,7 +38,10 @@ builds = Table(
     _required("status", Text),
     _required("recipe", Text),
     _required("versions", Text),
+    Column("seen_at", DateTime(timezone=True)),
 )
+# A view of the log, in which a running build that has fallen silent is "lost".
+builds = build_log.to_metadata(MetaData(), name="builds")
 
 datasets = Table(
     "datasets",
@@ -56,6 +59,7 @@ datasets = Table(
     Column("source", Text),
     Column("licence", Text),
     Column("openml_id", Integer),
+    Column("fingerprint", Text),
     UniqueConstraint("name", "content_hash", name="datasets_key"),
 )
 
@@ -74,7 +78,9 @@ tasks = Table(
     Column("seconds", Double),
     Column("node", Text),
     Column("device", Text),
-    Column("build", Text, ForeignKey("builds.id")),
+    Column("build", Text, ForeignKey("build_log.id")),
+    _required("feature_version", Integer),
+    _required("shipped", Boolean),
     UniqueConstraint("dataset_id", "classifier", "seed", "variant", "n_calibration", name="tasks_key"),
 )
 
@@ -82,6 +88,14 @@ predictions = Table(
     "predictions",
     metadata,
     _key("task_id", Integer, ForeignKey("tasks.id")),
+    _required("arrays", LargeBinary),
+)
+
+prediction_parts = Table(
+    "prediction_parts",
+    metadata,
+    _key("task_id", Integer, ForeignKey("tasks.id")),
+    _key("part", Integer),
     _required("arrays", LargeBinary),
 )
 
@@ -136,7 +150,15 @@ standings = Table(
     _key("metric", Text),
     _required("won", Boolean),
     _required("test_rank", Double),
+    # Copies from scores and evaluations, which are too long to join for every query.
+    Column("cv", Double),
+    Column("test", Double),
+    Column("seconds", Double),
+    Column("build", Text),
 )
+
+#: Every table whose rows belong to a task.
+TASK_TABLES = (standings, scores, evaluations, features, prediction_parts, predictions)
 
 meta_models = Table(
     "meta_models",

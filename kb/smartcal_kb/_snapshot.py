@@ -23,8 +23,10 @@ from sqlalchemy import Connection, Select, Table, func, insert, literal, select
 from smartcal_kb._bulk import read_table
 from smartcal_kb._database import Database, in_utc
 from smartcal_kb._meta_models import add_meta_model, set_active
+from smartcal_kb._predictions import in_runs, read_predictions, stored_bytes
 from smartcal_kb._records import DatasetRecord, EvaluationRecord, Record, SettingKey, TaskKey, TaskRecord
 from smartcal_kb._schema import (
+    build_log,
     builds,
     datasets,
     evaluations,
@@ -35,12 +37,13 @@ from smartcal_kb._schema import (
     settings,
     tasks,
 )
-from smartcal_kb._writer import Writer
+from smartcal_kb._writer import write_records
 from smartcal_kb.errors import KnowledgeBaseError
 
 SEED = Path(__file__).parent / "data" / "seed.parquet"
 
-_VERSION = 1
+# Version 2 added fingerprint to the data sets, and feature_version and shipped to the tasks.
+_VERSION = 2
 _HEADER_KEY = b"smartcal.snapshot"
 _TASKS_PER_GROUP = 250
 _BYTES_PER_GROUP = 64 * 2**20
@@ -93,10 +96,14 @@ def _header(connection: Connection, compact: bool) -> str:
         ]
 
     names = [field.name for field in fields(DatasetRecord)]
+    described = [{name: row[name] for name in names} for row in rows(datasets)]
+    for dataset in described:
+        if compact and dataset["role"] != "benchmark":  # only a benchmark's copies must be recognised
+            dataset["fingerprint"] = None
     header = {
         "version": _VERSION,
         "compact": compact,
-        "datasets": [{name: row[name] for name in names} for row in rows(datasets)],
+        "datasets": described,
         "builds": [] if compact else rows(builds),
         "meta_models": [] if compact else rows(meta_models),
     }
@@ -104,19 +111,10 @@ def _header(connection: Connection, compact: bool) -> str:
 
 
 def _task_groups(connection: Connection, compact: bool) -> list[list[int]]:
-    """Task ids in runs that are small enough to hold in memory. There is always one run, perhaps empty."""
-    sizes = select(tasks.c.id, func.length(predictions.c.arrays)).outerjoin_from(tasks, predictions)
+    sizes = select(tasks.c.id, stored_bytes()).outerjoin_from(tasks, predictions)
     if compact:  # which an analyst may export, with no right to read predictions
         sizes = select(tasks.c.id, literal(0))
-    groups: list[list[int]] = [[]]
-    held = 0
-    for task, size in connection.execute(sizes.order_by(tasks.c.id)):
-        if len(groups[-1]) == _TASKS_PER_GROUP or held > _BYTES_PER_GROUP:
-            groups.append([])
-            held = 0
-        groups[-1].append(task)
-        held += size or 0
-    return groups
+    return in_runs(connection.execute(sizes.order_by(tasks.c.id)).all(), _TASKS_PER_GROUP, _BYTES_PER_GROUP)
 
 
 def _read_group(connection: Connection, ids: list[int], compact: bool) -> pa.Table:
@@ -138,8 +136,7 @@ def _read_group(connection: Connection, ids: list[int], compact: bool) -> pa.Tab
         *settings.c["calibrator", "version", "params"],
         *evaluations.c["status", "error", "seconds", "node", "build"],
     ).join_from(evaluations, settings, evaluations.c.setting_id == settings.c.id)
-    stored = select(predictions).where(predictions.c.task_id.between(*bounds))
-    packed = {} if compact else {row.task_id: row.arrays for row in connection.execute(stored)}
+    packed = {} if compact else read_predictions(connection, ids)
     return (
         read(task_query.join_from(tasks, datasets))
         .sort_by("id")
@@ -190,7 +187,7 @@ def export_snapshot(connection: Connection, path: Path, compact: bool) -> None:
             unfinished.unlink()
 
 
-def _records(group: pa.Table, compact: bool) -> list[Record]:
+def _records(group: pa.Table, compact: bool, is_seed: bool) -> list[Record]:
     def restored(table: pa.Table) -> pa.Table:
         return _rounded(table, _keep_digits, _COMPACT_DIGITS) if compact else table
 
@@ -212,6 +209,9 @@ def _records(group: pa.Table, compact: bool) -> list[Record]:
         found["test", metric] = np.nan if test is None else test
 
     rows = restored(group.drop_columns(["features", "evaluations", "scores"])).to_pylist()
+    for row in rows:
+        # In version 1, a whole snapshot's tasks that name no node came from the seed.
+        row["shipped"] = is_seed or row.get("shipped", not (compact or row["node"] or row["build"]))
     keys = [TaskKey(*map(row.pop, TaskKey._fields)) for row in rows]
     records: list[Record] = [
         TaskRecord(keys[i], features=task_features[i], **row) for i, row in enumerate(rows)
@@ -227,16 +227,15 @@ def _records(group: pa.Table, compact: bool) -> list[Record]:
     return records
 
 
-def _merge_header(connection: Connection, header: dict[str, Any], clean: Callable[[str], str]) -> None:
-    Writer(connection, clean).write(DatasetRecord(**row) for row in header["datasets"])
+def _merge_builds(connection: Connection, others: list[dict[str, Any]]) -> None:
     known = set(connection.scalars(select(builds.c.id)))
-    for build in header["builds"]:
+    for build in others:
         if build["id"] not in known:
             times = {
-                name: build[name] and datetime.fromisoformat(build[name])
-                for name in ("started_at", "finished_at")
+                name: build.get(name) and datetime.fromisoformat(build[name])
+                for name in ("started_at", "finished_at", "seen_at")
             }
-            connection.execute(insert(builds), build | times)
+            connection.execute(insert(build_log), build | times)
 
 
 def _merge_meta_models(connection: Connection, models: list[dict[str, Any]]) -> None:
@@ -246,10 +245,6 @@ def _merge_meta_models(connection: Connection, models: list[dict[str, Any]]) -> 
         version = add_meta_model(connection, created_at, model["validation"], model["document"])
         if is_first and model["active"]:
             set_active(connection, version)
-
-
-def _write_records(connection: Connection, records: list[Record], clean: Callable[[str], str]) -> int:
-    return Writer(connection, clean).write(records)
 
 
 def import_snapshot(database: Database, path: Path) -> int:
@@ -271,14 +266,15 @@ def import_snapshot(database: Database, path: Path) -> int:
             groups = range(snapshot.num_row_groups)
             for group in groups:  # a damaged file must fail before anything is written
                 snapshot.read_row_group(group)
-            database.write(partial(_merge_header, header=header, clean=database.clean))
+            write_records(database, (DatasetRecord(**row) for row in header["datasets"]))
+            database.write(partial(_merge_builds, others=header["builds"]), lock="builds")
             database.write(partial(_merge_meta_models, models=header["meta_models"]), lock="meta_models")
             for group in groups:
-                records = _records(snapshot.read_row_group(group), header["compact"])
-                added += database.write(partial(_write_records, records=records, clean=database.clean))
+                records = _records(snapshot.read_row_group(group), header["compact"], path == SEED)
+                added += write_records(database, records)
     except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or error
         raise KnowledgeBaseError(f"{path} cannot be read as a snapshot: {reason}") from error
     # Without fresh statistics the first queries would be planned for empty tables.
-    database.write(lambda connection: connection.exec_driver_sql("ANALYZE"))
+    database.write(lambda connection: connection.exec_driver_sql("ANALYZE"), lock="statistics")
     return added

@@ -3,8 +3,9 @@
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,16 +17,30 @@ from smartcal_kb._arrays import unpack_arrays
 from smartcal_kb._database import Database
 from smartcal_kb._jobs import Jobs
 from smartcal_kb._meta_models import MetaModels
+from smartcal_kb._predictions import in_runs, read_predictions, stored_bytes
 from smartcal_kb._query import QueryResult, run_query
 from smartcal_kb._records import Record, SettingKey, TaskKey, TaskProgress
-from smartcal_kb._schema import builds, datasets, evaluations, meta_models, predictions, settings, tasks
-from smartcal_kb._writer import Writer
+from smartcal_kb._schema import (
+    build_log,
+    builds,
+    datasets,
+    evaluations,
+    meta_models,
+    predictions,
+    settings,
+    tasks,
+)
+from smartcal_kb._writer import write_records
 from smartcal_kb.errors import KnowledgeBaseError, NotFoundError
 
 if TYPE_CHECKING:
     import optuna
+    import pandas as pd
 
     from smartcal_kb._training import TrainingTables
+
+_TASKS_PER_READ = 500
+_BYTES_PER_READ = 32 * 2**20
 
 
 class Store:
@@ -120,10 +135,21 @@ class Store:
 
         def work(connection: Connection) -> None:
             if connection.scalar(select(builds.c.id).filter_by(id=build)) is None:
-                connection.execute(insert(builds), row)
+                connection.execute(insert(build_log).values(seen_at=self._now()), row)
 
-        self._database.write(work)
+        self._database.write(work, "builds")
         return build
+
+    def renew_build(self, build: str) -> None:
+        """Say that a build is alive. The view ``builds`` shows one as lost after 30 seconds of silence."""
+        change = update(build_log).filter_by(id=build)
+        self._database.write(
+            lambda connection: connection.execute(change.values(seen_at=self._now())), "builds"
+        )
+
+    def _now(self) -> Any:
+        """The database's clock, which is the one that the view ``builds`` goes by."""
+        return datetime.now(UTC) if self._database.is_sqlite else func.now()
 
     def _cleaned(self, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -133,8 +159,8 @@ class Store:
         return value if isinstance(value, int | float | None) else self._database.clean(str(value))
 
     def finish_build(self, build: str, status: str = "finished") -> None:
-        change = update(builds).filter_by(id=build).values(status=status, finished_at=datetime.now(UTC))
-        self._database.write(lambda connection: connection.execute(change))
+        change = update(build_log).filter_by(id=build).values(status=status, finished_at=datetime.now(UTC))
+        self._database.write(lambda connection: connection.execute(change), "builds")
 
     def write(self, records: Iterable[Record], build: str | None = None) -> int:
         """Commit records of any kind in one transaction, and return how many evaluations were new.
@@ -143,10 +169,7 @@ class Store:
         again changes nothing, except that a failure gives way to a later outcome. It is cheapest to
         write all of a task's evaluations in one call.
         """
-        batch = list(records)
-        return self._database.write(
-            lambda connection: Writer(connection, self._database.clean, build).write(batch)
-        )
+        return write_records(self._database, records, build)
 
     def progress(self, dataset: str, content_hash: str) -> dict[TaskKey, TaskProgress]:
         """What is already there of one data set's tasks."""
@@ -161,32 +184,52 @@ class Store:
                 outcomes[task, status == "failed"].add(keys[setting])
             key_columns = tasks.c["classifier", "seed", "variant", "n_calibration"]
             rows = connection.execute(
-                select(tasks.c.id, tasks.c.error, predictions.c.task_id, *key_columns)
+                select(*tasks.c["id", "error", "feature_version"], predictions.c.task_id, *key_columns)
                 .select_from(tasks.join(datasets).outerjoin(predictions))
                 .where(*chosen)
             )
             return {
                 TaskKey(dataset, content_hash, *key): TaskProgress(
-                    error, kept is not None, frozenset(outcomes[task, False]), frozenset(outcomes[task, True])
+                    error,
+                    kept is not None,
+                    frozenset(outcomes[task, False]),
+                    frozenset(outcomes[task, True]),
+                    version,
                 )
-                for task, error, kept, *key in rows
+                for task, error, version, kept, *key in rows
             }
 
         return self._database.read(work)
 
     def predictions(self, task: TaskKey) -> dict[str, np.ndarray]:
         """The arrays that were packed into the task's record."""
+        for _, packed in self.packed_predictions([task]):
+            return unpack_arrays(packed)
+        raise NotFoundError(f"The knowledge base keeps no predictions for the task {tuple(task)}.")
+
+    def packed_predictions(self, keys: Iterable[TaskKey]) -> Iterator[tuple[TaskKey, bytes]]:
+        """The key and packed arrays of each of these tasks that has predictions, read a few at a time."""
+        wanted = dict.fromkeys(keys)
         query = (
-            select(predictions.c.arrays)
+            select(
+                tasks.c.id, stored_bytes(), *datasets.c["name", "content_hash"], *tasks.c[TaskKey._fields[2:]]
+            )
             .select_from(predictions.join(tasks).join(datasets))
-            .where(datasets.c.name == task.dataset, datasets.c.content_hash == task.content_hash)
-            .where(tasks.c.classifier == task.classifier, tasks.c.variant == task.variant)
-            .where(tasks.c.seed == int(task.seed), tasks.c.n_calibration == int(task.n_calibration))
+            .where(datasets.c.name.in_({key.dataset for key in wanted}))
         )
-        packed = self._database.read(lambda connection: connection.scalar(query))
-        if packed is None:
-            raise NotFoundError(f"The knowledge base keeps no predictions for the task {tuple(task)}.")
-        return unpack_arrays(packed)
+        rows = self._database.read(lambda connection: connection.execute(query).all())
+        stored = {TaskKey(*row[2:]): row[:2] for row in rows}
+        found = {stored[key][0]: key for key in wanted if key in stored}
+        for run in in_runs([stored[key] for key in found.values()], _TASKS_PER_READ, _BYTES_PER_READ):
+            packed = self._database.read(partial(read_predictions, task_ids=run))
+            yield from ((found[task], packed.pop(task)) for task in run if task in packed)
+
+    def training_predictions(self, tasks: "pd.DataFrame") -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+        """The ``task_id`` and arrays of each of these rows of ``training_tables().tasks`` that has any."""
+        keys = map(TaskKey._make, tasks[list(TaskKey._fields)].itertuples(index=False))
+        ids = dict(zip(keys, tasks.index.tolist(), strict=True))
+        for key, packed in self.packed_predictions(ids):
+            yield ids[key], unpack_arrays(packed)
 
     def training_tables(self, *, without_benchmarks: bool = True) -> "TrainingTables":
         """Read all tasks, meta-features and scores, by default less every family with a benchmark member."""

@@ -3,22 +3,30 @@
 from dataclasses import dataclass
 
 import pandas as pd
-from sqlalchemy import Connection, Select, or_, select
+from sqlalchemy import Connection, Select, select
 
 from smartcal_kb._bulk import read_table
-from smartcal_kb._schema import datasets, evaluations, features, scores, settings, tasks
+from smartcal_kb._datasets import held_out_families
+from smartcal_kb._records import TaskKey
+from smartcal_kb._schema import datasets, evaluations, features, predictions, scores, settings, tasks
 
 
 @dataclass(frozen=True)
 class TrainingTables:
     """Every task that did not fail, in the order of the natural keys, whatever the order of writing.
 
-    Attributes:
-        tasks: Indexed by ``task_id``: dataset, content_hash, family, role, modality, classifier, seed,
-            variant, n_calibration, n_classes, n_test.
-        features: The same index, and a column for each meta-feature.
-        evaluations: task_id, calibrator, params, version, status, seconds.
-        scores: task_id, calibrator, params, metric, cv, test. The three text columns are categorical.
+    Attributes
+    ----------
+    tasks : DataFrame
+        Indexed by ``task_id``: dataset, content_hash, family, role, modality, classifier, seed, variant,
+        n_calibration, n_classes, n_test, feature_version, and the truth values shipped (it came from
+        ``kb seed``), has_predictions and held_out (its family holds a benchmark, or a copy of one).
+    features : DataFrame
+        The same index, and a column for each meta-feature; NaN where a task lacks it.
+    evaluations : DataFrame
+        task_id, calibrator, params, version, status, seconds.
+    scores : DataFrame
+        task_id, calibrator, params, metric, cv, test. The three text columns are categorical.
     """
 
     tasks: pd.DataFrame
@@ -27,25 +35,17 @@ class TrainingTables:
     scores: pd.DataFrame
 
 
-def _task_query(without_benchmarks: bool) -> Select:
+def _task_query() -> Select:
     dataset_columns = datasets.c["content_hash", "family", "role", "modality"]
-    task_columns = tasks.c["classifier", "seed", "variant", "n_calibration", "n_classes", "n_test"]
-    query = (
+    task_columns = tasks.c[
+        "classifier", "seed", "variant", "n_calibration", "n_classes", "n_test", "feature_version", "shipped"
+    ]
+    return (
         select(tasks.c.id.label("task_id"), datasets.c.name.label("dataset"), *dataset_columns, *task_columns)
-        .join_from(tasks, datasets)
+        .add_columns(predictions.c.task_id.is_not(None).label("has_predictions"))
+        .select_from(tasks.join(datasets).outerjoin(predictions))
         .where(tasks.c.error.is_(None))
     )
-    if not without_benchmarks:
-        return query
-    # A benchmark's rows under another name are still that benchmark.
-    member, benchmark = datasets.alias(), datasets.alias()
-    hashes = select(benchmark.c.content_hash).where(
-        benchmark.c.role == "benchmark", benchmark.c.content_hash != ""
-    )
-    families = select(member.c.family).where(
-        or_(member.c.role == "benchmark", member.c.content_hash.in_(hashes))
-    )
-    return query.where(datasets.c.family.not_in(families))
 
 
 def _sorted_categories(column: pd.Series) -> pd.Series:
@@ -56,8 +56,10 @@ def read_training_tables(connection: Connection, without_benchmarks: bool) -> Tr
     def read(query: Select, *categories: str) -> pd.DataFrame:
         return read_table(connection, query).to_pandas(categories=list(categories))
 
-    key = ["dataset", "content_hash", "classifier", "seed", "variant", "n_calibration"]
-    task_frame = read(_task_query(without_benchmarks)).sort_values(key).set_index("task_id")
+    task_frame = read(_task_query()).sort_values(list(TaskKey._fields)).set_index("task_id")
+    task_frame["held_out"] = task_frame["family"].isin(held_out_families(connection))
+    if without_benchmarks:
+        task_frame = task_frame[~task_frame["held_out"]]
     feature_frame = read(select(features)).pivot(index="task_id", columns="feature", values="value")
 
     setting_frame = read(select(settings)).sort_values(["calibrator", "params", "version"])

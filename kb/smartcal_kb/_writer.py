@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
-from numbers import Integral
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, and_, delete, insert, select, update
 
-from smartcal_kb._bulk import insert_rows
+from smartcal_kb._bulk import insert_rows, plain_integers
+from smartcal_kb._database import Database, take_lock
+from smartcal_kb._datasets import write_dataset
+from smartcal_kb._predictions import write_predictions
 from smartcal_kb._records import DatasetRecord, EvaluationRecord, Record, SettingKey, TaskKey, TaskRecord
 from smartcal_kb._schema import (
     datasets,
@@ -20,15 +21,21 @@ from smartcal_kb._schema import (
     standings,
     tasks,
 )
-from smartcal_kb._standings import ScoreRow, StandingRow, rank_task
+from smartcal_kb._standings import ScoreRow, rank_task
 from smartcal_kb.errors import KnowledgeBaseError
 
-_ROLES = ("knowledge", "benchmark")
+_Provenance = tuple[float | None, str | None]  # an evaluation's seconds and build
 
 
-def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The drivers refuse NumPy's integers, or store them as blobs."""
-    return {name: int(value) if isinstance(value, Integral) else value for name, value in values.items()}
+def write_records(database: Database, records: Iterable[Record], build: str | None = None) -> int:
+    """Commit records, holding up only the writers of the same tasks. Count the new evaluations."""
+    batch = list(records)
+    keys = {r.key if isinstance(r, TaskRecord) else r.task for r in batch if not isinstance(r, DatasetRecord)}
+    whole = {r.name for r in batch if isinstance(r, DatasetRecord)}
+    whole |= {key.dataset for key in keys if not key.content_hash}
+    # Tasks that differ only in their calibration rows share a lock, since one may remove another's failure.
+    runs = {key[:-1] for key in keys}
+    return database.write_results(lambda c: Writer(c, database.clean, build).write(batch), whole, runs)
 
 
 def _number(value: float | None) -> float | None:
@@ -49,171 +56,179 @@ def _score_rows(task: int, setting: int, values: Mapping[tuple[str, str], float]
 
 
 class Writer:
-    """Needs the writers' lock: it looks at what is there, and then adds what is not."""
+    """Needs the locks on its records: it looks at what is there, and then adds what is not."""
 
     def __init__(self, connection: Connection, clean: Callable[[str], str], build: str | None = None) -> None:
         self._connection = connection
         self._clean = clean
         self._build = build
         self._dataset_ids: dict[tuple[str, str], int] = {}
-        self._task_ids: dict[TaskKey, int] = {}
+        self._tasks: dict[TaskKey, dict[str, Any]] = {}
         self._new_tasks: set[int] = set()
-        self._keys = {row[0]: SettingKey(*row[1:]) for row in connection.execute(select(settings))}
-        self._setting_ids = {key: number for number, key in self._keys.items()}
 
     def write(self, records: Iterable[Record]) -> int:
         """Return the number of evaluations that were new."""
         kinds: dict[type, list[Any]] = {DatasetRecord: [], TaskRecord: [], EvaluationRecord: []}
         for record in records:
             kinds[type(record)].append(record)
-        for dataset in kinds[DatasetRecord]:
-            self._write_dataset(dataset)
-        for task in kinds[TaskRecord]:
-            self._write_task(task)
-        if kinds[TaskRecord]:
-            self._drop_unsized_failures(kinds[TaskRecord])
-        return self._write_evaluations(kinds[EvaluationRecord])
+        unloaded = [
+            DatasetRecord(task.key.dataset, "")
+            for task in kinds[TaskRecord]
+            if not task.key.content_hash and task.error is not None
+        ]
+        for dataset in kinds[DatasetRecord] + unloaded:
+            write_dataset(self._connection, dataset, self._clean)
+        if keys := {r.key for r in kinds[TaskRecord]} | {r.task for r in kinds[EvaluationRecord]}:
+            self._read_tasks(keys)
+            self._write_tasks(kinds[TaskRecord])
+        return self._write_evaluations(kinds[EvaluationRecord]) if kinds[EvaluationRecord] else 0
 
     def _error(self, text: str | None) -> str | None:
         return None if text is None else self._clean(text)
 
-    def _write_dataset(self, record: DatasetRecord) -> None:
-        if record.role not in _ROLES:
-            raise KnowledgeBaseError(f"The role of {record.name!r} is {record.role!r}, not one of {_ROLES}.")
-        given = _plain({name: value for name, value in asdict(record).items() if value is not None})
-        given |= {name: self._clean(given[name]) for name in ("origin", "source", "licence") if name in given}
-        same = (datasets.c.name == record.name, datasets.c.content_hash == record.content_hash)
-        stored = self._connection.execute(select(datasets).where(*same)).mappings().first()
-        if stored is None:
-            self._connection.execute(insert(datasets), {"family": record.name} | given)
-        else:
-            if stored["role"] == "benchmark":
-                del given["role"]
-            if changed := {name: value for name, value in given.items() if stored[name] != value}:
-                self._connection.execute(update(datasets).where(*same), changed)
-        if record.content_hash:
-            unloaded = select(datasets.c.id).where(
-                datasets.c.name == record.name, datasets.c.content_hash == ""
-            )
-            if (number := self._connection.scalar(unloaded)) is not None:
-                self._drop_failed_tasks(tasks.c.dataset_id == number)
-                in_use = select(tasks.c.id).where(tasks.c.dataset_id == number).exists()
-                self._connection.execute(delete(datasets).where(datasets.c.id == number, ~in_use))
+    def _read_tasks(self, keys: set[TaskKey]) -> None:
+        key = (*datasets.c["name", "content_hash"], *tasks.c[TaskKey._fields[2:]])
+        state = (*tasks.c["id", "error", "feature_version", "shipped"], predictions.c.task_id.label("kept"))
+        wanted = and_(
+            tasks.c.dataset_id == datasets.c.id,
+            tasks.c.classifier.in_({key.classifier for key in keys}),
+            tasks.c.seed.in_({int(key.seed) for key in keys}),
+        )
+        query = (
+            select(*key, *state, datasets.c.id.label("dataset_id"))
+            .select_from(datasets.outerjoin(tasks, wanted).outerjoin(predictions))
+            .where(datasets.c.name.in_({key.dataset for key in keys}))
+        )
+        for row in self._connection.execute(query):
+            self._dataset_ids[row.name, row.content_hash] = row.dataset_id
+            if row.id is not None:
+                self._tasks[TaskKey(*row[: len(key)])] = row._asdict()
 
-    def _drop_failed_tasks(self, *conditions: Any) -> None:
-        self._connection.execute(delete(tasks).where(tasks.c.error.is_not(None), *conditions))
+    def _write_tasks(self, records: list[TaskRecord]) -> None:
+        feature_values: dict[int, dict[str, float]] = {}
+        packed: dict[int, bytes] = {}
+        for record in records:
+            stored = self._write_task(record)
+            if record.error is None:
+                task = stored["id"]
+                feature_values[task] = self._new_features(record, stored, feature_values.get(task, {}))
+                # A task from a compact snapshot gains its predictions.
+                if record.predictions is not None and not stored.get("kept"):
+                    packed.setdefault(task, record.predictions)
+        rows = [(task, name, _number(v)) for task, new in feature_values.items() for name, v in new.items()]
+        insert_rows(self._connection, features, rows)
+        write_predictions(self._connection, packed)
 
-    def _drop_unsized_failures(self, records: list[TaskRecord]) -> None:
-        """Remove failures from before the rows were split, where one of these records has got further."""
-        succeeded = {record.key[:-1] for record in records if record.error is None}
-        key = (*datasets.c["name", "content_hash"], *tasks.c["classifier", "seed", "variant"])
-        query = select(tasks.c.id, *key).join_from(tasks, datasets).where(tasks.c.n_calibration == 0)
-        names = {record.key.dataset for record in records}
-        for row in self._connection.execute(query.where(datasets.c.name.in_(names))).all():
-            if row[1:] in succeeded:
-                self._drop_failed_tasks(tasks.c.id == row.id)
+        # Failures from before the rows were split go, where one of these records has got further.
+        for unsized in {record.key._replace(n_calibration=0) for record in records if record.error is None}:
+            if self._tasks.get(unsized, {}).get("error") is not None:
+                self._connection.execute(delete(tasks).filter_by(id=self._tasks.pop(unsized)["id"]))
 
-    def _task_columns(self, key: TaskKey) -> dict[str, Any]:
-        if key[:2] not in self._dataset_ids:
-            query = select(datasets.c.id).filter_by(name=key.dataset, content_hash=key.content_hash)
-            if (number := self._connection.scalar(query)) is None:
-                raise KnowledgeBaseError(f"The data set {key.dataset!r} must be written before its tasks.")
-            self._dataset_ids[key[:2]] = number
-        return {
-            "dataset_id": self._dataset_ids[key[:2]],
-            "classifier": key.classifier,
-            "seed": int(key.seed),
-            "variant": key.variant,
-            "n_calibration": int(key.n_calibration),
-        }
-
-    def _write_task(self, record: TaskRecord) -> None:
-        if not record.key.content_hash and record.error is not None:
-            self._write_dataset(DatasetRecord(record.key.dataset, ""))
-        execute = self._connection.execute
-        key = self._task_columns(record.key)
-        details = _plain({"n_classes": record.n_classes, "n_test": record.n_test}) | {
+    def _write_task(self, record: TaskRecord) -> dict[str, Any]:
+        key = record.key
+        details = plain_integers({"n_classes": record.n_classes, "n_test": record.n_test}) | {
             "error": self._error(record.error),
             "seconds": _number(record.seconds),
             "node": record.node,
             "device": record.device,
             "build": record.build or self._build,
+            "feature_version": record.feature_version,
+            "shipped": record.shipped,
         }
-        stored = execute(select(tasks.c.id, tasks.c.error).filter_by(**key)).first()
-        if stored is None:
-            task = execute(insert(tasks).returning(tasks.c.id), key | details).scalar_one()
-            self._new_tasks.add(task)
-        else:
-            task = stored.id
-            if stored.error not in (None, details["error"]):
-                execute(update(tasks).filter_by(id=task), details)
-        self._task_ids[record.key] = task
-        if record.error is not None:
-            return
+        if (stored := self._tasks.get(key)) is None:
+            if key[:2] not in self._dataset_ids:
+                raise KnowledgeBaseError(f"The data set {key.dataset!r} must be written before its tasks.")
+            row = plain_integers(dict(zip(key._fields[2:], key[2:], strict=True)))
+            row |= details | {"dataset_id": self._dataset_ids[key[:2]]}
+            row["id"] = self._connection.execute(insert(tasks).returning(tasks.c.id), row).scalar_one()
+            self._new_tasks.add(row["id"])
+            stored = self._tasks[key] = row
+        elif stored["error"] not in (None, details["error"]):
+            self._update_task(stored, details)
+        elif record.shipped and not stored["shipped"]:
+            self._update_task(stored, {"shipped": True})
+        return stored
 
-        # A task from a compact snapshot gains its predictions, and an old one gains new meta-features.
-        known = set(execute(select(features.c.feature).filter_by(task_id=task)).scalars()) if stored else ()
-        new = [(task, name, _number(value)) for name, value in record.features.items() if name not in known]
-        insert_rows(self._connection, features, new)
-        if record.predictions is not None and not (
-            stored and execute(select(predictions.c.task_id).filter_by(task_id=task)).first()
-        ):
-            execute(insert(predictions), {"task_id": task, "arrays": record.predictions})
+    def _update_task(self, stored: dict[str, Any], changes: dict[str, Any]) -> None:
+        self._connection.execute(update(tasks).filter_by(id=stored["id"]), changes)
+        stored.update(changes)
 
-    def _task_id(self, key: TaskKey) -> int:
-        if key not in self._task_ids:
-            number = self._connection.scalar(select(tasks.c.id).filter_by(**self._task_columns(key)))
-            if number is None:
-                raise KnowledgeBaseError(f"The task {tuple(key)} must be written before its evaluations.")
-            self._task_ids[key] = number
-        return self._task_ids[key]
+    def _new_features(
+        self, record: TaskRecord, stored: dict[str, Any], unwritten: dict[str, float]
+    ) -> dict[str, float]:
+        """A task's meta-features are all of one version, the latest that was written."""
+        if record.feature_version < stored["feature_version"] or not record.features:
+            return unwritten
+        if record.feature_version > stored["feature_version"]:
+            self._connection.execute(delete(features).filter_by(task_id=stored["id"]))
+            self._update_task(stored, {"feature_version": record.feature_version})
+            return dict(record.features)
+        known: set[str] = set()
+        if stored["id"] not in self._new_tasks:
+            known.update(self._connection.scalars(select(features.c.feature).filter_by(task_id=stored["id"])))
+        return {name: value for name, value in record.features.items() if name not in known} | unwritten
 
-    def _setting_id(self, key: SettingKey) -> int:
-        if key not in self._setting_ids:
-            added = self._connection.execute(insert(settings).returning(settings.c.id), _plain(key._asdict()))
-            self._setting_ids[key] = number = added.scalar_one()
-            self._keys[number] = key
-        return self._setting_ids[key]
+    def _setting_ids(self, wanted: Iterable[SettingKey]) -> dict[SettingKey, int]:
+        def read() -> dict[SettingKey, int]:
+            return {SettingKey(*row[1:]): row[0] for row in self._connection.execute(select(settings))}
+
+        known = read()
+        if missing := [key for key in dict.fromkeys(wanted) if key not in known]:
+            take_lock(self._connection, "settings")
+            known = read()  # another writer may have added them meanwhile
+            for key in missing:
+                if key not in known:
+                    added = insert(settings).values(plain_integers(key._asdict())).returning(settings.c.id)
+                    known[key] = self._connection.execute(added).scalar_one()
+        return known
 
     def _write_evaluations(self, records: list[EvaluationRecord]) -> int:
+        setting_ids = self._setting_ids(record.setting for record in records)
+        keys = {number: key for key, number in setting_ids.items()}
         by_task: defaultdict[int, dict[int, EvaluationRecord]] = defaultdict(dict)
         for record in records:
-            arrived, setting = by_task[self._task_id(record.task)], self._setting_id(record.setting)
+            if record.task not in self._tasks:
+                raise KnowledgeBaseError(
+                    f"The task {tuple(record.task)} must be written before its evaluations."
+                )
+            arrived, setting = by_task[self._tasks[record.task]["id"]], setting_ids[record.setting]
             if setting not in arrived or arrived[setting].status == "failed":
                 arrived[setting] = record
         evaluation_rows: list[tuple] = []
         score_rows: list[ScoreRow] = []
-        standing_rows: list[StandingRow] = []
+        standing_rows: list[tuple] = []
         for task, arrived in by_task.items():
-            stored = set() if task in self._new_tasks else self._stored_evaluations(task, arrived)
+            stored = {} if task in self._new_tasks else self._stored_evaluations(task, arrived)
             new = {setting: record for setting, record in arrived.items() if setting not in stored}
             if not new:
                 continue
-            outdated = self._outdated([*stored, *new])
+            outdated = _outdated({setting: keys[setting] for setting in (*stored, *new)})
+            provenance = dict(stored)
             added: list[ScoreRow] = []
             for setting, record in new.items():
+                provenance[setting] = seconds, build = _number(record.seconds), record.build or self._build
                 outcome = (record.status, setting in outdated, self._error(record.error))
-                provenance = (_number(record.seconds), record.node, record.build or self._build)
-                evaluation_rows.append((task, setting, *outcome, *provenance))
+                evaluation_rows.append((task, setting, *outcome, seconds, record.node, build))
                 if record.status == "ok":
                     added += _score_rows(task, setting, record.scores)
             score_rows += added
             everything = added + self._reopen(task, outdated) if stored else added
-            standing_rows += rank_task(
-                task, (row for row in everything if row[1] not in outdated), self._keys
-            )
+            ranked = rank_task(task, (row for row in everything if row[1] not in outdated), keys)
+            standing_rows += [row + provenance[row[1]] for row in ranked]
         insert_rows(self._connection, evaluations, evaluation_rows)
         insert_rows(self._connection, scores, score_rows)
         insert_rows(self._connection, standings, standing_rows)
         return len(evaluation_rows)
 
-    def _stored_evaluations(self, task: int, arrived: Mapping[int, EvaluationRecord]) -> set[int]:
+    def _stored_evaluations(
+        self, task: int, arrived: Mapping[int, EvaluationRecord]
+    ) -> dict[int, _Provenance]:
         """The task's settings, after deleting the failures that have a new outcome."""
-        query = select(evaluations.c.setting_id, evaluations.c.status, evaluations.c.error)
+        query = select(*evaluations.c["setting_id", "status", "error", "seconds", "build"])
         rows = self._connection.execute(query.filter_by(task_id=task)).all()
         retried = {
             setting
-            for setting, status, error in rows
+            for setting, status, error, *_ in rows
             if status == "failed"
             and setting in arrived
             and (arrived[setting].status, self._error(arrived[setting].error)) != (status, error)
@@ -221,12 +236,7 @@ class Writer:
         if retried:
             gone = delete(evaluations).filter_by(task_id=task).where(evaluations.c.setting_id.in_(retried))
             self._connection.execute(gone)
-        return {row.setting_id for row in rows} - retried
-
-    def _outdated(self, task_settings: list[int]) -> set[int]:
-        keys = {setting: self._keys[setting] for setting in task_settings}
-        latest = {key.calibrator: key.version for key in sorted(keys.values())}
-        return {setting for setting, key in keys.items() if key.version < latest[key.calibrator]}
+        return {row.setting_id: (row.seconds, row.build) for row in rows if row.setting_id not in retried}
 
     def _reopen(self, task: int, outdated: set[int]) -> list[ScoreRow]:
         """Clear the standings of a task that is gaining evaluations, and return its scores so far."""
@@ -236,3 +246,9 @@ class Writer:
             execute(older, {"superseded": True})
         execute(delete(standings).filter_by(task_id=task))
         return [tuple(row) for row in execute(select(scores).filter_by(task_id=task)).all()]
+
+
+def _outdated(keys: Mapping[int, SettingKey]) -> set[int]:
+    """Of one task's settings, those of a calibrator that also has a later version among them."""
+    latest = {key.calibrator: key.version for key in sorted(keys.values())}
+    return {setting for setting, key in keys.items() if key.version < latest[key.calibrator]}

@@ -35,13 +35,12 @@ def test_the_migrations_build_the_schema_that_the_code_expects(store, database):
 
 def test_an_old_schema_is_refused_until_upgraded_and_keeps_its_rows(kb_url, database):
     database.write(lambda connection: smartcal_migrations.upgrade(connection, "0001"))
-    database.write(
-        lambda connection: Writer(connection, str).write([*task_records(), scored("beta", brier=0.1)])
-    )
+    row = "INSERT INTO datasets (name, content_hash, family, role) VALUES ('wine', '1', 'wine', 'knowledge')"
+    database.write(lambda connection: connection.exec_driver_sql(row))
     with pytest.raises(KnowledgeBaseError, match="schema 0001.*smartcal kb upgrade"):
         Store(kb_url)
     with Store(kb_url, upgrade=True) as store:
-        assert store.query("SELECT calibrator FROM winners").rows == [("beta",)]
+        assert store.query("SELECT name FROM datasets").rows == [("wine",)]
         assert store.status()["schema"] == smartcal_migrations.revisions()[-1]
 
 

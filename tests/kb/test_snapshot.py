@@ -101,14 +101,14 @@ def test_files_that_are_not_sound_snapshots_add_nothing(source, tmp_path):
     (tmp_path / "damaged").write_bytes(damaged)
     (tmp_path / "cut").write_bytes(content[:-100])
     pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "table")
-    newer = pq.read_table(good).replace_schema_metadata({"smartcal.snapshot": json.dumps({"version": 2})})
+    newer = pq.read_table(good).replace_schema_metadata({"smartcal.snapshot": json.dumps({"version": 3})})
     pq.write_table(newer, tmp_path / "newer")
     reasons = {
         "damaged": "checksum",
         "cut": "cannot be read as a snapshot",
         "absent": "No such file",
         "table": "not one from `smartcal kb export`",
-        "newer": "version 2.*Upgrade SmartCal",
+        "newer": "version 3.*Upgrade SmartCal",
     }
     with Store(tmp_path / "target.db") as store:
         for name, reason in reasons.items():

@@ -149,7 +149,7 @@ def test_a_data_set_keeps_its_credits_and_stays_a_benchmark(store):
     store.write([DatasetRecord("wine", "1"), DatasetRecord("wine", "2")])
     assert store.query("SELECT content_hash, family, role, licence FROM datasets ORDER BY 1").rows == [
         ("1", "wines", "benchmark", "CC0"),
-        ("2", "wine", "knowledge", None),
+        ("2", "wines", "knowledge", None),
     ]
 
 

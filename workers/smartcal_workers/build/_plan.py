@@ -76,6 +76,7 @@ class DatasetPlan:
             source=source.source,
             licence=source.licence,
             openml_id=int(source.location.removeprefix("openml:")) if is_openml else None,
+            fingerprint=dataset.fingerprint,
         )
 
     def train_jobs(self, recipe: Recipe) -> Iterator[tuple[TrainJob, TaskKey | None]]:
@@ -139,6 +140,9 @@ def _tasks(dataset: Dataset, recipe: Recipe) -> Iterator[TaskKey]:
     rows = len(split_rows(dataset, 0).calibration)  # the same for every seed
     for run in product(names, recipe.seeds, variants):
         yield TaskKey(dataset.name, dataset.content_hash, *run, rows)
+        yield from (
+            TaskKey(dataset.name, dataset.content_hash, *run, n) for n in recipe.calibration_sizes if n < rows
+        )
         if recipe.small_calibration and rows > 1.2 * _FEWEST_CALIBRATION_ROWS:
             yield TaskKey(dataset.name, dataset.content_hash, *run, _fewer_rows(rows, dataset.name, *run))
 

@@ -34,6 +34,7 @@ class Recipe(BaseModel):
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**31)], ...] = Field((0,), min_length=1)
     variants: tuple[str, ...] = (CLEAN,)
     small_calibration: bool = False
+    calibration_sizes: tuple[Annotated[int, Field(ge=10)], ...] = ()
     max_rows: int | None = Field(None, ge=50)
     image_size: int = Field(224, ge=32, le=1024)
     folds: int = Field(3, ge=2, le=20)

@@ -50,6 +50,9 @@ def build(
         bool | None,
         typer.Option(help="Give each task a twin with fewer calibration rows.", show_default=False),
     ] = None,
+    calibration_sizes: Annotated[
+        str | None, _option("Give each task a twin with each of these numbers of calibration rows.", "50,200")
+    ] = None,
     max_rows: Annotated[int | None, _option("Sample larger data sets down to N rows.", "N")] = None,
     image_size: Annotated[int | None, _option("What image backbones see. Default: 224.", "PIXELS")] = None,
     folds: Annotated[int | None, _option("Folds of the calibration rows. Default: 3.", "N")] = None,
@@ -78,6 +81,7 @@ def build(
         "calibrators": calibrators,
         "seeds": seeds,
         "variants": variants,
+        "calibration_sizes": calibration_sizes,
     }
     options: dict[str, Any] = {
         "sources": sources or None,

@@ -77,7 +77,7 @@ def _split(everything: Experience) -> tuple[Experience, Experience, str]:
     tested, source = (tasks["role"] == "benchmark").to_numpy(), "the `benchmark` data sets"
     if not tested.any():
         tested, source = next(family_folds(everything), tested), "held-out families"
-    learnt = ~tasks["family"].isin(tasks["family"][tested]).to_numpy()
+    learnt = ~(tasks["held_out"] | tasks["family"].isin(tasks["family"][tested])).to_numpy()
     known, unseen = everything.only(learnt), everything.only(tested)
     if not all(metric in part.outcomes for metric in METRICS for part in (known, unseen)):
         raise InputError(

@@ -37,6 +37,8 @@ class Dataset:
         Each row's position in ``classes``.
     categorical : tuple of int
         The columns of a table that hold category codes.
+    fingerprint : str or None
+        Of the source's rows before any were sampled, by which the knowledge base recognises copies.
     input_kind : str or None
         What saved scores are: "probabilities" or "logits".
     image_size : int or None
@@ -49,6 +51,7 @@ class Dataset:
     y: np.ndarray
     classes: tuple[str, ...]
     categorical: tuple[int, ...] = ()
+    fingerprint: str | None = None
     input_kind: str | None = None
     image_size: int | None = None
 

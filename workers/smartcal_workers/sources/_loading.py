@@ -11,6 +11,7 @@ from smartcal import files
 from smartcal.errors import InputError
 from smartcal.inputs import read_sample
 from smartcal.serialisation import stable_seed
+from smartcal_kb import fingerprint
 from smartcal_workers.sources import _openml
 from smartcal_workers.sources._dataset import Dataset, Source
 from smartcal_workers.sources._finding import find_sources
@@ -71,6 +72,7 @@ def _from_frame(source: Source, frame: pd.DataFrame, max_rows: int | None, image
     if features.columns.empty:
         raise InputError(f"{source.name} has no column besides the label {target!r}.")
     labelled: dict[str, Any] = {"y": y, "classes": tuple(classes.tolist())}
+    labelled["fingerprint"] = fingerprint(frame.drop(columns=target))
     first = features.iloc[:, 0]
     if features.shape[1] == 1 and any(isinstance(value, bytes) for value in first):
         return Dataset(source, "image", first.fillna(b"").to_numpy(object), image_size=image_size, **labelled)
@@ -131,4 +133,5 @@ def _from_predictions(source: Source, max_rows: int | None) -> Dataset:
     if scores.shape != sample.scores.proba.shape:  # one column stood for two classes
         scores = sample.scores.log_proba if kind == "logits" else sample.scores.proba
     classes = tuple(map(str, schema.classes))
-    return Dataset(source, "predictions", scores[rows], sample.y[rows], classes, input_kind=kind)
+    described: dict[str, Any] = {"input_kind": kind, "fingerprint": fingerprint(sample.scores.proba)}
+    return Dataset(source, "predictions", scores[rows], sample.y[rows], classes, **described)

@@ -1,0 +1,105 @@
+"""Data sets: their families, what is kept out of training, and their removal."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy import Connection, RowMapping, delete, func, insert, select, update
+
+from smartcal_kb._bulk import plain_integers
+from smartcal_kb._fingerprints import read_hashes, share_rows
+from smartcal_kb._records import DatasetRecord
+from smartcal_kb._schema import TASK_TABLES, datasets, evaluations, tasks
+from smartcal_kb.errors import KnowledgeBaseError, NotFoundError
+
+_ROLES = ("knowledge", "benchmark")
+_SHAPE = ("modality", "n_features", "n_classes")
+
+
+def write_dataset(connection: Connection, record: DatasetRecord, clean: Callable[[str], str]) -> None:
+    """Needs the lock on the data set's name."""
+    if record.role not in _ROLES:
+        raise KnowledgeBaseError(f"The role of {record.name!r} is {record.role!r}, not one of {_ROLES}.")
+    given = plain_integers({name: value for name, value in asdict(record).items() if value is not None})
+    given |= {name: clean(given[name]) for name in ("origin", "source", "licence") if name in given}
+    query = select(datasets).filter_by(name=record.name).order_by(datasets.c.id)
+    namesakes = {row["content_hash"]: row for row in connection.execute(query).mappings()}
+    unloaded = namesakes.pop("", None) if record.content_hash else None
+    if (stored := namesakes.get(record.content_hash)) is None:
+        connection.execute(insert(datasets), {"family": _family(record, [*namesakes.values()])} | given)
+    else:
+        if stored["role"] == "benchmark":
+            del given["role"]
+        if changed := {name: value for name, value in given.items() if stored[name] != value}:
+            connection.execute(update(datasets).filter_by(id=stored["id"]), changed)
+    if unloaded is not None:  # it stood for this data set while the source could not be read
+        its_tasks = tasks.c.dataset_id == unloaded["id"]
+        connection.execute(delete(tasks).where(its_tasks, tasks.c.error.is_not(None)))
+        in_use = select(tasks.c.id).where(its_tasks).exists()
+        connection.execute(delete(datasets).where(datasets.c.id == unloaded["id"], ~in_use))
+
+
+def _family(record: DatasetRecord, namesakes: list[RowMapping]) -> str:
+    """The family of an earlier version of the same data, or else a new one."""
+    for other in namesakes:
+        if _related(record, other):
+            return str(other["family"])
+    return f"{record.name}-{record.content_hash[:8]}" if namesakes else record.name
+
+
+def _related(record: DatasetRecord, other: RowMapping) -> bool:
+    if record.fingerprint and other["fingerprint"]:
+        return share_rows(read_hashes(record.fingerprint), read_hashes(other["fingerprint"]))
+    # Without rows to compare, only another shape shows that two data sets are unrelated.
+    pairs = [(getattr(record, name), other[name]) for name in _SHAPE]
+    return all(ours == theirs for ours, theirs in pairs if None not in (ours, theirs))
+
+
+def held_out_families(connection: Connection) -> set[str]:
+    """The families that hold a benchmark, or a copy of one: the same content, OpenML id or rows."""
+    columns = datasets.c["family", "role", "content_hash", "openml_id", "fingerprint"]
+    rows = connection.execute(select(*columns)).all()
+    benchmarks = [row for row in rows if row.role == "benchmark"]
+    families = {row.family for row in benchmarks}
+    contents = {row.content_hash for row in benchmarks} - {""}
+    openml_ids = {row.openml_id for row in benchmarks} - {None}
+    sketches = [read_hashes(row.fingerprint) for row in benchmarks if row.fingerprint]
+    every_hash = {value for sketch in sketches for value in sketch.tolist()}
+
+    def is_copy(row: Any) -> bool:
+        if row.content_hash in contents or row.openml_id in openml_ids:
+            return True
+        own = read_hashes(row.fingerprint or "")
+        return not every_hash.isdisjoint(own.tolist()) and any(share_rows(own, other) for other in sketches)
+
+    return families | {row.family for row in rows if row.family not in families and is_copy(row)}
+
+
+def count_dataset(connection: Connection, name: str) -> dict[str, int]:
+    def count(rows: Any) -> int:
+        return connection.execute(select(func.count()).select_from(rows.subquery())).scalar_one()
+
+    versions = select(datasets.c.id).filter_by(name=name)
+    its_tasks = select(tasks.c.id).where(tasks.c.dataset_id.in_(versions))
+    counts = {
+        "versions": count(versions),
+        "benchmarks": count(versions.filter_by(role="benchmark")),
+        "tasks": count(its_tasks),
+        "evaluations": count(select(evaluations.c.task_id).where(evaluations.c.task_id.in_(its_tasks))),
+    }
+    if not counts["versions"]:
+        raise NotFoundError(
+            f"The knowledge base has no data set {name!r}. "
+            'To list them: smartcal sql "SELECT DISTINCT name FROM datasets".'
+        )
+    return counts
+
+
+def remove_dataset(connection: Connection, name: str) -> None:
+    """Needs the lock on the data set's name."""
+    versions = select(datasets.c.id).filter_by(name=name)
+    its_tasks = select(tasks.c.id).where(tasks.c.dataset_id.in_(versions))
+    for table in TASK_TABLES:
+        connection.execute(delete(table).where(table.c.task_id.in_(its_tasks)))
+    connection.execute(delete(tasks).where(tasks.c.dataset_id.in_(versions)))
+    connection.execute(delete(datasets).filter_by(name=name))
