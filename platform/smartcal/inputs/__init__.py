@@ -6,7 +6,14 @@ from smartcal.inputs._folds import assign_folds, draw_rows, subsample
 from smartcal.inputs._gate import INPUT_KINDS, Schema, read_codes, read_labelled_probabilities, read_sample
 from smartcal.inputs._names import class_named_in, names_contradict
 from smartcal.inputs._sample import Sample
-from smartcal.inputs._scores import LOG_FLOOR, SMALLEST_PROBABILITY, Scores, read_matrix
+from smartcal.inputs._scores import (
+    LOG_FLOOR,
+    SMALLEST_PROBABILITY,
+    Scores,
+    acceptable_rows,
+    read_matrix,
+    unchecked_scores,
+)
 from smartcal.inputs._segments import Segmentation, SegmentColumn
 
 __all__ = [
@@ -19,6 +26,7 @@ __all__ = [
     "Scores",
     "SegmentColumn",
     "Segmentation",
+    "acceptable_rows",
     "as_array",
     "as_floats",
     "assign_folds",
@@ -37,4 +45,5 @@ __all__ = [
     "read_seed",
     "row_blocks",
     "subsample",
+    "unchecked_scores",
 ]

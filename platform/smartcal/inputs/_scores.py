@@ -1,10 +1,14 @@
-"""Rules for scores: probabilities and logits."""
+"""Rules for scores: probabilities and logits.
+
+Exports follow the same code as the library does, so all but the ``_check`` functions keep to the rules
+for formulas in ``calibrators/maps/_base.py``.
+"""
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
 from smartcal.inputs._arrays import Array, as_floats, first_row, row_blocks
@@ -15,6 +19,12 @@ LOG_FLOOR = math.log(SMALLEST_PROBABILITY)
 
 _RANGE_SLACK = 1e-6
 _SUM_SLACK = 0.011
+# Probabilities that were rounded to one of these units may miss a sum of 1 by more.
+_ROUNDING_UNITS = (1e-2, 1e-3, 1e-4)
+# A log this far below the floor adds nothing to a sum of exponentials.
+_NEGLIGIBLE_LOG = -40.0
+# The difference of two logits within this bound is finite.
+_LARGEST_LOGIT = 8e307
 # Logits further than this below their row's largest are masks, and count as minus infinity.
 _DEEPEST_LOG = -1e6
 _LOGITS_HINT = 'If these are logits or decision values, pass input_kind="logits" (--logits).'
@@ -37,7 +47,7 @@ class Scores:
         from_logits: bool = False,
         segments: Array | None = None,
     ) -> None:
-        self.proba = np.asfortranarray(proba)
+        self.proba = proba.astype(np.float64, order="F", copy=False)
         self.n_rows, self.n_classes = proba.shape
         self.floor = floor
         self.from_logits = from_logits
@@ -70,7 +80,7 @@ class Scores:
             return logs[::-1].T
         top = self.proba.T > 0.5
         result = np.log1p(-np.where(top, 0.0, self.proba.T))
-        others = np.where(top, self.floor - 40, logs)
+        others = np.where(top, self.floor + _NEGLIGIBLE_LOG, logs)
         largest = others.max(axis=0)
         np.copyto(result, largest + np.log(np.exp(others - largest).sum(axis=0)), where=top)
         return result.T
@@ -100,7 +110,7 @@ class Scores:
         return self.n_rows
 
 
-def read_matrix(values: Any) -> Array:
+def read_matrix(values: ArrayLike) -> Array:
     """Scores as an (n, columns) float64 array with no NaN, which may be the caller's own."""
     matrix = as_floats(values, "scores")
     if matrix.ndim > 2:
@@ -118,78 +128,131 @@ def read_matrix(values: Any) -> Array:
 
 def _by_class(matrix: Array) -> Array:
     """A (K, n) copy, made in blocks: transposing a large matrix at once thrashes the cache."""
-    copy = np.empty(matrix.shape[::-1])
+    copy = np.empty_like(matrix, shape=matrix.shape[::-1], order="C")
     for rows in row_blocks(len(matrix), matrix.shape[1], min_rows=64):
         copy[:, rows] = matrix[rows].T
     return copy
 
 
-def read_probabilities(matrix: Array) -> Array:
-    """An (n, K) Fortran-ordered copy whose rows sum to 1."""
-    if matrix.min() < -_RANGE_SLACK or matrix.max() > 1 + _RANGE_SLACK:
-        outside = (matrix < -_RANGE_SLACK) | (matrix > 1 + _RANGE_SLACK)
-        row = first_row(outside)
-        percent = " If they are percentages, divide by 100." * bool(matrix.min() >= 0 and matrix.max() <= 100)
-        raise InputError(
-            f"Probabilities must lie in [0, 1], but row {row} (counting from 0) holds "
-            f"{matrix[row][outside[row]][0]:g}. {_LOGITS_HINT}{percent}"
-        )
+def _in_range(matrix: Array) -> Array:
+    return (matrix >= -_RANGE_SLACK) & (matrix <= 1 + _RANGE_SLACK)
+
+
+def _clipped(matrix: Array) -> tuple[Array, Array]:
+    """A Fortran-ordered copy within [0, 1], and each row's sum."""
     proba = _by_class(matrix).T
     np.clip(proba, 0.0, 1.0, out=proba)
+    return proba, proba.sum(axis=1)
+
+
+def _sums_to_one(proba: Array, total: Array) -> Array:
+    """Which rows do, allowing for rounding: to d decimals it moves each of the K values by half a unit."""
+    gap = np.abs(total - 1)
+    close = gap <= _SUM_SLACK
+    for unit in _ROUNDING_UNITS:
+        slack = min(proba.shape[1] * unit / 2 + 1e-3, 0.5)
+        if slack > _SUM_SLACK:
+            units = proba / unit
+            rounded = np.abs(units - np.floor(units + 0.5)) <= 1e-3 * np.maximum(units, 1)
+            close = close | (rounded.all(axis=1) & (gap <= slack))
+    return close
+
+
+def _normalised(proba: Array, total: Array) -> Array:
+    """(n, K) rows that sum to 1, from the results of `_clipped`, which are overwritten."""
     if proba.shape[1] == 1:
         return np.stack([1.0 - proba[:, 0], proba[:, 0]]).T
-    total = proba.sum(axis=1)
-    _check_sums(proba, total)
     if proba.shape[1] == 2:
         # Two columns that agree to float32 precision leave the second exactly as it came.
-        total[np.abs(total - 1) < _RANGE_SLACK] = 1.0
+        total = np.where(np.abs(total - 1) < _RANGE_SLACK, 1.0, total)
     proba /= total[:, None]
     return proba
 
 
-def _check_sums(proba: Array, total: Array) -> None:
-    suspects = np.flatnonzero(np.abs(total - 1) > _SUM_SLACK)
-    # Rounding to d decimals moves each of the K values by up to half a unit.
-    for unit in (1e-2, 1e-3, 1e-4):
-        if not len(suspects):
-            return
-        units = proba[suspects] / unit
-        rounded = (np.abs(units - units.round()) <= 1e-3 * np.maximum(units, 1)).all(axis=1)
-        slack = min(proba.shape[1] * unit / 2 + 1e-3, 0.5)
-        suspects = suspects[~rounded | (np.abs(total[suspects] - 1) > slack)]
-    if len(suspects):
-        raise InputError(
-            f"Each row of probabilities must sum to 1, but row {suspects[0]} (counting from 0) sums to "
-            f"{total[suspects[0]]:.4g}. {_LOGITS_HINT} If they are one-vs-rest scores, divide each row "
-            "by its sum."
-        )
-
-
-def probability_scores(matrix: Array) -> Scores:
-    proba = read_probabilities(matrix)
+def _from_probabilities(proba: Array) -> Scores:
     if proba.shape[1] == 2:
         # The second column decides alone, so that one column and two give the same answer.
         proba[:, 0] = 1.0 - proba[:, 1]
     return Scores(proba)
 
 
-def logit_scores(matrix: Array, floor: float | None) -> Scores:
-    """Scores from logits. With no ``floor``, it is set low enough to keep every one of these logits."""
-    if matrix.max() == np.inf:
+def _logits_by_class(matrix: Array) -> Array:
+    """A (K, n) copy, where a lone logit x stands for (0, x)."""
+    return np.stack([np.zeros(len(matrix)), matrix[:, 0]]) if matrix.shape[1] == 1 else _by_class(matrix)
+
+
+def _check_range(matrix: Array) -> None:
+    if matrix.min() < -_RANGE_SLACK or matrix.max() > 1 + _RANGE_SLACK:
+        outside = ~_in_range(matrix)
+        row = first_row(outside)
+        percent = " If they are percentages, divide by 100." * bool(matrix.min() >= 0 and matrix.max() <= 100)
         raise InputError(
-            f"Logits may be -inf but not +inf, which row {first_row(matrix == np.inf)} (counting from 0) "
+            f"Probabilities must lie in [0, 1], but row {row} (counting from 0) holds "
+            f"{matrix[row][outside[row]][0]:g}. {_LOGITS_HINT}{percent}"
+        )
+
+
+def _check_sums(proba: Array, total: Array) -> None:
+    suspects = np.flatnonzero(np.abs(total - 1) > _SUM_SLACK)
+    if len(suspects) and len(wrong := suspects[~_sums_to_one(proba[suspects], total[suspects])]):
+        raise InputError(
+            f"Each row of probabilities must sum to 1, but row {wrong[0]} (counting from 0) sums to "
+            f"{total[wrong[0]]:.4g}. {_LOGITS_HINT} If they are one-vs-rest scores, divide each row "
+            "by its sum."
+        )
+
+
+def _check_largest_logits(largest: Array) -> None:
+    if largest.max() == np.inf:
+        raise InputError(
+            f"Logits may be -inf but not +inf, which row {first_row(largest == np.inf)} (counting from 0) "
             "holds. Replace it by a large finite value."
         )
-    logits = np.stack([np.zeros(len(matrix)), matrix[:, 0]]) if matrix.shape[1] == 1 else _by_class(matrix)
-    largest = logits.max(axis=0)
     if largest.min() == -np.inf:
         raise InputError(
             f"Row {first_row(largest == -np.inf)} (counting from 0) holds only -inf; "
             "at least one class needs a finite logit."
         )
+
+
+def read_probabilities(matrix: Array) -> Array:
+    """An (n, K) Fortran-ordered copy whose rows sum to 1."""
+    _check_range(matrix)
+    proba, total = _clipped(matrix)
+    if proba.shape[1] > 1:
+        _check_sums(proba, total)
+    return _normalised(proba, total)
+
+
+def probability_scores(matrix: Array) -> Scores:
+    return _from_probabilities(read_probabilities(matrix))
+
+
+def logit_scores(matrix: Array, floor: float | None) -> Scores:
+    """Scores from logits. With no ``floor``, it is set low enough to keep every one of these logits."""
+    logits = _logits_by_class(matrix)
+    largest = logits.max(axis=0)
+    _check_largest_logits(largest)
     with np.errstate(over="ignore"):
         logits -= largest
     if floor is None:
         deepest = float(logits.min(initial=0.0, where=logits > _DEEPEST_LOG))
         floor = min(LOG_FLOOR, deepest - float(np.log(len(logits))))
     return Scores.softmax(logits, floor=floor, from_logits=True)
+
+
+def acceptable_rows(matrix: Array, input_kind: str) -> Array:
+    """(n,) booleans: the rows that the gate lets through. Exports use it in place of the gate's errors."""
+    if input_kind == "logits":
+        finite = (_logits_by_class(matrix) >= -_LARGEST_LOGIT).any(axis=0)
+        return (matrix <= _LARGEST_LOGIT).all(axis=1) & finite
+    inside = _in_range(matrix).all(axis=1)
+    return inside if matrix.shape[1] == 1 else inside & _sums_to_one(*_clipped(matrix))
+
+
+def unchecked_scores(matrix: Array, input_kind: str, floor: float) -> Scores:
+    """The gate's scores for rows that are all among the `acceptable_rows`."""
+    if input_kind == "logits":
+        logits = np.maximum(_logits_by_class(matrix), -_LARGEST_LOGIT)
+        return Scores.softmax(logits, floor=floor, from_logits=True)
+    return _from_probabilities(_normalised(*_clipped(matrix)))

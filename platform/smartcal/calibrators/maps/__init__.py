@@ -1,6 +1,6 @@
 """Fitted maps from scores to scores: the few formulas that every calibrator is made of, and saved as."""
 
-from smartcal.calibrators.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing
+from smartcal.calibrators.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing, look_up
 from smartcal.calibrators.maps._curves import Curves, axis_values
 from smartcal.calibrators.maps._keep_top import KeepTop
 from smartcal.calibrators.maps._radial import Radial, log_ratios, peaks, squared_distances, squashed
@@ -37,6 +37,7 @@ __all__ = [
     "axis_values",
     "link_features",
     "log_ratios",
+    "look_up",
     "peaks",
     "sigmoid_features",
     "squared_distances",

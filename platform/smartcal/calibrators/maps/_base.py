@@ -1,4 +1,9 @@
-"""What every map can do, and the maps that only combine others."""
+"""What every map can do, and the maps that only combine others.
+
+A map's ``apply`` is its only formula: the exports run it on a stand-in for an array, which records each
+NumPy call. A formula therefore has no ``if`` on the scores' values, reads a table with `look_up` rather
+than by a computed index, and makes new arrays with ``np.empty_like`` or ``np.zeros_like``.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -8,9 +13,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Scores, row_blocks
+from smartcal.inputs import SMALLEST_PROBABILITY, Array, Scores, row_blocks
 
-SMALLEST_OUTPUT = 1e-15
+# Keeps a row of one-vs-rest results that are all 0 from being divided by 0.
+_SMALLEST_SHARE = 1e-300
 
 _KINDS: dict[str, type["FittedMap"]] = {}
 
@@ -56,7 +62,7 @@ class FittedMap(ABC):
 
     def transform(self, scores: Scores) -> Array:
         """Final (n, K) probabilities, none of them 0."""
-        result = np.maximum(self.apply_in_blocks(scores).proba, SMALLEST_OUTPUT)
+        result = np.maximum(self.apply_in_blocks(scores).proba, SMALLEST_PROBABILITY)
         result /= result.sum(axis=1, keepdims=True)
         return result
 
@@ -94,7 +100,7 @@ def from_one_vs_rest(values: Array) -> Scores:
     """Scores from each class's own (K, n) probability, or from the second class's (1, n)."""
     if len(values) == 1:
         return Scores(np.concatenate([1.0 - values, values]).T)
-    values = np.maximum(values, 1e-300)
+    values = np.maximum(values, _SMALLEST_SHARE)
     return Scores((values / values.sum(axis=0)).T)
 
 

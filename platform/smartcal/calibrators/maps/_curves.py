@@ -4,8 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smartcal.calibrators.maps._base import FittedMap, from_one_vs_rest, one_vs_rest_rows
-from smartcal.inputs import Array, Scores
+from smartcal.calibrators.maps._base import (
+    FittedMap,
+    from_one_vs_rest,
+    look_up,
+    one_vs_rest_rows,
+    top_class_mask,
+)
+from smartcal.inputs import SMALLEST_PROBABILITY, Array, Scores
 
 
 def axis_values(scores: Scores, axis: str, top_label: bool) -> Array:
@@ -31,14 +37,13 @@ class Curves(FittedMap):
 
     def apply(self, scores: Scores) -> Scores:
         positions = axis_values(scores, self.axis, self.top_label)
-        values = np.empty(positions.shape)
+        values = np.empty_like(positions, order="C")
         for out, position, x, y in zip(values, positions, self.x, self.y, strict=True):
-            out[:] = y[np.searchsorted(x, position)] if self.shape == "step" else np.interp(position, x, y)
+            stepped = self.shape == "step"
+            out[:] = look_up(y, np.searchsorted(x, position)) if stepped else np.interp(position, x, y)
         if not self.top_label:
             return from_one_vs_rest(values)
-        top = scores.proba.argmax(axis=1), np.arange(scores.n_rows)
-        result = np.maximum(scores.proba.T, 1e-15)
-        result[top] = 0.0
-        result *= (1.0 - values) / result.sum(axis=0)
-        result[top] = values[0]
-        return Scores(result.T)
+        top = top_class_mask(scores.proba.T)
+        others = np.where(top, 0.0, np.maximum(scores.proba.T, SMALLEST_PROBABILITY))
+        others *= (1.0 - values) / others.sum(axis=0)
+        return Scores(np.where(top, values, others).T)

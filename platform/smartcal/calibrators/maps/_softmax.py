@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smartcal.calibrators.maps._base import FittedMap
+from smartcal.calibrators.maps._base import FittedMap, look_up
 from smartcal.inputs import Array, Scores
 
 
@@ -35,7 +35,7 @@ class BinnedTemperature(FittedMap):
 
     def apply(self, scores: Scores) -> Scores:
         bins = temperature_bins(scores, self.confidence_edges, self.entropy_edges)
-        return Scores.softmax(scores.log_proba.T * self.inverses[bins])
+        return Scores.softmax(scores.log_proba.T * look_up(self.inverses, bins))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ class Affine(FittedMap):
 def link_features(scores: Scores, low: Array, high: Array) -> Array:
     """The (bases, K, n) terms of a `Link`."""
     proba, logs = scores.proba.T, scores.log_proba.T
-    features = np.empty((3 + len(low) + len(high), *proba.shape))
+    features = np.empty_like(proba, shape=(3 + len(low) + len(high), *proba.shape), order="C")
     features[0] = logs
     features[1] = proba
     np.log(1.0 - logs, out=features[2])
