@@ -12,6 +12,10 @@ class InputError(SmartCalError, ValueError):
     """Scores, labels, arguments or a file that cannot be used; the message says what to do."""
 
 
+class DiskFullError(InputError, OSError):
+    """There was no room for a file. Whatever stood at its path is unchanged."""
+
+
 class MissingExtraError(SmartCalError, ImportError):
     """A feature needs packages that a plain install leaves out."""
 

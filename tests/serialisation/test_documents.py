@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=2), "version 2, newer.*Upgrade"),
+        (lambda d: d.update(version=99), "version 99, newer.*Upgrade"),
         (lambda d: d.update(format="smartcal.meta-model"), "not a SmartCal calibrator file"),
         (lambda d: d["map"]["y"][0].__setitem__(1, 0.123), "checksum"),
         (lambda d: d["check"]["probabilities"][0].__setitem__(0, 0.999), "check rows"),
@@ -60,3 +61,17 @@ def test_missing_files_and_folders_are_named(tmp_path):
 
 def test_seeds_depend_on_the_key_alone():
     assert stable_seed("wine", np.int64(1)) == stable_seed("wine", 1) != stable_seed("wine", 2)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_named_and_the_old_file_stays(saved):
+    before = saved.read_bytes()
+    with pytest.raises(InputError, match="c.json: No space left") as caught, atomic_write(saved):
+        Path("/dev/full").write_text("x")
+    assert isinstance(caught.value, OSError)
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def test_another_files_error_is_not_blamed_on_the_one_being_written(saved):
+    with pytest.raises(FileNotFoundError), atomic_write(saved):
+        saved.with_name("absent").read_text()

@@ -1,5 +1,6 @@
 """Every stored file is a JSON object that opens with its ``format`` and ``version``."""
 
+import errno
 import hashlib
 import json
 import math
@@ -11,11 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from smartcal.errors import InputError
+from smartcal.errors import DiskFullError, InputError
 
 PathLike = str | os.PathLike[str]
 
 MAX_DOCUMENT_BYTES = 512 * 2**20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def canonical_json(value: Any) -> str:
@@ -52,6 +54,16 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
+    except OSError as error:
+        # The block may also read other files, whose errors are not this one's.
+        if error.errno not in _NO_ROOM or isinstance(error, DiskFullError):
+            raise
+        full = DiskFullError(
+            f"Cannot write {path}: {os.strerror(error.errno or 0)}. Nothing there was changed. Free some "
+            "space, or write to another disk."
+        )
+        full.errno = error.errno
+        raise full from error
     finally:
         temporary.unlink(missing_ok=True)
 
