@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
@@ -54,3 +55,16 @@ def test_weights_are_repeated_rows_and_labels_may_be_text(metric):
     )
     with pytest.raises(InputError, match="200 rows"):
         metric(y[1:], proba)
+
+
+@pytest.mark.parametrize("metric", ALL)
+@pytest.mark.parametrize("y", [[1, 1, 1], [1.0] * 3, ["1"] * 3, [True] * 3])
+def test_labels_that_are_all_1_are_the_second_class(metric, y):
+    proba = np.array([0.9, 0.6, 0.3])
+    expected = metric([1, 1, 1], proba, classes=[0, 1])
+    assert metric(y, proba) == metric(y, np.column_stack([1 - proba, proba])) == pytest.approx(expected)
+
+
+def test_columns_named_1_and_2_keep_their_meaning():
+    proba = pd.DataFrame({"p_1": [0.9, 0.8], "p_2": [0.1, 0.2]})
+    assert metrics.log_loss([1, 1], proba) == pytest.approx(-np.log([0.9, 0.8]).mean())

@@ -1,69 +1,226 @@
 """The metrics as users call them."""
 
-from typing import Any
+from typing import Literal, get_args
 
-from smartcal.inputs import check_choice, check_integer, read_labelled_probabilities
+from numpy.typing import ArrayLike
+
+from smartcal.errors import InputError
+from smartcal.inputs import (
+    Array,
+    as_array,
+    check_choice,
+    check_integer,
+    read_labelled_probabilities,
+    read_matrix,
+)
 from smartcal.metrics import arrays
 
-
-def log_loss(y: Any, proba: Any, sample_weight: Any = None, *, classes: Any = None) -> float:
-    """Mean of -log p(true class), with p clipped at 1e-15."""
-    return arrays.log_loss(*read_labelled_probabilities(y, proba, sample_weight, classes))
+Binning = Literal["equal_width", "equal_count"]
 
 
-def brier(y: Any, proba: Any, sample_weight: Any = None, *, classes: Any = None) -> float:
-    """Mean over rows of the squared error summed over classes: twice scikit-learn's binary default."""
-    return arrays.brier(*read_labelled_probabilities(y, proba, sample_weight, classes))
+def log_loss(
+    y: ArrayLike,
+    proba: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    *,
+    classes: ArrayLike | None = None,
+) -> float:
+    """Mean of -log p(true class), with p clipped at 1e-15.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The true classes.
+    proba : array-like of shape (n,) or (n, K)
+        One column is the probability of the second class.
+    sample_weight : array-like of shape (n,), default=None
+    classes : array-like of shape (K,), default=None
+        The label of each column, where the labels and the columns' names leave it open.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> round(log_loss([0, 1, 1, 0], [0.1, 0.9, 0.5, 0.3]), 3)
+    0.315
+    """
+    return arrays.log_loss(*_read(y, proba, sample_weight, classes))
+
+
+def brier(
+    y: ArrayLike,
+    proba: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    *,
+    classes: ArrayLike | None = None,
+) -> float:
+    """Mean over rows of the squared error summed over classes: twice scikit-learn's binary default.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The true classes.
+    proba : array-like of shape (n,) or (n, K)
+        One column is the probability of the second class.
+    sample_weight : array-like of shape (n,), default=None
+    classes : array-like of shape (K,), default=None
+        The label of each column, where the labels and the columns' names leave it open.
+
+    Returns
+    -------
+    float
+
+    References
+    ----------
+    Brier, "Verification of forecasts expressed in terms of probability", 1950.
+
+    Examples
+    --------
+    >>> round(brier([0, 1, 1, 0], [0.1, 0.9, 0.5, 0.3]), 3)
+    0.18
+    """
+    return arrays.brier(*_read(y, proba, sample_weight, classes))
 
 
 def ece(
-    y: Any,
-    proba: Any,
-    sample_weight: Any = None,
+    y: ArrayLike,
+    proba: ArrayLike,
+    sample_weight: ArrayLike | None = None,
     *,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     n_bins: int = arrays.N_BINS,
-    binning: str = "equal_width",
+    binning: Binning = "equal_width",
 ) -> float:
     """Each class's probability against its frequency, in bins weighted by their rows, averaged over classes.
 
-    With two classes this is the positive class's ECE. ``binning`` is "equal_width" or "equal_count".
+    With two classes this is the positive class's ECE.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The true classes.
+    proba : array-like of shape (n,) or (n, K)
+        One column is the probability of the second class.
+    sample_weight : array-like of shape (n,), default=None
+    classes : array-like of shape (K,), default=None
+        The label of each column, where the labels and the columns' names leave it open.
+    n_bins : int, default=15
+    binning : "equal_width" or "equal_count", default="equal_width"
+
+    Returns
+    -------
+    float
+
+    References
+    ----------
+    Naeini, Cooper and Hauskrecht, "Obtaining well calibrated probabilities using Bayesian binning", 2015.
+
+    Examples
+    --------
+    >>> round(ece([0, 1, 1, 0], [0.1, 0.9, 0.5, 0.3]), 3)
+    0.25
     """
     _check_bins(n_bins, binning)
-    codes, checked, weight = read_labelled_probabilities(y, proba, sample_weight, classes)
-    return arrays.ece_and_mce(codes, checked, weight, n_bins, binning)[0]
+    return arrays.ece_and_mce(*_read(y, proba, sample_weight, classes), n_bins, binning)[0]
 
 
 def confidence_ece(
-    y: Any,
-    proba: Any,
-    sample_weight: Any = None,
+    y: ArrayLike,
+    proba: ArrayLike,
+    sample_weight: ArrayLike | None = None,
     *,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     n_bins: int = arrays.N_BINS,
-    binning: str = "equal_width",
+    binning: Binning = "equal_width",
 ) -> float:
-    """The top probability against the accuracy, in bins weighted by their rows."""
+    """The top probability against the accuracy, in bins weighted by their rows.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The true classes.
+    proba : array-like of shape (n,) or (n, K)
+        One column is the probability of the second class.
+    sample_weight : array-like of shape (n,), default=None
+    classes : array-like of shape (K,), default=None
+        The label of each column, where the labels and the columns' names leave it open.
+    n_bins : int, default=15
+    binning : "equal_width" or "equal_count", default="equal_width"
+
+    Returns
+    -------
+    float
+
+    References
+    ----------
+    Guo, Pleiss, Sun and Weinberger, "On calibration of modern neural networks", 2017.
+
+    Examples
+    --------
+    >>> round(confidence_ece([0, 1, 1, 0], [0.1, 0.9, 0.5, 0.3]), 3)
+    0.25
+    """
     _check_bins(n_bins, binning)
-    codes, checked, weight = read_labelled_probabilities(y, proba, sample_weight, classes)
-    return arrays.confidence_ece(codes, checked, weight, n_bins, binning)
+    return arrays.confidence_ece(*_read(y, proba, sample_weight, classes), n_bins, binning)
 
 
 def mce(
-    y: Any,
-    proba: Any,
-    sample_weight: Any = None,
+    y: ArrayLike,
+    proba: ArrayLike,
+    sample_weight: ArrayLike | None = None,
     *,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     n_bins: int = arrays.N_BINS,
-    binning: str = "equal_width",
+    binning: Binning = "equal_width",
 ) -> float:
-    """The largest gap in any non-empty bin of `ece`, over all classes."""
+    """The largest gap in any non-empty bin of `ece`, over all classes.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The true classes.
+    proba : array-like of shape (n,) or (n, K)
+        One column is the probability of the second class.
+    sample_weight : array-like of shape (n,), default=None
+    classes : array-like of shape (K,), default=None
+        The label of each column, where the labels and the columns' names leave it open.
+    n_bins : int, default=15
+    binning : "equal_width" or "equal_count", default="equal_width"
+
+    Returns
+    -------
+    float
+
+    References
+    ----------
+    Naeini, Cooper and Hauskrecht, "Obtaining well calibrated probabilities using Bayesian binning", 2015.
+
+    Examples
+    --------
+    >>> round(mce([0, 1, 1, 0], [0.1, 0.9, 0.5, 0.3]), 3)
+    0.5
+    """
     _check_bins(n_bins, binning)
-    codes, checked, weight = read_labelled_probabilities(y, proba, sample_weight, classes)
-    return arrays.ece_and_mce(codes, checked, weight, n_bins, binning)[1]
+    return arrays.ece_and_mce(*_read(y, proba, sample_weight, classes), n_bins, binning)[1]
+
+
+def _read(
+    y: ArrayLike, proba: ArrayLike, sample_weight: ArrayLike | None, classes: ArrayLike | None
+) -> tuple[Array, Array, Array]:
+    try:
+        codes, checked, weight = read_labelled_probabilities(y, proba, sample_weight, classes)
+    except InputError:
+        # A fit will not guess the other class. A batch that holds only positives is ordinary for a metric.
+        labels = as_array(y, "y")
+        all_ones = labels.size == len(labels) and set(map(str, labels.flat)) <= {"1", "1.0"}
+        if classes is not None or not all_ones or read_matrix(proba).shape[1] > 2:
+            raise
+        codes, checked, weight = read_labelled_probabilities(y, proba, sample_weight, [0, 1])
+    return codes, checked, weight
 
 
 def _check_bins(n_bins: int, binning: str) -> None:
     check_integer("n_bins", n_bins, 1, 10_000)
-    check_choice("binning", binning, ("equal_width", "equal_count"))
+    check_choice("binning", binning, get_args(Binning))

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from smartcal.inputs import Array
+from smartcal.inputs import SMALLEST_PROBABILITY, Array
 
-CLIP = 1e-15
 N_BINS = 15
 
 Loss = Callable[[Array, Array, Array], float]
 
 
 def row_log_loss(y: Array, proba: Array) -> Array:
-    return -np.log(np.maximum(proba[np.arange(len(y)), y], CLIP))
+    return -np.log(np.maximum(proba[np.arange(len(y)), y], SMALLEST_PROBABILITY))
 
 
 def row_brier(y: Array, proba: Array) -> Array:
