@@ -1,8 +1,5 @@
 """The report: one HTML file that needs no network and holds no script."""
 
-import base64
-import io
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,20 +10,12 @@ from smartcal.conformal import plot_size_coverage, plot_size_reliability
 from smartcal.report._drift import Drift
 from smartcal.report._gain import Gain
 from smartcal.report._held_out import HeldOut, fitted_schema
+from smartcal.report._page import image, render
 from smartcal.report._plots import AFTER, BEFORE, RARE, draw_map, plot_reliability, shown
 from smartcal.report._tables import leaderboard_rows, metric_rows, size_rows
-from smartcal.serialisation import PathLike, atomic_write
+from smartcal.serialisation import PathLike
 
 _MOST_CLASS_PLOTS = 100
-_STYLE = {
-    "svg.fonttype": "none",  # the browser draws the text, so every script has a font
-    "svg.hashsalt": "smartcal",
-    "font.size": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#7b8494",
-    "legend.frameon": False,
-}
 
 
 def write_report(
@@ -42,8 +31,6 @@ def write_report(
 
     ``per_class`` adds a reliability diagram for each class, up to the 100 commonest.
     """
-    import jinja2
-
     fitted_schema(calibrator)
     rows = gain._rows
     sample, names = rows.sample, rows.classes.tolist()
@@ -65,25 +52,17 @@ def write_report(
         "rare": RARE,
         "metrics": metric_rows(gain),
         "leaderboard": leaderboard_rows(calibrator),
-        "before": _image(partial(reliability, raw, color=BEFORE)),
-        "after": _image(partial(reliability, rows.calibrated, color=AFTER)),
-        "map": _image(lambda ax: draw_map(raw, mapped, names, shares, ax)),
+        "before": image(partial(reliability, raw, color=BEFORE)),
+        "after": image(partial(reliability, rows.calibrated, color=AFTER)),
+        "map": image(lambda ax: draw_map(raw, mapped, names, shares, ax)),
         "by_class": _class_images(rows, reliability) if per_class else [],
     }
     if rows.sets is not None:
         context |= {"alpha": calibrator.alpha, "sizes": size_rows(rows)}
         given: dict[str, Any] = {"y": sample.y, "sets": rows.sets, "classes": np.arange(len(names))}
-        context["coverage"] = _image(partial(plot_size_coverage, **given, alpha=calibrator.alpha))
-        context["accuracy"] = _image(partial(plot_size_reliability, **given, proba=rows.calibrated))
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("smartcal.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    page = environment.get_template("report.html.jinja").render(context)
-    with atomic_write(path) as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+        context["coverage"] = image(partial(plot_size_coverage, **given, alpha=calibrator.alpha))
+        context["accuracy"] = image(partial(plot_size_reliability, **given, proba=rows.calibrated))
+    render("report.html.jinja", context, path)
 
 
 def _class_images(rows: HeldOut, reliability: Callable[..., Any]) -> list[tuple[str, int, str]]:
@@ -98,19 +77,5 @@ def _class_images(rows: HeldOut, reliability: Callable[..., Any]) -> list[tuple[
     counts, names = np.bincount(rows.sample.y, minlength=len(rows.classes)), rows.classes.tolist()
     commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASS_PLOTS])
     return [
-        (shown(names[k]), int(counts[k]), _image(partial(draw, k), 3.3, 2.95)) for k in commonest if counts[k]
+        (shown(names[k]), int(counts[k]), image(partial(draw, k), 3.3, 2.95)) for k in commonest if counts[k]
     ]
-
-
-def _image(draw: Callable[..., Any], width: float = 4.0, height: float = 3.65) -> str:
-    """A plot as an SVG data URL. Inside an ``img`` element nothing in it can act on the page."""
-    from matplotlib import style
-    from matplotlib.figure import Figure
-
-    buffer = io.BytesIO()
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        figure = Figure(figsize=(width, height))
-        draw(ax=figure.add_axes((0.86 / width, 0.5 / height, 1 - 1.08 / width, 1 - 0.72 / height)))
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
