@@ -1,13 +1,16 @@
 """What a calibrator remembers of the rows that it was fitted on: totals only, never a row."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
+from smartcal.doubts import RowSketch
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Sample, Scores, subsample
+from smartcal.metrics.arrays import effective_rows
 
 _MOST_BINS = 20
 _LEAST_BIN_ROWS = 10
@@ -25,11 +28,32 @@ def lead_logit(scores: Scores) -> Array:
     return top - np.log(np.maximum(-np.expm1(top), np.exp(max(scores.floor, -700.0))))
 
 
+def independent_rows(bins: Array, weight: Array, groups: Array | None) -> float:
+    """How many independent rows of equal weight would tell as much about the shares of these bins.
+
+    With groups it goes by the contrast of bins that they inflate most: the largest design effect of Rao and
+    Scott.
+    """
+    n_rows = effective_rows(weight)
+    if groups is None:
+        return n_rows
+    share, unit = weight / weight.sum(), np.unique(groups, return_inverse=True)[1]
+    bins = np.unique(bins, return_inverse=True)[1]
+    root = np.sqrt(np.bincount(bins, share))
+    table = sparse.csr_array((share / root[bins], (unit, bins)))
+    centre = np.eye(len(root)) - np.outer(root, root)
+    effects = np.linalg.eigvalsh(centre @ (table.T @ table).toarray() @ centre)
+    # Noise alone lifts the largest of many eigenvalues this far above their mean (Marchenko and Pastur).
+    noise = (1 + np.sqrt((len(root) - 1) / table.shape[0])) ** 2
+    variance = max(effects[-1] / noise, effects.sum() / max(len(root) - 1, 1), 1 / n_rows)
+    return float(1 / variance)
+
+
 @dataclass(frozen=True, eq=False)
 class FitSummary:
     """The fitted rows in totals. Scores are the raw ones, placed by their `lead_logit`."""
 
-    #: How many rows of equal weight would tell as much.
+    #: How many independent rows of equal weight would tell as much.
     rows: float
     #: (K,) each class's share of the weight.
     class_shares: Array
@@ -42,27 +66,31 @@ class FitSummary:
     edges: Array
     #: (K, bins) the share of the weight with each true class and bin; it sums to 1.
     joint_shares: Array
+    #: Tells roughly how many of some later rows were among these.
+    sketch: RowSketch | None = None
 
     @classmethod
     def of(cls, sample: Sample) -> "FitSummary":
         sample = sample.present()
         share, logit = sample.weight / sample.total_weight, lead_logit(sample.scores)
-        n_rows, n_classes = float(1 / (share @ share)), sample.n_classes
+        n_rows, n_classes = effective_rows(share), sample.n_classes
         part = subsample(sample, max(_EDGE_CELLS // n_classes, 2000), 0)
         n_bins = int(np.clip(min(len(part), n_rows) // _LEAST_BIN_ROWS, 1, _MOST_BINS))
         cuts = np.arange(1, n_bins) / n_bins
         edges = np.quantile(lead_logit(part.scores), cuts, weights=part.weight, method="inverted_cdf")
         # Half a step off the round numbers, where tied scores such as one half lie.
         edges = np.unique(((np.floor(edges / _EDGE_STEP + 1e-6) + 0.5) * _EDGE_STEP).round(6))
-        cells = sample.y * (len(edges) + 1) + np.searchsorted(edges, logit)
+        bins = np.searchsorted(edges, logit)
+        cells = sample.y * (len(edges) + 1) + bins
         return cls(
-            rows=round(n_rows, 3),
+            rows=round(independent_rows(bins, share, sample.groups), 3),
             class_shares=sample.class_weight / sample.total_weight,
             top_class_shares=np.bincount(sample.scores.proba.argmax(axis=1), share, n_classes),
             low=round(float(np.floor(logit.min() / _END_STEP - 1e-6)) * _END_STEP, 6),
             high=round(float(np.ceil(logit.max() / _END_STEP + 1e-6)) * _END_STEP, 6),
             edges=edges,
             joint_shares=np.bincount(cells, share, n_classes * (len(edges) + 1)).reshape(n_classes, -1),
+            sketch=RowSketch.of(logit),
         )
 
     @property
@@ -78,8 +106,14 @@ class FitSummary:
         logit = lead_logit(scores)
         return (logit < self.low) | (logit > self.high)
 
+    def fitted_share(self, scores: Scores) -> float:
+        """About what share of these rows was fitted on; 0 unless that is clear."""
+        return 0.0 if self.sketch is None else self.sketch.share_of(lead_logit(scores))
+
     def to_dict(self) -> dict[str, Any]:
-        data = {name: np.asarray(value).tolist() for name, value in vars(self).items()}
+        data = {name: np.asarray(value).tolist() for name, value in vars(self).items() if name != "sketch"}
+        if self.sketch is not None:
+            data["sketch"] = asdict(self.sketch)
         data["joint_shares"] = [[float(f"{share:.6g}") for share in row] for row in data["joint_shares"]]
         return data
 
@@ -87,6 +121,7 @@ class FitSummary:
     def from_dict(cls, data: dict[str, Any], n_classes: int) -> "FitSummary":
         arrays = ("class_shares", "top_class_shares", "edges", "joint_shares")
         values: dict[str, Any] = {name: np.array(data[name], dtype=np.float64) for name in arrays}
+        values["sketch"] = RowSketch(**data["sketch"]) if "sketch" in data else None
         summary = cls(**values, **{name: float(data[name]) for name in ("rows", "low", "high")})
         if summary.joint_shares.shape != (n_classes, len(summary.edges) + 1):
             raise InputError("its summary does not fit its classes.")

@@ -2,12 +2,14 @@
 
 from smartcal.doubts._doubt import GUESSES, Doubt, DoubtWarning, Guess, warn_of_doubts
 from smartcal.doubts._find import doubts_about, doubts_about_scores, find_doubts, guesses_about
+from smartcal.doubts._overlap import RowSketch
 
 __all__ = [
     "GUESSES",
     "Doubt",
     "DoubtWarning",
     "Guess",
+    "RowSketch",
     "doubts_about",
     "doubts_about_scores",
     "find_doubts",

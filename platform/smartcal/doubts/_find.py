@@ -90,6 +90,8 @@ def guesses_about(schema: Schema, classes: ArrayLike | None) -> tuple[Guess, ...
     >>> guesses_about(read_sample([0.2, 0.7], [0, 1], warn=False)[1], None)
     ('class_order',)
     """
+    if getattr(schema, "confidence", False):
+        return ()
     names, columns = schema.classes.tolist(), schema.columns or ()
     # The first and last names show it for all, without comparing every name with every class.
     named = bool(columns) and all(
