@@ -9,6 +9,7 @@ from smartcal.calibrators._file import (
     reporting_damage,
     write_calibrator,
 )
+from smartcal.calibrators._order import calibration_table, falling_ranges, order_breaks, scores_at
 from smartcal.calibrators._registry import (
     REGISTRY,
     Setting,
@@ -35,7 +36,9 @@ __all__ = [
     "MapEstimator",
     "Real",
     "Setting",
+    "calibration_table",
     "calibrator_document",
+    "falling_ranges",
     "grid_settings",
     "lead_logit",
     "list_calibrators",
@@ -43,8 +46,10 @@ __all__ = [
     "not_converged",
     "open_calibrator",
     "open_summary",
+    "order_breaks",
     "read_calibrator",
     "read_pool",
     "reporting_damage",
+    "scores_at",
     "write_calibrator",
 ]

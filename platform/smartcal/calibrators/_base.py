@@ -124,6 +124,10 @@ class Calibrator(MapEstimator):
         """Whether a search or a build should spend time on this setting. `fit` works regardless."""
         return True
 
+    def keeps_order(self) -> bool:
+        """Whether the classes within a row stay in order, given a context that asks for it."""
+        return False
+
 
 class LoadedCalibrator(MapEstimator):
     """A calibrator read from a file."""

@@ -9,6 +9,7 @@ from smartcal.calibrators._matrix import OnDevice, apply_first_stage, matrix_sui
 from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators._space import Choice, Real
 from smartcal.calibrators.solver import (
+    FIXED,
     Design,
     FitContext,
     fit_affine,
@@ -26,6 +27,8 @@ _HIGH = np.array([1e-2])
 _SCALES = np.array([2.0, 2.0, 1.0, 1.0, 1.0, 1.0])
 _N_TERMS = 1 + len(_SCALES)
 _SMOOTHING_ROWS = 0.3
+# Keeps classes apart where the scores tell nothing.
+_LEAST_SLOPE = 1e-6
 
 
 def _against_true_class(scores: Scores, y: Array) -> Array:
@@ -50,7 +53,20 @@ def _fit_link(context: FitContext, penalty: float) -> maps.FittedMap:
     else:
         design = Design(context, "link", _against_true_class, _N_TERMS)
         coefficients = fit_shared_softmax(design, centre, precision)
+        if context.keep_order:
+            coefficients = _rising(design, centre, precision, coefficients)
     return smoothed(maps.Link(_LOW, _HIGH, coefficients), context, _SMOOTHING_ROWS)
+
+
+def _rising(design: Design, centre: Array, precision: Array, coefficients: Array) -> Array:
+    """Every term rises with p, so g does if no coefficient is negative. Those that are get fixed at 0."""
+    dropped = np.zeros(_N_TERMS, dtype=bool)
+    while coefficients.min() < 0:
+        dropped[coefficients.argmin()] = True
+        fixed = precision + FIXED * np.diag(dropped)
+        coefficients = fit_shared_softmax(design, centre * ~dropped, fixed, warm=False) * ~dropped
+    coefficients[0] = max(coefficients[0], _LEAST_SLOPE)
+    return coefficients
 
 
 def _link_of(context: FitContext, penalty: float) -> maps.FittedMap:
@@ -123,3 +139,6 @@ class Link(OnDevice):
 
     def suits(self, n_rows: float, n_classes: int) -> bool:
         return self.then != "matrix" or (n_classes > 2 and matrix_suits(n_rows, n_classes))
+
+    def keeps_order(self) -> bool:
+        return self.then == "none"

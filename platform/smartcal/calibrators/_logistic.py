@@ -8,14 +8,13 @@ from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._binning import fit_scaled_bins
 from smartcal.calibrators._space import Choice, Integer, Real
-from smartcal.calibrators.solver import Design, FitContext, fit_sigmoids, fit_temperature
+from smartcal.calibrators.solver import FIXED, Design, FitContext, fit_sigmoids, fit_temperature
 from smartcal.inputs import Array, Scores
 
 # Penalises the mean squared change in the log-odds, in whatever terms: enough to keep separable
 # classes finite, and about a thousandth of what one row says.
 _RIDGE = 2e-4
 _NO_KNOTS = np.empty(0)
-_FIXED = 1e15
 
 
 def _classes(n_classes: int) -> Array:
@@ -45,7 +44,7 @@ def _fit_basis(
     centre = np.tile(np.multiply(identity, min(1.0, fit_temperature(context))), (len(classes), 1))
     if dropped is not None:
         centre[dropped] = 0.0
-        precision = precision + _FIXED * dropped[:, :, None] * eye
+        precision = precision + FIXED * dropped[:, :, None] * eye
     coefficients = fit_sigmoids(design, centre, precision, targets=targets, warm=dropped is None)
     return maps.Sigmoids(basis, coefficients if dropped is None else coefficients * ~dropped, knots)
 

@@ -26,6 +26,9 @@ class IdentityCalibrator(Calibrator):
     def _fit(self, context: FitContext) -> maps.FittedMap:
         return maps.Identity()
 
+    def keeps_order(self) -> bool:
+        return True
+
 
 def smoothed(fitted: maps.FittedMap, context: FitContext, rows: float) -> maps.FittedMap:
     """``fitted``, mixed with the uniform distribution as if ``rows`` more rows had told nothing."""
@@ -46,6 +49,9 @@ class TemperatureScaling(Calibrator):
     def _fit(self, context: FitContext) -> maps.FittedMap:
         return smoothed(maps.Temperature(fit_temperature(context)), context, self.smoothing)
 
+    def keeps_order(self) -> bool:
+        return True
+
 
 class EnsembleTemperature(Calibrator):
     """A convex mix of the temperature-scaled, the original and the uniform distribution."""
@@ -57,6 +63,9 @@ class EnsembleTemperature(Calibrator):
         true = np.arange(len(context)), context.y
         likelihood = np.stack([member.apply(context.scores).proba[true] for member in members])
         return maps.Mixture(fit_mixture_weights(likelihood, context.weight, np.full(3, 0.3)), members)
+
+    def keeps_order(self) -> bool:
+        return True
 
 
 class AdaptiveTemperature(Calibrator):
@@ -101,6 +110,9 @@ class AdaptiveTemperature(Calibrator):
         n_bins = (len(confidence) + 1) * (len(entropy) + 1)
         inverses = fit_binned_temperatures(context, bins, n_bins, self.shrinkage)
         return maps.BinnedTemperature(confidence, entropy, inverses)
+
+    def keeps_order(self) -> bool:
+        return True
 
 
 class MetaCal(Calibrator):

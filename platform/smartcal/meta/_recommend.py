@@ -32,8 +32,12 @@ def advise(
     *,
     n_similar: int = 0,
     with_identity: bool = False,
+    in_order: bool = False,
 ) -> Advice:
-    """The model's advice on checked rows, among the settings of ``pool`` that suit them."""
+    """The model's advice on checked rows, among the settings of ``pool`` that suit them.
+
+    ``in_order`` admits only settings that keep the order of the classes within a row.
+    """
     notes = []
     if objective not in model.objectives:
         notes.append(f"The meta-model knows nothing of {objective}, so the shipped one was used.")
@@ -41,7 +45,8 @@ def advise(
     names = {name for name in pool if with_identity or name != "identity"}
 
     def usable(setting: Setting) -> bool:
-        return setting.calibrator in names and setting.suits(sample.total_weight, sample.n_classes)
+        suits = setting.calibrator in names and setting.suits(sample.total_weight, sample.n_classes)
+        return suits and (not in_order or setting.make().keeps_order())
 
     allowed = np.array([usable(setting) for setting in model.settings])
     advice = model.advise(Query(meta_features(sample), objective, length, allowed, classifier, n_similar))

@@ -2,7 +2,8 @@
 
 from smartcal.tuning._classifier import SmartCalClassifier
 from smartcal.tuning._folds import Folds
-from smartcal.tuning._smartcal import DEFAULT_BUDGET, SmartCal, shortlist_length
+from smartcal.tuning._shortlist import shortlist_length
+from smartcal.tuning._smartcal import DEFAULT_BUDGET, SmartCal
 from smartcal.tuning._tune import Plan, search_folds, tune
 
 __all__ = [

@@ -1,10 +1,12 @@
-"""Turns the candidates' held-out predictions into the weights of a blend."""
+"""Turns the candidates' held-out predictions into the members of a blend, and their weights."""
 
 import numpy as np
 
 from smartcal.calibrators.solver import fit_mixture_weights
 from smartcal.inputs import Array
 from smartcal.metrics import arrays
+from smartcal.tuning._compact import is_binned, stored_numbers
+from smartcal.tuning._folds import Folds
 from smartcal.tuning._search import IDENTITY, Candidate
 
 MAX_MEMBERS = 6
@@ -16,38 +18,60 @@ _SHARPNESS = {"log_loss": 0.2, "brier": 0.6}
 _BINNED_NOISE = 0.15
 # Imagined rows that only one candidate explains.
 _STACKING_PRIOR = 0.1
+# Held-out losses tie if they are within this share of each other.
+_NEAR_TIE = 0.0005
+# About 500 KB of a calibrator file. Only the leading member may exceed it.
+_MOST_NUMBERS = 60_000
 
 
-def eligible(candidates: list[Candidate], metric: str) -> list[Candidate]:
-    if metric not in arrays.BINNED:
-        return candidates
-    limit = arrays.brier_limit(min(candidate.brier for candidate in candidates))
-    return [candidate for candidate in candidates if candidate.brier <= limit]
-
-
-def blend_weights(candidates: list[Candidate], metric: str, evidence: Array) -> Array:
-    """A weight for each candidate, all but a few of them 0. ``evidence`` is what each row counts for."""
+def choose_members(
+    candidates: list[Candidate], metric: str, folds: Folds, *, blend: bool = True
+) -> dict[Candidate, float]:
+    """The members and their weights, the heaviest first."""
+    candidates = _eligible(candidates, metric, folds)
+    sizes = np.array([stored_numbers(candidate.on_folds[0]) for candidate in candidates])
     losses = np.array([candidate.loss for candidate in candidates])
-    behind = losses - losses.min()
+    if not blend:
+        tied = np.flatnonzero(losses <= losses.min() * (1 + _NEAR_TIE))
+        return {candidates[tied[np.lexsort((losses[tied], sizes[tied]))[0]]]: 1.0}
     if metric in arrays.BINNED:
-        weights = np.exp(-behind / (_BINNED_NOISE * losses.min() + 1e-9))
-        return _pruned(weights / weights.sum())
-    soft = np.exp(-_SHARPNESS[metric] * evidence.sum() * behind)
-    likelihood = np.array([candidate.likelihood for candidate in candidates])
-    doubt = _identity_prior(evidence.sum())
-    prior = np.array([doubt if c.setting == IDENTITY else _STACKING_PRIOR for c in candidates])
-    stacked = fit_mixture_weights(likelihood, evidence, prior)
-    return _pruned((soft / soft.sum() + stacked) / 2)
+        weights = _heaviest(np.exp((losses.min() - losses) / (_BINNED_NOISE * losses.min() + 1e-9)), sizes)
+    else:
+        likelihood = np.array([candidate.likelihood for candidate in candidates])
+        softmax = np.exp(_SHARPNESS[metric] * folds.evidence.sum() * (losses.min() - losses))
+        identity = _identity_prior(folds.evidence.sum())
+        prior = np.array([identity if c.setting == IDENTITY else _STACKING_PRIOR for c in candidates])
+        stacked = fit_mixture_weights(likelihood, folds.evidence, prior)
+        weights = _heaviest(softmax / softmax.sum() + stacked, sizes)
+    order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    return {candidates[index]: float(weights[index]) for index in order}
+
+
+def _eligible(candidates: list[Candidate], metric: str, folds: Folds) -> list[Candidate]:
+    if metric in arrays.BINNED:
+        limit = arrays.brier_limit(min(candidate.brier for candidate in candidates))
+        candidates = [candidate for candidate in candidates if candidate.brier <= limit]
+    smooth = [candidate for candidate in candidates if not is_binned(candidate.on_folds[0])]
+
+    def earns_its_bins(binned: Candidate) -> bool:
+        """Whoever names a calibrator expects its smooth form, unless the binned one clearly beats it."""
+        rivals = [rival for rival in smooth if rival.setting.calibrator == binned.setting.calibrator]
+        return all(folds.clearly_gains(np.log(binned.likelihood / rival.likelihood)) for rival in rivals)
+
+    return [candidate for candidate in candidates if candidate in smooth or earns_its_bins(candidate)]
 
 
 def _identity_prior(n_rows: float) -> float:
-    """Leaving the scores alone gets the benefit of the doubt, and more of it the fewer the rows."""
+    """Imagined rows in favour of leaving the scores alone: more of them the fewer the real ones."""
     return float(np.clip(280.0 / n_rows, 0.7, 4.0))
 
 
-def _pruned(weights: Array) -> Array:
-    order = np.argsort(-weights, kind="stable")
+def _heaviest(weights: Array, sizes: Array) -> Array:
+    """The weights of the few members that count and that fit in a small file; the others get 0."""
     kept = np.zeros_like(weights)
-    kept[order[:MAX_MEMBERS]] = weights[order[:MAX_MEMBERS]]
-    kept[kept < min(_LEAST_WEIGHT, kept.max())] = 0.0
+    for rank, index in enumerate(np.argsort(-weights, kind="stable")):
+        counts = weights[index] >= _LEAST_WEIGHT * weights.sum() and np.count_nonzero(kept) < MAX_MEMBERS
+        room = max(_MOST_NUMBERS - sizes[kept > 0].sum(), _MOST_NUMBERS / 20)
+        if rank == 0 or (counts and sizes[index] <= room):
+            kept[index] = weights[index]
     return kept / kept.sum()

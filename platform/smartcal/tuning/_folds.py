@@ -4,8 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from smartcal.calibrators import Calibrator, FitContext
+from smartcal.calibrators import Calibrator, FitContext, FittedMap
 from smartcal.inputs import Array, Sample, Scores, assign_folds
+
+# A gain on held-out rows is clear if it is this many standard errors, and this much in summed log loss.
+_CLEAR_ERRORS = 2.5
+CLEAR_GAIN = 4.0
 
 
 class _Fold(NamedTuple):
@@ -19,10 +23,16 @@ class Folds:
     """The first ``n_used`` of ``n_folds`` folds. ``y`` and ``weight`` list their rows, fold after fold."""
 
     def __init__(
-        self, sample: Sample, n_folds: int, seed: int, n_used: int | None = None, device: str | None = None
+        self,
+        sample: Sample,
+        n_folds: int,
+        seed: int,
+        n_used: int | None = None,
+        device: str | None = None,
+        keep_order: bool = False,
     ) -> None:
         #: All the rows. A fit on it starts from what the folds have worked out.
-        self.context = FitContext(sample, device)
+        self.context = FitContext(sample, device, keep_order)
         fold_of = assign_folds(sample, n_folds, seed)
         present = sample.weight > 0
         held_out = [np.flatnonzero((fold_of == fold) & present) for fold in range(fold_of.max() + 1)]
@@ -48,15 +58,29 @@ class Folds:
     def new_table(self) -> Array:
         return np.empty((len(self.y), self.n_classes), order="F")
 
-    def predict_fold(self, calibrator: Calibrator, index: int, table: Array) -> slice:
-        """Fill one fold's rows of ``table`` with the predictions of a fit on the other rows."""
+    def held_out_scores(self) -> list[Scores]:
+        return [fold.scores for fold in self._folds]
+
+    def fit_fold(self, calibrator: Calibrator, index: int) -> FittedMap:
+        """A fit on the rows outside one fold."""
+        return calibrator.fit_map(self._folds[index].train)
+
+    def predict_fold(self, fitted: FittedMap, index: int, table: Array) -> slice:
+        """Fill one fold's rows of ``table`` with a map's predictions."""
         fold = self._folds[index]
-        table[fold.span] = calibrator.fit_map(fold.train).transform(fold.scores)
+        table[fold.span] = fitted.transform(fold.scores)
         return fold.span
 
     def predict(self, calibrator: Calibrator) -> Array:
         """Out-of-fold probabilities of all held-out rows."""
         table = self.new_table()
         for index in range(len(self)):
-            self.predict_fold(calibrator, index, table)
+            self.predict_fold(self.fit_fold(calibrator, index), index, table)
         return table
+
+    def clearly_gains(self, gain: Array) -> bool:
+        """Whether these gains, one for each held-out row, are more than luck. A group is one test."""
+        gain, groups = gain * self.evidence, self.context.rows.groups
+        if groups is not None:
+            gain = np.bincount(np.unique(groups[self.rows], return_inverse=True)[1], gain)
+        return bool(gain.sum() > max(CLEAR_GAIN, _CLEAR_ERRORS * gain.std() * np.sqrt(len(gain))))

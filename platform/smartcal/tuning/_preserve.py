@@ -1,6 +1,113 @@
-"""What a calibrator must leave as it is."""
+"""Makes a blend keep the order of the scores, or their top class."""
 
+from collections.abc import Callable
 from typing import Literal, get_args
+
+import numpy as np
+
+from smartcal.calibrators import REGISTRY, FittedMap, Setting, falling_ranges, maps
+from smartcal.errors import InputError
+from smartcal.inputs import Array, Sample
+from smartcal.tuning._folds import CLEAR_GAIN, Folds
+from smartcal.tuning._table import Table
 
 Preserve = Literal["auto", "ranking", "prediction", None]
 PRESERVE = get_args(Preserve)
+
+# A formula of more members than this is slower, and harder to read, than its table.
+_MOST_FORMULAS = 2
+# A formula is kept only if float64 keeps its outputs apart this far along the logit axis.
+_EXACT_LOGITS = 10.0
+# The slopes of each basis whose other terms are constant.
+_SLOPES = {"probability": 1, "logit": 1, "beta": 2, "beta_midpoint": 2}
+
+
+def orders_classes(preserve: Preserve, n_classes: int) -> bool:
+    """Whether only maps that treat all classes alike may be tried."""
+    return preserve == "ranking" and n_classes > 2
+
+
+def order_keeping(settings: list[Setting]) -> list[Setting]:
+    """The settings that keep the order of the classes within a row; having none is an error."""
+    kept = [setting for setting in settings if setting.make().keeps_order()]
+    if settings and not kept:
+        able = ", ".join(name for name, cls in REGISTRY.items() if cls().keeps_order())
+        raise InputError(
+            f'With more than two classes, preserve="ranking" needs one of {able} among the calibrators. '
+            'preserve="prediction" works with any.'
+        )
+    return kept
+
+
+def preserving(
+    blend: FittedMap,
+    preserve: Preserve,
+    sample: Sample,
+    folds: Folds,
+    on_folds: Callable[[], list[FittedMap]],
+) -> tuple[FittedMap, list[str]]:
+    """The map to keep, and notes. ``on_folds`` gives the same blend as fitted on each fold."""
+    if preserve == "prediction":
+        return (blend if isinstance(blend, maps.Identity) else maps.KeepTop(blend)), []
+    if preserve is None or sample.n_classes > 2:
+        return blend, []
+    table = Table(sample)
+    free = table.values(blend)
+    if _is_short(blend) and _rises(blend) and _stays_apart(table, free):
+        return blend, []
+    rising = table.rising(free)
+    # What the fall gains on the fitted rows is far cheaper to know, and at least what it gains on others.
+    may_gain = preserve == "auto" and table.loss(rising) - table.loss(free) > CLEAR_GAIN
+    if may_gain and folds.clearly_gains(_gain_from_falling(table, folds, on_folds())):
+        curve = table.curve(table.rising_outside(free))
+        if breaks := falling_ranges(curve.x[0], curve.y[0]):
+            return curve, [_describe(breaks, table.from_logits)]
+    return table.curve(rising), []
+
+
+def _is_short(blend: FittedMap) -> bool:
+    return not isinstance(blend, maps.Mixture) or len(blend.members) <= _MOST_FORMULAS
+
+
+def _rises(fitted: FittedMap) -> bool:
+    """Whether the formula alone shows that it never falls."""
+    for part in fitted.walk():
+        if isinstance(part, maps.Sigmoids):
+            if part.basis not in _SLOPES or part.coefficients[0, : _SLOPES[part.basis]].min() < 0:
+                return False
+        elif not isinstance(
+            part, maps.Identity | maps.Temperature | maps.Smoothing | maps.Chain | maps.Mixture
+        ):
+            return False
+    return True
+
+
+def _stays_apart(table: Table, values: Array) -> bool:
+    """Whether no outputs tie by rounding to 0 or 1. Raw scores of exactly 0 and 1 have no neighbours."""
+    examined = np.abs(table.logit) <= _EXACT_LOGITS
+    held = np.flatnonzero((table.mass > 0) & (table.from_logits | ((table.raw > 0) & (table.raw < 1))))
+    if len(held):
+        examined[max(held[0] - 1, 0) : held[-1] + 2] = True
+    raw, steps = table.logit[examined], np.diff(values[examined])
+    return bool((steps > 1e-10 * np.diff(raw) * values[examined][1:]).all())
+
+
+def _gain_from_falling(table: Table, folds: Folds, fitted: list[FittedMap]) -> Array:
+    """Each held-out row's log loss under the rising curve, less that under the free one."""
+    gains = []
+    for scores, on_fold in zip(folds.held_out_scores(), fitted, strict=True):
+        free, nearest = table.values(on_fold), table.nearest(scores)
+        gains.append(np.stack([free, table.rising(free)])[:, nearest])
+    second = np.concatenate(gains, axis=1)
+    free, rising = np.log(np.where(folds.y, second, 1 - second))
+    return free - rising
+
+
+def _describe(breaks: list[tuple[float, float]], from_logits: bool) -> str:
+    places = ", ".join(f"from {low:.4g} to {high:.4g}" for low, high in breaks[:3])
+    more = f", and in {len(breaks) - 3} smaller places" if len(breaks) > 3 else ""
+    return (
+        f"The calibrator breaks the order of the scores, because held-out rows clearly call for it: it falls "
+        f"for raw {'logits' if from_logits else 'scores'} {places}{more}. "
+        'Pass preserve="ranking" (--preserve ranking) to keep the order regardless.'
+    )

@@ -4,7 +4,8 @@ import logging
 import time
 import uuid
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from smartcal.calibrators import REGISTRY, Choice, Dimension, Integer, Real, Setting
+from smartcal.calibrators import REGISTRY, Choice, Dimension, FittedMap, Integer, Real, Setting
 from smartcal.errors import SmartCalWarning
 from smartcal.inputs import Array
 from smartcal.metrics import arrays
@@ -38,15 +39,22 @@ class Candidate:
     #: Each held-out row's probability of its true class, and its squared error.
     likelihood: Array | None = None
     squared_error: Array | None = None
+    #: The map that each fold's rows were held out of.
+    on_folds: list[FittedMap] = field(default_factory=list)
 
 
 class Search:
     """``candidates`` starts with ``identity``, which always competes and costs no trial."""
 
     def __init__(
-        self, folds: Folds, metric: str, names: list[str], sampler: optuna.samplers.BaseSampler, n_rows: float
+        self,
+        folds: Folds,
+        metric: str,
+        names: list[str],
+        sampler: optuna.samplers.BaseSampler,
+        suits: Callable[[Setting], bool],
     ) -> None:
-        self.folds, self.metric, self.n_rows = folds, metric, n_rows
+        self.folds, self.metric, self._suits = folds, metric, suits
         self.study = _quiet_study(sampler)
         self._names = CategoricalDistribution(names)
         self._table = folds.new_table()
@@ -98,7 +106,7 @@ class Search:
     def _evaluate(self, setting: Setting, deadline: float) -> Candidate:
         started = time.perf_counter()
         candidate = Candidate(setting, "unsuitable")
-        if setting.suits(self.n_rows, self.folds.n_classes):
+        if self._suits(setting):
             try:
                 self._cross_validate(candidate, deadline)
             except (np.linalg.LinAlgError, FloatingPointError) as error:
@@ -112,12 +120,13 @@ class Search:
         folds, table, calibrator = self.folds, self._table, candidate.setting.make()
         row_loss = arrays.row_log_loss if self.metric == "log_loss" else arrays.row_brier
         for index in range(len(folds)):
-            done = slice(folds.predict_fold(calibrator, index, table).stop)
+            candidate.on_folds.append(folds.fit_fold(calibrator, index))
+            done = slice(folds.predict_fold(candidate.on_folds[-1], index, table).stop)
             if index < len(folds) - 1 and (
                 time.perf_counter() > deadline
                 or (index < 2 and self._hopeless(row_loss(folds.y[done], table[done])))
             ):
-                candidate.status = "pruned"
+                candidate.status, candidate.on_folds = "pruned", []
                 return
         candidate.squared_error = arrays.row_brier(folds.y, table)
         if not np.isfinite(candidate.squared_error).all():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from smartcal.calibrators import FitSummary, MapEstimator, Setting, read_pool
+from smartcal.calibrators import FitSummary, MapEstimator, read_pool
 from smartcal.calibrators.solver import check_device
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs import (
@@ -19,30 +19,16 @@ from smartcal.inputs import (
     read_sample,
     read_seed,
 )
-from smartcal.meta import advise, read_meta_model
+from smartcal.meta import read_meta_model
 from smartcal.metrics.arrays import LOSSES
 from smartcal.tuning._preserve import PRESERVE, Preserve
+from smartcal.tuning._shortlist import first_settings
 from smartcal.tuning._tune import Plan, search_folds, tune
 
 if TYPE_CHECKING:
     import pandas as pd
 
 DEFAULT_BUDGET = 9
-
-# Below either count, held-out folds cannot tell a flexible map from a lucky one.
-_FEW_ROWS = 40
-_FEW_MINORITY_ROWS = 4
-_SIMPLE = (
-    Setting.of("temperature", smoothing=0.3),
-    Setting.of("structured_vector"),
-    Setting.of("link"),
-    Setting.of("temperature", smoothing=1.0),
-)
-
-
-def shortlist_length(budget: int) -> int:
-    """How many trials go to recommended settings. Optuna gets the rest, and a larger share of more."""
-    return budget if budget <= 5 else min(budget - 1, 4 + (budget + 1) // 2)
 
 
 class SmartCal(MapEstimator):
@@ -147,14 +133,22 @@ class SmartCal(MapEstimator):
         sample, summary = sample.present(), FitSummary.of(sample)
         deadline = math.inf if self.time_limit is None else started + self.time_limit
         seed = read_seed(self.random_state)
-        folds = search_folds(sample, seed, device=self.device, deadline=deadline)
+        folds = search_folds(sample, seed, device=self.device, deadline=deadline, preserve=self.preserve)
         if not len(folds):
             what = "row" if sample.groups is None else "group"
             raise InputError(
                 f"There is only one {what}, and choosing a calibrator needs some to hold out. Give more, or "
                 'fit one directly with make_calibrator("temperature").'
             )
-        shortlist, budget, notes = self._shortlist(sample)
+        shortlist, budget, notes = first_settings(
+            sample,
+            self.metric,
+            self.budget,
+            read_pool(self.calibrators),
+            read_meta_model(self.meta_model),
+            self.classifier,
+            self.preserve,
+        )
         plan = Plan(
             self.metric,
             budget,
@@ -188,26 +182,6 @@ class SmartCal(MapEstimator):
             "notes": notes,
             "leaderboard": records,
         }
-
-    def _shortlist(self, sample: Sample) -> tuple[list[Setting], int, list[str]]:
-        """The settings to start from, the number of trials, and what the user should know of them."""
-        pool, model = read_pool(self.calibrators), read_meta_model(self.meta_model)
-        counts = np.bincount(sample.y)
-        n_rows = min(len(sample), sample.total_weight)
-        if n_rows < _FEW_ROWS or len(sample) - counts.max() < _FEW_MINORITY_ROWS:
-            simple = [setting for setting in _SIMPLE if setting.calibrator in pool][: self.budget]
-            if n_rows >= _FEW_ROWS:
-                shortage = f"{len(sample) - counts.max()} outside the commonest class"
-            else:
-                shortage = f"{n_rows:.4g}{' by weight' if n_rows < len(sample) else ''}"
-            note = f"There are too few rows to tell calibrators apart ({shortage})"
-            if simple:
-                return simple, len(simple), [f"{note}, so only the simplest maps were tried."]
-            notes = [f"{note}, and none of the simplest maps is in the pool."]
-        else:
-            notes = []
-        advice = advise(sample, self.metric, shortlist_length(self.budget), pool, model, self.classifier)
-        return [item.setting for item in advice.ranked], self.budget, notes + advice.notes
 
     @property
     def leaderboard_(self) -> "pd.DataFrame":

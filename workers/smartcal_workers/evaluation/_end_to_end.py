@@ -35,18 +35,16 @@ class Contestants:
 
 
 class _RememberingFolds(Folds):
-    """Methods often try the same setting, and get the same predictions for it."""
+    """Methods often try the same setting, and get the same maps for it."""
 
-    _known: dict[tuple[Setting, int], tuple[slice, Array]] | None = None
+    _known: dict[tuple[Setting, int], FittedMap] | None = None
 
-    def predict_fold(self, calibrator: Calibrator, index: int, table: Array) -> slice:
+    def fit_fold(self, calibrator: Calibrator, index: int) -> FittedMap:
         self._known = self._known or {}
         key = Setting.of(calibrator.name, **calibrator.checked_params()), index
         if key not in self._known:
-            span = super().predict_fold(calibrator, index, table)
-            self._known[key] = span, table[span].copy()
-        span, table[span] = self._known[key]
-        return span
+            self._known[key] = super().fit_fold(calibrator, index)
+        return self._known[key]
 
 
 def _plans(sample: Sample, metric: str, seed: int, contestants: Contestants) -> dict[str, Plan]:

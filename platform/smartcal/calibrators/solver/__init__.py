@@ -4,10 +4,11 @@ from smartcal.calibrators.solver._affine import check_device, fit_affine, fit_cl
 from smartcal.calibrators.solver._context import FitContext
 from smartcal.calibrators.solver._mixture import fit_mixture_weights
 from smartcal.calibrators.solver._newton import Expansion, minimise, minimise_on
-from smartcal.calibrators.solver._small import Design, fit_shared_softmax, fit_sigmoids
+from smartcal.calibrators.solver._small import FIXED, Design, fit_shared_softmax, fit_sigmoids
 from smartcal.calibrators.solver._temperature import fit_binned_temperatures, fit_temperature
 
 __all__ = [
+    "FIXED",
     "Design",
     "Expansion",
     "FitContext",

@@ -16,6 +16,8 @@ class FitContext:
     rows: Sample
     #: The torch device for matrix fits; None is NumPy.
     device: str | None = None
+    #: Whether calibrators that can keep the classes of a row in order must do so.
+    keep_order: bool = False
     #: The first stages that the scores have been through.
     stage: tuple[Hashable, ...] = ()
     #: For a fold's training rows, the weights from before any row was held out.
@@ -87,9 +89,8 @@ class FitContext:
 
     def subset(self, rows: Array) -> "FitContext":
         """Some of the rows, with nothing worked out yet."""
-        return FitContext(
-            self.rows.take(rows), self.device, unconverged=[] if self.is_fold else self.unconverged
-        )
+        unconverged = [] if self.is_fold else self.unconverged
+        return FitContext(self.rows.take(rows), self.device, self.keep_order, unconverged=unconverged)
 
 
 def _remembered(store: dict[Hashable, Any], key: Hashable, compute: Callable[[], T]) -> T:

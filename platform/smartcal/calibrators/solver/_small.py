@@ -12,6 +12,8 @@ from smartcal.inputs import Array, Scores, row_blocks
 # Features of up to this many numbers are kept for all folds and trials; larger ones are made again
 # block by block, which bounds the memory.
 _KEPT_NUMBERS = 6_000_000
+#: A penalty that holds a coefficient at its centre.
+FIXED = 1e15
 
 
 class Design:
@@ -73,7 +75,7 @@ def fit_sigmoids(
     return minimise_on(design.context, design.key if warm else None, problem, centre)
 
 
-def fit_shared_softmax(design: Design, centre: Array, penalty: Array) -> Array:
+def fit_shared_softmax(design: Design, centre: Array, penalty: Array, *, warm: bool = True) -> Array:
     """softmax(Σ θ_j F_j) with one θ for all classes. A block is F, (terms, K, n), less the true class's."""
     weight = design.context.weight
 
@@ -94,7 +96,7 @@ def fit_shared_softmax(design: Design, centre: Array, penalty: Array) -> Array:
             hessian = hessian + (flat * proba.ravel()) @ flat.T - (mean * weight[rows]) @ mean.T
         return value, lambda: (gradient, _solve(hessian, gradient))
 
-    return minimise_on(design.context, design.key, problem, centre)
+    return minimise_on(design.context, design.key if warm else None, problem, centre)
 
 
 def _solve(hessian: Array, gradient: Array) -> Array:
