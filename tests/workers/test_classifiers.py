@@ -1,12 +1,16 @@
+import sys
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from sklearn.metrics import log_loss
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from smartcal import InputError
+from smartcal.errors import MissingExtraError
 from smartcal_workers.classifiers import (
     Trainer,
     default_classifiers,
@@ -17,7 +21,10 @@ from smartcal_workers.classifiers import (
 from smartcal_workers.sources import Dataset, Source, load_dataset
 from tests.support.datasets import mixed_table, write_predictions
 
-TABULAR = default_classifiers("tabular")
+LIGHTGBM = pytest.param(
+    "lightgbm", marks=pytest.mark.skipif(not find_spec("lightgbm"), reason="LightGBM is not installed")
+)
+TABULAR = [*default_classifiers("tabular"), "xgboost_early", LIGHTGBM]
 
 
 @pytest.fixture(scope="module")
@@ -91,3 +98,42 @@ def test_names_are_parsed_or_refused(mixed):
             parse_variant(variant)
     with pytest.raises(InputError, match="does not suit mixed, which is tabular"):
         Trainer(mixed).predict("cnn")
+
+
+@pytest.fixture(scope="module")
+def rare_events():
+    """One event in ten, and features that say nothing."""
+    table = np.random.default_rng(0).normal(size=(2000, 3)).astype("f4")
+    return Dataset(Source("rare", ""), "tabular", table, (np.arange(2000) < 200).astype(int), ("no", "yes"))
+
+
+@pytest.mark.parametrize("name", ["xgboost_early", LIGHTGBM])
+def test_early_stopping_keeps_boosting_from_learning_noise(rare_events, name):
+    stopped, full = (Trainer(rare_events).predict(classifier) for classifier in (name, "xgboost"))
+    entropy = -0.1 * np.log(0.1) - 0.9 * np.log(0.9)
+    assert log_loss(stopped.test_labels, stopped.test_scores[:, 1]) < 1.1 * entropy
+    assert log_loss(full.test_labels, full.test_scores[:, 1]) > 1.2 * entropy
+
+
+@pytest.mark.parametrize("balance", ["weighted", "downsampled"])
+@pytest.mark.parametrize("name", ["logistic_regression", "xgboost_early", LIGHTGBM])
+def test_balanced_training_predicts_even_odds_for_rows_that_stay_uneven(rare_events, name, balance):
+    task = Trainer(rare_events).predict(f"{name}@{balance}")
+    assert task.test_scores[:, 1].mean() == pytest.approx(0.5, abs=0.07)
+    assert task.test_labels.mean() == task.calibration_labels.mean() == 0.1
+
+
+def test_every_learner_takes_class_weights_or_is_refused_by_name(mixed):
+    for name in set(default_classifiers("tabular")) - {"knn"}:
+        assert np.isfinite(Trainer(mixed).predict(f"{name}@weighted", train_fraction=0.3).test_scores).all()
+    for name in ("knn", "minilm"):
+        with pytest.raises(InputError, match=f"use {name}@downsampled"):
+            parse_classifier(f"{name}@weighted")
+    with pytest.raises(InputError, match="not trained here"):
+        parse_classifier("saved@downsampled")
+
+
+def test_without_lightgbm_the_error_says_how_to_get_it(mixed, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    with pytest.raises(MissingExtraError, match="pip install lightgbm"):
+        Trainer(mixed).predict("lightgbm")

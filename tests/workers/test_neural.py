@@ -10,10 +10,10 @@ import tokenizers
 import torch
 import transformers
 
-from smartcal import InputError
+from smartcal import InputError, SmartCalWarning
 from smartcal_workers.classifiers import Trainer, Variant, _backbones, split_rows
 from smartcal_workers.classifiers._perturbations import read_image, read_text
-from smartcal_workers.sources import load_dataset
+from smartcal_workers.sources import Source, load_dataset, next_token_source
 from tests.support.datasets import TOPICS, write_images, write_texts
 
 VARIANTS = {"text": ["typo:0.5", "embedding_noise:0.5"], "image": ["noise:0.4", "blur:5", "dropout:0.5"]}
@@ -43,7 +43,10 @@ def models(tmp_path_factory):
     }
     torch.manual_seed(0)
     for name, config in configs.items():
-        transformers.AutoModel.from_config(config).save_pretrained(folder / name)
+        model = transformers.AutoModel.from_config(config)
+        if name == "bert":  # as in a trained model, a word counts for more than its position
+            model.get_input_embeddings().weight.data *= 50
+        model.save_pretrained(folder / name)
         transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder / name)
     return folder
 
@@ -54,9 +57,11 @@ def models(tmp_path_factory):
         ("text", "fasttext"),
         ("text", "text:{}/bert"),
         ("text", "text:{}/gpt2"),
+        ("text", "text:{}/bert+finetune"),
         ("image", "cnn"),
         ("image", "image:{}/resnet"),
         ("image", "image:{}/vit+knn"),
+        ("image", "image:{}/vit+finetune"),
     ],
 )
 def test_each_kind_of_network_learns_and_feels_each_perturbation(data, models, modality, name):
@@ -147,3 +152,50 @@ Trainer(load_dataset({data["text"].source.location!r})).predict("fasttext")
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "(30, 3)\n"
     assert "Install SmartCal's torch extra" in done.stderr
+
+
+def test_fine_tuning_repeats_and_leaves_the_frozen_backbone_alone(data, models):
+    frozen, tuned = f"text:{models}/bert", f"text:{models}/bert+finetune"
+    one, other = Trainer(data["text"]), Trainer(data["text"])
+    first = [one.predict(name).test_scores for name in (frozen, tuned)]
+    second = [other.predict(name).test_scores for name in (tuned, frozen)]
+    np.testing.assert_array_equal(first, second[::-1])
+
+
+def test_next_token_scores_are_the_language_models_own_on_each_prefix(data, models):
+    folder = str(models / "gpt2")
+    dataset = load_dataset(next_token_source(data["text"].source, 10, folder), max_rows=200)
+    assert (dataset.name, dataset.source.family) == ("texts:gpt2-next-10", "texts")
+    words = [text.split() for text in dataset.inputs]
+    assert [w[at] for w, at in zip(words, dataset.positions, strict=True)] == [
+        dataset.classes[c] for c in dataset.y
+    ]
+
+    trainer, rows = Trainer(dataset), split_rows(dataset, 0).test
+    task = trainer.predict("language_model")
+    assert (task.calibration_scores.shape, task.input_kind) == ((100, 10), "logits")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
+    for row, scores in zip(rows[:20], task.test_scores, strict=False):
+        prefix = torch.tensor([tokenizer.convert_tokens_to_ids(words[row][: dataset.positions[row]])])
+        expected = model(prefix).logits[0, -1, tokenizer.convert_tokens_to_ids(list(dataset.classes))]
+        np.testing.assert_allclose(scores, expected.log_softmax(0), atol=0.01)
+
+    mistyped = trainer.predict("language_model", variant="typo:0.5")
+    np.testing.assert_array_equal(mistyped.test_labels, task.test_labels)
+    assert np.abs(mistyped.test_scores - task.test_scores).max() > 0.1
+
+
+def test_next_token_needs_a_text_set_with_enough_tokens(data, models):
+    with pytest.raises(InputError, match="15 distinct tokens"):
+        load_dataset(next_token_source(data["text"].source, 1000, str(models / "gpt2")))
+    with pytest.raises(InputError, match="needs a text set"):
+        load_dataset(next_token_source(Source("iris", "sklearn:iris"), 10))
+
+
+def test_falling_back_from_a_granted_gpu_warns(data, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    trainer = Trainer(data["text"], gpu=True)
+    with pytest.warns(SmartCalWarning, match="granted a GPU but runs on the CPU"):
+        trainer.predict("fasttext")
+    assert trainer.device == "cpu"

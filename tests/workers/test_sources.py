@@ -127,3 +127,32 @@ def test_saved_predictions_pass_the_input_gate(tmp_path):
     np.savez(tmp_path / "c.npz", probs=saved.inputs, labels=saved.y)
     with pytest.raises(InputError, match="logits"):
         load_dataset(tmp_path / "c.npz")
+
+
+def test_a_multi_label_file_gives_a_two_class_set_for_labels_from_rare_to_common(tmp_path):
+    rng = np.random.default_rng(0)
+    positives = rng.permutation([0, 9, *range(10, 160, 10)])
+    labels = (np.arange(400)[:, None] < positives).astype(float)
+    labels[-7:] = np.nan
+    probs = rng.random(labels.shape)
+    np.savez(tmp_path / "tags.npz", probs=probs, labels=labels)
+    (tmp_path / "m.csv").write_text("file,role,family\ntags.npz,benchmark,music\n")
+
+    sources = read_manifest(tmp_path / "m.csv")
+    assert sorted(positives[[source.label for source in sources]]) == list(range(10, 160, 20))
+    assert {(source.family, source.role) for source in sources} == {("music", "benchmark")}
+    assert {source.family for source in find_sources([tmp_path / "tags.npz"])} == {"tags"}
+    for source in sources:
+        dataset = load_dataset(source)
+        assert dataset.name == f"tags:label-{source.label}"
+        np.testing.assert_allclose(dataset.inputs[:, 1], probs[:-7, source.label])
+        np.testing.assert_array_equal(dataset.y, labels[:-7, source.label])
+
+
+def test_one_hot_labels_stay_one_set_and_labels_too_rare_to_use_are_explained(tmp_path):
+    one_hot = np.eye(3)[np.arange(60) % 3]
+    np.savez(tmp_path / "a.npz", probs=0.1 + 0.7 * one_hot, labels=one_hot)
+    assert [source.name for source in find_sources([tmp_path / "a.npz"])] == ["a"]
+    np.savez(tmp_path / "b.npz", probs=one_hot, labels=np.eye(60, 3))
+    with pytest.raises(InputError, match="several labels a row.*it has 0"):
+        load_dataset(tmp_path / "b.npz")

@@ -1,7 +1,8 @@
-"""Frozen pretrained models, from a hub or a folder, as makers of embeddings."""
+"""Pretrained models, from a hub or a folder: frozen, as makers of embeddings, or fine-tuned."""
 
 import inspect
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,16 @@ import numpy as np
 import torch
 import transformers
 
-from smartcal.errors import InputError
 from smartcal_workers.classifiers._names import Variant
-from smartcal_workers.classifiers._networks import fast_dtype
+from smartcal_workers.classifiers._networks import fast_dtype, in_batches, seeded, train_network
 from smartcal_workers.classifiers._perturbations import read_image, read_text, row_generator
-from smartcal_workers.sources import Dataset
+from smartcal_workers.sources import Dataset, loading_pretrained
 
 _BATCH = 64
 _MAX_TOKENS = 128
+_FINE_TUNING_ROWS = 3200
+# The new head must move further than the pretrained layers, at the one learning rate.
+_HEAD_GAIN = 5
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
 
@@ -45,6 +48,33 @@ class Backbone:
             with torch.inference_mode():
                 known.update(zip(batch, self._embed_batch(batch, variant).float().cpu().numpy(), strict=True))
         return np.stack([known[row] for row in rows.tolist()])
+
+    def fine_tune(self, train: np.ndarray, seed: int) -> Callable[[np.ndarray, Variant], np.ndarray]:
+        """Train all layers and a linear head on the first rows. This backbone then serves nothing else."""
+        train, mixed = train[:_FINE_TUNING_ROWS], self._dtype == torch.bfloat16
+        # Small updates vanish in bfloat16 weights, so only the arithmetic is done in it.
+        self._dtype = torch.float32
+        self._model.float()
+        if self._dataset.modality == "text":  # most of a small model's weights, and few get a gradient
+            self._model.get_input_embeddings().requires_grad_(False)
+
+        def embed(rows: np.ndarray, variant: Variant) -> torch.Tensor:
+            with torch.autocast(self._device.type, torch.bfloat16, enabled=mixed):
+                return self._embed_batch(rows.tolist(), variant).float()
+
+        with seeded(seed, self._device):
+            width = embed(train[:1], Variant()).shape[1]
+            head = torch.nn.Linear(width, len(self._dataset.classes)).to(self._device)
+            for parameter in head.parameters():  # a random head would push the pretrained layers at random
+                torch.nn.init.zeros_(parameter)
+
+            def logits(rows: np.ndarray, variant: Variant) -> torch.Tensor:
+                return head(_HEAD_GAIN * embed(rows, variant))
+
+            network = torch.nn.ModuleList([self._model, head]).train()
+            y = self._dataset.y[train]
+            train_network(network, lambda batch: logits(train[batch.numpy()], Variant()), y, 2, 2e-4, 32)
+        return lambda rows, variant: in_batches(lambda batch: logits(batch, variant), rows)
 
     def _embed_batch(self, rows: list[int], variant: Variant) -> torch.Tensor:
         raise NotImplementedError
@@ -103,17 +133,5 @@ class _ImageBackbone(Backbone):
 
 
 def load_backbone(name: str, dataset: Dataset, device: torch.device) -> Backbone:
-    settings = transformers.utils.logging
-    verbosity, bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
-    settings.set_verbosity_error()  # it would report the classification head, which is dropped on purpose
-    settings.disable_progress_bar()
-    try:
+    with loading_pretrained(name):
         return (_TextBackbone if dataset.modality == "text" else _ImageBackbone)(name, dataset, device)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot load {name!r} as a hub model or a folder with safetensors: {error}"
-        ) from error
-    finally:
-        settings.set_verbosity(verbosity)
-        if bars:
-            settings.enable_progress_bar()

@@ -1,27 +1,24 @@
 """The names of classifiers and variants, and which of them suit which data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from smartcal.errors import InputError
-from smartcal_workers.classifiers._tabular import LEARNERS
-from smartcal_workers.sources import Modality
+from smartcal_workers.classifiers._tabular import DEFAULT_LEARNERS, LEARNERS, takes_weights
+from smartcal_workers.sources import PRETRAINED, Modality
 
 CLEAN = "clean"
 SAVED = "saved"
+FINETUNE = "finetune"
+WEIGHTED = "weighted"
+DOWNSAMPLED = "downsampled"
+_LANGUAGE_MODEL = "language_model"
 
-_BACKBONES: dict[str, tuple[Modality, str]] = {
-    "minilm": ("text", "sentence-transformers/all-MiniLM-L6-v2"),
-    "distilgpt2": ("text", "distilbert/distilgpt2"),
-    "gpt2": ("text", "openai-community/gpt2"),
-    "resnet50": ("image", "microsoft/resnet-50"),
-    "dinov2": ("image", "facebook/dinov2-small"),
-    "vit": ("image", "google/vit-base-patch16-224"),
-}
 _FROM_SCRATCH: dict[str, Modality] = {"fasttext": "text", "cnn": "image"}
 _DEFAULTS: dict[Modality, tuple[str, ...]] = {
-    "tabular": tuple(LEARNERS),
+    "tabular": DEFAULT_LEARNERS,
     "text": ("fasttext", "minilm", "gpt2"),
     "image": ("cnn", "resnet50", "dinov2"),
+    "tokens": (_LANGUAGE_MODEL,),
     "predictions": (SAVED,),
 }
 # The modality of each perturbation, and the largest strength that means anything.
@@ -36,16 +33,20 @@ _PERTURBATIONS: dict[str, tuple[Modality, float]] = {
 
 @dataclass(frozen=True)
 class Classifier:
-    """A parsed name: a learner, on the raw inputs or as the head of a frozen ``backbone``."""
+    """A parsed name: a learner, on the raw inputs or as the head of a ``backbone``.
+
+    ``balance`` says how training evens out the classes: "weighted", "downsampled" or not at all.
+    """
 
     name: str
     modality: Modality
     learner: str
     backbone: str | None = None
+    balance: str | None = None
 
     @property
     def needs_torch(self) -> bool:
-        return self.modality in ("text", "image")
+        return self.modality in ("text", "image", "tokens")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Variant:
         return CLEAN if self.kind == CLEAN else f"{self.kind}:{self.strength:g}"
 
     def suits(self, modality: Modality) -> bool:
+        if modality == "tokens":
+            return self.kind in (CLEAN, "typo")
         return self.kind == CLEAN or _PERTURBATIONS[self.kind][0] == modality
 
 
@@ -68,26 +71,43 @@ def default_classifiers(modality: Modality) -> tuple[str, ...]:
 
 
 def parse_classifier(name: str) -> Classifier:
+    """Read a classifier's name, which may end in ``@weighted`` or ``@downsampled``."""
+    plain, _, balance = name.rpartition("@")
+    if balance not in (WEIGHTED, DOWNSAMPLED):
+        return _parse_model(name)
+    model = _parse_model(plain)
+    if model.learner in (SAVED, _LANGUAGE_MODEL):
+        raise InputError(f"{plain} is not trained here, so it cannot be {balance}.")
+    if balance == WEIGHTED and not takes_weights(model.learner):
+        able = ", ".join(filter(takes_weights, LEARNERS))
+        raise InputError(f"{plain} takes no class weights; use {plain}@{DOWNSAMPLED}, or one of {able}.")
+    return replace(model, name=name, balance=balance)
+
+
+def _parse_model(name: str) -> Classifier:
     """Read a learner's name, or ``BACKBONE[+HEAD]`` with a short name, ``text:MODEL`` or ``image:MODEL``."""
     if name in LEARNERS:
         return Classifier(name, "tabular", name)
     if name == SAVED:
         return Classifier(name, "predictions", name)
+    if name == _LANGUAGE_MODEL:
+        return Classifier(name, "tokens", name)
     if name in _FROM_SCRATCH:
         return Classifier(name, _FROM_SCRATCH[name], name)
     backbone, _, head = name.rpartition("+")
-    if head not in LEARNERS:
+    if head not in (*LEARNERS, FINETUNE):
         backbone, head = name, "linear"
-    if backbone in _BACKBONES:
-        modality, model = _BACKBONES[backbone]
+    if backbone in PRETRAINED:
+        modality, model = PRETRAINED[backbone]
         return Classifier(name, modality, head, model)
     prefix, _, model = backbone.partition(":")
     if model and prefix in ("text", "image"):
         return Classifier(name, "text" if prefix == "text" else "image", head, model)
     raise InputError(
-        f"Unknown classifier {name!r}. Choose from {', '.join([*LEARNERS, *_FROM_SCRATCH, *_BACKBONES])}, "
+        f"Unknown classifier {name!r}. Choose from {', '.join([*LEARNERS, *_FROM_SCRATCH, *PRETRAINED])}, "
         "or give a hub name or folder as text:MODEL or image:MODEL. A backbone takes a tabular classifier "
-        "as its head, as in minilm+knn."
+        f"as its head, as in minilm+knn, or is trained whole, as in minilm+{FINETUNE}. A name may end in "
+        f"@{WEIGHTED} or @{DOWNSAMPLED}."
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from smartcal.errors import SmartCalWarning
 from smartcal_workers.classifiers._names import Variant
 from smartcal_workers.classifiers._perturbations import read_image, read_text, row_generator
 from smartcal_workers.sources import Dataset
@@ -22,7 +24,14 @@ _FASTTEXT_VOCABULARY = 30_000
 
 
 def choose_device(gpu: bool) -> torch.device:
-    return torch.device("cuda" if gpu and torch.cuda.is_available() else "cpu")
+    if not gpu:
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    cause = "finds no usable GPU or driver" if torch.backends.cuda.is_built() else "is a build without CUDA"
+    message = f"This task was granted a GPU but runs on the CPU: torch {torch.__version__} {cause}."
+    warnings.warn(message, SmartCalWarning, stacklevel=2)
+    return torch.device("cpu")
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
@@ -35,25 +44,29 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed the layers' initialisation and the shuffling, and leave the caller's generator as it was."""
-    with torch.random.fork_rng(devices=[]):
+    gpus = [device] if device is not None and device.type == "cuda" else []  # dropout draws there
+    with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield
 
 
-def _train(
+def train_network(
     network: nn.Module,
     logits: Callable[[torch.Tensor], torch.Tensor],
     y: np.ndarray,
     epochs: int,
     rate: float,
+    batch_size: int = _BATCH,
 ) -> None:
     """Minimise cross-entropy; ``logits`` maps positions in ``y`` to the network's output."""
     labels = torch.tensor(y, dtype=torch.long)
-    per_epoch = math.ceil(len(y) / _BATCH)
+    per_epoch = math.ceil(len(y) / batch_size)
     epochs = max(epochs, math.ceil(100 / per_epoch))  # small data sets need steps too
-    optimiser = torch.optim.AdamW(network.parameters(), fused=True)
+    optimiser = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=epochs * per_epoch)
     for _ in range(epochs):
         for batch in torch.randperm(len(y)).tensor_split(per_epoch):
@@ -65,7 +78,7 @@ def _train(
     network.eval().requires_grad_(False)
 
 
-def _in_batches(logits: Callable[[np.ndarray], torch.Tensor], rows: np.ndarray) -> np.ndarray:
+def in_batches(logits: Callable[[np.ndarray], torch.Tensor], rows: np.ndarray) -> np.ndarray:
     batches = [logits(rows[start : start + _BATCH]) for start in range(0, len(rows), _BATCH)]
     return torch.cat(batches).float().cpu().numpy()
 
@@ -74,9 +87,9 @@ def fit_linear_head(
     x: np.ndarray, y: np.ndarray, n_classes: int, seed: int
 ) -> Callable[[np.ndarray], np.ndarray]:
     inputs = torch.tensor(x, dtype=torch.float32)
-    with _seeded(seed):
+    with seeded(seed):
         head = nn.Linear(x.shape[1], n_classes)
-        _train(head, lambda batch: head(inputs[batch]), y, epochs=20, rate=min(0.03, 2 / x.shape[1]))
+        train_network(head, lambda batch: head(inputs[batch]), y, epochs=20, rate=min(0.03, 2 / x.shape[1]))
     return lambda rows: head(torch.tensor(rows, dtype=torch.float32)).numpy()
 
 
@@ -103,12 +116,12 @@ def fit_fasttext(
         return embedding(torch.cat(bags).to(device), offsets.to(device))
 
     bags = [look_up(grams) for grams in documents]
-    with _seeded(seed):
+    with seeded(seed):
         embedding = nn.EmbeddingBag(len(vocabulary) + 1, _FASTTEXT_WIDTH)
         nn.init.uniform_(embedding.weight, -1 / _FASTTEXT_WIDTH, 1 / _FASTTEXT_WIDTH)
         head = nn.Linear(_FASTTEXT_WIDTH, len(dataset.classes))
         network = nn.ModuleList([embedding, head]).to(device)
-        _train(network, lambda batch: head(embed([bags[i] for i in batch])), dataset.y[train], 8, 0.03)
+        train_network(network, lambda batch: head(embed([bags[i] for i in batch])), dataset.y[train], 8, 0.03)
 
     def logits(rows: np.ndarray, variant: Variant) -> torch.Tensor:
         bags = [look_up(_ngrams(read_text(dataset, row, variant))) for row in rows]
@@ -123,7 +136,7 @@ def fit_fasttext(
             mean = mean + variant.strength * torch.tensor(np.array(noise)).to(mean)
         return head(mean)
 
-    return lambda rows, variant: _in_batches(lambda batch: logits(batch, variant), rows)
+    return lambda rows, variant: in_batches(lambda batch: logits(batch, variant), rows)
 
 
 def fit_cnn(
@@ -139,7 +152,7 @@ def fit_cnn(
             return network((batch - 0.5).to(device, memory_format=torch.channels_last))
 
     pixels = images(train, Variant())
-    with _seeded(seed):
+    with seeded(seed):
         layers: list[nn.Module] = []
         for before, after in pairwise((3, 16, 32, 64)):
             layers += [
@@ -150,5 +163,5 @@ def fit_cnn(
             ]
         head = nn.Linear(64 * (_CNN_SIZE // 8) ** 2, len(dataset.classes))
         network = nn.Sequential(*layers, nn.Flatten(), head).to(device, memory_format=torch.channels_last)
-        _train(network, lambda batch: logits(pixels[batch]), dataset.y[train], epochs=10, rate=0.005)
-    return lambda rows, variant: _in_batches(lambda batch: logits(images(batch, variant)), rows)
+        train_network(network, lambda batch: logits(pixels[batch]), dataset.y[train], epochs=10, rate=0.005)
+    return lambda rows, variant: in_batches(lambda batch: logits(images(batch, variant)), rows)

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from smartcal_workers.classifiers._boosting import EarlyStoppedLightGBM, EarlyStoppedXGBoost
+
 _MAX_CATEGORIES = 20
 _SVM_FOLDS = 3
 
@@ -100,6 +102,14 @@ def _mlp(shape: Shape) -> Any:
     return MLPClassifier(max_iter=_within(6e7, shape.rows * (shape.features + shape.classes + 150), 20, 200))
 
 
+def _early_stopped(booster: Callable[[int, float], Any]) -> Callable[[Shape], Any]:
+    def make(shape: Shape) -> Any:
+        rounds = _within(4e8, shape.trees_per_round * shape.rows * min(shape.features, 100), 50, 1000)
+        return booster(rounds, min(1.0, 100 / shape.features))
+
+    return make
+
+
 LEARNERS: dict[str, Callable[[Shape], Any]] = {
     "decision_tree": _decision_tree,
     "random_forest": _random_forest,
@@ -112,6 +122,13 @@ LEARNERS: dict[str, Callable[[Shape], Any]] = {
     "knn": _knn,
     "mlp": _mlp,
 }
+DEFAULT_LEARNERS = tuple(LEARNERS)
+LEARNERS["xgboost_early"] = _early_stopped(EarlyStoppedXGBoost)
+LEARNERS["lightgbm"] = _early_stopped(EarlyStoppedLightGBM)
+
+
+def takes_weights(learner: str) -> bool:
+    return learner in LEARNERS and learner != "knn"
 
 
 def fit_encoder(table: np.ndarray, categorical: tuple[int, ...] = ()) -> Callable[[np.ndarray], np.ndarray]:
@@ -135,10 +152,14 @@ def fit_encoder(table: np.ndarray, categorical: tuple[int, ...] = ()) -> Callabl
 
 
 def fit_learner(
-    name: str, x: np.ndarray, y: np.ndarray, n_classes: int, seed: int
+    name: str, x: np.ndarray, y: np.ndarray, n_classes: int, seed: int, weighted: bool = False
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Train on shuffled rows; the result gives (n, n_classes) probabilities, 0 for a class never seen."""
+    """Train on shuffled rows; the result gives (n, n_classes) probabilities, 0 for a class never seen.
+
+    If ``weighted``, every class weighs the same in training.
+    """
     from sklearn.exceptions import ConvergenceWarning
+    from sklearn.utils.class_weight import compute_sample_weight
 
     if name == "svm":
         rows = _svm_rows(y, _within(4e5, x.shape[1], 600, 2000))
@@ -150,7 +171,7 @@ def fit_learner(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early is what the caps are for
         warnings.filterwarnings("ignore", "The number of unique classes")
-        learner.fit(x, codes)
+        learner.fit(x, codes, **({"sample_weight": compute_sample_weight("balanced", y)} if weighted else {}))
 
     def predict(rows: np.ndarray) -> np.ndarray:
         proba = np.zeros((len(rows), n_classes))

@@ -8,8 +8,17 @@ import numpy as np
 from smartcal.errors import InputError, import_extra
 from smartcal.grid import TaskScores
 from smartcal.serialisation import stable_seed
-from smartcal_workers.classifiers._names import CLEAN, Classifier, Variant, parse_classifier, parse_variant
-from smartcal_workers.classifiers._split import split_rows
+from smartcal_workers.classifiers._names import (
+    CLEAN,
+    DOWNSAMPLED,
+    FINETUNE,
+    WEIGHTED,
+    Classifier,
+    Variant,
+    parse_classifier,
+    parse_variant,
+)
+from smartcal_workers.classifiers._split import downsample, split_rows
 from smartcal_workers.classifiers._tabular import LEARNERS, fit_encoder, fit_learner
 from smartcal_workers.sources import Dataset
 
@@ -58,6 +67,8 @@ class Trainer:
         key = (classifier, seed, train_fraction)
         if self._model is None or self._model[0] != key:
             train = split.train[: max(2, round(train_fraction * len(split.train)))]
+            if spec.balance == DOWNSAMPLED:
+                train = downsample(train, dataset.y)
             self._model = key, self._fit(spec, train, stable_seed(dataset.name, classifier, seed))
         scores = self._model[1](np.concatenate([split.calibration, split.test]), perturbation)
         n = len(split.calibration)
@@ -72,13 +83,17 @@ class Trainer:
             return self._fit_on_features(spec, lambda rows, _: dataset.inputs[rows], train, seed)
         for package in ("torch", "transformers", "PIL"):
             import_extra(package, f"The classifier {spec.name}")
-        from smartcal_workers.classifiers import _backbones, _networks
+        from smartcal_workers.classifiers import _backbones, _language_model, _networks
 
         device = _networks.choose_device(self._gpu)
         self.device = device.type
+        if spec.modality == "tokens":
+            return _language_model.load_language_model(dataset, device)
         if spec.backbone is None:
             fit = _networks.fit_fasttext if spec.modality == "text" else _networks.fit_cnn
             return fit(dataset, train, seed, device)
+        if spec.learner == FINETUNE:
+            return _backbones.load_backbone(spec.backbone, dataset, device).fine_tune(train, seed)
         if self._backbone is None or self._backbone.name != spec.backbone:
             self._backbone = _backbones.load_backbone(spec.backbone, dataset, device)
         return self._fit_on_features(spec, self._backbone.embed, train, seed)
@@ -88,7 +103,7 @@ class Trainer:
         encode = fit_encoder(table, self.dataset.categorical)
         problem = encode(table), self.dataset.y[train], len(self.dataset.classes), seed
         if spec.learner in LEARNERS:
-            predict = fit_learner(spec.learner, *problem)
+            predict = fit_learner(spec.learner, *problem, weighted=spec.balance == WEIGHTED)
         else:
             from smartcal_workers.classifiers._networks import fit_linear_head
 

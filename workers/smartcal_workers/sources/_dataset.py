@@ -7,12 +7,18 @@ from typing import Literal
 
 import numpy as np
 
-Modality = Literal["tabular", "text", "image", "predictions"]
+Modality = Literal["tabular", "text", "image", "tokens", "predictions"]
+
+MIN_ROWS = 20
 
 
 @dataclass(frozen=True)
 class Source:
-    """Where one data set is (``sklearn:NAME``, ``openml:ID`` or a path), and whose work it is."""
+    """Where one data set is (``sklearn:NAME``, ``openml:ID`` or a path), and whose work it is.
+
+    ``label`` picks a column of a multi-label file. ``next_token`` and ``language_model`` turn a text set
+    into a next-token task with that many classes.
+    """
 
     name: str
     location: str
@@ -22,6 +28,9 @@ class Source:
     origin: str | None = None
     source: str | None = None
     licence: str | None = None
+    label: int | None = None
+    next_token: int | None = None
+    language_model: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +52,8 @@ class Dataset:
         What saved scores are: "probabilities" or "logits".
     image_size : int or None
         The side, in pixels, at which pretrained backbones see the images.
+    positions : ndarray of shape (n,) or None
+        For tokens, which word of the row's text is to be predicted.
     """
 
     source: Source
@@ -54,6 +65,7 @@ class Dataset:
     fingerprint: str | None = None
     input_kind: str | None = None
     image_size: int | None = None
+    positions: np.ndarray | None = None
 
     @property
     def name(self) -> str:
@@ -65,6 +77,8 @@ class Dataset:
         shape = (self.modality, self.inputs.shape, self.classes, self.categorical)
         digest = hashlib.sha256(repr((*shape, self.input_kind, self.image_size)).encode())
         digest.update(self.y.astype("<i8").tobytes())
+        if self.positions is not None:
+            digest.update(self.positions.astype("<i8").tobytes())
         if self.inputs.dtype == object:
             for value in self.inputs:
                 data = value if isinstance(value, bytes) else value.encode(errors="replace")

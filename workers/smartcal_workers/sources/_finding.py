@@ -1,15 +1,15 @@
 """Turns what the user names into a list of sources, without reading any data set."""
 
-import csv
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from smartcal.errors import InputError
-from smartcal.files import TABLE_SUFFIXES
+from smartcal.files import TABLE_SUFFIXES, read_table
 from smartcal_kb import redact
 from smartcal_workers.sources import _openml
 from smartcal_workers.sources._dataset import Source
+from smartcal_workers.sources._multilabel import split_labels
 
 SKLEARN_NAMES = ("breast_cancer", "digits", "iris", "wine")
 ROLES = ("knowledge", "benchmark")
@@ -21,9 +21,10 @@ def find_sources(
 ) -> list[Source]:
     """Expand ``sklearn:NAME``, ``openml:ID``, ``openml-suite:ID``, files and folders."""
     try:
-        return [Source(*found, target, role) for spec in specs for found in _expand(str(spec))]
+        whole = [Source(*found, target, role) for spec in specs for found in _expand(str(spec))]
     except OSError as error:  # a source, or the folder that caches OpenML's suites
         raise InputError(redact(f"Cannot open {error.filename}: {error.strerror}.")) from error
+    return [part for source in whole for part in split_labels(source)]
 
 
 def expand_home(path: str | Path) -> Path:
@@ -32,23 +33,14 @@ def expand_home(path: str | Path) -> Path:
 
 
 def read_manifest(path: str | Path, role: str | None = None, target: str | None = None) -> list[Source]:
-    """Read a CSV file that lists data sets in a ``file`` column, with paths relative to itself.
+    """Read a table that lists data sets in a ``file`` column, with paths relative to itself.
 
     The columns name, target, role, family, origin, source and licence are optional.
     """
     path = Path(path)
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as stream:
-            delimiter = max(",;\t", key=stream.readline().count)
-            stream.seek(0)
-            rows = [
-                {key.strip().lower(): (value or "").strip() for key, value in row.items() if key}
-                for row in csv.DictReader(stream, delimiter=delimiter)
-            ]
-    except (OSError, UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f"Cannot read the manifest {path}: {error}") from error
+    table = read_table(path, text=True).rename(columns=lambda name: name.strip().lower())
     sources = []
-    for line, row in enumerate(rows, start=2):
+    for line, row in zip(table.index, table.to_dict("records"), strict=True):
         if not any(row.values()):
             continue
         file = row.get("file")
@@ -60,7 +52,7 @@ def read_manifest(path: str | Path, role: str | None = None, target: str | None 
         if role in (None, row_role):
             name, location = _locate(file, path.parent)
             credits = {key: row.get(key) or None for key in ("family", "origin", "source", "licence")}
-            sources.append(
+            sources += split_labels(
                 Source(row.get("name") or name, location, row.get("target") or target, row_role, **credits)
             )
     return sources

@@ -13,10 +13,11 @@ from smartcal.inputs import read_sample
 from smartcal.serialisation import stable_seed
 from smartcal_kb import fingerprint
 from smartcal_workers.sources import _openml
-from smartcal_workers.sources._dataset import Dataset, Source
+from smartcal_workers.sources._dataset import MIN_ROWS, Dataset, Source
 from smartcal_workers.sources._finding import find_sources
+from smartcal_workers.sources._multilabel import is_multilabel, one_label
+from smartcal_workers.sources._next_token import next_token_dataset
 
-MIN_ROWS = 20
 MAX_CLASSES = 1000
 
 
@@ -36,6 +37,12 @@ def load_dataset(
         if len(found) != 1:
             raise InputError(f"{source} names {len(found)} data sets; load each of find_sources() in turn.")
         source = found[0]
+    if source.next_token is not None:
+        return next_token_dataset(_read(source, None, image_size, skip_incomplete), max_rows)
+    return _read(source, max_rows, image_size, skip_incomplete)
+
+
+def _read(source: Source, max_rows: int | None, image_size: int, skip_incomplete: bool) -> Dataset:
     if source.location.lower().endswith(".npz"):
         return _from_predictions(source, max_rows)
     if source.location.startswith("openml:"):
@@ -127,8 +134,10 @@ def _sample_rows(source: Source, labels: np.ndarray, max_rows: int | None) -> np
 
 def _from_predictions(source: Source, max_rows: int | None) -> Dataset:
     saved = files.read_predictions(source.location)
-    scores, kind = saved.scores, saved.input_kind
-    sample, schema = read_sample(scores, saved.labels, input_kind=kind)
+    scores, labels, kind = saved.scores, saved.labels, saved.input_kind
+    if is_multilabel(labels):
+        scores, labels = one_label(source, scores, labels)
+    sample, schema = read_sample(scores, labels, input_kind=kind)
     rows = _sample_rows(source, sample.y, max_rows)
     if scores.shape != sample.scores.proba.shape:  # one column stood for two classes
         scores = sample.scores.log_proba if kind == "logits" else sample.scores.proba
