@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from smartcal import InputError, SmartCalWarning
+from smartcal_workers.build import Recipe
 from smartcal_workers.classifiers import Trainer, Variant, _backbones, split_rows
 from smartcal_workers.classifiers._perturbations import read_image, read_text
 from smartcal_workers.sources import Source, load_dataset, next_token_source
@@ -164,7 +165,10 @@ def test_fine_tuning_repeats_and_leaves_the_frozen_backbone_alone(data, models):
 
 def test_next_token_scores_are_the_language_models_own_on_each_prefix(data, models):
     folder = str(models / "gpt2")
-    dataset = load_dataset(next_token_source(data["text"].source, 10, folder), max_rows=200)
+    (source,) = Recipe(
+        sources=[data["text"].source.location], next_token=10, language_model=folder
+    ).find_sources()
+    dataset = load_dataset(source, max_rows=200)
     assert (dataset.name, dataset.source.family) == ("texts:gpt2-next-10", "texts")
     words = [text.split() for text in dataset.inputs]
     assert [w[at] for w, at in zip(words, dataset.positions, strict=True)] == [

@@ -10,8 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from smartcal.errors import InputError
 from smartcal.grid import grid_settings
 from smartcal_workers.classifiers import CLEAN, parse_classifier, parse_variant
-from smartcal_workers.sources import Source, find_sources, read_manifest
-from smartcal_workers.sources._finding import expand_home
+from smartcal_workers.sources import Source, expand_home, find_sources, next_token_source, read_manifest
 
 _Seconds = Annotated[float, Field(gt=0, le=1e6)]
 _NAMED_SOURCES = ("sklearn:", "openml:", "openml-suite:")
@@ -37,6 +36,8 @@ class Recipe(BaseModel):
     calibration_sizes: tuple[Annotated[int, Field(ge=10)], ...] = ()
     max_rows: int | None = Field(None, ge=50)
     image_size: int = Field(224, ge=32, le=1024)
+    next_token: int | None = Field(None, ge=2, le=1000)
+    language_model: str = "distilgpt2"
     folds: int = Field(3, ge=2, le=20)
     time_limit: _Seconds = 300
     training_time_limit: _Seconds = 3600
@@ -70,6 +71,8 @@ class Recipe(BaseModel):
             found = [source for source in found if any(fnmatchcase(source.name, name) for name in self.only)]
         if not found:
             raise InputError("No data set is left to build; check the manifest, --role and --only.")
+        if self.next_token:
+            found = [next_token_source(source, self.next_token, self.language_model) for source in found]
         return list(dict.fromkeys(found))[: self.limit]
 
 

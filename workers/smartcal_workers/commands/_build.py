@@ -55,6 +55,10 @@ def build(
     ] = None,
     max_rows: Annotated[int | None, _option("Sample larger data sets down to N rows.", "N")] = None,
     image_size: Annotated[int | None, _option("What image backbones see. Default: 224.", "PIXELS")] = None,
+    next_token: Annotated[
+        int | None, _option("Predict a text set's next token, among its N commonest.", "N")
+    ] = None,
+    language_model: Annotated[str | None, _option("For --next-token. Default: distilgpt2.", "MODEL")] = None,
     folds: Annotated[int | None, _option("Folds of the calibration rows. Default: 3.", "N")] = None,
     time_limit: Annotated[float | None, _option("For each evaluation. Default: 300.", "SECONDS")] = None,
     training_time_limit: Annotated[
@@ -93,6 +97,8 @@ def build(
         "small_calibration": small_calibration,
         "max_rows": max_rows,
         "image_size": image_size,
+        "next_token": next_token,
+        "language_model": language_model,
         "folds": folds,
         "time_limit": time_limit,
         "training_time_limit": training_time_limit,
