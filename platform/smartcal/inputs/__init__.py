@@ -4,7 +4,16 @@ from smartcal.inputs._arguments import check_choice, check_integer, check_number
 from smartcal.inputs._arrays import Array, as_array, as_floats, column_names, listing, row_blocks
 from smartcal.inputs._folds import assign_folds, draw_rows, subsample
 from smartcal.inputs._gate import INPUT_KINDS, Schema, read_codes, read_labelled_probabilities, read_sample
-from smartcal.inputs._names import class_named_in, names_contradict
+from smartcal.inputs._labels import Labels, classes_named_in, infer_classes
+from smartcal.inputs._names import (
+    COLUMN_SPELLINGS,
+    class_named_in,
+    find_class,
+    find_classes,
+    named_by,
+    names_contradict,
+    natural_key,
+)
 from smartcal.inputs._sample import Sample
 from smartcal.inputs._scores import (
     LOG_FLOOR,
@@ -17,10 +26,12 @@ from smartcal.inputs._scores import (
 from smartcal.inputs._segments import Segmentation, SegmentColumn
 
 __all__ = [
+    "COLUMN_SPELLINGS",
     "INPUT_KINDS",
     "LOG_FLOOR",
     "SMALLEST_PROBABILITY",
     "Array",
+    "Labels",
     "Sample",
     "Schema",
     "Scores",
@@ -34,10 +45,16 @@ __all__ = [
     "check_integer",
     "check_number",
     "class_named_in",
+    "classes_named_in",
     "column_names",
     "draw_rows",
+    "find_class",
+    "find_classes",
+    "infer_classes",
     "listing",
+    "named_by",
     "names_contradict",
+    "natural_key",
     "read_codes",
     "read_labelled_probabilities",
     "read_matrix",

@@ -14,11 +14,10 @@ from smartcal.inputs._labels import (
     encode,
     factorise,
     infer_classes,
-    named_by,
     read_classes,
     read_labels,
 )
-from smartcal.inputs._names import class_named_in, names_contradict
+from smartcal.inputs._names import class_named_in, named_by, names_contradict
 from smartcal.inputs._sample import Sample
 from smartcal.inputs._scores import (
     LOG_FLOOR,
@@ -174,7 +173,7 @@ def read_sample(
     segmentation = None if segments is None else Segmentation.fit(segments, n)
     if segmentation is not None:
         checked = checked.with_segments(segmentation.codes(segments, n))
-    codes, labels = read_codes(y, classes, columns, checked.proba.shape)
+    codes, labels = read_codes(y, classes, columns, checked.proba.shape, checked.proba)
     sample = Sample(checked, codes, _read_weight(sample_weight, n), _read_groups(groups, n))
     if warn:
         _warn_of_rare_classes(sample, labels)
@@ -185,7 +184,7 @@ def read_sample(
 def read_labelled_probabilities(y: Any, proba: Any, sample_weight: Any, classes: Any) -> tuple[Array, ...]:
     """Label codes, (n, K) probabilities and weights, for a metric."""
     checked = read_probabilities(read_matrix(proba))
-    codes, _ = read_codes(y, classes, column_names(proba), checked.shape)
+    codes, _ = read_codes(y, classes, column_names(proba), checked.shape, checked)
     return codes, checked, _read_weight(sample_weight, len(checked))
 
 
@@ -194,12 +193,16 @@ def _as_scores(matrix: Array, input_kind: str, floor: float | None) -> Scores:
 
 
 def read_codes(
-    y: Any, classes: Any, columns: tuple[str, ...] | None, shape: tuple[int, ...]
+    y: Any, classes: Any, columns: tuple[str, ...] | None, shape: tuple[int, ...], proba: Array | None = None
 ) -> tuple[Array, list[Label]]:
     """Each row's column in a matrix of this ``shape``, and each column's label."""
     n_rows, n_classes = shape
     labels = read_labels(y, n_rows, n_classes)
-    named = infer_classes(labels, columns, n_classes) if classes is None else read_classes(classes, n_classes)
+    if classes is None:
+        target = getattr(y, "name", None)
+        named = infer_classes(labels, columns, n_classes, proba, target if isinstance(target, str) else None)
+    else:
+        named = read_classes(classes, n_classes)
     return encode(labels, named), named
 
 

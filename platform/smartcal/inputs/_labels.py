@@ -1,18 +1,28 @@
 """Rules for labels: which class each score column stands for, and which class each row belongs to."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.inputs._arrays import Array, as_array, as_column, as_floats, column_names, first_row, listing
-from smartcal.inputs._names import class_named_in, label_key, names_contradict
+from smartcal.inputs._names import (
+    class_hinted_in,
+    class_named_in,
+    find_classes,
+    label_key,
+    named_by,
+    names_contradict,
+    natural_key,
+    shared_length,
+)
 
 Label = str | int | float | bool
+
+# Standard errors by which the scores must favour another order of the classes over the usual one.
+_CLEARLY_BETTER = 2.0
 
 
 @dataclass(frozen=True)
@@ -101,22 +111,33 @@ def read_classes(classes: Any, n_classes: int) -> list[Label]:
     return values
 
 
-def infer_classes(labels: Labels, columns: tuple[str, ...] | None, n_classes: int) -> list[Label]:
-    """The label of each score column."""
+def infer_classes(
+    labels: Labels,
+    columns: tuple[str, ...] | None,
+    n_classes: int,
+    proba: Array | None = None,
+    target: str | None = None,
+) -> list[Label]:
+    """The label of each score column: by the columns' names, else sorted, else counted from 0 or 1.
+
+    Where the labels sort in two ways, the probabilities ``proba`` choose between them. ``target`` is the
+    name of the labels' column.
+    """
     values = labels.values
     if columns is not None and not labels.positional:
-        named = _named_by_column(values, columns[0]) if len(columns) == 1 else named_by(values, columns)
+        named = classes_named_in(columns, values, target)
         if named is None and labels.one_hot:
             named = _named_like(values, columns)
         if named is not None:
             return named
     if len(values) == n_classes:
-        if columns is not None and len(columns) > 1 and names_contradict(columns, values):
+        order = values if labels.one_hot else _sorted_classes(labels, columns, proba)
+        if columns is not None and len(columns) > 1 and names_contradict(columns, order):
             raise InputError(
                 f"The score columns {listing(columns)} are named after some of the labels {listing(values)}, "
-                "but not in that order. Pass classes=[...] with the label of each score column."
+                "but not in that order. Pass classes=[...] (--classes) with the label of each score column."
             )
-        return values
+        return order
     if any(isinstance(value, float) and not value.is_integer() for value in values):
         raise InputError(
             f"y must hold each row's class, but holds fractions ({listing(values, 3)}). Are the arguments "
@@ -136,60 +157,53 @@ def infer_classes(labels: Labels, columns: tuple[str, ...] | None, n_classes: in
         if low >= 1 and high == n_classes:
             return list(range(1, n_classes + 1))
     raise InputError(
-        f"The scores cover {n_classes} classes but y holds only {listing(values)}, so it is unclear which "
-        "column is which. Pass classes=[...] with the label of each score column."
+        f"The scores cover {n_classes} classes but the labels are only {listing(values)}, so it is unclear "
+        "which column is which. Pass classes=[...] (--classes) with the label of each score column."
     )
 
 
-def _shared_length(names: Sequence[str]) -> int:
-    return sum(1 for _ in takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False)))
-
-
-def named_by(values: list[Label], columns: Sequence[str]) -> list[Label] | None:
-    """Each column's label, if the columns are the labels with one prefix and suffix."""
-    prefix, suffix = _shared_length(columns), _shared_length([name[::-1] for name in columns])
-    cuts = [(start, end) for end in range(suffix + 1) for start in range(prefix + 1)]
-    for spell in (label_key, lambda label: label_key(label).strip().casefold().replace(" ", "_")):
-        wanted = {spell(value): value for value in values}
-        for start, end in cuts if len(wanted) == len(values) else []:
-            names = [name[start : len(name) - end] for name in columns]
-            spelt = [spell(name) for name in names]
-            if len(set(spelt)) == len(spelt) and wanted.keys() <= set(spelt):
-                return [wanted.get(spell(name), _like(values[0], name)) for name in names]
-    return None
-
-
-def _named_by_column(values: list[Label], column: str) -> list[Label] | None:
-    """One column called ``p_bad`` scores the class ``bad``, wherever that sorts."""
-    positive = class_named_in(column, values) if len(values) == 2 else None
+def classes_named_in(
+    columns: Sequence[str], values: Sequence[Label], target: str | None = None
+) -> list[Label] | None:
+    """The classes in order, if the columns' names give it. A lone ``p_bad`` makes ``bad`` the second."""
+    if len(columns) > 1:
+        return named_by(values, columns)
+    positive = class_named_in(columns[0], values, target) if len(values) == 2 else None
     return None if positive is None else [value for value in values if value != positive] + [positive]
+
+
+def _sorted_classes(labels: Labels, columns: tuple[str, ...] | None, proba: Array | None) -> list[Label]:
+    """Tools sort text by code point, ``Yes`` before ``no`` and ``10`` before ``2``, and people do not."""
+    usual, rival = labels.values, sorted(labels.values, key=natural_key)
+    if columns is not None and len(columns) == 1:
+        usual, rival = rival, usual
+        if class_hinted_in(columns[0], usual) == usual[0]:
+            rival = usual[::-1]
+    if proba is None or rival == usual:
+        return usual
+    gain = variance = 0.0
+    for code, label in enumerate(labels.values):
+        if (was := usual.index(label)) != (other := rival.index(label)):
+            change, own = proba[:, other] - proba[:, was], labels.codes == code
+            gain += change[own].mean() - change.mean()
+            variance += change.var() / own.sum()
+    return rival if gain > _CLEARLY_BETTER * variance**0.5 + 1e-12 else usual
 
 
 def _named_like(one_hot: list[Label], names: Sequence[Label]) -> list[Label] | None:
     """One-hot columns such as ``y_cat`` in the order of ``names`` such as ``cat`` or ``p_cat``."""
     texts = [str(name) for name in one_hot]
-    start = texts[0][: _shared_length(texts)].rfind("_") + 1
+    start = texts[0][: shared_length(texts)].rfind("_") + 1
     by_ending: dict[Label, Label] = {text[start:]: name for text, name in zip(texts, one_hot, strict=True)}
     named = named_by(list(by_ending), [str(name) for name in names]) if start else None
     return named and [by_ending[ending] for ending in named]
-
-
-def _like(example: Label, name: str) -> Label:
-    """A column's name as a label of the same type as the others."""
-    if isinstance(example, bool):
-        return not example
-    if not isinstance(example, str) and re.fullmatch(r"-?\d+", label_key(name)):
-        return type(example)(label_key(name))
-    return name
 
 
 def encode(labels: Labels, classes: list[Label]) -> Array:
     """Each row's score column."""
     if labels.positional:
         return labels.codes
-    by_value = {label: column for column, label in enumerate(classes)}
-    by_key = {label_key(label): column for column, label in enumerate(classes)}
-    columns = np.array([by_value.get(value, by_key.get(label_key(value), -1)) for value in labels.values])
+    columns = np.array([-1 if k is None else k for k in find_classes(labels.values, classes)])
     if labels.one_hot and (columns < 0).all():
         order = _named_like(labels.values, classes) or labels.values
         return np.array([order.index(value) for value in labels.values])[labels.codes]

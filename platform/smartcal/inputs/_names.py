@@ -1,15 +1,19 @@
-"""Which class, if any, a score column is named after."""
+"""How labels are spelt, and which class, if any, a score column is named after."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 _SCORE_WORD = r"(p|pr|prob|probs|proba|probability|score|risk|pred|prediction|logit)"
 _SCORE_SUFFIX = re.compile(rf"([\W_]+{_SCORE_WORD})+$")
 _BEFORE_A_CLASS = re.compile(rf"(^|[\W_])({_SCORE_WORD}|class|label|target|y)[\W_]+$")
 _NEGATION = re.compile(r"(^|[\W_])(not|non|no)[\W_]+$")
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+# What tools put before a class: __label__cat, 2:cat, and LABEL_1 or class_1 for the class 1.
+_CLASS_PREFIX = re.compile(r"^(__label__|\d+:(?=\D)|(label|class)_(?=\d+$))")
 
 
 def label_key(label: Any) -> str:
@@ -20,40 +24,133 @@ def label_key(label: Any) -> str:
     return text[:-2] if re.fullmatch(r"-?\d+\.0", text) else text
 
 
-def class_named_in(column: str, labels: Sequence[Any]) -> Any:
-    """The label that a column such as ``p_fraud`` or ``fraud_score`` is named after, or None."""
-    return _class_named_in(column, _by_spelling(labels))
+def _spelling(name: Any) -> str:
+    """Also one spelling for any letter case and spacing."""
+    return "_".join(unicodedata.normalize("NFKC", label_key(name)).casefold().split())
+
+
+def _bare_spelling(name: Any) -> str:
+    """Also without a tool's prefix, and with true for 1."""
+    text = _CLASS_PREFIX.sub("", _spelling(name))
+    return _TRUTH_VALUES.get(text, text)
+
+
+def _identifier(name: Any) -> str:
+    """Also one spelling for all punctuation, which R, SAS and SQL replace in the names of columns."""
+    return re.sub(r"\W", "_", _bare_spelling(name))
+
+
+_LABEL_SPELLINGS = (label_key, _spelling, _bare_spelling)
+#: From the strictest to the loosest.
+COLUMN_SPELLINGS = (*_LABEL_SPELLINGS, _identifier)
+
+
+def _positions(labels: Sequence[Any], spell: Callable[[Any], str]) -> dict[str, int]:
+    """Each label's position, by spelling. Labels that a spelling confuses are left out."""
+    spelt = [spell(label) for label in labels]
+    counts = Counter(spelt)
+    return {text: position for position, text in enumerate(spelt) if counts[text] == 1}
+
+
+def find_classes(labels: Sequence[Any], classes: Sequence[Any]) -> list[int | None]:
+    """Each label's position among the classes, by the strictest spelling that finds it; else None."""
+    found: list[int | None] = [None] * len(labels)
+    for spell in _LABEL_SPELLINGS:
+        if None in found:
+            known = _positions(classes, spell)
+            found = [known.get(spell(v)) if k is None else k for v, k in zip(labels, found, strict=True)]
+    return found
+
+
+def find_class(label: Any, classes: Sequence[Any]) -> int | None:
+    """`find_classes` for one label."""
+    return find_classes([label], classes)[0]
+
+
+def natural_key(label: Any) -> tuple[Any, ...]:
+    """Sorts as people do: ``no`` before ``Yes``, and ``2`` before ``10``."""
+    if not isinstance(label, str) or re.fullmatch(r"-?\d{1,18}", label):
+        return ("", int(label) if isinstance(label, str) else label)
+    parts = re.split(r"(\d{1,18})", _spelling(label))
+    return tuple(int(part) if position % 2 else part for position, part in enumerate(parts))
+
+
+def shared_length(names: Sequence[str]) -> int:
+    """How many characters all the names begin with."""
+    return sum(1 for _ in takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False)))
+
+
+def named_by(values: Sequence[Any], columns: Sequence[str]) -> list[Any] | None:
+    """Each column's label, if the columns are the labels with one prefix and suffix."""
+    folded = [name.lower() for name in columns]
+    prefix, suffix = shared_length(folded), shared_length([name[::-1] for name in folded])
+    for spell in COLUMN_SPELLINGS:
+        wanted = {spell(value): value for value in values}
+        for end in range(suffix + 1) if len(wanted) == len(values) else ():
+            for start in range(prefix + 1):
+                names = [name[start : len(name) - end] for name in columns]
+                spelt = [spell(name) for name in names]
+                if len(set(spelt)) == len(spelt) and wanted.keys() <= set(spelt) and all(spelt):
+                    pairs = zip(spelt, names, strict=True)
+                    return [wanted.get(key, _like(values[0], name)) for key, name in pairs]
+    return None
+
+
+def _like(example: Any, name: str) -> Any:
+    """A column's name as a label of the same type as the others."""
+    if isinstance(example, bool):
+        return not example
+    if not isinstance(example, str) and re.fullmatch(r"-?\d+", label_key(name)):
+        return type(example)(label_key(name))
+    return name
+
+
+def class_named_in(column: str, labels: Sequence[Any], target: str | None = None) -> Any:
+    """The label that a column such as ``p_fraud`` or ``fraud_score`` is named after, or None.
+
+    ``target`` is the name of the labels' own column, which may stand before the class: ``P_churn1``.
+    """
+    name = _spelling(column)
+    if target:
+        name = re.sub(rf"(?<=[\W_]){re.escape(_spelling(target))}[_=]?(?=.)", "class_", name)
+    for spell in (_spelling, _identifier):
+        if (position := _position_named_in(name, _positions(labels, spell), spell)) is not None:
+            return labels[position]
+    return None if name == _spelling(column) else class_named_in(column, labels)
+
+
+def class_hinted_in(column: str, labels: Sequence[Any]) -> Any:
+    """The one label among the words of a name such as ``p0`` or ``probNo_v2``. It may be chance."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^\W\d])(?=\d)", "_", column)
+    name = "_" + "_".join(map(_bare_spelling, re.split(r"[\W_]", words))) + "_"
+    found = [label for label in labels if f"_{_identifier(label)}_" in name]
+    return found[0] if len(found) == 1 else None
 
 
 def names_contradict(columns: Sequence[str], classes: Sequence[Any]) -> bool:
     """Whether taking the columns in order would give one to a class other than the word in its name."""
-    words = _by_spelling([label for label in classes if isinstance(label, str) and not label.isdigit()])
-    return any(
-        _class_named_in(column, words) not in (None, label)
-        for column, label in zip(columns, classes, strict=False)
-    )
+    words = [label for label in classes if isinstance(label, str) and not label.isdigit()]
+    known = _positions(words, _spelling)
+    named = (_position_named_in(_spelling(column), known, _spelling) for column in columns)
+    return any(k is not None and words[k] != label for k, label in zip(named, classes, strict=False))
 
 
-def _spelling(name: Any) -> str:
-    return "_".join(unicodedata.normalize("NFKC", label_key(name)).casefold().split())
-
-
-def _by_spelling(labels: Sequence[Any]) -> dict[str, Any]:
-    spelt = [(_spelling(label), label) for label in labels]
-    counts = Counter(text for text, _ in spelt)
-    return {text: label for text, label in spelt if counts[text] == 1}
-
-
-def _class_named_in(column: str, labels: dict[str, Any]) -> Any:
-    name = _spelling(column)
+def _endings(name: str) -> Iterator[tuple[str, str]]:
+    """Each way to cut a name into what precedes a class, and the class."""
     for stem in (name, name.rstrip(")]"), _SCORE_SUFFIX.sub("", name)):
         for cut in (0, *(found.end() for found in re.finditer(r"[\W_]", stem))):
             head, tail = stem[:cut], label_key(stem[cut:])
             # The 0 of p_0 is a class; that of model_0, score_v2.0 or a bare 0 is not.
-            if tail not in labels or (tail.lstrip("-").isdigit() and not _BEFORE_A_CLASS.search(head)):
-                continue
-            if not _NEGATION.search(head):
-                return labels[tail]
-            others = [label for text, label in labels.items() if text != tail]
-            return others[0] if len(others) == 1 else None
+            if not tail.lstrip("-").isdigit() or _BEFORE_A_CLASS.search(head):
+                yield head, tail
+
+
+def _position_named_in(name: str, known: dict[str, int], spell: Callable[[Any], str]) -> int | None:
+    for head, tail in _endings(name):
+        if (position := known.get(spell(tail))) is None:
+            continue
+        if not _NEGATION.search(head):
+            return position
+        others = [other for other in known.values() if other != position]
+        return others[0] if len(others) == 1 else None
     return None
