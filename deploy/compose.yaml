@@ -12,6 +12,8 @@ x-knowledge-base: &knowledge-base
   SMARTCAL_KB: postgresql://smartcal@postgres/smartcal
   PGPASSWORD_FILE: /run/secrets/smartcal_password
 
+x-object-store: &object-store --object-store-memory=1800000000
+
 x-after-schema: &after-schema
   schema: {condition: service_completed_successfully}
 
@@ -56,12 +58,12 @@ services:
       - ./postgres/analyst.sql:/analyst.sql:ro
     depends_on: *after-schema
 
-  # A build's driver runs here, so only the head needs the database and the data.
+  # A build's driver runs here. Ray puts its object store on disk unless it fits into shm_size.
   ray-head:
     <<: *smartcal
     restart: unless-stopped
     shm_size: 2gb
-    command: [ray, start, --head, --block, --num-cpus=0, --disable-usage-stats]
+    command: [ray, start, --head, --block, --num-cpus=0, *object-store, --disable-usage-stats]
     environment:
       <<: *knowledge-base
       RAY_AUTH_TOKEN_PATH: /run/secrets/ray_token
@@ -77,10 +79,12 @@ services:
     <<: *smartcal
     restart: unless-stopped
     shm_size: 2gb
-    command: [ray, start, "--address=ray-head:6379", --block, "--num-cpus=${WORKER_CPUS:-2}"]
+    command: [ray, start, "--address=ray-head:6379", --block, "--num-cpus=${WORKER_CPUS:-2}", *object-store]
     environment:
+      <<: *knowledge-base
       RAY_AUTH_TOKEN_PATH: /run/secrets/ray_token
-    secrets: [ray_token]
+    secrets: [smartcal_password, ray_token]
+    volumes: ["${SMARTCAL_DATA:-./data}:/data:ro"]
     deploy: {replicas: 2}
     depends_on:
       ray-head: {condition: service_healthy}

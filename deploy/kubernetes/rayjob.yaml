@@ -7,6 +7,8 @@ spec:
   entrypoint: smartcal build openml-suite:99 --seeds 0,1,2 --small-calibration
   # A second attempt computes only what the first did not.
   backoffLimit: 2
+  # A build that hangs, or whose pods never start, gives its nodes back after a day.
+  activeDeadlineSeconds: 86400
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
   rayClusterSpec:
@@ -49,11 +51,12 @@ spec:
                   requests: {cpu: "8", memory: 16Gi}
                   limits: {cpu: "8", memory: 16Gi}
                 securityContext: *container-security
-      # Only text and image classifiers use these. Delete the group for a build of tables alone.
+      # KubeRay starts the build only once every pod runs, so ask for these only where there are GPU
+      # nodes. Only text and image classifiers use them.
       - groupName: gpu
-        replicas: 1
-        minReplicas: 1
-        maxReplicas: 1
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 4
         rayStartParams: {}
         template:
           spec:

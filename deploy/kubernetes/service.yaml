@@ -19,23 +19,13 @@ spec:
         runAsNonRoot: true
         runAsUser: 1000
         seccompProfile: {type: RuntimeDefault}
-      initContainers:
-        - name: schema
-          image: smartcal:0.1.0
-          args: [smartcal, kb, upgrade]
-          env:
-            - &knowledge-base
-              name: SMARTCAL_KB
-              valueFrom: {secretKeyRef: {name: smartcal, key: kb-url}}
-          securityContext: &container-security
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
       containers:
         - name: service
           image: smartcal:0.1.0
           args: [smartcal, serve, --host, 0.0.0.0]
           env:
-            - *knowledge-base
+            - name: SMARTCAL_KB
+              valueFrom: {secretKeyRef: {name: smartcal, key: kb-url}}
             - name: SMARTCAL_TOKEN
               valueFrom: {secretKeyRef: {name: smartcal, key: service-token}}
           ports:
@@ -49,7 +39,9 @@ spec:
           resources:
             requests: {cpu: "2", memory: 4Gi}
             limits: {memory: 4Gi}
-          securityContext: *container-security
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
 ---
 apiVersion: v1
 kind: Service
@@ -59,3 +51,32 @@ spec:
   selector: {app.kubernetes.io/name: smartcal}
   ports:
     - {name: http, port: 8000, targetPort: http}
+---
+# Migrates the schema. As an init container this would keep replicas from starting while the database is away.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: smartcal-schema
+spec:
+  # A finished Job cannot be changed, so it goes before the next `kubectl apply`.
+  ttlSecondsAfterFinished: 300
+  backoffLimit: 10
+  template:
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: schema
+          image: smartcal:0.1.0
+          args: [smartcal, kb, upgrade]
+          env:
+            - name: SMARTCAL_KB
+              valueFrom: {secretKeyRef: {name: smartcal, key: kb-url}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}

@@ -14,19 +14,24 @@ import yaml
 
 from smartcal.cli._app import build_app
 from smartcal_kb import Store, pack_arrays
-from tests.support.records import VIEWS, scored, task_records
+from tests.support.records import scored, task_records
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
 RAY_JOB = yaml.safe_load((DEPLOY / "kubernetes" / "rayjob.yaml").read_text())["spec"]
-DEPLOYMENT, _ = yaml.safe_load_all((DEPLOY / "kubernetes" / "service.yaml").read_text())
+DEPLOYMENT, _, MIGRATION = yaml.safe_load_all((DEPLOY / "kubernetes" / "service.yaml").read_text())
 CLUSTER = RAY_JOB["rayClusterSpec"]
 PODS = [
     group["template"]["spec"]
-    for group in (DEPLOYMENT["spec"], CLUSTER["headGroupSpec"], *CLUSTER["workerGroupSpecs"])
+    for group in (
+        DEPLOYMENT["spec"],
+        MIGRATION["spec"],
+        CLUSTER["headGroupSpec"],
+        *CLUSTER["workerGroupSpecs"],
+    )
 ]
-CONTAINERS = [container for pod in PODS for container in pod["containers"] + pod.get("initContainers", [])]
+CONTAINERS = [container for pod in PODS for container in pod["containers"]]
 
 
 @pytest.fixture
@@ -63,6 +68,25 @@ def test_pods_are_unprivileged_and_hold_no_secret_in_the_open():
     assert all("valueFrom" in variable for container in CONTAINERS for variable in container.get("env", []))
 
 
+def test_the_ray_job_needs_no_gpu_to_start_and_has_a_deadline():
+    required = [group for group in CLUSTER["workerGroupSpecs"] if group["replicas"] or group["minReplicas"]]
+    assert required
+    assert "nvidia.com/gpu" not in str([CLUSTER["headGroupSpec"], *required])
+    assert RAY_JOB["activeDeadlineSeconds"] > 0
+
+
+def test_no_init_container_makes_a_pod_wait_for_the_database():
+    assert not any("initContainers" in pod for pod in PODS)
+
+
+def test_rays_object_store_fits_into_composes_shared_memory():
+    nodes = [service for service in COMPOSE["services"].values() if service.get("command", [""])[0] == "ray"]
+    assert len(nodes) == 2
+    for node in nodes:
+        [size] = re.findall(r"--object-store-memory=(\d+)", " ".join(node["command"]))
+        assert 0.5 < int(size) / (int(node["shm_size"].removesuffix("gb")) * 2**30) < 0.95
+
+
 def test_the_image_copies_files_that_exist_and_are_not_ignored():
     copies = re.findall(
         r"^COPY (?!--from)(?:--\S+ )?(.+) \S+$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE
@@ -89,13 +113,28 @@ def test_versions_and_commands_match_the_code():
         command.make_context(command.name, words)  # raises on an unknown option
 
 
-def test_an_analyst_reads_results_and_nothing_else(postgres, secrets, tmp_path):
+@pytest.fixture(params=["SUPERUSER", "CREATEROLE CREATEDB", "CREATEROLE CREATEDB NOINHERIT"])
+def administrator(request, postgres):
+    """The URL of an administrator, without a database. Managed servers have no superuser."""
+    with closing(psycopg2.connect(postgres.url("postgres"))) as connection:
+        connection.autocommit = True
+        execute = connection.cursor().execute
+        execute(f"CREATE ROLE administrator LOGIN PASSWORD 'throwaway' {request.param}")
+        yield f"postgresql://administrator:throwaway@127.0.0.1:{postgres.port}"
+        execute("DROP DATABASE IF EXISTS smartcal WITH (FORCE)")
+        execute("DROP ROLE IF EXISTS analyst, smartcal, administrator")
+
+
+def test_an_analyst_reads_results_and_nothing_else(postgres, administrator, secrets, tmp_path):
     def psql(database, script, folder=secrets):
         files = {
             f"{role.upper()}_PASSWORD_FILE": folder / f"{role}_password" for role in ("smartcal", "analyst")
         }
-        command = [postgres.binaries / "psql", postgres.url(database), "--file", DEPLOY / "postgres" / script]
-        subprocess.run(command, env=os.environ | files, check=True)
+        command = [postgres.binaries / "psql", f"{administrator}/{database}", "--file", script]
+        done = subprocess.run(command, env=os.environ | files, cwd=DEPLOY / "postgres", capture_output=True)
+        print(done.stderr.decode())
+        done.check_returncode()
+        assert b"WARNING" not in done.stderr  # as when a GRANT or a REVOKE has no effect
 
     def url(role):
         password = (secrets / f"{role}_password").read_text()
@@ -108,12 +147,15 @@ def test_an_analyst_reads_results_and_nothing_else(postgres, secrets, tmp_path):
         owner.write([*task_records(predictions=pack_arrays({"y": [1]})), scored("beta", brier=0.1)])
     for _ in range(2):
         psql("smartcal", "analyst.sql")
+        psql("postgres", "database.sql")
     with pytest.raises(subprocess.CalledProcessError):  # and the password stays
         psql("smartcal", "analyst.sql", tmp_path / "absent")
     with Store(url("analyst")) as analyst, Store(tmp_path / "copy.db") as copy:
         analyst.export_snapshot(tmp_path / "scores.parquet", compact=True)
         assert copy.import_snapshot(tmp_path / "scores.parquet") == 1
-        assert [len(analyst.query(f"SELECT * FROM {view}").rows) for view in VIEWS] == [2, 1, 0, 1, 0]
+        views = analyst.query("SELECT viewname FROM pg_views WHERE schemaname = 'public'").rows
+        counts = {view: len(analyst.query(f"SELECT * FROM {view}").rows) for (view,) in views}
+        assert (counts["results"], counts["winners"], counts["best_settings"]) == (2, 1, 1)
         assert analyst.status()["tasks_with_predictions"] == 1
     with closing(psycopg2.connect(url("analyst"))) as connection:
         connection.autocommit = True
@@ -121,7 +163,9 @@ def test_an_analyst_reads_results_and_nothing_else(postgres, secrets, tmp_path):
             "DELETE FROM scores",
             "CREATE TABLE notes (x INTEGER)",
             "SELECT arrays FROM predictions",
+            "SELECT arrays FROM prediction_parts",
             "SELECT upload FROM jobs",
+            "SELECT content FROM upload_parts",
         ]:
             with pytest.raises(psycopg2.errors.InsufficientPrivilege):
                 connection.cursor().execute(sql)
