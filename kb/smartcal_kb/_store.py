@@ -18,6 +18,7 @@ from smartcal_kb._database import Database
 from smartcal_kb._jobs import Jobs
 from smartcal_kb._meta_models import MetaModels
 from smartcal_kb._predictions import in_runs, read_predictions, stored_bytes
+from smartcal_kb._published import Published
 from smartcal_kb._query import QueryResult, run_query
 from smartcal_kb._records import Record, SettingKey, TaskKey, TaskProgress
 from smartcal_kb._schema import (
@@ -65,6 +66,7 @@ class Store:
         self._database = Database(url)
         self.jobs = Jobs(self._database)
         self.meta_models = MetaModels(self._database)
+        self.published = Published(self._database)
         try:
             self._prepare_schema(create, upgrade)
         except BaseException:

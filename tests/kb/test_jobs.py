@@ -1,10 +1,12 @@
 """The queue of jobs, and stored studies."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import optuna
 import pytest
-from sqlalchemy import Engine, event
+from sqlalchemy import Engine, NullPool, create_engine, event
 
 from smartcal_kb import Store
 from smartcal_kb.errors import NotFoundError, QueueFullError
@@ -20,7 +22,8 @@ def test_the_queue_is_bounded_and_served_in_order(store):
     jobs = store.jobs
     first, second = (jobs.submit("tune", upload, limit=2) for upload in (b"one", b"two"))
     claim = jobs.claim(60)
-    assert (claim.id, claim.upload, jobs.unfinished()) == (first.id, b"one", {"queued": 1, "running": 1})
+    assert (claim.id, jobs.upload(claim.id)) == (first.id, b"one")
+    assert jobs.unfinished() == {"queued": 1, "running": 1}
     with pytest.raises(QueueFullError, match="limit of 2"):
         jobs.submit("tune", b"", limit=2)
     with pytest.raises(NotFoundError, match="is running, and has no calibrator"):
@@ -105,3 +108,50 @@ def test_a_study_whose_connection_is_cut_is_saved_whole(postgres_url):
     finally:
         event.remove(Engine, "before_cursor_execute", cut_at_the_second_trial)
     assert cuts[0] < 0
+
+
+def test_a_long_upload_comes_back_whole_and_goes_with_its_job(store):
+    upload = os.urandom(9 * 2**20)
+    job = store.jobs.submit("tune", upload, limit=1)
+    store.jobs.try_writing(5 * 2**20)
+    assert store.jobs.upload(job.id) == upload
+    assert [found.id for found in store.jobs.newest(9)] == [job.id]
+    store.jobs.cancel(job.id)
+    assert store.query("SELECT COUNT(*) FROM upload_parts").rows == [(0,)]
+
+
+def test_training_takes_neither_a_place_nor_a_runner_from_tuning(store):
+    training, tuning = (store.jobs.submit(kind, b"", limit=1) for kind in ("train", "tune"))
+    assert [store.jobs.claim(60, kind).id for kind in ("tune", "train")] == [tuning.id, training.id]
+
+
+def test_pruning_deletes_old_jobs_and_their_studies_and_nothing_else(store):
+    old, waiting, recent = (store.jobs.submit("tune", b"", limit=9) for _ in range(3))
+    store.jobs.finish(store.jobs.claim(60), {}, "{}")
+    store.published.add("kept", "{}", old.id)
+    moment = datetime.now(UTC)
+    store.jobs.cancel(recent.id)
+    for name in (old.id, recent.id, "a study of the user's own"):
+        store.save_study(name, optuna.create_study())
+    assert store.jobs.prune(moment) == 1
+    assert {job.id for job in store.jobs.newest(9)} == {waiting.id, recent.id}
+    assert set(store.query("SELECT study_name FROM studies").rows) == {
+        (recent.id,),
+        ("a study of the user's own",),
+    }
+    assert store.published.document("kept") == "{}"
+
+
+@pytest.mark.parametrize("rows", [[], [("theirs",)]])
+def test_another_applications_alembic_version_is_neither_read_nor_changed(store, kb_url, rows):
+    url = kb_url.replace("postgresql", "postgresql+psycopg2")
+    with create_engine(url, poolclass=NullPool).begin() as connection:
+        connection.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)")
+        for (version,) in rows:
+            connection.exec_driver_sql(f"INSERT INTO alembic_version VALUES ('{version}')")
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=2)
+    store.save_study("job", study)
+    assert store.query("SELECT * FROM alembic_version").rows == rows
+    storage = optuna.storages.RDBStorage(url, skip_compatibility_check=True)
+    assert optuna.load_study(study_name="job", storage=storage).best_value == study.best_value

@@ -1,5 +1,9 @@
 """Retraining and rolling back."""
 
+import os
+import signal
+
+import numpy as np
 import pytest
 
 import smartcal
@@ -8,22 +12,22 @@ from smartcal.calibrators import Setting
 from smartcal.inputs import read_sample
 from smartcal.meta import meta_features, meta_model_from_document
 from smartcal.service import ServiceError
-from smartcal.service._meta_models import retrain
+from smartcal.service._retraining import chance_margin, objection_to, retrain, training_upload
 from smartcal_kb import SettingKey, Store
 from tests.support.records import scored, task_key, task_records
-from tests.support.service import Server, overconfident, until
+from tests.support.service import Server, is_running, overconfident, until
 
 DATA = overconfident(300, 3)
 FEATURES = meta_features(read_sample(*DATA)[0])
 NAMES = ["meta_cal", "histogram", "empirical_binning", "isotonic", "temperature", "beta", "dirichlet", "link"]
 
 
-def teach(store, datasets, best, tasks=1, lead=0.2):
+def teach(store, datasets, best, tasks=1, lead=0.2, shipped=False):
     """Tasks that all look like DATA, on which the calibrators in ``best`` beat the others."""
     for dataset in datasets:
         for seed in range(tasks):
             key = task_key(dataset, seed=seed)
-            records = task_records(key, features=FEATURES)
+            records = task_records(key, features=FEATURES, shipped=shipped)
             for name in NAMES:
                 setting = SettingKey(name, 1, Setting.of(name).params_json)
                 records.append(scored(setting, key, log_loss=0.5 - lead * (name in best)))
@@ -80,3 +84,54 @@ def test_a_worse_model_is_kept_but_does_not_go_live(tmp_path):
         assert result["validation"]["regret"] > result["validation"]["compared_with"]["regret"]
         assert not result["activated"]
         assert [version.active for version in store.meta_models.versions()] == [False, False, True, False]
+
+
+def test_a_rollback_after_the_request_is_not_overwritten(kb_url):
+    with Store(kb_url) as store:
+        teach(store, [f"team {number}" for number in range(4)], best=["meta_cal"])
+        asked = training_upload(store)
+        store.meta_models.activate(None)  # the version that is active anyway, and that training compares with
+        result = retrain(store, asked)
+        assert (result["activated"], store.meta_models.active_version()) == (False, None)
+        assert "another version was activated" in result["warnings"][0]
+        assert retrain(store)["activated"]
+
+
+def test_a_teams_own_tasks_are_scored_apart(tmp_path):
+    with Store(tmp_path / "kb.db") as store:
+        teach(store, [f"public {number}" for number in range(8)], best=["meta_cal"], shipped=True)
+        assert retrain(store)["validation"]["own_tasks"] is None
+        teach(store, ["ours"], best=["link"], tasks=2)
+        validation = retrain(store)["validation"]
+    own = validation["own_tasks"]
+    assert (own["tasks"], own["log_loss"]["tasks"], validation["log_loss"]["tasks"]) == (2, 2, 10)
+    # Held out, the team's family meets a model that has only ever seen another calibrator win.
+    assert own["regret"] == pytest.approx(np.log(0.51 / 0.31), abs=1e-4)
+    assert validation["regret"] < own["regret"]
+    assert (own["compared_with"]["families"], own["compared_with"]["tolerance"]) == (1, None)
+
+
+def test_the_gate_refuses_an_equal_model_one_time_in_twenty():
+    runs = np.random.default_rng(0).normal(0, 0.003, (1000, 12))
+    assert np.mean([run.mean() > chance_margin(list(run)) for run in runs]) == pytest.approx(0.05, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("overall", "own", "reason"),
+    [(0.0109, 0.0109, None), (0.0111, 0.0, "its regret is 0.0111"), (0.0, 0.0111, "on your own tasks")],
+)
+def test_the_gate_allows_what_chance_explains(overall, own, reason):
+    current = {"compared_with": {"version": 0, "regret": 0.01, "tolerance": 0.001}}
+    objection = objection_to(current | {"regret": overall, "own_tasks": current | {"regret": own}})
+    assert objection is None if reason is None else reason in objection
+
+
+def test_tuning_goes_on_while_a_model_is_trained(sqlite_server):
+    client = sqlite_server.client
+    training = client.retrain()
+    worker = sqlite_server.worker_of(training)
+    os.kill(worker, signal.SIGSTOP)
+    assert client.wait(client.submit(*DATA, budget=1)).status == "done"
+    assert client.job(training).status == "running"
+    client.cancel(training)
+    until(lambda: not is_running(worker))

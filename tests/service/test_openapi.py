@@ -30,7 +30,8 @@ def test_the_page_works_in_a_browser_with_nothing_from_elsewhere(sqlite_server):
         page.goto(sqlite_server.url)
         page.get_by_text("/v1/recommend").click()
         page.get_by_text("Request body").wait_for()
-        assert page.locator(".opblock").count() == 11
+        paths = sqlite_server.http.get("/openapi.json").json()["paths"]
+        assert page.locator(".opblock").count() == sum(map(len, paths.values()))
         assert page.locator(".errors-wrapper").count() == 0
     assert elsewhere == []
 

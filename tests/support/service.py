@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,11 @@ def until(condition, seconds=240):
     return value
 
 
+def status_on(connection):
+    """The status of the answer on a socket."""
+    return int(connection.recv(12, socket.MSG_WAITALL).split()[1])
+
+
 def is_running(pid):
     state = subprocess.run(
         ["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True
@@ -45,8 +51,8 @@ def overconfident(n_rows, n_classes, seed=0):
 class Server:
     """Use as a context manager. Options are those of the command, with underscores."""
 
-    def __init__(self, kb, token=TOKEN, environment=None, **options):
-        self.kb, self._token = kb, token
+    def __init__(self, kb, token=TOKEN, environment=None, status="ok", **options):
+        self.kb, self._token, self._status = kb, token, status
         self._arguments = [
             f"--{name.replace('_', '-')}={value}" for name, value in ({"port": 0} | options).items()
         ]
@@ -65,7 +71,7 @@ class Server:
         self.client = Client(self.url, self._token, timeout=240)
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=240)
-        self.http.get("/healthz").raise_for_status()
+        until(lambda: self.health["status"] == self._status)
         return self
 
     def __exit__(self, *_):
@@ -75,6 +81,24 @@ class Server:
         self.process.wait()
         print(self.log)
         self._log.close()
+
+    @property
+    def health(self):
+        return self.http.get("/healthz").raise_for_status().json()
+
+    def metric(self, name):
+        [value] = re.findall(rf"^{re.escape(name)} (\S+)", self.http.get("/metrics").text, re.MULTILINE)
+        return float(value)
+
+    def start_upload(self, path, length, first_bytes=b"", headers="", media_type="application/x-npz"):
+        """A socket on which a POST of ``length`` bytes has begun."""
+        connection = socket.create_connection(("127.0.0.1", httpx.URL(self.url).port), timeout=240)
+        head = (
+            f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {self._token}\r\n{headers}"
+            f"Content-Type: {media_type}\r\nContent-Length: {length}\r\n\r\n"
+        )
+        connection.sendall(head.encode() + first_bytes)
+        return connection
 
     @property
     def log(self):

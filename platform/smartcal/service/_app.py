@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
@@ -16,14 +16,20 @@ from threadpoolctl import threadpool_limits
 
 from smartcal import __version__
 from smartcal.errors import InputError
+from smartcal.service import _calibrator_routes, _routes
+from smartcal.service._access import authorise
+from smartcal.service._admission import AdmitRequests, BusyError
 from smartcal.service._messages import Health
 from smartcal.service._monitoring import MeasureRequests
-from smartcal.service._routes import router
+from smartcal.service._protocol import ClosingProtocol
+from smartcal.service._routing import problems
 from smartcal.service._service import Service
 from smartcal.service._settings import Settings
 from smartcal.service._warnings import routing_warnings
 from smartcal.service._wire import JSON, TooLargeError, to_json
-from smartcal_kb.errors import NotFoundError, QueueFullError, UnavailableError
+from smartcal_kb.errors import KnowledgeBaseError, NotFoundError, QueueFullError, UnavailableError
+
+_log = logging.getLogger("smartcal.service")
 
 _STATUSES: dict[type[Exception], int] = {
     ClientDisconnect: 400,
@@ -32,9 +38,12 @@ _STATUSES: dict[type[Exception], int] = {
     InputError: 422,
     RequestValidationError: 422,
     QueueFullError: 429,
-    UnavailableError: 503,
+    BusyError: 503,
+    KnowledgeBaseError: 503,
 }
 _LONGEST_MESSAGE = 2000
+# httpx reuses an idle connection for 5 seconds, and fails if the server closes it at that moment.
+_SHORTEST_IDLE_SECONDS = 6
 
 
 async def _answer_error(_: Request, error: Exception) -> Response:
@@ -42,9 +51,13 @@ async def _answer_error(_: Request, error: Exception) -> Response:
     detail = str(error)
     if isinstance(error, RequestValidationError):
         detail = "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
-    elif isinstance(error, UnavailableError):  # where the database lives is for the log alone
+    elif status == 503 and isinstance(error, KnowledgeBaseError):  # where it lives is for the log alone
+        if not isinstance(error, UnavailableError):
+            _log.error("%s", error)
         detail = "The knowledge base is not available. Try again shortly."
-    error_type = "InputError" if isinstance(error, InputError) else None
+    error_type = (
+        "InputError" if status in (413, 422) else "BusyError" if isinstance(error, BusyError) else None
+    )
     body = to_json({"detail": detail[:_LONGEST_MESSAGE], "error_type": error_type})
     return Response(body, status, {"Retry-After": "5"} if status in (429, 503) else None, JSON)
 
@@ -63,7 +76,11 @@ def create_app(service: Service) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service = service
-    app.include_router(router)
+    for router in (_routes.router, _calibrator_routes.router):
+        app.include_router(
+            router, prefix="/v1", dependencies=[Depends(authorise)], responses=problems(401, 403, 422, 503)
+        )
+    app.add_middleware(AdmitRequests, budget=service.computer.budget)
     app.add_middleware(MeasureRequests, metrics=service.metrics)
     for kind in _STATUSES:
         app.add_exception_handler(kind, _answer_error)
@@ -76,7 +93,10 @@ def create_app(service: Service) -> FastAPI:
     async def health() -> Health:
         """Always 200 while the service can recommend, which it can without its database."""
         return Health(
-            status="degraded" if service.trouble else "ok", meta_model=service.live[0], version=__version__
+            status="degraded" if service.is_degraded else "ok",
+            database=service.database,
+            meta_model=service.live[0],
+            version=__version__,
         )
 
     @app.get("/metrics", response_class=Response)
@@ -88,11 +108,15 @@ def create_app(service: Service) -> FastAPI:
 
 
 def serve(listener: socket.socket, settings: Settings) -> None:
+    """Answer requests on a listening socket until the process is asked to stop."""
     config = uvicorn.Config(
-        create_app(Service(settings)), log_config=None, access_log=False, timeout_graceful_shutdown=10
+        create_app(Service(settings)),
+        http=ClosingProtocol,
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=max(settings.stall_seconds, _SHORTEST_IDLE_SECONDS),
+        timeout_graceful_shutdown=10,
     )
     host, port = listener.getsockname()[:2]
-    logging.getLogger("smartcal.service").info(
-        "Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port
-    )
+    _log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
     uvicorn.Server(config).run([listener])

@@ -10,6 +10,10 @@ _Many = Annotated[list[T], Field(fail_fast=True)]
 _Label = Annotated[str, Field(max_length=1000)] | bool | int | float
 _Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
+JobKind = Literal["tune", "train"]
+JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
+DatabaseState = Literal["ok", "unreachable", "unwritable"]
+
 _EXAMPLE: dict[str, Any] = {"scores": [0.9, 0.8, 0.6, 0.4, 0.3, 0.1], "y": [1, 0, 1, 0, 1, 0]}
 
 
@@ -52,6 +56,13 @@ class TuneRequest(LabelledRequest):
     )
 
 
+class PublishRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    job: _Name | None = Field(None, description="The id of a tuning job that is done.")
+    calibrator: dict[str, Any] | None = Field(None, description="Or the content of a calibrator file.")
+
+
 class RecommendedSetting(BaseModel):
     name: str
     score: float
@@ -67,14 +78,16 @@ class Recommendations(BaseModel):
 class Calibrated(BaseModel):
     probabilities: list[list[float]]
     classes: list[_Label]
+    version: int | None = Field(description="The published version that answered; null for a job's.")
+    warnings: list[str]
 
 
 class Job(BaseModel):
     """A tuning or retraining job, as it was when fetched."""
 
     id: str
-    kind: Literal["tune", "train"]
-    status: Literal["queued", "running", "done", "failed", "cancelled"]
+    kind: JobKind
+    status: JobStatus
     attempts: int
     created_at: datetime
     finished_at: datetime | None
@@ -100,8 +113,19 @@ class MetaModelInfo(BaseModel):
     validation: dict[str, Any]
 
 
+class CalibratorInfo(BaseModel):
+    """One version of a calibrator that is published under a name."""
+
+    name: str
+    version: int
+    created_at: datetime
+    active: bool
+    job: str | None = Field(description="The job that made it; null for an uploaded file.")
+
+
 class Health(BaseModel):
-    status: Literal["ok", "degraded"] = Field(description="Degraded: it recommends, but has no database.")
+    status: Literal["ok", "degraded"] = Field(description="Degraded: it recommends, but jobs may not run.")
+    database: DatabaseState = Field(description="Unreachable: away or hung. Unwritable: full or read-only.")
     meta_model: int
     version: str
 

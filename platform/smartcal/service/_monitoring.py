@@ -14,9 +14,14 @@ class Metrics:
             "smartcal_requests", "Requests answered.", ["route", "status"], registry=registry
         )
         self.seconds = Histogram("smartcal_request_seconds", "Time to answer.", ["route"], registry=registry)
-        self.jobs = Gauge("smartcal_jobs", "Unfinished jobs of all replicas.", ["status"], registry=registry)
+        self.jobs = Gauge(
+            "smartcal_jobs", "Queued, running and failed jobs of all replicas.", ["status"], registry=registry
+        )
+        self.queue_age = Gauge(
+            "smartcal_queue_age_seconds", "Age of the oldest queued job; 0 if none.", registry=registry
+        )
         self.database_up = Gauge(
-            "smartcal_database_up", "1 if the knowledge base answers.", registry=registry
+            "smartcal_database_up", "1 if the knowledge base answers and takes writes.", registry=registry
         )
         self.meta_model = Gauge("smartcal_meta_model_version", "The live meta-model.", registry=registry)
 

@@ -1,45 +1,30 @@
 """From a request's body to the library's arguments, within the limits."""
 
-from collections.abc import Mapping
+import functools
+import os
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from fastapi import HTTPException, Request
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
+from threadpoolctl import threadpool_limits
 
 from smartcal.errors import InputError
 from smartcal.inputs import read_matrix
 from smartcal.service._messages import ApplyRequest
 from smartcal.service._settings import Settings
-from smartcal.service._wire import JSON, NPZ, TooLargeError, from_npz
+from smartcal.service._warnings import routing_warnings
+from smartcal.service._wire import NPZ, TooLargeError, from_npz
 
-M = TypeVar("M", bound=ApplyRequest)
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 _PER_ROW = ("scores", "y", "sample_weight", "groups")
-
-
-def body_schema(message: type[ApplyRequest]) -> dict[str, Any]:
-    """Routes read their bodies themselves, so as to stop at the limit; this tells OpenAPI what they take."""
-    binary = {"type": "string", "format": "binary", "description": "An .npz archive with the same fields."}
-    content = {JSON: {"schema": message.model_json_schema()}, NPZ: {"schema": binary}}
-    return {"requestBody": {"required": True, "content": content}}
-
-
-async def read_body(request: Request, settings: Settings) -> tuple[str, bytes]:
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type not in (JSON, NPZ):
-        raise HTTPException(415, f"The Content-Type must be {JSON} or {NPZ}; got {media_type!r}.")
-    too_large = TooLargeError(f"The body is over the limit of {settings.max_body_mb} MiB.")
-    if int(request.headers.get("content-length", 0)) > settings.max_body_bytes:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > settings.max_body_bytes:
-            raise too_large
-    return media_type, bytes(body)
+# Beside a list of scores and one of labels for each row.
+_SPARE_LISTS = 200_000
+_LONGEST_OPTION = 1_000_000
 
 
 def _place(problem: Mapping[str, Any]) -> list[int]:
@@ -61,34 +46,70 @@ def _validated(message: type[M], fields: Mapping[str, Any]) -> M:
         raise InputError(f"{name}{place}: {found['msg']}.") from None
 
 
-def parse(message: type[M], media_type: str, body: bytes, settings: Settings) -> M:
-    """The message, with its scores as a matrix."""
+def _read_fields(media_type: str, body: bytes, settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields given as JSON, and those given as arrays."""
     text, arrays = from_npz(body, settings.max_body_bytes) if media_type == NPZ else (body, {})
-    if text.count(b",") + sum(array.size for array in arrays.values()) > settings.max_values:
-        raise TooLargeError(f"The body holds more values than the limit of {settings.max_values:,}.")
+    # JSON is read into Python objects, which take far more memory than an array's cells.
+    in_text = 2 * text.count(b",")
+    if in_text + sum(array.size for array in arrays.values()) > settings.max_values:
+        raise TooLargeError(
+            f"The body holds more values than the limit of {settings.max_values:,}, "
+            "where one in JSON counts twice."
+        )
+    if text.count(b"[") + text.count(b"{") > 2 * settings.max_rows + _SPARE_LISTS:
+        raise TooLargeError(f"The body holds more lists than {settings.max_rows:,} rows, the limit, need.")
     try:
         fields = from_json(text)
     except ValueError as error:
         raise InputError(f"The body is not JSON: {error}.") from error
     if not isinstance(fields, dict):
         raise InputError("The body must be a JSON object.")
-    bulk = {name: arrays.pop(name) for name in _PER_ROW if name in arrays}
-    fields |= {name: array.tolist() for name, array in arrays.items()} | {name: [] for name in bulk}
-    parsed = _validated(message, fields)
-    for name in {"y", "groups"} & fields.keys() - bulk.keys():
-        if fields[name] is not None:  # NumPy would pad every text to the length of the longest
-            bulk[name] = np.array(fields[name], dtype=object)
-    scores = bulk["scores"] = read_matrix(bulk.get("scores", parsed.scores))
+    return fields, arrays
 
-    limits = [("rows", len(scores), settings.max_rows), ("classes", scores.shape[1], settings.max_classes)]
+
+def _checked_scores(scores: Any, columns: list[str] | None, settings: Settings) -> np.ndarray:
+    matrix = read_matrix(scores)
+    limits = [("rows", len(matrix), settings.max_rows), ("classes", matrix.shape[1], settings.max_classes)]
     for what, amount, limit in limits:
         if amount > limit:
             raise InputError(f"The request has {amount:,} {what}, over the limit of {limit:,}.")
-    if parsed.columns is not None and len(parsed.columns) != scores.shape[1]:
-        raise InputError(
-            f"There are {len(parsed.columns)} names in columns but {scores.shape[1]} score columns."
-        )
+    if columns is not None and len(columns) != matrix.shape[1]:
+        raise InputError(f"There are {len(columns)} names in columns but {matrix.shape[1]} score columns.")
+    return matrix
+
+
+def parse(message: type[M], media_type: str, body: bytes, settings: Settings) -> M:
+    """The message, with its scores as a matrix."""
+    fields, arrays = _read_fields(media_type, body, settings)
+    bulk = {name: arrays.pop(name) for name in _PER_ROW if name in arrays}
+    if oversized := [name for name, array in arrays.items() if array.size > _LONGEST_OPTION]:
+        raise TooLargeError(f"{oversized[0]} holds more values than a field of that name can.")
+    fields |= {name: array.tolist() for name, array in arrays.items()} | {name: [] for name in bulk}
+    parsed = _validated(message, fields)
+    if not isinstance(parsed, ApplyRequest):
+        return parsed
+    for name in {"y", "groups"} & fields.keys() - bulk.keys():
+        if fields[name] is not None:  # NumPy would pad every text to the length of the longest
+            bulk[name] = np.array(fields[name], dtype=object)
+    bulk["scores"] = _checked_scores(bulk.get("scores", parsed.scores), parsed.columns, settings)
     return parsed.model_copy(update=bulk)
+
+
+def answer(work: Callable[[M], T], message: type[M], media_type: str, body: bytes, settings: Settings) -> T:
+    return work(parse(message, media_type, body, settings))
+
+
+@functools.cache
+def _yield_to_the_server() -> None:
+    if hasattr(os, "nice"):
+        os.nice(5)
+
+
+def answer_in_child(*arguments: Any) -> Any:
+    """`answer`, in a process that has none of the server's set-up."""
+    _yield_to_the_server()
+    with routing_warnings(), threadpool_limits(1):
+        return answer(*arguments)
 
 
 def named_scores(request: ApplyRequest) -> Any:

@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import threading
 import time
+from collections.abc import Callable
 
 from smartcal.service._settings import Settings
 from smartcal.service._work import Outcome
@@ -27,11 +28,15 @@ class _Worker:
 
 
 class Runner(threading.Thread):
-    def __init__(self, store: Store, settings: Settings) -> None:
+    """Runs jobs of one kind. ``store`` raises `UnavailableError` until the database has been reached."""
+
+    def __init__(self, store: Callable[[], Store], settings: Settings, kind: str) -> None:
         super().__init__(daemon=True)
-        self._jobs = store.jobs
+        self._store = store
+        self._kind = kind
         self._settings = settings
         self._worker: _Worker | None = None
+        self._deadline = 0.0  # when the worker ends itself, unless it is told of a renewal
         self._stopping = threading.Event()
         self._called = threading.Event()
 
@@ -41,14 +46,13 @@ class Runner(threading.Thread):
     def stop(self) -> None:
         self._stopping.set()
         self.wake()
-        self.join()
 
     def run(self) -> None:
         while not self._stopping.is_set():
             self._called.clear()
             try:
                 deadline = self._next_deadline()
-                if claim := self._jobs.claim(self._settings.lease_seconds):
+                if claim := self._store().jobs.claim(self._settings.lease_seconds, self._kind):
                     self._run_job(claim, deadline)
                     continue
             except UnavailableError:
@@ -76,13 +80,20 @@ class Runner(threading.Thread):
         except (EOFError, ConnectionError):
             _log.warning("Job %s: its process was lost", claim.id)
             self._end_worker()
-            self._jobs.renew(claim, -1)
+            if (
+                time.monotonic() > self._deadline
+            ):  # it stopped for want of a lease, through no fault of the job
+                self._persist(lambda: self._store().jobs.release(claim))
+            else:
+                self._store().jobs.renew(claim, -1)
             return
         if outcome is not None:
+            if self._kind == "train":
+                self._end_worker()  # training is rare, and its process keeps gigabytes
             self._record(claim, outcome)
             return
         self._end_worker()
-        self._jobs.release(claim)
+        self._store().jobs.release(claim)
 
     def _supervise(self, claim: Claim, deadline: float) -> Outcome | None:
         """``None`` means that the job was cancelled or taken over, or that the service is stopping."""
@@ -93,25 +104,32 @@ class Runner(threading.Thread):
         pipe, limit = self._worker.pipe, self._settings.max_job_seconds
         started = time.monotonic()
         pipe.send((deadline, claim))
+        self._deadline = deadline
         while not pipe.poll(_TICK_SECONDS):
             if time.monotonic() - started > limit:
                 self._end_worker()
                 return {"error": f"The job ran past the limit of {limit:g} seconds."}, None
             deadline = self._next_deadline()
             try:
-                if self._stopping.is_set() or not self._jobs.renew(claim, self._settings.lease_seconds):
+                if self._stopping.is_set() or not self._store().jobs.renew(
+                    claim, self._settings.lease_seconds
+                ):
                     return None
             except UnavailableError:
                 continue  # the job carries on for as long as its lease lasts
             pipe.send((deadline, None))
+            self._deadline = deadline
         return pipe.recv()
 
     def _record(self, claim: Claim, outcome: Outcome) -> None:
+        if self._persist(lambda: self._store().jobs.finish(claim, *outcome)):
+            _log.info("Job %s: %s", claim.id, "failed" if "error" in outcome[0] else "done")
+
+    def _persist(self, write: Callable[[], bool | None]) -> bool | None:
+        """Repeat a write until the database takes it, or the service stops."""
         while True:
             try:
-                if self._jobs.finish(claim, *outcome):
-                    _log.info("Job %s: %s", claim.id, "failed" if "error" in outcome[0] else "done")
-                return
+                return write()
             except UnavailableError:
                 if self._stopping.wait(_TICK_SECONDS):
                     raise

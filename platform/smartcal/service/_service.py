@@ -1,97 +1,127 @@
-"""One replica's state: its store, its live meta-model and its runners."""
+"""One replica's state: its store, its live meta-model, its checks and its runners."""
 
-import functools
-import json
 import logging
 import threading
+import time
 from typing import Self
 
-import anyio
-
-from smartcal._loading import load_document
-from smartcal.calibrators import MapEstimator
-from smartcal.errors import InputError
-from smartcal.service._meta_models import SHIPPED, active_version, open_meta_model
+from smartcal.meta import read_meta_model
+from smartcal.service._admission import BusyError
+from smartcal.service._calibrators import Calibrators
+from smartcal.service._computing import Computer
+from smartcal.service._health import HUNG_SECONDS, Check
+from smartcal.service._messages import DatabaseState
 from smartcal.service._monitoring import Metrics
 from smartcal.service._runner import Runner
 from smartcal.service._settings import Settings
+from smartcal.service.models import SHIPPED, active_version, open_meta_model
 from smartcal_kb import Store, StoredJob
-from smartcal_kb.errors import KnowledgeBaseError
+from smartcal_kb.errors import KnowledgeBaseError, QueueFullError, UnavailableError
 
 _log = logging.getLogger("smartcal.service")
-_POLL_SECONDS = 1.0
-# More threads would only fight over the interpreter; two let a small request pass a large one.
-_COMPUTING_THREADS = 2
-_CACHED_CALIBRATORS = 16
+_READ_EVERY_SECONDS = 1.0
+_WRITE_EVERY_SECONDS = 5.0
+# A small write can fit into a full database, so after a failure only a larger one shows that it is over.
+_TRIAL_BYTES, _TRIAL_BYTES_AFTER_FAILURE = 2**12, 2**20
+_SHUTDOWN_SECONDS = 15.0
 
 
 class Service:
-    """Its threads run while it is entered."""
+    """Starts without its database if that is away. Jobs run while it is entered."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.store = Store(settings.kb)
         self.metrics = Metrics()
-        self.computing = anyio.CapacityLimiter(_COMPUTING_THREADS)
-        self.calibrator = functools.lru_cache(_CACHED_CALIBRATORS)(self._load_calibrator)
+        self.computer = Computer(settings)
+        self.calibrators = Calibrators(lambda: self.store)
         #: The version and the meta-model, replaced as one so that requests need no lock.
-        self.live = (SHIPPED, open_meta_model(self.store, SHIPPED))
-        #: Why the replica is out of step with the knowledge base, if it is.
-        self.trouble: str | None = None
+        self.live = (SHIPPED, read_meta_model())
+        self._store: Store | None = None
         self._refreshing = threading.Lock()
-        self._stopping = threading.Event()
-        self._poller = threading.Thread(target=self._keep_polling, daemon=True)
-        self._runners = [Runner(self.store, settings) for _ in range(settings.workers)]
-        self._poll()
+        self._reading = Check("Reading the knowledge base", self._poll, _READ_EVERY_SECONDS)
+        self._writing = Check("Writing to the knowledge base", self._try_writing, _WRITE_EVERY_SECONDS)
+        self.metrics.database_up.set_function(lambda: self.database == "ok")
+        # Training has a runner of its own, so that it never keeps a tuning job waiting.
+        kinds = ["tune"] * settings.workers + ["train"] * bool(settings.workers)
+        self._runners = [Runner(lambda: self.store, settings, kind) for kind in kinds]
+        self._reading.start()
+        self._reading.tried.wait(HUNG_SECONDS)
+        error = self._reading.error
+        if self._store is None and error is not None and not isinstance(error, UnavailableError):
+            self._reading.stop()
+            raise error  # waiting mends neither a malformed address nor another release's schema
 
     def __enter__(self) -> Self:
-        for thread in (self._poller, *self._runners):
+        for thread in (self._writing, *self._runners):
             thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stopping.set()
-        for runner in self._runners:
-            runner.stop()
-        self._poller.join()
-        self.store.close()
+        threads: list[Check | Runner] = [self._reading, self._writing, *self._runners]
+        for thread in threads:
+            thread.stop()
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS  # a hung database must not keep the process alive
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        if self._store is not None:
+            self._store.close()
+
+    @property
+    def store(self) -> Store:
+        """Refuses at once while the database hangs, so that requests do not pile up behind it."""
+        if self._store is None or self._reading.is_hung:
+            raise UnavailableError("The knowledge base does not answer.")
+        return self._store
+
+    @property
+    def database(self) -> DatabaseState:
+        """How the knowledge base last answered."""
+        if (
+            self._store is None
+            or self._reading.is_hung
+            or isinstance(self._reading.error, KnowledgeBaseError)
+        ):
+            return "unreachable"
+        return "ok" if self._writing.passes else "unwritable"
+
+    @property
+    def is_degraded(self) -> bool:
+        """Also true while the active meta-model cannot be read, and an older one answers."""
+        return self.database != "ok" or self._reading.error is not None
 
     def submit(self, kind: str, upload: bytes) -> StoredJob:
-        job = self.store.jobs.submit(kind, upload, limit=self.settings.max_queue)
+        store = self.store
+        if self._writing.is_hung:
+            raise BusyError
+        try:
+            job = store.jobs.submit(kind, upload, limit=self.settings.max_queue)
+        except KnowledgeBaseError as error:
+            if not isinstance(error, QueueFullError):
+                self._writing.report(error)
+            raise
         for runner in self._runners:
             runner.wake()
         return job
 
-    def _load_calibrator(self, job: str) -> MapEstimator:
-        return load_document(json.loads(self.store.jobs.calibrator(job)))
-
-    def activate(self, version: int) -> None:
-        open_meta_model(self.store, version)  # one that cannot be read must not become the active one
-        self.store.meta_models.activate(None if version == SHIPPED else version)
-        self.refresh()
-
     def refresh(self) -> None:
         """Go live with whichever version is active in the knowledge base."""
+        self._refresh(self.store)
+
+    def _refresh(self, store: Store) -> None:
         with self._refreshing:
-            version = active_version(self.store)
+            version = active_version(store)
             if version != self.live[0]:
-                self.live = (version, open_meta_model(self.store, version))
+                self.live = (version, open_meta_model(store, version))
                 _log.info("Meta-model %d is live", version)
             self.metrics.meta_model.set(version)
 
     def _poll(self) -> None:
-        trouble, answers = None, True
-        try:
-            for status, count in self.store.jobs.unfinished().items():
-                self.metrics.jobs.labels(status).set(count)
-            self.refresh()
-        except (KnowledgeBaseError, InputError) as error:
-            trouble, answers = str(error), isinstance(error, InputError)
-        if trouble != self.trouble:
-            _log.warning("%s", trouble or "The knowledge base is back")
-        self.trouble = trouble
-        self.metrics.database_up.set(answers)
+        store = self._store = self._store or Store(self.settings.kb)
+        for status, count in store.jobs.counts("queued", "running", "failed").items():
+            self.metrics.jobs.labels(status).set(count)
+        self.metrics.queue_age.set(store.jobs.queue_age())
+        self._refresh(store)
 
-    def _keep_polling(self) -> None:
-        while not self._stopping.wait(_POLL_SECONDS):
-            self._poll()
+    def _try_writing(self) -> None:
+        if self._store is not None:
+            self._store.jobs.try_writing(_TRIAL_BYTES_AFTER_FAILURE if self._writing.error else _TRIAL_BYTES)

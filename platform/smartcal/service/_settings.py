@@ -17,6 +17,7 @@ class Settings:
     max_budget: int
     max_queue: int
     max_job_seconds: float
+    stall_seconds: int
 
     @property
     def max_body_bytes(self) -> int:
@@ -24,5 +25,5 @@ class Settings:
 
     @property
     def max_values(self) -> int:
-        """However short its spelling, a value takes eight bytes once it is read."""
-        return self.max_body_bytes // 8
+        """As many as a body of float32 holds. However short its spelling, a value takes memory once read."""
+        return self.max_body_bytes // 4

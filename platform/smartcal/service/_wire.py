@@ -26,6 +26,7 @@ _DAMAGE = (
     SyntaxError,
     EOFError,
     RuntimeError,
+    OverflowError,
     TokenError,
     zipfile.BadZipFile,
     zlib.error,
@@ -40,6 +41,14 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise InputError(f"{value!r} cannot be sent to the service; give a number, a text or a list of them.")
+
+
+def narrowed(scores: Any) -> np.ndarray:
+    """The scores as float32 if that changes no value, which halves their size."""
+    scores = np.asarray(scores)
+    with np.errstate(over="ignore"):
+        narrow = scores.astype(np.float32, copy=False)
+    return narrow if np.array_equal(narrow, scores) else scores
 
 
 def to_json(fields: Mapping[str, Any]) -> bytes:
@@ -58,7 +67,7 @@ def to_npz(fields: Mapping[str, Any]) -> bytes:
 
 
 def _read_array(name: str, content: bytes) -> np.ndarray:
-    """Unlike ``np.load``, this allocates nothing on the header's word."""
+    """Unlike ``np.load``, this checks the declared shape against the content before allocating anything."""
     stream = io.BytesIO(content)
     reader = _HEADER_READERS.get(np.lib.format.read_magic(stream))
     if reader is None:
@@ -74,6 +83,19 @@ def _read_array(name: str, content: bytes) -> np.ndarray:
     if dtype.kind == "U" and values.view(f"{dtype.byteorder}u4").max(initial=0) > sys.maxunicode:
         raise ValueError(f"{name} is not Unicode text")
     return values.reshape(shape, order="F" if fortran_order else "C")
+
+
+def _damaged(error: Exception) -> InputError:
+    return InputError(f"The body is not a usable .npz archive: {error}.")
+
+
+def unpacked_size(body: bytes) -> int:
+    """The most bytes that `from_npz` will unpack."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(body)) as archive:
+            return sum(member.file_size for member in archive.infolist())
+    except _DAMAGE as error:
+        raise _damaged(error) from error
 
 
 def from_npz(body: bytes, max_bytes: float = math.inf) -> tuple[bytes, dict[str, np.ndarray]]:
@@ -96,5 +118,5 @@ def from_npz(body: bytes, max_bytes: float = math.inf) -> tuple[bytes, dict[str,
         }
     except TooLargeError:
         raise
-    except (*_DAMAGE, OverflowError) as error:
-        raise InputError(f"The body is not a usable .npz archive: {error}.") from error
+    except _DAMAGE as error:
+        raise _damaged(error) from error
