@@ -23,6 +23,8 @@ _LEAST_SPREAD = 1e-6
 _LEAST_VARIANCE = 1e-6
 # From 0, which keeps each direction's variance, to 1, which makes them equal.
 _WHITENING = 0.7
+# A centre averages this many different rows, unless it stands for so many identical ones.
+_LEAST_DISTINCT, _LEAST_COPIES = 3, 7
 
 
 class _Basis(NamedTuple):
@@ -42,7 +44,10 @@ def _middle_and_spread(ratios: Array, weight: Array) -> tuple[Array, Array]:
     middle = median(ratios)
     deviation = np.abs(ratios - middle[:, None])
     # Where scores are votes, most rows tie and the median deviation is 0.
-    return middle, median(deviation) + 0.1 * (deviation @ weight) + _LEAST_SPREAD
+    spread = median(deviation) + 0.1 * (deviation @ weight) + _LEAST_SPREAD
+    # A median is one row's own score.
+    step = 2.0 ** np.floor(np.log2(spread / 4))
+    return np.floor(middle / step + _HALF) * step, spread
 
 
 def _axes(values: Array, weight: Array) -> Array:
@@ -63,12 +68,30 @@ def _cluster(position: Array, weight: Array, n_centres: int) -> Array:
         position.T[order[np.searchsorted(np.cumsum(weight[order]), quantiles)]].round(9), axis=0
     )
     for _ in range(3):
-        # The tilt settles ties between centres, which are common when scores are votes.
-        distances = maps.squared_distances(centres, position) + 1e-11 * np.arange(len(centres))[:, None]
-        member = (distances.argmin(axis=0) == np.arange(len(centres))[:, None]) * weight
+        member = _membership(centres, position) * weight
         mass = member.sum(axis=1)
         centres = (member @ position.T)[mass > 0] / mass[mass > 0, None]
     return centres
+
+
+def _membership(centres: Array, position: Array) -> Array:
+    # The tilt settles ties between centres, which are common when scores are votes.
+    distances = maps.squared_distances(centres, position) + 1e-11 * np.arange(len(centres))[:, None]
+    return distances.argmin(axis=0) == np.arange(len(centres))[:, None]
+
+
+def _anonymous(centres: Array, position: Array) -> Array:
+    """Each centre as the plain mean of several different rows, or of scores that many rows share."""
+    _, first, copies = np.unique(
+        np.sqrt(np.arange(len(position)) + 2.0) @ position.round(9), True, False, True
+    )
+    distinct = position[:, first]
+    member = _membership(centres, distinct)
+    lonely = np.flatnonzero((member.sum(axis=1) < _LEAST_DISTINCT) & (member @ copies < _LEAST_COPIES))
+    nearest = np.argsort(maps.squared_distances(centres[lonely], distinct).round(9), axis=1, kind="stable")
+    member[lonely[:, None], nearest[:, :_LEAST_DISTINCT]] = True
+    member = member[member.any(axis=1)]
+    return np.unique((member @ distinct.T / member.sum(axis=1, keepdims=True)).round(9), axis=0)
 
 
 def _make_basis(context: FitContext, offset: float) -> _Basis:
@@ -81,7 +104,7 @@ def _make_basis(context: FitContext, offset: float) -> _Basis:
     middle, spread = _middle_and_spread(ratios, weight)
     values = maps.squashed(ratios, middle, spread)
     axes = _axes(values, weight)
-    centres = _cluster(axes @ values, weight, n_centres)
+    centres = _anonymous(_cluster(axes @ values, weight, n_centres), axes @ values)
     strength, directions = np.linalg.eigh(maps.peaks(centres, centres.T))
     kept = strength > 1e-3
     whitening = (directions[:, kept] / np.sqrt(strength[kept])).T
@@ -100,7 +123,7 @@ class Kernel(OnDevice):
     """
 
     name = "kernel"
-    version = 2
+    version = 3
     space = {"penalty": Real(0.002, 10.0, legal=(1e-6, 1e12)), "tails": Choice(tuple(_OFFSETS))}
     grid = (
         {"penalty": 0.01},
