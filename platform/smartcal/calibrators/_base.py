@@ -12,7 +12,7 @@ from smartcal.calibrators._base_rate import BaseRateMixin
 from smartcal.calibrators._file import calibrator_document, write_calibrator
 from smartcal.calibrators._space import Dimension
 from smartcal.calibrators._summary import FitSummary
-from smartcal.calibrators.export import ExportMixin
+from smartcal.calibrators.export import ExportMixin, one_row
 from smartcal.calibrators.maps import FittedMap
 from smartcal.calibrators.solver import FitContext
 from smartcal.errors import SmartCalWarning
@@ -46,6 +46,8 @@ class MapEstimator(BaseRateMixin, ExportMixin, BaseEstimator):
     def predict_proba(self, scores: ArrayLike, segments: ArrayLike | None = None) -> Array:
         """Calibrated probabilities: (n, K) float64, positive, each row summing to 1."""
         self._require_fitted()
+        if segments is None and (quick := one_row(self.schema_, self.map_, scores)) is not None:
+            return quick
         return np.ascontiguousarray(self.map_.transform(self.schema_.read_scores(scores, segments)))
 
     def predict(self, scores: ArrayLike, segments: ArrayLike | None = None) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
-from smartcal.cli import _apply, _fit, _kb, _models, _recommend, _report, _serve, _train
+from smartcal.cli import _apply, _export, _fit, _kb, _models, _recommend, _report, _serve, _train
 from smartcal.errors import SmartCalError
 from smartcal_kb import redact
 from smartcal_kb.errors import KnowledgeBaseError
@@ -41,6 +41,7 @@ def build_app() -> typer.Typer:
     _fit.register(app)
     _apply.register(app)
     _report.register(app)
+    _export.register(app)
     _kb.register(app)
     _train.register(app)
     _models.register(app)

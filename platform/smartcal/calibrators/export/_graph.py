@@ -1,0 +1,164 @@
+"""The few operations that every formula comes down to, and that every export target implements."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, Self, TypeVar
+
+import numpy as np
+
+from smartcal.inputs import Array
+
+#: Operations on each value by itself, named as in NumPy. An operand of width 1 serves every column.
+ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "negative", "absolute")
+FUNCTIONS = ("exp", "log", "sqrt", "floor")
+COMPARISONS = ("less", "less_equal", "equal")
+LOGIC = ("logical_and", "logical_or", "logical_not")
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """``width`` float64 numbers, or booleans, for each row.
+
+    Beside the operations above and ``where``, ``op`` is one of these. A group is a run of neighbouring
+    columns.
+
+    ========= ================================= =====================================================
+    op        data                              Result
+    ========= ================================= =====================================================
+    input     Its name                          What the user gives
+    constant  (width,) values                   The same for every row
+    take      (width,) positions                Those columns of the input
+    concat                                      The inputs side by side
+    reduce    ``add``, ``maximum`` or the like  One value from each of ``width`` equal groups
+    matmul    An (outputs, inputs) matrix       The matrix times each group
+    sort                                        The columns in rising order
+    cumsum                                      The running total
+    piecewise `Pieces`                          That function of each value
+    ========= ================================= =====================================================
+    """
+
+    op: str
+    inputs: tuple["Node", ...]
+    width: int
+    data: Any = None
+    boolean: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """``level[i] + (x - start[i]) * slope[i]``, where i is ``np.searchsorted(edges, x, side)``."""
+
+    edges: Array
+    side: Literal["left", "right"]
+    level: Array
+    start: Array
+    slope: Array
+
+    @classmethod
+    def steps(cls, edges: Array, side: Literal["left", "right"], level: Array) -> Self:
+        changes = level[1:] != level[:-1]
+        level = level[np.append(True, changes)].astype(np.float64)
+        return cls(edges[changes].astype(np.float64), side, level, np.zeros_like(level), np.zeros_like(level))
+
+    @classmethod
+    def lines(cls, x: Array, y: Array) -> Self:
+        """The function that ``np.interp`` computes."""
+        run = np.diff(x)
+        with np.errstate(over="ignore"):
+            slope = np.nan_to_num(np.divide(np.diff(y), run, out=np.zeros(len(run)), where=run > 0))
+        return cls(x, "right", np.append(y[0], y), np.append(x[0], x), np.pad(slope, 1))
+
+    @property
+    def stepped(self) -> bool:
+        return not self.slope.any()
+
+    def __call__(self, x: Any) -> Any:
+        piece = np.searchsorted(self.edges, x, self.side)
+        return self.level[piece] + (x - self.start[piece]) * self.slope[piece]
+
+
+class _Step(Protocol):
+    @property
+    def inputs(self) -> tuple[Any, ...]: ...
+
+
+_S = TypeVar("_S", bound=_Step)
+
+
+def needed(steps: list[_S], results: Iterable[object]) -> list[_S]:
+    """The ``steps``, each of which follows its inputs, that the ``results`` depend on."""
+    wanted = set(results)
+    for step in reversed(steps):
+        if step in wanted:
+            wanted.update(step.inputs)
+    return [step for step in steps if step in wanted]
+
+
+def evaluate(op: str, *operands: Any) -> Any:
+    """An operation on each value by itself, for operands that are known already."""
+    with np.errstate(all="ignore"):
+        return getattr(np, op)(*operands)
+
+
+class Graph:
+    """The nodes of a formula, each made once. Every column of every node has a number: its cell."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._starts = [0]
+        self._first_cell: dict[Node, int] = {}
+        self._made: dict[Any, Node] = {}
+
+    def add(
+        self, op: str, inputs: Iterable[Node], width: int, data: Any = None, boolean: bool = False
+    ) -> Node:
+        inputs = tuple(inputs)
+        key = (op, inputs, width, boolean, data.tobytes() if isinstance(data, np.ndarray) else data)
+        if key not in self._made:
+            node = self._made[key] = Node(op, inputs, width, data, boolean)
+            self.nodes.append(node)
+            self._first_cell[node] = self._starts[-1]
+            self._starts.append(self._starts[-1] + width)
+        return self._made[key]
+
+    def constant(self, values: Any) -> Node:
+        flat = np.ravel(values)
+        boolean = flat.dtype == bool
+        return self.add("constant", (), flat.size, flat.astype(bool if boolean else np.float64), boolean)
+
+    def cells(self, node: Node) -> Array:
+        return self._first_cell[node] + np.arange(node.width)
+
+    def gather(self, cells: Array) -> Node:
+        """A node whose columns are these cells."""
+        cells, starts = cells.ravel(), np.array(self._starts)
+        owner = np.searchsorted(starts, cells, "right") - 1
+        used, which = np.unique(owner, return_inverse=True)
+        parts = [self.nodes[number] for number in used]
+        if len({part.boolean for part in parts}) > 1:
+            raise TypeError("an array mixes booleans with numbers")
+        offsets = np.cumsum([0, *(part.width for part in parts)])
+        positions = offsets[which] + cells - starts[owner]
+        if all(part.op == "constant" for part in parts):
+            return self.constant(np.concatenate([part.data for part in parts])[positions])
+        boolean = parts[0].boolean
+        whole = parts[0] if len(parts) == 1 else self.add("concat", parts, int(offsets[-1]), None, boolean)
+        if np.array_equal(positions, np.arange(whole.width)):
+            return whole
+        return self.add("take", [whole], len(positions), positions, boolean)
+
+    def elementwise(self, op: str, operands: list[Node]) -> Node:
+        if all(operand.op == "constant" for operand in operands):
+            return self.constant(evaluate(op, *(operand.data for operand in operands)))
+        width = max(operand.width for operand in operands)
+        return self.add(op, operands, width, None, op in COMPARISONS + LOGIC)
+
+    def piecewise(self, x: Node, pieces: Pieces) -> Node:
+        if x.op == "constant":
+            return self.constant(pieces(x.data))
+        if x.op == "piecewise" and x.data.stepped:
+            # A table that is read at the result of a search is one step function.
+            x, pieces = x.inputs[0], Pieces.steps(x.data.edges, x.data.side, pieces(x.data.level))
+        if not len(pieces.edges):
+            return self.constant(np.full(x.width, pieces.level[0]))
+        return self.add("piecewise", [x], x.width, pieces)

@@ -1,0 +1,52 @@
+"""One row of two-class scores in plain Python, where NumPy's cost for each call would dominate."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from smartcal.calibrators.export._program import Blueprint
+from smartcal.calibrators.export._python import row_function
+from smartcal.calibrators.maps import FittedMap
+from smartcal.errors import InputError
+from smartcal.inputs import Array, Schema
+
+_SHAPES = ((1,), (1, 1), (1, 2))
+
+# Kept beside the maps rather than in them, so that a calibrator can still be pickled and copied.
+_COMPILED: WeakKeyDictionary[FittedMap, dict[tuple[Schema, int], Callable[..., Any] | None]] = (
+    WeakKeyDictionary()
+)
+
+
+def _plain_row(scores: object) -> list[float] | None:
+    """The values of an array or a list that holds one row of one or two floats."""
+    if type(scores) is np.ndarray:
+        row = scores.ravel().tolist() if scores.shape in _SHAPES else None
+    elif type(scores) is list and len(scores) == 1:
+        row = scores[0] if type(scores[0]) is list else scores
+    else:
+        return None
+    if row and len(row) <= 2 and isinstance(row[0], float) and isinstance(row[-1], float):
+        return list(map(float, row))
+    return None
+
+
+def _compile(schema: Schema, fitted: FittedMap, width: int) -> Callable[..., Any] | None:
+    try:
+        return row_function(Blueprint(schema, fitted), width)
+    except InputError:  # A map of the user's own need not be exportable.
+        return None
+
+
+def one_row(schema: Schema, fitted: FittedMap, scores: object) -> Array | None:
+    """The (1, 2) probabilities; or None if the general path must answer, as it must for any bad input."""
+    if len(schema.classes) != 2 or schema.segmentation is not None or (row := _plain_row(scores)) is None:
+        return None
+    compiled, key = _COMPILED.setdefault(fitted, {}), (schema, len(row))
+    if key not in compiled:
+        compiled[key] = _compile(schema, fitted, len(row))
+    formula = compiled[key]
+    outputs = None if formula is None else formula(*row)
+    return None if outputs is None else np.array(outputs)
