@@ -23,8 +23,8 @@ _LEAST_SPREAD = 1e-6
 _LEAST_VARIANCE = 1e-6
 # From 0, which keeps each direction's variance, to 1, which makes them equal.
 _WHITENING = 0.7
-# A centre averages this many different rows, unless it stands for so many identical ones.
-_LEAST_DISTINCT, _LEAST_COPIES = 3, 7
+# A centre stands for at least this many rows, so that it gives none away.
+_LEAST_ROWS = 3
 
 
 class _Basis(NamedTuple):
@@ -59,10 +59,14 @@ def _axes(values: Array, weight: Array) -> Array:
     return (directions * stretch) @ directions.T / np.sqrt(variance @ stretch**2)
 
 
+def _projection(position: Array) -> Array:
+    """One number for each row, the same only for rows in the same place."""
+    return (np.sqrt(np.arange(len(position)) + 2.0) @ position).round(9)
+
+
 def _cluster(position: Array, weight: Array, n_centres: int) -> Array:
     """A few rounds of weighted k-means, begun at quantiles so that no seed or row order matters."""
-    projection = (np.sqrt(np.arange(len(position)) + 2.0) @ position).round(9)
-    order = np.lexsort((projection, position.max(axis=0).round(9), position.argmax(axis=0)))
+    order = np.lexsort((_projection(position), position.max(axis=0).round(9), position.argmax(axis=0)))
     quantiles = (np.arange(n_centres) + _HALF) / n_centres * weight.sum()
     centres = np.unique(
         position.T[order[np.searchsorted(np.cumsum(weight[order]), quantiles)]].round(9), axis=0
@@ -80,18 +84,24 @@ def _membership(centres: Array, position: Array) -> Array:
     return distances.argmin(axis=0) == np.arange(len(centres))[:, None]
 
 
-def _anonymous(centres: Array, position: Array) -> Array:
-    """Each centre as the plain mean of several different rows, or of scores that many rows share."""
-    _, first, copies = np.unique(
-        np.sqrt(np.arange(len(position)) + 2.0) @ position.round(9), True, False, True
-    )
+def _anonymous(centres: Array, position: Array, public: Array) -> Array:
+    """Each centre as the plain mean of several different rows, unless its rows are ``public``."""
+    first = np.unique(_projection(position), return_index=True)[1]
     distinct = position[:, first]
     member = _membership(centres, distinct)
-    lonely = np.flatnonzero((member.sum(axis=1) < _LEAST_DISTINCT) & (member @ copies < _LEAST_COPIES))
+    lonely = np.flatnonzero((member.sum(axis=1) < _LEAST_ROWS) & (member & ~public[first]).any(axis=1))
     nearest = np.argsort(maps.squared_distances(centres[lonely], distinct).round(9), axis=1, kind="stable")
-    member[lonely[:, None], nearest[:, :_LEAST_DISTINCT]] = True
+    member[lonely[:, None], nearest[:, :_LEAST_ROWS]] = True
     member = member[member.any(axis=1)]
     return np.unique((member @ distinct.T / member.sum(axis=1, keepdims=True)).round(9), axis=0)
+
+
+def _is_public(proba: Array, weight: Array) -> Array:
+    """Rows that are certain of a class, as a tree's are, where several others are certain of it too."""
+    top, certain = proba.argmax(axis=1), proba.max(axis=1) > 1 - 1e-12
+    return certain & (
+        np.bincount(top, weight * certain)[top] > (_LEAST_ROWS - 0.5) * weight[weight > 0].min()
+    )
 
 
 def _make_basis(context: FitContext, offset: float) -> _Basis:
@@ -104,7 +114,8 @@ def _make_basis(context: FitContext, offset: float) -> _Basis:
     middle, spread = _middle_and_spread(ratios, weight)
     values = maps.squashed(ratios, middle, spread)
     axes = _axes(values, weight)
-    centres = _anonymous(_cluster(axes @ values, weight, n_centres), axes @ values)
+    public = _is_public(context.scores.proba[rows], weight)
+    centres = _anonymous(_cluster(axes @ values, weight, n_centres), axes @ values, public)
     strength, directions = np.linalg.eigh(maps.peaks(centres, centres.T))
     kept = strength > 1e-3
     whitening = (directions[:, kept] / np.sqrt(strength[kept])).T
