@@ -5,6 +5,7 @@ containment of documents"). It is stored, so the hash must never change.
 """
 
 import base64
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,12 +19,12 @@ _FEWEST_IN_COMMON = 2
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def fingerprint(rows: "pd.DataFrame | ArrayLike") -> str:
+def fingerprint(rows: "pd.DataFrame | ArrayLike | Iterator[pd.DataFrame]") -> str:
     """Sum up a data set's rows, so that a copy of some or all of them can be recognised.
 
     Parameters
     ----------
-    rows : DataFrame or array-like of shape (n, d)
+    rows : DataFrame or array-like of shape (n, d), or an iterator of DataFrames that hold the rows in parts
         Features or scores, without the label, and before any sampling. Numbers count to single precision.
 
     Returns
@@ -38,15 +39,19 @@ def fingerprint(rows: "pd.DataFrame | ArrayLike") -> str:
     """
     import pandas as pd
 
-    table = pd.DataFrame(rows)
-    hashes = np.zeros(len(table), np.uint64)
-    for _, column in table.items():
-        hashes = hashes * _ODD_MULTIPLIER + _cell_hashes(column)
-    hashes = pd.util.hash_array(hashes)
+    parts = rows if isinstance(rows, Iterator) else [pd.DataFrame(rows)]
+    hashes = pd.util.hash_array(np.concatenate([_row_hashes(part) for part in parts]))
     distinct = np.unique(hashes)
     # Rows of a few coarse values recur in unrelated data, so only the whole of such a table identifies it.
     kept = distinct[:_HASHES_KEPT] if 2 * len(distinct) > len(hashes) else hashes.sum(keepdims=True)
     return base64.b64encode(kept.astype("<u8").tobytes()).decode()
+
+
+def _row_hashes(table: "pd.DataFrame") -> np.ndarray:
+    hashes = np.zeros(len(table), np.uint64)
+    for _, column in table.items():
+        hashes = hashes * _ODD_MULTIPLIER + _cell_hashes(column)
+    return hashes
 
 
 def _cell_hashes(column: "pd.Series") -> np.ndarray:

@@ -9,6 +9,10 @@ _NAMESPACE = 'xmlns:oml="http://openml.org/openml"'
 _BAD_GATEWAY = "<html><head><title>502 Bad Gateway</title></head><body>nginx</body></html>"
 
 
+def _encoded(body):
+    return body.encode() if isinstance(body, str) else body
+
+
 def _xml(root, fields):
     inner = "".join(f"<oml:{name}>{value}</oml:{name}>" for name, value in fields.items())
     return f"<oml:{root} {_NAMESPACE}>{inner}</oml:{root}>"
@@ -30,8 +34,10 @@ class OpenML(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def add_dataset(self, number, arff, **fields):
-        self.pages[f"/data/v1/download/{number}"] = arff
+    def add_dataset(self, number, arff, parquet=None, **fields):
+        """``arff`` is text or bytes. Without ``parquet``, its address is advertised but leads nowhere."""
+        self.pages[f"/data/v1/download/{number}"] = arff = _encoded(arff)
+        self.pages[f"/datasets/{number}/dataset.pq"] = parquet
         description = {
             "id": number,
             "name": f"Set-{number}",
@@ -40,7 +46,7 @@ class OpenML(ThreadingHTTPServer):
             "url": f"{self.root}/data/v1/download/{number}",
             "parquet_url": f"{self.root}/datasets/{number}/dataset.pq",
             "default_target_attribute": "class",
-            "md5_checksum": hashlib.md5(arff.encode()).hexdigest(),
+            "md5_checksum": hashlib.md5(arff).hexdigest(),
         }
         self.pages[f"/api/v1/xml/data/{number}"] = _xml("data_set_description", description | fields)
 
@@ -66,12 +72,12 @@ class _Handler(BaseHTTPRequestHandler):
             body = body[: len(body) // 2]
         self.send_response(status)
         self.send_header("Content-Type", "text/plain; charset=utf-8")
-        self.send_header("Content-Length", str(len(body.encode())))
+        self.send_header("Content-Length", str(len(_encoded(body))))
         self.end_headers()
         if fault == "stall":
             server.closing.wait()
         else:
-            self.wfile.write(body.encode())
+            self.wfile.write(_encoded(body))
 
     def log_message(self, *_):
         pass

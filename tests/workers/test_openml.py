@@ -1,12 +1,16 @@
 """The real ``openml`` package against a stand-in server."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+import arff
 import numpy as np
 import pytest
 
 from smartcal import InputError
-from smartcal_workers.sources import find_sources, load_dataset
+from smartcal_workers.sources import _openml, find_sources, load_dataset
+from smartcal_workers.sources._arff import read_arff
+from tests.support.datasets import mixed_table
 from tests.support.openml import OpenML
 
 HEADER = """@relation dense
@@ -26,7 +30,7 @@ DENSE = HEADER + "".join(
 SPARSE = "@relation sparse\n@attribute a numeric\n@attribute b numeric\n@attribute class {-1,1}\n@data\n" + (
     "{0 2.5}\n{1 4, 2 1}\n" * 20
 )
-DESCRIPTION, DOWNLOAD = "/api/v1/xml/data/31", "/data/v1/download/31"
+DESCRIPTION, DOWNLOAD, PARQUET = "/api/v1/xml/data/31", "/data/v1/download/31", "/datasets/31/dataset.pq"
 
 
 @pytest.fixture
@@ -46,9 +50,51 @@ def test_a_dense_set_arrives_through_a_502_and_a_stall_and_is_then_cached(openml
     np.testing.assert_array_equal(dataset.y, np.arange(40) % 2)
     np.testing.assert_array_equal(dataset.inputs[:4], [[0, 1], [0.5, 0], [1, np.nan], [np.nan, 1]])
     assert (dataset.source.family, dataset.source.licence) == ("set-31", "CC0")
-    assert openml.requests == [DESCRIPTION, DESCRIPTION, DOWNLOAD, DESCRIPTION, DOWNLOAD]
+    assert openml.requests == [DESCRIPTION, DESCRIPTION, PARQUET, DOWNLOAD, DOWNLOAD]
     assert load_dataset("openml:31").content_hash == dataset.content_hash
     assert len(openml.requests) == 5
+
+
+def test_parquet_is_preferred_and_a_cap_keeps_the_rows_that_a_local_copy_would(openml, tmp_path, monkeypatch):
+    table = mixed_table().astype({"colour": "category"})
+    table.to_parquet(tmp_path / "copy.parquet")
+    served = table.assign(row=range(300)).set_axis(np.arange(300) ** 2).to_parquet(row_group_size=70)
+    openml.add_dataset(31, "not ARFF", served, default_target_attribute="target", row_id_attribute="row")
+    openml.faults[PARQUET] = ["corrupt"]
+    monkeypatch.setattr(_openml, "_CELLS_PER_BATCH", 100)
+    (source,) = find_sources(["openml:31"])
+    for cap in (60, None):
+        remote = load_dataset(source, max_rows=cap)
+        local = load_dataset(replace(source, location=str(tmp_path / "copy.parquet")), max_rows=cap)
+        assert (remote.content_hash, remote.fingerprint) == (local.content_hash, local.fingerprint)
+        assert len(remote.y) == (cap or 300)
+    assert openml.requests == [DESCRIPTION, PARQUET, PARQUET]
+
+
+DATED = """@relation dated
+@attribute 'seen at' DATE "dd/MM/yyyy 'at' HH:mm"
+@attribute day date
+@attribute town {Malmö,Malmø}
+@attribute class {no,yes}
+@data
+"""
+
+
+def test_a_set_with_dates_and_in_another_encoding_loads(openml):
+    rows = '"01/02/2020 at 10:00",2020-01-01T00:00:00,Malmö,no\n"02/02/2020 at 10:01",?,Malmø,yes\n'
+    openml.add_dataset(33, (DATED + rows * 10).encode("latin-1"))
+    dataset = load_dataset("openml:33")
+    np.testing.assert_array_equal(dataset.inputs, [[0, 0, 0], [86_460, np.nan, 1]] * 10)
+    assert dataset.categorical == (2,)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("soon,?,?,no", "the date 'soon' of 'seen at'"), ("?,?,Lund,no", "Lund.* line 7")]
+)
+def test_a_bad_cell_is_named(tmp_path, row, message):
+    (tmp_path / "a.arff").write_text(DATED + row, encoding="utf-8")
+    with pytest.raises((ValueError, arff.ArffException), match=message):
+        list(read_arff(tmp_path / "a.arff", False, (), "class"))
 
 
 def test_two_readers_of_a_sparse_set_share_a_cache_that_was_damaged(openml, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from smartcal import InputError, SmartCalWarning
 from smartcal_workers.sources import find_sources, load_dataset, read_manifest
-from tests.support.datasets import mixed_table, write_predictions, write_texts
+from tests.support.datasets import mixed_table, write_images, write_predictions, write_texts
 
 
 def test_a_table_has_one_hash_in_every_format_and_another_once_changed(tmp_path):
@@ -156,3 +156,47 @@ def test_one_hot_labels_stay_one_set_and_labels_too_rare_to_use_are_explained(tm
     np.savez(tmp_path / "b.npz", probs=one_hot, labels=np.eye(60, 3))
     with pytest.raises(InputError, match="several labels a row.*it has 0"):
         load_dataset(tmp_path / "b.npz")
+
+
+def test_hugging_face_images_are_read_as_the_images(tmp_path):
+    plain = load_dataset(write_images(tmp_path / "plain.parquet"))
+    records = [{"bytes": image, "path": f"{row}.png"} for row, image in enumerate(plain.inputs)]
+    frame = pd.DataFrame({"img": records, "target": plain.y})
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert load_dataset(tmp_path / "a.parquet").content_hash == plain.content_hash
+    frame.assign(coarse_label=1).to_parquet(tmp_path / "b.parquet")
+    with pytest.warns(SmartCalWarning, match="coarse_label.* left out"):
+        assert load_dataset(tmp_path / "b.parquet").content_hash == plain.content_hash
+
+
+@pytest.mark.parametrize("shape", [(4,), (2, 2)])
+def test_a_list_column_is_read_as_features(tmp_path, shape):
+    numbers = np.random.default_rng(0).normal(size=(40, 4)).astype("f4")
+    cells = [None, *numbers.reshape(40, *shape).tolist()[1:]]
+    pd.DataFrame({"embedding": cells, "age": 7, "target": [0, 1] * 20}).to_parquet(tmp_path / "a.parquet")
+    dataset, numbers[0] = load_dataset(tmp_path / "a.parquet"), np.nan
+    np.testing.assert_array_equal(dataset.inputs, np.c_[numbers, [7] * 40])
+    assert dataset.categorical == ()
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([[1.0], [1.0, 2.0]], "all of one length"),
+        ([["a"], ["b"]], "must be of numbers"),
+        ([{"x": 1}, {"x": 2}], "a column of its own"),
+        ([{"bytes": None, "path": "a.png"}] * 2, "without their bytes"),
+    ],
+)
+def test_nested_cells_that_are_no_features_are_refused(tmp_path, cells, message):
+    pd.DataFrame({"x": cells * 20, "target": [0, 1] * 20}).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(InputError, match=message):
+        load_dataset(tmp_path / "a.parquet")
+
+
+def test_text_beside_other_columns_is_not_silently_made_categories(tmp_path):
+    pd.read_parquet(write_texts(tmp_path / "a.parquet")).assign(idx=range(150)).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    with pytest.warns(SmartCalWarning, match="counts only as categories"):
+        assert load_dataset(tmp_path / "a.parquet").modality == "tabular"

@@ -19,7 +19,27 @@ _SUFFIXES = sorted({*TABLE_SUFFIXES, ".npz"}, key=len, reverse=True)
 def find_sources(
     specs: Iterable[str | Path], target: str | None = None, role: str = "knowledge"
 ) -> list[Source]:
-    """Expand ``sklearn:NAME``, ``openml:ID``, ``openml-suite:ID``, files and folders."""
+    """Expand ``sklearn:NAME``, ``openml:ID``, ``openml-suite:ID``, files and folders.
+
+    Parameters
+    ----------
+    specs : iterable of str or Path
+        What to expand. Only a suite contacts OpenML.
+    target : str or None, default=None
+        The label column; by default ``target``, or the one that OpenML names.
+    role : {"knowledge", "benchmark"}, default="knowledge"
+        Benchmark data never trains a meta-model.
+
+    Returns
+    -------
+    list of Source
+        One for each data set. A multi-label file gives one for each of up to eight labels.
+
+    Examples
+    --------
+    >>> [source.name for source in find_sources(["sklearn:iris", "openml:31"])]
+    ['iris', 'openml:31']
+    """
     try:
         whole = [Source(*found, target, role) for spec in specs for found in _expand(str(spec))]
     except OSError as error:  # a source, or the folder that caches OpenML's suites
@@ -35,7 +55,18 @@ def expand_home(path: str | Path) -> Path:
 def read_manifest(path: str | Path, role: str | None = None, target: str | None = None) -> list[Source]:
     """Read a table that lists data sets in a ``file`` column, with paths relative to itself.
 
-    The columns name, target, role, family, origin, source and licence are optional.
+    Parameters
+    ----------
+    path : str or Path
+        The table. Its columns name, target, role, family, origin, source and licence are optional.
+    role : {"knowledge", "benchmark"} or None, default=None
+        Keep only the rows with this role.
+    target : str or None, default=None
+        The label column of data sets whose row names none.
+
+    Returns
+    -------
+    list of Source
     """
     path = Path(path)
     table = read_table(path, text=True).rename(columns=lambda name: name.strip().lower())

@@ -1,5 +1,6 @@
 """Reads a source into a `Dataset`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from smartcal.serialisation import stable_seed
 from smartcal_kb import fingerprint
 from smartcal_workers.sources import _openml
 from smartcal_workers.sources._dataset import MIN_ROWS, Dataset, Source
+from smartcal_workers.sources._features import as_text, flatten, is_nested, read_features
 from smartcal_workers.sources._finding import find_sources
 from smartcal_workers.sources._multilabel import is_multilabel, one_label
 from smartcal_workers.sources._next_token import next_token_dataset
@@ -30,7 +32,25 @@ def load_dataset(
 ) -> Dataset:
     """Read one data set, keeping a stratified sample of at most ``max_rows`` rows.
 
-    A table's row without a label is an error, unless ``skip_incomplete``; OpenML's are always left out.
+    Parameters
+    ----------
+    source : Source, str or Path
+        What `find_sources` or `read_manifest` gave, or a name or path that stands for one data set.
+    max_rows : int or None, default=None
+        A next-token task keeps 40,000 rows by default; any other data set keeps all.
+    image_size : int, default=224
+        The side, in pixels, at which pretrained backbones see images.
+    skip_incomplete : bool, default=False
+        Leave out a table's rows without a label, which are otherwise an error. OpenML's are always left out.
+
+    Returns
+    -------
+    Dataset
+
+    Examples
+    --------
+    >>> load_dataset("sklearn:iris", max_rows=60).inputs.shape
+    (60, 4)
     """
     if not isinstance(source, Source):
         found = find_sources([source])
@@ -46,8 +66,8 @@ def _read(source: Source, max_rows: int | None, image_size: int, skip_incomplete
     if source.location.lower().endswith(".npz"):
         return _from_predictions(source, max_rows)
     if source.location.startswith("openml:"):
-        source, frame = _openml.read_dataset(source)
-    elif source.location.startswith("sklearn:"):
+        return _from_openml(source, max_rows, image_size)
+    if source.location.startswith("sklearn:"):
         from sklearn import datasets
 
         frame = getattr(datasets, source.location.replace("sklearn:", "load_"))(as_frame=True).frame
@@ -60,64 +80,72 @@ def _read(source: Source, max_rows: int | None, image_size: int, skip_incomplete
 
 
 def _from_frame(source: Source, frame: pd.DataFrame, max_rows: int | None, image_size: int) -> Dataset:
-    target = source.target or "target"
-    if target not in frame.columns:
-        columns = ", ".join(map(str, frame.columns[:20]))
-        raise InputError(
-            f"{source.name} has no column {target!r}; name the label with --target. Its columns: {columns}."
-        )
+    target = _target(source, list(frame.columns))
     frame = frame[frame[target].notna()]
-    labels = _as_text(frame[target]).to_numpy(dtype=str)
-    rows = _sample_rows(source, labels, max_rows)
-    classes, y = np.unique(labels[rows], return_inverse=True)
-    if not 2 <= len(classes) <= min(MAX_CLASSES, len(y) // 2):
+    rows, labels = _sample_labels(source, frame[target], max_rows)
+    features = flatten(source.name, frame.drop(columns=target))
+    return _labelled(source, features.iloc[rows], labels, fingerprint(features), image_size)
+
+
+def _from_openml(source: Source, max_rows: int | None, image_size: int) -> Dataset:
+    """The labels are read first, so that only the sampled rows of a large set are ever held."""
+    source, file = _openml.open_dataset(source)
+    with file:
+        target = _target(source, file.schema_arrow.names)
+        columns = [name for name in file.schema_arrow.names if name != target]
+        column = file.read([target])[target].to_pandas()
+        known = column.notna().to_numpy()
+        rows, labels = _sample_labels(source, column[known], max_rows)
+        features = flatten(source.name, _openml.read_rows(file, columns, np.flatnonzero(known)[rows]))
+        parts = (batch.to_pandas(ignore_metadata=True) for batch in _openml.batches(file, columns))
+        whole = fingerprint(flatten(source.name, part) for part in parts)
+    return _labelled(source, features, labels, whole, image_size)
+
+
+def _target(source: Source, columns: Sequence[str]) -> str:
+    target = source.target or "target"
+    if target not in columns:
+        listed = ", ".join(map(str, columns[:20]))
         raise InputError(
-            f"The column {target!r} of {source.name} has {len(classes)} distinct values in {len(y)} rows. "
+            f"{source.name} has no column {target!r}; name the label with --target. Its columns: {listed}."
+        )
+    if len(columns) == 1:
+        raise InputError(f"{source.name} has no column besides the label {target!r}.")
+    return target
+
+
+def _sample_labels(source: Source, column: pd.Series, max_rows: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the rows to keep, and their labels as text."""
+    where = f"The column {source.target or 'target'!r} of {source.name}"
+    if is_nested(column):
+        raise InputError(f"{where} holds lists or records; one class label for each row is expected.")
+    labels = as_text(column).to_numpy(dtype=str)
+    rows = _sample_rows(source, labels, max_rows)
+    distinct = len(np.unique(labels[rows]))
+    if not 2 <= distinct <= min(MAX_CLASSES, len(rows) // 2):
+        raise InputError(
+            f"{where} has {distinct} distinct values in {len(rows)} rows. "
             f"Class labels are expected: 2 to {MAX_CLASSES} of them, with two rows each on average."
         )
-    features = frame.drop(columns=target).iloc[rows]
-    if features.columns.empty:
-        raise InputError(f"{source.name} has no column besides the label {target!r}.")
-    labelled: dict[str, Any] = {"y": y, "classes": tuple(classes.tolist())}
-    labelled["fingerprint"] = fingerprint(frame.drop(columns=target))
-    first = features.iloc[:, 0]
-    if features.shape[1] == 1 and any(isinstance(value, bytes) for value in first):
-        return Dataset(source, "image", first.fillna(b"").to_numpy(object), image_size=image_size, **labelled)
-    if features.shape[1] == 1 and _is_prose(first):
-        return Dataset(source, "text", _as_text(first).fillna("").to_numpy(object), **labelled)
-    table, categorical = _as_table(features)
-    return Dataset(source, "tabular", table, categorical=categorical, **labelled)
+    return rows, labels[rows]
 
 
-def _is_prose(column: pd.Series) -> bool:
-    """Called ``text``, or mostly distinct phrases, which would be useless as categories."""
-    phrases = {value for value in column if isinstance(value, str) and " " in value}
-    return str(column.name).lower() == "text" or len(phrases) > len(column) / 2
-
-
-def _as_text(column: pd.Series) -> pd.Series:
-    """Spell values alike whichever type a file format gave them: 1, 1.0 and "1" are one category."""
-
-    def spell(value: object) -> str:
-        return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-    return column.astype(object).map(spell, na_action="ignore").astype(object)
-
-
-def _as_table(features: pd.DataFrame) -> tuple[np.ndarray, tuple[int, ...]]:
-    table = np.empty(features.shape, np.float32)
-    categorical = []
-    for index, (_, column) in enumerate(features.items()):
-        if pd.api.types.is_datetime64_any_dtype(column):
-            column = (column - column.min()).dt.total_seconds()
-        if pd.api.types.is_numeric_dtype(column):
-            values = column.to_numpy(np.float64, na_value=np.nan)
-            table[:, index] = np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan)
-        else:
-            codes = pd.factorize(_as_text(column), sort=True)[0]
-            table[:, index] = np.where(codes < 0, np.nan, codes)
-            categorical.append(index)
-    return table, tuple(categorical)
+def _labelled(
+    source: Source, features: pd.DataFrame, labels: np.ndarray, whole_fingerprint: str, image_size: int
+) -> Dataset:
+    classes, y = np.unique(labels, return_inverse=True)
+    modality, inputs, categorical = read_features(source.name, features)
+    side = image_size if modality == "image" else None
+    return Dataset(
+        source,
+        modality,
+        inputs,
+        y,
+        tuple(classes.tolist()),
+        categorical,
+        image_size=side,
+        fingerprint=whole_fingerprint,
+    )
 
 
 def _sample_rows(source: Source, labels: np.ndarray, max_rows: int | None) -> np.ndarray:

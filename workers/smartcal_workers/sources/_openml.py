@@ -3,17 +3,22 @@
 Only the process that plans a build fetches, so Ray's workers never contact OpenML.
 """
 
+import json
 import os
 import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import platformdirs
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from smartcal.errors import InputError
 from smartcal.serialisation import atomic_write
@@ -21,6 +26,8 @@ from smartcal_kb import redact
 from smartcal_workers.sources._dataset import Source
 
 UNREACHABLE = 3  # the client's exit status
+ABOUT_KEY = b"PANDAS_ATTRS"  # where a cached file keeps its name, target and credits
+_CELLS_PER_BATCH = 8_000_000
 _DEFAULT_SERVER = "https://www.openml.org/api/v1/xml"
 _FETCH_SECONDS = 3600
 _OFFLINE_SECONDS = 60
@@ -30,16 +37,17 @@ _offline: dict[str, tuple[float, str]] = {}
 
 
 def suite_members(suite_id: int) -> list[int]:
-    return _fetch("suite", suite_id)["dataset_id"].tolist()
+    with _fetch("suite", suite_id) as file:
+        return file.read()["dataset_id"].to_pylist()
 
 
-def read_dataset(source: Source) -> tuple[Source, pd.DataFrame]:
-    """The table, and the source completed with OpenML's target and credits."""
+def open_dataset(source: Source) -> tuple[Source, pq.ParquetFile]:
+    """The source completed with OpenML's target and credits, and its cached table."""
     number = int(source.location.removeprefix("openml:"))
-    frame = _fetch("dataset", number)
-    about = frame.attrs
+    file = _fetch("dataset", number)
+    about = json.loads(file.schema_arrow.metadata[ABOUT_KEY])
     # One --target serves a whole build, whose OpenML sets seldom have that column.
-    target = source.target if source.target in frame.columns else about["target"] or source.target
+    target = source.target if source.target in file.schema_arrow.names else about["target"] or source.target
     if not target:
         raise InputError(f"OpenML names no target for {source.location}; choose a column with --target.")
     source = replace(
@@ -50,7 +58,24 @@ def read_dataset(source: Source) -> tuple[Source, pd.DataFrame]:
         source=source.source or f"OpenML data set {number} ({about['name']})",
         licence=source.licence or about["licence"],
     )
-    return source, frame
+    return source, file
+
+
+def batches(file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """The rows of ``columns``, a bounded number of cells at a time."""
+    size = max(1, _CELLS_PER_BATCH // max(1, len(columns)))
+    for group in range(file.num_row_groups):  # given them all, pyarrow reads ahead
+        yield from file.iter_batches(size, [group], columns, use_threads=False)
+
+
+def read_rows(file: pq.ParquetFile, columns: list[str], rows: np.ndarray) -> pd.DataFrame:
+    """The given rows, in ascending order, without ever holding the others."""
+    start, kept = 0, []
+    for batch in batches(file, columns):
+        first, last = np.searchsorted(rows, [start, start + len(batch)])
+        kept.append(batch.take(rows[first:last] - start))
+        start += len(batch)
+    return pa.Table.from_batches(kept).to_pandas(ignore_metadata=True)
 
 
 def _silence_seconds() -> float:
@@ -63,12 +88,12 @@ def _silence_seconds() -> float:
     )
 
 
-def _fetch(kind: str, number: int) -> pd.DataFrame:
+def _fetch(kind: str, number: int) -> pq.ParquetFile:
     server = os.environ.get("SMARTCAL_OPENML_SERVER") or _DEFAULT_SERVER
     root = os.environ.get("SMARTCAL_CACHE") or platformdirs.user_cache_dir("smartcal")
     path = Path(root, "openml", re.sub(r"\W+", "_", redact(server)), f"{kind}-{number}.parquet")
     with suppress(FileNotFoundError, ValueError):  # not there yet, or damaged
-        return pd.read_parquet(path)
+        return pq.ParquetFile(path)
     until, reason = _offline.get(server, (0.0, ""))
     if time.monotonic() < until:
         raise InputError(reason)
@@ -95,4 +120,4 @@ def _fetch(kind: str, number: int) -> pd.DataFrame:
             if done.returncode == UNREACHABLE:
                 _offline[server] = time.monotonic() + _OFFLINE_SECONDS, redact(reason)
             raise InputError(redact(reason))
-    return pd.read_parquet(path)
+    return pq.ParquetFile(path)
