@@ -4,8 +4,6 @@ from typing import Any
 
 from smartcal.calibrators import (
     LoadedCalibrator,
-    open_calibrator,
-    open_summary,
     read_calibrator,
     reporting_damage,
 )
@@ -23,13 +21,10 @@ def load(path: PathLike) -> Any:
 
 def load_document(document: Any, source: str = "The calibrator") -> Any:
     """`load`, from a file's parsed JSON."""
-    loaded = LoadedCalibrator()
-    loaded.schema_, loaded.map_ = open_calibrator(document, source)
+    loaded = LoadedCalibrator.from_document(document, source)
+    if document.get("conformal") is None:
+        return loaded
     with reporting_damage(source):
-        loaded.about_ = dict(document["about"])
-        loaded.summary_ = open_summary(document)
-        if document.get("conformal") is None:
-            return loaded
         from smartcal.conformal import ConformalClassifier
 
         return ConformalClassifier.from_document(document)

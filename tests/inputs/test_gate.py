@@ -1,12 +1,10 @@
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from smartcal import InputError, SmartCalWarning
+from smartcal import InputError
 from smartcal.inputs import LOG_FLOOR, assign_folds, read_sample
 from tests.support.scores import distorted
 
@@ -71,7 +69,7 @@ def test_labels_find_their_columns(y, options, codes, classes):
         ([0, 1, 2], {"sample_weight": [1, 1, np.nan]}, "row 2"),
         ([0, 1, 2], {"sample_weight": [0, 0, 0]}, "Every sample_weight is zero"),
         ([0, 1, 2], {"groups": [1, 2]}, r"groups has shape \(2,\)"),
-        ([0, 1, 2], {"input_kind": "odds"}, "'probabilities', 'logits'; got 'odds'"),
+        ([0, 1, 2], {"input_kind": "odds"}, "'probabilities', 'logits', 'confidence'; got 'odds'"),
     ],
 )
 def test_unclear_input_is_refused(y, options, message):
@@ -137,17 +135,6 @@ def test_a_series_is_read_as_a_frame_of_one_column():
 def test_a_column_of_lists_is_a_matrix():
     sample, schema = read_sample(pd.Series(list(np.eye(3)), name="probs"), [0, 1, 2], warn=False)
     assert (sample.scores.proba.tolist(), schema.columns) == (np.eye(3).tolist(), None)
-
-
-def test_columns_taken_for_the_wrong_classes_are_pointed_out():
-    scores, y, _ = distorted(500, 3)
-    with pytest.warns(SmartCalWarning, match="taken for 0, 2 are clearly lower"):
-        read_sample(scores[:, ::-1], y)
-    with pytest.warns(SmartCalWarning, match="taken for 'bad', 'good' are clearly lower"):
-        read_sample(scores[:, 0], np.where(y == 0, "bad", "good"))
-    with warnings.catch_warnings(action="error"):
-        for harmless in (scores, np.roll(scores, 1, axis=0), np.full(scores.shape, 1 / 3)):
-            read_sample(harmless, y)
 
 
 def test_the_log_floor_keeps_large_logits_and_ignores_masks():

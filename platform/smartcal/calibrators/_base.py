@@ -9,14 +9,23 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from smartcal.calibrators._base_rate import BaseRateMixin
-from smartcal.calibrators._file import calibrator_document, write_calibrator
+from smartcal.calibrators._file import (
+    calibrator_document,
+    open_calibrator,
+    open_population,
+    open_summary,
+    reporting_damage,
+    write_calibrator,
+)
+from smartcal.calibrators._population import Population
 from smartcal.calibrators._space import Dimension
 from smartcal.calibrators._summary import FitSummary
 from smartcal.calibrators.export import ExportMixin, one_row
-from smartcal.calibrators.maps import FittedMap
+from smartcal.calibrators.maps import FittedMap, Segmented
 from smartcal.calibrators.solver import FitContext
+from smartcal.doubts import doubts_about, doubts_about_scores, guesses_about, warn_of_doubts
 from smartcal.errors import SmartCalWarning
-from smartcal.inputs import Array, Sample, Schema, read_sample
+from smartcal.inputs import Array, Sample, Schema, Scores, Segments, listing, read_sample
 from smartcal.serialisation import PathLike
 
 
@@ -43,24 +52,76 @@ class MapEstimator(BaseRateMixin, ExportMixin, BaseEstimator):
         self._require_fitted()
         return self.schema_.classes
 
-    def predict_proba(self, scores: ArrayLike, segments: ArrayLike | None = None) -> Array:
-        """Calibrated probabilities: (n, K) float64, positive, each row summing to 1."""
+    def _read_new_rows(self, scores: ArrayLike, segments: Segments | None) -> Scores:
         self._require_fitted()
-        if segments is None and (quick := one_row(self.schema_, self.map_, scores)) is not None:
-            return quick
-        return np.ascontiguousarray(self.map_.transform(self.schema_.read_scores(scores, segments)))
+        rows, segmentation = self.schema_.read_scores(scores, segments), self.schema_.segmentation
+        warn_of_doubts(doubts_about_scores(scores, self.schema_.input_kind), stacklevel=3)
+        if segments is None and segmentation and any(isinstance(m, Segmented) for m in self.map_.walk()):
+            warnings.warn(
+                f"The calibrator has corrections by {listing(segmentation.names)}, but no segments were "
+                "given, so every row gets the overall map.",
+                SmartCalWarning,
+                stacklevel=3,
+            )
+        return rows
 
-    def predict(self, scores: ArrayLike, segments: ArrayLike | None = None) -> Array:
-        """The label with the highest calibrated probability."""
+    def predict_proba(self, scores: ArrayLike, segments: Segments | None = None) -> Array:
+        """Calibrated probabilities.
+
+        Parameters
+        ----------
+        scores : array-like of shape (n,) or (n, K)
+            Of the kind given to ``fit``. A frame's columns are matched by name.
+        segments : array-like of shape (n,) or (n, columns), frame or dict, default=None
+            For a calibrator that was fitted with segments. A missing or unseen value gets the overall map.
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+            Positive float64, each row summing to 1, in the order of ``classes_``.
+        """
+        self._require_fitted()
+        plain = segments is None and self.schema_.segmentation is None
+        if plain and (quick := one_row(self.schema_, self.map_, scores)) is not None:
+            return quick
+        rows = self._read_new_rows(scores, segments)
+        return np.ascontiguousarray(self.map_.transform(rows))
+
+    def predict(self, scores: ArrayLike, segments: Segments | None = None) -> Array:
+        """The label with the highest calibrated probability.
+
+        Parameters
+        ----------
+        scores, segments
+            As for `predict_proba`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return self.classes_[self.predict_proba(scores, segments).argmax(axis=1)]
 
     def to_document(self) -> dict[str, Any]:
-        """The content of the calibrator file."""
+        """The content of the calibrator file.
+
+        Returns
+        -------
+        dict
+            JSON values only.
+        """
         self._require_fitted()
-        return calibrator_document(self.schema_, self.map_, self.about_, summary=self.summary_)
+        return calibrator_document(
+            self.schema_, self.map_, self.about_, summary=self.summary_, population=self.population_
+        )
 
     def save(self, path: PathLike) -> None:
-        """Write a calibrator file, which `smartcal.load` reads."""
+        """Write a calibrator file, which `smartcal.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            It is replaced whole or not at all.
+        """
         write_calibrator(path, self.to_document())
 
 
@@ -85,12 +146,28 @@ class Calibrator(MapEstimator):
     #: The settings that builds score, as changes to the defaults.
     grid: ClassVar[tuple[dict[str, Any], ...]] = ({},)
 
-    def __init__(self, *, input_kind: str = "probabilities", classes: Any = None) -> None:
+    def __init__(self, *, input_kind: str = "probabilities", classes: ArrayLike | None = None) -> None:
         self.input_kind = input_kind
         self.classes = classes
 
-    def fit(self, scores: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit to scores, (n,) or (n, K), and their labels."""
+    def fit(
+        self,
+        scores: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to scores and their labels.
+
+        Parameters
+        ----------
+        scores, y, sample_weight, groups
+            As for `SmartCal.fit`.
+
+        Returns
+        -------
+        self
+        """
         params = self.checked_params()
         sample, schema = read_sample(
             scores,
@@ -100,8 +177,10 @@ class Calibrator(MapEstimator):
             input_kind=self.input_kind,
             classes=self.classes,
         )
+        warn_of_doubts(doubts_about(sample, schema, scores, guesses_about(schema, self.classes)))
         context = FitContext(sample.present())
         self.map_, self.schema_, self.summary_ = self.fit_map(context), schema, FitSummary.of(sample)
+        self.population_ = Population.of(sample, self.map_)
         if context.unconverged:
             warnings.warn(not_converged(self.name), SmartCalWarning, stacklevel=2)
         self.about_ = {"calibrator": self.name, "params": params, "rows": len(sample)}
@@ -134,6 +213,16 @@ class Calibrator(MapEstimator):
 class LoadedCalibrator(MapEstimator):
     """A calibrator read from a file."""
 
-    def fit(self, scores: Any, y: Any) -> Self:
+    @classmethod
+    def from_document(cls, document: Any, source: str = "The calibrator") -> Self:
+        """The map of a file's parsed JSON, verified, with what the file records of the fit."""
+        loaded = cls()
+        loaded.schema_, loaded.map_ = open_calibrator(document, source)
+        with reporting_damage(source):
+            loaded.about_ = dict(document["about"])
+            loaded.summary_, loaded.population_ = open_summary(document), open_population(document)
+        return loaded
+
+    def fit(self, scores: ArrayLike, y: ArrayLike) -> Self:
         """Does nothing but fail: scikit-learn takes only what has a ``fit`` for an estimator."""
         raise TypeError("A loaded calibrator cannot be refitted; fit a new SmartCal instead.")

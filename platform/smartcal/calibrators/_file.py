@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from smartcal.calibrators._population import Population
 from smartcal.calibrators._summary import FitSummary
 from smartcal.calibrators.maps import FittedMap
 from smartcal.errors import InputError
@@ -23,7 +24,18 @@ from smartcal.serialisation import (
 
 _KIND, _VERSION = "calibrator", 2
 # Every other key of a file is a section that bears on its outputs.
-_FIXED_KEYS = {"format", "version", "about", "schema", "map", "conformal", "summary", "check", "sha256"}
+_FIXED_KEYS = {
+    "format",
+    "version",
+    "about",
+    "schema",
+    "map",
+    "conformal",
+    "summary",
+    "population",
+    "check",
+    "sha256",
+}
 _CHECK_TOLERANCE = 1e-7
 
 
@@ -66,15 +78,6 @@ def _decisive(document: dict[str, Any], version: int) -> list[Any]:
     return parts if version == 1 else [*parts, {key: document[key] for key in document.keys() - _FIXED_KEYS}]
 
 
-def _map_version(fitted: Any) -> int:
-    """The newest version that the map or any map inside it needs."""
-    if isinstance(fitted, list):
-        return max(map(_map_version, fitted), default=1)
-    if not isinstance(fitted, FittedMap):
-        return 1
-    return max(getattr(fitted, "format_version", 1), _map_version(list(vars(fitted).values())))
-
-
 def calibrator_document(
     schema: Schema,
     fitted: FittedMap,
@@ -82,6 +85,7 @@ def calibrator_document(
     conformal: dict[str, Any] | None = None,
     *,
     summary: FitSummary | None = None,
+    population: Population | None = None,
     least_version: int = 1,
     **sections: Any,
 ) -> dict[str, Any]:
@@ -89,15 +93,16 @@ def calibrator_document(
     body: dict[str, Any] = {"about": about, "schema": schema.to_dict(), "map": fitted.to_dict(), **sections}
     if conformal is not None:
         body["conformal"] = conformal
-    if summary is not None:
-        # It has a digest of its own, since version 1's covers a fixed list of keys.
-        totals = summary.to_dict()
-        body["summary"] = {**totals, "sha256": _digest(totals)}
+    for key, record in (("summary", summary), ("population", population)):
+        if record is not None:
+            # Each has a digest of its own, since version 1's covers a fixed list of keys.
+            content = record.to_dict()
+            body[key] = {**content, "sha256": _digest(content)}
     check = {"scores": _check_rows(schema).tolist()}
     if (codes := _check_segments(schema, len(check["scores"]))) is not None:
         check["segments"] = codes.tolist()
     body["check"] = {**check, "probabilities": _check_output(schema, fitted, check).tolist()}
-    version = max(least_version, schema.format_version, _map_version(fitted), 2 if sections else 1)
+    version = max(least_version, schema.format_version, fitted.format_version, 2 if sections else 1)
     return stamp_document(_KIND, version, {**body, "sha256": _digest(_decisive(body, version))})
 
 
@@ -134,11 +139,22 @@ def open_calibrator(document: Any, source: str = "The calibrator") -> tuple[Sche
     return schema, fitted
 
 
+def _verified(document: dict[str, Any], key: str) -> dict[str, Any]:
+    content = dict(document[key])
+    if content.pop("sha256") != _digest(content):
+        raise InputError(f"its {key} does not match its checksum. Restore it or fit again.")
+    return content
+
+
 def open_summary(document: dict[str, Any]) -> FitSummary | None:
     """The summary of a document that `open_calibrator` has passed; call it under `reporting_damage`."""
     if "summary" not in document:
         return None
-    totals = dict(document["summary"])
-    if totals.pop("sha256") != _digest(totals):
-        raise InputError("its summary does not match its checksum. Restore it or fit again.")
-    return FitSummary.from_dict(totals, len(document["schema"]["classes"]))
+    return FitSummary.from_dict(_verified(document, "summary"), len(document["schema"]["classes"]))
+
+
+def open_population(document: dict[str, Any]) -> Population | None:
+    """The class shares of a document, as `open_summary` gives its summary."""
+    if "population" not in document:
+        return None
+    return Population.from_dict(_verified(document, "population"), len(document["schema"]["classes"]))

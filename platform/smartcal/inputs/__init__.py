@@ -2,8 +2,18 @@
 
 from smartcal.inputs._arguments import check_choice, check_integer, check_number, read_seed
 from smartcal.inputs._arrays import Array, as_array, as_floats, column_names, listing, row_blocks
+from smartcal.inputs._base_rate import BaseRate, at_base_rate, check_base_rate, read_base_rate
+from smartcal.inputs._confidence import CONFIDENCE
 from smartcal.inputs._folds import assign_folds, draw_rows, subsample
-from smartcal.inputs._gate import INPUT_KINDS, Schema, read_codes, read_labelled_probabilities, read_sample
+from smartcal.inputs._gate import (
+    INPUT_KINDS,
+    Schema,
+    read_codes,
+    read_groups,
+    read_labelled_probabilities,
+    read_sample,
+    read_weight,
+)
 from smartcal.inputs._labels import Labels, classes_named_in, infer_classes
 from smartcal.inputs._names import (
     COLUMN_SPELLINGS,
@@ -23,24 +33,29 @@ from smartcal.inputs._scores import (
     read_matrix,
     unchecked_scores,
 )
-from smartcal.inputs._segments import Segmentation, SegmentColumn
+from smartcal.inputs._segments import Segmentation, SegmentColumn, Segments, plain_segments
 
 __all__ = [
     "COLUMN_SPELLINGS",
+    "CONFIDENCE",
     "INPUT_KINDS",
     "LOG_FLOOR",
     "SMALLEST_PROBABILITY",
     "Array",
+    "BaseRate",
     "Labels",
     "Sample",
     "Schema",
     "Scores",
     "SegmentColumn",
     "Segmentation",
+    "Segments",
     "acceptable_rows",
     "as_array",
     "as_floats",
     "assign_folds",
+    "at_base_rate",
+    "check_base_rate",
     "check_choice",
     "check_integer",
     "check_number",
@@ -55,11 +70,15 @@ __all__ = [
     "named_by",
     "names_contradict",
     "natural_key",
+    "plain_segments",
+    "read_base_rate",
     "read_codes",
+    "read_groups",
     "read_labelled_probabilities",
     "read_matrix",
     "read_sample",
     "read_seed",
+    "read_weight",
     "row_blocks",
     "subsample",
     "unchecked_scores",

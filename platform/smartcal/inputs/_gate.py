@@ -9,6 +9,7 @@ import numpy as np
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs._arguments import check_choice, check_number
 from smartcal.inputs._arrays import Array, as_array, as_column, as_floats, column_names, first_row, listing
+from smartcal.inputs._confidence import CONFIDENCE, OUTCOMES, check_confidence, read_outcomes
 from smartcal.inputs._labels import (
     Label,
     encode,
@@ -31,9 +32,6 @@ from smartcal.inputs._segments import Segmentation
 
 INPUT_KINDS = ("probabilities", "logits")
 
-# Standard errors by which a column must be lower in its own class's rows; chance does not reach it.
-_CLEARLY_LOWER = 4.0
-
 
 @dataclass(frozen=True, eq=False)
 class Schema:
@@ -44,6 +42,8 @@ class Schema:
     input_kind: str
     log_floor: float = LOG_FLOOR
     segmentation: Segmentation | None = None
+    #: Whether a score is the confidence in a predicted class, which is the first segment column.
+    confidence: bool = False
 
     def read_scores(self, values: Any, segments: Any = None) -> Scores:
         matrix = read_matrix(values)
@@ -55,7 +55,7 @@ class Schema:
                 f"expected shape (n, {n_classes}).{hint}"
             )
         names = column_names(values)
-        if names is not None:
+        if names is not None and not self.confidence:
             matrix = self._in_fitted_order(matrix, names)
         scores = _as_scores(matrix, self.input_kind, self.log_floor)
         if segments is None:
@@ -123,14 +123,15 @@ class Schema:
         """Further labelled rows, read as those at fit time were."""
         checked = self.read_scores(scores, segments)
         n = len(checked)
-        return Sample(
-            checked, self.read_labels(y, n), _read_weight(sample_weight, n), _read_groups(groups, n)
+        codes = (
+            read_outcomes(y, self.segmentation, segments, n) if self.confidence else self.read_labels(y, n)
         )
+        return Sample(checked, codes, read_weight(sample_weight, n), read_groups(groups, n))
 
     @property
     def format_version(self) -> int:
         """The oldest version of the calibrator file that can hold this schema."""
-        return 1 if self.segmentation is None else 2
+        return 2 if self.segmentation is not None or self.confidence else 1
 
     def to_dict(self) -> dict[str, Any]:
         segments = {} if self.segmentation is None else {"segments": self.segmentation.to_list()}
@@ -140,6 +141,7 @@ class Schema:
             "input_kind": self.input_kind,
             "log_floor": self.log_floor,
             **segments,
+            **({"confidence": True} if self.confidence else {}),
         }
 
     @classmethod
@@ -151,7 +153,14 @@ class Schema:
         if columns is not None and (max(len(set(columns)), 2) != len(classes) or not columns):
             raise InputError(f"There are {len(classes)} classes but the columns are {listing(columns)}.")
         segmentation = Segmentation.from_list(data["segments"]) if "segments" in data else None
-        return cls(_class_array(classes), columns, data["input_kind"], float(data["log_floor"]), segmentation)
+        return cls(
+            _class_array(classes),
+            columns,
+            data["input_kind"],
+            float(data["log_floor"]),
+            segmentation,
+            bool(data.get("confidence")),
+        )
 
 
 def read_sample(
@@ -165,27 +174,50 @@ def read_sample(
     classes: Any = None,
     warn: bool = True,
 ) -> tuple[Sample, Schema]:
-    """Check and convert everything given to ``fit``. ``warn`` names rare and mismatched classes."""
-    check_choice("input_kind", input_kind, INPUT_KINDS)
-    checked = _as_scores(read_matrix(scores), input_kind, None)
+    """Check and convert everything given to ``fit``. ``warn`` names rare classes."""
+    check_choice("input_kind", input_kind, (*INPUT_KINDS, CONFIDENCE))
+    matrix, columns, confidence = read_matrix(scores), column_names(scores), input_kind == CONFIDENCE
+    if confidence:
+        check_confidence(matrix, classes)
+        input_kind = "probabilities"
+    _refuse_multi_label(y, matrix.shape)
+    checked = _as_scores(matrix, input_kind, None)
     n = len(checked)
-    columns = column_names(scores)
-    segmentation = None if segments is None else Segmentation.fit(segments, n)
+    segmentation = None if segments is None else Segmentation.fit(segments, n, first_is_class=confidence)
     if segmentation is not None:
         checked = checked.with_segments(segmentation.codes(segments, n))
-    codes, labels = read_codes(y, classes, columns, checked.proba.shape, checked.proba)
-    sample = Sample(checked, codes, _read_weight(sample_weight, n), _read_groups(groups, n))
+    labels: list[Label]
+    if confidence:
+        codes, labels = read_outcomes(y, segmentation, segments, n), list(OUTCOMES)
+    else:
+        codes, labels = read_codes(y, classes, columns, checked.proba.shape, checked.proba)
+    sample = Sample(checked, codes, read_weight(sample_weight, n), read_groups(groups, n))
     if warn:
         _warn_of_rare_classes(sample, labels)
-        _warn_of_contrary_scores(sample, labels)
-    return sample, Schema(_class_array(labels), columns, input_kind, checked.floor, segmentation)
+    return sample, Schema(_class_array(labels), columns, input_kind, checked.floor, segmentation, confidence)
+
+
+def _refuse_multi_label(y: Any, shape: tuple[int, ...]) -> None:
+    """Checked before the scores, whose rows would be refused for their sums with a misleading remedy."""
+    if shape[1] < 2 or (marks := as_array(y, "y")).shape != shape:
+        return
+    if marks.dtype.kind not in "biuf":
+        marks = np.isin(marks.astype(str), ("1", "1.0", "True"))
+    counts = np.count_nonzero(marks == 1, axis=1)
+    fractions = ((marks > 0) & (marks < 1)).any()
+    if not fractions and (counts != 1).any():
+        row = first_row(counts != 1)
+        raise InputError(
+            f"One-hot labels need one 1 in each row, but row {row} (counting from 0) has {counts[row]}. If a "
+            "row can have several labels or none, use MultiLabelSmartCal (--multi-label)."
+        )
 
 
 def read_labelled_probabilities(y: Any, proba: Any, sample_weight: Any, classes: Any) -> tuple[Array, ...]:
     """Label codes, (n, K) probabilities and weights, for a metric."""
     checked = read_probabilities(read_matrix(proba))
     codes, _ = read_codes(y, classes, column_names(proba), checked.shape, checked)
-    return codes, checked, _read_weight(sample_weight, len(checked))
+    return codes, checked, read_weight(sample_weight, len(checked))
 
 
 def _as_scores(matrix: Array, input_kind: str, floor: float | None) -> Scores:
@@ -211,7 +243,7 @@ def _class_array(classes: list[Label]) -> Array:
     return np.array(classes, dtype=object if mixed else None)
 
 
-def _read_weight(sample_weight: Any, n_rows: int) -> Array:
+def read_weight(sample_weight: Any, n_rows: int) -> Array:
     if sample_weight is None:
         return np.ones(n_rows)
     weight = as_column(as_floats(sample_weight, "sample_weight"), "sample_weight", n_rows)
@@ -227,7 +259,7 @@ def _read_weight(sample_weight: Any, n_rows: int) -> Array:
     return np.ascontiguousarray(weight)
 
 
-def _read_groups(groups: Any, n_rows: int) -> Array | None:
+def read_groups(groups: Any, n_rows: int) -> Array | None:
     if groups is None:
         return None
     return factorise(as_column(as_array(groups, "groups"), "groups", n_rows), "groups")[1]
@@ -244,26 +276,6 @@ def _warn_of_rare_classes(sample: Sample, classes: list[Label]) -> None:
         warnings.warn(
             f"The calibration data has {' and '.join(parts)}. All {len(classes)} columns are kept, "
             "but these classes' probabilities rest on almost no evidence.",
-            SmartCalWarning,
-            stacklevel=4,
-        )
-
-
-def _warn_of_contrary_scores(sample: Sample, classes: list[Label]) -> None:
-    """Columns taken for the wrong classes can still be calibrated, and would then pass for a large gain."""
-    present = sample.present()
-    proba, y, n = present.scores.proba, present.y, len(present)
-    counts, mean = np.bincount(y, minlength=len(classes)), proba.mean(axis=0)
-    variance = np.maximum(np.einsum("nk,nk->k", proba, proba) / n - mean**2, 1e-12)
-    shortfall = counts * mean - np.bincount(y, proba[np.arange(n), y], len(classes))
-    contrary = np.flatnonzero(
-        shortfall > _CLEARLY_LOWER * np.sqrt(variance * counts * (n - counts) / n + 1e-9)
-    )
-    if len(contrary):
-        warnings.warn(
-            f"The scores taken for {listing([classes[k] for k in contrary])} are clearly lower in that "
-            "class's own rows than in the others, so they probably belong to another class. Name each "
-            "column's class with classes=[...] (--classes or --positive); one column is the second class's.",
             SmartCalWarning,
             stacklevel=4,
         )

@@ -1,15 +1,85 @@
 """Segment columns, and the level that each row has in them."""
 
+import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import Array, as_array, column_names, listing
+from smartcal.inputs._arrays import Array, as_array, as_floats, listing
 from smartcal.inputs._names import label_key
 
-_NUMERIC_LEVELS = 5
+MOST_SEGMENT_COLUMNS = 100
+
+#: One column, a matrix or frame of several, or columns by name.
+Segments = ArrayLike | Mapping[str, ArrayLike]
+
+_BANDS = 5
+# Numbers are cut into twice as many bands from each of these numbers of rows.
+_FINER_FROM = (2_000, 20_000)
+# Whole numbers are amounts, not codes, if more than this share of the rows hold a value of their own.
+_MOST_UNIQUE_SHARE = 1 / 3
+_FEW_LEVELS = 20
+
+
+class _Cells(NamedTuple):
+    """One column as given. Row i holds ``values[positions[i]]``, where a missing value is None."""
+
+    values: list[Any]
+    positions: Array
+    #: Whether the column's type says that it holds categories.
+    categorical: bool
+
+    @classmethod
+    def of(cls, name: str, column: Any, n_rows: int) -> "_Cells":
+        array = as_array(column, "segments")
+        if array.shape != (n_rows,):
+            raise InputError(
+                f"The segment column {name!r} has shape {array.shape} but the scores have {n_rows} rows; "
+                f"expected shape ({n_rows},)."
+            )
+        if array.dtype.kind == "O":
+            seen: dict[Any, int] = {}
+            try:
+                positions = np.array([seen.setdefault(cell, len(seen)) for cell in array.tolist()])
+            except TypeError as error:
+                raise InputError(
+                    f"The segment column {name!r} must hold one plain value for each row: {error}."
+                ) from error
+            distinct = list(seen)
+        else:
+            unique, positions = np.unique(array, return_inverse=True)
+            distinct = list(unique) if array.dtype.kind in "mM" else unique.tolist()
+        categorical = getattr(getattr(column, "dtype", None), "name", None) == "category"
+        return cls([_plain(value) for value in distinct], positions, categorical)
+
+
+def _plain(value: Any) -> Any:
+    """A Python number, boolean or text; None if the value is missing."""
+    if value is None or type(value).__name__ in ("NAType", "NaTType") or value != value:
+        return None
+    if hasattr(value, "isoformat") or isinstance(value, np.datetime64):
+        # One spelling for a date, whichever library holds it and to whatever precision.
+        text = value.isoformat() if hasattr(value, "isoformat") else str(value.astype("datetime64[s]"))
+        return text.removesuffix("T00:00:00")
+    if isinstance(value, np.generic) and not isinstance(value, np.timedelta64):
+        value = value.item()
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if isinstance(value, bool | int):
+        return value
+    return float(value) if hasattr(value, "as_integer_ratio") else str(value).strip() or None
+
+
+def level_key(value: Any) -> str:
+    """One spelling for 7, 7.0 and "7", and one for True and "true"."""
+    text = label_key(value)
+    return text.capitalize() if text.lower() in ("true", "false") else text
 
 
 @dataclass(frozen=True)
@@ -27,40 +97,102 @@ class SegmentColumn:
     def n_levels(self) -> int:
         return len(self.edges or ()) + 1 if self.levels is None else len(self.levels)
 
-    @classmethod
-    def fit(cls, name: str, values: Array) -> "SegmentColumn":
-        if values.dtype.kind == "f" and (finite := values[np.isfinite(values)]).size and (finite % 1).any():
-            cuts = np.arange(1, _NUMERIC_LEVELS) / _NUMERIC_LEVELS
-            return cls(name, edges=tuple(np.unique(np.quantile(finite, cuts)).tolist()))
-        return cls(name, levels=tuple(sorted({label_key(v) for v in set(values.tolist()) if _is_given(v)})))
+    @property
+    def level_names(self) -> tuple[str, ...]:
+        """What to call each level in a report."""
+        if self.levels is not None:
+            return self.levels
+        if not self.edges:
+            return ("any",)
+        ends = [f"{edge:.6g}" for edge in self.edges]
+        return (f"up to {ends[0]}", *(f"{low} to {high}" for low, high in pairwise(ends)), f"over {ends[-1]}")
 
-    def codes(self, values: Array) -> Array:
+    def neighbourhoods(self, counts: Array) -> Array | None:
+        """Each level's wider band, given the rows in each level, if the levels are many and in an order."""
+        if self.n_levels <= _BANDS or not counts.any():
+            return None
         if self.levels is None:
-            numbers = values.astype(np.float64)
-            return np.where(np.isnan(numbers), -1, np.searchsorted(self.edges or (), numbers))
-        known, cells = {level: code for code, level in enumerate(self.levels)}, values.tolist()
-        found = {value: known.get(label_key(value), -1) for value in set(cells) if _is_given(value)}
-        return np.array([found.get(value, -1) for value in cells], dtype=np.intp)
+            values = np.arange(self.n_levels, dtype=np.float64)
+        elif all(level.removeprefix("-").isdecimal() for level in self.levels):
+            values = np.array([float(level) for level in self.levels])
+        else:
+            return None
+        return np.searchsorted(_band_edges(values, counts, _BANDS), values)
+
+    @cached_property
+    def _code_of(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.levels or ())}
+
+    @classmethod
+    def fit(cls, name: str, cells: _Cells) -> "SegmentColumn":
+        given = [value for value in cells.values if value is not None]
+        numeric = all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in given)
+        if numeric and not cells.categorical:
+            values = np.array(cells.values, dtype=np.float64)
+            finite = np.isfinite(values)
+            values, counts = values[finite], np.bincount(cells.positions)[finite]
+            unique_share = np.count_nonzero(counts == 1) / max(counts.sum(), 1)
+            if (values % 1).any() or (len(values) > _FEW_LEVELS and unique_share > _MOST_UNIQUE_SHARE):
+                n_bands = _BANDS << sum(len(cells.positions) >= rows for rows in _FINER_FROM)
+                return cls(name, edges=tuple(_band_edges(values, counts, n_bands).tolist()))
+        ordered = map(level_key, sorted(given)) if numeric else sorted(map(level_key, given))
+        return cls(name, levels=tuple(dict.fromkeys(ordered)))
+
+    def codes(self, cells: _Cells) -> Array:
+        if self.levels is not None:
+            found = [-1 if v is None else self._code_of.get(level_key(v), -1) for v in cells.values]
+            return np.array(found, dtype=np.intp)[cells.positions]
+        by_row = np.array(cells.values, dtype=object)[cells.positions]
+        values = as_floats(by_row, f"The values of the segment column {self.name!r}")
+        return np.where(np.isnan(values), -1, np.searchsorted(self.edges or (), values))
 
 
-def _is_given(value: Any) -> bool:
-    return value is not None and type(value).__name__ not in ("NAType", "NaTType") and value == value
-
-
-def _columns(segments: Any, n_rows: int) -> dict[str, Array]:
-    if hasattr(segments, "columns"):
-        columns = {str(name): np.asarray(segments[name]) for name in segments.columns}
+def _band_edges(values: Array, counts: Array, n_bands: int) -> Array:
+    """Edges that cut distinct values into bands of about equal count, halfway between two values."""
+    order = np.argsort(values)
+    values, reached = values[order], np.cumsum(counts[order]) / counts.sum()
+    if len(values) <= n_bands:
+        last = np.arange(len(values) - 1)
     else:
-        matrix = as_array(segments, "segments")
-        matrix = matrix.reshape(len(matrix), -1)
+        quantiles = np.searchsorted(reached, np.arange(1, n_bands) / n_bands - 1e-12)
+        last = np.unique(np.minimum(quantiles, len(values) - 2))
+    return values[last] / 2 + values[last + 1] / 2
+
+
+def _columns(segments: Any) -> tuple[dict[str, Any], bool]:
+    """The columns by name, and whether the names are the user's own."""
+    if isinstance(segments, Mapping) or hasattr(segments, "columns"):
+        keys = list(segments if isinstance(segments, Mapping) else segments.columns)
+        columns = {str(key): segments[key] for key in keys}
+        if len(columns) < len(keys):
+            raise InputError(f"Each segment column needs a name of its own; got {listing(keys)}.")
+        return columns, type(getattr(segments, "columns", None)).__name__ != "RangeIndex"
+    matrix = as_array(segments, "segments")
+    if matrix.ndim == 1:
         name = getattr(segments, "name", None)
-        names = (
-            [name or "segment"] if matrix.shape[1] == 1 else [f"segment_{c}" for c in range(matrix.shape[1])]
-        )
-        columns = dict(zip(map(str, names), matrix.T, strict=True))
-    if any(len(values) != n_rows for values in columns.values()):
-        raise InputError(f"segments needs one entry for each of the scores' {n_rows} rows.")
-    return columns
+        return {name if isinstance(name, str) and name else "segment": segments}, False
+    if matrix.ndim > 2:
+        raise InputError(f"segments must have shape (n,) or (n, columns); got {matrix.shape}.")
+    names = ["segment"] if matrix.shape[1] == 1 else [f"segment_{c}" for c in range(matrix.shape[1])]
+    return dict(zip(names, matrix.T, strict=True)), False
+
+
+def plain_segments(segments: Segments, n_rows: int) -> dict[str, list[Any]] | list[Any]:
+    """Segments as JSON values that are read as the original is: columns by name, or else rows."""
+    given, named = _columns(segments)
+    columns = {}
+    for name, column in given.items():
+        cells = _Cells.of(name, column, n_rows)
+        as_text = cells.categorical or any(value in (np.inf, -np.inf) for value in cells.values)
+        values = [level_key(v) if as_text and v is not None else v for v in cells.values]
+        columns[name] = [values[position] for position in cells.positions]
+    if named or getattr(segments, "name", None) in columns:
+        return columns
+    return (
+        next(iter(columns.values()))
+        if len(columns) == 1
+        else list(map(list, zip(*columns.values(), strict=True)))
+    )
 
 
 @dataclass(frozen=True)
@@ -69,21 +201,67 @@ class Segmentation:
 
     columns: tuple[SegmentColumn, ...]
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
     @classmethod
-    def fit(cls, segments: Any, n_rows: int) -> "Segmentation":
-        return cls(tuple(SegmentColumn.fit(*item) for item in _columns(segments, n_rows).items()))
+    def fit(cls, segments: Any, n_rows: int, *, first_is_class: bool = False) -> "Segmentation":
+        """Find each column's levels. With ``first_is_class`` the first is never cut into bands."""
+        given, _ = _columns(segments)
+        if not 0 < len(given) <= MOST_SEGMENT_COLUMNS:
+            raise InputError(f"segments must have 1 to {MOST_SEGMENT_COLUMNS} columns; got {len(given)}.")
+        columns: list[SegmentColumn] = []
+        for name, column in given.items():
+            cells = _Cells.of(name, column, n_rows)
+            if first_is_class and not columns:
+                cells = cells._replace(categorical=True)
+            columns.append(SegmentColumn.fit(name, cells))
+        return cls(tuple(columns))
+
+    def _matched(self, segments: Any) -> list[Any]:
+        """The given columns in the fitted order: by name if they have names, or else by position."""
+        given, named = _columns(segments)
+        if named and set(self.names) <= given.keys():
+            return [given[name] for name in self.names]
+        unnamed = ("segment", *(f"segment_{c}" for c in range(len(self.names))))
+        if len(given) != len(self.names) or (named and not set(self.names) <= set(unnamed)):
+            raise InputError(
+                f"segments must hold the columns {listing(self.names)}; got {listing(list(given))}."
+            )
+        return list(given.values())
 
     def codes(self, segments: Any, n_rows: int) -> Array:
-        """(n, C) levels. A frame's columns are found by name, and others by position."""
-        given, names = _columns(segments, n_rows), [column.name for column in self.columns]
-        if hasattr(segments, "columns") and column_names(segments) and set(names) <= given.keys():
-            given = {name: given[name] for name in names}
-        if len(given) != len(names):
-            raise InputError(f"segments must hold the columns {listing(names)}; got {listing(list(given))}.")
-        return np.column_stack([c.codes(v) for c, v in zip(self.columns, given.values(), strict=True)])
+        """(n, C) levels, where -1 is a missing or unseen value."""
+        pairs = zip(self.columns, self._matched(segments), strict=True)
+        return np.stack([column.codes(_Cells.of(column.name, given, n_rows)) for column, given in pairs]).T
+
+    def first_column(self, segments: Any) -> Any:
+        """What was given for the first column."""
+        return self._matched(segments)[0]
+
+    def extended(self, segments: Any, n_rows: int) -> "Segmentation":
+        """These columns, with any new categories after the known ones."""
+        columns = []
+        for column, given in zip(self.columns, self._matched(segments), strict=True):
+            if column.levels is not None:
+                found = SegmentColumn.fit(
+                    "", _Cells.of(column.name, given, n_rows)._replace(categorical=True)
+                )
+                column = SegmentColumn(
+                    column.name, tuple(dict.fromkeys(column.levels + (found.levels or ())))
+                )
+            columns.append(column)
+        return Segmentation(tuple(columns))
 
     def to_list(self) -> list[dict[str, Any]]:
-        return [{key: value for key, value in vars(c).items() if value is not None} for c in self.columns]
+        return [
+            {
+                "name": c.name,
+                **({"edges": list(c.edges or ())} if c.levels is None else {"levels": list(c.levels)}),
+            }
+            for c in self.columns
+        ]
 
     @classmethod
     def from_list(cls, data: list[dict[str, Any]]) -> "Segmentation":

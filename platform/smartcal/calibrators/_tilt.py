@@ -1,0 +1,61 @@
+"""One slope and one bias for each class after a map. Two tilts make one, so a file never holds a pile."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from smartcal.calibrators.maps import Affine, Chain, FittedMap
+from smartcal.inputs import SMALLEST_PROBABILITY, Array
+
+_MOST_ROUNDS = 200
+_CLOSE_ENOUGH = 1e-5
+
+
+class Tilt(NamedTuple):
+    """softmax(slope * log base(p) + bias)."""
+
+    base: FittedMap
+    slope: float
+    bias: Array
+
+    @classmethod
+    def of(cls, fitted: FittedMap, n_classes: int) -> "Tilt":
+        """Any map as a tilt: its own last step if that is one, or else one that changes nothing."""
+        if isinstance(fitted, Chain) and len(fitted.steps) == 2:
+            base, last = fitted.steps
+            if isinstance(last, Affine) and not last.weights.any():
+                return cls(base, last.inverse, last.bias)
+        return cls(fitted, 1.0, np.zeros(n_classes))
+
+    def followed_by(self, slope: float, bias: Array) -> "Tilt":
+        return Tilt(self.base, self.slope * slope, self.bias * slope + bias)
+
+    def to_map(self) -> FittedMap:
+        if self.slope == 1 and np.ptp(self.bias) < 1e-12:
+            return self.base
+        last = Affine(np.zeros(len(self.bias)), self.bias - self.bias.max(), "log", float(self.slope))
+        return Chain([self.base, last])
+
+
+def with_bias(fitted: FittedMap, bias: Array) -> FittedMap:
+    """The map with each class's probability multiplied by exp(bias), and renormalised."""
+    return Tilt.of(fitted, len(bias)).followed_by(1.0, bias).to_map()
+
+
+def log_ratio(new: Array, old: Array) -> Array:
+    """The bias that takes probabilities from the ``old`` class shares to the ``new``."""
+    return np.log(np.maximum(new, SMALLEST_PROBABILITY) / np.maximum(old, SMALLEST_PROBABILITY))
+
+
+def matching_bias(proba: Array, weight: Array, shares: Array, prior_rows: float = 0.5) -> Array:
+    """The bias under which the weighted mean of these (n, K) probabilities is ``shares``.
+
+    Each class has ``prior_rows`` more that call for no bias, which keeps that of an unseen class finite.
+    """
+    wanted, factor = shares * weight.sum() + prior_rows, np.ones(len(shares))
+    for _ in range(_MOST_ROUNDS):
+        expected = (weight / (proba @ factor)) @ proba + prior_rows
+        factor, previous = wanted / expected, factor
+        if np.abs(factor / previous - 1).max() < _CLOSE_ENOUGH:
+            break
+    return np.log(factor)

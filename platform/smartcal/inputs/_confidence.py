@@ -1,0 +1,47 @@
+"""A predicted class and its confidence, read as two classes: the prediction is wrong, or it is right."""
+
+from typing import Any
+
+import numpy as np
+
+from smartcal.errors import InputError
+from smartcal.inputs._arrays import Array, as_array, as_column, listing
+from smartcal.inputs._labels import factorise
+from smartcal.inputs._names import find_classes
+from smartcal.inputs._segments import Segmentation
+
+CONFIDENCE = "confidence"
+OUTCOMES = ("wrong", "right")
+
+
+def check_confidence(matrix: Array, classes: Any) -> None:
+    if classes is not None and tuple(as_array(classes, "classes").tolist()) != OUTCOMES:
+        raise InputError(f'With input_kind="confidence" the classes are {listing(OUTCOMES)}; leave them out.')
+    if matrix.shape[1] != 1:
+        raise InputError(
+            f'With input_kind="confidence" the scores are one column, the confidence in the predicted class; '
+            f"got shape {matrix.shape}."
+        )
+
+
+def read_outcomes(y: Any, segmentation: Segmentation | None, segments: Any, n_rows: int) -> Array:
+    """1 where the predicted class is the true one. ``y`` may instead say "wrong" or "right" itself."""
+    truths, truth_codes = factorise(as_column(as_array(y, "y"), "y", n_rows), "y")
+    levels = () if segmentation is None else segmentation.columns[0].levels or ()
+    if set(truths) <= set(OUTCOMES) and not set(levels) & set(OUTCOMES):
+        return np.array([OUTCOMES.index(truth) for truth in truths])[truth_codes]
+    if segmentation is None or segments is None:
+        raise InputError(
+            "A confidence is judged by whether its predicted class is the true one. Pass the predicted class "
+            'as segments (--predicted), or give y as "right" and "wrong".'
+        )
+    column = as_array(segmentation.first_column(segments), "The predicted class")
+    guesses, guess_codes = factorise(column, "The predicted class")
+    positions = find_classes(guesses, truths)
+    if len(truths) > 1 and all(position is None for position in positions):
+        raise InputError(
+            f"No predicted class ({listing(guesses)}) is among the true classes ({listing(truths)}). Spell "
+            "both alike; of several segment columns, the first must be the predicted class."
+        )
+    matched = np.array([-1 if position is None else position for position in positions])
+    return (matched[guess_codes] == truth_codes).astype(np.intp)

@@ -1,0 +1,209 @@
+"""Biases and slopes for sets of rows, pooled towards zero: a logistic model with random effects."""
+
+import time
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy import optimize, sparse
+from scipy.special import expit, softmax
+
+from smartcal.inputs import Array
+
+#: The standard deviations that a term's coefficients may have, all equally likely beforehand.
+_SCALES = {"bias": np.geomspace(0.05, 1.6, 11), "slope": np.geomspace(0.025, 0.4, 9)}
+# A term that is less likely than this to matter is left out whole.
+_LEAST_CHANCE = 0.35
+# In nats of summed loss, where one standard error is a half.
+_TOLERANCE = 1e-2
+_MOST_STEPS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Labelled rows with logits, (K, n), or (1, n) for the second class of two."""
+
+    logits: Array
+    #: What a slope multiplies, in the shape of ``logits``.
+    feature: Array
+    y: Array
+    #: What each row counts for as evidence.
+    weight: Array
+    groups: Array | None = None
+
+    def outcome(self, logits: Array) -> tuple[Array, Array, Array]:
+        """Each row's log loss, the probabilities, and those less the outcomes."""
+        if len(logits) == 1:
+            proba = expit(logits)
+            softplus = np.maximum(logits[0], 0) + np.log1p(np.exp(-np.abs(logits[0])))
+            return softplus - self.y * logits[0], proba, proba - self.y
+        own = self.y, np.arange(len(self.y))
+        shifted = logits - logits.max(axis=0)
+        proba = np.exp(shifted)
+        total = proba.sum(axis=0)
+        proba /= total
+        error = proba.copy()
+        error[own] -= 1
+        return np.log(total) - shifted[own], proba, error
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A bias for each class, or a slope, for each of ``n_levels`` sets of rows. Level -1 gets none."""
+
+    kind: Literal["bias", "slope"]
+    levels: Array
+    n_levels: int
+    #: The chance beforehand that the term matters at all.
+    chance: float
+    #: The segment column that the sets come from, and the set of each of its levels; None for all rows.
+    column: int | None = None
+    set_of_level: Array | None = None
+
+    @cached_property
+    def _members(self) -> sparse.csr_array:
+        """(n, levels), with a 1 at each row's level."""
+        known = self.levels >= 0
+        starts = np.concatenate([[0], np.cumsum(known)])
+        return sparse.csr_array(
+            (np.ones(starts[-1]), self.levels[known], starts), (len(known), self.n_levels)
+        )
+
+    def totals(self, by_row: Array) -> Array:
+        return by_row @ self._members
+
+    def effect(self, coefficients: Array, rows: Rows) -> Array:
+        """What (K or 1, levels) coefficients add to the logits."""
+        by_row = np.pad(coefficients, ((0, 0), (0, 1))).take(self.levels, axis=1)
+        return by_row if self.kind == "bias" else by_row * rows.feature
+
+    def row_gradient(self, error: Array, rows: Rows) -> Array:
+        return error if self.kind == "bias" else np.einsum("kn,kn->n", error, rows.feature)[None]
+
+    def curvature(self, proba: Array, rows: Rows) -> Array:
+        """The diagonal of the Hessian of the summed loss."""
+        if self.kind == "bias":
+            return self.totals(proba * (1 - proba) * rows.weight)
+        weighted = proba * rows.feature
+        variance = np.einsum("kn,kn->n", weighted, rows.feature) - weighted.sum(axis=0) ** 2
+        return self.totals((np.maximum(variance, 0) * rows.weight)[None])
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """A term with the variance of its prior, and its coefficients."""
+
+    term: Term
+    variance: float
+    coefficients: Array
+
+
+def _overdispersion(term: Term, by_row: Array, groups: Array | None) -> float:
+    """How many rows tell as much as an independent one, going by how alike each group's errors are."""
+    if groups is None:
+        return 1.0
+    known = term.levels >= 0
+    cells = np.unique(groups[known] * term.n_levels + term.levels[known], return_inverse=True)[1]
+    together = sum(float(np.sum(np.bincount(cells, part[known]) ** 2)) for part in by_row)
+    return max(1.0, together / max(float(np.sum(by_row[:, known] ** 2)), 1e-300))
+
+
+def _weigh(term: Term, rows: Rows, proba: Array, error: Array) -> tuple[float, float]:
+    """The log odds that the term matters, and the prior variance that pools as the posterior mean would.
+
+    Both come from the marginal likelihood, which is the loss of predicting each row from those before it.
+    """
+    by_row = term.row_gradient(error, rows) * rows.weight
+    inflation = _overdispersion(term, by_row, rows.groups)
+    gradient, curvature = (
+        term.totals(by_row).ravel() / inflation,
+        term.curvature(proba, rows).ravel() / inflation,
+    )
+    variances = _SCALES[term.kind] ** 2
+    evidence = np.array(
+        [(gradient**2 @ (v / (1 + v * curvature)) - np.log1p(v * curvature).sum()) / 2 for v in variances]
+    )
+    evidence += np.log(term.chance / (1 - term.chance) / len(variances))
+    posterior = softmax(np.append(evidence, 0.0))[:-1]
+    typical = max(float(curvature @ curvature) / max(curvature.sum(), 1e-300), 1e-9)
+    kept = posterior @ (variances * typical / (1 + variances * typical))
+    return float(np.logaddexp.reduce(evidence)), kept / (1 - kept) / typical / inflation
+
+
+def fit_jointly(start: list[Pooled], rows: Rows) -> list[Pooled]:
+    """The coefficients of greatest posterior density, by L-BFGS in units of their standard errors."""
+    if not start:
+        return []
+    proba = rows.outcome(logits_of(start, rows))[1]
+    units = [(p.term.curvature(proba, rows) + 1 / p.variance) ** -0.5 for p in start]
+    ends = np.cumsum([unit.size for unit in units])[:-1]
+
+    def unpacked(point: Array) -> list[Pooled]:
+        parts = zip(start, units, np.split(point, ends), strict=True)
+        return [replace(p, coefficients=part.reshape(unit.shape) * unit) for p, unit, part in parts]
+
+    def objective(point: Array) -> tuple[float, Array]:
+        terms = unpacked(point)
+        loss, _, error = rows.outcome(logits_of(terms, rows))
+        error *= rows.weight
+        value, gradients = float(loss @ rows.weight), []
+        for p, unit in zip(terms, units, strict=True):
+            value += float(np.sum(p.coefficients**2)) / (2 * p.variance)
+            gradient = p.term.totals(p.term.row_gradient(error, rows)) + p.coefficients / p.variance
+            gradients.append((gradient * unit).ravel())
+        return value, np.concatenate(gradients)
+
+    point = np.concatenate([(p.coefficients / unit).ravel() for p, unit in zip(start, units, strict=True)])
+    options = {
+        "maxiter": _MOST_STEPS,
+        "gtol": _TOLERANCE,
+        "ftol": _TOLERANCE / 100 / max(rows.weight.sum(), 1),
+    }
+    return unpacked(optimize.minimize(objective, point, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def logits_of(terms: list[Pooled], rows: Rows) -> Array:
+    logits = rows.logits.copy()
+    for pooled in terms:
+        logits += pooled.term.effect(pooled.coefficients, rows)
+    return logits
+
+
+def pool(terms: list[Term], rows: Rows, deadline: float = np.inf) -> list[Pooled]:
+    """The terms that the rows call for, fitted. Each is weighed on what the stronger ones leave."""
+    chosen: list[Pooled] = []
+    current = rows
+    _, proba, error = rows.outcome(rows.logits)
+    odds = [_weigh(term, rows, proba, error)[0] for term in terms]
+    for index in np.argsort(odds, kind="stable")[::-1]:
+        term = terms[index]
+        if chosen and time.perf_counter() > deadline:
+            break
+        log_odds, variance = _weigh(term, current, proba, error)
+        if expit(log_odds) >= _LEAST_CHANCE:
+            zeros = np.zeros((len(rows.logits) if term.kind == "bias" else 1, term.n_levels))
+            added = fit_jointly([Pooled(term, variance, zeros)], current)
+            chosen += added
+            current = replace(current, logits=logits_of(added, current))
+            _, proba, error = rows.outcome(current.logits)
+    return fit_jointly(chosen, rows) if len(chosen) > 1 else chosen
+
+
+def held_out_loss(terms: list[Pooled], rows: Rows, folds: Array, deadline: float) -> tuple[float, float]:
+    """The gain in summed loss on rows left out of the fit, and how much fitting them flatters the mean loss.
+
+    Folds are taken in turn until the ``deadline``, and always the first.
+    """
+    before, fitted_on = rows.outcome(rows.logits)[0], rows.outcome(logits_of(terms, rows))[0]
+    gain = flattery = weight = 0.0
+    for fold in np.unique(folds):
+        left_out = np.where(folds == fold, rows.weight, 0.0)
+        without = fit_jointly(terms, replace(rows, weight=rows.weight - left_out))
+        losses = rows.outcome(logits_of(without, rows))[0]
+        gain += (before - losses) @ left_out
+        flattery += (losses - fitted_on) @ left_out
+        weight += left_out.sum()
+        if time.perf_counter() > deadline:
+            break
+    return gain, flattery / weight

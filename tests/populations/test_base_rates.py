@@ -1,0 +1,179 @@
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, softmax
+from sklearn.base import clone
+
+import smartcal
+from smartcal import InputError, SmartCal, SmartCalWarning, make_calibrator, metrics
+from smartcal.inputs import read_base_rate
+from tests.support.scores import distorted
+
+RELEASED = Path(__file__).parents[1] / "promises" / "format-1"
+
+
+def draw(n, shares, rng, trained_at=None, gap=2.0):
+    """Gaussian classes: the scores of a classifier that is right at ``trained_at``, labels, and the truth."""
+    y = rng.choice(len(shares), n, p=shares)
+    evidence = gap * (rng.normal(size=(n, len(shares))) + gap * np.eye(len(shares))[y])
+    scores = softmax(evidence + np.log(shares if trained_at is None else trained_at), axis=1)
+    return scores, y, softmax(evidence + np.log(shares), axis=1)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        0.25,
+        np.float32(0.25),
+        [0.75, 0.25],
+        {"bad": 0.25},
+        {"bad": 0.25, "Good": 0.75},
+        {"good": 0.75},
+        pd.Series(["bad", "good", "good", "good"]).value_counts(normalize=True).sort_index(),
+    ],
+)
+def test_every_spelling_of_a_base_rate_agrees(given):
+    np.testing.assert_allclose(read_base_rate(given, ["good", "bad"]), [0.75, 0.25])
+
+
+@pytest.mark.parametrize(
+    ("given", "classes", "message"),
+    [
+        (2, [0, 1], "percentage"),
+        (0, [0, 1], "between 0 and 1"),
+        (np.nan, [0, 1], "between 0 and 1"),
+        ("0.1", [0, 1], "must be a number"),
+        (0.1, [0, 1, 2], "a share for each"),
+        ([90, 10], [0, 1], "Divide counts"),
+        ([0.5, 0.2], [0, 1], "sum to 0.7"),
+        ([1, 0], [0, 1], "one class"),
+        ({"c": 0.1}, ["a", "b"], "names 'c'"),
+        ({1: 0.1, "1": 0.9}, [0, 1], "twice"),
+        ({0: 0.1}, [0, 1, 2], "no share for the classes 1, 2"),
+    ],
+)
+def test_a_bad_base_rate_is_named(given, classes, message):
+    with pytest.raises(InputError, match=message):
+        read_base_rate(given, classes)
+
+
+@pytest.mark.parametrize("trained_on_thinned", [False, True])
+@pytest.mark.parametrize(
+    ("live", "thinned"), [([0.97, 0.03], [0.7, 0.3]), ([0.9, 0.06, 0.04], [0.4, 0.3, 0.3])]
+)
+def test_thinned_rows_give_the_live_probabilities(live, thinned, trained_on_thinned):
+    rng, trained_at = np.random.default_rng(0), thinned if trained_on_thinned else live
+    scores, y, _ = draw(1500, thinned, rng, trained_at, gap=1.2)
+    new, new_y, truth = draw(30_000, live, rng, trained_at, gap=1.2)
+    cal = SmartCal(base_rate=live, budget=3).fit(scores, y)
+    proba = cal.predict_proba(new)
+    np.testing.assert_allclose(proba.mean(axis=0), live, rtol=0.12)
+    assert metrics.log_loss(new_y, proba) < 1.015 * metrics.log_loss(new_y, truth)
+    assert cal.leaderboard_["weight"].sum() == pytest.approx(1)
+    # The losses are those of the live population, far below the thinned rows' own.
+    assert cal.leaderboard_["loss"].min() == pytest.approx(metrics.log_loss(new_y, truth), rel=0.15)
+
+
+def test_with_base_rate_is_bayes_rule_and_survives_the_file(tmp_path):
+    scores, y, _ = distorted(300, 3)
+    cal = SmartCal(budget=2).fit(scores, y)
+    before, shares = cal.predict_proba(scores), np.array([0.7, 0.2, 0.1])
+    expected = before * shares / (np.bincount(y) / len(y))
+    cal.with_base_rate([0.1, 0.1, 0.8]).save(tmp_path / "c.json")
+    changed = smartcal.load(tmp_path / "c.json").with_base_rate(shares)
+    np.testing.assert_allclose(changed.predict_proba(scores), expected / expected.sum(axis=1, keepdims=True))
+    np.testing.assert_array_equal(cal.predict_proba(scores), before)
+    assert cal.base_rate_ is None
+    np.testing.assert_allclose(changed.base_rate_, shares)
+    assert changed.to_document()["version"] == 1
+    assert len(list(changed.map_.walk())) == len(list(cal.map_.walk())) + 2
+    assert clone(cal.with_base_rate(shares)).base_rate == pytest.approx(dict(enumerate(shares)))
+
+
+def test_a_changed_population_is_damage(tmp_path):
+    document = make_calibrator("platt").fit(*distorted(100, 2)[:2]).with_base_rate(0.1).to_document()
+    document["population"]["stated"] = [0.5, 0.5]
+    (tmp_path / "c.json").write_text(json.dumps(document))
+    with pytest.raises(InputError, match="population does not match its checksum"):
+        smartcal.load(tmp_path / "c.json")
+
+
+def test_a_released_file_is_given_its_fitted_shares(tmp_path):
+    old = smartcal.load(RELEASED / "calibrator-binary.json")
+    with pytest.raises(InputError, match="fitted_base_rate"):
+        old.with_base_rate(0.1)
+    old.with_base_rate(0.1, fitted_base_rate=0.5).save(tmp_path / "c.json")
+    odds = [np.divide(*cal.predict_proba([0.6])[0]) for cal in (old, smartcal.load(tmp_path / "c.json"))]
+    assert odds[1] / odds[0] == pytest.approx(9)
+    with pytest.raises(InputError, match="differs"):
+        smartcal.load(tmp_path / "c.json").with_base_rate(0.2, fitted_base_rate=0.3)
+    with pytest.warns(SmartCalWarning, match="no summary"):
+        old.estimate_base_rate(np.linspace(0, 1, 2000), fitted_base_rate=0.5)
+
+
+def test_a_class_without_rows():
+    scores, y, _ = distorted(200, 3)
+    with pytest.warns(SmartCalWarning, match="no rows"):
+        cal = SmartCal(base_rate=[0.2, 0.7, 0.1], classes=[0, 1, 2], budget=2).fit(scores[y < 2], y[y < 2])
+    assert np.isfinite(cal.with_base_rate([0.5, 0.5, 0]).predict_proba(scores)).all()
+    with pytest.warns(SmartCalWarning), pytest.raises(InputError, match="none of 1"):
+        SmartCal(base_rate=0.1, classes=[0, 1]).fit([0.1, 0.2, 0.3], [0, 0, 0])
+
+
+@pytest.mark.parametrize("preserve", ["ranking", "prediction"])
+def test_a_base_rate_keeps_what_is_preserved(preserve):
+    scores, y, _ = distorted(400, 3)
+    proba = (
+        SmartCal(base_rate=[0.8, 0.1, 0.1], preserve=preserve, budget=3).fit(scores, y).predict_proba(scores)
+    )
+    kept = slice(None) if preserve == "ranking" else -1
+    np.testing.assert_array_equal(proba.argsort()[:, kept], scores.argsort()[:, kept])
+
+
+@pytest.mark.parametrize(("fitted", "live"), [([0.5, 0.5], [0.85, 0.15]), ([0.3, 0.3, 0.4], [0.6, 0.3, 0.1])])
+def test_the_interval_covers_at_its_level(fitted, live):
+    rng, covered, alarms = np.random.default_rng(1), [], 0
+    for _ in range(150):
+        scores, y, _ = draw(400, fitted, rng, gap=1.3)
+        cal = make_calibrator("vector_scaling").fit(scores, y)
+        with warnings.catch_warnings(action="ignore", category=SmartCalWarning):
+            found = cal.estimate_base_rate(
+                draw(1500, live, rng, fitted, 1.3)[0], return_interval=True, confidence=0.8
+            )
+        covered.append((found.low <= live) & (live <= found.high))
+        alarms += bool(found.notes)
+    assert 0.72 < np.mean(covered) < 0.9
+    assert alarms <= 3
+
+
+def test_a_map_without_biases_does_not_pass_for_a_shift():
+    rng = np.random.default_rng(2)
+    cal = make_calibrator("temperature").fit(*draw(5000, [0.7, 0.3], rng, [0.4, 0.6], gap=1.0)[:2])
+    assert cal.estimate_base_rate(draw(5000, [0.7, 0.3], rng, [0.4, 0.6], gap=1.0)[0])[1] == pytest.approx(
+        0.3, abs=0.04
+    )
+
+
+def test_the_estimate_ignores_a_stated_base_rate_and_honours_weights():
+    rng = np.random.default_rng(3)
+    cal = make_calibrator("platt").fit(*draw(2000, [0.5, 0.5], rng)[:2])
+    new, y, _ = draw(4000, [0.5, 0.5], rng)
+    np.testing.assert_allclose(
+        cal.with_base_rate(0.01).estimate_base_rate(new), cal.estimate_base_rate(new), atol=1e-4
+    )
+    assert cal.estimate_base_rate(new, sample_weight=np.where(y, 1, 4))[1] == pytest.approx(0.2, abs=0.02)
+
+
+def test_the_estimate_warns_when_more_has_moved_or_the_scores_say_nothing():
+    rng = np.random.default_rng(4)
+    cal = make_calibrator("platt").fit(*draw(2000, [0.5, 0.5], rng)[:2])
+    with pytest.warns(SmartCalWarning, match="More than the class shares has moved"):
+        cal.estimate_base_rate(expit(rng.normal(size=2000)))
+    flat = make_calibrator("identity").fit([0.5] * 10, [0, 1] * 5)
+    with pytest.warns(SmartCalWarning, match="say little"):
+        found = flat.estimate_base_rate([0.5] * 1000, return_interval=True)
+    assert (found.low[1], found.high[1]) == (0, 1)

@@ -1,0 +1,138 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.base import clone
+
+import smartcal
+from smartcal import InputError, SmartCal, SmartCalWarning, make_calibrator
+from smartcal.calibrators import maps
+from smartcal.inputs import Scores, Segmentation
+from smartcal.tuning._correction import Correction
+from tests.support.scores import distorted
+
+RELEASED = Path(__file__).parents[1] / "promises" / "format-1"
+GRID = np.linspace(-3, 3, 25)
+
+
+def month(n, seed, truth=lambda logit: logit / 2):
+    rng = np.random.default_rng(seed)
+    logit = rng.normal(0, 2, n)
+    return logit, rng.random(n) < expit(truth(logit))
+
+
+def update(earlier, scores, y, segments=None, **options):
+    return SmartCal(start_from=earlier, budget=2, **options).fit(scores, y, segments=segments)
+
+
+@pytest.fixture(scope="module")
+def old():
+    return SmartCal(input_kind="logits", budget=3).fit(*month(5000, 0))
+
+
+def error(cal, truth):
+    return np.abs(cal.predict_proba(GRID)[:, 1] - expit(truth)).mean()
+
+
+@pytest.mark.filterwarnings("ignore::smartcal.doubts.DoubtWarning")
+def test_it_stays_when_nothing_moved_and_follows_when_much_did(old):
+    stayed = [update(old, *month(50, seed)) for seed in range(1, 9)]
+    assert np.mean([error(cal, GRID / 2) for cal in stayed]) < 0.025
+    np.testing.assert_allclose(
+        np.median([cal.fitted_base_rate_ for cal in stayed], axis=0), old.fitted_base_rate_
+    )
+    moved = [update(old, *month(50, seed, lambda logit: logit / 2 - 1.5)) for seed in range(1, 9)]
+    assert np.mean([error(cal, GRID / 2 - 1.5) for cal in moved]) < 0.4 * error(old, GRID / 2 - 1.5)
+
+
+def test_many_rows_of_another_shape_replace_it(old):
+    with pytest.warns(SmartCalWarning, match="earlier calibrator was not used"):
+        cal = update(old, *month(4000, 1, lambda logit: 2 * np.maximum(logit, 0) - 1), calibrators=["spline"])
+    assert error(cal, 2 * np.maximum(GRID, 0) - 1) < 0.03
+    assert cal.leaderboard_.set_index("calibrator")["weight"]["start_from"] == 0
+
+
+def test_the_file_does_not_grow_and_segments_follow(tmp_path):
+    path, sizes, rng = tmp_path / "c.json", [], np.random.default_rng(0)
+    for number in range(6):
+        level = rng.integers(3, size=1500)
+        logit, y = month(1500, number, lambda x, n=number, k=level: x * (0.5 + 0.3 * k) + (-1) ** n * 0.5 + k)
+        cal = SmartCal(input_kind="logits", budget=2, start_from=path if number else None)
+        cal.fit(logit, y, segments=level).save(path)
+        sizes.append((len(list(cal.map_.walk())), path.stat().st_size))
+    # The first change of the overall map adds a chain and its last step, and later ones reuse them.
+    assert max(parts for parts, _ in sizes) <= sizes[0][0] + 2
+    assert sizes[-1][1] < 1.1 * sizes[1][1]
+    assert np.abs(cal.predict_proba(GRID, [2] * 25)[:, 1] - expit(1.1 * GRID + 1.5)).mean() < 0.04
+    with pytest.raises(InputError, match="segments too"):
+        update(path, logit, y)
+    level = np.repeat([2, 3], 500)
+    logit, y = month(1000, 9, lambda x: 1.1 * x + np.where(level == 3, -2, 1.5))
+    assert update(cal, logit, y, level).predict_proba([0.0], [3])[0, 1] < 0.25
+
+
+def test_any_stack_of_corrections_is_read_back_exactly():
+    rng = np.random.default_rng(0)
+    tilts = [maps.Affine(np.zeros(3), rng.normal(size=3), "log", slope) for slope in (0.7, 1.3)]
+    inner = maps.Segmented(
+        maps.Chain([maps.Smoothing(0.1), tilts[0]]), [rng.normal(0, 0.2, 4)], [rng.normal(size=(4, 3))]
+    )
+    stack, scores = (
+        maps.Chain([inner, tilts[1]]),
+        Scores(distorted(50, 3)[0], segments=rng.integers(-1, 4, (50, 1))),
+    )
+    rebuilt = Correction.of(stack, 3, Segmentation.fit(list("abcd"), 4)).to_map()
+    np.testing.assert_allclose(rebuilt.transform(scores), stack.transform(scores), atol=1e-4)
+
+
+def test_every_form_of_start_from_agrees_and_survives_cloning(old, tmp_path):
+    old.save(tmp_path / "c.json")
+    rows = month(200, 1, lambda logit: logit - 1)
+    forms = [
+        old,
+        tmp_path / "c.json",
+        str(tmp_path / "c.json"),
+        json.loads((tmp_path / "c.json").read_text()),
+    ]
+    documents = [clone(SmartCal(start_from=form, budget=2)).fit(*rows).to_document() for form in forms]
+    assert all(document == documents[0] for document in documents)
+
+
+def test_it_keeps_the_classes_columns_and_base_rate():
+    scores, y, _ = distorted(1000, 3)
+    frame, labels = pd.DataFrame(scores, columns=["z", "a", "m"]), np.array(["z", "a", "m"])[y]
+    earlier = make_calibrator("temperature").fit(frame, labels).with_base_rate([0.8, 0.1, 0.1])
+    cal = update(earlier, frame[["a", "m", "z"]][:60], labels[:60])
+    np.testing.assert_allclose(cal.base_rate_, [0.8, 0.1, 0.1])
+    np.testing.assert_allclose(cal.predict_proba(frame), earlier.predict_proba(frame), atol=0.05)
+
+
+def test_a_released_file_can_be_updated():
+    earlier = smartcal.load(RELEASED / "calibrator-binary.json")
+    scores = np.random.default_rng(0).random(60)
+    y = earlier.classes_[
+        (np.random.default_rng(1).random(60) < earlier.predict_proba(scores)[:, 1]).astype(int)
+    ]
+    np.testing.assert_allclose(
+        update(earlier, scores, y).predict_proba(scores), earlier.predict_proba(scores), atol=0.05
+    )
+
+
+def test_what_contradicts_the_earlier_calibrator_is_refused():
+    scores, y, _ = distorted(300, 3, bias=np.array([1.0, 0, 0]))
+    earlier = make_calibrator("vector_scaling").fit(scores, y)
+    for options, message in [
+        ({"input_kind": "logits"}, "takes probabilities"),
+        ({"classes": [2, 1, 0]}, "start_from has 0, 1, 2"),
+        ({"preserve": "ranking"}, "does not keep the order"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            update(earlier, scores, y, **options)
+    for start_from, message in [(SmartCal(), "not fitted"), (3, "got a int"), ("absent.json", "Cannot read")]:
+        with pytest.raises(InputError, match=message):
+            update(start_from, scores, y)
+    kept = update(earlier, scores, y, preserve="prediction").predict(scores)
+    np.testing.assert_array_equal(kept, scores.argmax(axis=1))
