@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test install install-benchmarks
+.PHONY: demo test test-light install install-benchmarks
 
 demo: install
 	$(BIN)/smartcal demo
@@ -13,6 +13,9 @@ test: .venv/.test
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+test-light:
+	$(PYTHON) tests/light_install.py
 
 install: .venv/.plain
 

@@ -1,12 +1,19 @@
 """The wheel holds every file that the product needs, and works away from the checkout."""
 
+import ast
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from typer.main import get_command
 
+from smartcal.cli import _app
 from tests.support.manual import ROOT, blocks
 
 PACKAGES = (
@@ -69,3 +76,33 @@ def test_the_seed_loads_and_trains_the_shipped_meta_model(unpacked, tmp_path):
         example
         + "assert smartcal.recommend(scores, y, meta_model='model.json') == smartcal.recommend(scores, y)"
     )
+
+
+def requirements(folder):
+    listed = tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]["dependencies"]
+    return {Requirement(text).name: text for text in listed}
+
+
+def test_the_light_install_asks_for_what_the_library_imports_and_as_the_full_one_does():
+    light, full = requirements("platform"), requirements(".")
+    assert light.items() <= full.items()
+    files = [
+        path for path in (ROOT / "platform").rglob("*.py") if "service" not in path.relative_to(ROOT).parts
+    ]
+    imported = {
+        (getattr(node, "module", None) or name.name).partition(".")[0]
+        for path in files
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for name in node.names
+    }
+    outside = imported - sys.stdlib_module_names - {"smartcal", "smartcal_kb", "torch"}
+    owners = packages_distributions()
+    assert {canonicalize_name(owners[module][0]) for module in outside} <= set(light)
+    assert (ROOT / "platform/LICENSE").read_text() == (ROOT / "LICENSE").read_text()
+
+
+def test_the_light_install_knows_every_command_of_the_full_one(monkeypatch):
+    full = set(get_command(_app.build_app()).commands)
+    monkeypatch.setattr(_app, "FULL_INSTALL", False)
+    assert set(get_command(_app.build_app()).commands) == full

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from smartcal.meta import Recommendation, recommend, similar_tasks
     from smartcal.tuning import SmartCal, SmartCalClassifier
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "InputError",

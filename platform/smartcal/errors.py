@@ -33,3 +33,11 @@ def import_extra(module: str, purpose: str) -> ModuleType:
             f"{purpose} needs the package {module!r}. Install SmartCal's torch extra: "
             'pip install ".[torch]" in a clone.'
         ) from error
+
+
+def needs_full_install(purpose: str) -> MissingExtraError:
+    """The error for a part of the platform that the light install leaves out."""
+    return MissingExtraError(
+        f"{purpose} needs SmartCal's full install, and this is the light one. In a clone, run: "
+        "pip uninstall smartcal-platform-light && pip install ."
+    )

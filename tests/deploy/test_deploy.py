@@ -12,6 +12,7 @@ import pytest
 import typer
 import yaml
 
+import smartcal
 from smartcal.cli._app import build_app
 from smartcal_kb import Store, pack_arrays
 from tests.support.records import scored, task_records
@@ -99,7 +100,7 @@ def test_the_image_copies_files_that_exist_and_are_not_ignored():
 
 
 def test_versions_and_commands_match_the_code():
-    assert {container["image"] for container in CONTAINERS} == {f"smartcal:{version('smartcal-platform')}"}
+    assert {container["image"] for container in CONTAINERS} == {f"smartcal:{smartcal.__version__}"}
     assert COMPOSE["x-smartcal"]["image"] == CONTAINERS[0]["image"]
     assert CLUSTER["rayVersion"].split(".")[:2] == version("ray").split(".")[:2]
     lines = [service.get("command") for service in COMPOSE["services"].values()]

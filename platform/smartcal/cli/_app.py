@@ -5,15 +5,27 @@ import re
 import sys
 import warnings
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any, NoReturn
 
 import typer
 from typer.core import TyperGroup
 
-from smartcal.cli import _apply, _export, _fit, _kb, _models, _recommend, _report, _serve, _train
+from smartcal.cli import _apply, _export, _fit, _kb, _light, _models, _recommend, _report, _serve, _train
 from smartcal.errors import SmartCalError
-from smartcal_kb import redact
-from smartcal_kb.errors import KnowledgeBaseError
+
+FULL_INSTALL = find_spec("smartcal_kb") is not None
+_EXPLAINED: tuple[type[Exception], ...] = (SmartCalError,)
+if FULL_INSTALL:
+    from smartcal_kb import redact
+    from smartcal_kb.errors import KnowledgeBaseError
+
+    _EXPLAINED += (KnowledgeBaseError,)
+
+
+def _without_passwords(text: str) -> str:
+    """No command of the light install takes a password."""
+    return redact(text) if FULL_INSTALL else text
 
 
 class _Commands(TyperGroup):
@@ -24,7 +36,7 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except Exception as error:
             if isinstance(message := getattr(error, "message", None), str):
-                vars(error)["message"] = redact(message)
+                vars(error)["message"] = _without_passwords(message)
             raise
 
 
@@ -42,6 +54,9 @@ def build_app() -> typer.Typer:
     _apply.register(app)
     _report.register(app)
     _export.register(app)
+    if not FULL_INSTALL:
+        _light.register(app)
+        return app
     _kb.register(app)
     _train.register(app)
     _models.register(app)
@@ -68,10 +83,12 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()()
-    except (SmartCalError, KnowledgeBaseError) as error:
+    except _EXPLAINED as error:
         _fail(str(error))
     except UnicodeEncodeError:
         # Python passes on an argument's undecodable bytes as these surrogates.
         if not (garbled := [text for text in sys.argv[1:] if re.search("[\udc80-\udcff]", text)]):
             raise
-        _fail(f"The argument {redact(ascii(garbled[0]))} is not UTF-8. Retype it, or rename the file.")
+        _fail(
+            f"The argument {_without_passwords(ascii(garbled[0]))} is not UTF-8. Retype it, or rename the file."
+        )
