@@ -89,6 +89,5 @@ def main() -> None:
         # Python passes on an argument's undecodable bytes as these surrogates.
         if not (garbled := [text for text in sys.argv[1:] if re.search("[\udc80-\udcff]", text)]):
             raise
-        _fail(
-            f"The argument {_without_passwords(ascii(garbled[0]))} is not UTF-8. Retype it, or rename the file."
-        )
+        shown = _without_passwords(ascii(garbled[0]))
+        _fail(f"The argument {shown} is not UTF-8. Retype it, or rename the file.")
