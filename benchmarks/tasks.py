@@ -16,8 +16,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 
 from smartcal.grid import TaskScores
+from smartcal.records import unpack_scores
 from smartcal_kb import Store, TaskKey
-from smartcal_workers.jobs import unpack_scores
 
 HERE = Path(__file__).parent
 N_AUTHORS_TASKS = 20

@@ -26,6 +26,7 @@ _URL_FORMS = "Write postgresql://user:password@host/database, sqlite:///file.db 
 # Text with = or @ may be a mistyped address, password included, unless it starts as only a path does.
 _PATH_START = r"~|[A-Za-z]:\\|\.{0,2}[/\\](?!/)"
 _MISTYPED_URL = re.compile(rf"postgres:|postgresql:|sqlite:|(?!{_PATH_START})[^=@]*[=@]")
+_LOCAL_HOST = re.compile(r"$|[/@]|(localhost|127(\.\d+){3}|::1)(:\d+)?$", re.IGNORECASE)
 _POSTGRES_DEFAULTS = {
     "application_name": "smartcal",
     "client_encoding": "utf8",
@@ -162,6 +163,12 @@ class Database:
         # SQLite does not wait by itself when two processes set up a new file at the same moment.
         self.patience = 5.0 if self.is_sqlite else 0.0
         self.engine = _create_engine(self.url)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the URL means "this machine", and so another server wherever else it is used."""
+        hosts = self.url.normalized_query.get("host") or [self.url.host or os.environ.get("PGHOST", "")]
+        return any(map(_LOCAL_HOST.match, hosts))
 
     def clean(self, text: str) -> str:
         """Make foreign text fit to show and to store: no password, NUL or lone surrogate."""

@@ -2,7 +2,6 @@
 
 import json
 import uuid
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
@@ -18,9 +17,10 @@ from smartcal_kb._database import Database
 from smartcal_kb._jobs import Jobs
 from smartcal_kb._meta_models import MetaModels
 from smartcal_kb._predictions import in_runs, read_predictions, stored_bytes
+from smartcal_kb._progress import read_progress
 from smartcal_kb._published import Published
 from smartcal_kb._query import QueryResult, run_query
-from smartcal_kb._records import Record, SettingKey, TaskKey, TaskProgress
+from smartcal_kb._records import Record, TaskKey, TaskProgress
 from smartcal_kb._schema import (
     build_log,
     builds,
@@ -28,7 +28,6 @@ from smartcal_kb._schema import (
     evaluations,
     meta_models,
     predictions,
-    settings,
     tasks,
 )
 from smartcal_kb._writer import write_records
@@ -149,6 +148,24 @@ class Store:
             lambda connection: connection.execute(change.values(seen_at=self._now())), "builds"
         )
 
+    def has_build(self, build: str) -> bool:
+        query = select(build_log.c.id).filter_by(id=build)
+        return self._database.read(lambda connection: connection.scalar(query)) is not None
+
+    def url_for_workers(self, *, same_machine: bool) -> str | None:
+        """The URL, password included, at which other processes can write side by side, if they can."""
+        if self._database.is_sqlite or (self._database.is_local and not same_machine):
+            return None
+        url = self._database.url
+        named = url.set(query={"application_name": "smartcal writer", **url.query})
+        return named.render_as_string(hide_password=False)
+
+    def roles(self) -> dict[tuple[str, str], str]:
+        """Each data set's role, by its name and content hash."""
+        query = select(*datasets.c["name", "content_hash", "role"])
+        rows = self._database.read(lambda connection: connection.execute(query).all())
+        return {(name, content_hash): role for name, content_hash, role in rows}
+
     def _now(self) -> Any:
         """The database's clock, which is the one that the view ``builds`` goes by."""
         return datetime.now(UTC) if self._database.is_sqlite else func.now()
@@ -175,33 +192,7 @@ class Store:
 
     def progress(self, dataset: str, content_hash: str) -> dict[TaskKey, TaskProgress]:
         """What is already there of one data set's tasks."""
-        chosen = (datasets.c.name == dataset, datasets.c.content_hash == content_hash)
-
-        def work(connection: Connection) -> dict[TaskKey, TaskProgress]:
-            keys = {row[0]: SettingKey(*row[1:]) for row in connection.execute(select(settings))}
-            outcomes: defaultdict[tuple[int, bool], set[SettingKey]] = defaultdict(set)
-            query = select(*evaluations.c["task_id", "setting_id", "status"])
-            query = query.select_from(tasks.join(datasets)).where(evaluations.c.task_id == tasks.c.id)
-            for task, setting, status in connection.execute(query.where(*chosen)).all():
-                outcomes[task, status == "failed"].add(keys[setting])
-            key_columns = tasks.c["classifier", "seed", "variant", "n_calibration"]
-            rows = connection.execute(
-                select(*tasks.c["id", "error", "feature_version"], predictions.c.task_id, *key_columns)
-                .select_from(tasks.join(datasets).outerjoin(predictions))
-                .where(*chosen)
-            )
-            return {
-                TaskKey(dataset, content_hash, *key): TaskProgress(
-                    error,
-                    kept is not None,
-                    frozenset(outcomes[task, False]),
-                    frozenset(outcomes[task, True]),
-                    version,
-                )
-                for task, error, version, kept, *key in rows
-            }
-
-        return self._database.read(work)
+        return self._database.read(lambda connection: read_progress(connection, dataset, content_hash))
 
     def predictions(self, task: TaskKey) -> dict[str, np.ndarray]:
         """The arrays that were packed into the task's record."""

@@ -8,8 +8,8 @@ import smartcal
 from smartcal import InputError, SmartCal, SmartCalWarning, metrics
 from smartcal.grid import Setting, TaskScores, score_grid, task_features
 from smartcal.meta import OBJECTIVES, Experience, read_meta_model, train_meta_model
+from smartcal.records import setting_key
 from smartcal_kb import DatasetRecord, EvaluationRecord, Store, TaskKey, TaskRecord
-from smartcal_workers.jobs import setting_key
 from tests.support.scores import distorted, votes
 
 SETTINGS = [Setting.of(name) for name in ("identity", "temperature", "centered_isotonic", "meta_cal")]

@@ -15,8 +15,8 @@ import smartcal
 from smartcal.conformal import ConformalClassifier
 from smartcal.grid import Setting, TaskScores, score_grid, task_features
 from smartcal.meta import train_meta_model
+from smartcal.records import setting_key
 from smartcal_kb import DatasetRecord, EvaluationRecord, Store, TaskRecord, pack_arrays
-from smartcal_workers.jobs import setting_key
 from tests.promises import stored
 from tests.promises.surface import surface
 from tests.support.scores import distorted

@@ -139,6 +139,11 @@ class Cluster:
         process = self.start(*command, **env)
         return process.wait(900), process.log.read_text()
 
+    def processes(self, title):
+        """On any node. The head's have passed to the namespace's first process."""
+        roots = [self.namespace.pid, *(node.pid for node in self._nodes)]
+        return [pid for root in roots for pid in descendants(root, title)]
+
     def add_node(self, *options, **env):
         ports = 20000 + 1000 * len(self._nodes)
         own = [

@@ -1,22 +1,26 @@
 """Builds on one embedded Ray, which these tests share."""
 
 import os
+import sqlite3
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
+from smartcal import SmartCal, SmartCalWarning
 from smartcal.grid import grid_settings
 from smartcal_kb import Store
-from smartcal_workers.build import Recipe, _runner, connect_ray, run_build
+from smartcal_workers.build import Recipe, _plan, _runner, _writers, connect_ray, run_build
 from smartcal_workers.classifiers import Trainer
 from smartcal_workers.sources import load_dataset
 from tests.support.datasets import mixed_table, write_predictions
 from tests.support.manual import run_page
-from tests.support.postgres import PASSWORD
+from tests.support.postgres import PASSWORD, free_port
 
 SMALL = {"sources": ["sklearn:breast_cancer"], "classifiers": ["naive_bayes", "decision_tree"]}
 
@@ -124,6 +128,119 @@ def test_two_builds_share_an_empty_database(postgres_url, tmp_path):
     assert rows(postgres_url, "SELECT count(*) FROM results") == [(len(alone),)]
 
 
+@pytest.fixture
+def driver_writes(monkeypatch):
+    """The batches that this process commits."""
+    batches, write = [], Store.write
+
+    def spy(self, records, build=None):
+        batches.append((list(records), threading.current_thread()))
+        return write(self, batches[-1][0], build)
+
+    monkeypatch.setattr(Store, "write", spy)
+    return batches
+
+
+def test_tasks_read_and_write_and_give_what_the_driver_alone_gives(
+    postgres_url, tmp_path, driver_writes, monkeypatch
+):
+    for number in range(4):
+        mixed_table().iloc[number:].to_csv(tmp_path / f"t{number}.csv", index=False)
+    recipe = Recipe(sources=[tmp_path], classifiers=["knn", "naive_bayes"], calibrators=["identity", "beta"])
+    read_here = []
+    monkeypatch.setattr(
+        _plan,
+        "load_dataset",
+        lambda source, **how: read_here.append(source.name) or load_dataset(source, **how),
+    )
+    # Each parcel is a batch, and each setting a job, so that rows would overtake what they refer to.
+    monkeypatch.setattr(_writers, "_BATCH_RECORDS", 1)
+    monkeypatch.setattr(_plan, "_CELLS_PER_JOB", 1)
+    monkeypatch.setattr("smartcal_workers.build._write_tasks._DEADLINE_SECONDS", 600)
+    run_build(recipe, postgres_url, writers=3)
+    assert (read_here, driver_writes) == (["t0"], [])
+
+    monkeypatch.setattr(_plan, "_CELLS_PER_JOB", 10**6)
+    run_build(recipe, tmp_path / "alone.db")
+    assert threading.current_thread() not in {thread for _, thread in driver_writes}
+    assert results(postgres_url) == results(tmp_path / "alone.db") != {}
+
+
+@pytest.mark.parametrize("elsewhere", ["nothing", "another database"])
+def test_the_driver_writes_what_the_workers_cannot(postgres, postgres_url, monkeypatch, elsewhere):
+    other = postgres.create_database()
+    Store(other).close()
+    seen = other if elsewhere == "another database" else other.replace(str(postgres.port), str(free_port()))
+    monkeypatch.setattr(Store, "url_for_workers", lambda *_, **__: seen)
+    monkeypatch.setattr(_writers, "_BATCH_RECORDS", 1)
+    monkeypatch.setattr("smartcal_workers.build._write_tasks._DEADLINE_SECONDS", 600)
+    with pytest.warns(SmartCalWarning, match="workers cannot write.*(refused|another database)") as caught:
+        summary = run_build(Recipe(**SMALL, calibrators=["identity"], seeds=range(3)), postgres_url)
+    assert rows(postgres_url, "SELECT count(*) FROM evaluations") == [(summary.evaluations,)] == [(6,)]
+    assert rows(other, "SELECT count(*) FROM datasets") == [(0,)]
+    assert PASSWORD not in str(caught[0].message)
+
+
+def test_the_driver_writes_a_batch_whose_task_gets_no_cpu(postgres_url, monkeypatch, driver_writes):
+    from smartcal_workers.build import _remote, _write_tasks
+
+    monkeypatch.setattr(_write_tasks, "Remote", lambda name: _remote.Remote(name, num_cpus=99))
+    monkeypatch.setattr(_write_tasks, "_DEADLINE_SECONDS", 0.1)
+    run_build(Recipe(**SMALL, calibrators=["identity"]), postgres_url)
+    assert rows(postgres_url, "SELECT count(*) FROM evaluations") == [(2,)]
+    assert driver_writes
+
+
+def test_the_blend_is_scored_on_request_and_wins_nothing(tmp_path):
+    kb, asked = tmp_path / "k.db", {"sources": ["sklearn:breast_cancer"], "classifiers": ["naive_bayes"]}
+    run_build(Recipe(**asked, calibrators=["identity"]), kb)
+    summary = run_build(Recipe(**asked, calibrators=["identity"], blend=True), kb)
+    assert (summary.tasks, summary.evaluations, summary.failures) == (0, 1, 0)
+    task = Trainer(load_dataset("sklearn:breast_cancer")).predict("naive_bayes")
+    fitted = SmartCal().fit(task.calibration_scores, task.calibration_labels)
+    expected = log_loss(task.test_labels, fitted.predict_proba(task.test_scores))
+    blend = "SELECT split, value FROM results WHERE calibrator = 'smartcal' AND metric = 'log_loss'"
+    assert rows(kb, blend) == [("test", pytest.approx(expected))]
+    assert rows(kb, "SELECT DISTINCT calibrator FROM best_settings") == [("identity",)]
+
+
+def test_a_rerun_brings_old_meta_features_up_to_date(tmp_path):
+    kb, recipe = tmp_path / "k.db", Recipe(**SMALL, calibrators=["identity"])
+    run_build(recipe, kb)
+    features = "SELECT classifier, feature, value FROM meta_features ORDER BY 1, 2"
+    current = rows(kb, features)
+    with closing(sqlite3.connect(kb)) as database:
+        database.executescript("UPDATE tasks SET feature_version = 0; UPDATE features SET value = -1")
+    summary = run_build(recipe, kb)
+    assert (summary.datasets, summary.tasks, summary.evaluations) == (1, 0, 0)
+    assert rows(kb, features) == current
+
+
+def test_a_changed_role_takes_effect_or_is_explained(command, tmp_path):
+    build = [
+        "build",
+        "sklearn:iris",
+        "--classifiers=knn",
+        "--calibrators=identity",
+        "--kb",
+        tmp_path / "k.db",
+    ]
+    assert "warning" not in command(*build).err
+    assert "iris becomes a benchmark" in command(*build, "--role=benchmark").err
+    assert (
+        "stays one. To learn from it, first run `smartcal kb remove iris`"
+        in command(*build, "--role=knowledge").err
+    )
+    assert rows(tmp_path / "k.db", "SELECT role FROM datasets") == [("benchmark",)]
+
+
+def test_a_gpu_that_torch_cannot_use_is_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr("smartcal_workers.jobs.TrainJob.needs_torch", True)
+    recipe = Recipe(sources=["sklearn:iris"], classifiers=["knn"], calibrators=["identity"])
+    with pytest.warns(SmartCalWarning, match="granted a GPU.*trains on the CPU"):
+        run_build(recipe, tmp_path / "k.db")
+
+
 def test_jobs_in_flight_are_bounded(monkeypatch, tmp_path):
     from smartcal_workers.build._scheduler import JOBS_PER_CPU, Scheduler
 
@@ -164,7 +281,7 @@ def run_jobs(parts, log, needs_torch=False):
         def failed(self, error):
             return [(part, error) for part in self.parts]
 
-    scheduler, records, deadline = Scheduler(), [], time.monotonic() + 600
+    scheduler, records, deadline = Scheduler(list), [], time.monotonic() + 600
     scheduler.add(Work(Job(parts, needs_torch), str(log), None))
     while not scheduler.is_idle:
         assert time.monotonic() < deadline

@@ -129,8 +129,16 @@ def test_four_faults_lose_nothing_and_double_nothing(cluster, gpu_node, server):
         wait_for(lambda: {n for name, n in counts().items() if name in started} == {2 * SETTINGS}, "results")
 
     wait_for_the_tables_under_way()
-    busy = wait_for(lambda: descendants(gpu_node.pid, "ray::smartcal"), "a busy worker")
+    busy = wait_for(lambda: descendants(gpu_node.pid, "ray::smartcal_job"), "a busy worker")
     os.kill(busy[0], signal.SIGKILL)
+    wait_for_the_tables_under_way()
+
+    # A writer dies in mid-transaction, while it waits for a table that this test holds.
+    with closing(psycopg2.connect(server.local_url(disturbed.rpartition("/")[2]))) as blocker:
+        blocker.cursor().execute("LOCK scores IN SHARE MODE")
+        waiting = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'smartcal writer' AND wait_event = 'relation'"  # noqa: E501
+        wait_for(lambda: read(server, disturbed, waiting), "a Ray task that writes")
+        os.kill(cluster.processes("ray::smartcal_write")[0], signal.SIGKILL)
     wait_for_the_tables_under_way()
 
     server.stop("immediate")
@@ -146,10 +154,14 @@ def test_four_faults_lose_nothing_and_double_nothing(cluster, gpu_node, server):
     os.kill(children(build.pid)[0], signal.SIGKILL)
     build.wait()
     assert PASSWORD not in build.log.read_text()
+    running = "SELECT 1 FROM pg_stat_activity WHERE application_name LIKE 'smartcal%' AND state <> 'idle'"
+    wait_for(lambda: not cluster.processes("ray::smartcal"), "the orphaned tasks to end")
+    wait_for(lambda: not read(server, disturbed, running), "their transactions to end")
     left = evaluations_by_dataset(server, disturbed)
-    assert min(left.values()) == 0
 
-    names = sorted(left)
+    # Every table up to one that the build had not come to, whether it was stored, in flight or unread.
+    last = max(int(name[1:]) for name in left if name != "texts")
+    names = ["texts", *(f"t{number:04}" for number in range(last + 2))]
     only = ["--only", ",".join(names)]
     reruns = [cluster.start(*command, *only, SMARTCAL_KB=url) for url in (disturbed, calm)]
     for rerun in reruns:
@@ -164,6 +176,10 @@ def test_four_faults_lose_nothing_and_double_nothing(cluster, gpu_node, server):
     assert expected[0].nunique() == len(names)
     pd.testing.assert_frame_equal(got, expected, rtol=1e-6, atol=1e-9)
     assert read(server, disturbed, "SELECT count(*) FROM failures") == [(0,)]
+    statuses = "SELECT status FROM builds ORDER BY started_at"
+    wait_for(
+        lambda: read(server, disturbed, statuses) == [("lost",), ("finished",)], "the build to lapse", 60
+    )
 
 
 def test_a_node_with_another_version_is_refused_by_name(cluster, server):

@@ -53,7 +53,7 @@ def test_a_dry_run_of_a_recipe_prints_the_plan_and_writes_nothing(command, tmp_p
         (["sklearn:iris", "--only", "wine"], "No data set is left"),
         (["sklearn:iris", "--classifiers", "cnn"], "iris is tabular, which none of the classifiers suits"),
         (["sklearn:iris", "--address", "auto"], "On a cluster, give --kb"),
-        (["--manifest", "absent.csv"], "Cannot read the manifest"),
+        (["--manifest", "absent.csv"], "Cannot read absent.csv"),
         (["--recipe", "absent.toml"], "Cannot read the recipe"),
     ],
 )

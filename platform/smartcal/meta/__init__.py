@@ -2,7 +2,7 @@
 
 from smartcal.meta._catalogue import KINDS, meta_model_from_document, read_meta_model
 from smartcal.meta._experience import OBJECTIVES, Experience, Outcomes, near, regrets
-from smartcal.meta._features import meta_features
+from smartcal.meta._features import FEATURE_VERSION, meta_features
 from smartcal.meta._model import MetaModel, Query, SimilarTask
 from smartcal.meta._recommend import Recommendation, advise, recommend, shortlist, similar_tasks
 from smartcal.meta._training import (
@@ -15,6 +15,7 @@ from smartcal.meta._training import (
 )
 
 __all__ = [
+    "FEATURE_VERSION",
     "KINDS",
     "OBJECTIVES",
     "Experience",

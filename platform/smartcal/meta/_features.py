@@ -8,6 +8,8 @@ from smartcal.calibrators.solver import FitContext, fit_temperature
 from smartcal.inputs import LOG_FLOOR, Array, Sample, subsample
 from smartcal.metrics import arrays
 
+#: Raised whenever a meta-feature is added or changes its meaning, so that builds compute them again.
+FEATURE_VERSION = 1
 # Larger samples are described by a random part of them, and by their true size.
 _MAX_ROWS = 20_000
 _MAX_CELLS = 2_000_000

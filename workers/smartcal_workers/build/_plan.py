@@ -1,17 +1,19 @@
 """Works out, one data set at a time, what the knowledge base lacks and which jobs would supply it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import product
+from dataclasses import dataclass, field, replace
+from itertools import chain, product
 
 import numpy as np
 
 from smartcal.calibrators import Setting
 from smartcal.errors import SmartCalError
-from smartcal.grid import grid_settings
+from smartcal.meta import FEATURE_VERSION
+from smartcal.records import role_change, setting_key, settings_to_score
 from smartcal.serialisation import stable_seed
-from smartcal_kb import DatasetRecord, Store, TaskKey, TaskProgress, TaskRecord
+from smartcal_kb import DatasetRecord, Store, TaskKey, TaskRecord
 from smartcal_workers.build._recipe import Recipe
+from smartcal_workers.build._screening import screen
 from smartcal_workers.classifiers import (
     CLEAN,
     default_classifiers,
@@ -19,13 +21,12 @@ from smartcal_workers.classifiers import (
     parse_variant,
     split_rows,
 )
-from smartcal_workers.jobs import EvaluateJob, TrainJob, describe, setting_key
+from smartcal_workers.jobs import EvaluateJob, TrainJob, describe
 from smartcal_workers.sources import Dataset, Source, load_dataset
 
 _FEWEST_CALIBRATION_ROWS = 50
 # Rows × classes × settings in one job: seconds of work, so overhead is slight and little is lost with it.
 _CELLS_PER_JOB = 2_000_000
-_NOTHING_STORED = TaskProgress(None, False, frozenset(), frozenset())
 
 
 @dataclass(eq=False)
@@ -40,8 +41,12 @@ class DatasetPlan:
         The settings still to be evaluated, by task.
     stored : set
         The tasks whose predictions the knowledge base holds.
+    stale : list
+        Those of them whose meta-features are of an older version.
     done, failed : int
         The evaluations that earlier builds finished, and that they failed at and this one leaves alone.
+    notes : list of str
+        What the user should know of it, though the build goes on.
     """
 
     source: Source
@@ -52,6 +57,8 @@ class DatasetPlan:
     stored: set[TaskKey] = field(default_factory=set)
     done: int = 0
     failed: int = 0
+    stale: list[TaskKey] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def n_missing(self) -> int:
@@ -89,12 +96,24 @@ class DatasetPlan:
         groups: dict[object, list[tuple[TaskKey, ...]]] = {}
         for run, keys in runs.items():
             if run in largest and largest[run] > max(keys):
-                yield TrainJob((tuple(keys),), recipe.training_time_limit), largest[run]
+                yield self._train_job([tuple(keys)], recipe, from_stored=True), largest[run]
             else:
                 name, seed = keys[0].classifier, keys[0].seed
                 groups.setdefault(parse_classifier(name).backbone or (name, seed), []).append(tuple(keys))
         for group in groups.values():
-            yield TrainJob(tuple(group), recipe.training_time_limit), None
+            yield self._train_job(group, recipe, from_stored=False), None
+
+    def _train_job(self, runs: list[tuple[TaskKey, ...]], recipe: Recipe, *, from_stored: bool) -> TrainJob:
+        """It also scores the smallest tasks, up to one job's worth, unless it would hold a GPU meanwhile."""
+        assert self.dataset is not None
+        job = TrainJob(tuple(runs), recipe.training_time_limit, from_stored=from_stored)
+        then: list[EvaluateJob] = []
+        cells = 0
+        for key in [] if job.needs_torch else sorted(chain(*runs), key=lambda key: key.n_calibration):
+            cells += key.n_calibration * len(self.dataset.classes) * len(self.missing[key])
+            if cells <= _CELLS_PER_JOB:
+                then += self.evaluate_jobs(key, recipe)
+        return replace(job, then=tuple(then))
 
     def evaluate_jobs(self, key: TaskKey, recipe: Recipe) -> list[EvaluateJob]:
         assert self.dataset is not None
@@ -106,7 +125,8 @@ class DatasetPlan:
         ]
 
 
-def plan_dataset(source: Source, recipe: Recipe, store: Store | None) -> DatasetPlan:
+def read_source(source: Source, recipe: Recipe) -> DatasetPlan:
+    """The costly half of planning, which needs no database: the data set and all its tasks."""
     try:
         dataset = load_dataset(
             source,
@@ -114,21 +134,49 @@ def plan_dataset(source: Source, recipe: Recipe, store: Store | None) -> Dataset
             image_size=recipe.image_size,
             skip_incomplete=recipe.skip_incomplete,
         )
+        notes = screen(dataset, classifiers_named=recipe.classifiers is not None)
     except Exception as error:  # noqa: BLE001 - it becomes a row, and the build goes on
         return DatasetPlan(source, error=str(error) if isinstance(error, SmartCalError) else describe(error))
-    plan = DatasetPlan(dataset.source, dataset, tasks=list(dict.fromkeys(_tasks(dataset, recipe))))
-    known = store.progress(dataset.name, dataset.content_hash) if store else {}
-    plan.stored = {key for key, progress in known.items() if progress.has_predictions}
-    settings = {setting_key(setting): setting for setting in grid_settings(recipe.calibrators)}
-    for key in plan.tasks:
-        progress = known.get(key, _NOTHING_STORED)
-        undone = [name for name in settings if name not in progress.done]
-        wanted = [n for n in undone if recipe.retry_failed or not (progress.error or n in progress.failed)]
-        plan.done += len(settings) - len(undone)
-        plan.failed += len(undone) - len(wanted)
-        if wanted:
-            plan.missing[key] = [settings[name] for name in wanted]
-    return plan
+    return DatasetPlan(
+        dataset.source, dataset, tasks=list(dict.fromkeys(_tasks(dataset, recipe))), notes=notes
+    )
+
+
+class Planner:
+    """Compares data sets' tasks with what a knowledge base holds; with no store, all is still to do."""
+
+    def __init__(self, recipe: Recipe, store: Store | None) -> None:
+        self.recipe, self._store = recipe, store
+        self._settings = {
+            setting_key(s): s for s in settings_to_score(recipe.calibrators, blend=recipe.blend)
+        }
+        self._roles = store.roles() if store else {}
+
+    def plan(self, source: Source) -> DatasetPlan:
+        return self.compare(read_source(source, self.recipe))
+
+    def compare(self, plan: DatasetPlan) -> DatasetPlan:
+        """Complete a plan from `read_source`."""
+        if (dataset := plan.dataset) is None:
+            return plan
+        settings, retry = self._settings, self.recipe.retry_failed
+        known = self._store.progress(dataset.name, dataset.content_hash) if self._store else {}
+        plan.stored = {key for key, progress in known.items() if progress.has_predictions}
+        plan.stale = sorted(key for key in plan.stored if known[key].feature_version < FEATURE_VERSION)
+        for key in plan.tasks:
+            if (progress := known.get(key)) is None:
+                plan.missing[key] = list(settings.values())
+                continue
+            undone = [name for name in settings if name not in progress.done]
+            wanted = [name for name in undone if retry or not (progress.error or name in progress.failed)]
+            plan.done += len(settings) - len(undone)
+            plan.failed += len(undone) - len(wanted)
+            if wanted:
+                plan.missing[key] = [settings[name] for name in wanted]
+        stored_role = self._roles.get((dataset.name, dataset.content_hash))
+        if note := role_change(dataset.name, stored_role, plan.source.role):
+            plan.notes.append(note)
+        return plan
 
 
 def _tasks(dataset: Dataset, recipe: Recipe) -> Iterator[TaskKey]:

@@ -1,13 +1,16 @@
 """Counts what a build has done, and shows it as a bar on a terminal or as plain lines in a log."""
 
 import time
+import warnings
 from dataclasses import dataclass
 from typing import Self
 
 from rich import progress as bars
 from rich.console import Console
 
-from smartcal_kb import EvaluationRecord, TaskRecord, redact
+from smartcal.errors import SmartCalWarning
+from smartcal_kb import redact
+from smartcal_workers.build._parcel import Parcel
 from smartcal_workers.build._plan import DatasetPlan
 
 _LINE_SECONDS = 10
@@ -78,6 +81,8 @@ class Progress:
     def planned(self, plan: DatasetPlan) -> None:
         self.summary.done_before += plan.done
         self.summary.failed_before += plan.failed
+        for note in plan.notes:
+            self.warn(note)
         if plan.error:
             self._failed(plan.source.name, plan.error)
         elif plan.dataset and not plan.tasks:
@@ -87,20 +92,30 @@ class Progress:
         self._left[plan] = [plan.n_missing] * 2
         self._advance(plan, 0)
 
-    def finished(self, plan: DatasetPlan, record: TaskRecord | EvaluationRecord) -> None:
-        if isinstance(record, TaskRecord):
-            if record.error is None:
+    def finished(self, plan: DatasetPlan, parcel: Parcel) -> None:
+        settled = parcel.n_evaluations
+        for task in parcel.tasks:
+            if task.key in plan.stored:  # only its meta-features were computed, and the old ones stay
+                if task.error is not None:
+                    self.warn(f"{task.key.dataset}, {task.key.classifier}, meta-features: {task.error}")
+            elif task.error is None:
                 self.summary.tasks += 1
-                return
-            self._failed(f"{record.key.dataset}, {record.key.classifier}", record.error)
-            self._advance(plan, len(plan.missing[record.key]))
-            return
-        if record.status == "failed":
-            where = f"{record.task.dataset}, {record.task.classifier}, {record.setting.calibrator}"
-            self._failed(where, str(record.error))
+            else:
+                self._failed(f"{task.key.dataset}, {task.key.classifier}", task.error)
+                settled += len(plan.missing[task.key])
+        for failure in parcel.failures:
+            where = f"{failure.task.dataset}, {failure.task.classifier}, {failure.setting.calibrator}"
+            self._failed(where, str(failure.error))
+        self.summary.evaluations += parcel.n_evaluations - len(parcel.failures)
+        if settled:
+            self._advance(plan, settled)
+
+    def warn(self, text: str) -> None:
+        """A build that shows no progress gives Python warnings instead."""
+        if self._console.quiet:
+            warnings.warn(redact(text), SmartCalWarning, stacklevel=1)
         else:
-            self.summary.evaluations += 1
-        self._advance(plan, 1)
+            self._console.print(f"warning: {redact(text)}", soft_wrap=True)
 
     def refresh(self) -> None:
         now = time.monotonic()

@@ -30,6 +30,7 @@ class Recipe(BaseModel):
     limit: int | None = Field(None, ge=1)
     classifiers: tuple[str, ...] | None = Field(None, min_length=1)
     calibrators: tuple[str, ...] | None = Field(None, min_length=1)
+    blend: bool = False
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**31)], ...] = Field((0,), min_length=1)
     variants: tuple[str, ...] = (CLEAN,)
     small_calibration: bool = False

@@ -44,6 +44,9 @@ def build(
     limit: Annotated[int | None, _option("Only the first N data sets.", "N")] = None,
     classifiers: Annotated[str | None, _option("Default: a set that suits each data set.", "A,B")] = None,
     calibrators: Annotated[str | None, _option("Default: all.", "A,B")] = None,
+    blend: Annotated[
+        bool, typer.Option("--blend", help="Also score SmartCal's own blend on each task's test rows.")
+    ] = False,
     seeds: Annotated[str | None, _option("One split for each. Default: 0.", "0,1")] = None,
     variants: Annotated[str | None, _option("Perturbations, such as clean,typo:0.2,blur:5.", "A,B")] = None,
     small_calibration: Annotated[
@@ -74,6 +77,9 @@ def build(
     cpus: Annotated[
         int | None, _option("Workers of the embedded Ray. Default: all cores.", "N", min=1)
     ] = None,
+    writers: Annotated[
+        int, _option("The most Ray tasks that write to PostgreSQL at once. Default: 16.", "N", min=0)
+    ] = 16,
     kb: KbOption = None,
 ) -> None:
     """Train classifiers, score every calibrator on them, and store the results."""
@@ -93,6 +99,7 @@ def build(
         "role": role,
         "target": target,
         "skip_incomplete": skip_incomplete or None,
+        "blend": blend or None,
         "limit": limit,
         "small_calibration": small_calibration,
         "max_rows": max_rows,
@@ -112,7 +119,7 @@ def build(
         return
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(number))
     try:
-        summary = run_build(chosen, kb, address=address, cpus=cpus, show_progress=True)
+        summary = run_build(chosen, kb, address=address, cpus=cpus, writers=writers, show_progress=True)
     except (KeyboardInterrupt, SystemExit) as stop:
         typer.echo("Stopped. Finished work is saved, and the same command carries on from there.", err=True)
         raise typer.Exit(
@@ -152,6 +159,8 @@ def _print_plan(recipe: "Recipe", kb: str | None) -> None:
                     "failed",
                 )
             )
+        for note in plan.notes:
+            typer.echo(f"warning: {note}", err=True)
         if plan.dataset is None:
             typer.echo(f"{plan.source.name:<32} cannot be read: {plan.error}")
             continue

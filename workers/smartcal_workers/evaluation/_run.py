@@ -24,13 +24,13 @@ from smartcal.meta import (
     regrets,
     shortlists,
 )
+from smartcal.records import unpack_scores
 from smartcal.serialisation import canonical_json, stable_seed
 from smartcal_kb import Store, TaskKey
 from smartcal_workers.evaluation import _pictures, _recommendations
 from smartcal_workers.evaluation._end_to_end import METRICS, PAPER_METHODS, PORTFOLIO, Contestants, run_task
 from smartcal_workers.evaluation._markdown import markdown_table
 from smartcal_workers.evaluation._statistics import by_family, mean_interval, rank_methods
-from smartcal_workers.jobs import unpack_scores
 
 _TASKS_A_BATCH = 10
 
