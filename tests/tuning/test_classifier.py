@@ -1,9 +1,20 @@
 import numpy as np
 import pytest
+from sklearn import config_context
+from sklearn.base import clone
 from sklearn.datasets import load_wine, make_classification
+from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    RepeatedKFold,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_validate,
+)
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -91,3 +102,61 @@ def test_a_class_with_one_row_and_a_splitter_that_skips_rows():
 def test_what_is_no_classifier_is_explained(base, message):
     with pytest.raises(InputError, match=message):
         SmartCalClassifier(base).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    "cv",
+    [
+        RepeatedKFold(n_splits=3, n_repeats=10, random_state=0),
+        ShuffleSplit(30, test_size=0.33, random_state=0),
+    ],
+)
+def test_a_row_that_is_held_out_many_times_counts_once(cv):
+    def loss(cv):
+        fitted = SmartCalClassifier(LogisticRegression(), cv=cv).fit(X[:120], Y[:120])
+        return metrics.log_loss(Y[120:], fitted.predict_proba(X[120:])), fitted.calibrator_
+
+    (once, _), (often, calibrator) = loss(KFold(3, shuffle=True, random_state=0)), loss(cv)
+    assert often <= 1.02 * once
+    assert calibrator.summary_.rows < 500 < calibrator.about_["rows"]
+
+
+class Recorder(GaussianNB):
+    def fit(self, X, y, sample_weight=None, marks=None, setting=None):
+        assert marks is None or np.array_equal(marks, X[:, 0])
+        self.got_ = {"sample_weight": sample_weight, "marks": marks, "setting": setting}
+        return super().fit(X, y, sample_weight)
+
+
+def test_fit_parameters_reach_the_classifier_cut_to_each_fold():
+    fitted = SmartCalClassifier(Recorder(), budget=1).fit(X, Y, marks=list(X[:, 0]), setting="any")
+    assert len(fitted.estimator_.got_["marks"]) == len(X) and fitted.estimator_.got_["setting"] == "any"
+
+
+def test_metadata_go_where_they_are_asked_for():
+    groups, weight = np.arange(len(Y)) // 10, np.linspace(1, 2, len(Y))
+    with config_context(enable_metadata_routing=True):
+        with pytest.raises(UnsetMetadataPassedError):
+            SmartCalClassifier(Recorder(), budget=1).fit(X, Y, sample_weight=weight)
+        base = Recorder().set_fit_request(sample_weight=False, marks="first")
+        wrapper = SmartCalClassifier(base, cv=GroupKFold(2), budget=1).set_fit_request(sample_weight=True)
+        params = {"groups": groups, "first": X[:, 0], "sample_weight": weight}
+        done = cross_validate(
+            wrapper, X, Y, cv=GroupKFold(2), params=params, return_estimator=True, scoring=lambda *_: 0
+        )
+        default = SmartCalClassifier(budget=1).fit(X, Y, sample_weight=weight, groups=groups)
+    got = done["estimator"][0].estimator_.got_
+    assert got["sample_weight"] is None and len(got["marks"]) == len(X) // 2
+    plain = SmartCalClassifier(budget=1).fit(X, Y, sample_weight=weight, groups=groups)
+    np.testing.assert_array_equal(default.predict_proba(X), plain.predict_proba(X))
+
+
+def test_every_argument_of_smartcal_that_makes_sense_is_passed_on():
+    own = SmartCal().get_params()
+    assert own.keys() - SmartCalClassifier().get_params().keys() == {"input_kind", "classes", "classifier"}
+    shares, segments = [0.8, 0.1, 0.1], np.arange(len(Y)) % 3
+    fitted = SmartCalClassifier(GaussianNB(), budget=2, base_rate=shares).fit(X, Y, segments=segments)
+    assert fitted.calibrator_.base_rate_ == pytest.approx(shares)
+    assert fitted.calibrator_.schema_.segmentation and len(fitted.predict(X, segments)) == len(X)
+    update = clone(SmartCalClassifier(GaussianNB(), start_from=fitted.calibrator_))
+    assert update.start_from is fitted.calibrator_

@@ -24,6 +24,7 @@ from smartcal.inputs._names import (
     names_contradict,
     natural_key,
 )
+from smartcal.inputs._rows import take_rows
 from smartcal.inputs._sample import Sample
 from smartcal.inputs._scores import (
     LOG_FLOOR,
@@ -81,5 +82,6 @@ __all__ = [
     "read_weight",
     "row_blocks",
     "subsample",
+    "take_rows",
     "unchecked_scores",
 ]

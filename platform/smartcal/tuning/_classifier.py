@@ -1,34 +1,45 @@
 """A scikit-learn meta-estimator that calibrates any classifier with `SmartCal`."""
 
+import copy
 import warnings
+from collections.abc import Iterable, Sequence
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import BaseCrossValidator, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
 from smartcal.errors import InputError, SmartCalWarning
-from smartcal.inputs import Array, assign_folds, check_integer, read_sample, read_seed
+from smartcal.inputs import (
+    Array,
+    BaseRate,
+    Sample,
+    assign_folds,
+    check_integer,
+    read_sample,
+    read_seed,
+    take_rows,
+)
+from smartcal.serialisation import PathLike
+from smartcal.tuning._preserve import Preserve
 from smartcal.tuning._smartcal import DEFAULT_BUDGET, SmartCal
 
-_PASSED_ON = (
-    "metric",
-    "budget",
-    "time_limit",
-    "calibrators",
-    "meta_model",
-    "blend",
-    "device",
-    "random_state",
-)
+if TYPE_CHECKING:
+    from smartcal.calibrators import MapEstimator
+    from smartcal.meta import MetaModel
+
+_OWN_PARAMS = ("estimator", "cv", "n_jobs")
 
 
 class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -36,30 +47,53 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     Parameters
     ----------
-    estimator : classifier or None
+    estimator : classifier, default=None
         Anything with ``predict_proba`` or ``decision_function``; None is logistic regression. Inside a
         ``FrozenEstimator`` it is used as it is, and all rows calibrate it. Otherwise its cross-validated
         scores calibrate a copy that is fitted on all rows.
-    cv : int, splitter or iterable of splits
-        A number gives stratified folds that keep ``groups`` whole.
-    n_jobs : int or None
+    cv : int, splitter or iterable of splits, default=5
+        A number gives stratified folds that keep ``groups`` whole. A row that is held out several times
+        still counts once.
+    metric, budget, time_limit, calibrators, meta_model, blend, preserve, base_rate, start_from, device
+        As for `SmartCal`, with the same defaults. ``time_limit`` leaves out the classifier's own fits.
+    n_jobs : int, default=None
         How many folds are fitted at once.
+    random_state : int or None, default=0
 
-    The other parameters are those of `SmartCal`. After `fit`, ``estimator_`` is the classifier and
-    ``calibrator_`` the fitted `SmartCal`.
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted classifier.
+    calibrator_ : SmartCal
+        The fitted calibrator of its scores.
+    classes_ : ndarray of shape (K,)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = make_classification(300, random_state=0)
+    >>> SmartCalClassifier(GaussianNB(), budget=2).fit(X, y).predict_proba(X).shape
+    (300, 2)
     """
+
+    # As with GroupKFold, groups that are passed are wanted: the calibrator's own folds keep them whole.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     def __init__(
         self,
-        estimator: Any = None,
-        cv: Any = 5,
+        estimator: BaseEstimator | None = None,
+        cv: int | BaseCrossValidator | Iterable[tuple[Array, Array]] = 5,
         *,
         metric: str = "log_loss",
         budget: int = DEFAULT_BUDGET,
         time_limit: float | None = None,
-        calibrators: Any = None,
-        meta_model: Any = None,
+        calibrators: Sequence[str] | None = None,
+        meta_model: "MetaModel | PathLike | None" = None,
         blend: bool = True,
+        preserve: Preserve = "auto",
+        base_rate: BaseRate | None = None,
+        start_from: "MapEstimator | PathLike | None" = None,
         device: str | None = None,
         n_jobs: int | None = None,
         random_state: int | None = 0,
@@ -72,79 +106,197 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.calibrators = calibrators
         self.meta_model = meta_model
         self.blend = blend
+        self.preserve = preserve
+        self.base_rate = base_rate
+        self.start_from = start_from
         self.device = device
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _base(self) -> Any:
-        return LogisticRegression() if self.estimator is None else self.estimator
+    def __sklearn_clone__(self) -> Self:
+        # A clone of the earlier calibrator would be unfitted.
+        bare = copy.copy(self).set_params(start_from=None)
+        return BaseEstimator.__sklearn_clone__(bare).set_params(start_from=self.start_from)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def _base(self) -> Any:
+        if self.estimator is not None:
+            return self.estimator
+        default = LogisticRegression()
+        return default.set_fit_request(sample_weight=True) if _routing() else default
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        segments: ArrayLike | None = None,
+        **fit_params: object,
+    ) -> Self:
+        """Fit the classifier, unless it is frozen, and the calibrator of its scores.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, features)
+        y : array-like of shape (n,)
+        sample_weight : array-like of shape (n,), default=None
+            For the calibrator, and for the classifier if it takes weights.
+        groups : array-like of shape (n,), default=None
+            For the splitter and the calibrator.
+        segments : array-like, frame or dict, default=None
+            As for `SmartCal`. Pass them to `predict_proba` too.
+        **fit_params
+            For the classifier's ``fit``; those with an entry for each row are cut to each fold. With
+            scikit-learn's metadata routing, all metadata go to whichever of the classifier and the splitter
+            asks for them.
+
+        Returns
+        -------
+        self
+        """
         base = self._base()
         if isinstance(base, type):
             raise InputError(f"estimator must be an instance; write {base.__name__}(), with the brackets.")
         if not (hasattr(base, "predict_proba") or hasattr(base, "decision_function")):
             raise InputError(f"{type(base).__name__} has neither predict_proba nor decision_function.")
-        calibrator = SmartCal(**{name: getattr(self, name) for name in _PASSED_ON})
+        params = self.get_params(deep=False)
+        calibrator = SmartCal(**{name: params[name] for name in params.keys() - _OWN_PARAMS})
         calibrator.check_params()
-        y = column_or_1d(y, warn=True)
-        check_classification_targets(y)
-        X, y = indexable(X, y)
+        labels = column_or_1d(y, warn=True)
+        check_classification_targets(labels)
+        X, labels = indexable(X, labels)
+        weight = None if sample_weight is None else np.asarray(sample_weight, dtype=np.float64)
 
         if isinstance(base, FrozenEstimator):
             fitted = base
             scores = _scores(fitted, X, fitted.classes_)
         else:
-            weight = None if sample_weight is None else np.asarray(sample_weight, dtype=np.float64)
-            route = None if weight is None else _weight_argument(base)
-            fitted = _fit_copy(base, X, y, route, weight)
-            splits = self._splits(X, y, weight, groups, fitted.classes_)
+            for_fit, for_split = self._routed(base, weight, groups, fit_params)
+            groups = for_split.get("groups") if groups is None else groups
+            fitted = clone(base).fit(X, labels, **for_fit)
+            # Checks the weights and groups, which are indexed below.
+            uniform = np.full((len(labels), len(fitted.classes_)), 1 / len(fitted.classes_))
+            if len(fitted.classes_) < 2:
+                raise InputError("y holds only one class; calibration needs at least two.")
+            given, _ = read_sample(
+                uniform, labels, sample_weight=weight, groups=groups, classes=fitted.classes_, warn=False
+            )
+            splits = self._splits(X, labels, given, for_split)
             parts = Parallel(n_jobs=self.n_jobs)(
-                delayed(_held_out_scores)(base, X, y, route, weight, train, test, fitted.classes_)
+                delayed(_held_out_scores)(
+                    base, X, labels, given.weight, for_fit, train, test, fitted.classes_
+                )
                 for train, test in splits
             )
-            rows = np.concatenate([test for _, test in splits])
-            scores, y = np.concatenate(parts), y[rows]
-            sample_weight = None if weight is None else weight[rows]
-            groups = None if groups is None else np.asarray(groups)[rows]
+            rows = np.concatenate([np.arange(len(labels))[test] for _, test in splits])
+            scores, labels, segments = np.concatenate(parts), labels[rows], take_rows(segments, rows)
+            # The copies of a row share its weight, and stay on one side of the calibrator's own folds.
+            copies = np.bincount(rows)[rows]
+            weight = given.weight[rows] / copies
+            groups = take_rows(given.groups, rows) if groups is not None or copies.max() == 1 else rows
 
         kind = "probabilities" if hasattr(fitted, "predict_proba") else "logits"
         calibrator.set_params(input_kind=kind, classes=fitted.classes_)
-        self.calibrator_ = calibrator.fit(scores, y, sample_weight, groups)
+        self.calibrator_ = calibrator.fit(scores, labels, weight, groups, segments)
         self.estimator_, self.classes_ = fitted, fitted.classes_
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(fitted, name):
                 setattr(self, name, getattr(fitted, name))
         return self
 
+    def _routed(
+        self, base: Any, weight: Array | None, groups: ArrayLike | None, fit_params: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The keywords for the classifier's ``fit`` and for the splitter's ``split``."""
+        if _routing():
+            own = {"sample_weight": weight, "groups": groups}
+            given = {name: value for name, value in own.items() if value is not None} | fit_params
+            routed = process_routing(self, "fit", **given)
+            return dict(routed["estimator"]["fit"]), dict(routed["splitter"]["split"])
+        route = None if weight is None else _weight_argument(base)
+        return ({} if route is None else {route: weight}) | fit_params, {"groups": groups}
+
     def _splits(
-        self, X: Any, y: Array, weight: Any, groups: Any, classes: Array
+        self, X: Any, y: Array, given: Sample, for_split: dict[str, Any]
     ) -> list[tuple[Array, Array]]:
-        if len(classes) < 2:
-            raise InputError("y holds only one class; calibration needs at least two.")
         if not isinstance(self.cv, Integral):
-            return list(check_cv(self.cv, y, classifier=True).split(X, y, groups))
+            return list(check_cv(self.cv, y, classifier=True).split(X, y, **for_split))
         check_integer("cv", self.cv, 2)
         # Unlike scikit-learn's, these folds accept a class with fewer rows than there are folds.
-        uniform = np.full((len(y), len(classes)), 1 / len(classes))
-        sample, _ = read_sample(uniform, y, sample_weight=weight, groups=groups, classes=classes, warn=False)
-        fold_of = assign_folds(sample, int(self.cv), read_seed(self.random_state))
+        fold_of = assign_folds(given, int(self.cv), read_seed(self.random_state))
         if not fold_of.any():
             raise InputError("There is only one group, and cross-fitting needs some to hold out.")
         return [(np.flatnonzero(fold_of != f), np.flatnonzero(fold_of == f)) for f in np.unique(fold_of)]
 
-    def predict_proba(self, X: Any) -> Array:
-        check_is_fitted(self)
-        return self.calibrator_.predict_proba(_scores(self.estimator_, X, self.classes_))
+    def raw_scores(self, X: ArrayLike) -> Array:
+        """The classifier's own scores, as ``calibrator_`` takes them.
 
-    def predict(self, X: Any) -> Array:
-        best = self.predict_proba(X).argmax(axis=1)
+        Parameters
+        ----------
+        X : array-like of shape (n, features)
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+            Probabilities, or decision values if the classifier gives none.
+        """
+        check_is_fitted(self)
+        return _scores(self.estimator_, X, self.classes_)
+
+    def predict_proba(self, X: ArrayLike, segments: ArrayLike | None = None) -> Array:
+        """Calibrated probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, features)
+        segments : array-like, frame or dict, default=None
+            As given to `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+        """
+        scores = self.raw_scores(X)
+        return self.calibrator_.predict_proba(scores, segments)
+
+    def predict(self, X: ArrayLike, segments: ArrayLike | None = None) -> Array:
+        """The label with the highest calibrated probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, features)
+        segments : array-like, frame or dict, default=None
+            As given to `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        best = self.predict_proba(X, segments).argmax(axis=1)
         return self.classes_[best]
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Where scikit-learn sends the metadata of `fit`.
+
+        Returns
+        -------
+        MetadataRouter
+            To this estimator, the classifier's ``fit`` and the splitter's ``split``.
+        """
+        router = MetadataRouter(owner=self).add_self_request(self)
+        if isinstance(self.estimator, FrozenEstimator):
+            return router
+        router.add(estimator=self._base(), method_mapping=MethodMapping().add(caller="fit", callee="fit"))
+        return router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags = get_tags(self._base()).input_tags
         return tags
+
+
+def _routing() -> bool:
+    return bool(get_config()["enable_metadata_routing"])
 
 
 def _weight_argument(estimator: Any) -> str | None:
@@ -156,26 +308,35 @@ def _weight_argument(estimator: Any) -> str | None:
     if has_fit_parameter(estimator, "sample_weight"):
         return "sample_weight"
     message = f"{type(estimator).__name__} takes no sample_weight, so the weights count only in calibration."
-    warnings.warn(message, SmartCalWarning, stacklevel=3)
+    warnings.warn(message, SmartCalWarning, stacklevel=4)
     return None
 
 
-def _fit_copy(base: Any, X: Any, y: Array, route: str | None, weight: Array | None) -> Any:
-    return clone(base).fit(X, y, **({} if route is None else {route: weight}))
+def _for_rows(value: Any, rows: Array, n_rows: int) -> Any:
+    """A fit parameter cut to ``rows``, if it has an entry for each row."""
+    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+    return take_rows(value, rows) if shape[:1] == (n_rows,) else value
 
 
 def _held_out_scores(
-    base: Any, X: Any, y: Array, route: str | None, weight: Any, train: Array, test: Array, classes: Array
+    base: Any,
+    X: Any,
+    y: Array,
+    weight: Array,
+    params: dict[str, Any],
+    train: Array,
+    test: Array,
+    classes: Array,
 ) -> Array:
-    seen = np.unique(y[train] if weight is None else y[train][weight[train] > 0])
+    seen = np.unique(y[train][weight[train] > 0])
     if len(seen) == 1:
         certain, impossible = (1.0, 0.0) if hasattr(base, "predict_proba") else (0.0, -np.inf)
-        return np.tile(np.where(classes == seen[0], certain, impossible), (len(test), 1))
+        return np.tile(np.where(classes == seen[0], certain, impossible), (len(y[test]), 1))
     X_train, X_test = _safe_indexing(X, train), _safe_indexing(X, test)
     if get_tags(base).input_tags.pairwise:
         X_train, X_test = _safe_indexing(X_train, train, axis=1), _safe_indexing(X_test, train, axis=1)
-    fitted = _fit_copy(base, X_train, y[train], route, None if weight is None else weight[train])
-    return _scores(fitted, X_test, classes)
+    cut = {name: _for_rows(value, train, len(y)) for name, value in params.items()}
+    return _scores(clone(base).fit(X_train, y[train], **cut), X_test, classes)
 
 
 def _scores(fitted: Any, X: Any, classes: Array) -> Array:
