@@ -66,11 +66,13 @@ def test_names_stay_text(browser, tmp_path, names):
     write_report(tmp_path / "report.html", fitted, gain, drift=drift, per_class=True, title=AWKWARD[0])
     page = opened(browser, tmp_path / "report.html")
     assert page.title() == page.inner_text("h1") == AWKWARD[0]
-    assert page.locator("script").count() == 0 and page.locator("img").count() == 3 + len(names)
+    assert page.locator("script").count() == 0 and page.locator("img").count() == 4 + len(names)
     assert page.locator("#classes bdi").all_inner_texts() == [
         f"“{name}”".replace("\a", "\\x07") for name in names
     ]
     assert names[len(names) == 2] in page.inner_text("#drift")
     if len(names) == 2:
-        plot = ElementTree.fromstring(base64.b64decode(page.get_attribute("img", "src").split(",")[1]))
+        plot = ElementTree.fromstring(
+            base64.b64decode(page.get_attribute("img[alt^=Reliability]", "src").split(",")[1])
+        )
         assert f"Predicted probability of “{names[1]}”" in list(plot.itertext())

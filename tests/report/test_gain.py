@@ -1,11 +1,16 @@
 """The estimate of the gain: its values against references, its honesty, and its verdicts."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit, logit
 from sklearn import metrics as reference
 from sklearn.base import BaseEstimator
+from sklearn.datasets import make_classification
 from sklearn.frozen import FrozenEstimator
+from sklearn.naive_bayes import GaussianNB
 
 import smartcal
 from benchmarks.gain import World, simulate
@@ -86,7 +91,8 @@ def test_no_row_or_group_is_judged_by_a_fit_that_saw_it():
     y = (rng.random(300) < scores).astype(int)
     assert estimate_gain(Memoriser(), scores, y).table.loc["log_loss", "change"] == 0
     twice = np.tile(np.arange(300), 2)
-    assert estimate_gain(Memoriser(), scores[twice], y[twice]).table.loc["log_loss", "change"] < -0.1
+    leaked = estimate_gain(Memoriser(), scores[twice], y[twice])
+    assert leaked.table.loc["log_loss", "change"] < -0.1 and leaked.verdict == "check the input"
     assert (
         estimate_gain(Memoriser(), scores[twice], y[twice], groups=twice).table.loc["log_loss", "change"] == 0
     )
@@ -136,13 +142,87 @@ def test_verdicts():
     [
         ({"n_rows": 20}, {}, "at least 100 rows; these data have 20"),
         ({"n_rows": 150, "rare": True}, {}, "10 rows outside the commonest class"),
-        ({}, {"groups": np.arange(1000) % 3}, "10 groups; these data have 3"),
         ({}, {"sample_weight": 0.9 ** np.arange(1000)}, "given their weights"),
     ],
 )
 def test_too_few_rows(shape, more, reason):
     gain = estimate_gain(make_calibrator("temperature"), *draw(**shape), **more)
     assert gain.verdict == "too few rows" and reason in gain.explanation
+
+
+def test_few_groups_are_not_called_few_rows():
+    gain = estimate_gain(make_calibrator("temperature"), *draw(n_rows=3000), groups=np.arange(3000) % 6)
+    assert gain.verdict == "too few groups" and "10 groups; these data have 6" in gain.explanation
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_accuracy_is_certain_not_to_change_only_where_the_map_keeps_the_top_class(n_classes):
+    ends = "accuracy", ["change_low", "change_high"]
+    for name in ("identity", "temperature"):
+        gain = estimate_gain(make_calibrator(name), *draw(n_classes))
+        assert gain.table.loc[ends].tolist() == [0, 0] and gain.top_class_changed == 0
+    assert np.ptp(estimate_gain(make_calibrator("vector_scaling"), *draw(n_classes)).table.loc[ends]) > 0
+
+
+def test_swapped_columns_are_no_gain_until_the_classes_are_stated():
+    scores, y = draw()
+    gain = estimate_gain(make_calibrator("vector_scaling"), scores[:, ::-1], y)
+    assert gain.verdict == "check the input" and "--positive 0" in format_gain(gain)
+    assert gain.to_dict()["doubts"][0]["kind"] == "reversed"
+    stated = estimate_gain(make_calibrator("vector_scaling", classes=[0, 1]), scores[:, ::-1], y)
+    assert stated.verdict != "check the input" and "probably belong to 0" in stated.notes[0]
+    assert estimate_gain(make_calibrator("platt"), scores, y, doubts=gain.doubts).verdict == gain.verdict
+
+
+def test_changed_top_classes_and_breaks_in_the_order_are_given():
+    scores = np.random.default_rng(0).random(6000)
+    y = np.random.default_rng(1).random(6000) < np.where(abs(scores - 0.7) < 0.1, 0.2, scores)
+    fitted = make_calibrator("empirical_binning", bins=5).fit(scores[:3000], y[:3000])
+    gain = measure_gain(fitted, scores[3000:], y[3000:])
+    changed = (fitted.predict_proba(scores[3000:])[:, 1] > 0.5) != (scores[3000:] > 0.5)
+    assert gain.top_class_changed == pytest.approx(changed.mean()) and changed.any()
+    assert gain.order_breaks[0] == pytest.approx((0.6, 0.6), abs=0.01)
+    assert "The order breaks" in format_gain(gain) and "twice the binary convention" in format_gain(gain)
+    assert json.loads(json.dumps(gain.to_dict(), allow_nan=False))["order_breaks"]
+
+
+def test_rows_that_were_fitted_on_are_noticed():
+    scores = np.random.default_rng(0).random(8000)
+    y = np.random.default_rng(1).random(8000) < scores
+    fitted = make_calibrator("isotonic").fit(scores[:4000], y[:4000])
+    assert measure_gain(fitted, scores[4000:], y[4000:]).notes == ()
+    assert "fitted on" in measure_gain(fitted, scores[2000:6000], y[2000:6000]).notes[0]
+
+
+def test_a_time_limit_samples_rows_but_keeps_a_rare_class():
+    rng = np.random.default_rng(0)
+    truth = expit(rng.normal(size=300_000) * 1.5 - 9)
+    y, scores = rng.random(len(truth)) < truth, expit(logit(truth) - 4)
+    gain = estimate_gain(make_calibrator("platt"), scores, y, time_limit=0.2)
+    assert "of 300,000 rows" in gain.notes[0] and len(gain._rows.sample) <= 4000
+    assert gain.verdict == "helps"
+    assert gain.table.loc["log_loss", "before"] == pytest.approx(reference.log_loss(y, scores), rel=0.1)
+
+
+def test_the_calibrators_own_limit_is_for_all_the_folds():
+    gain = estimate_gain(SmartCal(time_limit=0), *draw())
+    assert "left room for 2 of 5 folds" in gain.notes[-1] and gain.verdict == "helps"
+
+
+def test_the_scikit_learn_wrapper_is_given_features(tmp_path):
+    X, y = make_classification(1500, 20, n_informative=4, n_redundant=14, random_state=0)
+    wrapper = smartcal.SmartCalClassifier(GaussianNB(), cv=3, budget=2)
+    estimated = estimate_gain(wrapper, X[:700], y[:700], folds=3)
+    with pytest.raises(InputError, match="not fitted"):
+        measure_gain(wrapper, X, y)
+    measured = measure_gain(wrapper.fit(X[:700], y[:700]), X[700:], y[700:])
+    for column, model in (("before", wrapper.estimator_), ("after", wrapper)):
+        loss = reference.log_loss(y[700:], model.predict_proba(X[700:]))
+        assert measured.table.loc["log_loss", column] == pytest.approx(loss)
+        assert estimated.table.loc["log_loss", column] == pytest.approx(loss, rel=0.25)
+    assert estimated.verdict == measured.verdict == "helps"
+    y[0] = 2
+    assert "too small to hold out" in estimate_gain(wrapper, X[:300], y[:300], folds=2).notes[0]
 
 
 def test_one_class_and_certain_scores():

@@ -22,7 +22,7 @@ from smartcal.calibrators._registry import (
     read_pool,
 )
 from smartcal.calibrators._space import Choice, Dimension, Integer, Real
-from smartcal.calibrators._summary import FitSummary, lead_logit
+from smartcal.calibrators._summary import FitSummary, independent_rows, lead_logit
 from smartcal.calibrators._tilt import Tilt, log_ratio, matching_bias, with_bias
 from smartcal.calibrators.maps import FittedMap
 from smartcal.calibrators.solver import FitContext
@@ -47,6 +47,7 @@ __all__ = [
     "calibrator_document",
     "falling_ranges",
     "grid_settings",
+    "independent_rows",
     "lead_logit",
     "list_calibrators",
     "log_ratio",

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,7 +43,7 @@ def report(
             title = f"{calibrator.name} on {file.name}"
             write_report(out, model, gain, drift=drift, per_class=per_class, title=title)
     if as_json:
-        typer.echo(json.dumps({**gain_as_json(gain), "drift": asdict(drift)}, indent=2))
+        typer.echo(json.dumps({**gain_as_json(gain), "drift": drift.to_dict()}, indent=2))
     else:
         typer.echo(f"{drift}\n\n{format_gain(gain)}")
     if out is not None:

@@ -90,7 +90,7 @@ def guesses_about(schema: Schema, classes: ArrayLike | None) -> tuple[Guess, ...
     >>> guesses_about(read_sample([0.2, 0.7], [0, 1], warn=False)[1], None)
     ('class_order',)
     """
-    if getattr(schema, "confidence", False):
+    if schema.confidence:
         return ()
     names, columns = schema.classes.tolist(), schema.columns or ()
     # The first and last names show it for all, without comparing every name with every class.
@@ -103,7 +103,7 @@ def guesses_about(schema: Schema, classes: ArrayLike | None) -> tuple[Guess, ...
 def doubts_about(
     sample: Sample,
     schema: Schema,
-    scores: ArrayLike,
+    scores: ArrayLike | None,
     guesses: Collection[Guess],
     identifiers: Mapping[str, ArrayLike] | None = None,
 ) -> tuple[Doubt, ...]:
@@ -113,8 +113,8 @@ def doubts_about(
     ----------
     sample, schema : Sample, Schema
         What the gate made of ``scores``.
-    scores : array-like
-        The scores as they were given.
+    scores : array-like or None
+        The scores as they were given. None leaves out `doubts_about_scores`.
     guesses, identifiers
         As in `find_doubts`.
 
@@ -134,10 +134,12 @@ def doubts_about(
         return ()
     rows = Rows.drawn_from(sample)
     reading = _Reading(sample, rows, mean_auc(rows), schema.classes.tolist(), frozenset(guesses))
+    # A confidence is meant to be that of the predicted class.
+    usual = ("never under one half",) if schema.confidence else ()
     found = [
-        *doubts_about_scores(scores, schema.input_kind),
+        *(() if scores is None else doubts_about_scores(scores, schema.input_kind)),
         # The first of these explains what the later ones would find.
-        next(reading.misplaced_scores(), None),
+        next((d for d in reading.misplaced_scores() if d.kind not in usual), None),
         reading.hard_predictions(),
         reading.predicted_labels(),
         _repeated_rows(sample, identifiers or {}),

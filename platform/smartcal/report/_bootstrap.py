@@ -6,11 +6,13 @@ import numpy as np
 from scipy import sparse, stats
 
 from smartcal.inputs import Array, Sample
-from smartcal.metrics.arrays import N_BINS, bin_of
+from smartcal.metrics.arrays import N_BINS, bin_of, share_below
 
 _DRAWS = 1_000
 _MAX_UNITS = 2_000
 _NEWTON_STEPS = 6
+# Classes whose mean weights differ by this factor were weighted by class.
+_UNEVEN = 1.5
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,13 @@ class Bootstrap:
     """Resamples groups whole, or rows. Every metric sees the same resamples, so their draws pair up.
 
     Many rows or groups are first dealt at random into a fixed number of bundles. The bundles are
-    independent as their members are, and resampling them costs the same at any size.
+    independent as their members are, and resampling them costs the same at any size. With
+    ``fixed_shares`` the classes' shares were stated, so a mean does not vary with them.
     """
 
-    def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
+    def __init__(self, sample: Sample, rng: np.random.Generator, *, fixed_shares: bool = False) -> None:
         n = len(sample)
+        self._strata = np.unique(sample.y, return_inverse=True)[1] if fixed_shares else None
         members = np.arange(n) if sample.groups is None else np.unique(sample.groups, return_inverse=True)[1]
         n_members = int(members.max()) + 1
         n_units = min(n_members, _MAX_UNITS)
@@ -54,6 +58,11 @@ class Bootstrap:
 
     def mean(self, row_values: Array) -> Estimate:
         value = float(row_values @ self._weight)
+        if self._strata is not None:
+            means = np.bincount(self._strata, row_values * self._weight) / np.bincount(
+                self._strata, self._weight
+            )
+            row_values = row_values - means[self._strata] + value
         draws = self._counts @ np.bincount(self._unit, row_values * self._weight) / self._totals
         return Estimate(value, value + self._widen * (draws[None] - value))
 
@@ -101,11 +110,17 @@ def ece_given(name: str, proba: Array, truth: Array, weight: Array) -> float:
     return float(np.abs(gaps).sum() / weight.sum() / len(stated))
 
 
-def ece_if_calibrated(name: str, proba: Array, weight: Array, rng: np.random.Generator) -> float:
+def ece_if_calibrated(name: str, sample: Sample, proba: Array, rng: np.random.Generator) -> float:
     """The mean ECE when the labels are drawn from ``proba`` itself: what chance alone gives at this n."""
-    n, n_classes = proba.shape
-    predicted, _ = ece_terms(name, np.zeros(n, dtype=np.intp), proba)
+    (n, n_classes), weight = proba.shape, sample.weight
+    predicted, happened = ece_terms(name, sample.y, proba)
     cells = bin_cells(predicted, weight)
+    counts = np.bincount(sample.y, minlength=n_classes)
+    typical = sample.class_weight[counts > 0] / counts[counts > 0]
+    if typical.max() > _UNEVEN * typical.min():
+        # The weights go with the labels, so labels cannot be drawn anew. Each bin's gap is taken as normal.
+        variances = np.bincount(cells.ravel(), (((happened - predicted) * weight) ** 2).ravel())
+        return float(np.sqrt(2 / np.pi * variances).sum() / weight.sum() / len(predicted))
     expected = np.bincount(cells.ravel(), (predicted * weight).ravel())
     rows, cumulative = np.arange(n), np.cumsum(proba, axis=1)
     cumulative += rows[:, None]  # one increasing sequence, so that one search draws every row's label
@@ -134,10 +149,7 @@ def auc_by_row(sample: Sample, proba: Array, folds: Array) -> Array | None:
         for k in [] if len(present) < 2 else [1] if sample.n_classes == 2 else present:
             positive = y == k
             level = np.unique(proba[rows, k], return_inverse=True)[1]
-            below = {}
-            for side in (True, False):
-                at_level = np.bincount(level, weight * (positive == side))
-                below[side] = ((np.cumsum(at_level) - at_level / 2) / at_level.sum())[level]
+            below = {side: share_below(level, weight * (positive == side)) for side in (True, False)}
             placement = np.where(positive, below[False], 1 - below[True])
             auc = float(np.average(placement[positive], weights=weight[positive]))
             side_weight = np.where(positive, weight[positive].sum(), weight[~positive].sum())

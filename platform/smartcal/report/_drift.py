@@ -1,123 +1,292 @@
-"""Whether a calibrator's probabilities still come true on newer rows."""
+"""Whether a calibrator still suits newer rows: by their labels where there are any, else by their scores."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
-from scipy import stats
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from smartcal.inputs import Array
-from smartcal.metrics.arrays import bin_of
-from smartcal.report._gain import shortfall
-from smartcal.report._held_out import HeldOut, effective_rows, predict_new_rows
+from smartcal.calibrators import BaseRateEstimate
+from smartcal.doubts import Doubt, doubts_about, doubts_about_scores
+from smartcal.errors import SmartCalWarning
+from smartcal.inputs import Array, read_seed
+from smartcal.report._drift_text import drift_text
+from smartcal.report._gain import Gain, gain_of
+from smartcal.report._given import Given, unwrapped
+from smartcal.report._held_out import HeldOut, predict_rows
+from smartcal.report._periods import Period, read_periods
+from smartcal.report._score_shift import Baseline, ScoreShift
+from smartcal.report._verdict import doubt_explanation
+from smartcal.report._watching import (
+    LEVEL,
+    DriftVerdict,
+    Stretch,
+    judge,
+    period_figures,
+    read_partly_labelled,
+)
+from smartcal.report._words import records
 
-_LEVEL = 0.05
-_RANGES = 5
-# No map fits exactly, and enough rows would show it. A gap must cost this share of the log loss to count.
-_MATERIAL = 0.002
 _MOST_FINDINGS = 5
+_ONLY_LABELS = "Only labels can confirm whether the probabilities still come true."
+_NO_SUMMARY = (
+    "This calibrator keeps no summary of its fitted rows, as files from release 0.1.0 do not. Its scores "
+    "cannot be compared with them, and its own error can only be guessed. Fit it again to get both."
+)
 
 
 @dataclass(frozen=True)
 class Drift:
-    """A verdict on newer rows, and in words each way in which they depart from the probabilities."""
+    """A verdict on newer rows, and in words each way in which they depart from the fit.
 
-    verdict: Literal["drifted", "no sign of drift", "too few rows"]
+    Attributes
+    ----------
+    verdict : str
+        "drifted" if the labels contradict the probabilities. "scores have moved" if the scores differ from
+        the fitted ones and no labels vouch for them. Otherwise "no sign of drift", or "too few rows", "too
+        few groups", "cannot tell" or "check the input".
+    explanation : str
+    findings : tuple of str
+        The clearest departures.
+    scores : ScoreShift
+        What the scores alone say, over all the rows.
+    periods : DataFrame or None
+        With ``time``, a row for each ``period``: its ``rows``, how many are ``labelled``, its ``verdict`` and
+        first ``finding``; the ``predicted`` and ``observed`` rate of the second class of two, or else of the
+        top class, with a 95% interval; ``log_loss`` and ``accuracy`` beside their ``expected_`` values;
+        ``psi``, ``psi_by_chance`` and ``outside_range``.
+    notes : tuple of str
+        What else bears on the verdict, such as an overlap with the fitted rows.
+    doubts : tuple of Doubt
+    classes : tuple
+        The labels, in the order of ``scores.base_rate``.
+
+    Examples
+    --------
+    >>> Drift("drifted", "The probabilities no longer come true.").alarm
+    True
+    """
+
+    verdict: DriftVerdict
     explanation: str
     findings: tuple[str, ...] = ()
+    scores: ScoreShift | None = field(default=None, compare=False)
+    periods: pd.DataFrame | None = field(default=None, compare=False, repr=False)
+    notes: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    classes: tuple[object, ...] = ()
+
+    @property
+    def alarm(self) -> bool:
+        """Whether someone should look: the verdict is "drifted", "scores have moved" or "check the input"."""
+        return self.verdict in ("drifted", "scores have moved", "check the input")
+
+    @cached_property
+    def gain(self) -> Gain | None:
+        """The gain over the raw scores on the labelled rows, weighted as given. None without any."""
+        measure = vars(self).get("_measure")
+        return measure and measure()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes and ``alarm`` as JSON values.
+
+        Returns
+        -------
+        dict
+        """
+        return {
+            "verdict": self.verdict,
+            "explanation": self.explanation,
+            "findings": list(self.findings),
+            "alarm": self.alarm,
+            "classes": list(self.classes),
+            "scores": self.scores and self.scores.to_dict(),
+            "periods": None if self.periods is None else records(self.periods),
+            "notes": list(self.notes),
+            "doubts": [doubt.to_dict() for doubt in self.doubts],
+        }
 
     def __str__(self) -> str:
-        return "\n- ".join([f"{self.verdict.capitalize()}. {self.explanation}", *self.findings])
-
-
-@dataclass(frozen=True)
-class _Check:
-    """Per row, what happened and what the probabilities expect of it. ``counted`` picks the rows."""
-
-    observed: Array
-    expected: Array
-    variance: Array
-    counted: Array | float
-    subject: str
-    as_rates: bool = True
+        return drift_text(self)
 
 
 def check_drift(
-    calibrator: Any, scores: Any, y: Any, *, sample_weight: Any = None, groups: Any = None
+    calibrator: BaseEstimator,
+    scores: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    segments: ArrayLike | None = None,
+    time: ArrayLike | None = None,
+    period: Period = "auto",
+    doubts: Sequence[Doubt] | None = None,
+    random_state: int | None = 0,
 ) -> Drift:
-    """Test each class's rate, the overall confidence and five ranges of probability, at 5% for all together.
+    """Check a fitted or loaded calibrator on newer rows, with or without their labels.
 
-    The tests allow for the error of the calibrator's own fit, as well as for chance in the new rows.
+    Labels test each class's rate, the overall confidence and five ranges of probability. Scores are
+    compared with the summary of those fitted on. If nothing has changed, all the tests over all the periods
+    together raise an alarm in at most 5% of checks.
+
+    Parameters
+    ----------
+    calibrator : estimator
+    scores : array-like of shape (n,) or (n, K)
+        From the population that the calibrator is for, so at any base rate that it was given. For a
+        `SmartCalClassifier`, the features.
+    y : array-like of shape (n,), default=None
+        None or NaN where a label has not arrived. Such rows still count for the scores.
+    sample_weight, groups, segments, doubts
+        As in `estimate_gain`.
+    time : array-like of shape (n,), default=None
+        Each row's date, or a number or a name of its period.
+    period : "auto", "day", "week", "month", "quarter" or "year", default="auto"
+        What dates are cut into. "auto" is the shortest that gives at most 31 periods.
+    random_state : int or None, default=0
+        For the intervals of ``gain``.
+
+    Returns
+    -------
+    Drift
+
+    References
+    ----------
+    Yurdakul and Naranjo, "Statistical properties of the population stability index", 2020.
+
+    Examples
+    --------
+    >>> import smartcal
+    >>> rng = np.random.default_rng(0)
+    >>> old, new = rng.random((2, 2000))
+    >>> fitted = smartcal.make_calibrator("platt").fit(old, rng.random(2000) < old)
+    >>> check_drift(fitted, new).verdict, check_drift(fitted, new**2).verdict
+    ('no sign of drift', 'scores have moved')
+    >>> check_drift(fitted, new, rng.random(2000) < new / 2).verdict
+    'drifted'
     """
-    rows = predict_new_rows(calibrator, scores, y, sample_weight, groups)
-    sample, weight = rows.sample, rows.sample.weight / rows.sample.weight.sum()
-    if reason := shortfall(sample, expected=weight @ rows.calibrated):
-        return Drift("too few rows", reason)
-    inflation = 1 + effective_rows(weight) / _rows_fitted_on(calibrator.about_)
-    units = np.arange(len(sample)) if sample.groups is None else sample.groups
-    entropy = -weight @ np.sum(rows.calibrated * np.log(rows.calibrated), axis=1)
-    tests = []
-    for check in _checks(rows):
-        share = weight * check.counted
-        if not share.any():
-            continue
-        by_unit = np.bincount(units, share * (check.observed - check.expected))
-        # The model's own variance is too small within groups, and the observed one when no event came.
-        variance = max(
-            share**2 @ check.variance, by_unit @ by_unit - by_unit.sum() ** 2 / len(by_unit), 1e-300
-        )
-        cost = by_unit.sum() ** 2 / (2 * max(share @ check.variance, 1e-300))
-        z = by_unit.sum() / np.sqrt(variance * inflation)
-        tests.append((abs(z), cost > _MATERIAL * entropy, _finding(check, share, z)))
-    critical = stats.norm.isf(_LEVEL / 2 / len(tests))
-    findings = [words for z, material, words in sorted(tests, reverse=True) if z > critical and material]
-    if not findings:
-        return Drift("no sign of drift", "On these rows the calibrated probabilities still come true.")
-    advice = "The calibrated probabilities no longer come true. Fit a new calibrator on recent rows."
-    return Drift("drifted", advice, tuple(findings[:_MOST_FINDINGS]))
+    seed = read_seed(random_state)
+    fitted, given = unwrapped(calibrator, Given(scores, y, sample_weight, groups, segments))
+    read, labelled = read_partly_labelled(fitted, given)
+    periods = None if time is None else read_periods(time, period, np.shape(given.scores)[0])
+    rows = predict_rows(fitted, read.present(), given)
+    labelled = labelled[read.sample.weight > 0]
+    known = rows if labelled.all() else rows.take(np.flatnonzero(labelled))
+    if doubts is None:
+        doubts = _doubts(known, None if read.multi_label else given.scores)
+
+    summary, base_rate = fitted.summary_, getattr(fitted, "base_rate_", None)
+    baseline = None if summary is None else Baseline.of(summary, base_rate)
+    split = periods is not None and len(periods[1]) > 1
+    # The whole gets half of the level, and the periods share the other half.
+    whole = judge(rows, labelled, baseline, LEVEL / 2 if split else LEVEL)
+    table = None if periods is None else _period_table(rows, labelled, baseline, periods, whole)
+    verdict, explanation, findings = _conclusion(whole, table if split else None, labelled.all())
+    if doubted := doubt_explanation(doubts):
+        verdict, explanation = "check the input", doubted
+
+    estimate = None if summary is None or read.multi_label else _base_rate(fitted, given)
+    notes = (
+        [str(doubt) for doubt in doubts if doubt.settled] + [*rows.notes] + [_NO_SUMMARY] * (summary is None)
+    )
+    if verdict != "scores have moved":
+        notes += whole.score_findings
+    if labelled.any() and not labelled.all():
+        notes.append(_of_missing_labels(labelled, whole))
+    drift = Drift(
+        verdict,
+        explanation,
+        tuple(findings[:_MOST_FINDINGS]),
+        replace(whole.shift, base_rate=estimate),
+        table,
+        tuple(notes),
+        tuple(doubts),
+        tuple(rows.classes.tolist()),
+    )
+    if labelled.any():
+        # Kept out of the fields, so that dataclasses.asdict copies no rows.
+        vars(drift)["_measure"] = partial(gain_of, replace(known, notes=()), fitted, doubts, seed)
+    return drift
 
 
-def _rows_fitted_on(about: dict[str, Any]) -> float:
-    """The rows behind the map; if the file does not say, the map is taken to be exact."""
-    rows, set_aside = about.get("rows"), about.get("threshold_rows", 0)
-    if not (isinstance(rows, int) and isinstance(set_aside, int) and 0 < rows < 2**53):
-        return np.inf
-    return rows - set_aside if 0 < set_aside < rows else rows
+def _doubts(known: HeldOut, scores: ArrayLike | None) -> tuple[Doubt, ...]:
+    """The calibrator settles which column is which, so nothing here is a guess."""
+    if len(known.sample):
+        return doubts_about(known.sample, known.read.schema, scores, ())
+    return () if scores is None else doubts_about_scores(scores, known.read.schema.input_kind)
 
 
-def _checks(rows: HeldOut) -> Iterator[_Check]:
-    proba, y, names = rows.calibrated, rows.sample.y, rows.classes.tolist()
-    binary = len(names) == 2
-    for k in [1] if binary else range(len(names)):
-        yield _Check(
-            y == k, proba[:, k], proba[:, k] * (1 - proba[:, k]), 1.0, f"The class {names[k]!r} came up"
-        )
-
-    # The slope of the log loss in the temperature.
-    logs = np.log(proba)
-    mean = np.sum(proba * logs, axis=1)
-    variance = np.sum(proba * (logs - mean[:, None]) ** 2, axis=1)
-    yield _Check(logs[np.arange(len(y)), y], mean, variance, 1.0, "The probabilities are", as_rates=False)
-
-    chosen = np.ones(len(y), dtype=np.intp) if binary else proba.argmax(axis=1)
-    stated = proba[np.arange(len(y)), chosen]
-    # Ranges of equal variance, so that each holds about as much evidence even for a rare event.
-    bins = bin_of(stated[None], stated * (1 - stated) * rows.sample.weight, _RANGES, "equal_count")[0]
-    for inside in (bins == number for number in np.unique(bins)):
-        what = f"the class {names[1]!r}" if binary else "the top class"
-        span = f"{_percent(stated[inside].min())} to {_percent(stated[inside].max())}"
-        yield _Check(
-            y == chosen, stated, stated * (1 - stated), inside, f"Where given {span}, {what} came up"
+def _base_rate(calibrator: Any, given: Given) -> BaseRateEstimate:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SmartCalWarning)  # the estimate carries their text
+        segments = given.segments if calibrator.schema_.segmentation else None
+        return calibrator.estimate_base_rate(
+            given.scores, segments, sample_weight=given.sample_weight, return_interval=True
         )
 
 
-def _finding(check: _Check, share: Array, z: float) -> str:
-    if not check.as_rates:
-        return f"{check.subject} {'too timid' if z > 0 else 'overconfident'} overall."
-    observed, expected = (np.average(values, weights=share) for values in (check.observed, check.expected))
-    return f"{check.subject} in {_percent(observed)} of rows, against a predicted {_percent(expected)}."
+def _of_missing_labels(labelled: Array, whole: Stretch) -> str:
+    counts = f"{labelled.sum():,} of {len(labelled):,} labels have arrived"
+    if not whole.by_labels:
+        return f"{counts}, too few to test the probabilities."
+    return f"{counts}. If one class's labels come sooner than another's, that alone looks like drift."
 
 
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.01 or share < 1e-6 else f"{100 * share:.2g}%"
+def _period_table(
+    rows: HeldOut,
+    labelled: Array,
+    baseline: Baseline | None,
+    periods: tuple[Array, list[str]],
+    whole: Stretch,
+) -> pd.DataFrame:
+    codes, names = periods[0][rows.read.positions], periods[1]
+    order = np.argsort(codes, kind="stable")
+    numbers, starts = np.unique(codes[order], return_index=True)
+    figures = []
+    for number, inside in zip(numbers, np.split(order, starts[1:]), strict=True):
+        part, known = rows.take(inside), labelled[inside]
+        stretch = whole if len(names) == 1 else judge(part, known, baseline, LEVEL / 2 / len(numbers))
+        figures.append({"period": names[number], **period_figures(part, known, stretch)})
+    return pd.DataFrame(figures)
+
+
+def _conclusion(
+    whole: Stretch, periods: pd.DataFrame | None, all_labelled: bool
+) -> tuple[DriftVerdict, str, list[str]]:
+    def where(verdict: str) -> tuple[str, list[str]]:
+        """In which periods it holds, and its findings with the latest first."""
+        own = whole.findings if whole.verdict == verdict else []
+        if periods is None or not (hit := periods["verdict"] == verdict).any():
+            return "", own
+        names = periods["period"][hit].tolist()
+        span = (
+            f"in {names[0]}"
+            if len(names) == 1
+            else f"in {len(names)} of {len(hit)} periods, first in {names[0]}"
+        )
+        latest = "" if hit.iloc[-1] else f" and last in {names[-1]}" * (len(names) > 1)
+        dated = [f"{row.period}: {row.finding}" for row in periods[hit].iloc[::-1].itertuples()]
+        return f" {span}{latest}", dated[: _MOST_FINDINGS - bool(own)] + [f"All periods: {f}" for f in own]
+
+    when, findings = where("drifted")
+    if findings:
+        found = f"did not come true{when}" if when else "no longer come true"
+        return (
+            "drifted",
+            f"The calibrated probabilities {found}. Fit a new calibrator on recent rows.",
+            findings,
+        )
+    when, findings = where("scores have moved")
+    if findings:
+        return "scores have moved", f"They differ from those fitted on{when}. {_ONLY_LABELS}", findings
+    if whole.verdict != "no sign of drift":
+        return whole.verdict, whole.lack, []
+    if whole.by_labels:
+        rows = "these rows" if all_labelled else "the labelled rows"
+        return "no sign of drift", f"On {rows} the calibrated probabilities still come true.", []
+    return "no sign of drift", f"The scores are like those fitted on. {_ONLY_LABELS}", []

@@ -1,13 +1,21 @@
 """What calibration gains on held-out rows: estimates, intervals and a verdict."""
 
-from collections.abc import Callable, Iterator
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from smartcal.inputs import Array, Sample, check_integer, read_seed
+from smartcal.calibrators import order_breaks
+from smartcal.doubts import Doubt, Guess, doubts_about, guesses_about
+from smartcal.inputs import check_integer, check_number, read_seed
+from smartcal.metrics.arrays import effective_rows
 from smartcal.report._bootstrap import (
     Bootstrap,
     Estimate,
@@ -16,135 +24,278 @@ from smartcal.report._bootstrap import (
     ece_if_calibrated,
     ece_terms,
 )
-from smartcal.report._held_out import (
-    ROW_LOSSES,
-    HeldOut,
-    effective_rows,
-    predict_new_rows,
-    predict_out_of_fold,
-)
+from smartcal.report._cross_fit import Plan, predict_out_of_fold, read_for_fit, time_limit_of, within_limit
+from smartcal.report._given import Given, Read, is_multi_label, read_rows, unwrapped
+from smartcal.report._held_out import ROW_LOSSES, HeldOut, predict_rows
+from smartcal.report._segments import segment_table
+from smartcal.report._verdict import Verdict, gain_verdict, population
+from smartcal.report._words import records
 
-Verdict = Literal["helps", "no clear gain", "too few rows"]
-
-MIN_ROWS, MIN_RARE_ROWS, MIN_GROUPS = 100, 10, 10
-# Keeping clear of 0 moves every loss by a hair, in one direction; that is no gain.
-_NEGLIGIBLE = 1e-4
-_MOST_RISE = 10.0
+BRIER_CONVENTION = "summed over the classes: for two, twice the binary convention"
 
 
 @dataclass(frozen=True, eq=False)
 class Gain:
     """Metrics before and after calibration, on rows that took no part in fitting or selection.
 
-    ``table`` has a row for each metric. Its columns are ``before``, ``after`` and ``change``, each with
-    the ``_low`` and ``_high`` end of a 95% interval, and ``if_calibrated``: the ECE that a perfectly
-    calibrated model would show on this many rows.
+    Attributes
+    ----------
+    verdict : str
+        "helps", "no clear gain", "too few rows", "too few groups" or "check the input".
+    explanation : str
+    table : DataFrame
+        A row for each metric. The columns are ``before``, ``after`` and ``change``, each with the ``_low``
+        and ``_high`` end of a 95% interval, and ``if_calibrated``: the ECE that a perfectly calibrated model
+        would show on this many rows. The Brier score is summed over the classes, so for two it is twice
+        the binary convention.
+    doubts : tuple of Doubt
+        Ways in which the input does not look like what it was taken for.
+    order_breaks : tuple of (low, high)
+        For two classes, the ranges of raw scores in which the fitted map gives a higher score a lower
+        probability. Empty also if the calibrator has not been fitted.
+
+    Examples
+    --------
+    >>> import smartcal
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.random(1000)
+    >>> gain = estimate_gain(smartcal.make_calibrator("beta"), scores, rng.random(1000) < scores**3)
+    >>> gain.verdict, list(gain.table.index)
+    ('helps', ['log_loss', 'brier', 'ece', 'accuracy', 'auc'])
     """
 
     verdict: Verdict
     explanation: str
     table: pd.DataFrame
     _rows: HeldOut = field(repr=False)
+    doubts: tuple[Doubt, ...] = ()
+    order_breaks: tuple[tuple[float, float], ...] = ()
 
     @property
     def coverage(self) -> float | None:
         """The share of prediction sets that held the true label, if the calibrator makes sets."""
-        sets, sample = self._rows.sets, self._rows.sample
-        return (
-            None
-            if sets is None
-            else float(np.average(sets[np.arange(len(sets)), sample.y], weights=sample.weight))
-        )
+        sets, y = self._rows.sets, self._rows.sample.y
+        return None if sets is None else self._mean(sets[np.arange(len(sets)), y])
 
     @property
     def set_size(self) -> float | None:
         """The mean number of labels in a prediction set."""
-        sets, sample = self._rows.sets, self._rows.sample
-        return None if sets is None else float(np.average(sets.sum(axis=1), weights=sample.weight))
+        return None if self._rows.sets is None else self._mean(self._rows.sets.sum(axis=1))
+
+    @cached_property
+    def top_class_changed(self) -> float:
+        """The share of rows whose most probable class is another after calibration."""
+        raw, calibrated = self._rows.sample.scores.proba, self._rows.calibrated
+        # Where raw scores tie for the top, any of them is as good as the first.
+        return self._mean(raw[np.arange(len(raw)), calibrated.argmax(axis=1)] < raw.max(axis=1))
+
+    @property
+    def population(self) -> str:
+        """In words, which rows the figures describe: those given, or those of a stated base rate."""
+        return population(self._rows)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What limits this evidence, and what is odd about input that was read as the caller asked."""
+        return (*(str(doubt) for doubt in self.doubts if doubt.settled), *self._rows.notes)
+
+    @cached_property
+    def segments(self) -> pd.DataFrame | None:
+        """A row for each segment, or each label of a multi-label calibrator, worst first. None without any.
+
+        ``before`` and ``after`` are the mean predicted probability less the observed rate, of the second
+        class of two or else of the top class. Their intervals hold for all segments together in 95% of
+        samples. Each side also has its ``predicted_``, ``observed_`` and ``log_loss_`` column.
+        """
+        return segment_table(self._rows)
+
+    def _mean(self, row_values: np.ndarray) -> float:
+        return float(np.average(row_values, weights=self._rows.sample.weight))
+
+    def to_dict(self) -> dict[str, Any]:
+        """All the evidence as JSON values.
+
+        Returns
+        -------
+        dict
+            The attributes by name, with ``table`` as ``metrics``. ``coverage``, ``set_size`` and
+            ``segments`` are there only where they apply.
+        """
+        found = {
+            "verdict": self.verdict,
+            "explanation": self.explanation,
+            "metrics": {name: row.dropna().to_dict() for name, row in self.table.iterrows()},
+            "brier_convention": BRIER_CONVENTION,
+            "population": self.population,
+            "top_class_changed": self.top_class_changed,
+            "order_breaks": [list(ends) for ends in self.order_breaks],
+            "doubts": [doubt.to_dict() for doubt in self.doubts],
+            "notes": list(self.notes),
+            "coverage": self.coverage,
+            "set_size": self.set_size,
+            "segments": None if self.segments is None else records(self.segments),
+        }
+        return {name: value for name, value in found.items() if value is not None}
 
     def __str__(self) -> str:
         return f"{self.verdict.capitalize()}. {self.explanation}"
 
 
 def estimate_gain(
-    calibrator: Any,
-    scores: Any,
-    y: Any,
+    calibrator: BaseEstimator,
+    scores: ArrayLike,
+    y: ArrayLike,
     *,
-    sample_weight: Any = None,
-    groups: Any = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    segments: ArrayLike | None = None,
     folds: int = 5,
-    random_state: Any = 0,
+    time_limit: float | None = None,
+    doubts: Sequence[Doubt] | None = None,
+    random_state: int | None = 0,
     on_fold: Callable[[int, int], None] | None = None,
 ) -> Gain:
     """The gain by nested cross-validation, for when all the labelled rows go into the fit.
 
-    ``calibrator`` is a `SmartCal`, a single calibrator or a `ConformalClassifier`, and is left as it is:
-    a copy is fitted for each fold. ``on_fold(done, total)`` is called after each.
+    Parameters
+    ----------
+    calibrator : estimator
+        Any of SmartCal's, fitted or not. It is left as it is: a copy is fitted for each fold. Under a
+        ``base_rate``, the held-out rows are weighted to it.
+    scores : array-like of shape (n,) or (n, K)
+        For a `SmartCalClassifier`, the features.
+    y : array-like of shape (n,), or (n, L) for a multi-label calibrator
+    sample_weight, groups : array-like of shape (n,), default=None
+    segments : array-like, frame or dict, default=None
+        Passed to the fits, if they take segments. Either way the evidence is given for each.
+    folds : int, default=5
+    time_limit : float, default=None
+        Seconds for the whole call; None is the calibrator's own limit. Rows are sampled and folds left out
+        to meet it, and ``notes`` says so. Two folds are always fitted.
+    doubts : sequence of Doubt, default=None
+        What `smartcal.doubts.find_doubts` found. None runs that check; an empty sequence skips it.
+    random_state : int or None, default=0
+    on_fold : callable, default=None
+        Called as ``on_fold(done, total)`` after each fold.
+
+    Returns
+    -------
+    Gain
+
+    Examples
+    --------
+    >>> import smartcal
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.random(1000)
+    >>> estimate_gain(smartcal.make_calibrator("platt"), scores, rng.random(1000) < scores).verdict
+    'no clear gain'
     """
+    started = time.perf_counter()
     check_integer("folds", folds, 2, 100)
-    seed = read_seed(random_state)
-    return _gain(
-        predict_out_of_fold(calibrator, scores, y, sample_weight, groups, folds, seed, on_fold), seed
+    seconds = _read_time_limit(time_limit_of(calibrator) if time_limit is None else time_limit)
+    given, plan = (
+        Given(scores, y, sample_weight, groups, segments),
+        Plan(folds, read_seed(random_state), on_fold, seconds, started),
     )
+    read = read_for_fit(calibrator, given)
+    rows = predict_out_of_fold(calibrator, read, given, plan)
+    if doubts is None:
+        doubts = _doubts(calibrator, read, scores) if read else _doubts(None, rows.read, None)
+    return gain_of(rows, getattr(calibrator, "calibrator_", None) or calibrator, doubts, plan.seed)
 
 
 def measure_gain(
-    calibrator: Any,
-    scores: Any,
-    y: Any,
+    calibrator: BaseEstimator,
+    scores: ArrayLike,
+    y: ArrayLike,
     *,
-    sample_weight: Any = None,
-    groups: Any = None,
-    random_state: Any = 0,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    segments: ArrayLike | None = None,
+    time_limit: float | None = None,
+    doubts: Sequence[Doubt] | None = None,
+    random_state: int | None = 0,
 ) -> Gain:
-    """The gain of a fitted or loaded calibrator on labelled rows that it has never seen."""
-    return _gain(predict_new_rows(calibrator, scores, y, sample_weight, groups), read_seed(random_state))
+    """The gain of a fitted or loaded calibrator on labelled rows that it has never seen.
+
+    Parameters
+    ----------
+    calibrator : estimator
+        If it is for a stated base rate, the rows are weighted to that.
+    scores, y, sample_weight, groups, segments, doubts, random_state
+        As in `estimate_gain`.
+    time_limit : float, default=None
+        Seconds for the whole call. Rows are sampled to meet it.
+
+    Returns
+    -------
+    Gain
+
+    Examples
+    --------
+    >>> import smartcal
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.random(2000)
+    >>> y = rng.random(2000) < scores**3
+    >>> fitted = smartcal.make_calibrator("beta").fit(scores[:1000], y[:1000])
+    >>> measure_gain(fitted, scores[1000:], y[1000:]).verdict
+    'helps'
+    """
+    seed, seconds = read_seed(random_state), _read_time_limit(math.inf if time_limit is None else time_limit)
+    fitted, given = unwrapped(calibrator, Given(scores, y, sample_weight, groups, segments))
+    read = read_rows(fitted, given)
+    doubts = _doubts(fitted, read, given.scores) if doubts is None else doubts
+    read, notes = within_limit(read.present(), seconds, seed, evenly=False)
+    rows = predict_rows(fitted, read, given).noting(*notes).in_population(getattr(fitted, "base_rate_", None))
+    return gain_of(rows, fitted, doubts, seed)
 
 
-def shortfall(sample: Sample, expected: Array | None = None) -> str | None:
-    """Why the rows are too few for a verdict, if they are. Rare rows that were ``expected`` count too."""
-    n_rows = effective_rows(sample.weight)
-    n_rare = effective_rows(sample.weight[sample.y != sample.class_weight.argmax()])
-    n_rare = n_rare if expected is None else max(n_rare, n_rows * (1 - expected.max()))
-    weighted = " (in effect, given their weights)" if np.ptp(sample.weight) else ""
-    needs = [
-        (n_rows, MIN_ROWS, f"rows{weighted}"),
-        (n_rare, MIN_RARE_ROWS, f"rows outside the commonest class{weighted}"),
-        (np.inf if sample.groups is None else len(np.unique(sample.groups)), MIN_GROUPS, "groups"),
-    ]
-    for found, needed, what in needs:
-        if found < needed - 0.5:
-            return f"A verdict needs at least {needed} {what}; these data have {found:.0f}."
-    return None
+def _read_time_limit(seconds: float) -> float:
+    if seconds != math.inf:
+        check_number("time_limit", seconds, 0)
+    return seconds
 
 
-def _gain(rows: HeldOut, seed: int) -> Gain:
+def _doubts(calibrator: Any, read: Read, scores: ArrayLike | None) -> tuple[Doubt, ...]:
+    """A loaded calibrator does not say whether its classes were guessed, and its fit has had its say."""
+    guesses: tuple[Guess, ...] = ()
+    if hasattr(calibrator, "classes") and getattr(calibrator, "start_from", None) is None:
+        inner = getattr(calibrator, "calibrator", None)
+        stated = calibrator.classes if calibrator.classes is not None else getattr(inner, "classes", None)
+        guesses = () if hasattr(inner, "schema_") else guesses_about(read.schema, stated)
+    return doubts_about(read.sample, read.schema, None if read.multi_label else scores, guesses)
+
+
+def gain_of(rows: HeldOut, calibrator: Any, doubts: Sequence[Doubt], seed: int) -> Gain:
     rng = np.random.default_rng(seed)
     # A few changed decisions may have been missed altogether: the rule of three, as a spread.
-    spread = {**rows.fit_spread, "accuracy": 1.5 / effective_rows(rows.sample.weight)}
-    records: dict[str, dict[str, float]] = {}
-    for name, before, after in _estimates(rows, Bootstrap(rows.sample, rng)):
+    missed = 0.0 if rows.keeps_top else 1.5 / effective_rows(rows.sample.weight)
+    spread = {**rows.fit_spread, "accuracy": missed}
+    figures: dict[str, dict[str, float]] = {}
+    bootstrap = Bootstrap(rows.sample, rng, fixed_shares=rows.given_shares is not None)
+    for name, before, after in _estimates(rows, bootstrap):
         after = after.blurred(spread.get(name, 0.0), rng)
-        record = records[name] = {}
+        record = figures[name] = {}
         most = np.inf if name in ROW_LOSSES else 1.0
         for column, estimate in (("before", before), ("after", after), ("change", after - before)):
             low, high = np.clip(estimate.interval(), -most if column == "change" else 0, most)
             record |= {column: estimate.value, f"{column}_low": low, f"{column}_high": high}
         if name.endswith("ece"):
-            raw, weight = rows.sample.scores.proba, rows.sample.weight
-            record["if_calibrated"] = ece_if_calibrated(name, rows.calibrated, weight, rng)
-            # Noise hides a change of ECE near 0. If a side may be perfect, cover the change that implies.
-            if not record["before_low"]:
-                record["change_high"] = max(
-                    record["change_high"], ece_given(name, rows.calibrated, raw, weight)
-                )
-            if not record["after_low"]:
-                record["change_low"] = min(
-                    record["change_low"], -ece_given(name, raw, rows.calibrated, weight)
-                )
-    table = pd.DataFrame(list(records.values()), index=pd.Index(list(records), name="metric"))
-    return Gain(*_verdict(rows, table), table, rows)
+            _add_ece_floor(record, name, rows, rng)
+    table = pd.DataFrame(list(figures.values()), index=pd.Index(list(figures), name="metric"))
+    ordered = hasattr(calibrator, "map_") and rows.sample.n_classes == 2 and not is_multi_label(calibrator)
+    breaks = tuple(order_breaks(calibrator)) if ordered else ()
+    return Gain(*gain_verdict(rows, table, doubts), table, rows, tuple(doubts), breaks)
+
+
+def _add_ece_floor(record: dict[str, float], name: str, rows: HeldOut, rng: np.random.Generator) -> None:
+    raw, calibrated, weight = rows.sample.scores.proba, rows.calibrated, rows.sample.weight
+    record["if_calibrated"] = ece_if_calibrated(name, rows.sample, calibrated, rng)
+    # Noise hides a change of ECE near 0. If a side may be perfect, cover the change that implies.
+    if not record["before_low"]:
+        record["change_high"] = max(record["change_high"], ece_given(name, calibrated, raw, weight))
+    if not record["after_low"]:
+        record["change_low"] = min(record["change_low"], -ece_given(name, raw, calibrated, weight))
 
 
 def _estimates(rows: HeldOut, bootstrap: Bootstrap) -> Iterator[tuple[str, Estimate, Estimate]]:
@@ -159,33 +310,3 @@ def _estimates(rows: HeldOut, bootstrap: Bootstrap) -> Iterator[tuple[str, Estim
     raw_auc, calibrated_auc = (auc_by_row(sample, proba, rows.folds) for proba in (raw, calibrated))
     if raw_auc is not None and calibrated_auc is not None:
         yield "auc", bootstrap.mean(raw_auc), bootstrap.mean(calibrated_auc)
-
-
-def _verdict(rows: HeldOut, table: pd.DataFrame) -> tuple[Verdict, str]:
-    if reason := shortfall(rows.sample):
-        return "too few rows", reason
-    loss, brier = table.loc["log_loss"], table.loc["brier"]
-    before = max(loss["before"], 1e-15)
-    change, low, high = loss[["change", "change_low", "change_high"]] / before
-    # Percentages mislead where a fall would pass 100%, or the loss before is next to nothing.
-    unit, digits = (1.0, ".1%") if low >= -1 and high <= _MOST_RISE else (before, ".3g")
-
-    def amount(share: float, sign: str = "") -> str:
-        return f"{share * unit:{sign}{digits}}"
-
-    span = f"95% interval {amount(low, '+')} to {amount(high, '+')}"
-    if high < -_NEGLIGIBLE and brier["change_low"] <= _NEGLIGIBLE * brier["before"]:
-        fall = f"{amount(-change)} (95% interval {amount(-high)} to {amount(-low)})"
-        return "helps", f"On held-out rows, calibration lowers the log loss by {fall}."
-    if high < -_NEGLIGIBLE:
-        finding = f"lowers the log loss by {amount(-change)} but clearly raises the Brier score"
-    elif low > _NEGLIGIBLE:
-        finding = f"clearly raises the log loss, by {amount(change)} ({span})"
-    elif max(-low, high) <= _NEGLIGIBLE:
-        finding = "changes next to nothing"
-    else:
-        finding = f"changes the log loss by {amount(change, '+')} ({span}), which may be chance"
-    advice = (
-        "Leave the scores as they are" if rows.folds.any() else "There is no case for using this calibrator"
-    )
-    return "no clear gain", f"On held-out rows, calibration {finding}. {advice}."

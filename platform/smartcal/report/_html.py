@@ -1,68 +1,180 @@
-"""The report: one HTML file that needs no network and holds no script."""
+"""The report on a calibrator: its gain, any check of drift, and what it does."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
+from smartcal.calibrators import calibration_table
 from smartcal.conformal import plot_size_coverage, plot_size_reliability
+from smartcal.errors import InputError
 from smartcal.report._drift import Drift
+from smartcal.report._drift_plots import draw_score_bins, plot_trend
+from smartcal.report._drift_text import base_rate_notes, period_cells, score_lines
 from smartcal.report._gain import Gain
-from smartcal.report._held_out import HeldOut, fitted_schema
+from smartcal.report._given import inner_calibrator
+from smartcal.report._held_out import HeldOut
 from smartcal.report._page import image, render
-from smartcal.report._plots import AFTER, BEFORE, RARE, draw_map, plot_reliability, shown
-from smartcal.report._tables import leaderboard_rows, metric_rows, size_rows
+from smartcal.report._plots import AFTER, BEFORE, RARE, THIN_BIN, draw_map, percent_tick, plot_reliability
+from smartcal.report._tables import (
+    brier_note,
+    changes_in_words,
+    leaderboard_rows,
+    metric_rows,
+    segments_in_words,
+    size_rows,
+    worst_segments,
+)
+from smartcal.report._words import percent, shown
 from smartcal.serialisation import PathLike
 
 _MOST_CLASS_PLOTS = 100
+_SHOWN_SEGMENTS = 12
+_TABLE_COLUMNS = 12
 
 
 def write_report(
     path: PathLike,
-    calibrator: Any,
-    gain: Gain,
+    calibrator: BaseEstimator,
+    gain: Gain | None,
     *,
     drift: Drift | None = None,
     per_class: bool = False,
     title: str = "Calibration report",
 ) -> None:
-    """Write the report on a fitted or loaded ``calibrator``, from its ``gain`` and any ``drift`` check.
+    """Write the report on a calibrator, as one HTML file that needs no network and holds no script.
 
-    ``per_class`` adds a reliability diagram for each class, up to the 100 commonest.
+    Parameters
+    ----------
+    path : path
+    calibrator : fitted or loaded calibrator
+    gain : Gain or None
+        None, for rows without labels, needs ``drift``.
+    drift : Drift, default=None
+    per_class : bool, default=False
+        Adds a reliability diagram for each class, up to the 100 commonest.
+    title : str, default="Calibration report"
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from smartcal import make_calibrator
+    >>> from smartcal.report import check_drift
+    >>> old, new, chance = np.random.default_rng(0).random((3, 500))
+    >>> fitted = make_calibrator("platt").fit(old, chance < old)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_report(f"{folder}/report.html", fitted, None, drift=check_drift(fitted, new))
+    ...     "No sign of drift" in pathlib.Path(folder, "report.html").read_text("utf-8")
+    True
     """
-    fitted_schema(calibrator)
+    fitted = inner_calibrator(calibrator)
+    if gain is None and drift is None:
+        raise InputError("A report needs a gain, a check of drift, or both.")
+    context: dict[str, object] = {"title": title, "gain": gain, "drift": drift, "percent": percent}
+    notes = [] if drift is None else list(drift.notes)
+    if drift is not None:
+        context |= _drift_context(drift)
+    if gain is not None:
+        context |= _gain_context(fitted, gain, per_class)
+        notes += gain.notes
+    render("report.html.jinja", {**context, "notes": list(dict.fromkeys(notes))}, path)
+
+
+def _drift_context(drift: Drift) -> dict[str, object]:
+    has_bins = drift.scores is not None and drift.scores.bins is not None
+    context: dict[str, object] = {
+        "score_lines": score_lines(drift),
+        "base_rate_notes": base_rate_notes(drift),
+        "score_bins": has_bins and image(partial(draw_score_bins, drift), 5.0, 2.8),
+    }
+    if drift.periods is not None:
+        titles = {"rate": "Rate", "log_loss": "Log loss"} | (
+            {"psi": "Move of the scores"} if has_bins else {}
+        )
+        context["periods"] = period_cells(drift)
+        context["trends"] = [
+            (title, image(partial(plot_trend, drift, figure), 4.0, 3.2, margins=(0.72, 0.3)))
+            for figure, title in titles.items()
+        ]
+    return context
+
+
+def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, object]:
     rows = gain._rows
-    sample, names = rows.sample, rows.classes.tolist()
+    sample, names, read = rows.sample, rows.classes.tolist(), rows.read
     raw, shares = sample.scores.proba, sample.class_weight / sample.total_weight
     reliability = partial(
-        plot_reliability, rows.classes[sample.y], sample_weight=sample.weight, classes=names
+        plot_reliability, sample.y, sample_weight=sample.weight, classes=np.arange(len(names))
     )
-    mapped = calibrator.map_.transform(sample.scores)
+    subject = "a label" if read.multi_label else "being right" if read.schema.confidence else None
+    if subject is None:
+        reliability = partial(
+            plot_reliability, rows.classes[sample.y], sample_weight=sample.weight, classes=names
+        )
+
+    def titled(draw: Callable[..., Any], kind: str) -> str:
+        def drawn(ax: Any) -> None:
+            draw(ax=ax)
+            if subject is not None:
+                ax.set_xlabel(f"{kind} probability of {subject}")
+
+        return image(drawn)
+
+    overall = calibrator.map_.transform(sample.scores.with_segments(None))
+    units = np.unique(read.positions) if read.multi_label else sample.y
+    n_groups = None if sample.groups is None else len(np.unique(sample.groups))
     context = {
-        "title": title,
-        "gain": gain,
-        "drift": drift,
-        "n_rows": len(sample),
+        "n_rows": len(units),
         "n_folds": int(rows.folds.max()) + 1,
-        "n_groups": None if sample.groups is None else len(np.unique(sample.groups)),
+        "n_groups": None if n_groups == len(units) else n_groups,
         "weighted": bool(np.ptp(sample.weight)),
         "n_classes": len(names),
+        "n_labels": read.segmentation.columns[0].n_levels if read.multi_label and read.segmentation else 0,
         "shares": [(shown(name), share) for name, share in zip(names, shares, strict=True)],
         "rare": RARE,
+        "thin_bin": THIN_BIN,
         "metrics": metric_rows(gain),
+        "brier_note": brier_note(gain),
+        "changes": changes_in_words(gain),
+        "segmented": calibrator.schema_.segmentation is not None,
+        "table": _calibration_table(calibrator) if len(names) == 2 and not read.multi_label else None,
+        "segments": worst_segments(gain, _SHOWN_SEGMENTS),
+        "segments_in_words": gain.segments is not None and segments_in_words(gain),
         "leaderboard": leaderboard_rows(calibrator),
-        "before": image(partial(reliability, raw, color=BEFORE)),
-        "after": image(partial(reliability, rows.calibrated, color=AFTER)),
-        "map": image(lambda ax: draw_map(raw, mapped, names, shares, ax)),
-        "by_class": _class_images(rows, reliability) if per_class else [],
+        "before": titled(partial(reliability, raw, color=BEFORE), "Predicted"),
+        "after": titled(partial(reliability, rows.calibrated, color=AFTER), "Predicted"),
+        "map": titled(lambda ax: draw_map(raw, overall, names, shares, ax), "Raw"),
+        "by_class": _class_images(rows, reliability) if per_class and subject is None else [],
     }
     if rows.sets is not None:
         context |= {"alpha": calibrator.alpha, "sizes": size_rows(rows)}
         given: dict[str, Any] = {"y": sample.y, "sets": rows.sets, "classes": np.arange(len(names))}
         context["coverage"] = image(partial(plot_size_coverage, **given, alpha=calibrator.alpha))
         context["accuracy"] = image(partial(plot_size_reliability, **given, proba=rows.calibrated))
-    render("report.html.jinja", context, path)
+    return context
+
+
+def _calibration_table(calibrator: Any) -> dict[str, object]:
+    logits = calibrator.schema_.input_kind == "logits"
+
+    def probability(value: float) -> str:
+        """With two digits that are neither leading zeros nor leading nines."""
+        decimals = int(np.clip(1 - np.floor(np.log10(max(100 * min(value, 1 - value), 1e-9))), 1, 6))
+        return f"{100 * value:.{decimals}f}%"
+
+    cells = [
+        (f"{raw:g}" if logits else percent_tick(raw), probability(calibrated), fitted)
+        for raw, calibrated, fitted in calibration_table(calibrator).itertuples(index=False)
+    ]
+    n_parts = -(-len(cells) // _TABLE_COLUMNS)
+    size = -(-len(cells) // n_parts)
+    return {
+        "raw": "Raw logit" if logits else "Raw",
+        "parts": [cells[start : start + size] for start in range(0, len(cells), size)],
+        "beyond": not all(fitted for *_, fitted in cells),
+    }
 
 
 def _class_images(rows: HeldOut, reliability: Callable[..., Any]) -> list[tuple[str, int, str]]:

@@ -34,8 +34,16 @@ def render(template: str, context: Mapping[str, object], path: PathLike) -> None
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def image(draw: Callable[..., Any], width: float = 4.0, height: float = 3.65) -> str:
-    """A plot as an SVG data URL. Inside an ``img`` element nothing in it can act on the page."""
+def image(
+    draw: Callable[..., Any],
+    width: float = 4.0,
+    height: float = 3.65,
+    margins: tuple[float, float] = (0.5, 0.22),
+) -> str:
+    """A plot as an SVG data URL. Inside an ``img`` element nothing in it can act on the page.
+
+    Sizes are in inches, and ``margins`` are those below and above the axes.
+    """
     from matplotlib import style
     from matplotlib.figure import Figure
 
@@ -43,6 +51,10 @@ def image(draw: Callable[..., Any], width: float = 4.0, height: float = 3.65) ->
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         figure = Figure(figsize=(width, height))
-        draw(ax=figure.add_axes((0.86 / width, 0.5 / height, 1 - 1.08 / width, 1 - 0.72 / height)))
+        draw(
+            ax=figure.add_axes(
+                (0.86 / width, margins[0] / height, 1 - 1.08 / width, 1 - sum(margins) / height)
+            )
+        )
         figure.savefig(buffer, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

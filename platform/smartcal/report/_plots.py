@@ -1,42 +1,76 @@
 """Reliability diagrams and the calibration map, drawn on a matplotlib ``ax``."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from smartcal.errors import InputError
 from smartcal.inputs import Array, check_choice, check_integer, read_sample
 from smartcal.metrics.arrays import bin_of, wilson_interval
-from smartcal.report._held_out import fitted_schema
+from smartcal.report._given import Given, is_multi_label, unwrapped
+from smartcal.report._words import shown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BEFORE, AFTER, _GUIDE, _NOTE = "#c2571a", "#1f6fb2", "#7b8494", "#5b6574"
+BEFORE, AFTER, GUIDE, NOTE = "#c2571a", "#1f6fb2", "#7b8494", "#5b6574"
 RARE = 0.05
+# A bin with fewer rows than this is drawn hollow, and the line passes it by.
+THIN_BIN = 20
 _MAP_POINTS = 1_500
 _EVENTS_TO_HALVE, _MOST_HALVINGS = 50, 6
 
 
 def plot_reliability(
-    y: Any,
-    proba: Any,
+    y: ArrayLike,
+    proba: ArrayLike,
     *,
     ax: "Axes | None" = None,
-    of_class: Any = None,
-    sample_weight: Any = None,
-    classes: Any = None,
+    of_class: str | float | bool | None = None,
+    sample_weight: ArrayLike | None = None,
+    classes: ArrayLike | None = None,
     n_bins: int | None = None,
-    scale: str = "auto",
+    scale: Literal["auto", "linear", "log"] = "auto",
     counts: bool = True,
     color: str = AFTER,
     label: str | None = None,
 ) -> "Axes":
     """Observed frequency against predicted probability, with a 95% band and each bin's rows.
 
-    It shows ``of_class`` if given; otherwise the second of two classes (the first if that one is rare),
-    or the top class of more. ``scale="log"`` means log axes and bins of equal count, of which the
-    top one is split further; ``"auto"`` picks it for a class with under 5% of the rows.
+    A bin of under 20 rows is a small hollow point with its interval, apart from the line and the band.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+    proba : array-like of shape (n,) or (n, K)
+    ax : matplotlib Axes, default=None
+        None makes a new figure.
+    of_class : label, default=None
+        None is the second of two classes (the first if that one is rare), or the top class of more.
+    sample_weight : array-like of shape (n,), default=None
+    classes : array-like of shape (K,), default=None
+    n_bins : int, default=None
+        None is 5 to 10, by the number of rows.
+    scale : "auto", "linear" or "log", default="auto"
+        "log" means log axes and bins of equal count, of which the top one is split further. "auto" picks it
+        for a class with under 5% of the rows.
+    counts : bool, default=True
+        Whether to write each bin's rows or events.
+    color : str, default="#1f6fb2"
+    label : str, default=None
+        For a legend.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> plot_reliability([0, 1, 1, 0], [0.2, 0.7, 0.9, 0.4], ax=Figure().subplots()).get_ylabel()
+    'Observed frequency'
     """
     check_choice("scale", scale, ("auto", "linear", "log"))
     sample, schema = read_sample(proba, y, sample_weight=sample_weight, classes=classes, warn=False)
@@ -58,14 +92,22 @@ def plot_reliability(
     occupied, bins = np.unique(bins, return_inverse=True)
     rows, mass = np.bincount(bins), np.bincount(bins, sample.weight)
     x, frequency = (np.bincount(bins, sample.weight * values) / mass for values in (predicted, happened))
-    low, high = wilson_interval(frequency, mass**2 / np.bincount(bins, sample.weight**2))
+    effective = mass**2 / np.bincount(bins, sample.weight**2)
+    (low, high), full = wilson_interval(frequency, effective), effective > THIN_BIN - 0.5
 
     floor = max(min(x.min(), high.min()) / 2, _least(len(sample))) if log else 0.0
     ax = _square(ax, floor, min(1.0, 2 * max(x.max(), high.max(), 5 * floor)) if log else 1.0)
     x, edge = np.maximum(x, floor), ax.get_xlim()[0]
-    ax.fill_between(x, low, high, color=color, alpha=0.16, lw=0)
+    ax.fill_between(x[full], low[full], high[full], color=color, alpha=0.16, lw=0)
     seen = frequency > 0 if log else np.full(len(x), True)
-    ax.plot(x[seen], frequency[seen], "o-", color=color, ms=4.5, lw=1.5, label=label, clip_on=False)
+    solid, thin = seen & full, seen & ~full
+    ax.plot(x[solid], frequency[solid], "o-", color=color, ms=4.5, lw=1.5, label=label, clip_on=False)
+    if thin.any():
+        ax.plot(x[thin], frequency[thin], "o", color=color, ms=3.5, mfc="white", alpha=0.8, clip_on=False)
+    # A band needs two bins to show.
+    barred = thin if full.sum() > 1 else seen
+    if barred.any():
+        ax.vlines(x[barred], low[barred], high[barred], color=color, lw=0.8, alpha=0.45, zorder=1)
     if not seen.all():
         ax.plot(
             x[~seen], np.full((~seen).sum(), edge), "v", color=color, mfc="white", clip_on=False, zorder=3
@@ -80,10 +122,34 @@ def plot_reliability(
     return ax
 
 
-def plot_calibration_map(calibrator: Any, scores: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """Calibrated against raw probability: a curve for two classes, and for more each row's top class."""
-    raw = fitted_schema(calibrator).read_scores(scores).proba
-    return draw_map(raw, calibrator.predict_proba(scores), calibrator.classes_.tolist(), None, ax)
+def plot_calibration_map(calibrator: BaseEstimator, scores: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
+    """Calibrated against raw probability: a curve for two classes, and for more each row's top class.
+
+    Parameters
+    ----------
+    calibrator : fitted or loaded calibrator
+        With segments, its overall map is drawn.
+    scores : array-like of shape (n,) or (n, K)
+        Where to draw it. For a `SmartCalClassifier`, the features.
+    ax : matplotlib Axes, default=None
+        None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from smartcal import make_calibrator
+    >>> fitted = make_calibrator("platt").fit([0.2, 0.7, 0.9, 0.4], [0, 1, 1, 0])
+    >>> plot_calibration_map(fitted, [0.1, 0.5, 0.9], ax=Figure().subplots()).get_ylabel()
+    'Calibrated probability'
+    """
+    fitted, given = unwrapped(calibrator, Given(scores, None))
+    cells = fitted.read_scores(scores).ravel() if is_multi_label(fitted) else given.scores
+    raw = fitted.schema_.read_scores(cells)
+    return draw_map(raw.proba, fitted.map_.transform(raw), fitted.schema_.classes.tolist(), None, ax)
 
 
 def draw_map(
@@ -93,7 +159,13 @@ def draw_map(
     k = _shown_class(shares)
     column = raw.argmax(axis=1) if k is None else np.full(len(raw), k)
     before, after = (proba[np.arange(len(raw)), column] for proba in (raw, calibrated))
-    rows = np.argsort(before)[np.unique(np.linspace(0, len(raw) - 1, _MAP_POINTS).astype(int))]
+    order = np.argsort(before)
+    ranks = np.linspace(0, len(raw) - 1, _MAP_POINTS).astype(int)
+    if k is not None:
+        # A rare class has few rows at its high scores, and the curve must pass through them too.
+        steps = np.linspace(before.min(), before.max(), _MAP_POINTS // 5)
+        ranks = np.concatenate([ranks, np.searchsorted(before[order], steps)])
+    rows = order[np.unique(ranks)]
     log = k is not None and shares[k] < RARE
     floor = float(np.clip(min(before.min(), after.min()), _least(len(raw)), 0.01)) if log else 0.0
     ax = _square(ax, floor, 1.0)
@@ -105,12 +177,6 @@ def draw_map(
     ax.set_xlabel(f"Raw probability of {subject}", parse_math=False)
     ax.set_ylabel("Calibrated probability")
     return ax
-
-
-def shown(name: Any, most: int = 30) -> str:
-    """A class's name in quotes, short enough for an axis, with control characters spelt out."""
-    text = str(name) if str(name).isprintable() else repr(str(name))[1:-1]
-    return f"“{text if len(text) <= most else text[: most - 1] + '…'}”"
 
 
 def _shown_class(shares: Array) -> int | None:
@@ -133,36 +199,45 @@ def _rare_event_bins(predicted: Array, weight: Array, n_bins: int) -> Array:
     return bins
 
 
+def axes_or_new(ax: "Axes | None") -> "Axes":
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots()[1]
+
+
+def percent_tick(value: float, _: int | None = None) -> str:
+    return np.format_float_positional(100 * value, 7, trim="-") + "%"
+
+
 def _square(ax: "Axes | None", low: float, high: float) -> "Axes":
     """Equal axes with the diagonal; logarithmic if they start above 0. They grow to hold an earlier plot."""
     from matplotlib import ticker
 
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots()[1]
+    ax = axes_or_new(ax)
     if low > 0:
         if ax.get_xscale() == "log" and ax.lines:
             low, high = min(low, ax.get_xlim()[0]), max(high, ax.get_xlim()[1])
         ax.set(xscale="log", yscale="log")
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_locator(ticker.LogLocator(numticks=5))
-    ax.plot([low, high], [low, high], color=_GUIDE, lw=1, ls="--", zorder=1)
+    ax.plot([low, high], [low, high], color=GUIDE, lw=1, ls="--", zorder=1)
     ax.set(xlim=(low, high), ylim=(low, high))
     ax.set_box_aspect(1)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(lambda value, _: np.format_float_positional(100 * value, 7, trim="-") + "%")
+        axis.set_major_formatter(percent_tick)
         axis.set_minor_locator(ticker.NullLocator())
     return ax
 
 
 def _draw_row_counts(ax: "Axes", centres: Array, rows: Array, width: float) -> None:
-    ax.bar(centres, 0.12 * rows / rows.max(), 0.9 * width, color=_GUIDE, alpha=0.22, lw=0, zorder=0)
+    ax.bar(centres, 0.12 * rows / rows.max(), 0.9 * width, color=GUIDE, alpha=0.22, lw=0, zorder=0)
     for centre, count in zip(centres, rows, strict=True):
         text = (
             f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k" if count >= 1e4 else str(count)
         )
-        ax.text(centre, 0.008, text, ha="center", fontsize=7, color=_NOTE)
+        ax.text(centre, 0.008, text, ha="center", fontsize=7, color=NOTE)
 
 
 def _write_event_counts(ax: "Axes", x: Array, y: Array, events: Array, rows: Array) -> None:
@@ -171,4 +246,4 @@ def _write_event_counts(ax: "Axes", x: Array, y: Array, events: Array, rows: Arr
         ax.annotate(f"{events[i]:,.0f}", (x[i], y[i]), offset, textcoords="offset points", ha=side, size=7.5)
     size = f"{rows.min():,}" if np.ptp(rows) <= 1 else f"{rows.min():,} to {rows.max():,}"
     note = f"Events (▽ none) in bins of {size} rows"
-    ax.text(0, 1.025, note, transform=ax.transAxes, fontsize=8, color=_NOTE)
+    ax.text(0, 1.025, note, transform=ax.transAxes, fontsize=8, color=NOTE)

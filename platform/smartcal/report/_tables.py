@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from smartcal.conformal import metrics_by_size
 from smartcal.report._gain import Gain
 from smartcal.report._held_out import HeldOut
+from smartcal.report._segments import badness
+from smartcal.report._words import percent, printable, text_table
 
 _TITLES = {
     "log_loss": "Log loss",
@@ -21,6 +24,8 @@ _TITLES = {
 _HIGHER_IS_BETTER = ("accuracy", "auc")
 _LEADERS = 10
 _MOST_SIZE_ROWS = 10
+_MOST_BREAKS = 3
+_SEGMENTS_IN_TEXT = 5
 
 
 @dataclass(frozen=True)
@@ -58,19 +63,125 @@ def metric_rows(gain: Gain) -> list[MetricRow]:
     return rows
 
 
+def brier_note(gain: Gain) -> str:
+    return "twice the binary convention" if gain._rows.sample.n_classes == 2 else "summed over the classes"
+
+
+def changes_in_words(gain: Gain) -> list[str]:
+    """What calibration does to decisions and to the order of the scores."""
+    rows, share = gain._rows, gain.top_class_changed
+    amount = percent(share) if share else "none"
+    if rows.sample.n_classes > 2:
+        return [f"Calibration changes the top class in {amount} of the rows."]
+    found = [
+        f"Calibration takes {amount} of the {'scores' if rows.read.multi_label else 'rows'} across one half."
+    ]
+    if gain.order_breaks:
+        number = "{:.3g}".format if rows.read.schema.input_kind == "logits" else _probability
+        spans = [f"{number(low)} and {number(high)}" for low, high in gain.order_breaks[:_MOST_BREAKS]]
+        more = len(gain.order_breaks) - len(spans)
+        found.append(
+            "The order breaks: a higher raw score gets a lower probability between "
+            + ", between ".join(spans)
+            + (f", and in {more} more places." if more else ".")
+        )
+    return found
+
+
+def _probability(value: float) -> str:
+    return f"1 - {1 - value:.2g}" if 0.999 < value < 1 else f"{value:.3g}"
+
+
+def worst_segments(gain: Gain, most: int) -> list[dict[str, Any]]:
+    """The worst before calibration, making room for those that are clearly off after it."""
+    table = gain.segments
+    if table is None:
+        return []
+    after = badness(table, "after")
+    still = [row for row in np.argsort(-after, kind="stable")[: most // 2] if after[row] > 0]
+    chosen = sorted(list(dict.fromkeys([*still, *range(len(table))]))[:most])
+    several = table["column"].nunique() > 1
+
+    def cells(row: pd.Series, side: str) -> dict[str, str]:
+        low, high = row[f"{side}_low"], row[f"{side}_high"]
+        return {
+            "predicted": percent(row[f"predicted_{side}"]),
+            "observed": percent(row[f"observed_{side}"]),
+            "gap": _points(row[side]),
+            "interval": f"{_points(low)} to {_points(high)}",
+            "direction": "too high" if low > 0 else "too low" if high < 0 else "",
+        }
+
+    return [
+        {
+            "name": f"{printable(row['column'])}: " * several + printable(row["segment"], 40),
+            "rows": f"{row['rows']:,}",
+            **{side: cells(row, side) for side in ("before", "after")},
+        }
+        for _, row in table.iloc[chosen].iterrows()
+    ]
+
+
+def _points(gap: float) -> str:
+    return f"{100 * gap:+.1f}" if abs(gap) >= 0.01 else f"{100 * gap:+z.2f}"
+
+
+def segments_in_words(gain: Gain) -> str:
+    """How many segments are clearly off."""
+    table = gain.segments
+    assert table is not None
+    before, after = (int((badness(table, side) > 0).sum()) for side in ("before", "after"))
+    what = "label" if gain._rows.read.multi_label else "segment"
+    subject = f"Of {len(table):,} {what}{'s' * (len(table) > 1)}, {before or 'none'}"
+    verb = "are" if before > 1 else "is"
+    return f"{subject} {verb} clearly off before calibration and {after or 'none'} after."
+
+
 def format_gain(gain: Gain) -> str:
-    """The verdict and the metrics as plain text."""
+    """The verdict, the metrics and all else that a `Gain` holds, as plain text.
+
+    Parameters
+    ----------
+    gain : Gain
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> from smartcal import make_calibrator
+    >>> from smartcal.report import estimate_gain
+    >>> gain = estimate_gain(make_calibrator("platt"), [0.2, 0.4, 0.6, 0.8] * 5, [0, 1, 0, 1] * 5)
+    >>> format_gain(gain).splitlines()[0]
+    'Too few rows. A verdict needs at least 100 rows; these data have 20.'
+    """
     lines = [["", "before", "after", "change", "95% interval", ""]]
     for row in metric_rows(gain):
-        floor = f"{row.if_calibrated} if perfectly calibrated" if row.if_calibrated else ""
-        lines.append([row.title, *row.values.values(), row.intervals["change"], floor])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = ["  ".join(map("{:{}{}}".format, line, "<>>>><", widths)).rstrip() for line in lines]
+        remark = f"{row.if_calibrated} if perfectly calibrated" if row.if_calibrated else ""
+        remark = brier_note(gain) if row.title == _TITLES["brier"] else remark
+        lines.append([row.title, *row.values.values(), row.intervals["change"], remark])
+    blocks = [[str(gain)], text_table(lines, "<>>>><")]
     if gain.coverage is not None:
-        table.append(
-            f"\nSets cover {gain.coverage:.1%} of these rows, with {gain.set_size:.2f} labels on average."
+        blocks.append(
+            [f"Sets cover {gain.coverage:.1%} of these rows, with {gain.set_size:.2f} labels on average."]
         )
-    return "\n".join([str(gain), "", *table])
+    if worst := worst_segments(gain, _SEGMENTS_IN_TEXT):
+        lines = [["", "rows", "before", "interval", "after", "interval"]]
+        lines += [
+            [
+                row["name"],
+                row["rows"],
+                *(row[side][key] for side in ("before", "after") for key in ("gap", "interval")),
+            ]
+            for row in worst
+        ]
+        heading = f"{segments_in_words(gain)} The worst, as predicted less observed percent:"
+        blocks.append([heading, *text_table(lines, "<>>>>>")])
+    blocks.append(
+        [" ".join(changes_in_words(gain)), gain.population, *(f"Note: {note}" for note in gain.notes)]
+    )
+    return "\n\n".join("\n".join(block) for block in blocks)
 
 
 def leaderboard_rows(calibrator: Any) -> dict[str, Any]:

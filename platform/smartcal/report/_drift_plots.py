@@ -1,0 +1,108 @@
+"""The periods of a check of drift, and its scores against the fitted ones, drawn on a matplotlib ``ax``."""
+
+from typing import TYPE_CHECKING, Literal, get_args
+
+import numpy as np
+
+from smartcal.errors import InputError
+from smartcal.inputs import check_choice
+from smartcal.report._drift import Drift
+from smartcal.report._plots import AFTER, BEFORE, GUIDE, axes_or_new, percent_tick
+from smartcal.report._score_shift import MATERIAL_PSI
+from smartcal.report._words import percent, printable, shown
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Figure = Literal["rate", "log_loss", "accuracy", "psi"]
+
+_ALARM = "#b3261e"
+_MOST_TICKS = 12
+
+
+def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = None) -> "Axes":
+    """A figure over the periods: what the calibrator expected, and what the labels showed.
+
+    Periods that raised an alarm are shaded.
+
+    Parameters
+    ----------
+    drift : Drift
+        From `check_drift` with ``time``.
+    figure : "rate", "log_loss", "accuracy" or "psi", default="rate"
+        "rate" is that of the second class of two, or else of the top class, with 95% intervals.
+    ax : matplotlib Axes, default=None
+        None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from matplotlib import figure
+    >>> from smartcal import make_calibrator
+    >>> from smartcal.report import check_drift
+    >>> old, new, chance = np.random.default_rng(0).random((3, 1200))
+    >>> fitted = make_calibrator("platt").fit(old, chance < old)
+    >>> drift = check_drift(fitted, new, time=np.arange(1200) // 100)
+    >>> plot_trend(drift, "psi", ax=figure.Figure().subplots()).get_ylabel()
+    'PSI'
+    """
+    check_choice("figure", figure, get_args(Figure))
+    table = drift.periods
+    if table is None:
+        raise InputError("This check has no periods. Pass time= to check_drift.")
+    if figure == "psi" and table["psi"].isna().all():
+        raise InputError("There is no PSI, since the calibrator keeps no summary of its fitted scores.")
+    ax, x = axes_or_new(ax), np.arange(len(table))
+    if figure == "psi":
+        ax.bar(x, table["psi"], 0.6, color=AFTER, label="PSI")
+        ax.plot(x, table["psi_by_chance"], color=GUIDE, ls="--", lw=1.2, label="By chance")
+        ax.set_ylim(0, max(table["psi"].max() * 1.05, 2 * MATERIAL_PSI))
+        ax.set_ylabel("PSI")
+    else:
+        expected, seen = ("predicted", "observed") if figure == "rate" else (f"expected_{figure}", figure)
+        ax.plot(
+            x, table[expected], "o-", color=AFTER, ms=3, label="Predicted" if figure == "rate" else "Expected"
+        )
+        if table[seen].notna().any():
+            ax.plot(x, table[seen], "o", color=BEFORE, ms=4.5, label="Observed")
+        if figure == "rate":
+            ax.vlines(x, table["observed_low"], table["observed_high"], color=BEFORE, lw=1.2)
+        subject = f"Rate of {shown(drift.classes[1], 20)}" if len(drift.classes) == 2 else "Top class right"
+        ax.set_ylabel(
+            {"rate": subject, "log_loss": "Log loss", "accuracy": "Accuracy"}[figure], parse_math=False
+        )
+        # A narrow axis would make chance look like a trend.
+        low, high = ax.get_ylim()
+        margin = max(0.15 * (low + high) / 2 - (high - low) / 2, 0)
+        ax.set_ylim(max(low - margin, 0), high + margin if figure == "log_loss" else min(high + margin, 1))
+        if figure != "log_loss":
+            ax.yaxis.set_major_formatter(percent_tick)
+    for position in x[table["verdict"].isin(["drifted", "scores have moved"])]:
+        ax.axvspan(position - 0.5, position + 0.5, color=_ALARM, alpha=0.09, lw=0, zorder=0)
+    ticks = x[:: -(-len(x) // _MOST_TICKS)]
+    labels = [printable(name, 12) for name in table["period"].iloc[ticks]]
+    ax.set_xticks(ticks, labels, rotation=45, ha="right", rotation_mode="anchor", size=8, parse_math=False)
+    ax.set_xlim(-0.5, len(x) - 0.5)
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0, frameon=False)
+    return ax
+
+
+def draw_score_bins(drift: Drift, ax: "Axes") -> None:
+    assert drift.scores is not None and drift.scores.bins is not None
+    bins = drift.scores.bins
+    edges = np.arange(len(bins) + 1)
+    ax.bar(edges[:-1] + 0.5, bins["now"], 0.85, color=AFTER, label="These rows")
+    ax.stairs(bins["fitted"], edges, baseline=None, color=BEFORE, lw=1.8, label="When fitted")
+    ticks = np.unique(np.linspace(0, len(bins), 6).round().astype(int))
+    ends = [*bins["low"], 1.0]
+    ax.set_xticks(
+        ticks, [percent(ends[k], 0 if ends[k] in (0, 1) or 0.1 <= ends[k] <= 0.9 else 1) for k in ticks]
+    )
+    subject = shown(drift.classes[1]) if len(drift.classes) == 2 else "the top class"
+    ax.set_xlabel(f"Raw probability of {subject}, in bins of equal count", parse_math=False)
+    ax.set_ylabel("Share of the rows")
+    ax.yaxis.set_major_formatter(percent_tick)
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0, frameon=False)

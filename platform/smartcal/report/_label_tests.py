@@ -1,0 +1,139 @@
+"""Tests of whether probabilities come true in labelled rows, and what each finds in words."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import optimize, stats
+
+from smartcal.inputs import Array, Scores
+from smartcal.metrics.arrays import bin_of
+from smartcal.report._held_out import HeldOut
+from smartcal.report._rates import squared_totals, stated_and_happened
+from smartcal.report._words import percent
+
+_RANGES = 5
+_CLEAR_Z = 2.0
+
+
+@dataclass(frozen=True)
+class _Check:
+    """Per row, what happened and what the probabilities expect of it. Each of its ``cells`` is one test."""
+
+    observed: Array
+    expected: Array
+    variance: Array
+    cells: Array
+    #: From a cell and its observed and expected means, the finding, if it adds one.
+    words: Callable[[int, float, float], str | None]
+
+
+def label_findings(rows: HeldOut, level: float, inflation: float, material: float) -> list[str]:
+    """Each way in which the labels depart from the probabilities, clearest first.
+
+    ``level`` is for all the tests together, ``inflation`` multiplies their variances, and a gap counts only
+    if it costs the share ``material`` of the log loss.
+    """
+    sample, weight = rows.sample, rows.sample.weight / rows.sample.weight.sum()
+    entropy = -np.einsum("nk,nk->n", rows.calibrated, np.log(rows.calibrated)) * weight
+    n_units = len(sample) if sample.groups is None else len(np.unique(sample.groups))
+    tests: list[tuple[float, bool, Callable[[], str | None]]] = []
+    for check in _checks(rows):
+        mass = np.bincount(check.cells, sample.weight)
+        residual = weight * (check.observed - check.expected)
+        gap, modelled = (np.bincount(check.cells, v) for v in (residual, weight**2 * check.variance))
+        seen = squared_totals(check.cells, residual, sample.groups, len(mass)) - gap**2 / n_units
+        # The model's own variance is too small within groups, and the observed one when no event came.
+        z = np.abs(gap) / np.sqrt(np.maximum(np.maximum(modelled, seen), 1e-300) * inflation)
+        cost = gap**2 / (2 * np.maximum(np.bincount(check.cells, weight * check.variance), 1e-300))
+        loss = np.bincount(check.cells, entropy) if rows.read.multi_label else np.full(len(z), entropy.sum())
+        means = [np.bincount(check.cells, sample.weight * v) for v in (check.observed, check.expected)]
+        tests += [
+            (z[c], cost[c] > material * loss[c], partial(check.words, c, *(m[c] / mass[c] for m in means)))
+            for c in np.flatnonzero(mass).tolist()
+        ]
+    # Few groups show their spread only roughly.
+    critical = stats.t.isf(level / 2 / len(tests), n_units - 1)
+    tests.sort(key=lambda test: -test[0])
+    found = (words() for z, matters, words in tests if z > critical and matters)
+    return [finding for finding in found if finding]
+
+
+def _rate(subject: str, observed: float, expected: float) -> str:
+    return (
+        f"{subject} in {percent(observed)} of rows, against a predicted {percent(expected)}: the "
+        f"probabilities are too {'high' if expected > observed else 'low'}."
+    )
+
+
+def _checks(rows: HeldOut) -> Iterator[_Check]:
+    proba, y, names = rows.calibrated, rows.sample.y, rows.classes.tolist()
+    binary, whole = len(names) == 2, np.zeros(len(y), dtype=np.intp)
+
+    def came_up(k: int) -> str:
+        if rows.read.schema.confidence:
+            return "the predicted class was right"
+        return "a label came up" if rows.read.multi_label else f"the class {names[k]!r} came up"
+
+    def rate_check(happened: Array, stated: Array, cells: Array, subject: Callable[[int], str]) -> _Check:
+        return _Check(
+            happened, stated, stated * (1 - stated), cells, lambda c, *means: _rate(subject(c), *means)
+        )
+
+    for k in [1] if binary else range(len(names)):
+        yield rate_check(y == k, proba[:, k], whole, lambda _, k=k: came_up(k)[0].upper() + came_up(k)[1:])  # type: ignore[misc]
+
+    logs = np.log(proba)
+    yield _Check(*_temperature_slope(proba, logs, y), whole, lambda *_: _confidence_finding(rows))
+
+    stated, happened = stated_and_happened(y, proba)
+    # Ranges of equal variance, so that each holds about as much evidence even for a rare event.
+    bins = bin_of(stated[None], stated * (1 - stated) * rows.sample.weight, _RANGES, "equal_count")[0]
+
+    def in_range(number: int) -> str:
+        span = f"{percent(stated[bins == number].min())} to {percent(stated[bins == number].max())}"
+        return f"Where given {span}, {came_up(1) if binary else 'the top class came up'}"
+
+    yield rate_check(happened, stated, bins, in_range)
+
+    if rows.read.multi_label and rows.read.segmentation and rows.sample.scores.segments is not None:
+        labels = rows.read.segmentation.columns[0].level_names
+        cells = rows.sample.scores.segments[:, 0]
+        yield rate_check(happened, stated, cells, lambda c: f"The label {labels[c]!r} came up")
+
+
+def _temperature_slope(proba: Array, logs: Array, y: Array) -> tuple[Array, Array, Array]:
+    """Each row's part in the slope of the log loss in the temperature: observed, expected and variance."""
+    mean = np.einsum("nk,nk->n", proba, logs)
+    return logs[np.arange(len(y)), y], mean, np.einsum("nk,nk->n", proba, (logs - mean[:, None]) ** 2)
+
+
+def _confidence_finding(rows: HeldOut) -> str:
+    """The probabilities of a rare class that are all too high also look timid, as its absences come true.
+
+    So the classes' rates are put right first, and the confidence is judged on what is left.
+    """
+    sample, logs = rows.sample, np.log(rows.calibrated)
+    weight, shares = sample.weight / sample.total_weight, sample.class_weight / sample.total_weight
+    scale = 1 / np.sqrt(np.maximum(shares, weight @ rows.calibrated))
+
+    def loss(offsets: Array) -> tuple[float, Array]:
+        shifted = Scores.softmax((logs + offsets * scale).T)
+        true = shifted.log_proba[np.arange(len(sample)), sample.y]
+        return -weight @ true, (weight @ shifted.proba - shares) * scale
+
+    offsets = optimize.minimize(loss, np.zeros(len(shares)), jac=True, method="L-BFGS-B", tol=1e-12).x
+    proba = Scores.softmax((logs + offsets * scale).T).proba
+    # The part of the log probabilities that the offsets could have matched is no evidence.
+    for _ in range(5):
+        centred = logs - np.einsum("nk,nk->n", proba, logs)[:, None]
+        logs = logs - weight @ (proba * centred) / (weight @ proba)
+    observed, expected, variance = _temperature_slope(proba, logs, sample.y)
+    gap = weight @ (observed - expected)
+    if abs(gap) > _CLEAR_Z * np.sqrt(weight**2 @ variance):
+        return f"The probabilities are {'too timid' if gap > 0 else 'overconfident'} overall."
+    predicted = weight @ rows.calibrated
+    k = 1 if len(shares) == 2 else int(np.argmax(np.abs(shares - predicted) * scale))
+    name = rows.classes.tolist()[k]
+    return f"The probabilities of {name!r} are too {'high' if predicted[k] > shares[k] else 'low'} overall."

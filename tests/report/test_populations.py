@@ -1,0 +1,86 @@
+"""The evidence under a base rate, by segment, for many labels, for a confidence and for an update."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn import metrics as reference
+
+from smartcal import SmartCal, make_calibrator
+from smartcal.report import check_drift, estimate_gain, format_gain, measure_gain
+
+
+def draw(n_rows, seed=0, bias=0.0, offsets=0.0):
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(size=n_rows) * 1.5 + bias
+    return expit(logits), (rng.random(n_rows) < expit(logits + offsets)).astype(int)
+
+
+def test_the_verdict_is_for_the_stated_base_rate():
+    live, live_y = draw(100_000, bias=-4)
+    kept = np.flatnonzero((live_y == 1) | (np.arange(len(live)) % 10 == 0))[:3000]
+    # A model that was trained on the thinned rows is calibrated for them.
+    thinned = 10 * live / (1 + 9 * live)
+    blind = estimate_gain(SmartCal(budget=2), thinned[kept], live_y[kept])
+    assert blind.verdict == "no clear gain" and "--base-rate" in blind.population
+    gain = estimate_gain(SmartCal(budget=2, base_rate=live_y.mean()), thinned[kept], live_y[kept])
+    assert gain.verdict == "helps" and f"stated base rate (class 1 {live_y.mean():.1%}" in format_gain(gain)
+    loss = gain.table.loc["log_loss"]
+    assert loss["before_low"] < reference.log_loss(live_y, thinned) < loss["before_high"]
+    assert loss["after_low"] < reference.log_loss(live_y, live) < loss["after_high"]
+    fitted = make_calibrator("platt").fit(thinned[kept], live_y[kept]).with_base_rate(live_y.mean())
+    for found in (measure_gain, estimate_gain):
+        assert found(fitted, thinned[kept], live_y[kept]).table.loc["log_loss", "after"] == pytest.approx(
+            loss["after"], rel=0.02
+        )
+
+
+def test_the_worst_segments_come_first_and_are_put_right():
+    region = np.array(["north", "south", "east", "west"])[np.arange(6000) % 4]
+    scores, y = draw(6000, offsets=np.select([region == "east", region == "west"], [1.0, -0.7]))
+    gain = estimate_gain(SmartCal(budget=2), scores, y, segments=pd.DataFrame({"region": region}), folds=3)
+    east = gain.segments.iloc[0]
+    assert gain.segments["segment"][:2].tolist() == ["east", "west"] and east["column"] == "region"
+    assert east["before"] == pytest.approx((scores - y)[region == "east"].mean())
+    assert east["before_high"] < 0 and east["after_low"] < 0 < east["after_high"]
+    assert "Of 4 segments, 2 are clearly off before calibration and none after" in format_gain(gain)
+    assert json.loads(json.dumps(gain.to_dict(), allow_nan=False))["segments"][0]["segment"] == "east"
+    unaware = estimate_gain(make_calibrator("platt"), scores, y, segments=region).segments
+    assert unaware["after_high"][0] < 0
+
+
+@pytest.mark.parametrize(("bias", "copies"), [(0, 1), (-4, 1), (0, 5)])
+def test_idle_segments_are_seldom_blamed_however_many_there_are(bias, copies):
+    fitted, blamed = make_calibrator("identity").fit(*draw(50)), 0
+    rows = np.repeat(np.arange(3000), copies)
+    for seed in range(10):
+        scores, y = draw(3000, seed, bias)
+        segments = np.char.add("s", (rows % 100).astype(str))
+        table = measure_gain(fitted, scores[rows], y[rows], groups=rows, segments=segments).segments
+        blamed += ((table["before_low"] > 0) | (table["before_high"] < 0)).any()
+    assert blamed <= 1
+
+
+def test_a_confidence_is_judged_as_the_chance_of_being_right():
+    rng = np.random.default_rng(0)
+    confidence, predicted = rng.uniform(0.5, 1, 3000), rng.choice(list("abc"), 3000)
+    right = rng.random(3000) < confidence - 0.3
+    y, model = np.where(right, predicted, "other"), SmartCal(budget=2, input_kind="confidence")
+    gain = estimate_gain(model, confidence[:1500], y[:1500], segments=predicted[:1500], folds=3)
+    assert gain.verdict == "helps" and not gain.doubts and "predicted class is right" in gain.population
+    before = reference.log_loss(right[:1500], confidence[:1500])
+    assert gain.table.loc["log_loss", "before"] == pytest.approx(before)
+    model.fit(confidence[:1500], y[:1500], segments=predicted[:1500])
+    assert not check_drift(model, confidence[1500:], y[1500:], segments=predicted[1500:]).alarm
+    drift = check_drift(model, confidence[1500:], predicted[1500:], segments=predicted[1500:])
+    assert "The predicted class was right in 100.0%" in " ".join(drift.findings)
+
+
+def test_each_fold_of_an_update_starts_from_the_earlier_calibrator():
+    earlier = make_calibrator("beta").fit(*draw(20_000, offsets=2.0))
+    scores, y = draw(120, seed=1, offsets=2.0)
+    gain = estimate_gain(SmartCal(start_from=earlier), scores, y)
+    loss = reference.log_loss(y, earlier.predict_proba(scores))
+    assert gain.table.loc["log_loss", "after"] == pytest.approx(loss, rel=0.02)
