@@ -6,14 +6,15 @@ import re
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import platformdirs
 import psycopg2
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from smartcal_kb._redaction import redact
@@ -40,6 +41,7 @@ _POSTGRES_DEFAULTS = {
 _POSTGRES_TRANSIENT = ("08", "57P0", "53100", "53300", "40", "25P03")
 _POSTGRES_READ_ONLY = "25006"
 _SQLITE_TRANSIENT = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL")
+_DRIVER_ERRORS = (DBAPIError, psycopg2.Error, sqlite3.Error)
 _SQLITE_BUSY_SECONDS = 30
 # The first halves of our advisory locks' keys: for the locks named below, for data sets, and for tasks.
 _NAMED_LOCKS, _DATASET_LOCKS, _TASK_LOCKS = 1396916556, 1396916557, 1396916558
@@ -114,6 +116,37 @@ def _sqlite_url(path: str) -> URL:
     return URL.create("sqlite", database=str(Path(expanded).absolute()))
 
 
+def _is_read_only(path: Path) -> bool:
+    return os.access(path, os.F_OK) and not (
+        os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
+    )
+
+
+class _ImmutableConnection(sqlite3.Connection):
+    """Reads without locks, so at the end it checks that the file's owner has not written to it meanwhile."""
+
+    path: Path
+    modified: int
+
+    def commit(self) -> None:
+        super().commit()
+        if self.path.stat().st_mtime_ns != self.modified:
+            raise UnavailableError(f"{self.path} was written to while it was being read. Try again.")
+
+
+def _open_read_only(path: Path) -> sqlite3.Connection:
+    """A reader of a file in WAL mode must make two files beside it, unless a writer has them there."""
+    path, modified = path.resolve(), path.stat().st_mtime_ns
+    options: dict[str, Any] = {"uri": True, "isolation_level": None, "timeout": _SQLITE_BUSY_SECONDS}
+    if path.with_name(f"{path.name}-wal").exists():
+        return sqlite3.connect(f"{path.as_uri()}?mode=ro", **options)
+    connection = sqlite3.connect(
+        f"{path.as_uri()}?mode=ro&immutable=1", factory=_ImmutableConnection, **options
+    )
+    connection.path, connection.modified = path, modified
+    return connection
+
+
 def _create_engine(url: URL) -> Engine:
     if url.drivername != "sqlite":
         options = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in url.query}
@@ -125,6 +158,13 @@ def _create_engine(url: URL) -> Engine:
             raise KnowledgeBaseError(
                 f"The hosts and ports in the knowledge base's URL cannot be read. {_URL_FORMS}"
             ) from None
+    if _is_read_only(Path(str(url.database))):
+        return create_engine(
+            url,
+            creator=partial(_open_read_only, Path(str(url.database))),
+            poolclass=NullPool,
+            hide_parameters=True,
+        )
     engine = create_engine(
         url, connect_args={"timeout": _SQLITE_BUSY_SECONDS}, hide_parameters=True, max_overflow=-1
     )
@@ -177,8 +217,22 @@ class Database:
 
     def read(self, work: Callable[[Connection], T]) -> T:
         """Run ``work`` on one consistent view of the database."""
-        isolate = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-        return self._run(work, "BEGIN" if self.is_sqlite else isolate)
+        return self._run(work, self._begin_reading)
+
+    def stream(self, work: Callable[[Connection], Iterator[T]]) -> Iterator[T]:
+        """Like `read`, for a generator. It waits out no outage, since it cannot take back what it gave."""
+        try:
+            with self.engine.begin() as connection:
+                connection.exec_driver_sql(self._begin_reading)
+                yield from work(connection)
+            return
+        except _DRIVER_ERRORS as error:
+            failure = self._explain(error)
+        raise failure
+
+    @property
+    def _begin_reading(self) -> str:
+        return "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 
     def write(self, work: Callable[[Connection], T], lock: str = "results") -> T:
         """Run ``work`` alone among the writers of ``lock``, so that it may read and then write.
@@ -223,19 +277,25 @@ class Database:
                 with self.engine.begin() as connection:
                     connection.exec_driver_sql(opening)
                     return work(connection)
-            except (DBAPIError, psycopg2.Error, sqlite3.Error) as error:
-                cause = getattr(error, "orig", error)
-                reason = self.clean(str(cause).strip().partition("\n")[0])
+            except _DRIVER_ERRORS as error:
+                failure = self._explain(error)
             # Raised outside the handler: the driver's exception may quote the password.
-            if getattr(cause, "pgcode", None) == _POSTGRES_READ_ONLY:
-                self.engine.dispose()  # after a failover, only new connections reach the new primary
-            elif not _is_transient(cause):
-                raise KnowledgeBaseError(f"The knowledge base at {self.label} answered: {reason}")
+            if not isinstance(failure, UnavailableError):
+                raise failure
             if away_since is None:
                 away_since = time.monotonic()
                 if self.patience:
-                    _log.warning("Waiting up to %g s for the knowledge base: %s", self.patience, reason)
+                    _log.warning("Waiting up to %g s. %s", self.patience, failure)
             if time.monotonic() - away_since >= self.patience:
-                raise UnavailableError(f"The knowledge base at {self.label} is not available: {reason}")
+                raise failure
             time.sleep(pause)
             pause = min(2 * pause, 2.0)
+
+    def _explain(self, error: Exception) -> KnowledgeBaseError:
+        cause = getattr(error, "orig", error)
+        reason = self.clean(str(cause).strip().partition("\n")[0])
+        if getattr(cause, "pgcode", None) == _POSTGRES_READ_ONLY:
+            self.engine.dispose()  # after a failover, only new connections reach the new primary
+        elif not _is_transient(cause):
+            return KnowledgeBaseError(f"The knowledge base at {self.label} answered: {reason}")
+        return UnavailableError(f"The knowledge base at {self.label} is not available: {reason}")

@@ -1,6 +1,7 @@
 """Runs a user's SQL so that it can only read. The database enforces this; the text is never parsed here."""
 
 import sqlite3
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import psycopg2
@@ -15,6 +16,9 @@ _SQLITE_READS = {
     sqlite3.SQLITE_FUNCTION,
     sqlite3.SQLITE_RECURSIVE,
 }
+_BATCH_ROWS = 10_000
+# The first batch is small, and so are the rest if it holds blobs, each of which may be megabytes.
+_FEW_ROWS = 8
 _SQLITE_PRAGMAS = {"table_info", "table_list", "table_xinfo", "index_list"}
 # A cursor takes exactly one statement, so no COMMIT can slip in and end the read-only transaction.
 _OPEN_CURSOR = """
@@ -31,53 +35,81 @@ _DECIMAL_AS_NUMBER = psycopg2.extensions.new_type(
 
 
 class QueryResult(NamedTuple):
+    """The names of an answer's columns, and its rows as tuples."""
+
     columns: list[str]
     rows: list[tuple[Any, ...]]
 
 
-def _authorise(action: int, subject: str | None, *_: str | None) -> int:
-    allowed = (
+def _only_reads(action: int, subject: str | None) -> bool:
+    return (
         action in _SQLITE_READS
         or (action == sqlite3.SQLITE_PRAGMA and subject in _SQLITE_PRAGMAS)
         # SQLite asks this when it sets up json_each and its like; it never lets a statement do it.
         or (action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master")
     )
-    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
 
-def _fetch(cursor: Any) -> QueryResult:
+def _batches(cursor: Any, fetch: Callable[[int], list[tuple[Any, ...]]]) -> Iterator[QueryResult]:
+    rows = fetch(_FEW_ROWS)
     if cursor.description is None:
         raise KnowledgeBaseError(_READ_ONLY)
-    return QueryResult([column[0] for column in cursor.description], cursor.fetchall())
+    columns = [column[0] for column in cursor.description]
+    has_blobs = any(isinstance(value, bytes | memoryview) for row in rows for value in row)
+    yield QueryResult(columns, rows)
+    while rows := fetch(_FEW_ROWS if has_blobs else _BATCH_ROWS):
+        yield QueryResult(columns, rows)
 
 
-def _query_sqlite(driver: sqlite3.Connection, sql: str) -> QueryResult:
-    driver.set_authorizer(_authorise)
+def _query_sqlite(driver: sqlite3.Connection, sql: str) -> Iterator[QueryResult]:
+    refused = []
+
+    def authorise(action: int, subject: str | None, *_: str | None) -> int:
+        if not _only_reads(action, subject):
+            refused.append(action)
+        return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
+
+    driver.set_authorizer(authorise)
+    cursor = driver.cursor()
     try:
-        return _fetch(driver.execute(sql))
+        yield from _batches(cursor.execute(sql), cursor.fetchmany)
     except sqlite3.DatabaseError as error:
-        if any(
-            words in str(error) for words in ("authoriz", "one statement", "modif", "within a transaction")
+        # SQLite has one code for a write to a view, VACUUM and a typing error, so only its words tell.
+        if refused or any(
+            words in str(error) for words in ("one statement", "modif", "within a transaction")
         ):
             raise KnowledgeBaseError(_READ_ONLY) from error
         raise
     finally:
+        cursor.close()
         driver.set_authorizer(None)
 
 
-def _query_postgres(driver: Any, sql: str) -> QueryResult:
+def _query_postgres(driver: Any, sql: str) -> Iterator[QueryResult]:
     cursor = driver.cursor()
     psycopg2.extensions.register_type(_DECIMAL_AS_NUMBER, cursor)
+
+    def fetch(n_rows: int) -> list[tuple[Any, ...]]:
+        cursor.execute(f"FETCH {n_rows} FROM answer")
+        return cursor.fetchall()
+
     try:
         cursor.execute(_OPEN_CURSOR, (sql,))
-        cursor.execute("FETCH ALL FROM answer")
+        yield from _batches(cursor, fetch)
     except psycopg2.Error as error:
         if error.pgcode in _POSTGRES_REFUSALS:
             raise KnowledgeBaseError(_READ_ONLY) from error
         raise
-    return _fetch(cursor)
+
+
+def stream_query(connection: Connection, sql: str) -> Iterator[QueryResult]:
+    """The answer in batches, of which there is at least one."""
+    driver: Any = connection.connection.driver_connection
+    return (_query_sqlite if connection.dialect.name == "sqlite" else _query_postgres)(driver, sql)
 
 
 def run_query(connection: Connection, sql: str) -> QueryResult:
-    driver: Any = connection.connection.driver_connection
-    return (_query_sqlite if connection.dialect.name == "sqlite" else _query_postgres)(driver, sql)
+    whole, *others = stream_query(connection, sql)
+    for batch in others:
+        whole.rows.extend(batch.rows)
+    return whole

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -14,12 +14,13 @@ from sqlalchemy import Connection, func, insert, select, update
 import smartcal_migrations as migrations
 from smartcal_kb._arrays import unpack_arrays
 from smartcal_kb._database import Database
+from smartcal_kb._datasets import count_dataset, remove_dataset
 from smartcal_kb._jobs import Jobs
 from smartcal_kb._meta_models import MetaModels
 from smartcal_kb._predictions import in_runs, read_predictions, stored_bytes
 from smartcal_kb._progress import read_progress
 from smartcal_kb._published import Published
-from smartcal_kb._query import QueryResult, run_query
+from smartcal_kb._query import QueryResult, run_query, stream_query
 from smartcal_kb._records import Record, TaskKey, TaskProgress
 from smartcal_kb._schema import (
     build_log,
@@ -46,12 +47,24 @@ _BYTES_PER_READ = 32 * 2**20
 class Store:
     """A knowledge base in PostgreSQL or SQLite. Threads may share one store, and processes one database.
 
-    Args:
-        url: A URL or a SQLite file's path; ``None`` is the file in the user's data folder.
-        create: Whether to set up a database that holds no knowledge base yet.
-        upgrade: Whether to migrate an older schema, which is otherwise refused.
-        patience: Seconds for which each call waits out an outage. Opening does not, so that a wrong
-            address is reported at once.
+    Parameters
+    ----------
+    url : str or Path, default=None
+        A URL or a SQLite file's path. None is the file in the user's data folder.
+    create : bool, default=True
+        Whether to set up a database that holds no knowledge base yet.
+    upgrade : bool, default=False
+        Whether to migrate an older schema, which is otherwise refused.
+    patience : float, default=0
+        Seconds for which each call waits out an outage. Opening does not, so that a wrong address is
+        reported at once.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder, Store(f"{folder}/team.db") as store:
+    ...     store.query("SELECT COUNT(*) FROM winners").rows
+    [(0,)]
     """
 
     def __init__(
@@ -115,6 +128,13 @@ class Store:
     @patience.setter
     def patience(self, seconds: float) -> None:
         self._database.patience = seconds
+
+    def is_kept_in(self, path: str | Path) -> bool:
+        """Whether this is the store's own SQLite file, which an export must not overwrite."""
+        return (
+            self._database.is_sqlite
+            and Path(path).resolve() == Path(str(self._database.url.database)).resolve()
+        )
 
     def __repr__(self) -> str:
         return f"Store({self.label!r})"
@@ -225,26 +245,51 @@ class Store:
             yield ids[key], unpack_arrays(packed)
 
     def training_tables(self, *, without_benchmarks: bool = True) -> "TrainingTables":
-        """Read all tasks, meta-features and scores, by default less every family with a benchmark member."""
+        """Read all tasks, meta-features and scores.
+
+        Parameters
+        ----------
+        without_benchmarks : bool, default=True
+            Whether to leave out every family that holds a benchmark, or a copy of one.
+
+        Returns
+        -------
+        TrainingTables
+        """
         from smartcal_kb._training import read_training_tables
 
         return self._database.read(lambda connection: read_training_tables(connection, without_benchmarks))
 
     def export_snapshot(self, path: str | Path, *, compact: bool = False) -> None:
-        """Write one Parquet file. A compact one is rounded, with no predictions, builds or meta-models."""
+        """Write the knowledge base to one Parquet file.
+
+        Parameters
+        ----------
+        path : str or Path
+        compact : bool, default=False
+            Whether to round the values, and leave out predictions, builds and meta-models.
+        """
         from smartcal_kb._snapshot import export_snapshot
 
-        if (
-            self._database.is_sqlite
-            and Path(path).resolve() == Path(str(self._database.url.database)).resolve()
-        ):
+        if self.is_kept_in(path):
             raise KnowledgeBaseError(
                 f"{path} is the knowledge base itself. Name another file for the snapshot."
             )
         self._database.read(lambda connection: export_snapshot(connection, Path(path), compact))
 
     def import_snapshot(self, path: str | Path | None = None) -> int:
-        """Merge a snapshot, by default the shipped one, and return how many evaluations were new."""
+        """Merge a snapshot into the knowledge base. What is already there stays.
+
+        Parameters
+        ----------
+        path : str or Path, default=None
+            None is the snapshot that ships with SmartCal.
+
+        Returns
+        -------
+        int
+            The number of evaluations that were new.
+        """
         from smartcal_kb._snapshot import SEED, import_snapshot
 
         return import_snapshot(self._database, SEED if path is None else Path(path))
@@ -256,11 +301,56 @@ class Store:
         save_study(self._database, name, study)
 
     def query(self, sql: str) -> QueryResult:
-        """Run one statement that only reads; the result has ``columns`` and ``rows``."""
+        """Run one statement that only reads.
+
+        Parameters
+        ----------
+        sql : str
+
+        Returns
+        -------
+        QueryResult
+            A named tuple of ``columns`` and ``rows``.
+        """
         return self._database.read(lambda connection: run_query(connection, sql))
 
+    def query_batches(self, sql: str) -> Generator[QueryResult, None, None]:
+        """Like `query`, for an answer that may not fit in memory.
+
+        Parameters
+        ----------
+        sql : str
+
+        Yields
+        ------
+        QueryResult
+            Up to 10,000 rows at a time, all from one state of the database. An empty answer is one batch.
+        """
+        yield from self._database.stream(lambda connection: stream_query(connection, sql))
+
+    def count_dataset(self, name: str) -> dict[str, int]:
+        """What `remove_dataset` would remove: ``versions``, ``benchmarks``, ``tasks`` and ``evaluations``."""
+        return self._database.read(lambda connection: count_dataset(connection, name))
+
+    def remove_dataset(self, name: str) -> None:
+        """Delete every version of a data set, with its tasks, predictions and scores.
+
+        Parameters
+        ----------
+        name : str
+            As in the views' column ``dataset``. An unknown name raises ``NotFoundError``.
+        """
+        self.count_dataset(name)
+        self._database.write_results(lambda connection: remove_dataset(connection, name), [name])
+
     def status(self) -> dict[str, Any]:
-        """The schema's version and counts of what is stored."""
+        """Say where the knowledge base is and what it holds.
+
+        Returns
+        -------
+        dict
+            ``url`` without its password, the ``schema``'s version, and counts of what is stored.
+        """
 
         def work(connection: Connection) -> dict[str, Any]:
             def count(table: Any, *conditions: Any) -> int:
@@ -280,6 +370,7 @@ class Store:
                 "not_applicable": outcomes.get("skipped", 0),
                 "failures": outcomes.get("failed", 0) + count(tasks, tasks.c.error.is_not(None)),
                 "builds": count(builds),
+                "running_builds": count(builds, builds.c.status == "running"),
                 "meta_models": count(meta_models),
                 "active_meta_model": connection.scalar(select(meta_models.c.version).filter_by(active=True)),
             }

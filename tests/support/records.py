@@ -4,7 +4,7 @@ import json
 
 from smartcal_kb import DatasetRecord, EvaluationRecord, SettingKey, TaskKey, TaskRecord
 
-VIEWS = ("results", "winners", "meta_features", "leaderboard", "failures")
+VIEWS = ("results", "winners", "best_settings", "meta_features", "leaderboard", "failures")
 
 
 def task_key(dataset="wine", classifier="forest", seed=0, n_calibration=100):

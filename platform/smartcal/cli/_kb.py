@@ -1,22 +1,23 @@
-"""``smartcal kb`` and ``smartcal sql``."""
+"""``smartcal kb``. The knowledge base is imported inside each command, since the light install lacks it."""
 
-import csv
 import json
-import math
-import sys
-from enum import StrEnum
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from smartcal.cli import _file_options as file_options
+from smartcal.cli import _sql
 from smartcal.cli._options import KbOption
+from smartcal.errors import InputError
 
+if TYPE_CHECKING:
+    from smartcal.files import FileOptions
+    from smartcal.inputs import Array, Sample
 
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
+_PATIENCE_SECONDS = 60
+_LONGEST_NAME = 200
 
 
 def upgrade(kb: KbOption = None) -> None:
@@ -57,7 +58,7 @@ def import_(
 def _merge(file: Path | None, kb: str | None) -> None:
     from smartcal_kb import Store
 
-    with Store(kb, patience=60) as store:
+    with Store(kb, patience=_PATIENCE_SECONDS) as store:
         typer.echo(f"Loading into {store.label} ...", err=True)
         typer.echo(f"Added {store.import_snapshot(file):,} evaluations.")
 
@@ -77,67 +78,114 @@ def export(
     typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB).")
 
 
-def sql(
-    query: Annotated[str, typer.Argument(help="One SELECT statement, or - to read it from standard input.")],
-    output: Annotated[Format, typer.Option("--format", help="How to print the rows.")] = Format.table,
+@file_options.file_flags("group")
+def add(
+    file: file_options.File,
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="What to call the data set.")],
+    classifier: Annotated[
+        str, typer.Option(metavar="NAME", help="What made the scores, such as random_forest.")
+    ] = "saved",
+    family: Annotated[
+        str | None, typer.Option(metavar="NAME", help="One name for all data sets that share rows.")
+    ] = None,
+    role: Annotated[
+        Literal["knowledge", "benchmark"], typer.Option(help="A benchmark is never learnt from.")
+    ] = "knowledge",
+    blend: Annotated[bool, typer.Option("--blend", help="Also score SmartCal's own blend.")] = False,
+    ignore_doubts: Annotated[
+        bool, typer.Option("--ignore-doubts", help="Add the rows even if they look misread.")
+    ] = False,
+    kb: KbOption = None,
+    *,
+    options: "FileOptions",
+) -> None:
+    """Score every calibrator on a table of scores and labels, and store the results."""
+    from smartcal.records import role_change, scored_records
+    from smartcal_kb import DatasetRecord, EvaluationRecord, Store
+
+    for flag, text in {"--name": name, "--classifier": classifier, "--family": family}.items():
+        if text is not None and not (text.strip() and text.isprintable() and len(text) <= _LONGEST_NAME):
+            raise InputError(f"{flag} needs 1 to {_LONGEST_NAME} printable characters.")
+    sample, scores, kind = _read_trusted(file, options, ignore_doubts)
+    described: dict[str, Any] = {"classifier": classifier, "family": family, "role": role}
+    with Store(kb, patience=_PATIENCE_SECONDS) as store:
+        dataset, *records = scored_records(
+            name, sample, scores, kind, source=file.name, blend=blend, **described
+        )
+        assert isinstance(dataset, DatasetRecord)
+        note = role_change(name, store.roles().get((name, dataset.content_hash)), role)
+        added = store.write([dataset, *records])
+    if note:
+        typer.echo(f"warning: {note}", err=True)
+    for record in records:
+        if isinstance(record, EvaluationRecord) and record.status == "failed":
+            typer.echo(f"warning: {record.setting.calibrator}: {record.error}", err=True)
+    if added:
+        typer.echo(f"Added {added:,} evaluations of {name}. `smartcal train` learns from them.")
+    else:
+        typer.echo(f"These rows of {name} are in the knowledge base already.")
+
+
+def _read_trusted(file: Path, options: "FileOptions", ignore_doubts: bool) -> tuple["Sample", "Array", str]:
+    """A file's rows, scores and kind. What ``fit`` only warns of is refused, as others learn from it."""
+    from smartcal.doubts import doubts_about
+    from smartcal.inputs import read_sample
+    from smartcal.records import contradictions
+
+    rows = file_options.read_rows(file, options)
+    sample, schema = read_sample(**rows.arguments, input_kind=rows.input_kind, classes=rows.classes)
+    scores = rows.scores if schema.input_kind == rows.input_kind else sample.scores.proba
+    doubts = [doubt for doubt in rows.doubts if not doubt.settled]
+    if not ignore_doubts and (doubts := doubts or contradictions(doubts_about(sample, schema, scores, ()))):
+        raise InputError(f"Nothing was added. {doubts[0]} If the rows are right, pass --ignore-doubts.")
+    return sample, scores, schema.input_kind
+
+
+def remove(
+    name: Annotated[str, typer.Argument(help="A data set, as in the views' column `dataset`.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     kb: KbOption = None,
 ) -> None:
-    """Query the knowledge base, read-only. Views: results, winners, meta_features, leaderboard, failures."""
+    """Delete every version of a data set, with its tasks, predictions and scores."""
     from smartcal_kb import Store
 
-    with Store(kb, create=False) as store:
-        columns, rows = store.query(sys.stdin.read() if query == "-" else query)
-    printer = {Format.table: _print_table, Format.csv: _print_csv, Format.json: _print_json}[output]
-    printer(columns, [[_plain(value) for value in row] for row in rows])
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, bytes | memoryview):
-        return f"<{len(value)} bytes>"
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)  # JSON has no such numbers
-    return value if isinstance(value, int | float | str | list | dict | None) else str(value)
-
-
-def _print_table(columns: list[str], rows: list[list[Any]]) -> None:
-    def shown(value: Any) -> str:
-        text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-        return text if text.isprintable() else repr(text)[1:-1]
-
-    cells = [[shown(value) for value in row] for row in [columns, *rows]]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    sides = [
-        ">" if any(isinstance(row[i], int | float) for row in rows) else "<" for i in range(len(columns))
-    ]
-    cells.insert(1, ["-" * width for width in widths])
-    for row in cells:
-        line = "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)
+    with Store(kb, create=False, patience=_PATIENCE_SECONDS) as store:
+        counts = store.count_dataset(name)
+        what = (
+            f"{name} (" + ", ".join(f"{k}: {counts[k]:,}" for k in ("versions", "tasks", "evaluations")) + ")"
         )
-        sys.stdout.write(line.rstrip() + "\n")
+        if counts["benchmarks"]:
+            typer.echo(
+                f"warning: {name} is a benchmark. Without it, its family and copies are learnt from.",
+                err=True,
+            )
+        if not yes:
+            typer.confirm(f"Remove {what} from {store.label}?", abort=True, err=True)
+        store.remove_dataset(name)
+        typer.echo(f"Removed {what}.")
+        if store.meta_models.active_version() is not None:
+            typer.echo("The active meta-model keeps what it learnt from it, until it is trained again.")
 
 
-def _print_csv(columns: list[str], rows: list[list[Any]]) -> None:
-    def as_text(value: Any) -> Any:
-        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{value}" if is_formula else value
+def prune(
+    older_than: Annotated[
+        int, typer.Option(metavar="DAYS", min=0, max=36500, help="How long ago a job must have ended.")
+    ],
+    kb: KbOption = None,
+) -> None:
+    """Delete the service's old jobs, with their calibrators and studies. Published calibrators stay."""
+    from smartcal_kb import Store
 
-    csv.writer(sys.stdout, lineterminator="\n").writerows(map(as_text, row) for row in [columns, *rows])
-
-
-def _print_json(columns: list[str], rows: list[list[Any]]) -> None:
-    if repeated := sorted({name for name in columns if columns.count(name) > 1}):
-        raise typer.BadParameter(
-            f"JSON needs distinct column names, and {repeated} repeat. Rename them with AS."
-        )
-    typer.echo(json.dumps([dict(zip(columns, row, strict=True)) for row in rows], indent=2))
+    with Store(kb, create=False, patience=_PATIENCE_SECONDS) as store:
+        removed = store.jobs.prune(datetime.now(UTC) - timedelta(days=older_than))
+    typer.echo(f"Removed {removed:,} {'job' if removed == 1 else 'jobs'}.")
 
 
 def register(app: typer.Typer) -> None:
     group = typer.Typer(
-        help="Set up, inspect and move the knowledge base.", no_args_is_help=True, rich_markup_mode=None
+        help="Set up, look after and move the knowledge base.", no_args_is_help=True, rich_markup_mode=None
     )
-    for command in (upgrade, seed, status, export, import_):
+    for command in (upgrade, seed, status, add, remove, prune, export, import_):
         group.command(command.__name__.rstrip("_"))(command)
     app.add_typer(group, name="kb")
-    app.command()(sql)
+    app.command()(_sql.sql)
