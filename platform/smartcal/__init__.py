@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from smartcal._loading import load
     from smartcal.calibrators import list_calibrators, make_calibrator
     from smartcal.meta import Recommendation, recommend, similar_tasks
-    from smartcal.tuning import SmartCal, SmartCalClassifier
+    from smartcal.tuning import MultiLabelSmartCal, SmartCal, SmartCalClassifier
 
 __version__ = "0.2.0"
 
 __all__ = [
     "InputError",
+    "MultiLabelSmartCal",
     "Recommendation",
     "SmartCal",
     "SmartCalClassifier",
@@ -33,6 +34,7 @@ __all__ = [
 # Loaded on first use, so that the command line starts without NumPy or scikit-learn.
 _SUBPACKAGES = ("conformal", "metrics")
 _HOMES = {
+    "MultiLabelSmartCal": "tuning",
     "Recommendation": "meta",
     "SmartCal": "tuning",
     "SmartCalClassifier": "tuning",

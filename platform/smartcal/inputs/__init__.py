@@ -15,6 +15,7 @@ from smartcal.inputs._gate import (
     read_weight,
 )
 from smartcal.inputs._labels import Labels, classes_named_in, infer_classes
+from smartcal.inputs._multi_label import LabelledRows, LabelSchema, read_labelled_rows
 from smartcal.inputs._names import (
     COLUMN_SPELLINGS,
     class_named_in,
@@ -44,6 +45,8 @@ __all__ = [
     "SMALLEST_PROBABILITY",
     "Array",
     "BaseRate",
+    "LabelSchema",
+    "LabelledRows",
     "Labels",
     "Sample",
     "Schema",
@@ -76,6 +79,7 @@ __all__ = [
     "read_codes",
     "read_groups",
     "read_labelled_probabilities",
+    "read_labelled_rows",
     "read_matrix",
     "read_sample",
     "read_seed",

@@ -2,6 +2,7 @@
 
 from smartcal.tuning._classifier import SmartCalClassifier
 from smartcal.tuning._folds import Folds
+from smartcal.tuning._multi_label import MultiLabelSmartCal
 from smartcal.tuning._shortlist import shortlist_length
 from smartcal.tuning._smartcal import DEFAULT_BUDGET, SmartCal
 from smartcal.tuning._tune import Plan, search_folds, tune
@@ -9,6 +10,7 @@ from smartcal.tuning._tune import Plan, search_folds, tune
 __all__ = [
     "DEFAULT_BUDGET",
     "Folds",
+    "MultiLabelSmartCal",
     "Plan",
     "SmartCal",
     "SmartCalClassifier",

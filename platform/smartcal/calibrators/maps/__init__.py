@@ -3,6 +3,7 @@
 from smartcal.calibrators.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing, look_up
 from smartcal.calibrators.maps._curves import Curves, axis_values
 from smartcal.calibrators.maps._keep_top import KeepTop
+from smartcal.calibrators.maps._label_curves import LabelCurves
 from smartcal.calibrators.maps._radial import Radial, log_ratios, peaks, squared_distances, squashed
 from smartcal.calibrators.maps._segmented import Segmented
 from smartcal.calibrators.maps._sigmoid import Sigmoids, sigmoid_features
@@ -26,6 +27,7 @@ __all__ = [
     "FittedMap",
     "Identity",
     "KeepTop",
+    "LabelCurves",
     "Link",
     "Mixture",
     "Radial",
