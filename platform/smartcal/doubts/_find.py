@@ -246,7 +246,7 @@ class _Reading:
                 ("class_order",) if "class_order" in self.guesses else GUESSES,
                 names[::-1],
             )
-        if not binary and (order := better_order(self.rows)) is not None:
+        if not binary and (order := better_order(self.rows, weak=weak)) is not None:
             moved = [names[k] for k in np.flatnonzero(order != np.arange(len(order)))]
             listing = ", ".join(map(repr, moved[:5])) + (", ..." if len(moved) > 5 else "")
             yield self._doubt(

@@ -13,8 +13,9 @@ _CELLS = 400_000
 _MOST_CLASS_ROWS, _LEAST_CLASS_ROWS = 10_000, 3
 # Matching columns to classes takes a table of classes by classes.
 _MOST_MATCHED_CLASSES = 2_000
-# Standard errors by which another order must win, beyond what trying many orders gives by chance.
-_ORDER_MARGIN = 0.75
+# Standard errors by which another order must win: at least, and for weak scores beyond what trying many
+# orders gives by chance. Useful scores seldom leave a pair of classes to chance, so they need no margin.
+_LEAST_ORDER_Z, _ORDER_MARGIN = 2.2, 0.75
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def mean_auc(rows: Rows) -> Auc | None:
     return Auc(float(np.mean([a.value for a in found])), error, float(np.mean([a.claimed for a in found])))
 
 
-def better_order(rows: Rows) -> Array | None:
+def better_order(rows: Rows, *, weak: bool) -> Array | None:
     """The class that each column seems to score, if that is clearly not the order taken.
 
     The best matching of columns to classes proposes cycles of misplaced columns. A cycle stands if, between
@@ -103,7 +104,9 @@ def better_order(rows: Rows) -> Array | None:
         tests = [auc.z for pair in pairs if (auc := _pair_auc(rows, *pair)) is not None]
         log_cycles = math.lgamma(n_classes + 1) - math.lgamma(n_classes - len(cycle) + 1)
         by_chance = math.sqrt(2 * (log_cycles - math.log(len(cycle))))
-        if tests and -sum(tests) / math.sqrt(len(tests)) > by_chance + _ORDER_MARGIN:
+        if tests and -sum(tests) / math.sqrt(len(tests)) > max(
+            by_chance + _ORDER_MARGIN * weak, _LEAST_ORDER_Z
+        ):
             order[cycle] = proposed[cycle]
     return order if (order != np.arange(n_classes)).any() else None
 
