@@ -11,7 +11,19 @@ from typing import Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
-from smartcal.cli import _apply, _export, _fit, _kb, _light, _models, _recommend, _report, _serve, _train
+from smartcal.cli import (
+    _apply,
+    _check,
+    _export,
+    _fit,
+    _kb,
+    _light,
+    _models,
+    _recommend,
+    _report,
+    _serve,
+    _train,
+)
 from smartcal.errors import SmartCalError
 
 FULL_INSTALL = find_spec("smartcal_kb") is not None
@@ -49,6 +61,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    _check.register(app)
     _recommend.register(app)
     _fit.register(app)
     _apply.register(app)

@@ -1,5 +1,6 @@
 """Evidence about a calibrator: its gain on held-out rows, drift, plots and the HTML report."""
 
+from smartcal.report._check import write_check_report
 from smartcal.report._drift import Drift, check_drift
 from smartcal.report._drift_plots import plot_trend
 from smartcal.report._gain import Gain, estimate_gain, measure_gain
@@ -19,5 +20,6 @@ __all__ = [
     "plot_calibration_map",
     "plot_reliability",
     "plot_trend",
+    "write_check_report",
     "write_report",
 ]

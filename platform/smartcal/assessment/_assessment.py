@@ -1,0 +1,173 @@
+"""The result of a check, as tables, as text and as JSON."""
+
+import math
+import textwrap
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from smartcal.assessment._measure import FIGURES, Measures
+from smartcal.assessment._words import Verdict
+from smartcal.assessment.display import aligned, format_figure, printable, with_interval
+from smartcal.doubts import Doubt
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PRINTED = ("slope", "observed_over_expected", "ici")
+_MOST_PRINTED = 20
+_WIDTH = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Assessment:
+    """Whether a model's probabilities come true. `assess` makes one, and ``print`` shows all of it.
+
+    The figures are about the second of two classes, or about whether the top class of more is right.
+
+    Attributes
+    ----------
+    verdict : str
+        "miscalibrated"; "nearly calibrated", for a real but small gap; "no sign of miscalibration";
+        "cannot tell", for too few rows; or "check the input", while one of ``doubts`` is open.
+    explanation : str
+        The size of the gap, and the most that calibration could gain.
+    findings : tuple of str
+        What is wrong, and where.
+    notes : tuple of str
+        What limits the figures.
+    p_value : float
+        Of the hypothesis that the scores are calibrated, overall and in every segment and class. That of a
+        segment or a class allows for the number of them.
+    subject : str
+        What the probabilities are of, such as "the top class".
+    by_segment : dict of column to dict of level to Assessment
+    by_class : dict of label to Assessment
+        Each class against the rest; empty for two classes.
+    doubts : tuple of Doubt
+        Signs that the scores or labels were misread.
+
+    Examples
+    --------
+    >>> from smartcal.assessment import assess
+    >>> assess([0.1, 0.9] * 100, [0, 1, 0, 1, 0, 1, 1, 0] * 25).findings[0]
+    'The probabilities are too extreme: the slope is 0.50 (0.35 to 0.65), where 1 is ideal.'
+    """
+
+    verdict: Verdict
+    explanation: str
+    findings: tuple[str, ...]
+    notes: tuple[str, ...]
+    p_value: float
+    subject: str
+    _measures: Measures
+    by_segment: dict[str, dict[str, "Assessment"]] = field(default_factory=dict)
+    by_class: dict[Any, "Assessment"] = field(default_factory=dict)
+    doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each of `FIGURES`: its ``value``, and its 95% interval from ``low`` to ``high``."""
+        return _frame(self._measures.figures, index=["value", "low", "high"]).T
+
+    @property
+    def curve(self) -> "pd.DataFrame":
+        """The smooth curve: ``predicted``, ``observed``, and a 95% band from ``low`` to ``high``.
+
+        Each point stands for a ``share`` of the rows, in which the event had the raw ``frequency``.
+        """
+        return _frame(self._measures.curve)
+
+    @property
+    def decision_curve(self) -> "pd.DataFrame":
+        """For each ``threshold``: ``net_benefit`` from ``low`` to ``high``, and that of ``act_on_all``."""
+        return _frame(self._measures.decision_curve)
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        """``rows``, ``events``, ``groups``, ``weighted``, and the ``observed`` and ``expected`` rates."""
+        measures = self._measures
+        return {
+            "rows": measures.n_rows,
+            "events": measures.n_events,
+            "groups": measures.n_groups,
+            "weighted": measures.weighted,
+            "observed": measures.observed,
+            "expected": measures.expected,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything as JSON values, with None for an undefined figure.
+
+        Returns
+        -------
+        dict
+            ``segments`` and ``classes`` are lists of the same kind of dict, without the curves.
+        """
+        curves = {"curve": self._measures.curve, "decision_curve": self._measures.decision_curve}
+        return {
+            **self._summary(),
+            "doubts": [doubt.to_dict() for doubt in self.doubts],
+            "segments": [
+                {"column": column, "level": level, **part._summary()}
+                for column, levels in self.by_segment.items()
+                for level, part in levels.items()
+            ],
+            "classes": [{"class": label, **part._summary()} for label, part in self.by_class.items()],
+            **{key: {name: v.tolist() for name, v in curve.items()} for key, curve in curves.items()},
+        }
+
+    def _summary(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "explanation": self.explanation,
+            "findings": list(self.findings),
+            "notes": list(self.notes),
+            "p_value": self.p_value,
+            "subject": self.subject,
+            **self.counts,
+            "figures": {name: figure_as_json(figure) for name, figure in self._measures.figures.items()},
+        }
+
+    def __repr__(self) -> str:
+        return f"<Assessment of {self._measures.n_rows:,} rows: {self.verdict}>"
+
+    def __str__(self) -> str:
+        figures = [[FIGURES[name][0], *format_figure(f)] for name, f in self._measures.figures.items()]
+        blocks = [verdict_lines(self), aligned([[f"For {self.subject}", "value", "95% interval"], *figures])]
+        return "\n\n".join("\n".join(lines) for lines in blocks + part_blocks(self) if lines)
+
+
+def part_blocks(found: Assessment, lead: str = "") -> list[list[str]]:
+    """The tables of the segments and of the classes, and the notes."""
+    blocks = [
+        _part_lines(lead + printable(column), levels, "rows") for column, levels in found.by_segment.items()
+    ]
+    blocks += [_part_lines(f"{lead}Class", found.by_class, "events")] if found.by_class else []
+    return [*blocks, [textwrap.fill(lead + note, _WIDTH) for note in found.notes]]
+
+
+def verdict_lines(found: Assessment, lead: str = "") -> list[str]:
+    lines = [textwrap.fill(f"{lead}{found.verdict.capitalize()}. {found.explanation}", _WIDTH)]
+    return lines + [textwrap.fill(f"- {text}", _WIDTH, subsequent_indent="  ") for text in found.findings]
+
+
+def _part_lines(title: str, parts: dict[Any, Assessment], counted: str) -> list[str]:
+    worst = sorted(parts, key=lambda name: parts[name].p_value)[:_MOST_PRINTED]
+    rows = [[title, "rows", *(FIGURES[name][0] for name in _PRINTED), "verdict"]]
+    for name, part in parts.items():
+        if name in worst:
+            figures = [with_interval(part._measures.figures[figure]) for figure in _PRINTED]
+            rows.append([printable(name), f"{part.counts[counted]:,}", *figures, part.verdict])
+    left_out = len(parts) - len(worst)
+    return aligned(rows) + [f"({left_out} more, with weaker signs of a fault)"] * bool(left_out)
+
+
+def figure_as_json(figure: tuple[float, float, float]) -> dict[str, float | None]:
+    names = ("value", "low", "high")
+    return {name: float(x) if math.isfinite(x) else None for name, x in zip(names, figure, strict=True)}
+
+
+def _frame(columns: dict[str, Any], index: list[str] | None = None) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(columns, index=index)

@@ -1,0 +1,35 @@
+"""The decision curve: the net benefit of acting on every row whose forecast reaches a threshold."""
+
+import numpy as np
+
+from smartcal.assessment._event import Event
+from smartcal.inputs import Array
+
+#: An event with less than this share of the rows needs finer thresholds, and log axes.
+RARE = 0.05
+
+
+def net_benefit(event: Event) -> dict[str, Array]:
+    """Vickers and Elkin's true positives, less false positives at the threshold's odds, for each row."""
+    thresholds = np.arange(1, 100) / 100
+    if 0 < event.rate < RARE:
+        fine = [step / 10**power for power in range(7, 2, -1) for step in range(1, 10)]
+        thresholds = np.array([*(t for t in fine if t >= event.rate / 20), *thresholds])
+    odds, n_steps = thresholds / (1 - thresholds), len(thresholds) + 1
+    bins = np.searchsorted(thresholds, event.p, side="right") + n_steps * event.y.astype(np.intp)
+    acted = np.arange(n_steps) > np.arange(len(thresholds))[:, None]
+    worth = np.hstack([-odds[:, None] * acted, acted])
+    benefit = worth @ np.bincount(bins, event.share, 2 * n_steps)
+    centred = worth - benefit[:, None]
+    variance = np.sum(centred @ event.covariance(np.ones(len(event)), bins, 2 * n_steps) * centred, axis=1)
+    # As in Wilson's interval, the variance moves with the value. That matters where few events are found.
+    second, third = (centred**power @ np.bincount(bins, event.share**power, 2 * n_steps) for power in (2, 3))
+    lean = event.reach**2 / 2 * third / np.where(second > 0, second, 1)
+    margin = np.sqrt(event.reach**2 * np.maximum(variance, 0) + lean**2)
+    return {
+        "threshold": thresholds,
+        "net_benefit": benefit,
+        "low": benefit + lean - margin,
+        "high": benefit + lean + margin,
+        "act_on_all": event.rate - (1 - event.rate) * odds,
+    }

@@ -1,0 +1,56 @@
+"""One test of whether each forecast could be the event's true probability."""
+
+import numpy as np
+from scipy.special import chdtrc, pdtrc
+
+from smartcal.assessment._curve import Curve
+from smartcal.assessment._event import Event
+from smartcal.inputs import SMALLEST_PROBABILITY, Array
+
+# Each test's share of the false alarms.
+_LINE, _BENDS, _SURPRISES = 0.6, 0.3, 0.1
+# A forecast this close to 0 or 1 is a surprise when it fails.
+_LONG_ODDS = (1e-1, 1e-2, 1e-3, 1e-5)
+_RANK_TOLERANCE = 1e-12
+
+
+def p_value(curve: Curve) -> float:
+    """Tests the slope and intercept, the curve's bends, and near-certain forecasts that failed."""
+    event, cells = curve.event, curve.cells
+    sums, by_cell = cells.share * (cells.y - cells.p), (cells.of_row, len(cells))
+    # Too many rare events fool the first of these, and too few the second. The test needs both to agree.
+    covariances = (
+        event.covariance(event.y - event.p, *by_cell),
+        np.diag(np.bincount(cells.of_row, _variance_if_calibrated(event))),
+    )
+
+    def score_test(columns: Array) -> float:
+        score = columns @ sums
+        inverses = (np.linalg.pinv(columns @ c @ columns.T, _RANK_TOLERANCE, True) for c in covariances)
+        return float(chdtrc(len(columns), max(min(score @ inverse @ score for inverse in inverses), 0)))
+
+    line, bends = score_test(cells.line()), score_test(curve.columns)
+    return min(line / _LINE, bends / _BENDS, _surprises(event) / _SURPRISES, 1.0)
+
+
+def _variance_if_calibrated(event: Event) -> Array:
+    """Of each weighted outcome. Weights may depend on the outcome, as when the common class was thinned."""
+    p = np.clip(event.p, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+    variance = event.share**2 * p * (1 - p)
+    if not (event.weighted and 0 < event.rate < 1):
+        return variance
+    no, yes = (np.average(event.share, weights=event.share * side) for side in (1 - event.y, event.y))
+    return variance * (yes * (1 - p) + no * p) / np.where(event.y > 0, yes, no)
+
+
+def _surprises(event: Event) -> float:
+    """A Poisson bound on the number of independent units with a failed forecast at long odds."""
+    if event.weighted:
+        return 1.0
+    chance, failed, tails = np.minimum(event.p, 1 - event.p), np.abs(event.y - event.p) > 0.5, [1.0]
+    for limit in _LONG_ODDS:
+        long = chance <= limit
+        found = np.count_nonzero(event.unit_sums(1.0 * (long & failed)))
+        if found > (expected := chance[long].sum()):
+            tails.append(pdtrc(found - 1, expected))
+    return float(min(tails)) * len(_LONG_ODDS)

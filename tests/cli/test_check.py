@@ -1,0 +1,76 @@
+"""``smartcal check``, and its report as a real browser shows it."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from smartcal.assessment import assess
+from tests.support.browser import chromium
+from tests.support.scores import distorted
+
+AWKWARD = ["<script>alert(1)</script>", "$x_$", "{{ 7*7 }}"]
+
+
+@pytest.fixture
+def visits(tmp_path):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 1.5, 900)
+    table = pd.DataFrame(
+        {
+            "label": (rng.random(900) < expit(logits)).astype(int),
+            "old": expit(3 * logits),
+            "new": expit(logits),
+            "site": np.resize(AWKWARD, 900),
+            "patient": np.arange(900) // 2,
+            "w": rng.integers(1, 4, 900),
+        }
+    )
+    table.to_parquet(tmp_path / "visits.parquet")
+    return tmp_path / "visits.parquet", table
+
+
+def test_the_command_gives_the_librarys_answer(command, visits):
+    path, table = visits
+    flags = "--scores old --by site --group patient --weight w --json"
+    printed = json.loads(command("check", path, *flags.split()).out)
+    expected = assess(table.old, table.label, table[["site"]], table.patient, table.w)
+    assert printed["verdict"] == "miscalibrated" and printed["groups"] == 450
+    np.testing.assert_allclose(pd.DataFrame(printed["figures"]).T, expected.table, rtol=1e-6)
+    assert [segment["level"] for segment in printed["segments"]] == sorted(AWKWARD)
+
+
+def test_more_classes(command, tmp_path):
+    scores, y, _ = distorted(600, 3)
+    table = pd.DataFrame(scores, columns=["p_cat", "p_dog", "p_eel"])
+    table.assign(label=np.array(["cat", "dog", "eel"])[y]).to_csv(tmp_path / "pets.csv", index=False)
+    printed = command("check", tmp_path / "pets.csv").out
+    assert printed.startswith("Miscalibrated.") and "For the top class" in printed and "\neel " in printed
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("--compare old", "two or more"), ("--compare old,new --scores old", "Leave out --scores")],
+)
+def test_a_comparison_asked_for_wrongly(command, visits, flags, message):
+    assert message in command("check", visits[0], *flags.split(), code=2).err
+
+
+def test_the_report_of_a_comparison_by_segment(command, visits, tmp_path):
+    report = tmp_path / "check.html"
+    printed = command("check", visits[0], "--compare", "old,new", "--by", "site", "--report", report).out
+    assert "old: Miscalibrated." in printed and "new: No sign of miscalibration." in printed
+    with chromium() as browser:
+        page, requests = browser.new_page(viewport={"width": 390, "height": 900}), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(report.as_uri())
+        assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 8
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert page.inner_text("#verdict").startswith("old: miscalibrated")
+        assert page.locator("script").count() == 0
+        assert [name for name in page.locator(".parts th bdi").all_inner_texts() if name] == sorted(AWKWARD)
+        slope = assess(visits[1].old, visits[1].label).table.value.slope
+        assert f"{slope:.2f}" in page.inner_text("#figures") and "Brier" in page.inner_text("#differences")
