@@ -44,6 +44,11 @@ def load_document(document: Any, source: str = "The calibrator") -> Any:
 
         return MultiLabelSmartCal.from_document(document, source)
     loaded = LoadedCalibrator.from_document(document, source)
+    if "decision" in document:
+        from smartcal.decisions import DecisionRule
+
+        with reporting_damage(source):
+            return DecisionRule.from_section(document["decision"], loaded)
     if document.get("conformal") is None:
         return loaded
     with reporting_damage(source):
