@@ -65,6 +65,7 @@ class Targets:
 
     def run(self, target, calibrator, scores, segments=None):
         scores = np.asarray(scores, dtype=np.float64)
+        self.last_file = self.folder / {"onnx": "c.onnx", "python": "c.py"}.get(target, "c.sql")
         if target in DATABASES:
             return self._database(target, calibrator, scores, segments)
         return getattr(self, f"_{target}")(calibrator, scores, segments)

@@ -10,6 +10,8 @@ DialectName = Literal["postgresql", "sqlite", "duckdb", "bigquery", "snowflake",
 
 @dataclass(frozen=True)
 class Dialect:
+    """The limits are below the database's own, or where planning a query takes about a minute."""
+
     title: str
     #: The names of the 64-bit float type and of the text type.
     double: str
@@ -22,6 +24,13 @@ class Dialect:
     least: str = "LEAST"
     quote: str = '"'
     backslash_escapes: bool = False
+    #: Starts a literal in which a backslash escapes, where a server's setting decides that for plain ones.
+    escape_prefix: str = ""
+    #: Whether ${...} is replaced before the query is parsed, also between quotes.
+    substitutes_variables: bool = False
+    #: Whether any column may hold text, and booleans are numbers.
+    loosely_typed: bool = False
+    lateral_joins: bool = True
     #: Characters that a column's name cannot hold.
     forbidden: str = ""
     case_sensitive: bool = False
@@ -34,7 +43,7 @@ class Dialect:
 
     def name(self, name: str, *, column: bool = True) -> str:
         """A quoted identifier."""
-        forbidden = self.forbidden if column else "`\\" * (self.quote == "`" and self.backslash_escapes)
+        forbidden = self.forbidden if column else "`\\" if self.forbidden else ""
         if not name or any(letter in forbidden for letter in name):
             self._refuse(name, "cannot hold the name")
         if len(self._checked(name).encode()) > self.most_name_bytes:
@@ -44,17 +53,15 @@ class Dialect:
     def string(self, text: str) -> str:
         """A text literal."""
         self._checked(text)
-        if self.backslash_escapes or (self.title == "PostgreSQL" and "\\" in text):
-            # PostgreSQL reads an E string alike whatever standard_conforming_strings is set to.
+        if self.backslash_escapes or (self.escape_prefix and "\\" in text):
             escaped = text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
             if self.backslash_escapes:
                 return "'" + escaped.replace("'", "\\'") + "'"
-            return "E'" + escaped.replace("'", "''") + "'"
+            return self.escape_prefix + "'" + escaped.replace("'", "''") + "'"
         return "'" + text.replace("'", "''") + "'"
 
     def _checked(self, text: str) -> str:
-        # Spark substitutes ${...} before it parses a query, also between quotes.
-        substituted = self.title.startswith("Spark") and "${" in text
+        substituted = self.substitutes_variables and "${" in text
         if substituted or any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in text):
             self._refuse(text, "cannot hold the text")
         return text
@@ -71,6 +78,7 @@ DIALECTS: dict[str, Dialect] = {
         "DOUBLE PRECISION",
         "TEXT",
         barrier=" OFFSET 0",
+        escape_prefix="E",
         case_sensitive=True,
         fails_on_underflow=True,
         most_name_bytes=63,
@@ -84,6 +92,8 @@ DIALECTS: dict[str, Dialect] = {
         barrier=" LIMIT -1 OFFSET 0",
         greatest="MAX",
         least="MIN",
+        loosely_typed=True,
+        lateral_joins=False,
         most_name_bytes=10_000,
         most_characters=5_000_000,
         tested=True,
@@ -109,5 +119,7 @@ DIALECTS: dict[str, Dialect] = {
     "snowflake": Dialect(
         "Snowflake", "DOUBLE", "VARCHAR", "EXCLUDE", backslash_escapes=True, case_sensitive=True
     ),
-    "spark": Dialect("Spark 4", "DOUBLE", "STRING", "EXCEPT", quote="`", backslash_escapes=True),
+    "spark": Dialect(
+        "Spark 4", "DOUBLE", "STRING", "EXCEPT", quote="`", backslash_escapes=True, substitutes_variables=True
+    ),
 }

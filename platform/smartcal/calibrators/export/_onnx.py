@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from smartcal.calibrators.export._graph import Node, Pieces
 from smartcal.calibrators.export._program import Blueprint, spellings
 
-# Old enough for ONNX Runtime 1.13 and later.
+# Versions from 2022, so that a runtime need not be recent.
 _OPSET, _ML_OPSET, _IR_VERSION = 17, 2, 8
 _OPERATORS = {
     "add": "Add",
@@ -82,7 +82,7 @@ class _Builder:
             value = f"segment_{position}"
             if column.levels is not None:
                 codes = spellings(column) or {"": -1}
-                table = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
+                table: dict[str, Any] = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
                 value = self._add("LabelEncoder", value, domain="ai.onnx.ml", default_int64=-1, **table)
                 value = self._add("Cast", value, to=TensorProto.DOUBLE)
             columns.append(self._reshape(value, 1))

@@ -129,16 +129,14 @@ class _Query:
         column = f"t.{self._dialect.name(name)}"
         number = self._double(column)
         # SQLite casts any text to a number, which is 0 if the text is none.
-        return (
-            f"CASE WHEN {number} = {column} THEN {number} END" if self._dialect.title == "SQLite" else number
-        )
+        return f"CASE WHEN {number} = {column} THEN {number} END" if self._dialect.loosely_typed else number
 
     def _segment(self, column: SegmentColumn) -> str:
         dialect = self._dialect
         if column.levels is None:
             return self._amount(column.name)
         codes = spellings(column)
-        if dialect.title == "SQLite":  # It stores booleans as numbers.
+        if dialect.loosely_typed:
             codes = {
                 str(int(text == "True")): codes[text] for text in ("True", "False") if text in codes
             } | codes
@@ -247,7 +245,7 @@ class _Query:
         results = [self._text(value) for value in self._terms.results]
         if dialect.exclude:
             return f"{steps}\n{self._select(self._all_but(held), results)}\n{source}"
-        if dialect.title == "SQLite":
+        if not dialect.lateral_joins:
             # The argument of a table-valued function is the only subquery in FROM that may read t's row.
             # QUOTE keeps every digit of a number, where JSON_ARRAY keeps 15.
             cells = in_groups(
@@ -271,6 +269,8 @@ def _too_large(dialect: Dialect, size: str, most: int) -> InputError:
 def _score_columns(blueprint: Blueprint, given: Sequence[str] | None) -> Sequence[str]:
     """The table's score columns, in the order of the classes."""
     names, fitted = blueprint.names, blueprint.columns
+    if given is None and blueprint.schema.confidence:
+        return fitted or ["confidence"]
     if given is None:
         word = "logit" if blueprint.schema.input_kind == "logits" else "p"
         return fitted or [f"{word}_{name}" for name in names]
@@ -278,7 +278,7 @@ def _score_columns(blueprint: Blueprint, given: Sequence[str] | None) -> Sequenc
     if fitted and sorted(columns) == sorted(fitted):
         return fitted
     if len(columns) == 1 and blueprint.takes_one_column:
-        if not blueprint.schema.scores_first_class(columns[0]):
+        if blueprint.schema.confidence or not blueprint.schema.scores_first_class(columns[0]):
             return columns
     elif len(set(columns)) == len(columns) == len(names) and not names_contradict(columns, names):
         return columns

@@ -36,7 +36,7 @@ class TorchCalibrator(torch.nn.Module):
         position = {node: at for at, node in enumerate(program.nodes)}
         self._outputs = {name: position[node] for name, node in program.outputs.items()}
         # Plain tuples, since a long chain of nodes is too deep to pickle or copy.
-        self._steps = []
+        self._steps: list[tuple[str, list[int], int, Any, set[int]]] = []
         last_use = {position[operand]: at for at, node in enumerate(program.nodes) for operand in node.inputs}
         for at, node in enumerate(program.nodes):
             for part, values in _tables(node).items():
@@ -96,7 +96,8 @@ class TorchCalibrator(torch.nn.Module):
         if output not in self._outputs:
             raise InputError("This module is a calibrator's; only a decision rule's makes choices.")
         scores = self._read_scores(scores)
-        given, values = {"scores": scores, "segments": self._read_segments(segments, scores)}, {}
+        given = {"scores": scores, "segments": self._read_segments(segments, scores)}
+        values: dict[int, torch.Tensor] = {}
         for at, (op, inputs, width, detail, spent) in enumerate(self._steps[: self._outputs[output] + 1]):
             operands = [values[i] for i in inputs]
             if op == "input":
