@@ -13,6 +13,7 @@ from smartcal.inputs import read_sample
 from tests.support.exports import TARGETS
 from tests.support.scores import distorted, votes
 
+pytestmark = pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
 every_target = pytest.mark.parametrize("target", TARGETS)
 
 
@@ -63,6 +64,11 @@ def cases():
         found.append((holding(maps.KeepTop(scrambled), schema), rows, None))
         found.append((SmartCal(budget=4, input_kind=kind).fit(scores, y), rows, None))
         found.append(segmented_case(scores, y, kind, rows))
+        if k == 2:
+            curve = maps.LabelCurves(
+                np.ones(1), np.full(1, 3.0), np.array([-2.0, 0, 5]), np.array([[-4.0, 1, 2]])
+            )
+            found.append((holding(curve, schema), rows, None))
     return found
 
 

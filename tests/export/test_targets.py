@@ -22,6 +22,7 @@ from smartcal.inputs import Scores
 from tests.support.exports import DATABASES
 from tests.support.scores import distorted
 
+pytestmark = pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
 P, Y, _ = distorted(150, 3)
 P2, Y2, _ = distorted(150, 2)
 ODD = ['it\'s "odd"; -- %s', "back\\slash\n*/ {x}", "'''\"\"\" ünï 类"]

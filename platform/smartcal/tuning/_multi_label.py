@@ -18,7 +18,7 @@ from smartcal.calibrators import (
     reporting_damage,
     write_calibrator,
 )
-from smartcal.calibrators.export import ExportMixin
+from smartcal.calibrators.export import Blueprint, ExportMixin
 from smartcal.doubts import doubts_about_scores, warn_of_doubts
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs import (
@@ -280,6 +280,10 @@ class MultiLabelSmartCal(ExportMixin, BaseEstimator):
         single.schema_, single.map_ = replace(self.schema_, segmentation=None), self.map_.of_label(position)
         single.about_ = {**self.about_, "label": self._reader.labels[position]}
         return single
+
+    def _blueprint(self) -> Blueprint:
+        reader = self._reader
+        return Blueprint(self.schema_, self.map_, labels=reader.labels, label_columns=reader.columns)
 
     def to_document(self) -> dict[str, Any]:
         """The content of the calibrator file.
