@@ -10,8 +10,8 @@ from smartcal import InputError
 from smartcal.conformal import CPAC, ConformalClassifier, coverage, cp_ece, mean_size, metrics_by_size
 from smartcal.conformal._cpac import CpacTraining
 from smartcal.conformal._draws import fresh_keys
-from smartcal.conformal._judging import ranking
 from smartcal.conformal._scores import SetRule
+from smartcal.conformal._selection import rank_candidates
 from smartcal.inputs import read_sample
 from tests.support.set_simulations import binary, smooth
 
@@ -133,7 +133,7 @@ def test_a_low_error_bought_with_size_or_accuracy_does_not_win():
         {"cp_ece": 0.02, "set_size": 2.0, "accuracy": 0.789},
         {"cp_ece": 0.05, "set_size": 2.19, "accuracy": 0.791},
     ]
-    assert ranking(results, results[0], "cp_ece") == [3, 0, 1, 2]
+    assert rank_candidates(results, results[0], "cp_ece") == [3, 0, 1, 2]
 
 
 @pytest.mark.parametrize("objective", ["uniform_cp_ece", "cp_ece", "set_size"])

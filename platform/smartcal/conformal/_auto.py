@@ -1,5 +1,6 @@
-"""Chooses what stands in front of the conformal step, by the cross-validated quality of its sets."""
+"""Chooses the calibrator before the conformal step, by the cross-validated quality of its sets."""
 
+import warnings
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -7,16 +8,18 @@ from typing import Any, NamedTuple
 from smartcal import meta
 from smartcal.calibrators import Calibrator, FitContext, FittedMap, Setting
 from smartcal.conformal._cpac import CPAC, TUNING_FOLDS, CpacTraining, tune_cpac
-from smartcal.conformal._judging import is_eligible, judge, ranking
-from smartcal.conformal._matching import fit_size_match
+from smartcal.conformal._matching import SizeMatch, fit_size_match
 from smartcal.conformal._scores import SetRule
-from smartcal.inputs import Array, Sample, assign_folds
+from smartcal.conformal._selection import held_out_metrics, is_eligible, rank_candidates
+from smartcal.errors import SmartCalWarning
+from smartcal.inputs import Array, Sample, subsample
 from smartcal.metrics.arrays import log_loss
 from smartcal.tuning import Folds
 
 # Size matching needs good probabilities to start from, hence some of the best for log loss.
 _FOR_OBJECTIVE, _FOR_LOG_LOSS = 3, 2
 _CAPPED_SHARES = (0.1, 0.2, 0.35)
+_CAPPED_SHARES_IN_TURN = (0.2, 0.35, 0.5)
 # Bounds the time and memory of the choice; the winner is then fitted on every row.
 _MOST_CELLS = 2_000_000
 
@@ -39,12 +42,36 @@ class _TunedCpac(Calibrator):
         return CpacTraining(CPAC(), context.rows.present(), self.rule, self.seed).run(**self.pair)
 
 
+def _trial_rows(sample: Sample, seed: int) -> Sample:
+    return subsample(sample, _MOST_CELLS // sample.n_classes, seed)
+
+
+def fit_size_matched(sample: Sample, rule: SetRule, seed: int) -> tuple[FittedMap, SizeMatch | None]:
+    """Temperature scaling, and the first match that keeps the sets about as small as they are without."""
+    fitted, trial = Setting.of("temperature").make().fit_map(sample), _trial_rows(sample, seed)
+    proba, rows = fitted.transform(sample.scores), (fitted.transform(trial.scores), trial.y, trial.weight)
+    plain, sizes = held_out_metrics(rule, *rows, seed), []
+    for share in _CAPPED_SHARES_IN_TURN:
+        match = fit_size_match(proba, sample.y, sample.weight, rule.alpha, share)
+        matched = held_out_metrics(replace(rule, match=match), *rows, seed)
+        if is_eligible(matched, plain):
+            return fitted, match
+        sizes.append(matched["set_size"])
+    warnings.warn(
+        f"Size matching would raise the mean set size from {plain['set_size']:.3g} to {min(sizes):.3g}: "
+        "the top probability says too little about how many labels a row needs. Plain APS is used instead.",
+        SmartCalWarning,
+        stacklevel=5,
+    )
+    return fitted, None
+
+
 def choose(
     sample: Sample, rule: SetRule, objective: str, seed: int
 ) -> tuple[FittedMap, SetRule, list[dict[str, Any]]]:
     """The winner's map and rule, and a record of each candidate with the winner's first."""
     temperature = Setting.of("temperature")
-    trial = sample.take(assign_folds(sample, -(-sample.scores.proba.size // _MOST_CELLS), seed) == 0)
+    trial = _trial_rows(sample, seed)
     folds = Folds(trial, TUNING_FOLDS, seed)
     if not len(folds):
         return temperature.make().fit_map(sample), rule, [{"calibrator": "temperature", "params": {}}]
@@ -57,13 +84,15 @@ def choose(
     candidates = [candidate(setting.calibrator, setting.params, setting.make()) for setting in settings]
     if rule.method == "aps":
         base = min(candidates, key=lambda each: log_loss(folds.y, each.proba, folds.weight))
-        matches = (fit_size_match(base.proba, folds.y, rule.alpha, share) for share in _CAPPED_SHARES)
+        matches = (
+            fit_size_match(base.proba, folds.y, folds.weight, rule.alpha, share) for share in _CAPPED_SHARES
+        )
         candidates += [base._replace(rule=replace(rule, match=match)) for match in matches]
     if find_spec("torch") is not None:
         pair = tune_cpac(CPAC(), trial, rule, objective, seed)
         candidates.append(candidate("cpac", pair, _TunedCpac(rule, seed, pair)))
 
-    results = [judge(each.rule, each.proba, folds.y, seed) for each in candidates]
+    results = [held_out_metrics(each.rule, each.proba, folds.y, folds.weight, seed) for each in candidates]
     records = [
         {
             "calibrator": each.name,
@@ -74,6 +103,6 @@ def choose(
         }
         for each, result in zip(candidates, results, strict=True)
     ]
-    order = ranking(results, results[0], objective)
+    order = rank_candidates(results, results[0], objective)
     winner = candidates[order[0]]
     return winner.calibrator.fit_map(sample), winner.rule, [records[index] for index in order]

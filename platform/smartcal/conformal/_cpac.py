@@ -11,8 +11,8 @@ import numpy as np
 
 from smartcal.calibrators import FittedMap, make_calibrator, maps
 from smartcal.conformal._draws import fresh_keys
-from smartcal.conformal._judging import judge, ranking
 from smartcal.conformal._scores import SetRule
+from smartcal.conformal._selection import held_out_metrics, rank_candidates
 from smartcal.errors import InputError, import_extra
 from smartcal.inputs import Array, Sample, assign_folds, check_choice, check_integer, check_number
 
@@ -73,9 +73,12 @@ def tune_cpac(cpac: CPAC, sample: Sample, rule: SetRule, objective: str, seed: i
     if len(pairs) == 1 or held.all():
         return pairs[0]
     training, check = CpacTraining(cpac, sample.take(~held), rule, seed), sample.take(held)
-    baseline = judge(rule, training.temperature.transform(check.scores), check.y, seed)
-    results = [judge(rule, training.run(**pair).transform(check.scores), check.y, seed) for pair in pairs]
-    return pairs[ranking(results, baseline, objective)[0]]
+
+    def metrics(fitted: FittedMap) -> dict[str, float]:
+        return held_out_metrics(rule, fitted.transform(check.scores), check.y, check.weight, seed)
+
+    results = [metrics(training.run(**pair)) for pair in pairs]
+    return pairs[rank_candidates(results, metrics(training.temperature), objective)[0]]
 
 
 class CpacTraining:
@@ -83,7 +86,7 @@ class CpacTraining:
 
     def __init__(self, cpac: CPAC, sample: Sample, rule: SetRule, seed: int) -> None:
         self._torch = import_extra("torch", "CPAC" if cpac.loss == "size" else "PS-Full")
-        self._cpac, self._y, self._rule, self._seed = cpac, sample.y, rule, seed
+        self._cpac, self._sample, self._rule, self._seed = cpac, sample, rule, seed
         self.temperature = make_calibrator("temperature").fit_map(sample)
         scaled = self.temperature.apply(sample.scores)
         # Centred, log-probabilities are like the raw logits that the paper's learning rates are for.
@@ -93,6 +96,7 @@ class CpacTraining:
         except (RuntimeError, AssertionError, TypeError, ImportError) as error:
             raise InputError(f"torch cannot use device={cpac.device!r}: {error}") from error
         self._labels = self._tensor(sample.y)
+        self._weight = self._tensor((sample.weight / sample.weight.mean()).astype(np.float32))
         self._keys = fresh_keys(np.random.default_rng(seed), len(sample))
         self._first_sets = self._sets(self._logits)
 
@@ -108,7 +112,7 @@ class CpacTraining:
                 sets = self._sets(logits + logits @ shift.T + bias) if round_number else self._first_sets
                 for batch in self._tensor(rng.permutation(rows)).split(cpac.batch_size):
                     mapped = logits[batch] + logits[batch] @ shift.T + bias
-                    loss = self._loss(mapped, sets[batch], self._labels[batch], tau)
+                    loss = self._loss(mapped, sets[batch], self._labels[batch], self._weight[batch], tau)
                     loss = loss + cpac.penalty * (shift.square().sum() + bias.square().sum())
                     shift_slope, bias_slope = torch.autograd.grad(loss, (shift, bias))
                     with torch.no_grad():
@@ -122,21 +126,21 @@ class CpacTraining:
         if self._cpac.loss == "cross_entropy":
             return self._torch.ones_like(logits, dtype=self._torch.bool)
         proba = logits.detach().cpu().double().softmax(1).numpy()
-        return self._tensor(self._rule.own_sets(proba, self._y, self._keys))
+        return self._tensor(self._rule.own_sets(proba, self._sample.y, self._keys, self._sample.weight))
 
-    def _loss(self, logits: Any, sets: Any, labels: Any, tau: float) -> Any:
+    def _loss(self, logits: Any, sets: Any, labels: Any, weight: Any, tau: float) -> Any:
         """Equations 8 and 9; cross-entropy for a set of one label, where they have no gradient."""
         cpac = self._cpac
         cross_entropy = self._torch.nn.functional.cross_entropy(logits, labels, reduction="none")
         if cpac.loss == "cross_entropy":
-            return cross_entropy.mean()
+            return (cross_entropy * weight).mean()
         sizes = sets.sum(1)
         # Not -inf, which would put NaN into the gradient of an empty set.
         inside, sharpened = (each.masked_fill(~sets, -1e30).softmax(1) for each in (logits, cpac.t * logits))
         gaps = (inside * sharpened).sum(1) - sizes.clamp(min=1) ** -float(tau)
         losses = self._torch.where(sizes > 1, gaps.square(), cross_entropy)
         trained = sizes <= (cpac.max_set_size or logits.shape[1])
-        return (losses * trained).sum() / trained.sum().clamp(min=1)
+        return (losses * weight * trained).sum() / trained.sum().clamp(min=1)
 
     def _tensor(self, array: Array) -> Any:
         with self._torch.inference_mode(False):

@@ -1,15 +1,48 @@
 """The randomness of randomised sets: one 64-bit key per row, from which its draws are computed."""
 
 import hashlib
+import os
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
 from smartcal.inputs import Array
 
 # Far above rounding error, far below any difference between probabilities that means something.
 _TIE_WIDTH = 1e-9
+# Fewer rows than this are too often the same from one copy to the next for their scores to vary the draws.
+_UNSEEDED_ROWS = 100
+
+
+class Draws:
+    """The keys of rows that come without ids.
+
+    Every copy of a classifier, whether loaded, unpickled or forked, starts from the same generator. So a key
+    also depends on the scores of all rows so far, and a copy's first few rows take unseeded keys.
+    """
+
+    def __init__(self, generator: np.random.Generator, *, is_copy: bool) -> None:
+        self._generator, self._history = generator, np.zeros(1, dtype=np.uint64)
+        self._process, self._unseeded_rows = None if is_copy else os.getpid(), 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_process": None}
+
+    def start(self, rows: int) -> None:
+        """Begin a call that will ask for this many keys in all."""
+        if self._process != os.getpid():
+            self._process, self._unseeded_rows = os.getpid(), _UNSEEDED_ROWS
+        self._unseeded_rows = max(self._unseeded_rows - rows, 0)
+
+    def keys(self, proba: Array) -> Array:
+        if self._unseeded_rows:
+            return fresh_keys(np.random.default_rng(), len(proba))
+        top = proba.argmax(axis=1)
+        hashes = _mix(proba[np.arange(len(proba)), top].view(np.uint64) + top.astype(np.uint64))
+        self._history = self._history[-1:] + np.cumsum(hashes)
+        return _mix(fresh_keys(self._generator, len(proba)) + self._history)
 
 
 def fresh_keys(generator: np.random.Generator, rows: int) -> Array:
@@ -17,7 +50,7 @@ def fresh_keys(generator: np.random.Generator, rows: int) -> Array:
     return generator.bit_generator.random_raw(rows)
 
 
-def keys_of_ids(row_ids: Any, rows: int, seed: int) -> Array:
+def keys_of_ids(row_ids: ArrayLike, rows: int, seed: int) -> Array:
     """Keys that depend on the seed and each row's id alone."""
     ids = np.asarray(row_ids, dtype=object if isinstance(row_ids, list | tuple) else None)
     if ids.shape != (rows,):

@@ -38,20 +38,23 @@ class SizeMatch:
         return masses
 
 
-def fit_size_match(proba: Array, y: Array, alpha: float, capped_share: float = 0.2) -> SizeMatch:
+def fit_size_match(proba: Array, y: Array, weight: Array, alpha: float, capped_share: float) -> SizeMatch:
     """The match whose sizes cover 1 - alpha of these rows.
 
     The least confident ``capped_share`` of the rows all get the largest size, in place of a long tail of
     sizes too rare to mean anything.
     """
+    weight = weight / weight.mean()
     true = proba[np.arange(len(y)), y][:, None]
     ranks = (proba > true).sum(axis=1) + ((proba == true).sum(axis=1) + 1) / 2
     log_odds = _log_odds(proba.max(axis=1))
-    intercept, slope = fit_sigmoid(log_odds, proba.argmax(axis=1) == y, np.ones(len(y)))
+    intercept, slope = fit_sigmoid(log_odds, weight * (proba.argmax(axis=1) == y), weight)
     confidence = expit(intercept + slope * log_odds)
-    least = max(float(np.quantile(confidence, capped_share)), 1e-6)
+    least = max(float(np.quantile(confidence, capped_share, weights=weight, method="inverted_cdf")), 1e-6)
     confidence = np.maximum(confidence, least)
-    covering = (tau for tau in _TAUS if np.mean(ranks <= confidence ** (-1 / tau) + 0.5) >= 1 - alpha)
+    covering = (
+        tau for tau in _TAUS if np.mean(weight * (ranks <= confidence ** (-1 / tau) + 0.5)) >= 1 - alpha
+    )
     return SizeMatch(intercept, slope, least, float(next(covering, _TAUS[-1])))
 
 

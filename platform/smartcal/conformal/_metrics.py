@@ -95,11 +95,13 @@ def fit_target(
     return float(errors.min()), float(TARGETS[target].taus[errors.argmin()] if tau is None else tau)
 
 
-def size_table(sizes: Array, **outcomes: Array) -> pd.DataFrame:
+def size_table(sizes: Array, weight: Array | None = None, **outcomes: Array) -> pd.DataFrame:
     """The rows of each size that occurs, and their mean outcomes."""
     rows = np.bincount(sizes)
     seen = rows.nonzero()[0]
-    means = {name: np.bincount(sizes, values)[seen] / rows[seen] for name, values in outcomes.items()}
+    weight = np.ones(len(sizes)) if weight is None else weight
+    totals = np.bincount(sizes, weight)[seen]
+    means = {name: np.bincount(sizes, weight * values)[seen] / totals for name, values in outcomes.items()}
     return pd.DataFrame({"size": seen, "rows": rows[seen], **means})
 
 

@@ -21,17 +21,17 @@ _LEAST_MASS = 1e-290
 # RAPS adds masses to penalties, beside which the one above would vanish.
 _LEAST_PENALTY = 1e-9
 # Keeps 0.1 * 30, say, from falling on the wrong side of a whole number.
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 
 
 def rows_needed(alpha: float) -> int:
     """The fewest rows whose threshold can exclude a label."""
-    return math.ceil((1 - _ROUNDING) / alpha) - 1
+    return math.ceil((1 - ROUNDING) / alpha) - 1
 
 
 def threshold_of(true_scores: Array, alpha: float) -> float:
     """The ⌊α(n+1)⌋-th smallest score of the true labels; 0, which admits every label, for too few."""
-    rank = min(math.floor(alpha * (len(true_scores) + 1) + _ROUNDING), len(true_scores))
+    rank = min(math.floor(alpha * (len(true_scores) + 1) + ROUNDING), len(true_scores))
     return float(np.partition(true_scores, rank - 1)[rank - 1]) if rank else 0.0
 
 
@@ -63,7 +63,7 @@ class SetRule:
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
-        check_number("alpha", self.alpha, _ROUNDING, 1 - _ROUNDING)
+        check_number("alpha", self.alpha, ROUNDING, 1 - ROUNDING)
         check_choice("per_class", self.per_class, (False, True))
         check_choice("allow_empty", self.allow_empty, (False, True))
         check_number("raps_penalty", self.raps_penalty, 0, 1000)
@@ -98,17 +98,22 @@ class SetRule:
         return np.full(n_classes, threshold_of(true_scores, self.alpha))
 
     def sets(self, scored: "ScoredRows", thresholds: Array) -> Array:
-        """The labels whose score reaches their threshold."""
-        sets = scored.by_label() >= thresholds if self.per_class else scored.reaching(thresholds[0])
+        """The labels whose score reaches their threshold. ``thresholds`` is (K,), (n, 1) or (n, K)."""
+        first = thresholds[..., :1]
+        sets = scored.reaching(first) if (thresholds == first).all() else scored.by_label() >= thresholds
         if not self.allow_empty:
             empty = np.flatnonzero(~sets.any(axis=1))
             sets[empty, scored.masses[empty].argmax(axis=1)] = True
         return sets
 
-    def own_sets(self, proba: Array, y: Array, keys: Array) -> Array:
-        """The sets of the rows that also set the thresholds."""
+    def own_sets(self, proba: Array, y: Array, keys: Array, weight: Array | None = None) -> Array:
+        """The sets of the rows that also set the thresholds. ``weight`` is the same within each class."""
         scored = self.scored(proba, keys)
-        return self.sets(scored, self.thresholds(scored.of(y), y, proba.shape[1]))
+        if weight is None or self.per_class or not np.ptp(weight):
+            return self.sets(scored, self.thresholds(scored.of(y), y, proba.shape[1]))
+        return self.sets(
+            scored, np.quantile(scored.of(y), [self.alpha], weights=weight, method="inverted_cdf")
+        )
 
 
 class ScoredRows(NamedTuple):
@@ -126,8 +131,8 @@ class ScoredRows(NamedTuple):
         rows = np.arange(len(y))
         return self.scores[rows, _count(self.masses < self.masses[rows, y][:, None])]
 
-    def reaching(self, threshold: float) -> Array:
-        """Which labels score at least ``threshold``."""
+    def reaching(self, threshold: Array) -> Array:
+        """Which labels score at least ``threshold``, which is one for all rows or a column."""
         below, last = _count(self.scores < threshold), self.scores.shape[1] - 1
         least = self.ascending[np.arange(len(below)), np.minimum(below, last)]
         return self.masses >= np.where(below > last, np.inf, least)[:, None]

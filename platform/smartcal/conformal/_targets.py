@@ -36,12 +36,16 @@ def size_errors(
     target: str = "power",
     tau: float | None = None,
     min_rows: int = 1,
+    weight: Array | None = None,
 ) -> tuple[Array, Array]:
     """Standard and uniform CP-ECE at the given tau, or else at each of the target's ``taus``.
 
     Empty sets have no target and are left out; at least one set must hold a label.
     """
-    counts = np.bincount(sizes)[1:]
+    if weight is not None:
+        weight = weight / weight.mean()
+        correct = correct * weight
+    counts = np.bincount(sizes, weight)[1:]
     seen = counts.nonzero()[0]
     counts, hits = counts[seen], np.bincount(sizes, correct)[1:][seen]
     gaps = _curves(target, tau, n_classes)[seen] * counts[:, None] - hits[:, None]
