@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from smartcal.conformal._draws import fresh_keys, tie_breakers, uniforms
-from smartcal.conformal._scores import adaptive_scores, threshold_of, untied
+from smartcal.conformal._scores import adaptive_scores, break_ties, threshold_of
 from smartcal.conformal._targets import POOLED_ROWS, size_errors
 from smartcal.inputs import Array
 
@@ -17,18 +17,33 @@ def aps_metrics(
 ) -> dict[str, dict[str, float]]:
     """Coverage, mean size and both CP-ECEs of randomised APS at alpha = 0.1, in the form to select on.
 
-    The ``cv`` rows (out-of-fold probabilities) set the threshold, and both parts are scored with it.
     CP-ECE is for top-1 accuracy and the power target with tau fitted, sizes under 20 rows pooled.
-    Arguments are not checked: probabilities are (n, K) float64, labels are column numbers.
-    Calls with one seed share their draws, so differences between calibrators are not luck.
+    Arguments are not checked.
 
-    Returns ``{"cv": metrics, "test": metrics}``, each with the keys ``coverage``, ``set_size``,
-    ``cp_ece`` and ``uniform_cp_ece``.
+    Parameters
+    ----------
+    cv_proba, test_proba : ndarray of shape (n, K)
+        Float64 probabilities: out of fold, which set the threshold, and on test rows.
+    cv_y, test_y : ndarray of shape (n,)
+        Column numbers.
+    seed : int, default=0
+        Calls with one seed share their draws, so differences between calibrators are not luck.
+
+    Returns
+    -------
+    dict
+        Under "cv" and under "test", the keys ``coverage``, ``set_size``, ``cp_ece`` and ``uniform_cp_ece``.
+
+    Examples
+    --------
+    >>> proba, y = np.array([[0.7, 0.2, 0.1]] * 5), np.zeros(5, dtype=int)
+    >>> aps_metrics(proba, y, proba, y)["test"]["set_size"]  # too few rows to exclude a label
+    3.0
     """
     proba, y = np.concatenate([cv_proba, test_proba]), np.concatenate([cv_y, test_y])
     n_classes, n_cv = proba.shape[1], len(cv_y)
     factors, draws, row_starts, ones = _shared_draws(seed, *proba.shape)
-    masses = untied(proba, factors)
+    masses = break_ties(proba, factors)
     # A product with ones counts along short rows several times faster than sum(axis=1).
     below = ((masses < masses.take(row_starts + y)[:, None]) @ ones).astype(np.intp)
     masses.sort(axis=1)

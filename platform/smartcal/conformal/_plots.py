@@ -1,13 +1,14 @@
 """Accuracy and coverage against set size, drawn on a matplotlib ``ax``."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from smartcal.conformal._metrics import fit_target, read_covered, read_outcomes, read_sets, size_table
-from smartcal.conformal._targets import POOLED_ROWS, TARGETS
+from smartcal.conformal._targets import POOLED_ROWS, TARGETS, TargetName
 from smartcal.inputs import check_number
 from smartcal.metrics.arrays import wilson_interval
 
@@ -18,18 +19,53 @@ _OBSERVED, _TARGET = "#1f6fb2", "#c2571a"
 
 
 def plot_size_reliability(
-    y: Any,
-    sets: Any,
-    proba: Any,
+    y: ArrayLike,
+    sets: ArrayLike,
+    proba: ArrayLike,
     *,
     uniform: bool = False,
-    target: str = "power",
+    target: TargetName = "power",
     tau: float | None = None,
     t: float = math.inf,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Sampled accuracy at each set size, with 95% intervals, against the target curve of `cp_ece`."""
+    """Sampled accuracy at each set size, with 95% intervals, against the target curve of `cp_ece`.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The true labels.
+    sets : array-like of shape (n, K)
+        Booleans, as `ConformalClassifier.predict_sets` gives them.
+    proba : array-like of shape (n, K)
+        The probabilities that the sets were formed from.
+    uniform : bool, default=False
+        Whether all sizes count equally, instead of by their rows.
+    target : {"power", "exponential", "logarithmic"}, default="power"
+        k ** -tau, exp(-tau (k - 1)) or 1 / (1 + tau log k).
+    tau : float, default=None
+        By default it is fitted to these same rows.
+    t : float, default=inf
+        A label is picked with a chance proportional to its probability ** t: 0 picks uniformly, and
+        inf takes the most probable.
+    classes : array-like of shape (K,), default=None
+        Each column's label, where ``y`` leaves that open.
+    ax : matplotlib Axes, default=None
+        By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> y, sets = [0, 1, 1], [[1, 0], [1, 1], [1, 0]]
+    >>> proba = [[0.9, 0.1], [0.6, 0.4], [0.8, 0.2]]
+    >>> plot_size_reliability(y, sets, proba, ax=Figure().subplots()).get_ylabel()
+    'Top-1 accuracy'
+    """
     sizes, _, correct, n_classes = read_outcomes(y, sets, proba, t, None, classes)
     error, fitted = fit_target(sizes, correct, n_classes, uniform, target, tau, 1)
     ax = _plot_shares(size_table(sizes, share=correct), ax)
@@ -45,9 +81,39 @@ def plot_size_reliability(
 
 
 def plot_size_coverage(
-    y: Any, sets: Any, *, alpha: float = 0.1, classes: Any = None, ax: "Axes | None" = None
+    y: ArrayLike,
+    sets: ArrayLike,
+    *,
+    alpha: float = 0.1,
+    classes: ArrayLike | None = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
-    """Coverage at each set size, with 95% intervals. The guarantee is for all sizes together, not each."""
+    """Coverage at each set size, with 95% intervals. The guarantee is for all sizes together, not each.
+
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The true labels.
+    sets : array-like of shape (n, K)
+        Booleans, as `ConformalClassifier.predict_sets` gives them.
+    alpha : float, default=0.1
+        A line is drawn at 1 - alpha.
+    classes : array-like of shape (K,), default=None
+        Each column's label, where ``y`` leaves that open.
+    ax : matplotlib Axes, default=None
+        By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> y, sets = [0, 1, 1], [[1, 0], [1, 1], [1, 0]]
+    >>> plot_size_coverage(y, sets, ax=Figure().subplots()).get_ylabel()
+    'Coverage'
+    """
     check_number("alpha", alpha, 0, 1)
     ax = _plot_shares(size_table(read_sets(sets).sum(axis=1), share=read_covered(y, sets, classes)[0]), ax)
     ax.axhline(1 - alpha, color=_TARGET, label=f"overall target, {100 * (1 - alpha):g}%")

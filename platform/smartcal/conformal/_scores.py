@@ -35,7 +35,7 @@ def threshold_of(true_scores: Array, alpha: float) -> float:
     return float(np.partition(true_scores, rank - 1)[rank - 1]) if rank else 0.0
 
 
-def untied(proba: Array, factors: Array) -> Array:
+def break_ties(proba: Array, factors: Array) -> Array:
     """Probabilities that are positive and distinct, in a random order where they were equal."""
     masses = np.add(proba, _LEAST_MASS, order="C")
     masses *= factors
@@ -72,7 +72,7 @@ class SetRule:
     def scored(self, proba: Array, keys: Array) -> "ScoredRows":
         """The conformity scores of every label."""
         n_classes = proba.shape[1]
-        masses = untied(proba, tie_breakers(keys, n_classes))
+        masses = break_ties(proba, tie_breakers(keys, n_classes))
         ascending = np.sort(masses, axis=1)
         if self.method == "lac":
             return ScoredRows(masses, ascending, ascending)
@@ -86,7 +86,7 @@ class SetRule:
         """``scored(proba, keys).of(y)``, for which plain APS needs no sort."""
         if self.method != "aps" or self.match is not None:
             return self.scored(proba, keys).of(y)
-        masses = untied(proba, tie_breakers(keys, proba.shape[1]))
+        masses = break_ties(proba, tie_breakers(keys, proba.shape[1]))
         own = masses[np.arange(len(y)), y]
         masses *= masses < own[:, None]
         return masses.sum(axis=1) + (1 - uniforms(keys)) * own
@@ -119,7 +119,7 @@ class SetRule:
 class ScoredRows(NamedTuple):
     """Scores rise with mass, so they are kept sorted: sorting values is far cheaper than sorting labels."""
 
-    #: Each label's untied probability.
+    #: Each label's probability, with ties broken.
     masses: Array
     #: The same, sorted within each row.
     ascending: Array

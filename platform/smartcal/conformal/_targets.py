@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from smartcal.inputs import Array
 
 # When selecting on CP-ECE, sizes with fewer rows are pooled: their accuracy is mostly noise.
 POOLED_ROWS = 20
+
+TargetName = Literal["power", "exponential", "logarithmic"]
 
 
 @dataclass(frozen=True)
