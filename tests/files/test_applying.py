@@ -92,13 +92,26 @@ def test_json_lines_keep_nested_and_mixed_values(tmp_path):
     assert [{key: record[key] for key in records[0]} for record in found] == records
 
 
-def test_sets_do_not_depend_on_batches_or_title_rows(tmp_path, small_batches):
+def test_sets_repeat_on_a_rerun_whatever_the_batches(tmp_path, monkeypatch):
     sets = ConformalClassifier(alpha=0.2).fit(SCORES, LABELS)
     (tmp_path / "in.csv").write_text("Title\n\nscore\n" + "\n".join(map(str, SCORES)))
     header, *rows = applied(tmp_path / "in.csv", sets)
-    expected = sets.predict_label_sets(SCORES, row_ids=np.arange(len(SCORES)))
     assert header[-2:] == ["calibrated_set", "calibrated_set_size"]
-    assert [(json.loads(row[-2]), int(row[-1])) for row in rows] == [(each, len(each)) for each in expected]
+    assert all(len(json.loads(row[-2])) == int(row[-1]) for row in rows)
+    covered = [label in json.loads(row[-2]) for label, row in zip(LABELS, rows, strict=True)]
+    assert np.mean(covered) == pytest.approx(0.8, abs=0.08)
+    monkeypatch.setattr(_limits, "_BATCH_CELLS", 20)
+    assert applied(tmp_path / "in.csv", sets)[1:] == rows
+
+
+def test_the_first_rows_of_different_files_get_their_own_draws(tmp_path):
+    sets = ConformalClassifier(alpha=0.4, allow_empty=True).fit(SCORES, LABELS)
+    expected = sets.predict_sets(np.full(5000, 0.95), row_ids=np.arange(5000)).sum(axis=1).mean()
+    sizes = []
+    for number in range(60):
+        (tmp_path / "in.csv").write_text(f"id,score\n{number},0.95\n")
+        sizes.append(int(applied(tmp_path / "in.csv", sets)[1][-1]))
+    assert len(set(sizes)) > 1 and np.mean(sizes) == pytest.approx(expected, abs=0.2)
 
 
 @pytest.mark.parametrize("suffix", [*SUFFIXES, None])

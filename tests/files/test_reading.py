@@ -126,7 +126,7 @@ def test_nothing_is_unpickled(tmp_path):
         (b"score,label\n0.9,1\n0,2,0\n0.5,1\n0.5,1\n", "line 3: there are more cells than the header's 2"),
         (b'score,label\n0.9,"a\n0.2,b\n0.3,a\n', "line 2: a quoted cell does not end"),
         (b"score,score\n0.9,1\n", "2 columns named 'score'"),
-        ("a,b\né,1\n".encode() + "é,2\n".encode("cp1252"), "not utf-8 text throughout"),
+        ("a,b\né,1\n".encode("utf-8-sig") + "é,2\n".encode("cp1252"), "text throughout.*--encoding"),
         (b'{"a": 1}\n{"a": \n', "line 2: expected one JSON object"),
         (b'{"a": 1, "a": 2}\n', "a key is repeated"),
         (b'{"a": "\\ud800"}\n', "surrogates"),

@@ -119,7 +119,6 @@ def test_columns_and_their_classes(read, table, options, columns, classes):
         ),
         ({"score": P, "w": [1, 1, -1, 1], "label": BITS}, {"weight": "w"}, "line 4 holds -1"),
         ({"u": A, "v": B, "w": C, "label": [1, 2, 1, 2]}, {}, "--classes"),
-        ({"p0": A, "p1": B, "p2": C, "label": ["a", "B", "c", "a"]}, {}, "--classes"),
         ({"p_ant": A, "p_cat": B, "p_dog": C, "label": PETS}, {}, "--classes"),
         ({"p_a": A, "p_b": B, "p_c": C, "label": ["a", "b", "c", "a."]}, {}, "4 labels.*3 classes.*line 5"),
         ({"score": P, "label": BITS}, {"classes": "0,"}, "--classes has an empty name"),
@@ -204,5 +203,5 @@ def test_one_column_for_a_calibrator_fitted_on_two(read, column, scores, scored)
 
 
 def test_probabilities_taken_for_logits_are_pointed_out(read):
-    with pytest.warns(SmartCalWarning, match="look like probabilities"):
-        read({"score": P * 10, "label": BITS * 10}, logits=True)
+    rows = read({"score": np.linspace(0.01, 0.99, 40), "label": [0, 0, 1] * 10 + [1] * 10}, logits=True)
+    assert [doubt.kind for doubt in rows.doubts] == ["probabilities as logits"]

@@ -9,12 +9,13 @@ import typer
 import smartcal
 from smartcal.cli import _file_options as opt
 from smartcal.cli._progress import progress
+from smartcal.cli._shares import with_base_rate
 
 if TYPE_CHECKING:
     from smartcal.files import FileOptions
 
 
-@opt.file_flags(base=opt.SCORE_FLAGS)
+@opt.file_flags("by", base=opt.SCORE_FLAGS)
 def apply(
     calibrator: opt.CalibratorFile,
     file: opt.File,
@@ -22,6 +23,8 @@ def apply(
         Path | None,
         typer.Option(metavar="FILE", help=".csv, .tsv, .parquet, .xlsx or .jsonl. Default: print CSV."),
     ] = None,
+    base_rate: opt.BaseRate = None,
+    fitted_base_rate: opt.FittedBaseRate = None,
     prefix: Annotated[str, typer.Option(help="Starts the name of each added column.")] = "calibrated_",
     verbatim: Annotated[
         bool, typer.Option("--verbatim", help="Do not mark CSV cells that look like formulas as text.")
@@ -29,13 +32,14 @@ def apply(
     *,
     options: "FileOptions",
 ) -> None:
-    """Add calibrated probabilities, and any prediction sets, to a file of scores."""
+    """Add calibrated probabilities, and any prediction sets or decisions, to a file of scores."""
     from smartcal.files import apply_to_file
 
     opt.check_outputs([out], inputs=[calibrator, file])
     with progress("Reading") as step:
+        model = with_base_rate(smartcal.load(calibrator), base_rate, fitted_base_rate)
         description = apply_to_file(
-            smartcal.load(calibrator), file, out or sys.stdout.buffer, options, prefix=prefix,
+            model, file, out or sys.stdout.buffer, options, prefix=prefix,
             verbatim=verbatim, on_rows=lambda n_rows: step(f"Calibrated {n_rows:,} rows"),
         )  # fmt: skip
     typer.echo(description, err=True)

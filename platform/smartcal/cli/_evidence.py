@@ -1,28 +1,36 @@
-"""What ``fit`` and ``report`` share: rows that can serve as evidence, and the evidence as JSON."""
+"""What ``fit`` and ``report`` share: reading further rows for a calibrator, and printing evidence."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from smartcal.cli._file_options import announce
 from smartcal.errors import InputError
 
 if TYPE_CHECKING:
+    from smartcal.doubts import Doubt
     from smartcal.files import FileOptions, ScoredRows
-    from smartcal.report import Gain
 
 
-def read_unseen(file: Path, options: "FileOptions", model: Any) -> "ScoredRows":
-    from smartcal.files import read_scored_rows
+def read_unseen(file: Path, options: "FileOptions", model: Any, unlabelled: bool = False) -> "ScoredRows":
+    """Read rows as the model's own were read, and refuse those very rows."""
+    from smartcal.files import read_multi_label_rows, read_scored_rows
 
-    rows = read_scored_rows(file, options, model.schema_)
+    if hasattr(model, "label_schema_"):
+        rows = read_multi_label_rows(file, options, model.label_schema_, unlabelled=unlabelled)
+    else:
+        rows = read_scored_rows(file, options, model.schema_, unlabelled=unlabelled)
     if rows.digest == model.about_.get("rows_digest"):
         raise InputError(
             f"{file} holds the very rows that the calibrator was fitted on, which prove nothing. Give other "
             "rows, or use `smartcal fit --report` without --test, which holds rows out in turn."
         )
-    return rows
+    return announce(rows)
 
 
-def gain_as_json(gain: "Gain") -> dict[str, Any]:
-    metrics = {name: row.dropna().to_dict() for name, row in gain.table.iterrows()}
-    sets = {} if gain.coverage is None else {"coverage": gain.coverage, "set_size": gain.set_size}
-    return {"verdict": gain.verdict, "explanation": gain.explanation, "metrics": metrics, **sets}
+def findings(model: Any, *parts: "ScoredRows") -> "list[Doubt] | None":
+    """The reader's doubts, one of each kind. None leaves rows of many labels to the library's own check."""
+    found = sorted((doubt for rows in parts for doubt in rows.findings), key=lambda doubt: not doubt.settled)
+    by_kind = {doubt.kind: doubt for doubt in found}
+    return (
+        None if hasattr(model, "label_schema_") else sorted(by_kind.values(), key=lambda doubt: doubt.settled)
+    )

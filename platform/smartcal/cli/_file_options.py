@@ -17,42 +17,63 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 
-def _option(help: str, metavar: str | None = None, *names: str) -> Any:
+def option(help: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
-File = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, xlsx, JSON Lines or .npz.")]
+File = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, Arrow, xlsx, JSON, .npz or .npy.")]
 CalibratorFile = Annotated[Path, typer.Argument(help="A file from `smartcal fit`.")]
 
-Label = Annotated[str | None, _option("The column of true labels. Default: label, target or y.", "COL")]
+Label = Annotated[
+    str | None,
+    option("The column of true labels, or one-hot columns: a,b,c. Default: label, target or y.", "COL"),
+]
+LabelsFrom = Annotated[
+    Path | None, option("A second file that holds the labels.", "FILE", "--labels-from", "--labels")
+]
+Id = Annotated[
+    str | None, option("The column that pairs the two files' rows, or FIRST=SECOND.", "COL", "--id")
+]
+IgnoreLabel = Annotated[list[str] | None, option("Leave out rows with this label, such as -100.", "LABEL")]
+Predicted = Annotated[
+    str | None,
+    option("The column of predicted classes, if the score is the confidence in that class.", "COL"),
+]
+Time = Annotated[
+    str | None, option("A column of dates or periods: give each period's figures.", "COL", "--time")
+]
 Scores = Annotated[
     list[str] | None,
-    _option(
+    option(
         "The score columns: a,b,c or a pattern such as 'p_*'. Default: found by name.", "COLS", "--scores"
     ),
 ]
-Weight = Annotated[str | None, _option("A column of row weights.", "COL")]
-Group = Annotated[str | None, _option("A column of ids whose rows belong together, such as patients.", "COL")]
-By = Annotated[
-    list[str] | None, _option("Columns that mark segments, such as a region: a,b.", "COLS", "--by")
-]
-Positive = Annotated[str | None, _option("The class that a single score column is for.", "LABEL")]
-Classes = Annotated[str | None, _option("The class of each score column, in order: a,b,c.", "LABELS")]
-Logits = Annotated[bool, _option("The scores are logits, not probabilities.", None, "--logits")]
+Weight = Annotated[str | None, option("A column of row weights.", "COL")]
+Group = Annotated[str | None, option("A column of ids whose rows belong together, such as patients.", "COL")]
+By = Annotated[list[str] | None, option("Columns that mark segments, such as a region: a,b.", "COLS", "--by")]
+Positive = Annotated[str | None, option("The class that a single score column is for.", "LABEL")]
+Classes = Annotated[str | None, option("The class of each score column, in order: a,b,c.", "LABELS")]
+Logits = Annotated[bool, option("The scores are logits, not probabilities.", None, "--logits")]
 SkipIncomplete = Annotated[
-    bool, _option("Leave out rows with an empty label or score.", None, "--skip-incomplete")
+    bool, option("Leave out rows with an empty label or score.", None, "--skip-incomplete")
 ]
-Sheet = Annotated[str | None, _option("The workbook's sheet, if several could be meant.", "NAME")]
-Encoding = Annotated[str | None, _option("For text that is not Unicode or Windows-1252.", "NAME")]
+Sheet = Annotated[str | None, option("The workbook's sheet, if several could be meant.", "NAME")]
+Encoding = Annotated[str | None, option("For text that is not Unicode or Windows-1252.", "NAME")]
 
-Metric = Annotated[
-    str, typer.Option(metavar="NAME", help="The loss to lower: log_loss, brier, ece, confidence_ece or mce.")
+METRIC_HELP = "The loss to lower: log_loss, brier, ece, confidence_ece or mce."
+Metric = Annotated[str, typer.Option(metavar="NAME", help=METRIC_HELP)]
+BaseRate = Annotated[
+    str | None,
+    option("The classes' shares where it is used: 0.02, fraud=2%, or one for each: 0.7,0.2,0.1.", "SHARES"),
 ]
-Classifier = Annotated[str | None, _option("What made the scores, such as random_forest: a hint.", "NAME")]
-MetaModel = Annotated[str | None, _option("A file from `smartcal train`. Default: the shipped one.", "FILE")]
+FittedBaseRate = Annotated[
+    str | None, option("The shares among the fitted rows, which a file from release 0.1.0 lacks.", "SHARES")
+]
+Classifier = Annotated[str | None, option("What made the scores, such as random_forest: a hint.", "NAME")]
+MetaModel = Annotated[str | None, option("A file from `smartcal train`. Default: the shipped one.", "FILE")]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the folds, the search and the bootstrap.")]
-PerClass = Annotated[bool, _option("Add a reliability diagram for each class.", None, "--per-class")]
-AsJson = Annotated[bool, _option("Print JSON.", None, "--json")]
+PerClass = Annotated[bool, option("Add a reliability diagram for each class.", None, "--per-class")]
+AsJson = Annotated[bool, option("Print JSON.", None, "--json")]
 
 #: Each field of ``FileOptions``, with its flag and its default.
 _FLAGS: dict[str, tuple[Any, Any]] = {
@@ -61,17 +82,22 @@ _FLAGS: dict[str, tuple[Any, Any]] = {
     "logits": (Logits, False),
     "positive": (Positive, None),
     "classes": (Classes, None),
+    "predicted": (Predicted, None),
+    "labels_from": (LabelsFrom, None),
+    "id": (Id, None),
+    "ignore_label": (IgnoreLabel, None),
     "weight": (Weight, None),
     "group": (Group, None),
     "by": (By, None),
+    "time": (Time, None),
     "skip_incomplete": (SkipIncomplete, False),
     "sheet": (Sheet, None),
     "encoding": (Encoding, None),
 }
 #: For scores that a calibrator already describes: without labels, and with them.
-SCORE_FLAGS = ("scores", "skip_incomplete", "sheet", "encoding")
-LATER_FLAGS = (*SCORE_FLAGS, "label")
-FIRST_FLAGS = (*LATER_FLAGS, "logits", "positive", "classes")
+SCORE_FLAGS = ("scores", "predicted", "skip_incomplete", "sheet", "encoding")
+LATER_FLAGS = (*SCORE_FLAGS, "label", "labels_from", "id", "ignore_label", "positive", "classes")
+FIRST_FLAGS = (*LATER_FLAGS, "logits")
 
 
 def file_flags(*more: str, base: Sequence[str] = FIRST_FLAGS) -> Callable[[Command], Command]:
@@ -103,8 +129,15 @@ def read_rows(file: Path, options: "FileOptions") -> "ScoredRows":
     """Read a file's labelled scores, and say how they were understood."""
     from smartcal.files import read_scored_rows
 
-    rows = read_scored_rows(file, options)
+    return announce(read_scored_rows(file, options))
+
+
+def announce(rows: "ScoredRows") -> "ScoredRows":
+    """Say how the rows were understood, and warn of any doubt about that."""
+    from smartcal.doubts import warn_of_doubts
+
     sys.stderr.write(f"{rows.description}\n")
+    warn_of_doubts(rows.findings)
     return rows
 
 

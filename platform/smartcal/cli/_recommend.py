@@ -8,6 +8,7 @@ import typer
 import smartcal
 from smartcal.cli import _file_options as opt
 from smartcal.cli._progress import progress
+from smartcal.errors import InputError
 
 if TYPE_CHECKING:
     from smartcal.files import FileOptions
@@ -28,6 +29,10 @@ def recommend(
 
     with progress("Reading"):
         rows = opt.read_rows(file, options)
+        if rows.input_kind == "confidence":
+            raise InputError(
+                "A confidence alone is calibrated by `smartcal fit`; there is nothing to choose from."
+            )
         found = smartcal.recommend(
             rows.scores, rows.y, metric=metric, top_k=top_k, sample_weight=rows.weight, classes=rows.classes,
             input_kind=rows.input_kind, classifier=classifier, meta_model=meta_model,

@@ -1,7 +1,6 @@
 """``smartcal report``."""
 
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,45 +8,69 @@ import typer
 
 import smartcal
 from smartcal.cli import _file_options as opt
-from smartcal.cli._evidence import gain_as_json, read_unseen
+from smartcal.cli._evidence import findings, read_unseen
 from smartcal.cli._progress import progress
+from smartcal.cli._shares import with_base_rate
+from smartcal.errors import InputError
 
 if TYPE_CHECKING:
     from smartcal.files import FileOptions
 
 
-@opt.file_flags("weight", "group", base=opt.LATER_FLAGS)
+#: The exit status of --fail-on-drift. Bad input has 2.
+_DRIFT_STATUS = 3
+
+
+@opt.file_flags("weight", "group", "by", "time", base=opt.LATER_FLAGS)
 def report(
     calibrator: opt.CalibratorFile,
     file: opt.File,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The HTML report to write.")] = None,
+    period: Annotated[
+        str, typer.Option(metavar="NAME", help="For --time: auto, day, week, month, quarter or year.")
+    ] = "auto",
+    fail_on_drift: Annotated[
+        bool,
+        opt.option(
+            f"Exit with {_DRIFT_STATUS} on drift, moved scores or doubtful input.", None, "--fail-on-drift"
+        ),
+    ] = False,
+    base_rate: opt.BaseRate = None,
+    fitted_base_rate: opt.FittedBaseRate = None,
     per_class: opt.PerClass = False,
     seed: opt.Seed = 0,
     as_json: opt.AsJson = False,
     *,
     options: "FileOptions",
 ) -> None:
-    """Check a calibrator on newer labelled rows: whether it has drifted, and whether it still helps."""
-    from smartcal.report import check_drift, format_gain, measure_gain, write_report
+    """Check a calibrator on newer rows, with labels or without: has it drifted, and does it still help?"""
+    from smartcal.report import check_drift, format_gain, write_report
 
-    opt.check_outputs([out], inputs=[calibrator, file])
+    opt.check_outputs([out], inputs=[calibrator, file, options.labels_from])
+    if period != "auto" and options.time is None:
+        raise InputError("--period needs the column of dates. Name it with --time.")
     with progress("Reading") as step:
-        model = smartcal.load(calibrator)
-        rows = read_unseen(file, options, model)
-        sys.stderr.write(f"{rows.description}\n")
+        model = with_base_rate(smartcal.load(calibrator), base_rate, fitted_base_rate)
+        rows = read_unseen(file, options, model, unlabelled=True)
         step("Measuring")
-        gain = measure_gain(model, **rows.arguments, random_state=seed)
-        drift = check_drift(model, **rows.arguments)
+        drift = check_drift(
+            model, **rows.arguments, time=rows.time, period=period,  # type: ignore[arg-type]
+            doubts=findings(model, rows), random_state=seed,
+        )  # fmt: skip
         if out is not None:
             step("Drawing the report")
             title = f"{calibrator.name} on {file.name}"
-            write_report(out, model, gain, drift=drift, per_class=per_class, title=title)
+            write_report(out, model, drift.gain, drift=drift, per_class=per_class, title=title)
     if as_json:
-        typer.echo(json.dumps({**gain_as_json(gain), "drift": drift.to_dict()}, indent=2))
+        typer.echo(
+            json.dumps({**(drift.gain.to_dict() if drift.gain else {}), "drift": drift.to_dict()}, indent=2)
+        )
     else:
-        typer.echo(f"{drift}\n\n{format_gain(gain)}")
+        typer.echo("\n\n".join([str(drift), *([format_gain(drift.gain).rstrip()] if drift.gain else [])]))
     if out is not None:
         typer.echo(f"Wrote {out}.", err=True)
+    if fail_on_drift and drift.alarm:
+        raise typer.Exit(_DRIFT_STATUS)
 
 
 def register(app: typer.Typer) -> None:

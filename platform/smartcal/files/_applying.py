@@ -1,7 +1,9 @@
 """Applies a fitted calibrator to a file, a batch at a time."""
 
+import hashlib
 import json
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -9,12 +11,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from smartcal.doubts import DoubtWarning, doubts_about_scores, warn_of_doubts
 from smartcal.errors import InputError
+from smartcal.files._folder import part_files
+from smartcal.files._multi_label import label_score_reader
 from smartcal.files._options import FileOptions
-from smartcal.files._reading import check_complete, open_table
+from smartcal.files._reading import check_complete
+from smartcal.files._roles import Roles, open_scores
 from smartcal.files._score_reader import ScoreReader, rows_as_in_file
 from smartcal.files._table import listed
 from smartcal.files._writing import Escaping, write_batches
+from smartcal.inputs import Array
 
 
 def apply_to_file(
@@ -27,60 +34,148 @@ def apply_to_file(
     verbatim: bool = False,
     on_rows: Callable[[int], None] = lambda n_rows: None,
 ) -> str:
-    """Copy a file's columns to ``out``, followed by the calibrated probabilities, the class and any set.
+    """Copy a file's columns, followed by the calibrated probabilities, the class, and any set or decision.
 
-    Returns a line that says which columns were taken for which classes.
+    Parameters
+    ----------
+    calibrator : fitted calibrator
+    path : Path
+    out : Path or binary stream
+        A path's suffix picks the format. A stream gets CSV.
+    options : FileOptions
+    prefix : str, default="calibrated_"
+        Starts the name of each added column.
+    verbatim : bool, default=False
+        Do not mark CSV cells that a spreadsheet would run as formulas.
+    on_rows : callable, default does nothing
+        Called with the number of rows read so far.
+
+    Returns
+    -------
+    str
+        Which columns were taken for which classes, and how many scores lay outside the fitted range.
+
+    Examples
+    --------
+    >>> import io, tempfile, smartcal
+    >>> fitted = smartcal.make_calibrator("platt").fit([0.1, 0.4, 0.6, 0.9], [0, 1, 0, 1])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "a.csv").write_text("score\\n0.5\\n")
+    ...     apply_to_file(fitted, Path(folder, "a.csv"), io.BytesIO(), FileOptions())
+    "Calibrated the probabilities of 1 from 'score'."
     """
-    schema = calibrator.schema_
-    table = open_table(path, expected=schema.columns or (), sheet=options.sheet, encoding=options.encoding)
-    reader = ScoreReader.matching(table, schema, options.scores, taken=())
+    schema, summary = calibrator.schema_, getattr(calibrator, "summary_", None)
+    many = getattr(calibrator, "label_schema_", None)
+    table = open_scores(path, options, (many or schema).columns or ())[0]
+    if options.by and (many or schema.segmentation is None):
+        raise InputError("The calibrator was fitted without --by, so it takes none.")
+    roles = Roles.find(table, options, None if many else schema)
+    if many:
+        reader = label_score_reader(table, many, options, ())
+    else:
+        reader = ScoreReader.matching(table, schema, options, roles.columns)
+    table = reader.table
+    first_id = _first_row_id(path) if hasattr(calibrator, "predict_sets") else np.uint64(0)
+    n_done = n_outside = 0
 
     def batches() -> Iterator[pd.DataFrame]:
+        nonlocal n_done, n_outside
         n_read = 0
-        skipped: list[np.ndarray] = []
+        skipped: list[Array] = []
         for batch in table.batches():
-            scores = reader.read(batch)
-            row_ids = np.arange(n_read, n_read + len(batch))
+            cells = table.select(batch, list(dict.fromkeys([*reader.sources, *roles.columns])))
+            scores = reader.read(cells)
+            row_ids = np.arange(n_read, n_read + len(batch), dtype=np.uint64) + first_id
             n_read += len(batch)
-            keep = ~np.isnan(scores).any(axis=1)
-            if not keep.all():
+            if (empty := np.isnan(scores)).any():
+                keep = ~empty.any(axis=1)
                 skipped.append(batch.index[~keep].to_numpy())
                 if not options.skip_incomplete:
-                    check_complete(table, skipped[0], listed(reader.columns, 3), skip=False)
-                batch, scores, row_ids = batch[keep], scores[keep], row_ids[keep]
+                    check_complete(table, skipped[0], listed(reader.sources, 3), skip=False)
+                batch, cells, scores, row_ids = batch[keep], cells[keep], scores[keep], row_ids[keep]
             if len(batch):
-                with rows_as_in_file(table, batch.index):
-                    added = _new_columns(calibrator, scores, row_ids).add_prefix(prefix)
-                if clash := [name for name in added if name in batch]:
-                    raise InputError(
-                        f"{path} already has the columns {listed(clash)}. Choose another --prefix."
-                    )
-                yield pd.concat([batch, added.set_axis(batch.index)], axis=1)
+                with rows_as_in_file(table, batch.index), warnings.catch_warnings():
+                    warnings.simplefilter("ignore", DoubtWarning)  # given once, for the first batch
+                    if many:
+                        added = _label_columns(calibrator, scores)
+                    else:
+                        added = _new_columns(calibrator, scores, roles.segments(cells), row_ids)
+                    if summary is not None:
+                        raw = schema.read_scores(scores.ravel() if many else scores)
+                        n_outside += int(
+                            summary.outside_range(raw).reshape(len(scores), -1).any(axis=1).sum()
+                        )
+                if not n_done:
+                    warn_of_doubts(doubts_about_scores(scores.ravel() if many else scores, schema.input_kind))
+                n_done += len(batch)
+                yield _with_columns(path, batch, added, prefix)
             on_rows(n_read)
-        if sum(map(len, skipped)) == n_read:
+        if not n_done:
             raise InputError(f"{path} has no complete rows.")
         if skipped:
-            check_complete(table, np.concatenate(skipped), listed(reader.columns, 3), skip=True)
+            check_complete(table, np.concatenate(skipped), listed(reader.sources, 3), skip=True)
 
-    names = [str(label) for label in schema.classes.tolist()]
-    write_batches(batches(), out, None if verbatim else Escaping(names))
-    return f"Calibrated {reader.describe(schema.classes.tolist())}."
+    classes = list(many.labels) if many else schema.classes.tolist()
+    write_batches(batches(), out, None if verbatim else Escaping([str(label) for label in classes]))
+    what = f"the confidence from {reader.columns[0]!r}" if schema.confidence else reader.describe(classes)
+    what += f", by {listed(list(roles.by), 4)}" if roles.by else ""
+    if (shares := getattr(calibrator, "base_rate_", None)) is not None:
+        stated = [f"{100 * share:.3g}% {label!r}" for label, share in zip(classes, shares, strict=True)]
+        what += f", for rows that are {', '.join(stated[:6])}{', ...' * (len(stated) > 6)}"
+    if not n_outside or summary is None:
+        return f"Calibrated {what}."
+    low, high = summary.score_range
+    score = "score" if len(schema.classes) == 2 else "top score"
+    return (
+        f"Calibrated {what}. {n_outside:,} of {n_done:,} rows ({100 * n_outside / n_done:.3g}%) have a "
+        f"{score} outside the fitted range, which as a probability is {low:.3g} to {high:.6g}."
+    )
 
 
-def _new_columns(calibrator: Any, scores: np.ndarray, row_ids: np.ndarray) -> pd.DataFrame:
+def _with_columns(path: Path, batch: pd.DataFrame, added: dict[str, pa.Array], prefix: str) -> pd.DataFrame:
+    frame = pa.table(added).to_pandas(types_mapper=pd.ArrowDtype).add_prefix(prefix)
+    if clash := [name for name in frame if name in batch]:
+        raise InputError(f"{path} already has the columns {listed(clash)}. Choose another --prefix.")
+    return pd.concat([batch, frame.set_axis(batch.index)], axis=1)
+
+
+def _first_row_id(path: Path) -> np.uint64:
+    """Rows are counted from a hash of the file, so that no two files share their sets' random draws."""
+    with (part_files(path)[0] if path.is_dir() else path).open("rb") as stream:
+        return np.frombuffer(hashlib.file_digest(stream, "sha256").digest(), "<u8")[0]
+
+
+def _label_columns(calibrator: Any, scores: Array) -> dict[str, pa.Array]:
+    labels, proba = calibrator.labels_.tolist(), calibrator.predict_proba(scores)
+    columns = {f"p_{label}": pa.array(proba[:, k]) for k, label in enumerate(labels)}
+    return {**columns, "labels": _as_json_lists(proba > 0.5, labels)}
+
+
+def _new_columns(
+    calibrator: Any, scores: Array, segments: pd.DataFrame | None, row_ids: Array
+) -> dict[str, pa.Array]:
     classes = calibrator.classes_.tolist()
-    proba = calibrator.predict_proba(scores)
+    more = {} if segments is None else {"segments": segments}
+    proba = calibrator.predict_proba(scores, **more)
     labels = pa.array(classes if len(set(map(type, classes))) == 1 else list(map(str, classes)))
     columns = {f"p_{label}": pa.array(proba[:, k]) for k, label in enumerate(classes)}
-    columns["class"] = labels.take(proba.argmax(axis=1))
+    if not calibrator.schema_.confidence:
+        columns["class"] = labels.take(proba.argmax(axis=1))
     if hasattr(calibrator, "predict_sets"):
-        sets = calibrator.predict_sets(scores, row_ids=row_ids)
-        packed = np.ascontiguousarray(np.packbits(sets, axis=1))
-        keys = packed.view(f"V{packed.shape[1]}").ravel()
-        _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-        texts = [
-            json.dumps([classes[k] for k in np.flatnonzero(row)], ensure_ascii=False) for row in sets[first]
-        ]
-        columns["set"] = pa.array(texts).take(which)
-        columns["set_size"] = pa.array(sets.sum(axis=1))
-    return pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype)
+        sets = calibrator.predict_sets(scores, row_ids=row_ids, **more)
+        columns |= {"set": _as_json_lists(sets, classes), "set_size": pa.array(sets.sum(axis=1))}
+    if (decision := getattr(calibrator, "decision_", None)) is not None:
+        accepted = decision.accepts(proba)
+        columns["decision"] = labels.take(pa.array(decision.choose(proba), mask=~accepted))
+        if decision.abstains:
+            columns["accepted"] = pa.array(accepted)
+    return columns
+
+
+def _as_json_lists(sets: Array, classes: Sequence[Any]) -> pa.Array:
+    """Each row's classes as a JSON list."""
+    packed = np.ascontiguousarray(np.packbits(sets, axis=1))
+    keys = packed.ravel() if packed.shape[1] == 1 else packed.view(f"V{packed.shape[1]}").ravel()
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    texts = [json.dumps([classes[k] for k in np.flatnonzero(row)], ensure_ascii=False) for row in sets[first]]
+    return pa.array(texts).take(which)

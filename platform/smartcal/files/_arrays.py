@@ -1,8 +1,9 @@
-"""Formats that hold typed arrays: Parquet and NumPy's .npz."""
+"""Formats that hold typed arrays: Parquet, Arrow (Feather), and NumPy's .npz and .npy."""
 
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 from smartcal.errors import InputError
 from smartcal.files import _limits
 from smartcal.files._cells import tidy
-from smartcal.files._table import Table, batch_of_arrow
+from smartcal.files._table import CLASS_LISTS, Table, batch_of_arrow, batches_of_arrow
 
 
 def open_parquet(path: Path) -> Table:
@@ -37,9 +38,43 @@ def open_parquet(path: Path) -> Table:
     return Table(path, columns, batches, typed=True, n_rows=metadata.num_rows)
 
 
+def open_arrow(path: Path, stream: bool) -> Table:
+    """Arrow's file format, which Feather is, or its ``stream`` format, which ``datasets`` writes."""
+    opener = pa.ipc.open_stream if stream else pa.ipc.open_file
+    with pa.OSFile(str(path)) as file:
+        columns = [tidy(name) for name in opener(file).schema.names]
+
+    def batches() -> Iterator[pd.DataFrame]:
+        done = 0
+        with pa.OSFile(str(path)) as file:
+            reader = opener(file)
+            for batch in reader if stream else map(reader.get_batch, range(reader.num_record_batches)):
+                batch.validate(full=True)
+                width = max(len(columns), batch.nbytes // max(1, 4 * len(batch)))
+                yield from batches_of_arrow(batch.rename_columns(columns), width, done)
+                done += len(batch)
+
+    return Table(path, columns, batches, typed=True)
+
+
+def open_npy(path: Path) -> Table:
+    """One array, as a column named for what it seems to hold."""
+    _limits.check_bytes(path, path.stat().st_size, _limits.MAX_LOADED_BYTES, "Save it as Parquet.")
+    with path.open("rb") as stream:
+        array = _read_array(path, stream, path.stem)
+    if array.dtype.names:
+        return _table_of_arrays(path, {name: array[name] for name in array.dtype.names})
+    name = "logits" if "logit" in path.stem.lower() else "scores" if array.dtype.kind == "f" else "labels"
+    return _table_of_arrays(path, {name: array})
+
+
 def open_npz(path: Path) -> Table:
+    return _table_of_arrays(path, read_arrays(path))
+
+
+def _table_of_arrays(path: Path, arrays: dict[str, np.ndarray]) -> Table:
     """Each array with an entry for every row is a column; a matrix is a column of lists."""
-    arrays = {name: array for name, array in read_arrays(path).items() if array.ndim in (1, 2) and array.size}
+    arrays = {name: array for name, array in arrays.items() if array.ndim in (1, 2) and array.size}
     if not arrays:
         raise InputError(f"{path} holds no array of one or two dimensions.")
     scores = [array for array in arrays.values() if array.dtype.kind == "f"] or list(arrays.values())
@@ -47,31 +82,43 @@ def open_npz(path: Path) -> Table:
     if "labels" in arrays and len(arrays["labels"]) != n_rows:
         raise InputError(f"{path} has {len(arrays['labels']):,} labels for {n_rows:,} rows of scores.")
     data = pa.table({name: _column(array) for name, array in arrays.items() if len(array) == n_rows})
-    step = _limits.batch_rows(sum(array.size for array in arrays.values()) // n_rows)
+    width = sum(array.size for array in arrays.values()) // n_rows
+    return Table(
+        path, data.column_names, lambda: batches_of_arrow(data, width), typed=True, n_rows=n_rows,
+        classes=class_list(arrays),
+    )  # fmt: skip
 
-    def batches() -> Iterator[pd.DataFrame]:
-        return (batch_of_arrow(data.slice(start, step), start) for start in range(0, n_rows, step))
 
-    return Table(path, data.column_names, batches, typed=True, n_rows=n_rows)
+def class_list(arrays: dict[str, np.ndarray]) -> list[Any] | None:
+    """The array that names the class of each score column, if there is one."""
+    lists = (arrays[name].tolist() for name in CLASS_LISTS if name in arrays and arrays[name].ndim == 1)
+    return next((names for names in lists if len(set(names)) == len(names)), None)
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an .npz file, by lower-case name. Nothing is ever unpickled."""
+    """The arrays of an .npz file, by lower-case name."""
     _limits.check_archive(path, _limits.MAX_LOADED_BYTES)
     arrays = {}
     with zipfile.ZipFile(path) as archive:
-        for member in archive.namelist():
-            name = member.removesuffix(".npy")
-            try:
-                with archive.open(member) as stream:
-                    array = np.lib.format.read_array(stream, allow_pickle=False)
-            except Exception as error:  # a damaged header fails in NumPy's parser, in many ways
-                raise InputError(
-                    f"{path}: the array {name!r} cannot be read ({error}). Save numbers or text with "
-                    "numpy.savez; arrays of objects are pickles, so convert them with astype(str)."
-                ) from error
-            arrays[name.lower()] = array.astype(str) if array.dtype.kind == "S" else array
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            if member.flag_bits & 1:
+                raise InputError(f"{path} has a password, or is damaged.")
+            with archive.open(member) as stream:
+                arrays[name.lower()] = _read_array(path, stream, name)
     return arrays
+
+
+def _read_array(path: Path, stream: IO[bytes], name: str) -> np.ndarray:
+    """Nothing is ever unpickled."""
+    try:
+        array = np.lib.format.read_array(stream, allow_pickle=False)
+    except Exception as error:  # a damaged header fails in NumPy's parser, in many ways
+        raise InputError(
+            f"{path}: the array {name!r} cannot be read ({error}). Save numbers or text with "
+            "numpy.savez; arrays of objects are pickles, so convert them with astype(str)."
+        ) from error
+    return array.astype(str) if array.dtype.kind == "S" else array
 
 
 def _column(array: np.ndarray) -> pa.Array:

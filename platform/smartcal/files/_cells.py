@@ -1,11 +1,14 @@
 """What a cell means: numbers and labels as people and spreadsheets spell them."""
 
+import ast
 import datetime
 import json
 import re
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -16,6 +19,7 @@ import pyarrow as pa
 # Only where a number is expected: as a label, each of these is a class like any other.
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–", "—", ".", "\\n"}
 _LONGEST_NUMBER = 400
+_LONGEST_LITERAL = 2**22
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?((\d+[{mark}]?|\d*[{mark}]\d+)(e[+-]?\d{{1,4}})?"
@@ -49,7 +53,7 @@ def as_text(cell: Any) -> str:
         return cell
     if cell is None or cell is pd.NA or cell is pd.NaT or (isinstance(cell, float) and np.isnan(cell)):
         return ""
-    if isinstance(cell, list | dict):
+    if isinstance(cell, list | tuple | dict):
         return json.dumps(cell, ensure_ascii=False, default=as_text)
     if isinstance(cell, bytes):
         return cell.hex()
@@ -68,6 +72,7 @@ def _readings(text: str) -> dict[str, float]:
     if len(text) > _LONGEST_NUMBER:
         return {}
     text = name_key(text).replace("−", "-").removeprefix("'").replace("'", "’")
+    text = text.removeprefix("*")  # Weka stars the highest probability
     percent = text.endswith("%")
     text = text.removesuffix("%").strip()
     if text.startswith("(") and text.endswith(")"):
@@ -120,13 +125,29 @@ def parse_number(cell: Any, mark: str | None) -> float:
 def parse_label(cell: Any) -> Any:
     """A label as tidy text, or as an int however the whole number is spelt; None if it is empty."""
     text = re.sub(r"^'(?=[=+@-])", "", tidy(as_text(cell)))  # as marked to stay text in a spreadsheet
+    if re.fullmatch(r"-?\d\.\d{6,}e\+0\d", text, re.ASCII) and float(text).is_integer():
+        return int(float(text))  # as numpy.savetxt writes it
     whole = re.fullmatch(r"([+−-]?(?:0|[1-9]\d{0,17}))(?:[.,]0{1,2}|\.0{4,})?", text, re.ASCII)
     return int(whole[1].replace("−", "-")) if whole else text or None
 
 
-def merge_letter_case(labels: list[Any]) -> list[Any]:
-    """Give labels that differ only in letter case their commonest spelling."""
-    spelling: dict[str, Any] = {}
-    counts = Counter(label for label in labels if label is not None)
-    merged = {label: spelling.setdefault(name_key(label), label) for label, _ in counts.most_common()}
-    return [merged.get(label) for label in labels]
+def parse_nested(cell: Any) -> Any:
+    """A list or a dict that was written into a cell as text; any other cell as it is."""
+    if not isinstance(cell, str):
+        return cell
+    text = cell.strip().removeprefix("DenseVector")
+    if text.startswith("__label__") and len(words := text.split()) % 2 == 0:
+        return list(zip(words[::2], words[1::2], strict=True))  # fastText's labels, each with its probability
+    if not text.startswith(("[", "{", "(")) or len(text) > _LONGEST_LITERAL:
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    # As NumPy prints an array, which is how pandas writes a column of them.
+    printed = re.fullmatch(r"\[([^,]*)\]", text)
+    if printed and (items := printed[1].split()) and all(map(is_number, items)):
+        return items
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of escapes that Python does not know
+        if isinstance(value := ast.literal_eval(text.replace("' '", "', '")), list | tuple | dict):
+            return value if isinstance(value, dict) else list(value)
+    return cell

@@ -1,138 +1,162 @@
-"""Matches the labels in a file with the classes of its score columns."""
+"""Gives each score column of a file its class, from the flags, the file's own list, or the gate's rule."""
 
 import csv
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from smartcal.errors import InputError
-from smartcal.files._cells import merge_letter_case, name_key, parse_label
+from smartcal.files._cells import name_key, parse_label
+from smartcal.files._labels import LabelColumn, one_type
 from smartcal.files._options import FileOptions
-from smartcal.files._score_columns import Columns, Label, classes_named_by
 from smartcal.files._table import Table, listed
-from smartcal.inputs import class_named_in, names_contradict
+from smartcal.inputs import Array, Labels, classes_named_in, find_class, find_classes, infer_classes
 
-_SYNONYMS = {"true": "1", "1": "true", "false": "0", "0": "false"}
 _USUAL_POSITIVES = {"1", "true", "t", "yes", "y", "positive", "pos"}
 
 
-def one_type(labels: list[Any]) -> list[Any]:
-    """Whole numbers become text if any label is text."""
-    if any(isinstance(label, str) for label in labels):
-        return [label if label is None else str(label) for label in labels]
-    return labels
+@dataclass(frozen=True)
+class ClassOrder:
+    classes: list[Any]
+    #: Whether nothing in the file or the flags gave the order.
+    guessed: bool = False
+    note: str = ""
 
 
-def distinct(labels: Sequence[Any]) -> list[Label]:
-    return sorted({label for label in labels if label is not None})
+def is_usual_positive(label: Any) -> bool:
+    """Whether a label is one that people give to the event, and not to its absence.
+
+    Parameters
+    ----------
+    label : str or number
+
+    Returns
+    -------
+    bool
+
+    Examples
+    --------
+    >>> is_usual_positive("Yes"), is_usual_positive(0)
+    (True, False)
+    """
+    return name_key(label) in _USUAL_POSITIVES
 
 
-def spelt_alike(table: Table, labels: list[Any], options: FileOptions) -> list[Any]:
+def spelt_alike(table: Table, labels: LabelColumn, options: FileOptions) -> LabelColumn:
     """Merge labels that differ only in case, unless ``--classes`` or the columns tell them apart."""
-    merged = merge_letter_case(labels)
-    present = distinct(labels)
-    if len(distinct(merged)) == len(present):
-        return merged
-    named_apart = all(any(column.endswith(str(label)) for column in table.columns) for label in present)
+    merged = labels.with_case_merged()
+    if len(merged.values) == len(labels.values):
+        return labels
+    named_apart = all(any(name.endswith(str(label)) for name in table.all_columns) for label in labels.values)
     return labels if options.classes or named_apart else merged
+
+
+def given_classes(text: str) -> list[Any]:
+    given = [parse_label(name) for name in next(csv.reader([text]))]
+    if None in given:
+        raise InputError(f"--classes has an empty name: {text!r}.")
+    return one_type(given)
 
 
 def column_classes(
     table: Table,
     rows: pd.Index,
-    labels: list[Label],
-    columns: Columns,
-    scores: np.ndarray,
+    labels: LabelColumn,
+    label_columns: Sequence[str],
+    columns: Sequence[str],
+    proba: Array,
     options: FileOptions,
-) -> list[Label]:
-    """The class of each score column."""
-    present, n_classes = distinct(labels), max(2, scores.shape[1])
-    if options.positive is not None and (scores.shape[1] > 1 or options.classes):
+) -> ClassOrder:
+    """The class of each column of the (n, K) ``proba``. ``columns`` is empty if they have no names."""
+    n_classes = proba.shape[1]
+    if options.positive is not None and (n_classes > 2 or options.classes):
         raise InputError("--positive is for a single score column, and does not go with --classes.")
     if options.classes:
-        given = [parse_label(name) for name in next(csv.reader([options.classes]))]
-        if None in given:
-            raise InputError(f"--classes has an empty name: {options.classes!r}.")
-        return given
-    if len(present) > n_classes:
-        counts = Counter(labels).most_common()
+        return ClassOrder(given_classes(options.classes))
+    if len(labels.values) > n_classes:
+        order = np.argsort(-labels.counts, kind="stable")
         raise InputError(
-            f"{table.path} has {len(present)} labels ({listed([label for label, _ in counts])}) but scores "
-            f"for {n_classes} classes, in {listed(columns, 4)}. The rarest label is first in {table.unit} "
-            f"{rows[labels.index(counts[-1][0])]}. Correct it, or name every score column with --scores."
+            f"{table.path} has {len(order)} labels ({listed([labels.values[k] for k in order])}) but scores "
+            f"for {n_classes} classes{f', in {listed(columns, 4)}' if columns else ''}. The rarest label is "
+            f"first in {table.unit} {rows[(labels.codes == order[-1]).argmax()]}. Correct it, leave a "
+            "label's rows out with --ignore-label, or name every score column with --scores."
         )
-    if scores.shape[1] == 1:
-        return _binary_classes(table, labels, columns[0], scores[:, 0], options.positive)
-    if len(columns) > 1 and (named := classes_named_by(columns, present)):
-        return named
-    # Sorted labels are the rule, unless letter case decides their order or a column's name says otherwise.
-    contradicted = names_contradict(columns, present)
-    if len(present) == n_classes and present == sorted(present, key=_ignoring_case) and not contradicted:
-        return present
-    numbers = [label for label in present if isinstance(label, int)]
-    if numbers and numbers[0] == 0 and numbers[-1] < n_classes:
-        return list(range(n_classes))
-    if numbers and numbers[0] >= 1 and numbers[-1] == n_classes:
-        return list(range(1, n_classes + 1))
-    raise InputError(
-        f"{table.path}: it is unclear which of the {n_classes} scores in {listed(columns, 4)} belongs to "
-        f"which of the labels {listed(present)}. List the classes in the scores' order with --classes."
-    )
-
-
-def _ignoring_case(label: Any) -> Any:
-    return name_key(label) if isinstance(label, str) else label
-
-
-def _binary_classes(
-    table: Table, labels: list[Label], column: str, scores: np.ndarray, given: str | None
-) -> list[Label]:
-    """The two classes of a lone score column, with the one that it scores last."""
-    present = sorted(set(labels), key=_ignoring_case)
-    if present in ([0], [1]):
-        present = [0, 1]
-    if len(present) < 2:
-        raise InputError(f"{table.path} has only the label {present[0]!r}. Name both classes with --classes.")
-    if given is not None:
-        positive = _find_class(parse_label(given), present)
-        if positive is None:
-            raise InputError(f"--positive must be one of the labels {listed(present)}; got {given!r}.")
-        return [present[1 - positive], present[positive]]
-    named = class_named_in(column, present)
+    present = [0, 1] if n_classes == 2 and labels.values in ([0], [1]) else sorted(labels.values)
+    target = label_columns[0].rpartition(":")[2]
+    named = classes_named_in(columns, present, target) if columns else None
+    if options.positive is not None:
+        return ClassOrder(_with_positive(options.positive, present, named if len(columns) > 1 else None))
+    own = [parse_label(name) for name in table.classes or ()]
+    if len(own) == n_classes and None not in [*own, *find_classes(labels.values, own)]:
+        return ClassOrder(one_type(own))
     if named is not None:
-        return [label for label in present if label != named] + [named]
-    is_last = np.array([label == present[1] for label in labels])
-    ranks = pd.Series(scores).rank().to_numpy()
-    usual = isinstance(present[1], int) or name_key(present[1]) in _USUAL_POSITIVES
-    if not usual and ranks[is_last].mean() < ranks.mean():
+        return ClassOrder(one_type(named))
+    if len(label_columns) == n_classes == len(present):
+        return ClassOrder(labels.values, guessed=True)  # one-hot columns, in the order of the scores
+    if len(present) < 2 == n_classes:
+        raise InputError(f"{table.path} has only the label {present[0]!r}. Name both classes with --classes.")
+    order = _sorted_order(table, labels, label_columns[0], columns, proba) if len(labels.values) > 1 else None
+    return order or ClassOrder(present, guessed=True)
+
+
+def _with_positive(given: str, present: list[Any], named: list[Any] | None) -> list[Any]:
+    positive = find_class(parse_label(given), present)
+    if positive is None or len(present) < 2:
+        raise InputError(f"--positive must be one of the labels {listed(present)}; got {given!r}.")
+    classes = [present[1 - positive], present[positive]]
+    if named not in (None, classes):
         raise InputError(
-            f"{table.path}: {column!r} is higher for {present[0]!r} than for {present[1]!r}. "
-            "Say which class it scores with --positive."
+            "--positive is for a single score column. To overrule the columns' names, use --classes."
         )
-    return present
+    return classes
 
 
-def _find_class(label: Any, classes: Sequence[Any]) -> int | None:
-    """A label's position among the classes: as spelt, else ignoring case, else with true for 1."""
-    spelt = [str(parse_label(name)) for name in classes]
-    if str(label) in spelt:
-        return spelt.index(str(label))
-    keys = [name_key(name) for name in spelt]
-    for key in (name_key(label), _SYNONYMS.get(name_key(label))):
-        if key in keys and keys.count(key) == 1:
-            return keys.index(key)
-    return None
+def _sorted_order(
+    table: Table, labels: LabelColumn, label: str, columns: Sequence[str], proba: Array
+) -> ClassOrder:
+    n_classes = proba.shape[1]
+    # Digits that the format declares to be text sort as text, as they do when passed to the library.
+    as_text = table.delimiter is None and isinstance(table.head[label].iloc[0], str)
+    values = (
+        [str(value) for value in labels.values]
+        if as_text and len(labels.values) == n_classes
+        else labels.values
+    )
+    coded = Labels(sorted(values), np.argsort(np.argsort(np.array(values, dtype=object)))[labels.codes])
+    try:
+        usual = infer_classes(coded, tuple(columns) or None, n_classes)
+        classes = infer_classes(coded, tuple(columns) or None, n_classes, proba)
+    except InputError as error:
+        raise InputError(f"{table.path}: {error}") from error
+    note = (
+        ""
+        if classes == usual
+        else f"The classes were put in the order that the scores fit, not {listed(usual, 4)}."
+    )
+    if classes == [str(value) for value in sorted(labels.values)]:
+        classes = sorted(labels.values)
+    if len(columns) == 1 and isinstance(classes[1], str) and not is_usual_positive(classes[1]):
+        ranks = pd.Series(proba[:, 1]).rank().to_numpy()
+        if ranks[labels.positions(classes) == 1].mean() < ranks.mean():
+            raise InputError(
+                f"{table.path}: {columns[0]!r} is higher for {classes[0]!r} than for {classes[1]!r}. "
+                "Say which class it scores with --positive."
+            )
+    return ClassOrder(classes, guessed=True, note=note)
 
 
-def class_positions(table: Table, rows: pd.Index, labels: list[Label], classes: list[Any]) -> np.ndarray:
-    exact = {str(name): position for position, name in enumerate(classes)}
-    found = {}
-    for label in dict.fromkeys(labels):
-        found[label] = exact[str(label)] if str(label) in exact else _find_class(label, classes)
-        if found[label] is None:
-            where = table.locate([rows[labels.index(label)]])
-            raise InputError(f"{where}: the label {label!r} is not one of the classes {listed(classes)}.")
-    return np.array([found[label] for label in labels])
+def as_classes(
+    table: Table, rows: pd.Index, labels: LabelColumn, classes: list[Any], what: str = "label"
+) -> LabelColumn:
+    """The labels as the classes spell them. Any other label is an error."""
+    for code, position in enumerate(find_classes(labels.values, classes)):
+        if position is None:
+            remedy = ", or leave its rows out with --ignore-label" if what == "label" else ""
+            raise InputError(
+                f"{table.locate([rows[(labels.codes == code).argmax()]])}: the {what} "
+                f"{labels.values[code]!r} is not one of the classes {listed(classes)}. Correct it{remedy}."
+            )
+    return labels.spelt_like(classes)

@@ -2,11 +2,49 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
 class FileOptions:
-    """What the user said about a file. Whatever is left out is worked out from the file."""
+    """What the user said about a file. Whatever is left out is worked out from the file.
+
+    Each attribute is the flag of the same name.
+
+    Attributes
+    ----------
+    label : str, default=None
+        The column of true labels, or several one-hot columns as ``"a,b,c"``.
+    scores : sequence of str, default=()
+        The score columns: names, lists such as ``"a,b"``, or patterns such as ``"p_*"``.
+    weight, group, time : str, default=None
+        The columns of row weights, of ids whose rows belong together, and of each row's time.
+    positive : str, default=None
+        The class that a single score column is for.
+    classes : str, default=None
+        The class of each score column, as ``"a,b,c"``.
+    logits : bool, default=False
+        Whether the scores are logits.
+    skip_incomplete : bool, default=False
+        Whether to leave out rows with an empty cell that is needed.
+    sheet, encoding : str, default=None
+        A workbook's sheet, and a text file's encoding.
+    by : sequence of str, default=()
+        The columns that mark segments.
+    predicted : str, default=None
+        The column of predicted classes, where the one score is the confidence in that class.
+    labels_from : Path, default=None
+        A second file that holds the labels.
+    id : str, default=None
+        The column by which the rows of the two files are paired.
+    ignore_label : sequence of str, default=()
+        Labels whose rows are left out.
+
+    Examples
+    --------
+    >>> FileOptions(label="churned", scores=["p_*"]).logits
+    False
+    """
 
     label: str | None = None
     scores: Sequence[str] = ()
@@ -19,3 +57,8 @@ class FileOptions:
     sheet: str | None = None
     encoding: str | None = None
     by: Sequence[str] = ()
+    predicted: str | None = None
+    labels_from: Path | None = None
+    id: str | None = None
+    ignore_label: Sequence[str] = ()
+    time: str | None = None

@@ -1,67 +1,41 @@
-"""The one reader: tells a file's format by its content, and opens it as a table."""
+"""Reads a whole table, or a model's saved outputs."""
 
 import os
 import warnings
-import zipfile
-import zlib
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from smartcal.errors import InputError, SmartCalWarning
-from smartcal.files._arrays import open_npz, open_parquet, read_arrays
-from smartcal.files._cells import as_cells, as_text, is_number, merge_letter_case, parse_label, tidy
-from smartcal.files._delimited import open_delimited
-from smartcal.files._json_lines import open_json_lines
+from smartcal.files._arrays import class_list, read_arrays
+from smartcal.files._cells import as_cells, as_text, is_number, tidy
+from smartcal.files._labels import LabelColumn
+from smartcal.files._opening import open_table, readable
 from smartcal.files._table import Table, listed
-from smartcal.files._text import TextFile
-from smartcal.files._workbook import open_workbook
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx", ".jsonl", ".ndjson", ".jsonl.gz")
-
-_DAMAGE = (
-    OSError,
-    EOFError,
-    UnicodeError,
-    NotImplementedError,
-    zipfile.BadZipFile,
-    zlib.error,
-    pa.ArrowException,
-)
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """A model's saved outputs, and the true labels of the same rows."""
+    """A model's saved outputs, and the true labels of the same rows.
+
+    Attributes
+    ----------
+    scores : ndarray of shape (n,) or (n, K)
+    labels : ndarray of shape (n,)
+    input_kind : "probabilities" or "logits"
+    classes : list or None
+        The label of each score column, where the file lists them.
+    """
 
     scores: np.ndarray
     labels: np.ndarray
     input_kind: Literal["probabilities", "logits"]
-
-
-def open_table(
-    path: str | os.PathLike[str],
-    *,
-    expected: Sequence[str] = (),
-    sheet: str | None = None,
-    encoding: str | None = None,
-) -> Table:
-    """Open a table of any format. ``expected`` column names help to find the header and the sheet."""
-    path = Path(path)
-    with _readable(path):
-        table = _open(path, expected, sheet, encoding)
-
-    def batches() -> Iterator[pd.DataFrame]:
-        with _readable(path):
-            yield from table.batches()
-
-    return replace(table, batches=batches)
+    classes: list[Any] | None = None
 
 
 def read_table(
@@ -73,57 +47,92 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a whole table with its columns typed: numbers as numbers, the rest as text or bytes.
 
-    Empty cells are missing, and a pandas index column is left out. The ``target`` column comes back
-    under exactly that name, as integers or as text in which ``NA`` and ``None`` are classes. A row
-    without a target is an error that names it, or is left out with a warning if ``skip_incomplete``.
+    Empty cells are missing, and a pandas index column is left out.
+
+    Parameters
+    ----------
+    path : str or path
+    target : str, default=None
+        A column of labels. It comes back under exactly this name, as integers or as text in which ``NA``
+        and ``None`` are classes.
+    skip_incomplete : bool, default=False
+        Leave out the rows without a target, with a warning. Otherwise they are an error.
+    text : bool, default=False
+        Give every cell as stripped text, "" if it is empty, and index the rows by their line numbers.
+
+    Returns
+    -------
+    DataFrame
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = pathlib.Path(folder, "a.csv").write_text("Risks\\nrisk;Class\\n0,5;NA\\n25%;EU\\n")
+    ...     read_table(pathlib.Path(folder, "a.csv"), target="class").to_dict("list")
+    {'risk': [0.5, 0.25], 'class': ['NA', 'EU']}
     """
     table = open_table(path, expected=[target] if target else [])
     label = table.column(target, "--target") if target is not None else None
     kept = {*table.data_columns, label}
     cells = table.load([name for name in table.columns if name in kept])
     if text:
-        return pd.DataFrame(
-            {name: [as_text(c).strip() for c in as_cells(cells[name])] for name in cells}, cells.index
-        )
+        texts = {name: [as_text(cell).strip() for cell in as_cells(cells[name])] for name in cells}
+        return pd.DataFrame(texts, index=cells.index)
     if label is None:
-        return pd.DataFrame({name: _feature(table, cells[name]) for name in cells})
-    labels = read_labels(cells[label])
-    complete = np.array([value is not None for value in labels])
-    if not complete.any():
+        return pd.DataFrame({name: typed_column(table, cells[name]) for name in cells})
+    labels = LabelColumn.read(cells[label])
+    if not labels.values:
         raise InputError(f"{table.path}: the column {label!r} is empty.")
-    check_complete(table, cells.index[~complete], f"{label!r}", skip_incomplete)
-    cells, labels = cells[complete], [value for value in labels if value is not None]
-    if not table.typed and len(set(merged := merge_letter_case(labels))) < len(set(labels)):
-        spellings = listed(sorted(set(labels) - set(merged)))
+    check_complete(table, cells.index[labels.missing], f"{label!r}", skip_incomplete)
+    cells, labels = cells[~labels.missing], labels.take(~labels.missing)
+    if not table.typed and len((merged := labels.with_case_merged()).values) < len(labels.values):
+        spellings = listed(sorted(set(labels.values) - set(merged.values), key=str))
         message = f"{table.path}: the labels {spellings} were merged with those that differ only in case."
         warnings.warn(message, SmartCalWarning, stacklevel=2)
         labels = merged
-    columns = {name: _feature(table, cells[name]) for name in cells if name != label}
-    frame = pd.DataFrame(columns, index=range(len(labels)))
-    declared_text = table.typed and isinstance(cells[label].iloc[0], str)
-    whole = not declared_text and all(isinstance(value, int) for value in labels)
-    frame.insert(cells.columns.get_loc(label), target, labels if whole else list(map(str, labels)))
+    if table.typed and isinstance(cells[label].iloc[0], str):
+        labels = labels.mapped([str(value) for value in labels.values])
+    columns = {name: typed_column(table, cells[name]) for name in cells if name != label}
+    frame = pd.DataFrame(columns, index=range(len(cells)))
+    frame.insert(cells.columns.get_loc(label), target, labels.of_one_type().to_array().tolist())
     return frame
 
 
 def read_predictions(path: str | os.PathLike[str]) -> Predictions:
-    """Read an ``.npz`` file that holds ``labels``, and ``logits`` or ``probs``."""
+    """Read an ``.npz`` file that holds ``labels``, and ``logits`` or ``probs``.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    Predictions
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.savez(f"{folder}/a.npz", labels=[0, 1], probs=[0.2, 0.7])
+    ...     read_predictions(f"{folder}/a.npz").input_kind
+    'probabilities'
+    """
     path = Path(path)
-    with _readable(path):
+    with readable(path):
         arrays = read_arrays(path)
     name = "logits" if "logits" in arrays else "probs"
     if "labels" not in arrays or name not in arrays:
         raise InputError(
             f"{path} holds the arrays {listed(list(arrays))}; expected 'labels', and 'logits' or 'probs'."
         )
-    return Predictions(arrays[name], arrays["labels"], "logits" if name == "logits" else "probabilities")
-
-
-def read_labels(column: pd.Series) -> list[int | str | None]:
-    """A column's labels, with None for empty cells. Each distinct cell is interpreted once."""
-    texts = [as_text(cell) for cell in as_cells(column)]
-    meanings = {text: parse_label(text) for text in set(texts)}
-    return [meanings[text] for text in texts]
+    classes = class_list(arrays)
+    # Labels that are numbers may count through a list of the classes' names.
+    if classes is not None and not set(np.unique(arrays["labels"]).tolist()) <= set(classes):
+        classes = None
+    return Predictions(
+        arrays[name], arrays["labels"], "logits" if name == "logits" else "probabilities", classes
+    )
 
 
 def check_complete(table: Table, empty_rows: Collection[int], what: str, skip: bool) -> None:
@@ -136,57 +145,20 @@ def check_complete(table: Table, empty_rows: Collection[int], what: str, skip: b
     warnings.warn(f"{problem} Left out.", SmartCalWarning, stacklevel=3)
 
 
-@contextmanager
-def _readable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        cause = getattr(error, "strerror", None) or f"it is damaged or of another format ({error})"
-        raise InputError(f"Cannot read {path}: {cause}.") from error
-
-
-def _open(path: Path, expected: Sequence[str], sheet: str | None, encoding: str | None) -> Table:
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is a folder or a pipe; expected a file.")
-    with path.open("rb") as stream:
-        magic = stream.read(4)
-    if magic == b"PAR1" and path.suffix.lower() not in (".csv", ".tsv"):
-        return open_parquet(path)
-    if magic in (b"PK\x03\x04", b"PK\x05\x06"):
-        with zipfile.ZipFile(path) as archive:
-            members = archive.namelist()
-        if all(name.endswith(".npy") for name in members):
-            return open_npz(path)
-        if not any(name.startswith("xl/") for name in members):
-            raise InputError(f"{path} is a zip archive, not an xlsx workbook. Unpack it, or save it as CSV.")
-        return open_workbook(path, sheet, expected)
-    if magic == b"\x93NUM":
-        raise InputError(f"{path} is a single .npy array. Use numpy.savez(file, probs=..., labels=...).")
-    if magic == b"\xd0\xcf\x11\xe0":
-        raise InputError(f"{path} is an old or password-protected workbook. Save it as plain .xlsx or CSV.")
-    text = TextFile.open(path, encoding)
-    first = next((line.strip() for line in text.lines() if line.strip()), "")
-    if {".jsonl", ".ndjson", ".json"}.intersection(map(str.lower, path.suffixes[-2:])) or first[:2] == '{"':
-        return open_json_lines(text)
-    return open_delimited(text, expected)
-
-
-def _feature(table: Table, column: pd.Series) -> pd.Series:
-    if table.typed:
+def typed_column(table: Table, column: pd.Series) -> pd.Series:
+    """Numbers as numbers, unless a leading zero shows that they are codes; the rest as text."""
+    if table.typed and column.dtype != object:
         values = pa.array(column)
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
         return pd.Series(table.numbers(column)) if pa.types.is_decimal(values.type) else values.to_pandas()
-    texts = [as_text(cell) for cell in as_cells(column)]
-    codes = any(len(text) > 1 and text[0] == "0" and text.isdigit() for text in map(str.strip, texts))
-    try:
-        return pd.Series(table.numbers(column)) if not codes else _text_feature(texts)
-    except InputError as error:
-        filled = [text for text in texts[:200] if text.strip()]
-        if sum(map(is_number, filled)) > 0.9 * len(filled):
-            warnings.warn(f"{error} The whole column was read as text.", SmartCalWarning, stacklevel=3)
-        return _text_feature(texts)
-
-
-def _text_feature(texts: list[str]) -> pd.Series:
-    return pd.Series([text.strip() if tidy(text) else None for text in texts])
+    cells = LabelColumn.of_cells(column)
+    texts = [as_text(cell).strip() for cell in cells.values]
+    if not any(len(text) > 1 and text[0] == "0" and text.isdigit() for text in texts):
+        try:
+            return pd.Series(table.numbers(column))
+        except InputError as error:
+            filled = [texts[code] for code in cells.codes[:200] if code >= 0 and texts[code]]
+            if sum(map(is_number, filled)) > 0.9 * len(filled):
+                warnings.warn(f"{error} The whole column was read as text.", SmartCalWarning, stacklevel=3)
+    return pd.Series(cells.mapped([text if tidy(text) else None for text in texts]).to_array().tolist())

@@ -1,38 +1,38 @@
-"""Which columns hold the scores, and which class each stands for, judged by names and the first rows."""
+"""Which columns hold the scores, judged by their names and the first rows."""
 
-import fnmatch
-import json
 import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from smartcal.errors import InputError
-from smartcal.files._cells import as_cells, is_number, parse_label, parse_number, tidy
-from smartcal.files._table import Table, listed, loose_name
+from smartcal.files._cells import as_cells, parse_number
+from smartcal.files._labels import Label
+from smartcal.files._matrix import list_width, read_matrix
+from smartcal.files._spare_columns import as_words
+from smartcal.files._table import Table, is_unnamed, listed, loose_name, numbered_groups
+from smartcal.files._top_class import separates
+from smartcal.inputs import COLUMN_SPELLINGS, Array, named_by
 
-Label = int | str
 Columns = tuple[str, ...]
 
 _SCORE_WORD = re.compile(
-    r"(^|[\W_])(p|pd|pr|phat|y_?hat|prob\w*|scores?|risk|pred\w*|logits?|log_?odds|confidence|outputs?)\d*($|[\W_])"
+    r"(^|[\W_])(p|pd|pr|phat|y_?hat|prob\w*|scores?|risk|pred\w*|logits?|log_?odds|confidences?|outputs?)\d*($|[\W_])"
 )
+_PROBABILITY_WORD = re.compile(r"prob|score|risk|conf")
 _UNLIKELY = 4
-_NUMBERED = re.compile(r"(\D*)(\d+)(\D*)")
 
 
 def given_columns(table: Table, given: Sequence[str], taken: Sequence[str]) -> Columns:
-    """The columns that ``--scores`` names: one by one, separated by commas, or by a pattern."""
+    """The columns that ``--scores`` names. A column of paired scores stands for those made from it."""
     columns: list[str] = []
-    for name in (part for item in given for part in ([item] if table.matches(item) else item.split(","))):
-        free = (column for column in table.data_columns if column not in taken)
-        pattern = "*" in name and not table.matches(name)
-        found = [c for c in free if fnmatch.fnmatchcase(loose_name(c), loose_name(name))] if pattern else []
-        columns += _in_number_order(found) or [table.column(name, "--scores")]
+    for item in given:
+        family = next(
+            (parts for name, parts in table.families.items() if loose_name(name) == loose_name(item)), None
+        )
+        columns += family or table.listed_columns([item], "--scores", taken)
     if len({*columns, *taken}) < len(columns) + len(set(taken)):
         raise InputError(f"--scores gives {listed(columns)}, but each column can have only one role.")
     return tuple(columns)
@@ -41,46 +41,138 @@ def given_columns(table: Table, given: Sequence[str], taken: Sequence[str]) -> C
 def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], logits: bool) -> Columns:
     """The one group of columns that looks like scores for ``labels``; an error lists several or none."""
     free = [name for name in table.data_columns if name not in taken]
-    heads = {name: values for name in free if (values := _head_numbers(table, name)).size}
-    scalars = [name for name, values in heads.items() if values.shape[1] == 1]
+    runs = _unnamed_runs(table, free)
+    names = [*free, *(name for run in runs for name in run[1:])]
+    heads = {name: values for name in names if (values := head_numbers(table, name)).size}
+    scalars = [name for name in free if name in heads and heads[name].shape[1] == 1]
+
+    def matrix(group: Columns) -> Array:
+        return np.hstack([heads[name] for name in group])
 
     def fits(group: Columns) -> bool:
-        values = np.hstack([heads[name] for name in group])
-        return _look_like_logits(group, values) if logits else _look_like_probabilities(values)
+        return _look_like_logits(group, matrix(group)) if logits else _look_like_probabilities(matrix(group))
 
     groups = _named_groups(scalars, labels, None if logits else fits)
     by_label = {group for group in groups if not logits or loose_name(labels[0]) in map(loose_name, group)}
-    groups = groups or _numbered_groups(scalars)
-    grouped = {name for group in groups if fits(group) for name in group}
+    groups = groups or numbered_groups(scalars)
+    more = [group for group in [*table.families.values(), *runs] if all(name in heads for name in group)]
+    groups += [
+        group for group in more if set(group) not in map(set, groups) and (group not in runs or fits(group))
+    ]
+    grouped = {name for group in groups if fits(group) or group in more for name in group}
     singles = [(name,) for name in scalars if name not in grouped]
     together = tuple(name for (name,) in singles if fits((name,)))
     if not logits and not grouped and len(together) > 1 and fits(together):
         groups.append(together)
-        singles = [single for single in singles if _is_score_name(single[0]) and len(labels) <= 2]
-    lists = [(name,) for name in heads if name not in scalars]
+        rivals = len(labels) <= 2 and not named_by(labels, together)
+        singles = [single for single in singles if _is_score_name(single[0]) and rivals]
+    lists = [(name,) for name in free if name in heads and name not in scalars]
+    candidates = groups + lists + singles
+    fitting = [matrix(group) for group in candidates if fits(group)]
+    candidates = [
+        g for g in candidates if g not in singles or not _follows_from(g[0], heads[g[0]][:, 0], fitting)
+    ]
 
     def rank(group: Columns) -> int:
         """Lower is likelier. A score name outranks a fit, so that a fault in that column gets named."""
         named = _is_score_name(group[0]) or (group in by_label and fits(group))
-        if len(labels) > 2 and len(group) == 1 and group not in lists:
+        if len(labels) > 2 and group in singles:
             return 3 if named else _UNLIKELY
         return (0 if fits(group) else 1) if named else (2 if fits(group) else _UNLIKELY)
 
-    ranks = {group: rank(group) for group in groups + lists + singles}
+    ranks = {group: rank(group) for group in candidates}
     top = min(ranks.values(), default=_UNLIKELY)
     best = [group for group in ranks if ranks[group] == top < _UNLIKELY]
+    best = [group for group in best if fits(group)] or best
+    best = [group for group in best if group[0] not in table.derived] or best
     if len(best) == 1:
         return best[0]
     if best:
         options = " or ".join(f"[{listed(group, 4)}]" for group in best[:10])
         raise InputError(f"{table.path}: the scores could be {options}. Choose with --scores.")
     raise InputError(
-        f"{table.path}: found no score columns among {listed(free)}. "
-        f"Name them with --scores{'' if logits else ', and add --logits if they are logits'}."
+        f"{table.path}: found no score columns among {listed(free or table.columns)}. "
+        f"Name them with --scores{'' if logits else ', and add --logits if they are logits'}. "
+        "If the labels are in another file, give --labels-from."
     )
 
 
-def _look_like_probabilities(values: np.ndarray) -> bool:
+def find_label_columns(
+    table: Table, labels: Sequence[str], width: int | None, taken: Sequence[str], logits: bool
+) -> Columns:
+    """`find_columns` for many labels in a row, whose ``width`` scores need not sum to 1."""
+    free = [name for name in table.data_columns if name not in taken]
+    heads = {name: values for name in free if (values := head_numbers(table, name)).size}
+    scalars = [name for name in heads if heads[name].shape[1] == 1]
+    groups = _named_groups(scalars, labels, None if width is None else lambda group: False) if labels else []
+    lists = [(name,) for name in heads if name not in scalars]
+    groups = groups or [
+        *table.families.values(),
+        *lists,
+        *numbered_groups(scalars),
+        tuple(filter(_is_score_name, scalars)),
+    ]
+
+    def fits(group: Columns) -> bool:
+        if not group or not all(name in heads for name in group):
+            return False
+        values = np.nan_to_num(np.hstack([heads[name] for name in group]))
+        in_range = logits or bool(((values >= 0) & (values <= 1)).mean() > 0.9)
+        return values.shape[1] == (width or max(2, values.shape[1])) and in_range and bool((values % 1).any())
+
+    best = list(dict.fromkeys(filter(fits, groups)))
+    best = [group for group in best if _is_score_name(group[0])] or best
+    if len(best) != 1:
+        options = " or ".join(f"[{listed(group, 4)}]" for group in best[:10])
+        problem = (
+            f"the scores could be {options}"
+            if best
+            else f"found no score for each label among {listed(free)}"
+        )
+        raise InputError(
+            f"{table.path}: {problem}. Name them with --scores, and add --logits if they are logits."
+        )
+    return best[0]
+
+
+def is_named_logits(table: Table, given: Sequence[str]) -> bool:
+    """In NumPy's formats an array's name is the format's own statement of what it holds."""
+    if table.path.suffix.lower() not in (".npz", ".npy"):
+        return False
+    if given:
+        return [loose_name(name) for name in given] == ["logits"]
+    return "logits" in table.columns and "probs" not in table.columns
+
+
+def has_other_scores(table: Table, taken: Sequence[str]) -> bool:
+    """Whether any column that is not ``taken`` holds fractions."""
+    heads = (head_numbers(table, name) for name in table.data_columns if name not in taken)
+    return any((np.nan_to_num(values, posinf=0, neginf=0) % 1).any() for values in heads)
+
+
+def _follows_from(name: str, values: Array, others: Sequence[Array]) -> bool:
+    """Whether a column is only the predicted class, or the highest score, of one of the other candidates."""
+    hard = np.isin(values, (0, 1, 2, -1)).all() and not _PROBABILITY_WORD.search(loose_name(name))
+    for other in others:
+        if hard and other.shape[1] <= 2 and separates(other[:, -1], values == values.max()):
+            return True
+        # A column that repeats one class's scores stays a rival reading.
+        close = np.isclose(values[:, None], np.column_stack([other.max(axis=1), other]), atol=1e-3).all(
+            axis=0
+        )
+        if other.shape[1] > 1 and close[0] and not close[1:].any():
+            return True
+    return False
+
+
+def _unnamed_runs(table: Table, free: Sequence[str]) -> list[Columns]:
+    """A column with the unnamed ones after it, as under a heading that spans them."""
+    after = {name: table.columns[k + 1 : k + 200] for k, name in enumerate(table.columns[:200])}
+    runs = [(name, *takewhile(is_unnamed, after[name])) for name in free if name in after]
+    return [run for run in runs if len(run) > 1]
+
+
+def _look_like_probabilities(values: Array) -> bool:
     values = values[~np.isnan(values).any(axis=1)]
     if not values.size or ((values >= 0) & (values <= 1)).mean() < 0.9:
         return False
@@ -89,41 +181,39 @@ def _look_like_probabilities(values: np.ndarray) -> bool:
     return bool(np.median(np.abs(values.sum(axis=1) - 1)) < 0.02 + min(0.3, 0.001 * values.shape[1]))
 
 
-def _look_like_logits(group: Columns, values: np.ndarray) -> bool:
+def _look_like_logits(group: Columns, values: Array) -> bool:
     return "logit" in loose_name(group[0]) or bool((values < 0).any() and (values != values.round()).any())
 
 
-def classes_named_by(columns: Sequence[str], labels: Sequence[Label]) -> list[Label] | None:
-    """Each column's class, if the columns are the labels with one prefix and suffix."""
-    spell = _spelling(labels)
-    by_name = {spell(label): label for label in labels}
-    names = [spell(column) for column in columns]
-    for prefix, suffix in _affixes(names, list(by_name)):
-        if all(name.startswith(prefix) and name.endswith(suffix) for name in names):
-            cores = [text[len(prefix) : len(text) - len(suffix)] for text in map(tidy, columns)]
-            named = [by_name.get(spell(core), parse_label(core)) for core in cores]
-            if None not in named and set(named) >= set(labels):
-                return named
-    return None
-
-
-def read_matrix(table: Table, batch: pd.DataFrame, columns: Columns) -> np.ndarray:
-    """The scores of a batch, with NaN where cells are empty."""
-    width = list_width(table.head[columns[0]]) if len(columns) == 1 else 0
-    if width:
-        return _list_numbers(table, batch[columns[0]], width)
-    return np.column_stack([table.numbers(batch[name]) for name in columns])
-
-
 def _is_score_name(column: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column)
-    return bool(_SCORE_WORD.search(loose_name(words)))
+    return bool(_SCORE_WORD.search(as_words(column)))
 
 
-def _spelling(labels: Sequence[Label]) -> Callable[[object], str]:
-    """Letter case is ignored, unless it alone tells two labels apart."""
-    collide = len({loose_name(label) for label in labels}) < len(labels)
-    return (lambda name: tidy(str(name))) if collide else loose_name
+def _named_groups(
+    columns: list[str], labels: Sequence[Label], fits: Callable[[Columns], bool] | None
+) -> list[Columns]:
+    """Columns named after the labels, along with those for classes that have no rows."""
+    strict, *looser = COLUMN_SPELLINGS
+    # Letter case is ignored, unless it alone tells two labels apart.
+    for spell in (*looser, strict):
+        if len(keys := {spell(label) for label in labels}) < len(labels):
+            continue
+        by_name = {spell(column): column for column in columns}
+        numbered = all(isinstance(label, int) for label in labels)
+        groups = []
+        for prefix, suffix in _affixes(list(by_name), sorted(keys)):
+            pattern = re.compile(
+                f"{re.escape(prefix)}({'[-_]?[0-9]+' if numbered else '.+'}){re.escape(suffix)}"
+            )
+            cores = {
+                column: found[1] for name, column in by_name.items() if (found := pattern.fullmatch(name))
+            }
+            narrow = tuple(column for column, core in cores.items() if core in keys)
+            belong = fits(tuple(cores)) if fits else bool(prefix or suffix or numbered)
+            groups.append(tuple(cores) if belong else narrow)
+        if groups := [g for g in groups if len(g) > 1 and not any(set(g) < set(other) for other in groups)]:
+            return groups
+    return []
 
 
 def _affixes(names: Sequence[str], labels: Sequence[str]) -> list[tuple[str, str]]:
@@ -136,39 +226,7 @@ def _affixes(names: Sequence[str], labels: Sequence[str]) -> list[tuple[str, str
     return [(a, b) for a, b in affixes if all(a + label + b in present for label in labels)]
 
 
-def _named_groups(
-    columns: list[str], labels: Sequence[Label], fits: Callable[[Columns], bool] | None
-) -> list[Columns]:
-    """Columns named after the labels, along with those for classes that have no rows."""
-    groups = []
-    spell = _spelling(labels)
-    by_name = {spell(column): column for column in columns}
-    keys = {spell(label) for label in labels}
-    numbered = all(isinstance(label, int) for label in labels)
-    for prefix, suffix in _affixes(list(by_name), sorted(keys)):
-        pattern = re.compile(f"{re.escape(prefix)}({'-?[0-9]+' if numbered else '.+'}){re.escape(suffix)}")
-        cores = {column: found[1] for name, column in by_name.items() if (found := pattern.fullmatch(name))}
-        narrow = tuple(column for column, core in cores.items() if core in keys)
-        wide = tuple(cores)
-        belong = fits(wide) if fits else bool(prefix or suffix or numbered)
-        groups.append(wide if belong else narrow)
-    return [g for g in groups if len(g) > 1 and not any(set(g) < set(other) for other in groups)]
-
-
-def _numbered_groups(columns: list[str]) -> list[Columns]:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for column in columns:
-        if found := _NUMBERED.fullmatch(loose_name(column)):
-            groups.setdefault((found[1], found[3]), []).append(column)
-    return [tuple(_in_number_order(group)) for group in groups.values() if len(group) > 1]
-
-
-def _in_number_order(columns: list[str]) -> list[str]:
-    numbers = {column: int(found[2]) for column in columns if (found := _NUMBERED.fullmatch(column))}
-    return sorted(columns, key=numbers.__getitem__) if len(numbers) == len(columns) else columns
-
-
-def _head_numbers(table: Table, name: str) -> np.ndarray:
+def head_numbers(table: Table, name: str) -> Array:
     """A column's first rows as a matrix; empty unless most of its cells are numbers."""
     column = table.head[name]
     try:
@@ -183,60 +241,8 @@ def _head_numbers(table: Table, name: str) -> np.ndarray:
     return values[:0] if np.isnan(values).all() else values
 
 
-def _number_or_nan(cell: object) -> float:
+def _number_or_nan(cell: Any) -> float:
     try:
         return parse_number(cell, ".")
     except ValueError:
         return np.nan
-
-
-def one_hot_positions(labels: list[Any]) -> list[Any]:
-    """Labels that are all lists with a single 1, as the position of that 1; any others as they are."""
-    positions: dict[Any, int | None] = {None: None}
-    for label in set(labels) - {None}:
-        values = [_number_or_nan(int(v) if isinstance(v, bool) else v) for v in _as_list(label) or []]
-        if len(values) < 2 or values.count(1) != 1 or values.count(0) != len(values) - 1:
-            return labels
-        positions[label] = values.index(1)
-    return [positions[label] for label in labels]
-
-
-def _as_list(cell: object) -> list[object] | None:
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        try:
-            cell = json.loads(cell)
-        except (ValueError, RecursionError):
-            # As NumPy prints an array, which is how pandas writes a column of them.
-            printed = re.fullmatch(r"\s*\[([^,]*)\]\s*", str(cell))
-            items = printed[1].split() if printed else []
-            return list(items) if items and all(map(is_number, items)) else None
-    return cell if isinstance(cell, list) else None
-
-
-def list_width(column: pd.Series) -> int:
-    """The length of the lists that a column holds, or 0 if it holds none."""
-    first = next(
-        (cell for cell in column if isinstance(cell, list) or (not pd.isna(cell) and cell != "")), None
-    )
-    return len(_as_list(first) or [])
-
-
-def _list_numbers(table: Table, column: pd.Series, width: int) -> np.ndarray:
-    cells = None if column.dtype == object else pa.chunked_array(pa.array(column)).combine_chunks()
-    if cells is not None and hasattr(cells.type, "value_type") and hasattr(cells, "flatten"):
-        even = not cells.null_count and pc.all(pc.equal(pc.list_value_length(cells), width)).as_py()
-        if even and pa.types.is_floating(cells.type.value_type):
-            return cells.flatten().to_numpy(zero_copy_only=False).astype(np.float64).reshape(-1, width)
-    values = np.full((len(column), width), np.nan)
-    for position, cell in enumerate(as_cells(column)):
-        if cell is None or cell == "":
-            continue
-        items = _as_list(cell) or []
-        try:
-            if len(items) != width:
-                raise ValueError
-            values[position] = [parse_number(item, ".") for item in items]
-        except ValueError:
-            where = table.locate([column.index[position]])
-            raise InputError(f"{where}: {column.name!r} should be a list of {width} numbers.") from None
-    return values

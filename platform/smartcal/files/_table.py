@@ -1,9 +1,10 @@
 """An opened file of any format: its columns, its rows in batches, and its cells as numbers."""
 
+import fnmatch
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
@@ -20,6 +21,11 @@ from smartcal.files._cells import AmbiguousNumberError, as_cells, decimal_mark, 
 
 NumberedRow = tuple[int, Sequence[Any]]
 
+#: The names under which a file of arrays lists the class of each score column.
+CLASS_LISTS = ("classes", "classes_", "class_names", "class_labels", "label_names", "target_names")
+
+_HEAD_ROWS = 200
+_NUMBERED = re.compile(r"(\D*)(\d{1,18})(\D*)")
 _INDEX_NAME = re.compile(r"unnamed: \d+(\.\d+)?|__index_level_\d+__|")
 
 
@@ -35,10 +41,19 @@ class Table:
     columns: list[str]
     batches: Callable[[], Iterator[pd.DataFrame]]
     unit: str = "row"
+    #: None unless the file is delimited text, where a cell of digits has no type.
     delimiter: str | None = None
     n_rows: int | None = None
     typed: bool = False
     """Whether the format declares its columns' types, so that text is text even if it is all digits."""
+    classes: list[Any] | None = None
+    """The class of each score column, where the file lists them apart from its rows."""
+    derived: dict[str, Callable[[pd.DataFrame], pd.Series]] = field(default_factory=dict)
+    """Further columns, each made from a batch: from inside its cells, or from a second file."""
+    families: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The derived columns that hold one number for each class, by the name of what they came from."""
+    spent: frozenset[str] = frozenset()
+    """The columns whose content has gone into derived ones."""
 
     def __post_init__(self) -> None:
         _limits.check_columns(self.path, len(self.columns))
@@ -47,20 +62,36 @@ class Table:
                 raise InputError(f"{self.path} has {count} columns named {name!r}. Rename all but one.")
 
     @property
+    def all_columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.columns, *self.derived]))
+
+    @property
     def data_columns(self) -> list[str]:
-        """The columns, less those that have no name, such as a pandas index."""
-        return [name for name in self.columns if not _INDEX_NAME.fullmatch(name_key(name))]
+        """The columns, less those that are spent or have no name, such as a pandas index."""
+        return [name for name in self.all_columns if name not in self.spent and not is_unnamed(name)]
 
     @cached_property
     def head(self) -> pd.DataFrame:
         """The first rows, by which columns are recognised."""
+        parts, wanted = [], min(_HEAD_ROWS, _limits.batch_rows(len(self.columns)))
         for batch in self.batches():
-            return batch.head(200)
-        raise InputError(f"{self.path} has a header but no rows.")
+            parts.append(self.select(batch.head(wanted), self.all_columns))
+            if (wanted := wanted - len(batch)) <= 0:
+                break
+        if not sum(map(len, parts)):
+            raise InputError(f"{self.path} has a header but no rows.")
+        return pd.concat(parts)
+
+    def select(self, batch: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+        """Some columns of a batch, derived ones included."""
+        if self.derived.keys().isdisjoint(columns):
+            return batch[list(columns)]
+        cells = {name: self.derived[name](batch) if name in self.derived else batch[name] for name in columns}
+        return pd.DataFrame(cells, index=batch.index)
 
     def matches(self, name: str) -> list[str]:
         """The column called ``name``, or else those that differ from it only in case and spacing."""
-        if name in self.columns:
+        if name in self.derived or name in self.columns:
             return [name]
         return self._by_loose_name.get(loose_name(name), [])
 
@@ -69,23 +100,36 @@ class Table:
         if len(found) != 1:
             problem = "several columns like" if found else "no column"
             raise InputError(
-                f"{self.path} has {problem} {name!r}. Give {flag} one of: {listed(found or self.columns)}."
+                f"{self.path} has {problem} {name!r}. Give {flag} one of: "
+                f"{listed(found or self.all_columns)}."
             )
         return found[0]
+
+    def listed_columns(self, given: Sequence[str], flag: str, taken: Collection[str] = ()) -> list[str]:
+        """The columns that a flag names: one by one, separated by commas, or as a pattern: ``p_*``."""
+        columns: list[str] = []
+        for name in (part for item in given for part in ([item] if self.matches(item) else item.split(","))):
+            found = []
+            if "*" in name and not self.matches(name):
+                free = (column for column in self.data_columns if column not in taken)
+                found = [c for c in free if fnmatch.fnmatchcase(loose_name(c), loose_name(name))]
+            columns += in_number_order(found) or [self.column(name, flag)]
+        return columns
 
     def load(self, columns: Sequence[str]) -> pd.DataFrame:
         """All rows of some columns."""
         remedy = "Use a sample of its rows."
         _limits.check_bytes(self.path, self.path.stat().st_size, _limits.MAX_LOADED_BYTES, remedy)
+        columns = list(dict.fromkeys(columns))
         parts, rows, size = [], 0, 0
         for batch in self.batches():
-            parts.append(batch[list(columns)])
+            parts.append(self.select(batch, columns))
             rows += len(batch)
             size += int(parts[-1].memory_usage(index=False).sum())
             _limits.check_bytes(self.path, size, _limits.MAX_LOADED_BYTES, remedy)
             if (self.n_rows or rows) * len(columns) > _limits.MAX_LOADED_CELLS:
                 raise InputError(f"{self.path} has over {_limits.MAX_LOADED_CELLS:,} cells. {remedy}")
-        return pd.concat(parts) if parts else self.head
+        return pd.concat(parts) if rows else self.head
 
     def numbers(self, column: pd.Series) -> np.ndarray:
         """A column of a batch as float64, with NaN for empty cells."""
@@ -115,12 +159,12 @@ class Table:
 
     def _plain_numbers(self, column: pd.Series) -> np.ndarray | None:
         """The fast way, for numeric columns and for text that needs no interpreting."""
-        if column.dtype == object:
-            return None
-        cells = pa.array(column)
         try:
+            cells = pa.array(column)
+            if column.dtype == object and not pa.types.is_floating(cells.type):
+                return None
             values = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        except (pa.ArrowException, OverflowError):
             return None
         if pa.types.is_string(cells.type) and self._table_mark == "," == self._decimal_mark(column.name):
             return None  # 1.234 is over a thousand here
@@ -129,7 +173,7 @@ class Table:
     def _decimal_mark(self, name: str) -> str | None:
         """The decimal mark that a column shows, or else the one that the table shows."""
         cells = as_cells(self.head[name])
-        likely = "," if self.delimiter == ";" and any("," in cell for cell in cells) else None
+        likely = "," if self.delimiter == ";" and any("," in str(cell) for cell in cells) else None
         return decimal_mark(cells) or self._table_mark or likely
 
     @cached_property
@@ -140,14 +184,34 @@ class Table:
     @cached_property
     def _by_loose_name(self) -> dict[str, list[str]]:
         columns: dict[str, list[str]] = {}
-        for name in self.columns:
+        for name in self.all_columns:
             columns.setdefault(loose_name(name), []).append(name)
+        for name in self.columns[:1]:
+            columns.setdefault(loose_name(name.removeprefix("#")), [name])  # a header written as a comment
         return columns
 
 
 @lru_cache(maxsize=2**16, typed=True)
 def loose_name(name: object) -> str:
     return name_key(name).replace(" ", "_")
+
+
+def is_unnamed(column: str) -> bool:
+    return bool(_INDEX_NAME.fullmatch(name_key(column)))
+
+
+def in_number_order(columns: list[str]) -> list[str]:
+    numbers = {column: int(found[2]) for column in columns if (found := _NUMBERED.fullmatch(column))}
+    return sorted(columns, key=numbers.__getitem__) if len(numbers) == len(columns) else columns
+
+
+def numbered_groups(columns: Iterable[str]) -> list[tuple[str, ...]]:
+    """Columns whose names differ only in a number, such as ``p0`` and ``p1``."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for column in columns:
+        if found := _NUMBERED.fullmatch(loose_name(column)):
+            groups.setdefault((found[1], found[3]), []).append(column)
+    return [tuple(in_number_order(group)) for group in groups.values() if len(group) > 1]
 
 
 def listed(items: Sequence[Any], limit: int = 20) -> str:
@@ -176,6 +240,11 @@ def batches_of_rows(
             for k, (name, kind) in enumerate(types.items())
         }
         yield pd.DataFrame(columns, index=index)
+
+
+def batches_of_arrow(data: pa.Table | pa.RecordBatch, width: int, before: int = 0) -> Iterator[pd.DataFrame]:
+    step = _limits.batch_rows(width)
+    return (batch_of_arrow(data.slice(start, step), before + start) for start in range(0, len(data), step))
 
 
 def batch_of_arrow(data: pa.Table | pa.RecordBatch, rows_before: int) -> pd.DataFrame:

@@ -1,95 +1,104 @@
-"""Reads a text file line by line, whatever its encoding and line ends, gzipped or not."""
+"""A text file, packed or not, as blocks of whole lines."""
 
-import codecs
+import bz2
 import gzip
-from collections.abc import Iterator
+import io
+import lzma
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from io import TextIOWrapper
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
+
+import chardet
 
 from smartcal.errors import InputError
 from smartcal.files import _limits
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_BLOCK = 2**20
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_MIB = 2**20
+
+Opener = Callable[[Path], Any]
+#: By the first bytes of a file.
+UNPACKERS: dict[bytes, Opener] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
 @dataclass(frozen=True)
 class TextFile:
     path: Path
     encoding: str
+    opener: Opener
 
     @classmethod
-    def open(cls, path: Path, encoding: str | None) -> "TextFile":
-        if _is_gzip(path):
-            _check_unpacked_size(path)
-        try:
-            "".encode(encoding or "utf-8")
-        except LookupError:
-            raise InputError(f"{encoding!r} is not a text encoding. Try utf-8, utf-16 or cp1252.") from None
-        return cls(path, encoding or _detect_encoding(path))
+    def open(cls, path: Path, encoding: str | None, unpacker: Opener | None) -> "TextFile":
+        if unpacker:
+            _check_unpacked_size(path, unpacker)
+        opener = unpacker or (lambda path: path.open("rb"))
+        if encoding is None:
+            with opener(path) as stream:
+                head = stream.read(_limits.ENCODING_BYTES)
+            found = chardet.detect(head, max_bytes=_limits.ENCODING_BYTES, include_encodings=_ENCODINGS)
+            encoding = found["encoding"] or "utf-8"
+        return cls(path, encoding, opener)
+
+    def blocks(self, size: int, skip: int = 0) -> Iterator[str]:
+        """About ``size`` characters at a time, after the first ``skip`` lines."""
+        limit = _limits.MAX_LINE_CHARACTERS
+        with self._stream() as stream:
+            for _ in islice(stream, skip):
+                pass
+            while block := stream.read(min(size, limit)):
+                if len(rest := stream.readline(limit + 1)) > limit:
+                    raise InputError(f"{self.path} has a line of over {limit:,} characters, the limit.")
+                # Files that were joined keep their byte-order marks, and DOS ends a file with Ctrl-Z.
+                yield (block + rest).removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 
     def lines(self) -> Iterator[str]:
-        limit = _limits.MAX_LINE_CHARACTERS
-        with TextIOWrapper(_open_bytes(self.path), self.encoding, newline="") as stream:
-            try:
-                while line := stream.readline(limit + 1):
-                    if len(line) > limit:
-                        raise InputError(f"{self.path} has a line of over {limit:,} characters, the limit.")
-                    yield line.removeprefix("\ufeff").removesuffix("\x1a")
-            except UnicodeError as error:
-                raise InputError(
-                    f"{self.path} is not {self.encoding} text throughout ({error}). "
-                    "Save it as UTF-8, or name its encoding with --encoding."
-                ) from None
+        return lines_of(self.blocks(2**16))
+
+    def start(self, size: int) -> str:
+        """The first ``size`` characters."""
+        with self._stream() as stream:
+            return stream.read(size).removeprefix("\ufeff")
+
+    @contextmanager
+    def _stream(self) -> Iterator[IO[str]]:
+        try:
+            with self.opener(self.path) as raw, io.TextIOWrapper(raw, self.encoding, newline="") as stream:
+                yield stream
+        except LookupError:
+            raise InputError(f"{self.encoding!r} is not a text encoding. Try utf-8 or cp1252.") from None
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.path} is not a table in {self.encoding} text throughout ({error}). Save it as UTF-8 "
+                "CSV or as Parquet, or name its encoding with --encoding."
+            ) from None
 
 
-def _is_gzip(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(2) == b"\x1f\x8b"
+def lines_of(blocks: Iterator[str]) -> Iterator[str]:
+    return chain.from_iterable(io.StringIO(block, newline="") for block in blocks)
 
 
-def _open_bytes(path: Path) -> IO[bytes] | Any:
-    return gzip.open(path) if _is_gzip(path) else path.open("rb")
+def zip_member(name: str) -> Opener:
+    @contextmanager
+    def open_member(path: Path) -> Iterator[IO[bytes]]:
+        with zipfile.ZipFile(path) as archive:
+            if archive.getinfo(name).flag_bits & 1:
+                raise InputError(f"{path} has a password. Unpack it first.")
+            with archive.open(name) as stream:
+                yield stream
+
+    return open_member
 
 
-def _check_unpacked_size(path: Path) -> None:
-    limit = max(64 * _BLOCK, _limits.MAX_GZIP_RATIO * path.stat().st_size)
-    with gzip.open(path) as stream:
-        while stream.read(_BLOCK):
+def _check_unpacked_size(path: Path, unpacker: Opener) -> None:
+    limit = max(64 * _MIB, _limits.MAX_PACKING_RATIO * path.stat().st_size)
+    with unpacker(path) as stream:
+        while stream.read(_MIB):
             if stream.tell() > limit:
                 raise InputError(
-                    f"{path} unpacks to over {_limits.MAX_GZIP_RATIO} times its size, the limit. "
+                    f"{path} unpacks to over {_limits.MAX_PACKING_RATIO} times its size, the limit. "
                     "Unpack it yourself if you trust it."
                 )
-
-
-def _detect_encoding(path: Path) -> str:
-    with _open_bytes(path) as stream:
-        block = stream.read(_BLOCK)
-        for mark, encoding in _MARKS:
-            if block.startswith(mark):
-                return encoding
-        even, odd = block[0::2].count(0), block[1::2].count(0)
-        if abs(even - odd) > len(block) // 4:
-            return "utf-16-be" if even > odd else "utf-16-le"
-        if even + odd > 1 + len(block) // 200:
-            raise InputError(
-                f"{path} is not a table that SmartCal reads: CSV, TSV, Parquet, xlsx, JSON Lines or .npz."
-            )
-        # The first accent may come millions of rows in, so the first character outside ASCII decides.
-        while block and block.isascii():
-            block = stream.read(_BLOCK)
-        block += stream.read(4)
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(block, final=len(block) < _BLOCK)
-    except UnicodeDecodeError as error:
-        return "cp1252" if block[: error.start].isascii() else "utf-8"
-    return "utf-8"

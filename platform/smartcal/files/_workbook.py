@@ -11,7 +11,7 @@ from typing import Any
 from smartcal.errors import InputError
 from smartcal.files import _limits
 from smartcal.files._cells import as_text
-from smartcal.files._layout import HEAD_ROWS, find_layout, is_blank
+from smartcal.files._header import HEAD_ROWS, find_layout, is_blank
 from smartcal.files._table import ColumnTypes, NumberedRow, Table, batches_of_rows, listed, loose_name
 
 

@@ -17,6 +17,7 @@ from typing import IO, Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from smartcal.errors import InputError, SmartCalWarning
@@ -34,11 +35,18 @@ class Escaping:
 
     class_names: Collection[str] = ()
 
-    def find(self, texts: pa.Array) -> pa.Array:
+    def mark(self, texts: pa.Array) -> tuple[pa.Array, int]:
+        """The cells with their marks, and how many got one."""
+        if not _holds_any(texts, "=+-@"):
+            return texts, 0
         signed = [name for name in self.class_names if name.startswith(tuple("+-@")) and not is_number(name)]
-        return pc.or_(
+        found = pc.or_(
             pc.match_substring_regex(texts, _FORMULA), pc.is_in(texts, pa.array(signed, pa.string()))
         )
+        count = pc.sum(found).as_py()
+        return pc.if_else(
+            found, pc.binary_join_element_wise("'", texts, ""), texts
+        ) if count else texts, count or 0
 
 
 def write_batches(batches: Iterable[pd.DataFrame], out: Path | IO[bytes], escaping: Escaping | None) -> None:
@@ -78,15 +86,17 @@ def _write_file(batches: Iterable[pd.DataFrame], out: Path, escaping: Escaping |
         writers[suffix](stream)
 
 
-def _texts(column: pd.Series) -> pa.Array:
+def _holds_any(texts: pa.Array, characters: str) -> bool:
+    """Whether any cell has one of these ASCII characters: far quicker than a search of each cell."""
+    content = pa.concat_arrays([texts]).buffers()[2].to_pybytes()
+    return any(character in content for character in characters.encode())
+
+
+def _numbers_or_texts(column: pd.Series) -> pa.Array:
     if column.dtype != object:
-        cells = pa.array(column)
-        if (
-            pa.types.is_string(cells.type)
-            or pa.types.is_integer(cells.type)
-            or cells.type in ("float", "double")
-        ):
-            return cells.cast(pa.string()).fill_null("")
+        cells = pa.chunked_array(pa.array(column)).combine_chunks()
+        if pa.types.is_integer(cells.type) or cells.type in ("float", "double", "string"):
+            return cells
     return pa.array([as_text(cell) for cell in as_cells(column)], pa.string())
 
 
@@ -97,24 +107,23 @@ def _write_delimited(
 
     def write(columns: list[pa.Array]) -> None:
         nonlocal escaped
-        fields = []
-        for texts in columns:
-            if escaping and (count := pc.sum(formulas := escaping.find(texts)).as_py()):
-                escaped += count
-                texts = pc.if_else(formulas, pc.binary_join_element_wise("'", texts, ""), texts)
-            # Semicolons too: where they are the local separator, a spreadsheet would start a cell there.
-            special = pc.match_substring_regex(texts, f'["\r\n;{delimiter}]')
-            if pc.any(special).as_py():
-                quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
-                texts = pc.if_else(special, quoted, texts)
-            fields.append(texts)
-        lines = pc.binary_join_element_wise(*fields, delimiter).to_pylist()
-        stream.write("\n".join([*lines, ""]).encode())
+        texts = [k for k, cells in enumerate(columns) if cells.type == "string"]
+        for k in texts if escaping else ():
+            columns[k], count = escaping.mark(columns[k])  # type: ignore[union-attr]
+            escaped += count
+        # Arrow quotes all text or none. Semicolons count, since some spreadsheets start a cell there.
+        quote = any(_holds_any(columns[k], f'"\r\n;{delimiter}') for k in texts)
+        for k in texts if quote else ():
+            columns[k] = pc.if_else(pc.equal(columns[k], ""), None, columns[k])  # an empty cell stays bare
+        options = pyarrow.csv.WriteOptions(
+            include_header=False, delimiter=delimiter, quoting_style="needed" if quote else "none"
+        )
+        pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), stream, options)
 
     for position, batch in enumerate(batches):
         if position == 0:
             write([pa.array([name]) for name in batch.columns])
-        write([_texts(batch[name]) for name in batch])
+        write([_numbers_or_texts(batch[name]) for name in batch])
     if escaped:
         warnings.warn(
             f"{escaped:,} cells that a spreadsheet would run as formulas now start with an apostrophe. "
@@ -151,6 +160,8 @@ def _write_parquet(batches: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
         for batch in batches:
             data = pa.table({name: typed(batch[name]) for name in batch})
             writer = writer or stack.enter_context(pq.ParquetWriter(stream, data.schema))
+            if data.schema != writer.schema:
+                raise InputError("The parts of the folder differ in their columns' types. Write CSV instead.")
             writer.write_table(data)
 
 

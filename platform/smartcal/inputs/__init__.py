@@ -1,7 +1,7 @@
 """The input gate: the one place where scores, labels, weights and groups are checked and converted."""
 
 from smartcal.inputs._arguments import check_choice, check_integer, check_number, read_seed
-from smartcal.inputs._arrays import Array, as_array, as_floats, column_names, listing, row_blocks
+from smartcal.inputs._arrays import Array, RowError, as_array, as_floats, column_names, listing, row_blocks
 from smartcal.inputs._base_rate import BaseRate, at_base_rate, check_base_rate, read_base_rate
 from smartcal.inputs._confidence import CONFIDENCE
 from smartcal.inputs._folds import assign_folds, draw_rows, subsample
@@ -48,6 +48,7 @@ __all__ = [
     "LabelSchema",
     "LabelledRows",
     "Labels",
+    "RowError",
     "Sample",
     "Schema",
     "Scores",

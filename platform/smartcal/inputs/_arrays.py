@@ -14,6 +14,21 @@ Array = NDArray[Any]
 _BLOCK_CELLS = 1 << 16
 
 
+class RowError(InputError):
+    """A fault in one row, raised as ``RowError(text before the row, row, text after it)``."""
+
+    @property
+    def row(self) -> int:
+        return int(self.args[1])
+
+    def naming(self, place: str) -> str:
+        """The message, with the row called as a file calls it, such as "line 7"."""
+        return f"{self.args[0]}{place}{self.args[2]}"
+
+    def __str__(self) -> str:
+        return self.naming(f"row {self.row} (counting from 0)")
+
+
 def row_blocks(n_rows: int, n_columns: int, min_rows: int = 256) -> list[slice]:
     """Slices that cut a matrix into runs of rows small enough to work on at once."""
     step = max(min_rows, _BLOCK_CELLS // n_columns)

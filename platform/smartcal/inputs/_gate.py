@@ -8,7 +8,16 @@ import numpy as np
 
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs._arguments import check_choice, check_number
-from smartcal.inputs._arrays import Array, as_array, as_column, as_floats, column_names, first_row, listing
+from smartcal.inputs._arrays import (
+    Array,
+    RowError,
+    as_array,
+    as_column,
+    as_floats,
+    column_names,
+    first_row,
+    listing,
+)
 from smartcal.inputs._confidence import CONFIDENCE, OUTCOMES, check_confidence, read_outcomes
 from smartcal.inputs._labels import (
     Label,
@@ -250,10 +259,7 @@ def read_weight(sample_weight: Any, n_rows: int) -> Array:
     bad = ~((weight >= 0) & (weight < 1e100))
     if bad.any():
         row = first_row(bad)
-        raise InputError(
-            f"sample_weight must be finite and not negative, but row {row} (counting from 0) holds "
-            f"{weight[row]:g}."
-        )
+        raise RowError("sample_weight must be finite and not negative, but ", row, f" holds {weight[row]:g}.")
     if not weight.any():
         raise InputError("Every sample_weight is zero; at least one row must weigh something.")
     return np.ascontiguousarray(weight)

@@ -82,7 +82,7 @@ def shared_length(names: Sequence[str]) -> int:
 
 def named_by(values: Sequence[Any], columns: Sequence[str]) -> list[Any] | None:
     """Each column's label, if the columns are the labels with one prefix and suffix."""
-    folded = [name.lower() for name in columns]
+    folded = [re.sub(r"\W", "_", name.lower()) for name in columns]
     prefix, suffix = shared_length(folded), shared_length([name[::-1] for name in folded])
     for spell in COLUMN_SPELLINGS:
         wanted = {spell(value): value for value in values}

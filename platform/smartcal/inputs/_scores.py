@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import Array, as_floats, first_row, row_blocks
+from smartcal.inputs._arrays import Array, RowError, as_floats, first_row, row_blocks
 
 #: No logarithm is taken of less, and no calibrator gives less.
 SMALLEST_PROBABILITY = 1e-15
@@ -186,33 +186,28 @@ def _check_range(matrix: Array) -> None:
         outside = ~_in_range(matrix)
         row = first_row(outside)
         percent = " If they are percentages, divide by 100." * bool(matrix.min() >= 0 and matrix.max() <= 100)
-        raise InputError(
-            f"Probabilities must lie in [0, 1], but row {row} (counting from 0) holds "
-            f"{matrix[row][outside[row]][0]:g}. {_LOGITS_HINT}{percent}"
-        )
+        found = f" holds {matrix[row][outside[row]][0]:g}. {_LOGITS_HINT}{percent}"
+        raise RowError("Probabilities must lie in [0, 1], but ", row, found)
 
 
 def _check_sums(proba: Array, total: Array) -> None:
     suspects = np.flatnonzero(np.abs(total - 1) > _SUM_SLACK)
     if len(suspects) and len(wrong := suspects[~_sums_to_one(proba[suspects], total[suspects])]):
-        raise InputError(
-            f"Each row of probabilities must sum to 1, but row {wrong[0]} (counting from 0) sums to "
-            f"{total[wrong[0]]:.4g}. {_LOGITS_HINT} If they are one-vs-rest scores, divide each row "
-            "by its sum."
+        raise RowError(
+            "Each row of probabilities must sum to 1, but ",
+            wrong[0],
+            f" sums to {total[wrong[0]]:.4g}. {_LOGITS_HINT} If they are one-vs-rest scores, divide each row "
+            "by its sum.",
         )
 
 
 def _check_largest_logits(largest: Array) -> None:
     if largest.max() == np.inf:
-        raise InputError(
-            f"Logits may be -inf but not +inf, which row {first_row(largest == np.inf)} (counting from 0) "
-            "holds. Replace it by a large finite value."
-        )
+        remedy = " holds. Replace it by a large finite value."
+        raise RowError("Logits may be -inf but not +inf, which ", first_row(largest == np.inf), remedy)
     if largest.min() == -np.inf:
-        raise InputError(
-            f"Row {first_row(largest == -np.inf)} (counting from 0) holds only -inf; "
-            "at least one class needs a finite logit."
-        )
+        row = first_row(largest == -np.inf)
+        raise RowError("At least one class needs a finite logit, but ", row, " holds only -inf.")
 
 
 def read_probabilities(matrix: Array) -> Array:

@@ -64,6 +64,8 @@ def find_layout(path: Path, unit: str, head: Sequence[NumberedRow], expected: Se
         rows.append([tidy(as_text(cell)) for cell in cells])
     position = _header_position(rows, expected)
     names = rows[position]
+    if unit == "line":
+        names = _aligned(names, rows[position + 1 :])
     used = {column for row in rows[position:] for column, cell in enumerate(row[: len(names)]) if cell}
     columns = [names[i] or f"Unnamed: {i - min(used)}" for i in range(min(used), max(used) + 1)]
     if any(is_number(name) and not isinstance(parse_label(name), int) for name in names):
@@ -71,6 +73,18 @@ def find_layout(path: Path, unit: str, head: Sequence[NumberedRow], expected: Se
             f"{path}, {unit} {head[position][0]}: expected column names but found numbers. Add a header row."
         )
     return Layout(path, unit, head[position][0], head[position][1], min(used), columns)
+
+
+def _aligned(names: list[str], body: list[list[str]]) -> list[str]:
+    """A header that is one cell off its rows, as R's ``write.table`` and ``numpy.savetxt`` write it."""
+    widths = {len(row) for row in body}
+    if names[0] == "#" and widths == {len(names) - 1}:
+        return names[1:]
+    if widths == {len(names) + 1} and len({row[0] for row in body}) == len(body):
+        cut_numbers = all(row[-2] in ("0", "1") and row[-1].isdigit() for row in body)  # by a decimal comma
+        if any(row[-1] for row in body) and not cut_numbers:
+            return ["", *names]
+    return names
 
 
 def _header_position(rows: list[list[str]], expected: Sequence[str]) -> int:

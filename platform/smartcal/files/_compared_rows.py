@@ -1,0 +1,62 @@
+"""Reads the scores of several models from one file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from smartcal.errors import InputError
+from smartcal.files._options import FileOptions
+from smartcal.files._rows import ScoredRows
+from smartcal.files._scored_rows import read_scored_rows
+from smartcal.files._table import listed
+from smartcal.inputs import find_classes
+
+
+def read_compared_rows(path: Path, options: FileOptions, models: Sequence[str]) -> dict[str, ScoredRows]:
+    """Read several models' scores for the same rows, with the classes in one order.
+
+    Parameters
+    ----------
+    path : Path
+    options : FileOptions
+    models : sequence of str
+        Each model's score columns, as ``--scores`` would name them.
+
+    Returns
+    -------
+    dict of str to ScoredRows
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "a.csv").write_text("label,old,new\\n1,0.6,0.9\\n0,0.5,0.2\\n")
+    ...     read_compared_rows(Path(folder, "a.csv"), FileOptions(), ["old", "new"])["new"].columns
+    ('new',)
+    """
+    found = {model: read_scored_rows(path, replace(options, scores=[model])) for model in models}
+    first = found[models[0]]
+    shared = first.positions
+    for rows in found.values():
+        shared = np.intersect1d(shared, rows.positions)
+    return {
+        model: _in_order(rows.take(np.isin(rows.positions, shared)), first.classes)
+        for model, rows in found.items()
+    }
+
+
+def _in_order(rows: ScoredRows, classes: list[Any]) -> ScoredRows:
+    if rows.classes == classes:
+        return rows
+    order, scores = find_classes(classes, rows.classes), np.asarray(rows.scores)
+    if None in order or len(classes) != len(rows.classes):
+        raise InputError(
+            f"The models score different classes: {listed(classes)}, and {listed(rows.classes)}."
+        )
+    mirrored = -scores if rows.input_kind == "logits" else 1 - scores
+    return replace(
+        rows, scores=mirrored if scores.shape[1] == 1 else scores[:, np.array(order)], classes=classes
+    )

@@ -1,0 +1,102 @@
+"""Joins a file of scores with a second file that holds the labels."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from smartcal.errors import InputError, SmartCalWarning
+from smartcal.files._labels import LabelColumn
+from smartcal.files._opening import open_table
+from smartcal.files._options import FileOptions
+from smartcal.files._spare_columns import is_id_name
+from smartcal.files._table import Table, listed
+from smartcal.files._truth import USUAL_NAMES, label_candidates, label_columns
+
+
+def joined(table: Table, options: FileOptions) -> tuple[Table, list[str], str]:
+    """The table with the second file's columns, the names that the labels have there, and how rows paired."""
+    assert options.labels_from is not None
+    expected = [options.label] if options.label else USUAL_NAMES
+    second = open_table(options.labels_from, expected=expected, encoding=options.encoding)
+    key = _key(table, second, options)
+    others = [name for name in second.data_columns if key is None or name != key[1]]
+    lone = options.label is None and len(others) == 1 and not label_candidates(second)
+    truth = others if lone else label_columns(second, options.label)
+
+    own = table.load([key[0] if key else table.columns[0]])
+    cells = second.load([*others, *truth, *([key[1]] if key else [])])
+    if key:
+        partner = _partners(table, own[key[0]], second, cells[key[1]])
+    elif len(own) == len(cells):
+        partner = np.arange(len(own))
+    else:
+        raise InputError(
+            f"{table.path} has {len(own):,} rows and {second.path} has {len(cells):,}. Name a column that "
+            "both have with --id, or give the same rows in the same order. A text file needs a header."
+        )
+
+    def column(name: str, new_name: str) -> Callable[[pd.DataFrame], pd.Series]:
+        values = pd.Series(cells[name].array.take(partner, allow_fill=True), own.index, name=new_name)
+        return lambda batch: values.loc[batch.index]
+
+    names = {
+        name: f"{second.path.name}:{name}" if name in truth or table.matches(name) else name
+        for name in dict.fromkeys([*others, *truth])
+    }
+    derived = {**table.derived, **{names[name]: column(name, names[name]) for name in names}}
+    # The second file's columns can be named by a flag, but are never taken for the scores.
+    table = replace(table, derived=derived, spent=table.spent | set(names.values()))
+    how = f"The two files were paired by {repr(key[0]) if key else 'the order of their rows'}."
+    return table, [names[name] for name in truth], how
+
+
+def _key(table: Table, second: Table, options: FileOptions) -> tuple[str, str] | None:
+    """The id's column in each file."""
+    if options.id is not None:
+        first, _, other = options.id.partition("=") if not table.matches(options.id) else (options.id, "", "")
+        return table.column(first, "--id"), second.column(other or first, "--id")
+    labels = {*label_candidates(second), *second.matches(options.label or "")}
+    shared = [
+        (name, found[0])
+        for name in table.columns
+        if (found := second.matches(name)) and found[0] not in labels
+    ]
+    unique = [pair for pair in shared if table.head[pair[0]].astype(str).is_unique]
+    named = [pair for pair in shared if is_id_name(pair[0]) and pair[0] in table.data_columns]
+    keys = [pair for pair in named if pair in unique] or named or unique
+    if len(keys) > 1:
+        raise InputError(
+            f"Which column pairs the rows of {table.path} and {second.path}? Give --id one of: "
+            f"{listed([name for name, _ in keys])}."
+        )
+    ids = [[name for name in each.data_columns if is_id_name(name)] for each in (table, second)]
+    if not keys and all(ids):
+        raise InputError(
+            f"{table.path} and {second.path} name their ids differently. Pair them with --id "
+            f"{ids[0][0]}={ids[1][0]}."
+        )
+    return keys[0] if keys else None
+
+
+def _partners(table: Table, ids: pd.Series, second: Table, their_ids: pd.Series) -> np.ndarray:
+    """The second file's row for each row of the first, or -1."""
+    ours, theirs = LabelColumn.read(ids), LabelColumn.read(their_ids)
+    if (theirs.counts > 1).any():
+        code = int(theirs.counts.argmax())
+        raise InputError(
+            f"{second.locate(their_ids.index[theirs.codes == code])}: the id {theirs.values[code]!r} stands "
+            "more than once. Keep one row for each, or name another column with --id."
+        )
+    rows = dict(zip(theirs.values, np.flatnonzero(~theirs.missing).tolist(), strict=True))
+    partner = np.array([*(rows.get(value, -1) for value in ours.values), -1])[ours.codes]
+    if (partner < 0).all():
+        raise InputError(
+            f"{table.path} and {second.path} share no id: one has {listed(ours.values, 3)}, and the other "
+            f"{listed(theirs.values, 3)}."
+        )
+    if unused := len(rows) - len(np.unique(partner[partner >= 0])):
+        warnings.warn(f"{second.path}: {unused:,} labels have no scores.", SmartCalWarning, stacklevel=2)
+    return partner
