@@ -82,9 +82,7 @@ class Plan:
             raise InputError(
                 "Prediction sets need a score for each class. To abstain instead, use --min-precision."
             )
-        more: dict[str, Any] = {} if rows.segments is None else {"per_segment": True}
-        more |= {} if model.base_rate is None else {"base_rate": model.base_rate}
-        return smartcal.conformal.ConformalClassifier(alpha=self.alpha, calibrator=model, **reading, **more)
+        return smartcal.conformal.ConformalClassifier(alpha=self.alpha, calibrator=model, **reading)
 
     def _with_rule(
         self, model: Any, rows: "ScoredRows", options: "FileOptions", reading: dict[str, Any]

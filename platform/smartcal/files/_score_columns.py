@@ -19,10 +19,10 @@ from smartcal.inputs import COLUMN_SPELLINGS, Array, named_by
 Columns = tuple[str, ...]
 
 _SCORE_WORD = re.compile(
-    r"(^|[\W_])(p|pd|pr|phat|y_?hat|prob\w*|scores?|risk|pred\w*|logits?|log_?odds|confidences?|outputs?)\d*($|[\W_])"
+    r"(^|[\W_])(p|pd|pr|phat|y_?hat|prob\w*|scores?|risk|pred\w*|logits?|log_?odds|conf|confidences?|outputs?)\d*($|[\W_])"
 )
 _PROBABILITY_WORD = re.compile(r"prob|score|risk|conf")
-_UNLIKELY = 4
+_UNLIKELY = 5
 
 
 def given_columns(table: Table, given: Sequence[str], taken: Sequence[str]) -> Columns:
@@ -77,7 +77,7 @@ def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], lo
         """Lower is likelier. A score name outranks a fit, so that a fault in that column gets named."""
         named = _is_score_name(group[0]) or (group in by_label and fits(group))
         if len(labels) > 2 and group in singles:
-            return 3 if named else _UNLIKELY
+            return 3 if named else 4 if fits(group) else _UNLIKELY
         return (0 if fits(group) else 1) if named else (2 if fits(group) else _UNLIKELY)
 
     ranks = {group: rank(group) for group in candidates}

@@ -17,7 +17,7 @@ from smartcal.files._matrix import list_width, read_matrix
 from smartcal.files._options import FileOptions
 from smartcal.files._score_columns import Columns, find_columns, given_columns
 from smartcal.files._spare_columns import class_columns, id_columns
-from smartcal.files._table import Table, listed
+from smartcal.files._table import Table, is_unnamed, listed
 from smartcal.files._top_class import rebuilt, rebuilt_name
 from smartcal.inputs import RowError, Schema, named_by, names_contradict
 
@@ -48,6 +48,10 @@ class ScoreReader:
             return reader
         if not columns and fitted and not table.matches(fitted[0]):
             table = _pivoted_like(table, fitted, classes, logits)
+        if not columns and len(fitted) > 1 and all(map(is_unnamed, fitted[1:])):
+            # Unnamed columns are known only by their place after the heading.
+            start = table.columns.index(table.column(fitted[0], "--scores"))
+            return cls(table, tuple(table.columns[start : start + len(fitted)]), logits)
         columns = (
             columns
             or tuple(table.column(name, "--scores") for name in fitted)
