@@ -1,4 +1,4 @@
-"""The five views, and the read-only SQL that reaches them."""
+"""The views, and the read-only SQL that reaches them."""
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ def test_views_start_with_the_promised_columns(store):
     promised = {
         "results": f"{TASK} calibrator params split metric value",
         "winners": f"{TASK} metric calibrator params value",
+        "best_settings": f"{TASK} metric calibrator params cv_value value seconds build",
         "meta_features": f"{TASK} feature value",
         "leaderboard": "metric calibrator tasks wins mean_rank",
         "failures": f"{TASK} calibrator params error",

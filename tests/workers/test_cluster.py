@@ -186,7 +186,9 @@ def test_a_node_with_another_version_is_refused_by_name(cluster, server):
     other = cluster.folder / "other" / "smartcal_platform-0.0.1.dist-info"
     other.mkdir(parents=True)
     (other / "METADATA").write_text("Metadata-Version: 2.1\nName: smartcal-platform\nVersion: 0.0.1\n")
-    node = cluster.add_node(PYTHONPATH=str(other.parent))
+    node = cluster.add_node(
+        PYTHONPATH=os.pathsep.join(filter(None, [str(other.parent), os.getenv("PYTHONPATH")]))
+    )
     url = server.create_database()
     job = submit(cluster, "--", "smartcal", "build", "sklearn:iris", *GRID, kb_option(url))
     status = job.wait(900)

@@ -55,8 +55,8 @@ class WriteTasks:
 
     @property
     def work(self) -> bool:
-        """Whether the last news of them was good."""
-        return not self._pause
+        """Whether the last news of them was good, and none is late."""
+        return not (self._pause or any(future.done() for future, _ in self._running.values()))
 
     @property
     def has_room(self) -> bool:
@@ -74,20 +74,22 @@ class WriteTasks:
         if timeout and self._running:
             ray.wait(list(self._running), timeout=timeout, fetch_local=False)
         for reference in ready(list(self._running)):
+            future, _ = self._running.pop(reference)
             try:
                 answer(reference)
             except (RayError, SmartCalError) as error:
                 if isinstance(error, RayTaskError):
                     self._refusal = str(error.cause)
-                self._give_up(reference)
+                self._give_up(future)
             else:
                 self._pause = self._paused_until = 0
                 self._needs_explaining = False
-                self._running.pop(reference)[0].set_result(True)
-        for reference, (_, deadline) in list(self._running.items()):
+                if not future.done():
+                    future.set_result(True)
+        # A late task runs on, and still counts: to stop it would kill a worker that may only be slow.
+        for future, deadline in self._running.values():
             if time.monotonic() > deadline:
-                ray.cancel(reference, force=True)
-                self._give_up(reference)
+                self._give_up(future)
 
     def explain_absence(self) -> None:
         """Call this when the driver has committed a batch. It warns once, if no task has ever written."""
@@ -99,8 +101,10 @@ class WriteTasks:
         for reference in self._running:
             ray.cancel(reference, force=True)
 
-    def _give_up(self, reference: Any) -> None:
+    def _give_up(self, future: Future[bool]) -> None:
+        if future.done():
+            return
         if time.monotonic() >= self._paused_until:  # tasks that fail together count once
             self._pause = min(max(2 * self._pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
             self._paused_until = time.monotonic() + self._pause
-        self._running.pop(reference)[0].set_result(False)
+        future.set_result(False)
