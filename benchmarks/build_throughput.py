@@ -57,23 +57,23 @@ def measure(manifest: Path, sources: list[Source], repeats: int) -> list[str]:
     runs = list(zip(*product(sources, default_classifiers("tabular")), strict=True))
     recipe = Recipe(manifests=[manifest], only=[source.name for source in sources], max_rows=MAX_ROWS)
     figures = defaultdict(list)
-    with Postgres(durable=True) as server:
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        stored = list(pool.map(train, *runs))
+        list(pool.map(evaluate, stored[:10]))
+        for _ in range(repeats):
+            figures["pool", "whole"].append(rate(lambda: sum(pool.map(train_and_evaluate, *runs))))
+            figures["pool", "stored"].append(rate(lambda: sum(pool.map(evaluate, stored))))
+    with Postgres(durable=True) as server, connect_ray(cpus=2):
 
         def build_on(url: str) -> tuple[int, float, float]:
             Store(url).close()  # makes the schema
             return rate(lambda: run_build(recipe, url).evaluations)
 
         for _ in range(repeats):
-            with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-                stored = list(pool.map(train, *runs))
-                list(pool.map(evaluate, stored[:10]))
-                figures["pool", "whole"].append(rate(lambda: sum(pool.map(train_and_evaluate, *runs))))
-                figures["pool", "stored"].append(rate(lambda: sum(pool.map(evaluate, stored))))  # noqa: B023
-            with connect_ray(cpus=2):
-                url = server.create_database()
-                run_build(recipe.model_copy(update={"calibrators": ("identity",)}), url)
-                figures["build", "stored"].append(build_on(url))
-                figures["build", "whole"].append(build_on(server.create_database()))
+            url = server.create_database()
+            run_build(recipe.model_copy(update={"calibrators": ("identity",)}), url)
+            figures["build", "stored"].append(build_on(url))
+            figures["build", "whole"].append(build_on(server.create_database()))
     assert figures["build", "whole"][0][0] == figures["pool", "whole"][0][0]
     lines = [
         f"| {len(sources)} tables, {len(stored)} tasks, median of {repeats} | Evaluations "
@@ -86,14 +86,14 @@ def measure(manifest: Path, sources: list[Source], repeats: int) -> list[str]:
         )
         ratios = [b[1] / p[1] for p, b in zip(figures["pool", case], figures["build", case], strict=True)]
         rates = f"{bare:.0f} | {built:.0f} | {built / bare:.1%} ({min(ratios):.1%} to {max(ratios):.1%})"
-        lines.append(f"| {title} | {count:,.0f} | {rates} | {cpu * 1e3:.2f} ms |")
+        lines.append(f"| {title} | {count:,.0f} | {rates} | {cpu * 1e3:.3f} ms |")
     return lines
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder with the manifest tabular.csv")
-    parser.add_argument("--datasets", type=int, default=10, help="how many, evenly spaced in the manifest")
+    parser.add_argument("--datasets", type=int, default=8, help="how many, evenly spaced in the manifest")
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--out", type=Path, default=RESULTS)
     arguments = parser.parse_args()
@@ -104,7 +104,12 @@ def main() -> None:
         listed[(2 * i + 1) * len(listed) // (2 * arguments.datasets)] for i in range(arguments.datasets)
     ]
     lines = measure(manifest, sources, arguments.repeats)
-    arguments.out.write_text("\n".join(lines) + "\n")
+    options = f"--data DIR --datasets {arguments.datasets} --repeats {arguments.repeats}"
+    command = f"`python -m benchmarks.build_throughput {options}`, on {os.cpu_count()} cores."
+    method = " ".join(__doc__.split("\n\n")[1].split())
+    arguments.out.write_text(
+        "\n".join(["# A build against a bare pool", "", command, method, "", *lines]) + "\n"
+    )
     print(*lines, sep="\n")
 
 

@@ -29,6 +29,15 @@ class BuildSummary:
         The rows that this build gave to the view ``failures``.
     done_before, failed_before : int
         Evaluations that were left as earlier builds had them.
+    first_problem : str or None
+        The first failure, in words.
+    seconds : float
+        Wall-clock time.
+
+    Examples
+    --------
+    >>> print(BuildSummary(tasks=1, evaluations=70))
+    1 new task, 70 new evaluations, 0 already done, 0 failures
     """
 
     datasets: int = 0

@@ -17,7 +17,61 @@ _NAMED_SOURCES = ("sklearn:", "openml:", "openml-suite:")
 
 
 class Recipe(BaseModel):
-    """A build's data sets and grid. Each field is an option of ``smartcal build`` and a key of its file."""
+    """A build's data sets and grid. Each field is an option of ``smartcal build`` and a key of its file.
+
+    Parameters
+    ----------
+    sources : sequence of str or Path, default=()
+        ``sklearn:NAME``, ``openml:ID``, ``openml-suite:ID``, files and folders.
+    manifests : sequence of Path, default=()
+        Tables that list data sets.
+    role : "knowledge" or "benchmark", default=None
+        Picks a manifest's rows, and labels the other sources.
+    target : str, default=None
+        The label column. None is ``target``.
+    skip_incomplete : bool, default=False
+        Whether to leave out rows without a label, rather than fail the data set.
+    only : sequence of str, default=()
+        Patterns, one of which a data set's name must match.
+    limit : int, default=None
+        Build only the first so many data sets.
+    classifiers : sequence of str, default=None
+        None is a set that suits each data set.
+    calibrators : sequence of str, default=None
+        None is all.
+    blend : bool, default=False
+        Whether to also score a default `SmartCal` fit on each task's test rows.
+    seeds : sequence of int, default=(0,)
+        Each gives one split of the rows.
+    variants : sequence of str, default=("clean",)
+        Perturbations of the calibration and test rows.
+    small_calibration : bool, default=False
+        Whether each task gets a twin with a random, smaller number of calibration rows.
+    calibration_sizes : sequence of int, default=()
+        Each task gets a twin with each of these numbers of calibration rows that is below its own.
+    next_token : int, default=None
+        Turns text sets into next-token tasks with this many classes.
+    language_model : str, default="distilgpt2"
+        What predicts those tokens.
+    max_rows : int, default=None
+        Larger data sets are sampled down to this many rows.
+    image_size : int, default=224
+        The side in pixels at which backbones see images.
+    folds : int, default=3
+        Folds of the calibration rows.
+    time_limit : float, default=300
+        Seconds for one evaluation.
+    training_time_limit : float, default=3600
+        Seconds for one classifier.
+    retry_failed : bool, default=False
+        Whether to run again what failed in an earlier build.
+
+    Examples
+    --------
+    >>> recipe = Recipe(sources=["sklearn:iris", "sklearn:wine"], only=["w*"])
+    >>> [source.name for source in recipe.find_sources()]
+    ['wine']
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -63,7 +117,12 @@ class Recipe(BaseModel):
         grid_settings(self.calibrators)
 
     def find_sources(self) -> list[Source]:
-        """The data sets that this recipe names, in order, after ``only`` and ``limit``."""
+        """The data sets that this recipe names, in order, after ``only`` and ``limit``.
+
+        Returns
+        -------
+        list of Source
+        """
         if not (self.sources or self.manifests):
             raise InputError("Name what to build: a source such as sklearn:wine, a --manifest or a --recipe.")
         found = find_sources(self.sources, self.target, self.role or "knowledge")
@@ -78,7 +137,27 @@ class Recipe(BaseModel):
 
 
 def read_recipe(path: str | Path, **overrides: Any) -> Recipe:
-    """Read a TOML file, whose paths are relative to itself; ``overrides`` replace its values."""
+    """Read a recipe from a TOML file, whose paths are relative to itself.
+
+    Parameters
+    ----------
+    path : str or Path
+    **overrides
+        Fields of `Recipe` that replace the file's values.
+
+    Returns
+    -------
+    Recipe
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "build.toml")
+    ...     _ = path.write_text('sources = ["sklearn:iris"]')
+    ...     read_recipe(path, seeds=[1, 2]).seeds
+    (1, 2)
+    """
     path = Path(path)
     try:
         fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
