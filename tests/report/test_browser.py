@@ -8,8 +8,11 @@ import pytest
 
 from benchmarks.gain import World
 from smartcal import SmartCal, make_calibrator
+from smartcal.assessment.display import format_figure
 from smartcal.conformal import ConformalClassifier
-from smartcal.report import check_drift, measure_gain, write_report
+from smartcal.decisions import DecisionRule
+from smartcal.doubts import find_doubts
+from smartcal.report import assess, check_drift, estimate_gain, measure_gain, write_report
 from tests.support.browser import chromium
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "$x_$", '"><img src=x>', "{{ 7*7 }}", "猫", "bell\a"]
@@ -41,7 +44,8 @@ def test_a_report_opens_with_its_verdict_on_top(browser, tmp_path, world):
     rng, many = np.random.default_rng(0), world.n_classes > 2
     model = SmartCal(budget=3)
     fitted = (ConformalClassifier(calibrator=model) if many else model).fit(*world.draw(rng))
-    gain = measure_gain(fitted, *world.draw(rng))
+    later = world.draw(rng)
+    gain = measure_gain(fitted, *later)
     write_report(tmp_path / "report.html", fitted, gain)
     for width in (390, 1200):
         page = opened(browser, tmp_path / "report.html", width)
@@ -49,15 +53,16 @@ def test_a_report_opens_with_its_verdict_on_top(browser, tmp_path, world):
     assert page.locator("#verdict").bounding_box()["y"] < 150
     assert f"{gain.table.loc['log_loss', 'after']:.4f}" in page.inner_text("#metrics")
     assert "identity" in page.inner_text("#leaderboard")
-    assert page.locator("img").count() == (5 if many else 3)
+    assert page.locator("img").count() == (7 if many else 5)
+    raw = assess(*later).table.loc["slope"]
+    assert format_figure(tuple(raw))[0] in page.inner_text("#validation tbody tr >> nth=0")
+    assert page.locator("#table").count() == (not many)
     if many:
         counts = page.locator("#sizes td:nth-child(2)").all_inner_texts()
         assert sum(int(count.replace(",", "")) for count in counts) == world.n_rows
 
 
-@pytest.mark.parametrize(
-    "names", [AWKWARD, AWKWARD[:2][::-1], AWKWARD[1:3]], ids=["all", "script", "dollars"]
-)
+@pytest.mark.parametrize("names", [AWKWARD, [AWKWARD[0], AWKWARD[2]]], ids=["all", "two"])
 def test_names_stay_text(browser, tmp_path, names):
     scores, y = World(len(names), 2).draw(np.random.default_rng(0))
     fitted = make_calibrator("temperature", classes=names).fit(scores, np.array(names)[y])
@@ -66,7 +71,7 @@ def test_names_stay_text(browser, tmp_path, names):
     write_report(tmp_path / "report.html", fitted, gain, drift=drift, per_class=True, title=AWKWARD[0])
     page = opened(browser, tmp_path / "report.html")
     assert page.title() == page.inner_text("h1") == AWKWARD[0]
-    assert page.locator("script").count() == 0 and page.locator("img").count() == 4 + len(names)
+    assert page.locator("script").count() == 0 and page.locator("img").count() == 6 + len(names)
     assert page.locator("#classes bdi").all_inner_texts() == [
         f"“{name}”".replace("\a", "\\x07") for name in names
     ]
@@ -76,3 +81,29 @@ def test_names_stay_text(browser, tmp_path, names):
             base64.b64decode(page.get_attribute("img[alt^=Reliability]", "src").split(",")[1])
         )
         assert f"Predicted probability of “{names[1]}”" in list(plot.itertext())
+
+
+def test_a_doubt_a_rule_and_awkward_segments_reach_the_page(browser, tmp_path):
+    scores, y = World(2, 2).draw(np.random.default_rng(0))
+    rule = DecisionRule(costs=[[0, 1], [5, 0]], calibrator="platt").fit(scores, y)
+    segments = np.resize(AWKWARD[:5], len(y))
+    gain = estimate_gain(rule, scores, y, segments=segments, doubts=find_doubts(scores[:, ::-1], y), folds=2)
+    write_report(tmp_path / "report.html", rule, gain)
+    page = opened(browser, tmp_path / "report.html", 390)
+    assert page.inner_text("#verdict.bad strong") == "Check the input"
+    assert "--positive 0" in page.inner_text("#verdict") and page.inner_text("#rule") == rule.explanation_
+    assert sorted(page.locator("#segments bdi").all_inner_texts()) == sorted(AWKWARD[:5])
+    assert page.locator("script").count() == 0
+
+
+def test_periods_without_labels_make_a_page_of_their_own(browser, tmp_path):
+    scores, y = World(2, 2).draw(np.random.default_rng(0))
+    fitted, time = make_calibrator("platt").fit(scores, y), np.resize(AWKWARD[:3], len(y))
+    drift = check_drift(fitted, scores[:, 1] ** 2, time=time)
+    write_report(tmp_path / "report.html", fitted, None, drift=drift)
+    page = opened(browser, tmp_path / "report.html", 390)
+    assert (
+        page.inner_text("#drift strong") == "Scores have moved" and page.locator("#trends img").count() == 3
+    )
+    assert page.locator("#periods td:first-child").all_inner_texts() == sorted(AWKWARD[:3])
+    assert f"{drift.scores.psi:.3f}" in page.inner_text("#scores") and page.locator("#metrics").count() == 0

@@ -87,6 +87,7 @@ def test_rows_whose_labels_have_not_arrived_count_for_the_scores_alone(blank):
     assert drift.verdict == "drifted" and drift.findings[0] == known.findings[0]
     assert drift.scores.psi == check_drift(model, scores).scores.psi
     pd.testing.assert_frame_equal(drift.gain.table, known.gain.table)
+    assert "Go by the labels" in drift.scores.base_rate.notes[-1]
     assert "1,000 of 3,000 labels" in drift.notes[-1]
 
 

@@ -8,8 +8,9 @@ import pytest
 from scipy.special import expit
 from sklearn import metrics as reference
 
+import smartcal
 from smartcal import SmartCal, make_calibrator
-from smartcal.report import check_drift, estimate_gain, format_gain, measure_gain
+from smartcal.report import check_drift, estimate_gain, format_gain, measure_gain, write_report
 
 
 def draw(n_rows, seed=0, bias=0.0, offsets=0.0):
@@ -26,7 +27,9 @@ def test_the_verdict_is_for_the_stated_base_rate():
     blind = estimate_gain(SmartCal(budget=2), thinned[kept], live_y[kept])
     assert blind.verdict == "no clear gain" and "--base-rate" in blind.population
     gain = estimate_gain(SmartCal(budget=2, base_rate=live_y.mean()), thinned[kept], live_y[kept])
-    assert gain.verdict == "helps" and f"stated base rate (class 1 {live_y.mean():.1%}" in format_gain(gain)
+    assert gain.verdict == "helps" and f"stated base rate ({live_y.mean():.1%} of class 1" in format_gain(
+        gain
+    )
     loss = gain.table.loc["log_loss"]
     assert loss["before_low"] < reference.log_loss(live_y, thinned) < loss["before_high"]
     assert loss["after_low"] < reference.log_loss(live_y, live) < loss["after_high"]
@@ -63,6 +66,31 @@ def test_idle_segments_are_seldom_blamed_however_many_there_are(bias, copies):
     assert blamed <= 1
 
 
+def test_many_labels_give_the_whole_and_the_worst(tmp_path):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(2400, 6)) * 1.5 - 1
+    truth = rng.random(logits.shape) < expit(logits + [0, 0, 0, 1.5, 0, 0])  # noqa: RUF005
+    Y = pd.DataFrame(np.where(rng.random(logits.shape) < 0.1, np.nan, truth), columns=list("abcdef"))
+    scores, known = expit(logits), Y[:800].notna().to_numpy()
+    gain = estimate_gain(smartcal.MultiLabelSmartCal(), scores[:800], Y[:800], folds=3)
+    assert (
+        gain.verdict == "helps" and gain.segments["segment"][0] == "d" and "Of 6 labels" in format_gain(gain)
+    )
+    expected = reference.log_loss(truth[:800][known], scores[:800][known])
+    assert gain.table.loc["log_loss", "before"] == pytest.approx(expected)
+    fitted = smartcal.MultiLabelSmartCal().fit(scores[:800], Y[:800])
+    later, known = measure_gain(fitted, scores[800:], Y[800:]), Y[800:].notna().to_numpy()
+    expected = reference.log_loss(truth[800:][known], fitted.predict_proba(scores[800:])[known])
+    assert later.table.loc["log_loss", "after"] == pytest.approx(expected)
+    assert (
+        not check_drift(fitted, scores[800:], Y[800:]).alarm and not check_drift(fitted, scores[800:]).alarm
+    )
+    drift = check_drift(fitted, scores[800:], Y[800:].assign(b=0), time=np.arange(1600) // 800)
+    assert "The label 'b' came up in 0.0%" in drift.findings[0]
+    write_report(tmp_path / "r.html", fitted, drift.gain, drift=drift)
+    assert "The worst labels" in (tmp_path / "r.html").read_text("utf-8")
+
+
 def test_a_confidence_is_judged_as_the_chance_of_being_right():
     rng = np.random.default_rng(0)
     confidence, predicted = rng.uniform(0.5, 1, 3000), rng.choice(list("abc"), 3000)
@@ -73,7 +101,8 @@ def test_a_confidence_is_judged_as_the_chance_of_being_right():
     before = reference.log_loss(right[:1500], confidence[:1500])
     assert gain.table.loc["log_loss", "before"] == pytest.approx(before)
     model.fit(confidence[:1500], y[:1500], segments=predicted[:1500])
-    assert not check_drift(model, confidence[1500:], y[1500:], segments=predicted[1500:]).alarm
+    drift = check_drift(model, confidence[1500:], y[1500:], segments=predicted[1500:])
+    assert not drift.alarm and drift.scores.expected_accuracy == pytest.approx(right.mean(), abs=0.03)
     drift = check_drift(model, confidence[1500:], predicted[1500:], segments=predicted[1500:])
     assert "The predicted class was right in 100.0%" in " ".join(drift.findings)
 

@@ -1,5 +1,14 @@
-"""Evidence about a calibrator: its gain on held-out rows, drift, plots and the HTML report."""
+"""Evidence: whether a model is calibrated, what a calibrator gains, drift, plots and the HTML reports."""
 
+from smartcal.assessment import (
+    Assessment,
+    Comparison,
+    assess,
+    compare,
+    plot_calibration_curve,
+    plot_decision_curve,
+)
+from smartcal.decisions import plot_tradeoff
 from smartcal.report._check import write_check_report
 from smartcal.report._drift import Drift, check_drift
 from smartcal.report._drift_plots import plot_trend
@@ -10,15 +19,22 @@ from smartcal.report._score_shift import ScoreShift
 from smartcal.report._tables import format_gain
 
 __all__ = [
+    "Assessment",
+    "Comparison",
     "Drift",
     "Gain",
     "ScoreShift",
+    "assess",
     "check_drift",
+    "compare",
     "estimate_gain",
     "format_gain",
     "measure_gain",
+    "plot_calibration_curve",
     "plot_calibration_map",
+    "plot_decision_curve",
     "plot_reliability",
+    "plot_tradeoff",
     "plot_trend",
     "write_check_report",
     "write_report",

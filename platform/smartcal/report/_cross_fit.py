@@ -36,6 +36,7 @@ from smartcal.report._given import (
     inner_calibrator,
     is_multi_label,
     read_rows,
+    refuse_segments,
     unwrapped,
     with_segments,
 )
@@ -108,7 +109,10 @@ def _label_rows_within_limit(given: Given, plan: Plan) -> tuple[Given, list[str]
 
 def read_for_fit(calibrator: Any, given: Given) -> Read | None:
     """The rows as ``fit`` reads them. None where only a fitted copy can say what the scores are."""
-    if isinstance(calibrator, SmartCalClassifier) or is_multi_label(calibrator):
+    if is_multi_label(calibrator):
+        refuse_segments(given)
+        return None
+    if isinstance(calibrator, SmartCalClassifier):
         return None
     if not hasattr(calibrator, "input_kind"):
         raise InputError(
@@ -184,8 +188,14 @@ def _copies(calibrator: Any, n_folds: int, plan: Plan) -> Iterator[Any]:
 def _fit_on_read(model: Any, train: Read, test: Read, given: Given, base_rate: Array | None) -> _Fold:
     """``base_rate`` is the original's, which a clone lacks if it came from ``with_base_rate``."""
     schema = train.schema
-    if hasattr(model, "fit_sample"):
-        model.fit_sample(train.sample, schema)
+
+    def at_stated_rate(fitted: Any) -> Any:
+        return (
+            fitted if base_rate is None or fitted.base_rate_ is not None else fitted.with_base_rate(base_rate)
+        )
+
+    if hasattr(model, "fit_sample") and not hasattr(model, "predict_sets"):
+        model = at_stated_rate(model.fit_sample(train.sample, schema))
         return _Fold(test, model.map_.transform, base_rate=model.base_rate_)
 
     def inputs(scores: Scores) -> Array:
@@ -208,9 +218,7 @@ def _fit_on_read(model: Any, train: Read, test: Read, given: Given, base_rate: A
     model.set_params(classes=schema.classes.tolist()).fit(
         inputs(rows.scores), schema.classes[rows.y], weight, rows.groups, **own_segments(rows.scores)
     )
-    if base_rate is not None and model.base_rate_ is None:
-        model = model.with_base_rate(base_rate)
-    sets = None
+    model, sets = at_stated_rate(model), None
     if hasattr(model, "predict_sets"):
         sets = model.predict_sets(inputs(left_out), row_ids=test.positions, **own_segments(left_out))
     return _Fold(test, predict, sets, getattr(model, "base_rate_", None))

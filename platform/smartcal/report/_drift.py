@@ -14,14 +14,15 @@ from sklearn.base import BaseEstimator
 from smartcal.calibrators import BaseRateEstimate
 from smartcal.doubts import Doubt, doubts_about, doubts_about_scores
 from smartcal.errors import SmartCalWarning
-from smartcal.inputs import Array, read_seed
+from smartcal.inputs import Array, Sample, read_seed
+from smartcal.metrics.arrays import effective_rows, wilson_interval
 from smartcal.report._drift_text import drift_text
 from smartcal.report._gain import Gain, gain_of
 from smartcal.report._given import Given, unwrapped
 from smartcal.report._held_out import HeldOut, predict_rows
 from smartcal.report._periods import Period, read_periods
 from smartcal.report._score_shift import Baseline, ScoreShift
-from smartcal.report._verdict import doubt_explanation
+from smartcal.report._verdict import MIN_ROWS, doubt_explanation
 from smartcal.report._watching import (
     LEVEL,
     DriftVerdict,
@@ -30,7 +31,7 @@ from smartcal.report._watching import (
     period_figures,
     read_partly_labelled,
 )
-from smartcal.report._words import records
+from smartcal.report._words import percent, records
 
 _MOST_FINDINGS = 5
 _ONLY_LABELS = "Only labels can confirm whether the probabilities still come true."
@@ -56,10 +57,10 @@ class Drift:
     scores : ScoreShift
         What the scores alone say, over all the rows.
     periods : DataFrame or None
-        With ``time``, a row for each ``period``: its ``rows``, how many are ``labelled``, its ``verdict`` and
-        first ``finding``; the ``predicted`` and ``observed`` rate of the second class of two, or else of the
-        top class, with a 95% interval; ``log_loss`` and ``accuracy`` beside their ``expected_`` values;
-        ``psi``, ``psi_by_chance`` and ``outside_range``.
+        With ``time``, a row for each ``period``: its ``rows`` and how many are ``labelled``; its ``verdict``,
+        whether that is ``by_labels``, and its first ``finding``; the ``predicted`` and ``observed`` rate of
+        the second class of two, or else of the top class, with a 95% interval; ``log_loss`` and ``accuracy``
+        beside their ``expected_`` values; ``psi``, ``psi_by_chance`` and ``outside_range``.
     notes : tuple of str
         What else bears on the verdict, such as an overlap with the fitted rows.
     doubts : tuple of Doubt
@@ -190,12 +191,15 @@ def check_drift(
     if doubted := doubt_explanation(doubts):
         verdict, explanation = "check the input", doubted
 
-    estimate = None if summary is None or read.multi_label else _base_rate(fitted, given)
+    estimate = (
+        None if summary is None or read.multi_label else _base_rate(fitted, given, known.sample, rows.classes)
+    )
     notes = (
         [str(doubt) for doubt in doubts if doubt.settled] + [*rows.notes] + [_NO_SUMMARY] * (summary is None)
     )
     if verdict != "scores have moved":
-        notes += whole.score_findings
+        moved = [] if table is None else table[table["verdict"] == "scores have moved"].itertuples()
+        notes += [f"{row.period}: {row.finding}" for row in moved][-_MOST_FINDINGS:] or whole.score_findings
     if labelled.any() and not labelled.all():
         notes.append(_of_missing_labels(labelled, whole))
     drift = Drift(
@@ -221,13 +225,27 @@ def _doubts(known: HeldOut, scores: ArrayLike | None) -> tuple[Doubt, ...]:
     return () if scores is None else doubts_about_scores(scores, known.read.schema.input_kind)
 
 
-def _base_rate(calibrator: Any, given: Given) -> BaseRateEstimate:
+def _base_rate(calibrator: Any, given: Given, known: Sample, classes: Array) -> BaseRateEstimate:
+    """The estimate from the scores, with a note if the labels that have arrived contradict it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SmartCalWarning)  # the estimate carries their text
         segments = given.segments if calibrator.schema_.segmentation else None
-        return calibrator.estimate_base_rate(
+        estimate = calibrator.estimate_base_rate(
             given.scores, segments, sample_weight=given.sample_weight, return_interval=True
         )
+    if len(known) < MIN_ROWS:
+        return estimate
+    shares = known.class_weight / known.total_weight
+    low, high = wilson_interval(shares, np.array(effective_rows(known.weight)))
+    apart = np.maximum(low - estimate.high, estimate.low - high)
+    k = 1 if len(shares) == 2 else int(apart.argmax())
+    if apart[k] <= 0:
+        return estimate
+    note = (
+        f"Among the labelled rows {percent(shares[k])} are {classes.tolist()[k]!r}, against the "
+        f"{percent(estimate.shares[k])} estimated from the scores. Go by the labels."
+    )
+    return replace(estimate, notes=(*estimate.notes, note))
 
 
 def _of_missing_labels(labelled: Array, whole: Stretch) -> str:

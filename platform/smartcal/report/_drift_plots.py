@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
+from smartcal.assessment.display import GUIDE, percent_axes, printable, quoted
 from smartcal.errors import InputError
 from smartcal.inputs import check_choice
 from smartcal.report._drift import Drift
-from smartcal.report._plots import AFTER, BEFORE, GUIDE, axes_or_new, percent_tick
+from smartcal.report._plots import AFTER, BEFORE
 from smartcal.report._score_shift import MATERIAL_PSI
-from smartcal.report._words import percent, printable, shown
+from smartcal.report._words import percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +56,7 @@ def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = Non
         raise InputError("This check has no periods. Pass time= to check_drift.")
     if figure == "psi" and table["psi"].isna().all():
         raise InputError("There is no PSI, since the calibrator keeps no summary of its fitted scores.")
-    ax, x = axes_or_new(ax), np.arange(len(table))
+    ax, x = percent_axes(ax, "y" if figure in ("rate", "accuracy") else ""), np.arange(len(table))
     if figure == "psi":
         ax.bar(x, table["psi"], 0.6, color=AFTER, label="PSI")
         ax.plot(x, table["psi_by_chance"], color=GUIDE, ls="--", lw=1.2, label="By chance")
@@ -70,7 +71,7 @@ def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = Non
             ax.plot(x, table[seen], "o", color=BEFORE, ms=4.5, label="Observed")
         if figure == "rate":
             ax.vlines(x, table["observed_low"], table["observed_high"], color=BEFORE, lw=1.2)
-        subject = f"Rate of {shown(drift.classes[1], 20)}" if len(drift.classes) == 2 else "Top class right"
+        subject = f"Rate of {quoted(drift.classes[1])}" if len(drift.classes) == 2 else "Top class right"
         ax.set_ylabel(
             {"rate": subject, "log_loss": "Log loss", "accuracy": "Accuracy"}[figure], parse_math=False
         )
@@ -78,8 +79,6 @@ def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = Non
         low, high = ax.get_ylim()
         margin = max(0.15 * (low + high) / 2 - (high - low) / 2, 0)
         ax.set_ylim(max(low - margin, 0), high + margin if figure == "log_loss" else min(high + margin, 1))
-        if figure != "log_loss":
-            ax.yaxis.set_major_formatter(percent_tick)
     for position in x[table["verdict"].isin(["drifted", "scores have moved"])]:
         ax.axvspan(position - 0.5, position + 0.5, color=_ALARM, alpha=0.09, lw=0, zorder=0)
     ticks = x[:: -(-len(x) // _MOST_TICKS)]
@@ -101,8 +100,8 @@ def draw_score_bins(drift: Drift, ax: "Axes") -> None:
     ax.set_xticks(
         ticks, [percent(ends[k], 0 if ends[k] in (0, 1) or 0.1 <= ends[k] <= 0.9 else 1) for k in ticks]
     )
-    subject = shown(drift.classes[1]) if len(drift.classes) == 2 else "the top class"
+    subject = quoted(drift.classes[1]) if len(drift.classes) == 2 else "the top class"
     ax.set_xlabel(f"Raw probability of {subject}, in bins of equal count", parse_math=False)
     ax.set_ylabel("Share of the rows")
-    ax.yaxis.set_major_formatter(percent_tick)
+    percent_axes(ax, "y")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0, frameon=False)

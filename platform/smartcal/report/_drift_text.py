@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from smartcal.report._words import percent, printable, text_table
+from smartcal.assessment.display import printable
+from smartcal.report._words import percent, text_table
 
 if TYPE_CHECKING:
     from smartcal.report._drift import Drift
@@ -70,6 +71,9 @@ def period_cells(drift: "Drift") -> list[list[str]]:
         "PSI": table["psi"].map(lambda psi: "" if math.isnan(psi) else f"{psi:.3f}"),
         "Verdict": table["verdict"],
     }
+    if table["by_labels"].any():
+        unconfirmed = (table["verdict"] == "no sign of drift") & ~table["by_labels"]
+        columns["Verdict"] = table["verdict"].mask(unconfirmed, "scores unchanged, labels lacking")
     if (table["labelled"] == table["rows"]).all() or not table["labelled"].any():
         del columns["Labelled"]
     kept = [[title, *cells] for title, cells in columns.items() if any(cells)]

@@ -18,7 +18,7 @@ from smartcal.inputs import (
     read_weight,
     take_rows,
 )
-from smartcal.tuning import SmartCalClassifier
+from smartcal.tuning import MultiLabelSmartCal, SmartCalClassifier
 
 # A multi-label calibrator is judged on at most this many of its rows' labels.
 _MOST_CELLS = 2_000_000
@@ -72,7 +72,7 @@ class Read:
 
 
 def is_multi_label(calibrator: object) -> bool:
-    return hasattr(calibrator, "calibrator_for")
+    return isinstance(calibrator, MultiLabelSmartCal)
 
 
 def inner_calibrator(calibrator: Any) -> Any:
@@ -116,10 +116,14 @@ def with_segments(sample: Sample, schema: Schema, given: Given) -> Read:
     return Read(sample, schema, segmentation, np.arange(len(sample)))
 
 
-def read_cells(calibrator: Any, given: Given, labels: Array) -> Read:
-    """The cells of a multi-label calibrator's scores in which ``labels`` is not NaN."""
+def refuse_segments(given: Given) -> None:
     if given.segments is not None:
         raise InputError("A multi-label calibrator takes no segments.")
+
+
+def read_cells(calibrator: Any, given: Given, labels: Array) -> Read:
+    """The cells of a multi-label calibrator's scores in which ``labels`` is not NaN."""
+    refuse_segments(given)
     matrix = calibrator.read_scores(given.scores)
     if labels.shape != matrix.shape:
         raise InputError(f"The labels have shape {labels.shape} but the scores have {matrix.shape}.")

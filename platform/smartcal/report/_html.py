@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from smartcal.assessment import FIGURES, assess_sample, plot_calibration_curve, plot_decision_curve
+from smartcal.assessment.display import format_figure, quoted
 from smartcal.calibrators import calibration_table
 from smartcal.conformal import plot_size_coverage, plot_size_reliability
+from smartcal.decisions import plot_tradeoff
 from smartcal.errors import InputError
+from smartcal.inputs import Scores, draw_rows
 from smartcal.report._drift import Drift
 from smartcal.report._drift_plots import draw_score_bins, plot_trend
 from smartcal.report._drift_text import base_rate_notes, period_cells, score_lines
@@ -17,7 +21,7 @@ from smartcal.report._gain import Gain
 from smartcal.report._given import inner_calibrator
 from smartcal.report._held_out import HeldOut
 from smartcal.report._page import image, render
-from smartcal.report._plots import AFTER, BEFORE, RARE, THIN_BIN, draw_map, percent_tick, plot_reliability
+from smartcal.report._plots import AFTER, BEFORE, RARE, THIN_BIN, draw_map, plot_reliability
 from smartcal.report._tables import (
     brier_note,
     changes_in_words,
@@ -27,12 +31,15 @@ from smartcal.report._tables import (
     size_rows,
     worst_segments,
 )
-from smartcal.report._words import percent, shown
+from smartcal.report._words import percent
 from smartcal.serialisation import PathLike
 
 _MOST_CLASS_PLOTS = 100
 _SHOWN_SEGMENTS = 12
 _TABLE_COLUMNS = 12
+_MOST_ASSESSED_ROWS = 200_000
+# The metrics have the other figures already.
+_ASSESSED = [name for name in FIGURES if name not in ("auc", "log_loss")]
 
 
 def write_report(
@@ -79,6 +86,8 @@ def write_report(
     if gain is not None:
         context |= _gain_context(fitted, gain, per_class)
         notes += gain.notes
+    if hasattr(fitted, "decision_"):
+        context |= {"rule": fitted.explanation_, "tradeoff": image(partial(plot_tradeoff, fitted), 5.0, 3.6)}
     render("report.html.jinja", {**context, "notes": list(dict.fromkeys(notes))}, path)
 
 
@@ -132,7 +141,7 @@ def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, obj
         "weighted": bool(np.ptp(sample.weight)),
         "n_classes": len(names),
         "n_labels": read.segmentation.columns[0].n_levels if read.multi_label and read.segmentation else 0,
-        "shares": [(shown(name), share) for name, share in zip(names, shares, strict=True)],
+        "shares": [(quoted(name), share) for name, share in zip(names, shares, strict=True)],
         "rare": RARE,
         "thin_bin": THIN_BIN,
         "metrics": metric_rows(gain),
@@ -142,6 +151,7 @@ def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, obj
         "table": _calibration_table(calibrator) if len(names) == 2 and not read.multi_label else None,
         "segments": worst_segments(gain, _SHOWN_SEGMENTS),
         "segments_in_words": gain.segments is not None and segments_in_words(gain),
+        "validation": _validation(rows, subject),
         "leaderboard": leaderboard_rows(calibrator),
         "before": titled(partial(reliability, raw, color=BEFORE), "Predicted"),
         "after": titled(partial(reliability, rows.calibrated, color=AFTER), "Predicted"),
@@ -156,6 +166,37 @@ def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, obj
     return context
 
 
+def _validation(rows: HeldOut, subject: str | None) -> dict[str, object]:
+    """What `assess` says of the held-out rows, before and after."""
+    kept, weight = draw_rows(rows.sample.y, rows.sample.weight, _MOST_ASSESSED_ROWS, 0)
+    raw = rows.sample.take(kept).with_weight(weight)
+    samples = {"Before": raw, "After": raw.with_scores(Scores(rows.calibrated[kept]))}
+    sides = {name: assess_sample(sample, rows.read.schema, parts=False) for name, sample in samples.items()}
+    tables = [found.table for found in sides.values()]
+
+    def curves(ax: Any) -> None:
+        for (name, found), color in zip(sides.items(), (BEFORE, AFTER), strict=True):
+            plot_calibration_curve(found, ax=ax, details=False, color=color, label=name)
+        if subject is not None:
+            ax.set_xlabel(f"Predicted probability of {subject}")
+        ax.legend(loc="upper left")
+
+    def decisions(ax: Any) -> None:
+        for (name, found), color in zip(sides.items(), (BEFORE, AFTER), strict=True):
+            plot_decision_curve(found, ax=ax, color=color, label=name)
+
+    return {
+        "subject": subject or sides["After"].subject,
+        "sampled": len(kept) < len(rows.sample) and len(kept),
+        "figures": [
+            (*FIGURES[name], [format_figure(tuple(table.loc[name])) for table in tables])
+            for name in _ASSESSED
+        ],
+        "curves": image(curves, 5.0, 4.2),
+        "decisions": image(decisions, 5.0, 4.2),
+    }
+
+
 def _calibration_table(calibrator: Any) -> dict[str, object]:
     logits = calibrator.schema_.input_kind == "logits"
 
@@ -165,7 +206,7 @@ def _calibration_table(calibrator: Any) -> dict[str, object]:
         return f"{100 * value:.{decimals}f}%"
 
     cells = [
-        (f"{raw:g}" if logits else percent_tick(raw), probability(calibrated), fitted)
+        (f"{raw:g}" if logits else f"{100 * raw:.8g}%", probability(calibrated), fitted)
         for raw, calibrated, fitted in calibration_table(calibrator).itertuples(index=False)
     ]
     n_parts = -(-len(cells) // _TABLE_COLUMNS)
@@ -189,5 +230,5 @@ def _class_images(rows: HeldOut, reliability: Callable[..., Any]) -> list[tuple[
     counts, names = np.bincount(rows.sample.y, minlength=len(rows.classes)), rows.classes.tolist()
     commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASS_PLOTS])
     return [
-        (shown(names[k]), int(counts[k]), image(partial(draw, k), 3.3, 2.95)) for k in commonest if counts[k]
+        (quoted(names[k]), int(counts[k]), image(partial(draw, k), 3.3, 2.95)) for k in commonest if counts[k]
     ]

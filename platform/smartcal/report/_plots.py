@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from smartcal.assessment.display import COLOR, GUIDE, percent_axes, quoted
 from smartcal.errors import InputError
 from smartcal.inputs import Array, check_choice, check_integer, read_sample
 from smartcal.metrics.arrays import bin_of, wilson_interval
 from smartcal.report._given import Given, is_multi_label, unwrapped
-from smartcal.report._words import shown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BEFORE, AFTER, GUIDE, NOTE = "#c2571a", "#1f6fb2", "#7b8494", "#5b6574"
+BEFORE, AFTER, NOTE = "#c2571a", COLOR, "#5b6574"
 RARE = 0.05
 # A bin with fewer rows than this is drawn hollow, and the line passes it by.
 THIN_BIN = 20
@@ -116,7 +116,7 @@ def plot_reliability(
         _write_event_counts(ax, x, np.maximum(frequency, edge), np.bincount(bins, happened), rows)
     elif counts:
         _draw_row_counts(ax, (occupied + 0.5) / n_bins, rows, 1 / n_bins)
-    subject = "the top class" if k is None else shown(names[k])
+    subject = "the top class" if k is None else quoted(names[k])
     ax.set_xlabel(f"Predicted probability of {subject}", parse_math=False)
     ax.set_ylabel("How often it was right" if k is None else "Observed frequency")
     return ax
@@ -173,7 +173,7 @@ def draw_map(
         {"ls": "", "marker": "o", "ms": 3, "mew": 0, "alpha": 0.35} if k is None else {"lw": 2}
     )
     ax.plot(before[rows], after[rows], color=AFTER, **style)
-    subject = "the top class" if k is None else shown(names[k])
+    subject = "the top class" if k is None else quoted(names[k])
     ax.set_xlabel(f"Raw probability of {subject}", parse_math=False)
     ax.set_ylabel("Calibrated probability")
     return ax
@@ -199,36 +199,17 @@ def _rare_event_bins(predicted: Array, weight: Array, n_bins: int) -> Array:
     return bins
 
 
-def axes_or_new(ax: "Axes | None") -> "Axes":
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.subplots()[1]
-
-
-def percent_tick(value: float, _: int | None = None) -> str:
-    return np.format_float_positional(100 * value, 7, trim="-") + "%"
-
-
 def _square(ax: "Axes | None", low: float, high: float) -> "Axes":
     """Equal axes with the diagonal; logarithmic if they start above 0. They grow to hold an earlier plot."""
-    from matplotlib import ticker
-
-    ax = axes_or_new(ax)
+    ax = percent_axes(ax, "")
     if low > 0:
         if ax.get_xscale() == "log" and ax.lines:
             low, high = min(low, ax.get_xlim()[0]), max(high, ax.get_xlim()[1])
         ax.set(xscale="log", yscale="log")
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_locator(ticker.LogLocator(numticks=5))
     ax.plot([low, high], [low, high], color=GUIDE, lw=1, ls="--", zorder=1)
     ax.set(xlim=(low, high), ylim=(low, high))
     ax.set_box_aspect(1)
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(percent_tick)
-        axis.set_minor_locator(ticker.NullLocator())
-    return ax
+    return percent_axes(ax)
 
 
 def _draw_row_counts(ax: "Axes", centres: Array, rows: Array, width: float) -> None:
@@ -237,7 +218,7 @@ def _draw_row_counts(ax: "Axes", centres: Array, rows: Array, width: float) -> N
         text = (
             f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k" if count >= 1e4 else str(count)
         )
-        ax.text(centre, 0.008, text, ha="center", fontsize=7, color=NOTE)
+        ax.text(centre, 0.008, text, ha="center", fontsize=6.5, color=NOTE)
 
 
 def _write_event_counts(ax: "Axes", x: Array, y: Array, events: Array, rows: Array) -> None:

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 from smartcal.calibrators import BaseRateEstimate, FitSummary, independent_rows
 from smartcal.inputs import Array, Sample
+from smartcal.report._held_out import HeldOut
 from smartcal.report._words import percent, records
 
 # Enough rows show any move. One counts from this PSI, about a shift by a fifth of a standard deviation.
@@ -131,13 +132,16 @@ class Baseline:
         return Shares.of(self.summary.bin_of(sample.scores), sample, len(self.bins.values))
 
 
-def score_shift(
-    sample: Sample, calibrated: Array, baseline: Baseline | None, names: list[Any], level: float
-) -> tuple[ScoreShift, list[str]]:
+def expected_figures(rows: HeldOut) -> tuple[float, float]:
+    """The log loss and the accuracy, if the probabilities come true."""
+    share, proba = rows.sample.weight / rows.sample.total_weight, rows.calibrated
+    right = proba[:, 1] if rows.read.schema.confidence else proba.max(axis=1)
+    return float(-share @ np.einsum("nk,nk->n", proba, np.log(proba))), float(share @ right)
+
+
+def score_shift(rows: HeldOut, baseline: Baseline | None, level: float) -> tuple[ScoreShift, list[str]]:
     """The figures, and each way in which the scores have moved, at ``level`` for all together."""
-    share = sample.weight / sample.total_weight
-    entropy = -np.einsum("nk,nk->n", calibrated, np.log(calibrated))
-    expected = float(share @ entropy), float(share @ calibrated.max(axis=1))
+    sample, names, expected = rows.sample, rows.classes.tolist(), expected_figures(rows)
     if baseline is None:
         return ScoreShift(*expected), []
     fitted, bins, findings = baseline.bins, baseline.bins_of(sample), []
@@ -145,7 +149,7 @@ def score_shift(
     psi = bins.psi(fitted)
     if bins.differs(fitted, level):
         size = next(word for least, word in _SIZES if psi >= least)
-        findings.append(f"{_direction(bins, fitted, names)} (PSI {psi:.2f}, a {size} move).")
+        findings.append(f"{_direction(bins, fitted, rows)} (PSI {psi:.2f}, a {size} move).")
     if (before := baseline.top_classes) is not None:
         now = Shares.of(sample.scores.proba.argmax(axis=1), sample, len(names))
         if now.differs(before, level):
@@ -154,7 +158,7 @@ def score_shift(
                 f"The top score is that of {names[k]!r} in {percent(now.values[k])} of rows, against "
                 f"{percent(before.values[k])} when fitted."
             )
-    outside = float(share @ baseline.summary.outside_range(sample.scores))
+    outside = float(np.average(baseline.summary.outside_range(sample.scores), weights=sample.weight))
     # Of unchanged rows, the number beyond the two ends of the fitted ones is beta-binomial.
     n_rows = min(round(bins.rows), _MOST_COUNTED)
     count, shape = int(outside * n_rows + 1e-6), (n_rows, 2, max(fitted.rows - 1, 1))
@@ -166,10 +170,13 @@ def score_shift(
     return ScoreShift(*expected, psi, by_chance, bins.p_value(fitted), outside, table), findings
 
 
-def _direction(now: Shares, before: Shares, names: list[Any]) -> str:
+def _direction(now: Shares, before: Shares, rows: HeldOut) -> str:
     """By where the rows now stand among the fitted ones, which is uniform if nothing has moved."""
     rank = np.cumsum(before.values) - before.values / 2 - 0.5
+    names = rows.classes.tolist()
     subject = f"The scores of {names[1]!r}" if len(names) == 2 else "The top scores"
+    if rows.read.multi_label or rows.read.schema.confidence:
+        subject = "The scores"
     change = now.values - before.values
     # Each is in standard deviations of the rank, or of its distance from the middle.
     shift, spread = change @ rank, 2 * change @ np.abs(rank)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from smartcal.assessment.display import printable
 from smartcal.conformal import metrics_by_size
 from smartcal.report._gain import Gain
 from smartcal.report._held_out import HeldOut
 from smartcal.report._segments import badness
-from smartcal.report._words import percent, printable, text_table
+from smartcal.report._words import percent, text_table
 
 _TITLES = {
     "log_loss": "Log loss",
@@ -59,6 +60,9 @@ def metric_rows(gain: Gain) -> list[MetricRow]:
         direction = "" if not clear else "better" if rose == (name in _HIGHER_IS_BETTER) else "worse"
         floor = "" if math.isnan(found["if_calibrated"]) else number(found["if_calibrated"], False)
         title = "Per-class ECE" if name == "ece" and "confidence_ece" in gain.table.index else _TITLES[name]
+        if name == "accuracy" and gain._rows.read.schema.confidence:
+            # The model's own accuracy cannot change. This is how often one half tells right from wrong.
+            title = "Right or wrong foreseen"
         rows.append(MetricRow(title, values, intervals, floor, direction))
     return rows
 
@@ -104,11 +108,12 @@ def worst_segments(gain: Gain, most: int) -> list[dict[str, Any]]:
 
     def cells(row: pd.Series, side: str) -> dict[str, str]:
         low, high = row[f"{side}_low"], row[f"{side}_high"]
+        digits = int(np.clip(-np.floor(np.log10(max(high - low, 1e-9))) - 1, 1, 5))
         return {
             "predicted": percent(row[f"predicted_{side}"]),
             "observed": percent(row[f"observed_{side}"]),
-            "gap": _points(row[side]),
-            "interval": f"{_points(low)} to {_points(high)}",
+            "gap": f"{100 * row[side]:+z.{digits}f}",
+            "interval": f"{100 * low:+z.{digits}f} to {100 * high:+z.{digits}f}",
             "direction": "too high" if low > 0 else "too low" if high < 0 else "",
         }
 
@@ -120,10 +125,6 @@ def worst_segments(gain: Gain, most: int) -> list[dict[str, Any]]:
         }
         for _, row in table.iloc[chosen].iterrows()
     ]
-
-
-def _points(gap: float) -> str:
-    return f"{100 * gap:+.1f}" if abs(gap) >= 0.01 else f"{100 * gap:+z.2f}"
 
 
 def segments_in_words(gain: Gain) -> str:

@@ -105,4 +105,4 @@ def _in_words(shares: Array, classes: Array) -> str:
     names = classes.tolist()
     listed = [1] if len(names) == 2 else np.sort(np.argsort(-shares, kind="stable")[:_LISTED_SHARES])
     more = ", ..." if len(names) > _LISTED_SHARES else ""
-    return ", ".join(f"class {names[k]!r} {percent(shares[k])}" for k in listed) + more
+    return ", ".join(f"{percent(shares[k])} of class {names[k]!r}" for k in listed) + more

@@ -12,7 +12,7 @@ from smartcal.report._given import Given, Read, is_multi_label, read_cells, read
 from smartcal.report._held_out import HeldOut
 from smartcal.report._label_tests import label_findings
 from smartcal.report._rates import Rates, stated_and_happened
-from smartcal.report._score_shift import Baseline, ScoreShift, score_shift
+from smartcal.report._score_shift import Baseline, ScoreShift, expected_figures, score_shift
 from smartcal.report._verdict import Shortfall, shortfall
 
 DriftVerdict = (
@@ -83,7 +83,7 @@ def judge(rows: HeldOut, labelled: Array, baseline: Baseline | None, level: floa
         lacking = shortfall(known.sample, expected=weight @ known.calibrated)
     # Where either kind of test may raise the alarm, each gets half of the level.
     level /= 1 if lacking or labelled.all() else 2
-    shift, moved = score_shift(rows.sample, rows.calibrated, baseline, rows.classes.tolist(), level)
+    shift, moved = score_shift(rows, baseline, level)
     departures = [] if lacking else _test_labels(known, baseline, level)
     vouched = not lacking and (labelled.all() or not moved or _alike(rows.sample, labelled, baseline))
     few_scores = shortfall(rows.sample, expected=np.zeros(1))
@@ -122,20 +122,22 @@ def period_figures(rows: HeldOut, labelled: Array, stretch: Stretch) -> dict[str
     part = rows.take(np.flatnonzero(labelled)) if shown else rows
     sample, proba = part.sample, part.calibrated
     share = sample.weight / sample.total_weight
-    promised = score_shift(sample, proba, None, [], LEVEL)[0]
+    expected_loss, expected_accuracy = expected_figures(part)
     seen = dict.fromkeys(("observed", "observed_low", "observed_high", "log_loss", "accuracy"), np.nan)
     if shown:
         rates = Rates.of(sample, proba, np.zeros(len(sample), dtype=np.intp), LEVEL)
-        losses = (share @ row_log_loss(sample.y, proba), share @ (proba.argmax(axis=1) == sample.y))
+        right = sample.y == (1 if rows.read.schema.confidence else proba.argmax(axis=1))
+        losses = (share @ row_log_loss(sample.y, proba), share @ right)
         seen = dict(zip(seen, (rates.observed[0], rates.low[0], rates.high[0], *losses), strict=True))
     return {
         "rows": len(np.unique(rows.read.positions)),
         "labelled": len(np.unique(rows.read.positions[labelled])),
         "verdict": stretch.verdict,
+        "by_labels": stretch.by_labels,
         "predicted": share @ stated_and_happened(sample.y, proba)[0],
         **seen,
-        "expected_log_loss": promised.expected_log_loss,
-        "expected_accuracy": promised.expected_accuracy,
+        "expected_log_loss": expected_loss,
+        "expected_accuracy": expected_accuracy,
         **{
             name: np.nan if (value := getattr(stretch.shift, name)) is None else value
             for name in ("psi", "psi_by_chance", "outside_range")

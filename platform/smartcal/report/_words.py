@@ -17,16 +17,6 @@ def percent(share: float, decimals: int = 1) -> str:
     return f"{100 * share:.2g}%"
 
 
-def shown(name: object, most: int = 30) -> str:
-    """A name in quotes, short enough for an axis, with control characters spelt out."""
-    return f"“{printable(name, most)}”"
-
-
-def printable(name: object, most: int = 30) -> str:
-    text = str(name) if str(name).isprintable() else repr(str(name))[1:-1]
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
 def text_table(lines: Sequence[Sequence[str]], alignment: str) -> list[str]:
     """Cells padded into columns. ``alignment`` has a "<" or a ">" for each."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
