@@ -85,7 +85,7 @@ def test_names_stay_text(browser, tmp_path, names):
 
 def test_a_doubt_a_rule_and_awkward_segments_reach_the_page(browser, tmp_path):
     scores, y = World(2, 2).draw(np.random.default_rng(0))
-    rule = DecisionRule(costs=[[0, 1], [5, 0]], calibrator="platt").fit(scores, y)
+    rule = DecisionRule(costs=[[0, 1], [5, 0]], calibrator=SmartCal(budget=1)).fit(scores, y)
     segments = np.resize(AWKWARD[:5], len(y))
     gain = estimate_gain(rule, scores, y, segments=segments, doubts=find_doubts(scores[:, ::-1], y), folds=2)
     write_report(tmp_path / "report.html", rule, gain)
@@ -99,7 +99,7 @@ def test_a_doubt_a_rule_and_awkward_segments_reach_the_page(browser, tmp_path):
 def test_periods_without_labels_make_a_page_of_their_own(browser, tmp_path):
     scores, y = World(2, 2).draw(np.random.default_rng(0))
     fitted, time = make_calibrator("platt").fit(scores, y), np.resize(AWKWARD[:3], len(y))
-    drift = check_drift(fitted, scores[:, 1] ** 2, time=time)
+    drift = check_drift(fitted, scores[:, 1] ** 2, None, time=time)
     write_report(tmp_path / "report.html", fitted, None, drift=drift)
     page = opened(browser, tmp_path / "report.html", 390)
     assert (

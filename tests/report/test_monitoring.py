@@ -30,7 +30,7 @@ def fitted():
 
 def test_without_labels_it_says_what_to_expect_and_that_only_labels_can_confirm_it(fitted):
     scores, y = draw(20_000)
-    drift = check_drift(fitted, scores)
+    drift = check_drift(fitted, scores, None)
     assert (drift.verdict, drift.alarm, drift.gain) == ("no sign of drift", False, None)
     assert "Only labels can confirm" in str(drift)
     proba = fitted.predict_proba(scores)
@@ -41,7 +41,7 @@ def test_without_labels_it_says_what_to_expect_and_that_only_labels_can_confirm_
 
 def test_psi_and_its_test_agree_with_their_definitions(fitted):
     old, new = draw(4000, seed=0)[0][:, 1], draw(move=0.1)[0]
-    shift = check_drift(fitted, new).scores
+    shift = check_drift(fitted, new, None).scores
     counts = np.array([np.histogram(p, [*shift.bins["low"], 1])[0] for p in (old, new[:, 1])])
     before, now = counts / counts.sum(axis=1, keepdims=True)
     assert shift.psi == pytest.approx(np.sum((now - before) * np.log(now / before)), rel=0.02)
@@ -51,27 +51,27 @@ def test_psi_and_its_test_agree_with_their_definitions(fitted):
 @pytest.mark.parametrize(("move", "word"), [(0.6, "higher"), (-0.6, "lower")])
 def test_moved_scores_raise_the_alarm_unless_labels_vouch_for_them(fitted, move, word):
     scores, y = draw(move=move)
-    blind, seeing = check_drift(fitted, scores), check_drift(fitted, scores, y)
+    blind, seeing = check_drift(fitted, scores, None), check_drift(fitted, scores, y)
     assert blind.verdict == "scores have moved" and blind.alarm and word in blind.findings[0]
     assert seeing.verdict == "no sign of drift" and blind.findings[0] in seeing.notes
 
 
 def test_a_slight_move_is_no_alarm_however_many_rows_show_it(fitted):
-    drift = check_drift(fitted, draw(100_000, move=0.15)[0])
+    drift = check_drift(fitted, draw(100_000, move=0.15)[0], None)
     assert drift.scores.p_value < 1e-4 and not drift.alarm
 
 
 def test_scores_beyond_the_fitted_range_are_counted(fitted):
     scores = draw()[0][:, 1]
     scores[:90] = 1e-9
-    drift = check_drift(fitted, scores)
+    drift = check_drift(fitted, scores, None)
     assert drift.scores.outside_range == pytest.approx(0.03, abs=0.002) and "outside" in drift.findings[0]
 
 
 def test_a_change_in_which_class_is_on_top_is_seen():
     year = Year(n_classes=4, bias=1.0)
     model = make_calibrator("temperature").fit(*draw(seed=0, year=year))
-    drift = check_drift(model, draw(year=year)[0][:, ::-1])
+    drift = check_drift(model, draw(year=year)[0][:, ::-1], None)
     assert drift.scores.psi < 0.03 and "The top score is that of" in drift.findings[0]
 
 
@@ -85,7 +85,7 @@ def test_rows_whose_labels_have_not_arrived_count_for_the_scores_alone(blank):
         check_drift(model, scores[:1000], labels[:1000]),
     )
     assert drift.verdict == "drifted" and drift.findings[0] == known.findings[0]
-    assert drift.scores.psi == check_drift(model, scores).scores.psi
+    assert drift.scores.psi == check_drift(model, scores, None).scores.psi
     pd.testing.assert_frame_equal(drift.gain.table, known.gain.table)
     assert "Go by the labels" in drift.scores.base_rate.notes[-1]
     assert "1,000 of 3,000 labels" in drift.notes[-1]
@@ -145,13 +145,13 @@ MONTHS = ["2024-01", "2024-02", "2024-03"]
     ],
 )
 def test_time_as_people_write_it(fitted, time, period, names):
-    table = check_drift(fitted, draw(len(DAYS))[0], time=time, period=period).periods
+    table = check_drift(fitted, draw(len(DAYS))[0], None, time=time, period=period).periods
     assert table["period"].tolist() == names
     assert table["rows"].tolist() == ([124, 116, 124] if len(names) == 3 else [364])
 
 
 def test_numbers_that_do_not_repeat_are_cut_into_ranges(fitted):
-    table = check_drift(fitted, draw(1200)[0], time=np.arange(1200)).periods
+    table = check_drift(fitted, draw(1200)[0], None, time=np.arange(1200)).periods
     assert table["rows"].tolist() == [100] * 12 and table["period"][0] == "0 to 99"
 
 
@@ -168,7 +168,7 @@ def test_numbers_that_do_not_repeat_are_cut_into_ranges(fitted):
 )
 def test_unusable_time_is_explained(fitted, time, period, message):
     with pytest.raises(InputError, match=message):
-        check_drift(fitted, draw(500)[0], time=time, period=period)
+        check_drift(fitted, draw(500)[0], None, time=time, period=period)
 
 
 def test_a_calibrator_for_a_base_rate_expects_the_scores_of_that_population():
@@ -176,15 +176,15 @@ def test_a_calibrator_for_a_base_rate_expects_the_scores_of_that_population():
     (scores, y), live = draw(60_000, 0, year), draw(20_000, 1, year)
     kept = (y == 1) | (np.arange(len(y)) % 10 == 0)
     model = make_calibrator("platt").fit(scores[kept], y[kept])
-    assert check_drift(model, live[0]).alarm and check_drift(model, *live).alarm
+    assert check_drift(model, live[0], None).alarm and check_drift(model, *live).alarm
     model = model.with_base_rate(y.mean())
-    assert not check_drift(model, live[0]).alarm and not check_drift(model, *live).alarm
+    assert not check_drift(model, live[0], None).alarm and not check_drift(model, *live).alarm
 
 
 def test_a_file_of_the_first_release_says_what_it_cannot_tell():
     path = next((Path(__file__).parents[1] / "promises" / "format-1").rglob("*temperature*.json"))
     loaded = smartcal.load(path)
-    drift = check_drift(loaded, np.random.default_rng(0).dirichlet(np.ones(len(loaded.classes_)), 500))
+    drift = check_drift(loaded, np.random.default_rng(0).dirichlet(np.ones(len(loaded.classes_)), 500), None)
     assert drift.verdict == "cannot tell" and drift.scores.psi is None and "Fit it again" in str(drift)
 
 

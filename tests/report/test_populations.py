@@ -83,10 +83,13 @@ def test_many_labels_give_the_whole_and_the_worst(tmp_path):
     expected = reference.log_loss(truth[800:][known], fitted.predict_proba(scores[800:])[known])
     assert later.table.loc["log_loss", "after"] == pytest.approx(expected)
     assert (
-        not check_drift(fitted, scores[800:], Y[800:]).alarm and not check_drift(fitted, scores[800:]).alarm
+        not check_drift(fitted, scores[800:], Y[800:]).alarm
+        and not check_drift(fitted, scores[800:], None).alarm
     )
     drift = check_drift(fitted, scores[800:], Y[800:].assign(b=0), time=np.arange(1600) // 800)
     assert "The label 'b' came up in 0.0%" in drift.findings[0]
+    swapped = estimate_gain(smartcal.MultiLabelSmartCal(), scores[:, [0, 1, 2, 3, 5, 4]], Y, folds=2)
+    assert swapped.verdict == "check the input" and "'e', 'f'" in swapped.explanation
     write_report(tmp_path / "r.html", fitted, drift.gain, drift=drift)
     assert "The worst labels" in (tmp_path / "r.html").read_text("utf-8")
 
@@ -113,3 +116,7 @@ def test_each_fold_of_an_update_starts_from_the_earlier_calibrator():
     gain = estimate_gain(SmartCal(start_from=earlier), scores, y)
     loss = reference.log_loss(y, earlier.predict_proba(scores))
     assert gain.table.loc["log_loss", "after"] == pytest.approx(loss, rel=0.02)
+    assert gain.against_earlier[0] == pytest.approx(gain.table.loc["log_loss", "after"] - loss)
+    assert "not clearly different from the calibrator that it started from" in format_gain(gain)
+    moved = estimate_gain(SmartCal(start_from=earlier), *draw(300, seed=1), folds=3)
+    assert moved.to_dict()["against_earlier"]["high"] < 0

@@ -2,6 +2,7 @@
 
 from smartcal.doubts._doubt import GUESSES, Doubt, DoubtWarning, Guess, warn_of_doubts
 from smartcal.doubts._find import doubts_about, doubts_about_scores, find_doubts, guesses_about
+from smartcal.doubts._label_order import doubts_about_labels
 from smartcal.doubts._overlap import RowSketch
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Guess",
     "RowSketch",
     "doubts_about",
+    "doubts_about_labels",
     "doubts_about_scores",
     "find_doubts",
     "guesses_about",

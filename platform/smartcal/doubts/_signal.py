@@ -12,7 +12,7 @@ from smartcal.metrics.arrays import effective_rows, share_below
 _CELLS = 400_000
 _MOST_CLASS_ROWS, _LEAST_CLASS_ROWS = 10_000, 3
 # Matching columns to classes takes a table of classes by classes.
-_MOST_MATCHED_CLASSES = 2_000
+MOST_MATCHED = 2_000
 # Standard errors by which another order must win: at least, and for weak scores beyond what trying many
 # orders gives by chance. Useful scores seldom leave a pair of classes to chance, so they need no margin.
 _LEAST_ORDER_Z, _ORDER_MARGIN = 2.2, 0.75
@@ -90,7 +90,7 @@ def better_order(rows: Rows, *, weak: bool) -> Array | None:
     from scipy.optimize import linear_sum_assignment
 
     n_classes = rows.proba.shape[1]
-    if n_classes > _MOST_MATCHED_CLASSES:
+    if n_classes > MOST_MATCHED:
         return None
     share = rows.weight / np.bincount(rows.y, rows.weight)[rows.y]
     by_class = sparse.csr_array((share, (rows.y, np.arange(len(share)))), shape=(n_classes, len(share)))
@@ -99,7 +99,7 @@ def better_order(rows: Rows, *, weak: bool) -> Array | None:
     evidence = np.sqrt(np.bincount(rows.y, minlength=n_classes))[:, None]
     proposed = linear_sum_assignment((evidence * (by_class @ centred) / (spread + 1e-12)).T, maximize=True)[1]
     order = np.arange(n_classes)
-    for cycle in _cycles(proposed):
+    for cycle in cycles(proposed):
         pairs = {frozenset((k, int(proposed[k]))) for k in cycle}
         tests = [auc.z for pair in pairs if (auc := _pair_auc(rows, *pair)) is not None]
         log_cycles = math.lgamma(n_classes + 1) - math.lgamma(n_classes - len(cycle) + 1)
@@ -117,13 +117,13 @@ def _pair_auc(rows: Rows, first: int, second: int) -> Auc | None:
     return _auc(log_odds, rows.y[inside] == second, rows.weight[inside], rows.proba[inside, second])
 
 
-def _cycles(order: Array) -> list[list[int]]:
+def cycles(order: Array) -> list[list[int]]:
     """The cycles of a permutation, without its fixed points."""
-    cycles, left = [], set(np.flatnonzero(order != np.arange(len(order))).tolist())
+    found, left = [], set(np.flatnonzero(order != np.arange(len(order))).tolist())
     while left:
         cycle = [min(left)]
         while order[cycle[-1]] != cycle[0]:
             cycle.append(int(order[cycle[-1]]))
-        cycles.append(cycle)
+        found.append(cycle)
         left -= set(cycle)
-    return cycles
+    return found

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from smartcal.calibrators import BaseRateEstimate
-from smartcal.doubts import Doubt, doubts_about, doubts_about_scores
+from smartcal.doubts import Doubt
 from smartcal.errors import SmartCalWarning
 from smartcal.inputs import Array, Sample, read_seed
 from smartcal.metrics.arrays import effective_rows, wilson_interval
+from smartcal.report._doubting import doubts_of
 from smartcal.report._drift_text import drift_text
 from smartcal.report._gain import Gain, gain_of
 from smartcal.report._given import Given, unwrapped
@@ -119,7 +120,7 @@ class Drift:
 def check_drift(
     calibrator: BaseEstimator,
     scores: ArrayLike,
-    y: ArrayLike | None = None,
+    y: ArrayLike | None,
     *,
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
@@ -141,7 +142,7 @@ def check_drift(
     scores : array-like of shape (n,) or (n, K)
         From the population that the calibrator is for, so at any base rate that it was given. For a
         `SmartCalClassifier`, the features.
-    y : array-like of shape (n,), default=None
+    y : array-like of shape (n,), or None if there are no labels
         None or NaN where a label has not arrived. Such rows still count for the scores.
     sample_weight, groups, segments, doubts
         As in `estimate_gain`.
@@ -166,7 +167,7 @@ def check_drift(
     >>> rng = np.random.default_rng(0)
     >>> old, new = rng.random((2, 2000))
     >>> fitted = smartcal.make_calibrator("platt").fit(old, rng.random(2000) < old)
-    >>> check_drift(fitted, new).verdict, check_drift(fitted, new**2).verdict
+    >>> check_drift(fitted, new, None).verdict, check_drift(fitted, new**2, None).verdict
     ('no sign of drift', 'scores have moved')
     >>> check_drift(fitted, new, rng.random(2000) < new / 2).verdict
     'drifted'
@@ -179,7 +180,7 @@ def check_drift(
     labelled = labelled[read.sample.weight > 0]
     known = rows if labelled.all() else rows.take(np.flatnonzero(labelled))
     if doubts is None:
-        doubts = _doubts(known, None if read.multi_label else given.scores)
+        doubts = doubts_of(fitted, known.read, given, guessed=False)
 
     summary, base_rate = fitted.summary_, getattr(fitted, "base_rate_", None)
     baseline = None if summary is None else Baseline.of(summary, base_rate)
@@ -216,13 +217,6 @@ def check_drift(
         # Kept out of the fields, so that dataclasses.asdict copies no rows.
         vars(drift)["_measure"] = partial(gain_of, replace(known, notes=()), fitted, doubts, seed)
     return drift
-
-
-def _doubts(known: HeldOut, scores: ArrayLike | None) -> tuple[Doubt, ...]:
-    """The calibrator settles which column is which, so nothing here is a guess."""
-    if len(known.sample):
-        return doubts_about(known.sample, known.read.schema, scores, ())
-    return () if scores is None else doubts_about_scores(scores, known.read.schema.input_kind)
 
 
 def _base_rate(calibrator: Any, given: Given, known: Sample, classes: Array) -> BaseRateEstimate:

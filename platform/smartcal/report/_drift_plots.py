@@ -46,7 +46,7 @@ def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = Non
     >>> from smartcal.report import check_drift
     >>> old, new, chance = np.random.default_rng(0).random((3, 1200))
     >>> fitted = make_calibrator("platt").fit(old, chance < old)
-    >>> drift = check_drift(fitted, new, time=np.arange(1200) // 100)
+    >>> drift = check_drift(fitted, new, None, time=np.arange(1200) // 100)
     >>> plot_trend(drift, "psi", ax=figure.Figure().subplots()).get_ylabel()
     'PSI'
     """

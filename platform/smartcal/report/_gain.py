@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from smartcal.calibrators import order_breaks
-from smartcal.doubts import Doubt, Guess, doubts_about, guesses_about
+from smartcal.doubts import Doubt
 from smartcal.inputs import check_integer, check_number, read_seed
-from smartcal.metrics.arrays import effective_rows
+from smartcal.metrics.arrays import effective_rows, row_log_loss
 from smartcal.report._bootstrap import (
     Bootstrap,
     Estimate,
@@ -25,11 +25,13 @@ from smartcal.report._bootstrap import (
     ece_terms,
 )
 from smartcal.report._cross_fit import Plan, predict_out_of_fold, read_for_fit, time_limit_of, within_limit
-from smartcal.report._given import Given, Read, is_multi_label, read_rows, unwrapped
+from smartcal.report._doubting import doubts_of
+from smartcal.report._given import Given, is_multi_label, read_rows, unwrapped
 from smartcal.report._held_out import ROW_LOSSES, HeldOut, predict_rows
 from smartcal.report._segments import segment_table
 from smartcal.report._verdict import Verdict, gain_verdict, population
 from smartcal.report._words import records
+from smartcal.tuning import SmartCal, SmartCalClassifier, read_earlier
 
 BRIER_CONVENTION = "summed over the classes: for two, twice the binary convention"
 
@@ -53,6 +55,8 @@ class Gain:
     order_breaks : tuple of (low, high)
         For two classes, the ranges of raw scores in which the fitted map gives a higher score a lower
         probability. Empty also if the calibrator has not been fitted.
+    against_earlier : (change, low, high) or None
+        With ``start_from``, the log loss less that of the earlier calibrator, with its 95% interval.
 
     Examples
     --------
@@ -70,6 +74,7 @@ class Gain:
     _rows: HeldOut = field(repr=False)
     doubts: tuple[Doubt, ...] = ()
     order_breaks: tuple[tuple[float, float], ...] = ()
+    against_earlier: tuple[float, float, float] | None = None
 
     @property
     def coverage(self) -> float | None:
@@ -118,8 +123,7 @@ class Gain:
         Returns
         -------
         dict
-            The attributes by name, with ``table`` as ``metrics``. ``coverage``, ``set_size`` and
-            ``segments`` are there only where they apply.
+            The attributes by name, with ``table`` as ``metrics``. Those that are None are left out.
         """
         found = {
             "verdict": self.verdict,
@@ -131,6 +135,8 @@ class Gain:
             "order_breaks": [list(ends) for ends in self.order_breaks],
             "doubts": [doubt.to_dict() for doubt in self.doubts],
             "notes": list(self.notes),
+            "against_earlier": self.against_earlier
+            and dict(zip(("change", "low", "high"), self.against_earlier, strict=True)),
             "coverage": self.coverage,
             "set_size": self.set_size,
             "segments": None if self.segments is None else records(self.segments),
@@ -199,9 +205,11 @@ def estimate_gain(
     )
     read = read_for_fit(calibrator, given)
     rows = predict_out_of_fold(calibrator, read, given, plan)
+    wrapper = isinstance(calibrator, SmartCalClassifier)
     if doubts is None:
-        doubts = _doubts(calibrator, read, scores) if read else _doubts(None, rows.read, None)
-    return gain_of(rows, getattr(calibrator, "calibrator_", None) or calibrator, doubts, plan.seed)
+        doubts = doubts_of(calibrator, read or rows.read, Given(None, y) if wrapper else given)
+    fitted = getattr(calibrator, "calibrator_", None) if wrapper else calibrator
+    return gain_of(rows, fitted, doubts, plan.seed, _earlier_probabilities(calibrator, rows, given))
 
 
 def measure_gain(
@@ -244,10 +252,10 @@ def measure_gain(
     seed, seconds = read_seed(random_state), _read_time_limit(math.inf if time_limit is None else time_limit)
     fitted, given = unwrapped(calibrator, Given(scores, y, sample_weight, groups, segments))
     read = read_rows(fitted, given)
-    doubts = _doubts(fitted, read, given.scores) if doubts is None else doubts
+    doubts = doubts_of(fitted, read, given) if doubts is None else doubts
     read, notes = within_limit(read.present(), seconds, seed, evenly=False)
     rows = predict_rows(fitted, read, given).noting(*notes).in_population(getattr(fitted, "base_rate_", None))
-    return gain_of(rows, fitted, doubts, seed)
+    return gain_of(rows, fitted, doubts, seed, _earlier_probabilities(fitted, rows, given))
 
 
 def _read_time_limit(seconds: float) -> float:
@@ -256,17 +264,27 @@ def _read_time_limit(seconds: float) -> float:
     return seconds
 
 
-def _doubts(calibrator: Any, read: Read, scores: ArrayLike | None) -> tuple[Doubt, ...]:
-    """A loaded calibrator does not say whether its classes were guessed, and its fit has had its say."""
-    guesses: tuple[Guess, ...] = ()
-    if hasattr(calibrator, "classes") and getattr(calibrator, "start_from", None) is None:
-        inner = getattr(calibrator, "calibrator", None)
-        stated = calibrator.classes if calibrator.classes is not None else getattr(inner, "classes", None)
-        guesses = () if hasattr(inner, "schema_") else guesses_about(read.schema, stated)
-    return doubts_about(read.sample, read.schema, None if read.multi_label else scores, guesses)
+def _earlier_probabilities(calibrator: Any, rows: HeldOut, given: Given) -> np.ndarray | None:
+    """What the calibrator that an update starts from says of the rows, for the same population."""
+    updating = [
+        model
+        for model in (calibrator, getattr(calibrator, "calibrator", None))
+        if isinstance(model, SmartCal)
+    ]
+    if not updating or updating[0].start_from is None:
+        return None
+    earlier = read_earlier(updating[0].start_from)
+    if rows.given_shares is not None and earlier.fitted_base_rate_ is not None:
+        earlier = earlier.with_base_rate(rows.sample.class_weight / rows.sample.total_weight)
+    part, schema = given.take(rows.read.positions), earlier.schema_
+    return earlier.map_.transform(
+        schema.read_scores(part.scores, part.segments if schema.segmentation else None)
+    )
 
 
-def gain_of(rows: HeldOut, calibrator: Any, doubts: Sequence[Doubt], seed: int) -> Gain:
+def gain_of(
+    rows: HeldOut, calibrator: Any, doubts: Sequence[Doubt], seed: int, earlier: np.ndarray | None = None
+) -> Gain:
     rng = np.random.default_rng(seed)
     # A few changed decisions may have been missed altogether: the rule of three, as a spread.
     missed = 0.0 if rows.keeps_top else 1.5 / effective_rows(rows.sample.weight)
@@ -285,7 +303,12 @@ def gain_of(rows: HeldOut, calibrator: Any, doubts: Sequence[Doubt], seed: int) 
     table = pd.DataFrame(list(figures.values()), index=pd.Index(list(figures), name="metric"))
     ordered = hasattr(calibrator, "map_") and rows.sample.n_classes == 2 and not is_multi_label(calibrator)
     breaks = tuple(order_breaks(calibrator)) if ordered else ()
-    return Gain(*gain_verdict(rows, table, doubts), table, rows, tuple(doubts), breaks)
+    against = None
+    if earlier is not None:
+        old, new = (bootstrap.mean(row_log_loss(rows.sample.y, p)) for p in (earlier, rows.calibrated))
+        change = new.blurred(spread.get("log_loss", 0.0), rng) - old
+        against = (change.value, *change.interval())
+    return Gain(*gain_verdict(rows, table, doubts), table, rows, tuple(doubts), breaks, against)
 
 
 def _add_ece_floor(record: dict[str, float], name: str, rows: HeldOut, rng: np.random.Generator) -> None:

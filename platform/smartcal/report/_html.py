@@ -29,6 +29,7 @@ from smartcal.report._tables import (
     metric_rows,
     segments_in_words,
     size_rows,
+    update_in_words,
     worst_segments,
 )
 from smartcal.report._words import percent
@@ -72,7 +73,7 @@ def write_report(
     >>> old, new, chance = np.random.default_rng(0).random((3, 500))
     >>> fitted = make_calibrator("platt").fit(old, chance < old)
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     write_report(f"{folder}/report.html", fitted, None, drift=check_drift(fitted, new))
+    ...     write_report(f"{folder}/report.html", fitted, None, drift=check_drift(fitted, new, None))
     ...     "No sign of drift" in pathlib.Path(folder, "report.html").read_text("utf-8")
     True
     """
@@ -131,7 +132,11 @@ def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, obj
 
         return image(drawn)
 
-    overall = calibrator.map_.transform(sample.scores.with_segments(None))
+    # One curve shows a two-class map, and a cloud of rows any other.
+    cloud = len(names) > 2 or read.multi_label
+    mapped = calibrator.map_.transform(
+        sample.scores if read.multi_label else sample.scores.with_segments(None)
+    )
     units = np.unique(read.positions) if read.multi_label else sample.y
     n_groups = None if sample.groups is None else len(np.unique(sample.groups))
     context = {
@@ -146,6 +151,7 @@ def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, obj
         "thin_bin": THIN_BIN,
         "metrics": metric_rows(gain),
         "brier_note": brier_note(gain),
+        "update": update_in_words(gain),
         "changes": changes_in_words(gain),
         "segmented": calibrator.schema_.segmentation is not None,
         "table": _calibration_table(calibrator) if len(names) == 2 and not read.multi_label else None,
@@ -155,7 +161,7 @@ def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, obj
         "leaderboard": leaderboard_rows(calibrator),
         "before": titled(partial(reliability, raw, color=BEFORE), "Predicted"),
         "after": titled(partial(reliability, rows.calibrated, color=AFTER), "Predicted"),
-        "map": titled(lambda ax: draw_map(raw, overall, names, shares, ax), "Raw"),
+        "map": titled(lambda ax: draw_map(raw, mapped, names, shares, ax, cloud=cloud), "Raw"),
         "by_class": _class_images(rows, reliability) if per_class and subject is None else [],
     }
     if rows.sets is not None:
@@ -186,7 +192,7 @@ def _validation(rows: HeldOut, subject: str | None) -> dict[str, object]:
             plot_decision_curve(found, ax=ax, color=color, label=name)
 
     return {
-        "subject": subject or sides["After"].subject,
+        "subject": "all labels together" if rows.read.multi_label else subject or sides["After"].subject,
         "sampled": len(kept) < len(rows.sample) and len(kept),
         "figures": [
             (*FIGURES[name], [format_figure(tuple(table.loc[name])) for table in tables])

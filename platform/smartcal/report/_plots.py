@@ -147,13 +147,18 @@ def plot_calibration_map(calibrator: BaseEstimator, scores: ArrayLike, *, ax: "A
     'Calibrated probability'
     """
     fitted, given = unwrapped(calibrator, Given(scores, None))
-    cells = fitted.read_scores(scores).ravel() if is_multi_label(fitted) else given.scores
-    raw = fitted.schema_.read_scores(cells)
-    return draw_map(raw.proba, fitted.map_.transform(raw), fitted.schema_.classes.tolist(), None, ax)
+    names, many = fitted.schema_.classes.tolist(), is_multi_label(fitted)
+    if many:
+        cells = fitted.read_scores(scores)
+        labels = np.resize(np.arange(cells.shape[1]), cells.size)
+        raw = fitted.schema_.read_scores(cells.ravel()).with_segments(labels[:, None])
+    else:
+        raw = fitted.schema_.read_scores(given.scores)
+    return draw_map(raw.proba, fitted.map_.transform(raw), names, None, ax, cloud=many or len(names) > 2)
 
 
 def draw_map(
-    raw: Array, calibrated: Array, names: list[Any], shares: Array | None, ax: "Axes | None"
+    raw: Array, calibrated: Array, names: list[Any], shares: Array | None, ax: "Axes | None", *, cloud: bool
 ) -> "Axes":
     shares = calibrated.mean(axis=0) if shares is None else shares
     k = _shown_class(shares)
@@ -161,7 +166,7 @@ def draw_map(
     before, after = (proba[np.arange(len(raw)), column] for proba in (raw, calibrated))
     order = np.argsort(before)
     ranks = np.linspace(0, len(raw) - 1, _MAP_POINTS).astype(int)
-    if k is not None:
+    if not cloud:
         # A rare class has few rows at its high scores, and the curve must pass through them too.
         steps = np.linspace(before.min(), before.max(), _MAP_POINTS // 5)
         ranks = np.concatenate([ranks, np.searchsorted(before[order], steps)])
@@ -170,7 +175,7 @@ def draw_map(
     floor = float(np.clip(min(before.min(), after.min()), _least(len(raw)), 0.01)) if log else 0.0
     ax = _square(ax, floor, 1.0)
     style: dict[str, Any] = (
-        {"ls": "", "marker": "o", "ms": 3, "mew": 0, "alpha": 0.35} if k is None else {"lw": 2}
+        {"ls": "", "marker": "o", "ms": 3, "mew": 0, "alpha": 0.35} if cloud else {"lw": 2}
     )
     ax.plot(before[rows], after[rows], color=AFTER, **style)
     subject = "the top class" if k is None else quoted(names[k])

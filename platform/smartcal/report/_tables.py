@@ -92,6 +92,18 @@ def changes_in_words(gain: Gain) -> list[str]:
     return found
 
 
+def update_in_words(gain: Gain) -> str:
+    """How an update compares with the calibrator that it started from; empty for other fits."""
+    if gain.against_earlier is None:
+        return ""
+    change, low, high = gain.against_earlier
+    outcome = "better than" if high < 0 else "worse than" if low > 0 else "not clearly different from"
+    return (
+        f"The update is {outcome} the calibrator that it started from: the log loss changes by "
+        f"{change:+z.4f} (95% interval {low:+z.4f} to {high:+z.4f})."
+    )
+
+
 def _probability(value: float) -> str:
     return f"1 - {1 - value:.2g}" if 0.999 < value < 1 else f"{value:.3g}"
 
@@ -162,7 +174,7 @@ def format_gain(gain: Gain) -> str:
         remark = f"{row.if_calibrated} if perfectly calibrated" if row.if_calibrated else ""
         remark = brier_note(gain) if row.title == _TITLES["brier"] else remark
         lines.append([row.title, *row.values.values(), row.intervals["change"], remark])
-    blocks = [[str(gain)], text_table(lines, "<>>>><")]
+    blocks = [list(filter(None, [str(gain), update_in_words(gain)])), text_table(lines, "<>>>><")]
     if gain.coverage is not None:
         blocks.append(
             [f"Sets cover {gain.coverage:.1%} of these rows, with {gain.set_size:.2f} labels on average."]
