@@ -8,7 +8,7 @@ from joblib import Parallel, delayed
 
 from benchmarks import tasks as shared
 from smartcal import SmartCal
-from smartcal.meta import KINDS, Experience, family_folds
+from smartcal.meta import KINDS, MetaDataset, family_folds
 from smartcal.metrics import arrays
 from smartcal_kb import Store
 from smartcal_workers.evaluation import markdown_table
@@ -19,11 +19,11 @@ OURS, RIVAL, RAW, AUTHORS = "SmartCal", "probmetrics logistic", "uncalibrated", 
 def models_by_family(kb):
     """For each family, a meta-model trained like the shipped one but without it."""
     with Store(kb, create=False) as store:
-        experience = Experience.from_tables(store.training_tables()).about("log_loss")
+        results = MetaDataset.from_tables(store.training_tables()).about("log_loss")
     models = {}
-    for held_out in family_folds(experience):
-        model = KINDS["regret"].train(experience.only(~held_out))
-        models |= dict.fromkeys(experience.tasks["family"][held_out], model)
+    for held_out in family_folds(results):
+        model = KINDS["regret"].train(results.only(~held_out))
+        models |= dict.fromkeys(results.tasks["family"][held_out], model)
     return models
 
 

@@ -7,7 +7,7 @@ import pytest
 import smartcal
 from smartcal import InputError, SmartCal, SmartCalWarning, metrics
 from smartcal.grid import Setting, TaskScores, score_grid, task_features
-from smartcal.meta import OBJECTIVES, Experience, read_meta_model, train_meta_model
+from smartcal.meta import OBJECTIVES, MetaDataset, read_meta_model, train_meta_model
 from smartcal.records import setting_key
 from smartcal_kb import DatasetRecord, EvaluationRecord, Store, TaskKey, TaskRecord
 from tests.support.scores import distorted, votes
@@ -63,11 +63,11 @@ def test_train_writes_a_model_that_has_learnt_the_rule(kb, kind, command, tmp_pa
 
 def test_winners_agree_with_the_sql_view(kb):
     with Store(kb) as store:
-        experience = Experience.from_tables(store.training_tables(without_benchmarks=False))
+        results = MetaDataset.from_tables(store.training_tables(without_benchmarks=False))
         rows = store.query("SELECT task_id, metric, calibrator FROM winners").rows
     ours = {
-        (experience.tasks.index[task], objective, experience.settings[winner].calibrator)
-        for objective, outcomes in experience.outcomes.items()
+        (results.tasks.index[task], objective, results.settings[winner].calibrator)
+        for objective, outcomes in results.outcomes.items()
         for task, winner in zip(outcomes.tasks, outcomes.winner, strict=True)
     }
     assert ours == {tuple(row) for row in rows}

@@ -121,7 +121,13 @@ def test_a_time_limit_ends_the_search_with_a_usable_map():
 def test_few_rows_get_simple_maps_and_a_warning():
     with pytest.warns(SmartCalWarning, match="too few rows.*simplest maps"):
         fitted = SmartCal().fit(P[:25], Y[:25])
-    assert set(fitted.leaderboard_["calibrator"]) == {"identity", "temperature", "structured_vector", "link"}
+    assert set(fitted.leaderboard_["calibrator"]) == {
+        "identity",
+        "learned",
+        "temperature",
+        "structured_vector",
+        "link",
+    }
 
 
 def test_a_failing_calibrator_is_reported_and_left_out(monkeypatch):

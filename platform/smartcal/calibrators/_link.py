@@ -21,8 +21,8 @@ from smartcal.inputs import Array, Scores
 
 DEFAULT_PENALTY = 5.0
 
-_LOW = np.array([1e-6, 1e-3, 3e-2])
-_HIGH = np.array([1e-2])
+LOW_OFFSETS = np.array([1e-6, 1e-3, 3e-2])
+HIGH_OFFSETS = np.array([1e-2])
 # How large each term's coefficient is expected to be, after log p, which is free.
 _SCALES = np.array([2.0, 2.0, 1.0, 1.0, 1.0, 1.0])
 _N_TERMS = 1 + len(_SCALES)
@@ -32,13 +32,13 @@ _LEAST_SLOPE = 1e-6
 
 
 def _against_true_class(scores: Scores, y: Array) -> Array:
-    features = maps.link_features(scores, _LOW, _HIGH)
+    features = maps.link_features(scores, LOW_OFFSETS, HIGH_OFFSETS)
     features -= features[:, y, np.arange(len(y))][:, None, :]
     return features
 
 
 def _second_against_first(scores: Scores, y: Array) -> tuple[Array, Array]:
-    features = maps.link_features(scores, _LOW, _HIGH)
+    features = maps.link_features(scores, LOW_OFFSETS, HIGH_OFFSETS)
     return (features[:, 1] - features[:, 0])[None], y[None].astype(np.float64)
 
 
@@ -55,7 +55,7 @@ def _fit_link(context: FitContext, penalty: float) -> maps.FittedMap:
         coefficients = fit_shared_softmax(design, centre, precision)
         if context.keep_order:
             coefficients = _rising(design, centre, precision, coefficients)
-    return smoothed(maps.Link(_LOW, _HIGH, coefficients), context, _SMOOTHING_ROWS)
+    return smoothed(maps.Link(LOW_OFFSETS, HIGH_OFFSETS, coefficients), context, _SMOOTHING_ROWS)
 
 
 def _rising(design: Design, centre: Array, precision: Array, coefficients: Array) -> Array:

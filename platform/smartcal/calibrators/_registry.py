@@ -27,6 +27,7 @@ from smartcal.calibrators._scaling import (
     MetaCal,
     TemperatureScaling,
 )
+from smartcal.calibrators.learned import Learned
 from smartcal.errors import InputError
 from smartcal.inputs import check_choice
 from smartcal.serialisation import canonical_json
@@ -54,6 +55,7 @@ _CALIBRATORS: tuple[type[Calibrator], ...] = (
     Spline,
     Link,
     Kernel,
+    Learned,
 )
 REGISTRY = {cls.name: cls for cls in _CALIBRATORS}
 

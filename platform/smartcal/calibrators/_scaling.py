@@ -146,7 +146,7 @@ class MetaCal(Calibrator):
         held_out = (assign_folds(context.rows, 3, read_seed(self.random_state)) == 0) & (context.weight > 0)
         threshold = self._threshold(context, np.flatnonzero(held_out))
         accepted = np.flatnonzero(~held_out & (context.scores.entropy <= threshold) & (context.weight > 0))
-        inverse = fit_temperature(context.subset(accepted) if len(accepted) > 1 else context)
+        inverse = fit_temperature(context.on(context.rows.take(accepted)) if len(accepted) > 1 else context)
         return maps.EntropyGate(threshold, maps.Temperature(inverse))
 
     def _threshold(self, context: FitContext, rows: np.ndarray) -> float:

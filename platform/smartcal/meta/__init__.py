@@ -1,10 +1,10 @@
 """Meta-learning: describe a task, and predict which settings will do well on it."""
 
 from smartcal.meta._catalogue import KINDS, meta_model_from_document, read_meta_model
-from smartcal.meta._experience import OBJECTIVES, Experience, Outcomes, near, regrets
 from smartcal.meta._features import FEATURE_VERSION, meta_features
-from smartcal.meta._model import MetaModel, Query, SimilarTask
+from smartcal.meta._model import MetaModel, Query, Ranked, SimilarTask
 from smartcal.meta._recommend import Recommendation, advise, recommend, shortlist, similar_tasks
+from smartcal.meta._results import OBJECTIVES, MetaDataset, Outcomes, near, regrets
 from smartcal.meta._training import (
     Trained,
     family_folds,
@@ -14,14 +14,19 @@ from smartcal.meta._training import (
     train_meta_model,
 )
 
+#: The name of `MetaDataset` in release 0.1.0.
+Experience = MetaDataset
+
 __all__ = [
     "FEATURE_VERSION",
     "KINDS",
     "OBJECTIVES",
     "Experience",
+    "MetaDataset",
     "MetaModel",
     "Outcomes",
     "Query",
+    "Ranked",
     "Recommendation",
     "SimilarTask",
     "Trained",

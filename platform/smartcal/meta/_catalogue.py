@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from smartcal.calibrators import reporting_damage
+from smartcal.calibrators.learned import check_prior
 from smartcal.errors import InputError
 from smartcal.meta._model import FORMAT, VERSION, MetaModel, Query
 from smartcal.meta._paper import PaperModel
@@ -24,6 +25,8 @@ def meta_model_from_document(document: Any, source: str = "The meta-model") -> M
     with reporting_damage(source):
         model = _build(document)
         features = dict.fromkeys([*model.content["features"], "n_classes"], 1.0)
+        if model.prior is not None:
+            check_prior(model.prior)
         for objective in model.objectives:
             model.advise(Query(features, objective, 1, np.ones(len(model.settings), dtype=bool)))
     return model

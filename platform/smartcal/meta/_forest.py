@@ -28,7 +28,7 @@ class Forest:
     task_leaf: Array
 
     @classmethod
-    def grow(cls, features: Array, targets: Array) -> "Forest":
+    def grow(cls, features: Array, targets: Array, weights: Array) -> "Forest":
         from sklearn.ensemble import ExtraTreesRegressor
 
         # Settings rise and fall together, so a few components stand for them all at a fraction of the cost.
@@ -41,7 +41,7 @@ class Forest:
             min_samples_leaf=min(_LEAF_TASKS, max(1, len(targets) // 8)),
             max_features=0.4,
             random_state=0,
-        ).fit(features, np.round(centred @ directions * 2**12))
+        ).fit(features, np.round(centred @ directions * 2**12), weights.round())
         trees = [tree.tree_ for tree in model.estimators_]
         shape = len(trees), max(tree.node_count for tree in trees)
         feature, leaf, threshold = np.zeros(shape, int), np.zeros(shape, int), np.zeros(shape, np.float32)

@@ -1,16 +1,20 @@
 """What every meta-model offers, and the file that it is kept in."""
 
 import base64
+import math
 import zlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from smartcal.calibrators import Setting
+from smartcal.calibrators.learned import Prior
 from smartcal.errors import InputError
 from smartcal.inputs import Array
+from smartcal.meta._features import FEATURE_VERSION
 from smartcal.serialisation import PathLike, stamp_document, write_document
 
 FORMAT, VERSION = "meta-model", 1
@@ -32,6 +36,10 @@ class Ranked(NamedTuple):
     setting: Setting
     #: The probability that the setting is the best or close to it.
     score: float
+    #: Why it is on the list, in a sentence.
+    reason: str = ""
+    #: By what share the loss is expected to fall when it joins the settings before it.
+    gain: float = math.inf
 
 
 @dataclass
@@ -39,6 +47,8 @@ class Advice:
     ranked: list[Ranked]
     notes: list[str] = field(default_factory=list)
     similar: list[SimilarTask] = field(default_factory=list)
+    #: A setting of each calibrator that the model cannot judge.
+    untried: list[Ranked] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -57,11 +67,24 @@ class MetaModel(ABC):
     """Ranks settings for a task. ``content`` is plain JSON data, and the model's whole state."""
 
     kind: ClassVar[str]
+    #: Whether it gives one fixed list whatever the task, and leaves the learned prior out too.
+    is_portfolio = False
 
     def __init__(self, content: dict[str, Any]) -> None:
         self.content = content
         self.settings = [Setting(name, params) for name, params in content["settings"]]
         self.objectives = list(content["objectives"])
+        self.feature_version = content.get("feature_version", 1)
+
+    @cached_property
+    def prior(self) -> Prior | None:
+        """The prior of the ``learned`` calibrator, if this model has one of its own."""
+        return Prior.from_dict(self.content["prior"]) if "prior" in self.content else None
+
+    @cached_property
+    def known_calibrators(self) -> set[str]:
+        """The calibrators that were scored on enough of its tasks for it to judge them."""
+        return {setting.calibrator for setting in self.settings} - set(self.content.get("seldom_scored", ()))
 
     @abstractmethod
     def advise(self, query: Query) -> Advice:
@@ -98,20 +121,30 @@ def unpack(packed: dict[str, Any]) -> Array:
     return np.frombuffer(raw, dtype=packed["dtype"]).reshape(packed["shape"])
 
 
-def feature_vector(features: dict[str, float], names: list[str]) -> Array:
-    """The named features on a scale that tames counts and outliers."""
-    return squash(np.array([features.get(name, 0.0) for name in names]))
+def feature_vector(features: dict[str, float], names: list[str], typical: Array) -> Array:
+    """The named features on a scale that tames counts and outliers. A missing one is ``typical``."""
+    vector = squash(np.array([features.get(name, np.nan) for name in names]))
+    return np.where(np.isnan(vector), typical, vector)
 
 
 def squash(values: Array) -> Array:
     return np.arcsinh(values * 20.0)
 
 
-def describe_source(experience: Any) -> dict[str, Any]:
+def describe_source(results: Any) -> dict[str, Any]:
     """The part of a model's content that says what it learnt from."""
-    used = experience.tasks.iloc[np.unique(np.concatenate([o.tasks for o in experience.outcomes.values()]))]
+    used = results.tasks.iloc[np.unique(np.concatenate([o.tasks for o in results.outcomes.values()]))]
+    scored = np.zeros((len(results.tasks), len(results.settings)), dtype=bool)
+    for outcomes in results.outcomes.values():
+        scored[outcomes.tasks] |= np.isfinite(outcomes.test)
+    names = np.array([setting.calibrator for setting in results.settings])
+    seldom = [
+        name for name in sorted(set(names)) if scored[:, names == name].any(axis=1).sum() < len(used) / 2
+    ]
     return {
+        "feature_version": FEATURE_VERSION,
+        "seldom_scored": [str(name) for name in seldom],
         "trained_on": {"tasks": len(used), "datasets": used["dataset"].nunique()},
-        "settings": [[setting.calibrator, setting.params_json] for setting in experience.settings],
-        "features": experience.feature_names,
+        "settings": [[setting.calibrator, setting.params_json] for setting in results.settings],
+        "features": results.feature_names,
     }

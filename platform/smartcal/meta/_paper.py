@@ -7,8 +7,8 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from smartcal.inputs import Array
-from smartcal.meta._experience import Experience, Outcomes
 from smartcal.meta._model import Advice, MetaModel, Query, Ranked, describe_source, feature_vector, squash
+from smartcal.meta._results import MetaDataset, Outcomes
 
 _INVERSE_PENALTY = 0.1
 
@@ -26,37 +26,40 @@ class PaperModel(MetaModel):
         }
 
     @classmethod
-    def train(cls, experience: Experience) -> "PaperModel":
-        used = np.unique(np.concatenate([outcomes.tasks for outcomes in experience.outcomes.values()]))
-        features, names = squash(experience.features), experience.tasks["classifier"].to_numpy()
+    def train(cls, results: MetaDataset) -> "PaperModel":
+        used = np.unique(np.concatenate([outcomes.tasks for outcomes in results.outcomes.values()]))
+        features, names = squash(results.features), results.tasks["classifier"].to_numpy()
         mean, scale = features[used].mean(axis=0), features[used].std(axis=0)
         scale[scale < 1e-9] = np.inf
         classifiers = sorted(set(names[used]))
         inputs = np.hstack([(features - mean) / scale, names[:, None] == np.array(classifiers, dtype=object)])
         objectives = {
-            name: _train_objective(inputs[outcomes.tasks], outcomes, experience)
-            for name, outcomes in experience.outcomes.items()
+            name: _train_objective(inputs[outcomes.tasks], outcomes, results)
+            for name, outcomes in results.outcomes.items()
         }
         shares = [float(np.mean(names[used] == name)) for name in classifiers]
         standard = {"mean": mean.tolist(), "scale": np.minimum(scale, 1e30).tolist()}
         known = dict(zip(classifiers, shares, strict=True))
-        return cls(describe_source(experience) | standard | {"classifiers": known, "objectives": objectives})
+        return cls(describe_source(results) | standard | {"classifiers": known, "objectives": objectives})
 
     def advise(self, query: Query) -> Advice:
         part, known = self.content["objectives"][query.objective], self.content["classifiers"]
-        standard = (feature_vector(query.features, self.content["features"]) - self._mean) / self._scale
+        standard = (
+            feature_vector(query.features, self.content["features"], self._mean) - self._mean
+        ) / self._scale
         # An unnamed classifier is the average of the known ones.
         hint = [name == query.classifier for name in known] if query.classifier in known else known.values()
         scores = expit(self._weights[query.objective] @ [*np.clip(standard, -6, 6), *hint, 1.0])
         ranked = []
         for index in np.argsort(-scores, kind="stable"):
             usable = [setting for setting in part["settings_by_wins"][index] if query.allowed[setting]]
-            ranked += [Ranked(self.settings[setting], float(scores[index])) for setting in usable[:1]]
+            reason = f"The paper's model gives it a chance of {scores[index]:.0%} to win on such a task."
+            ranked += [Ranked(self.settings[setting], float(scores[index]), reason) for setting in usable[:1]]
         return Advice(ranked[: query.length])
 
 
-def _train_objective(inputs: Array, outcomes: Outcomes, experience: Experience) -> dict[str, Any]:
-    calibrator_of = np.array([setting.calibrator for setting in experience.settings])
+def _train_objective(inputs: Array, outcomes: Outcomes, results: MetaDataset) -> dict[str, Any]:
+    calibrator_of = np.array([setting.calibrator for setting in results.settings])
     wins = np.bincount(outcomes.winner, minlength=len(calibrator_of))
     weights, settings_by_wins = [], []
     for name in np.unique(calibrator_of):

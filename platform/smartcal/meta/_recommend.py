@@ -1,7 +1,7 @@
 """Recommendations: the meta-model's shortlist, without tuning."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,17 +9,44 @@ from smartcal.calibrators import Setting, grid_settings, read_pool
 from smartcal.errors import SmartCalWarning
 from smartcal.inputs import Sample, check_choice, check_integer, check_number, read_sample
 from smartcal.meta._catalogue import read_meta_model
-from smartcal.meta._experience import OBJECTIVES
-from smartcal.meta._features import meta_features
+from smartcal.meta._features import FEATURE_VERSION, meta_features
 from smartcal.meta._model import Advice, MetaModel, Query, Ranked, SimilarTask
+from smartcal.meta._results import OBJECTIVES
 
 
-class Recommendation(NamedTuple):
-    """``score`` is the probability that this setting is the best or close to it."""
-
+class _Fields(NamedTuple):
     name: str
     score: float
     params: dict[str, Any]
+
+
+class Recommendation(_Fields):
+    """A setting worth trying. It unpacks as ``name, score, params``.
+
+    Parameters
+    ----------
+    name : str
+        The calibrator, as `make_calibrator` takes it.
+    score : float
+        The probability that this setting is the best or close to it.
+    params : dict
+        Its parameters.
+    reason : str, default=""
+        Why it is recommended, in a sentence.
+
+    Examples
+    --------
+    >>> name, score, params = Recommendation("beta", 0.8, {"form": "abm"}, "It often wins.")
+    >>> name
+    'beta'
+    """
+
+    reason = ""
+
+    def __new__(cls, name: str, score: float, params: dict[str, Any], reason: str = "") -> Self:
+        made = super().__new__(cls, name, score, params)
+        made.reason = reason
+        return made
 
 
 def advise(
@@ -42,6 +69,12 @@ def advise(
     if objective not in model.objectives:
         notes.append(f"The meta-model knows nothing of {objective}, so the shipped one was used.")
         model = read_meta_model()
+    elif model.feature_version != FEATURE_VERSION:
+        notes.append(
+            f"The meta-model knows meta-features of version {model.feature_version} and this release "
+            f"computes version {FEATURE_VERSION}, so the shipped one was used. Run `smartcal train` again."
+        )
+        model = read_meta_model()
     names = {name for name in pool if with_identity or name != "identity"}
 
     def usable(setting: Setting) -> bool:
@@ -53,22 +86,21 @@ def advise(
     if classifier is not None and classifier not in model.content["classifiers"]:
         known = ", ".join(model.content["classifiers"])
         notes.append(f"The hint classifier={classifier!r} was ignored; the meta-model knows {known}.")
-    # A calibrator newer than the model still gets its turn.
-    known_names = {setting.calibrator for setting in model.settings}
-    for name in pool:
-        if name not in known_names:
-            advice.ranked += [
-                Ranked(setting, 0.0) for setting in grid_settings([name])[:1] if usable(setting)
-            ]
-    return Advice(advice.ranked[:length], notes + advice.notes, advice.similar)
+    untried = [
+        Ranked(setting, 0.0, "The meta-model has too few results for it to judge, so it is worth a try.")
+        for name in pool
+        if name not in model.known_calibrators
+        for setting in [setting for setting in grid_settings([name]) if usable(setting)][:1]
+    ]
+    return Advice(advice.ranked[:length], notes + advice.notes, advice.similar, untried)
 
 
 def shortlist(
     sample: Sample, metric: str, n: int, pool: list[str] | None = None, meta_model: Any = None
 ) -> list[Setting]:
-    """The first ``n`` settings to try on checked rows."""
+    """The first ``n`` settings to try on checked rows, then one of each calibrator new to the model."""
     advice = advise(sample, metric, n, read_pool(pool), read_meta_model(meta_model))
-    return [item.setting for item in advice.ranked]
+    return [item.setting for item in advice.ranked + advice.untried]
 
 
 def _advise_user(scores: Any, y: Any, metric: str, length: int, n_similar: int, **options: Any) -> Advice:
@@ -106,11 +138,12 @@ def recommend(
         check_integer("top_k", top_k, 1)
     if threshold is not None:
         check_number("threshold", threshold, 0, 1)
+    length = (top_k or 5) if threshold is None else 10_000
     advice = _advise_user(
         scores,
         y,
         metric,
-        (top_k or 5) if threshold is None else 10_000,
+        length,
         0,
         sample_weight=sample_weight,
         input_kind=input_kind,
@@ -119,10 +152,13 @@ def recommend(
         calibrators=calibrators,
         meta_model=meta_model,
     )
-    ranked = sorted(advice.ranked, key=lambda item: -item.score)
+    ranked = sorted(advice.ranked + advice.untried, key=lambda item: -item.score)[:length]
     if threshold is not None:
         ranked = ([item for item in ranked if item.score >= threshold] or ranked[:1])[:top_k]
-    return [Recommendation(item.setting.calibrator, item.score, item.setting.params) for item in ranked]
+    return [
+        Recommendation(item.setting.calibrator, item.score, item.setting.params, item.reason)
+        for item in ranked
+    ]
 
 
 def similar_tasks(

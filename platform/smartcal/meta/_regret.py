@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from smartcal.inputs import Array
-from smartcal.meta._experience import Experience, Outcomes, near, regrets
 from smartcal.meta._features import GROWING_WITH_ROWS
 from smartcal.meta._forest import Forest
 from smartcal.meta._model import (
@@ -25,6 +24,7 @@ from smartcal.meta._model import (
     squash,
     unpack,
 )
+from smartcal.meta._results import MetaDataset, Outcomes, near, regrets
 
 _WORST_REGRET = 1.0
 _UNAVAILABLE = 255
@@ -57,25 +57,28 @@ class _Objective:
         self.near = np.unpackbits(unpack(part["near"]), axis=1, count=self.cv.shape[1])
         self.sharpness = _CHOICE_SHARPNESS * np.sqrt(n_rows[self.tasks])
 
-    def shortlist(self, rows: Array, share: Array, allowed: Array, length: int) -> list[int]:
-        """Greedily, the settings from which choosing by cross-validation does best on these tasks' tests."""
+    def shortlist(self, rows: Array, share: Array, allowed: Array, length: int) -> dict[int, float]:
+        """Greedily, the settings from which choosing by cross-validation does best on these tasks' tests.
+
+        Each comes with the regret that is expected once it has been tried.
+        """
         test = np.minimum(_REGRET_OF_LEVEL[self.test[rows]], _WORST_REGRET)
         cv = np.minimum(_REGRET_OF_LEVEL[self.cv[rows]], 2 * _WORST_REGRET)
-        appeal = np.exp(-np.minimum(self.sharpness[rows, None] * cv, 600.0))
-        cost = appeal * (test + _COST_OF_A_MISS * (1 - self.near[rows]))
-        total_appeal, total_cost = np.zeros((2, len(rows), 1))
+        odds = np.exp(-np.minimum(self.sharpness[rows, None] * cv, 600.0))
+        cost = odds * (test + _COST_OF_A_MISS * (1 - self.near[rows]))
+        total_odds, total_cost = np.zeros((2, len(rows), 1))
         barred = np.where(allowed, 0.0, np.inf)
-        picks: list[int] = []
+        picks: dict[int, float] = {}
         taken = np.zeros(len(allowed))
         for position in range(min(length, int(allowed.sum()))):
-            expected = share @ ((total_cost + cost) / (total_appeal + appeal))
+            expected = share @ ((total_cost + cost) / (total_odds + odds))
             # A blend gains from members that err differently, which scores alone cannot show.
             crowded = _WORST_REGRET * (taken >= 2 + position // 4)
-            picks.append(int((expected + crowded + barred).argmin()))
-            barred[picks[-1]] = np.inf
-            taken += self.calibrator == self.calibrator[picks[-1]]
-            total_appeal += appeal[:, picks[-1:]]
-            total_cost += cost[:, picks[-1:]]
+            pick = int((expected + crowded + barred).argmin())
+            picks[pick], barred[pick] = float(expected[pick]), np.inf
+            taken += self.calibrator == self.calibrator[pick]
+            total_odds += odds[:, [pick]]
+            total_cost += cost[:, [pick]]
         return picks
 
 
@@ -84,26 +87,29 @@ class RegretModel(MetaModel):
 
     def __init__(self, content: dict[str, Any], *, fixed: bool = False) -> None:
         super().__init__(content)
-        self._fixed = fixed
+        self.is_portfolio = fixed
         self._parts: dict[str, _Objective] = {}
         self._portfolios: dict[tuple[Any, ...], list[Ranked]] = {}
         self._low, self._high = np.array(content["low"], float), np.array(content["high"], float)
+        self._typical = np.array(content.get("typical", (self._low + self._high) / 2), float)
         self._high[np.isin(content["features"], GROWING_WITH_ROWS)] = np.inf
         tasks = content["tasks"]
         self._dataset, self._classifier, self._n_rows, self._n_classes = (
             unpack(tasks[name]) for name in ("dataset", "classifier", "n_rows", "n_classes")
         )
+        self._weight = unpack(tasks["weight"]) if "weight" in tasks else np.ones(len(self._dataset))
 
     @classmethod
-    def train(cls, experience: Experience) -> "RegretModel":
-        tasks, features = experience.tasks, squash(experience.features)
-        used = features[np.unique(np.concatenate([o.tasks for o in experience.outcomes.values()]))]
+    def train(cls, results: MetaDataset) -> "RegretModel":
+        tasks, features = results.tasks, squash(results.features)
+        used = features[np.unique(np.concatenate([o.tasks for o in results.outcomes.values()]))]
         margin = _FOREIGN_DISTANCE * used.std(axis=0) + 0.5
         datasets, dataset = np.unique(tasks["dataset"].to_numpy(dtype=str), return_inverse=True)
         classifiers, classifier = np.unique(tasks["classifier"].to_numpy(dtype=str), return_inverse=True)
-        content = describe_source(experience) | {
+        content = describe_source(results) | {
             "low": (used.min(axis=0) - margin).round(3).tolist(),
             "high": (used.max(axis=0) + margin).round(3).tolist(),
+            "typical": np.median(used, axis=0).round(3).tolist(),
             "datasets": datasets.tolist(),
             "classifiers": classifiers.tolist(),
             "tasks": {
@@ -111,10 +117,13 @@ class RegretModel(MetaModel):
                 "classifier": pack(classifier, "<i4"),
                 "n_rows": pack(tasks["n_calibration"].to_numpy(), "<i4"),
                 "n_classes": pack(tasks["n_classes"].to_numpy(), "<i4"),
+                "weight": pack(results.task_weights, "<f4"),
             },
             "objectives": {
-                name: _train_objective(features[outcomes.tasks], outcomes)
-                for name, outcomes in experience.outcomes.items()
+                name: _train_objective(
+                    features[outcomes.tasks], outcomes, results.task_weights[outcomes.tasks]
+                )
+                for name, outcomes in results.outcomes.items()
             },
         }
         return cls(content)
@@ -122,7 +131,7 @@ class RegretModel(MetaModel):
     @cached_property
     def portfolio(self) -> "RegretModel":
         """The same knowledge without the forest: one fixed list for two classes, and one for more."""
-        return RegretModel(self.content, fixed=True)
+        return RegretModel({key: value for key, value in self.content.items() if key != "prior"}, fixed=True)
 
     def _part(self, objective: str) -> _Objective:
         if objective not in self._parts:
@@ -134,9 +143,9 @@ class RegretModel(MetaModel):
 
     def advise(self, query: Query) -> Advice:
         names = self.content["features"]
-        point = feature_vector(query.features, names)
+        point = feature_vector(query.features, names, self._typical)
         beyond = np.maximum(self._low - point, point - self._high)
-        if self._fixed:
+        if self.is_portfolio:
             return Advice(self._portfolio_for(query))
         if beyond.max() > 0:
             name = names[int(beyond.argmax())]
@@ -146,7 +155,7 @@ class RegretModel(MetaModel):
             )
             return Advice(self._portfolio_for(query), [note])
         part = self._part(query.objective)
-        share = part.forest.similarity(point)
+        share = part.forest.similarity(point) * self._weight[part.tasks]
         if query.classifier in self.content["classifiers"]:
             hinted = self._classifier[part.tasks] == self.content["classifiers"].index(query.classifier)
             share[hinted] *= _HINT_WEIGHT
@@ -157,12 +166,31 @@ class RegretModel(MetaModel):
             self._describe(part, row, float(s))
             for row, s in zip(rows[: query.n_similar], share, strict=False)
         ]
-        return Advice(self._rank(part, rows, share, query), [], similar)
+        return Advice(
+            self._rank(part, rows, share, query, self._neighbourhood(part, rows, share)), [], similar
+        )
 
-    def _rank(self, part: _Objective, rows: Array, share: Array, query: Query) -> list[Ranked]:
+    def _neighbourhood(self, part: _Objective, rows: Array, share: Array) -> str:
+        """These tasks, the closest first, in words."""
+        tasks = part.tasks[rows]
+        dataset = self.content["datasets"][self._dataset[tasks[0]]]
+        classifier = self.content["classifiers"][self._classifier[tasks[0]]]
+        own = share @ (self._weight[tasks] > 1)
+        yours = f"; your own carry {own:.0%} of the weight" if own else ""
+        return f"the {len(rows)} most similar past tasks (the closest is {classifier} on {dataset}{yours})"
+
+    def _rank(self, part: _Objective, rows: Array, share: Array, query: Query, whose: str) -> list[Ranked]:
         picks = part.shortlist(rows, share, query.allowed, query.length)
-        chances = np.minimum(share @ part.near[rows][:, picks], 1.0)
-        return [Ranked(self.settings[pick], float(p)) for pick, p in zip(picks, chances, strict=True)]
+        near = part.near[rows][:, list(picks)].astype(bool)
+        chances = np.minimum(share @ near, 1.0)
+        newly = share @ np.diff(np.logical_or.accumulate(near, axis=1), axis=1, prepend=False)
+        gains = -np.diff(list(picks.values()), prepend=np.inf)
+        ranked = []
+        for pick, chance, new, gain in zip(picks, chances.tolist(), newly, gains.tolist(), strict=True):
+            adds = f", and on {new:.0%} where the earlier picks were not" if ranked and new >= 0.005 else ""
+            reason = f"It was within 1% of the best on {chance:.0%} of {whose}{adds}."
+            ranked.append(Ranked(self.settings[pick], chance, reason, gain))
+        return ranked
 
     def _portfolio_for(self, query: Query) -> list[Ranked]:
         binary = query.features["n_classes"] == 2
@@ -171,9 +199,16 @@ class RegretModel(MetaModel):
             part = self._part(query.objective)
             alike = (self._n_classes[part.tasks] == 2) == binary
             rows = np.flatnonzero(alike) if alike.any() else np.arange(len(alike))
+            share = self._weight[part.tasks[rows]] / self._weight[part.tasks[rows]].sum(dtype=np.float64)
             if len(self._portfolios) > 1000:
                 self._portfolios.clear()
-            self._portfolios[key] = self._rank(part, rows, np.full(len(rows), 1 / len(rows)), query)
+            self._portfolios[key] = self._rank(
+                part,
+                rows,
+                share,
+                query,
+                f"the known tasks with {'two' if binary else 'more than two'} classes",
+            )
         return list(self._portfolios[key])
 
     def _describe(self, part: _Objective, row: int, share: float) -> SimilarTask:
@@ -185,13 +220,13 @@ class RegretModel(MetaModel):
         )
 
 
-def _train_objective(features: Array, outcomes: Outcomes) -> dict[str, Any]:
+def _train_objective(features: Array, outcomes: Outcomes, weights: Array) -> dict[str, Any]:
     cv, test = regrets(outcomes.cv), regrets(outcomes.test)
     # The root keeps a few disasters from deciding every split.
     targets = np.sqrt(np.minimum((cv + test) / 2, 0.5 * _WORST_REGRET))
     is_near = near(outcomes.test, outcomes.chosen_loss[:, None]) & np.isfinite(outcomes.cv)
     return {
-        "forest": Forest.grow(features, targets).to_dict(),
+        "forest": Forest.grow(features, targets, weights).to_dict(),
         "tasks": pack(outcomes.tasks, "<i4"),
         "winner": pack(outcomes.winner, "<i2"),
         "cv": pack(_quantised(cv), "|u1"),

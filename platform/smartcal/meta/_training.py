@@ -8,8 +8,9 @@ import numpy as np
 
 from smartcal.inputs import Array, check_choice
 from smartcal.meta._catalogue import KINDS
-from smartcal.meta._experience import REGRET_OFFSET, Experience, near
 from smartcal.meta._model import MetaModel, Query
+from smartcal.meta._results import REGRET_OFFSET, MetaDataset, near
+from smartcal.meta.prior import Predictions, learn_prior
 from smartcal.serialisation import stable_seed
 
 N_FAMILY_FOLDS = 5
@@ -24,9 +25,9 @@ class Trained:
     validation: dict[str, Any]
 
 
-def family_folds(experience: Experience) -> Iterator[Array]:
+def family_folds(results: MetaDataset) -> Iterator[Array]:
     """Masks of held-out tasks. A family's fold depends on its name alone, so it stays as the base grows."""
-    families = experience.tasks["family"].to_numpy(dtype=str)
+    families = results.tasks["family"].to_numpy(dtype=str)
     names, family = np.unique(families, return_inverse=True)
     by_name = np.array([stable_seed("family fold", name) for name in names.tolist()]) % N_FAMILY_FOLDS
     if len(set(by_name)) == 1:
@@ -35,38 +36,38 @@ def family_folds(experience: Experience) -> Iterator[Array]:
         yield from (by_name[family] == fold for fold in np.unique(by_name))
 
 
-def shortlists(model: MetaModel, experience: Experience, objective: str, length: int) -> Array:
-    """(tasks, length): the model's picks as columns of the experience's outcomes, padded with the first."""
-    outcomes = experience.outcomes[objective]
-    column_of = {setting: column for column, setting in enumerate(experience.settings)}
+def shortlists(model: MetaModel, results: MetaDataset, objective: str, length: int) -> Array:
+    """(tasks, length): the model's picks as columns of the results's outcomes, padded with the first."""
+    outcomes = results.outcomes[objective]
+    column_of = {setting: column for column, setting in enumerate(results.settings)}
     columns = np.array([column_of.get(setting, -1) for setting in model.settings])
     picks = np.empty((len(outcomes.tasks), length), dtype=np.intp)
     for row, task in enumerate(outcomes.tasks):
         ran = np.isfinite(outcomes.test[row])
-        query = Query(experience.features_of(task), objective, length, ran[columns] & (columns >= 0))
+        query = Query(results.features_of(task), objective, length, ran[columns] & (columns >= 0))
         found = [column_of[item.setting] for item in model.advise(query).ranked] or [int(ran.argmax())]
         picks[row] = found + found[:1] * (length - len(found))
     return picks
 
 
-def loss_of_shortlists(experience: Experience, objective: str, picks: Array) -> Array:
+def loss_of_shortlists(results: MetaDataset, objective: str, picks: Array) -> Array:
     """Each task's test loss at the one of its picks that cross-validation prefers."""
-    outcomes, rows = experience.outcomes[objective], np.arange(len(picks))
+    outcomes, rows = results.outcomes[objective], np.arange(len(picks))
     return outcomes.test[rows, picks[rows, outcomes.cv[rows[:, None], picks].argmin(axis=1)]]
 
 
-def score_meta_model(parts: list[tuple[MetaModel, Experience]]) -> dict[str, Any]:
+def score_meta_model(parts: list[tuple[MetaModel, MetaDataset]]) -> dict[str, Any]:
     """How each model's top 3 fare on its tasks against choosing from the whole grid; averaged by family."""
     scores: dict[str, Any] = {}
-    for objective in dict.fromkeys(name for _, experience in parts for name in experience.outcomes):
+    for objective in dict.fromkeys(name for _, results in parts for name in results.outcomes):
         families, ours, grids = [], [], []
-        for model, experience in parts:
-            if objective in experience.outcomes and objective in model.objectives:
-                picks = shortlists(model, experience, objective, _SHORTLIST)
-                outcomes = experience.outcomes[objective]
-                ours.append(loss_of_shortlists(experience, objective, picks))
+        for model, results in parts:
+            if objective in results.outcomes and objective in model.objectives:
+                picks = shortlists(model, results, objective, _SHORTLIST)
+                outcomes = results.outcomes[objective]
+                ours.append(loss_of_shortlists(results, objective, picks))
                 grids.append(outcomes.chosen_loss)
-                families.append(experience.tasks["family"].to_numpy(dtype=str)[outcomes.tasks])
+                families.append(results.tasks["family"].to_numpy(dtype=str)[outcomes.tasks])
         if ours:
             loss, reference = np.concatenate(ours), np.concatenate(grids)
             family = np.unique(np.concatenate(families), return_inverse=True)[1]
@@ -82,15 +83,36 @@ def score_meta_model(parts: list[tuple[MetaModel, Experience]]) -> dict[str, Any
     return scores | {"regret": round(float(np.mean(summed_up)), 5) if summed_up else None}
 
 
-def train_meta_model(tables: Any, kind: str = "regret", *, validate: bool = True) -> Trained:
-    """Train on a knowledge base's ``training_tables()``. With one family there is nothing to validate on."""
+def train_meta_model(
+    tables: Any,
+    kind: str = "regret",
+    *,
+    validate: bool = True,
+    predictions: Predictions | None = None,
+    prior_steps: int = 0,
+) -> Trained:
+    """Train on a knowledge base's ``training_tables()``. With one family there is nothing to validate on.
+
+    Given the store's ``training_predictions``, it also learns a prior: the maps of the team's own tasks, and
+    with ``prior_steps`` of training the networks too.
+    """
     check_choice("The kind of meta-model", kind, KINDS)
-    experience = tables if isinstance(tables, Experience) else Experience.from_tables(tables)
-    parts: list[tuple[MetaModel, Experience]] = []
-    for held_out in family_folds(experience) if validate else ():
-        seen, unseen = experience.only(~held_out), experience.only(held_out)
+    results = tables if isinstance(tables, MetaDataset) else MetaDataset.from_tables(tables)
+    parts: list[tuple[MetaModel, MetaDataset]] = []
+    for held_out in family_folds(results) if validate else ():
+        seen, unseen = results.only(~held_out), results.only(held_out)
         if seen.outcomes and unseen.outcomes:
             parts.append((KINDS[kind].train(seen), unseen))
-    model = KINDS[kind].train(experience)
-    model.content["validation"] = score_meta_model(parts)
-    return Trained(model, model.content["validation"])
+    model = KINDS[kind].train(results)
+    validation = model.content["validation"] = score_meta_model(parts)
+    own = ~results.tasks["shipped"].to_numpy(dtype=bool)
+    if parts and own.any() and not own.all():
+        apart = score_meta_model([(fold_model, unseen.only(own)) for fold_model, unseen in parts])
+        validation["own_tasks"] = {"tasks": int(own.sum())} | apart
+    if predictions is not None:
+        prior, validation["prior"] = learn_prior(
+            results.tasks, predictions, steps=prior_steps, validate=validate
+        )
+        if prior is not None:
+            model.content["prior"] = prior.to_dict()
+    return Trained(model, validation)

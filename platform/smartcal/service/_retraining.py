@@ -8,13 +8,13 @@ import numpy as np
 from scipy import stats
 
 from smartcal.inputs import Array
-from smartcal.meta import Experience, MetaModel, family_folds, score_meta_model, train_meta_model
+from smartcal.meta import MetaDataset, MetaModel, family_folds, score_meta_model, train_meta_model
 from smartcal.service._wire import to_json
 from smartcal.service.models import SHIPPED, active_version, open_meta_model
 from smartcal_kb import Store
 
 #: Each fold's model, with the tasks that it has not seen.
-Folds = list[tuple[MetaModel, Experience]]
+Folds = list[tuple[MetaModel, MetaDataset]]
 
 #: The objectives that "regret" sums up.
 _GATED = ("log_loss", "brier")
@@ -28,32 +28,32 @@ def training_upload(store: Store) -> bytes:
     return to_json({"choices": store.meta_models.choices()})
 
 
-def _training_tasks(model: MetaModel, experience: Experience) -> Array:
+def _training_tasks(model: MetaModel, results: MetaDataset) -> Array:
     """The tasks of the data sets that the model learnt from; none, unless all that it learnt from is here."""
     names = model.content.get("datasets", [])
-    known = experience.tasks["dataset"].isin(names).to_numpy()
+    known = results.tasks["dataset"].isin(names).to_numpy()
     complete = (
-        set(names) <= set(experience.tasks["dataset"]) and known.sum() >= model.content["trained_on"]["tasks"]
+        set(names) <= set(results.tasks["dataset"]) and known.sum() >= model.content["trained_on"]["tasks"]
     )
     return known if complete else np.zeros_like(known)
 
 
-def _cross_validate(current: MetaModel, experience: Experience) -> tuple[Folds, Folds]:
+def _cross_validate(current: MetaModel, results: MetaDataset) -> tuple[Folds, Folds]:
     """A new model and the current one, for the same held-out families.
 
     Scored on its own training tasks the current model could never be beaten, so where possible it is
     refitted without the held-out families too.
     """
-    known = _training_tasks(current, experience)
+    known = _training_tasks(current, results)
     new_folds, current_folds = [], []
-    for held_out in family_folds(experience):
-        seen, unseen = experience.only(~held_out), experience.only(held_out)
+    for held_out in family_folds(results):
+        seen, unseen = results.only(~held_out), results.only(held_out)
         if not (seen.outcomes and unseen.outcomes):
             continue
         new, rival = train_meta_model(seen, validate=False).model, current
         if known.all():
             rival = new
-        elif (known & held_out).any() and (own := experience.only(known & ~held_out)).outcomes:
+        elif (known & held_out).any() and (own := results.only(known & ~held_out)).outcomes:
             rival = train_meta_model(own, validate=False).model
         new_folds.append((new, unseen))
         current_folds.append((rival, unseen))
@@ -96,15 +96,15 @@ def _compare(new_folds: Folds, current_folds: Folds, largest_tolerance: float) -
     }
 
 
-def _validate(current: MetaModel, version: int, experience: Experience) -> dict[str, Any]:
+def _validate(current: MetaModel, version: int, results: MetaDataset) -> dict[str, Any]:
     """A new model's scores beside the current one's: on all tasks, and on those that were not shipped."""
 
     def scores(new_folds: Folds, current_folds: Folds, largest_tolerance: float) -> dict[str, Any]:
         compared = {"version": version} | _compare(new_folds, current_folds, largest_tolerance)
         return score_meta_model(new_folds) | {"compared_with": compared}
 
-    both = _cross_validate(current, experience)
-    own = ~experience.tasks["shipped"].to_numpy(dtype=bool)
+    both = _cross_validate(current, results)
+    own = ~results.tasks["shipped"].to_numpy(dtype=bool)
     new_own, current_own = ([(model, part.only(own)) for model, part in folds] for folds in both)
     # A team has few families, so a cap on their tolerance would refuse models over noise.
     apart = {"tasks": int(own.sum())} | scores(new_own, current_own, math.inf) if own.any() else None
@@ -133,9 +133,10 @@ def retrain(store: Store, upload: bytes = b"") -> dict[str, Any]:
     """Store a new version, and activate it if it passes the gate. A job queued by 0.1.0 has no upload."""
     choices = json.loads(upload or training_upload(store))["choices"]
     version = active_version(store)
-    experience = Experience.from_tables(store.training_tables())
-    validation = _validate(open_meta_model(store, version), version, experience)
-    model = train_meta_model(experience, validate=False).model
+    results = MetaDataset.from_tables(store.training_tables())
+    validation = _validate(open_meta_model(store, version), version, results)
+    trained = train_meta_model(results, validate=False, predictions=store.training_predictions)
+    model, validation["prior"] = trained.model, trained.validation["prior"]
     model.content["validation"] = validation
     added = store.meta_models.add(model.to_document(), validation, activate=False)
 

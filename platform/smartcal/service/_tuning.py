@@ -36,7 +36,7 @@ def _sample(request: TuneRequest) -> Sample:
 def tuning_upload(request: TuneRequest, max_budget: int) -> bytes:
     """The request as it waits in the queue. Whatever can be refused without fitting is refused here."""
     estimator = _estimator(request)
-    if estimator.budget > max_budget:
+    if (estimator.budget or 0) > max_budget:
         raise InputError(f"The budget is {estimator.budget:,}, over the limit of {max_budget:,}.")
     estimator.check_params()
     if request.contribute_as is None:

@@ -4,8 +4,8 @@ from smartcal.tuning._classifier import SmartCalClassifier
 from smartcal.tuning._earlier import read_earlier
 from smartcal.tuning._folds import Folds
 from smartcal.tuning._multi_label import MultiLabelSmartCal
-from smartcal.tuning._shortlist import shortlist_length
-from smartcal.tuning._smartcal import DEFAULT_BUDGET, SmartCal
+from smartcal.tuning._shortlist import DEFAULT_BUDGET, shortlist_length
+from smartcal.tuning._smartcal import SmartCal
 from smartcal.tuning._tune import Plan, search_folds, tune
 
 __all__ = [

@@ -1,13 +1,14 @@
 """Turns the candidates' held-out predictions into the members of a blend, and their weights."""
 
 import numpy as np
+from scipy.special import softmax
 
 from smartcal.calibrators.solver import fit_mixture_weights
 from smartcal.inputs import Array
 from smartcal.metrics import arrays
 from smartcal.tuning._compact import is_binned, stored_numbers
 from smartcal.tuning._folds import Folds
-from smartcal.tuning._search import IDENTITY, Candidate
+from smartcal.tuning._search import IDENTITY, LEARNED, Candidate
 
 MAX_MEMBERS = 6
 _LEAST_WEIGHT = 0.01
@@ -18,6 +19,10 @@ _SHARPNESS = {"log_loss": 0.2, "brier": 0.6}
 _BINNED_NOISE = 0.15
 # Imagined rows that only one candidate explains.
 _STACKING_PRIOR = 0.1
+# Up to this many rows, ``learned`` is favoured in full.
+_FEW_ROWS = 50
+# Its imagined rows and its head start, with two classes and with more.
+_LEARNED_PRIOR = ((20.0, 3.0), (5.0, 1.5))
 # Held-out losses tie if they are within this share of each other.
 _NEAR_TIE = 0.0005
 # About 500 KB of a calibrator file. Only the leading member may exceed it.
@@ -37,12 +42,12 @@ def choose_members(
     if metric in arrays.BINNED:
         weights = _heaviest(np.exp((losses.min() - losses) / (_BINNED_NOISE * losses.min() + 1e-9)), sizes)
     else:
-        likelihood = np.array([candidate.likelihood for candidate in candidates])
-        softmax = np.exp(_SHARPNESS[metric] * folds.evidence.sum() * (losses.min() - losses))
-        identity = _identity_prior(folds.evidence.sum())
-        prior = np.array([identity if c.setting == IDENTITY else _STACKING_PRIOR for c in candidates])
-        stacked = fit_mixture_weights(likelihood, folds.evidence, prior)
-        weights = _heaviest(softmax / softmax.sum() + stacked, sizes)
+        likelihood, evidence = np.array([candidate.likelihood for candidate in candidates]), folds.evidence
+        imagined, head_start = _priors(candidates, evidence.sum(), folds.n_classes)
+        sharpness = _SHARPNESS[metric] * (1 if folds.n_classes == 2 else 2)
+        weights = softmax(head_start - sharpness * evidence.sum() * losses)
+        weights = _heaviest(weights + fit_mixture_weights(likelihood, evidence, imagined), sizes)
+        weights = _without_idle(weights, likelihood, evidence, imagined >= 1)
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     return {candidates[index]: float(weights[index]) for index in order}
 
@@ -61,9 +66,20 @@ def _eligible(candidates: list[Candidate], metric: str, folds: Folds) -> list[Ca
     return [candidate for candidate in candidates if candidate in smooth or earns_its_bins(candidate)]
 
 
-def _identity_prior(n_rows: float) -> float:
-    """Imagined rows in favour of leaving the scores alone: more of them the fewer the real ones."""
-    return float(np.clip(280.0 / n_rows, 0.7, 4.0))
+def _priors(candidates: list[Candidate], n_rows: float, n_classes: int) -> tuple[Array, Array]:
+    """Each candidate's imagined rows, and its head start in the softmax.
+
+    The fewer the real rows, the more one candidate is favoured: ``learned``, or without it ``identity``.
+    """
+    imagined, head_start = np.full(len(candidates), _STACKING_PRIOR), np.zeros(len(candidates))
+    settings, fewness = [candidate.setting for candidate in candidates], min(1.0, _FEW_ROWS / n_rows)
+    if LEARNED in settings:
+        rows, lead = _LEARNED_PRIOR[n_classes > 2]
+        imagined[settings.index(LEARNED)] = max(rows * fewness, _STACKING_PRIOR)
+        head_start[settings.index(LEARNED)] = lead * np.sqrt(fewness)
+    elif IDENTITY in settings:
+        imagined[settings.index(IDENTITY)] = np.clip(280.0 / n_rows, 0.7, 4.0)
+    return imagined, head_start
 
 
 def _heaviest(weights: Array, sizes: Array) -> Array:
@@ -75,3 +91,13 @@ def _heaviest(weights: Array, sizes: Array) -> Array:
         if rank == 0 or (counts and sizes[index] <= room):
             kept[index] = weights[index]
     return kept / kept.sum()
+
+
+def _without_idle(weights: Array, likelihood: Array, evidence: Array, favoured: Array) -> Array:
+    """Leaves out, the lightest first, each member without which the held-out rows do as well."""
+    for index in np.argsort(weights, kind="stable")[:-1]:
+        if weights[index] and not favoured[index]:
+            without = np.where(np.arange(len(weights)) == index, 0.0, weights) / (1 - weights[index])
+            if np.log(weights @ likelihood / (without @ likelihood)) @ evidence <= 0:
+                weights = without
+    return weights

@@ -33,7 +33,7 @@ from smartcal.inputs import (
 )
 from smartcal.serialisation import PathLike
 from smartcal.tuning._preserve import Preserve
-from smartcal.tuning._smartcal import DEFAULT_BUDGET, SmartCal
+from smartcal.tuning._smartcal import SmartCal
 
 if TYPE_CHECKING:
     from smartcal.calibrators import MapEstimator
@@ -86,7 +86,7 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         cv: int | BaseCrossValidator | Iterable[tuple[Array, Array]] = 5,
         *,
         metric: str = "log_loss",
-        budget: int = DEFAULT_BUDGET,
+        budget: int | None = None,
         time_limit: float | None = None,
         calibrators: Sequence[str] | None = None,
         meta_model: "MetaModel | PathLike | None" = None,

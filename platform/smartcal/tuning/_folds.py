@@ -22,17 +22,10 @@ class _Fold(NamedTuple):
 class Folds:
     """The first ``n_used`` of ``n_folds`` folds. ``y`` and ``weight`` list their rows, fold after fold."""
 
-    def __init__(
-        self,
-        sample: Sample,
-        n_folds: int,
-        seed: int,
-        n_used: int | None = None,
-        device: str | None = None,
-        keep_order: bool = False,
-    ) -> None:
+    def __init__(self, rows: Sample | FitContext, n_folds: int, seed: int, n_used: int | None = None) -> None:
         #: All the rows. A fit on it starts from what the folds have worked out.
-        self.context = FitContext(sample, device, keep_order)
+        self.context = rows if isinstance(rows, FitContext) else FitContext(rows)
+        sample = self.context.rows
         fold_of = assign_folds(sample, n_folds, seed)
         present = sample.weight > 0
         held_out = [np.flatnonzero((fold_of == fold) & present) for fold in range(fold_of.max() + 1)]

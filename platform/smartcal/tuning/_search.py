@@ -1,8 +1,6 @@
 """Tries settings on held-out folds: the shortlist first, then whatever Optuna proposes."""
 
-import logging
 import time
-import uuid
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,8 +16,9 @@ from smartcal.errors import SmartCalWarning
 from smartcal.inputs import Array
 from smartcal.metrics import arrays
 from smartcal.tuning._folds import Folds
+from smartcal.tuning._history import History
 
-IDENTITY = Setting.of("identity")
+IDENTITY, LEARNED = Setting.of("identity"), Setting.of("learned")
 
 # A setting is dropped once it trails the leader by this many standard errors, and by a margin
 # (in summed loss) that would leave it no weight in a blend.
@@ -55,7 +54,7 @@ class Search:
         suits: Callable[[Setting], bool],
     ) -> None:
         self.folds, self.metric, self._suits = folds, metric, suits
-        self.study = _quiet_study(sampler)
+        self.history = History(sampler)
         self._names = CategoricalDistribution(names)
         self._table = folds.new_table()
         self._leader: Array | None = None
@@ -77,18 +76,18 @@ class Search:
         trial = optuna.trial.create_trial(
             state=state, value=value, params=params, distributions=distributions
         )
-        self.study.add_trial(trial)
+        self.history.add(trial)
 
     def try_proposal(self, deadline: float) -> None:
         """One trial of the sampler's choosing."""
-        trial = self.study.ask({"calibrator": self._names})
+        trial = self.history.study.ask({"calibrator": self._names})
         name = trial.params["calibrator"]
         params: dict[str, Any] = {}
         for parameter, dimension in REGISTRY[name].space.items():
             if dimension.matters(params):
                 params[parameter] = _suggest(trial, f"{name}.{parameter}", dimension)
         state, value = self._outcome(Setting.of(name, **params), deadline)
-        self.study.tell(trial, value, state)
+        self.history.study.tell(trial, value, state)
 
     def _outcome(self, setting: Setting, deadline: float) -> tuple[TrialState, float | None]:
         if setting not in self.candidates:
@@ -164,18 +163,3 @@ def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:
         return trial.suggest_int(name, dimension.low, dimension.high, log=True)
     assert isinstance(dimension, Real)
     return trial.suggest_float(name, dimension.low, dimension.high, log=dimension.log)
-
-
-def _quiet_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
-    """A study whose creation Optuna does not announce; the user's own logging settings stay untouched."""
-    name = f"smartcal-{uuid.uuid4().hex}"
-    logger = logging.getLogger("optuna.storages._in_memory")
-
-    def about_another_study(record: logging.LogRecord) -> bool:
-        return name not in record.getMessage()
-
-    logger.addFilter(about_another_study)
-    try:
-        return optuna.create_study(study_name=name, direction="minimize", sampler=sampler)
-    finally:
-        logger.removeFilter(about_another_study)

@@ -2,10 +2,18 @@
 
 import numpy as np
 
-from smartcal.calibrators import Setting, grid_settings
+from smartcal.calibrators import Setting, grid_settings, list_calibrators
 from smartcal.inputs import Sample
-from smartcal.meta import MetaModel, advise
+from smartcal.meta import MetaModel, Ranked, advise
 from smartcal.tuning._preserve import Preserve, order_keeping, orders_classes
+from smartcal.tuning._search import LEARNED
+
+#: The most settings that a search with no budget takes from the meta-model and Optuna.
+DEFAULT_BUDGET = 9
+
+# A share of the loss, and a number of settings, with two classes and with more.
+_LEAST_GAIN = (0.001, 0.0005)
+_LEAST_SETTINGS = (2, 2)
 
 # Below either count, held-out folds cannot tell a flexible map from a lucky one.
 _FEW_ROWS = 40
@@ -26,7 +34,7 @@ def shortlist_length(budget: int) -> int:
 def first_settings(
     sample: Sample,
     metric: str,
-    budget: int,
+    budget: int | None,
     pool: list[str],
     model: MetaModel,
     classifier: str | None,
@@ -34,17 +42,46 @@ def first_settings(
 ) -> tuple[list[Setting], int, list[str]]:
     """The settings to start from, the number of trials, and what the user should know of them."""
     in_order = orders_classes(preserve, sample.n_classes)
+    # Whoever names the calibrators wants them explored, so that search never stops early.
+    is_whole_pool = pool == list_calibrators()
+    if model.is_portfolio and is_whole_pool:
+        pool = [name for name in pool if name != LEARNED.calibrator]
     if in_order:
         pool = list(dict.fromkeys(setting.calibrator for setting in order_keeping(grid_settings(pool))))
-    notes = []
+    # Its prior was trained on the knowledge base's own tasks, so the results there cannot judge it.
+    first = (
+        [LEARNED]
+        if LEARNED.calibrator in pool and LEARNED.suits(sample.total_weight, sample.n_classes)
+        else []
+    )
+    pool, notes = [name for name in pool if name != LEARNED.calibrator], []
     if shortage := _shortage(sample):
-        simple = [setting for setting in _SIMPLE if setting.calibrator in pool][:budget]
+        simple = (first + [setting for setting in _SIMPLE if setting.calibrator in pool])[:budget]
         note = f"There are too few rows to tell calibrators apart ({shortage})"
         if simple:
             return simple, len(simple), [f"{note}, so only the simplest maps were tried."]
         notes.append(f"{note}, and none of the simplest maps is in the pool.")
-    advice = advise(sample, metric, shortlist_length(budget), pool, model, classifier, in_order=in_order)
-    return [item.setting for item in advice.ranked], budget, notes + advice.notes
+    length = shortlist_length(budget or DEFAULT_BUDGET)
+    advice = advise(sample, metric, length, pool, model, classifier, in_order=in_order)
+    ranked, untried = ([item.setting for item in items] for items in (advice.ranked, advice.untried))
+    if budget is None and is_whole_pool:
+        worthwhile = ranked[: _expected_to_gain(advice.ranked, sample.n_classes)]
+        settings = first + worthwhile + untried
+        # Optuna goes on if the whole shortlist gained, and with more classes, where penalties matter.
+        budget = len(settings) + (worthwhile == ranked or sample.n_classes > 2)
+    else:
+        budget = budget or DEFAULT_BUDGET
+        settings = (first + ranked[: max(length - len(first) - len(untried), 1)] + untried)[:budget]
+    return settings, budget, notes + advice.notes
+
+
+def _expected_to_gain(ranked: list[Ranked], n_classes: int) -> int:
+    """How many settings to try before all the rest together are expected to gain next to nothing."""
+    remaining = np.cumsum([item.gain for item in ranked][::-1])[::-1]
+    return max(
+        int(np.flatnonzero(remaining > _LEAST_GAIN[n_classes > 2]).max(initial=0)) + 1,
+        _LEAST_SETTINGS[n_classes > 2],
+    )
 
 
 def _shortage(sample: Sample) -> str | None:

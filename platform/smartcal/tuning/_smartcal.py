@@ -48,9 +48,8 @@ from smartcal.tuning._shortlist import first_settings
 from smartcal.tuning._tune import Plan, Tuned, search_folds, tune
 
 if TYPE_CHECKING:
+    import optuna
     import pandas as pd
-
-DEFAULT_BUDGET = 9
 
 # The share of the time left that the search may take where segments are fitted after it.
 _SEARCH_SHARE = 0.6
@@ -65,8 +64,9 @@ class SmartCal(MapEstimator):
     ----------
     metric : {"log_loss", "brier", "ece", "confidence_ece", "mce"}, default="log_loss"
         The loss to minimise on held-out folds.
-    budget : int, default=9
-        How many settings to try. ``identity`` competes besides.
+    budget : int, default=None
+        How many settings to try. None stops once the meta-model expects no more gain, after ten at most.
+        ``identity`` competes besides.
     time_limit : float, default=None
         Seconds for the whole fit. One setting is always tried and refitted, however long that takes.
     input_kind : {"probabilities", "logits", "confidence"}, default="probabilities"
@@ -133,7 +133,7 @@ class SmartCal(MapEstimator):
         self,
         metric: str = "log_loss",
         *,
-        budget: int = DEFAULT_BUDGET,
+        budget: int | None = None,
         time_limit: float | None = None,
         input_kind: Literal["probabilities", "logits", "confidence"] = "probabilities",
         classes: ArrayLike | None = None,
@@ -170,7 +170,8 @@ class SmartCal(MapEstimator):
     def check_params(self) -> None:
         """Raise `InputError` for an illegal argument, without fitting."""
         check_choice("metric", self.metric, LOSSES)
-        check_integer("budget", self.budget, 1, 10_000)
+        if self.budget is not None:
+            check_integer("budget", self.budget, 1, 10_000)
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit, 0)
         check_choice("input_kind", self.input_kind, (*INPUT_KINDS, CONFIDENCE))
@@ -311,7 +312,7 @@ class SmartCal(MapEstimator):
             selection.leaderboard, key=lambda entry: math.inf if entry.loss is None else entry.loss
         )
         self.schema_, self.map_, self.summary_, self.population_ = schema, fitted, summary, population
-        self.study_, self.notes_ = selection.tuned.study, selection.notes
+        self._history, self.notes_ = selection.tuned.history, selection.notes
         # Times stay out of the file, so that the same input and seed give the same bytes.
         self._seconds = [entry.seconds for entry in entries]
         self.about_ = {
@@ -342,14 +343,16 @@ class SmartCal(MapEstimator):
         return overall.corrected_to(*corrected(overall.fitted, sample, aim, drift=False))
 
     def _search(self, sample: Sample, seed: int, deadline: float) -> Tuned:
-        folds = search_folds(sample, seed, device=self.device, deadline=deadline, preserve=self.preserve)
+        pool, model = read_pool(self.calibrators), read_meta_model(self.meta_model)
+        folds = search_folds(
+            sample, seed, device=self.device, deadline=deadline, preserve=self.preserve, prior=model.prior
+        )
         if not len(folds):
             what = "row" if sample.groups is None else "group"
             raise InputError(
                 f"There is only one {what}, and choosing a calibrator needs some to hold out. Give more, or "
                 'fit one directly with make_calibrator("temperature").'
             )
-        pool, model = read_pool(self.calibrators), read_meta_model(self.meta_model)
         shortlist, budget, notes = first_settings(
             sample, self.metric, self.budget, pool, model, self.classifier, self.preserve
         )
@@ -373,6 +376,12 @@ class SmartCal(MapEstimator):
         seconds = time.perf_counter() - started
         selection = unless_clearly_beaten(self._select(sample, aim), updated, flattery, self.metric, seconds)
         return selection, selection.fitted is not updated
+
+    @property
+    def study_(self) -> "optuna.Study":
+        """The search's trials."""
+        self._require_fitted()
+        return self._history.study
 
     @property
     def leaderboard_(self) -> "pd.DataFrame":

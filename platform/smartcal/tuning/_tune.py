@@ -9,10 +9,12 @@ import numpy as np
 import optuna
 
 from smartcal.calibrators import FitContext, FittedMap, Setting, maps, not_converged
+from smartcal.calibrators.learned import Prior
 from smartcal.inputs import Array, Sample, subsample
 from smartcal.tuning._blend import choose_members
 from smartcal.tuning._compact import rounded
 from smartcal.tuning._folds import Folds
+from smartcal.tuning._history import History
 from smartcal.tuning._preserve import Preserve, orders_classes, preserving
 from smartcal.tuning._search import IDENTITY, Candidate, Search
 
@@ -56,10 +58,14 @@ class Tuned:
     fitted: FittedMap
     candidates: list[Candidate]
     weights: dict[Setting, float]
-    study: optuna.Study
+    history: History
     #: What limited the fit, in words for the user.
     notes: list[str]
     folds: Folds
+
+    @property
+    def study(self) -> optuna.Study:
+        return self.history.study
 
     def held_out(self) -> tuple[Sample, Array]:
         """The search's held-out rows, and the blend's probabilities for them from fits without them."""
@@ -78,6 +84,7 @@ def search_folds(
     device: str | None = None,
     deadline: float = math.inf,
     preserve: Preserve = None,
+    prior: Prior | None = None,
 ) -> Folds:
     """Folds of as many rows as a search needs, and can afford before the ``deadline``."""
     n_classes = sample.n_classes
@@ -88,7 +95,7 @@ def search_folds(
     if part.total_weight - part.class_weight.max() < 0.02 * part.total_weight and n_classes < 10:
         wanted = len(part)
     n_used = math.ceil(wanted * _N_FOLDS / len(part))
-    return kind(part, _N_FOLDS, seed, n_used, device, orders_classes(preserve, n_classes))
+    return kind(FitContext(part, device, orders_classes(preserve, n_classes), prior), _N_FOLDS, seed, n_used)
 
 
 def tune(sample: Sample, folds: Folds, plan: Plan) -> Tuned:
@@ -106,7 +113,7 @@ def tune(sample: Sample, folds: Folds, plan: Plan) -> Tuned:
         rounded(blend), plan.preserve, context.rows, folds, lambda: _on_folds(members)
     )
     weights = {member.setting: weight for member, weight in members.items()}
-    return Tuned(fitted, list(search.candidates.values()), weights, search.study, notes + breaks, folds)
+    return Tuned(fitted, list(search.candidates.values()), weights, search.history, notes + breaks, folds)
 
 
 def _run_trials(search: Search, plan: Plan, n_rows: int) -> list[str]:
@@ -141,7 +148,7 @@ def _refit_context(
     affordable = (plan.deadline - time.perf_counter()) / cost if cost else math.inf
     if affordable > 1.5 * len(context) or affordable >= len(sample):
         rows = subsample(sample, int(min(affordable, len(sample))), plan.seed)
-        context = FitContext(rows, context.device, context.keep_order)
+        context = context.on(rows)
     if len(context) < len(sample):
         notes.append(
             f"To meet the time limit, the fit used {len(context):,} of the {len(sample):,} rows, drawn so "

@@ -4,24 +4,24 @@ import numpy as np
 import pandas as pd
 
 from smartcal.inputs import Array
-from smartcal.meta import KINDS, Experience, MetaModel, Query, family_folds, score_meta_model, shortlists
+from smartcal.meta import KINDS, MetaDataset, MetaModel, Query, family_folds, score_meta_model, shortlists
 from smartcal_workers.evaluation._statistics import by_family, wilcoxon_greater
 
 THRESHOLD = 0.4
 _LARGEST_K = 7
 
 
-def _calibrators(experience: Experience) -> Array:
-    return np.array([setting.calibrator for setting in experience.settings])
+def _calibrators(results: MetaDataset) -> Array:
+    return np.array([setting.calibrator for setting in results.settings])
 
 
-def families_of(experience: Experience, objective: str) -> Array:
-    return experience.tasks["family"].to_numpy(dtype=str)[experience.outcomes[objective].tasks]
+def families_of(results: MetaDataset, objective: str) -> Array:
+    return results.tasks["family"].to_numpy(dtype=str)[results.outcomes[objective].tasks]
 
 
-def winners(experience: Experience, objective: str) -> tuple[pd.Series, pd.DataFrame]:
+def winners(results: MetaDataset, objective: str) -> tuple[pd.Series, pd.DataFrame]:
     """Each calibrator's wins; and how often each row's beats each column's on the test rows, ties halved."""
-    outcomes, calibrator = experience.outcomes[objective], _calibrators(experience)
+    outcomes, calibrator = results.outcomes[objective], _calibrators(results)
     wins = pd.Series(calibrator[outcomes.winner]).value_counts().reindex(np.unique(calibrator), fill_value=0)
     wins = wins.sort_values(ascending=False, kind="stable")
     rows, best = np.arange(len(outcomes.tasks)), []
@@ -34,19 +34,19 @@ def winners(experience: Experience, objective: str) -> tuple[pd.Series, pd.DataF
     return wins, pd.DataFrame(beats, index=wins.index, columns=wins.index)
 
 
-def paper_f1(experience: Experience, objective: str, held_out: list[Array]) -> tuple[float, float]:
+def paper_f1(results: MetaDataset, objective: str, held_out: list[Array]) -> tuple[float, float]:
     """The paper's model at T = 0.4 on these held-out tasks: micro-averaged F1, and top-1 accuracy."""
-    experience, calibrator = experience.about(objective), _calibrators(experience)
+    results, calibrator = results.about(objective), _calibrators(results)
     hits = named = first = n_tasks = 0
     for mask in held_out:
-        seen, unseen = experience.only(~mask), experience.only(mask)
+        seen, unseen = results.only(~mask), results.only(mask)
         if not (seen.outcomes and unseen.outcomes):
             continue
         model, outcomes = KINDS["paper"].train(seen), unseen.outcomes[objective]
         for task, winner, losses in zip(outcomes.tasks, outcomes.winner, outcomes.test, strict=True):
-            classifier = experience.tasks["classifier"].iloc[task]
+            classifier = results.tasks["classifier"].iloc[task]
             query = Query(
-                experience.features_of(task), objective, len(calibrator), np.isfinite(losses), classifier
+                results.features_of(task), objective, len(calibrator), np.isfinite(losses), classifier
             )
             ranked = model.advise(query).ranked
             names = [
@@ -58,11 +58,11 @@ def paper_f1(experience: Experience, objective: str, held_out: list[Array]) -> t
     return (2 * hits / (named + n_tasks), first / n_tasks) if n_tasks else (np.nan, np.nan)
 
 
-def compare_models(experience: Experience) -> dict[str, dict]:
+def compare_models(results: MetaDataset) -> dict[str, dict]:
     """Each kind of meta-model, cross-validated by family."""
-    parts: dict[str, list[tuple[MetaModel, Experience]]] = {"regret": [], "portfolio": [], "paper": []}
-    for mask in family_folds(experience):
-        seen, unseen = experience.only(~mask), experience.only(mask)
+    parts: dict[str, list[tuple[MetaModel, MetaDataset]]] = {"regret": [], "portfolio": [], "paper": []}
+    for mask in family_folds(results):
+        seen, unseen = results.only(~mask), results.only(mask)
         if seen.outcomes and unseen.outcomes:
             regret = KINDS["regret"].train(seen)
             parts["regret"].append((regret, unseen))
@@ -71,19 +71,19 @@ def compare_models(experience: Experience) -> dict[str, dict]:
     return {kind: score_meta_model(pairs) for kind, pairs in parts.items()}
 
 
-def top_k_inclusion(model: MetaModel, experience: Experience, objective: str) -> pd.DataFrame:
+def top_k_inclusion(model: MetaModel, results: MetaDataset, objective: str) -> pd.DataFrame:
     """How often the winner is among the first K calibrators named, against K drawn from those that ran."""
-    outcomes, calibrator = experience.outcomes[objective], _calibrators(experience)
+    outcomes, calibrator = results.outcomes[objective], _calibrators(results)
     k = np.arange(1, _LARGEST_K + 1)
     ours, chance = [], []
-    picks = shortlists(model, experience, objective, 4 * _LARGEST_K)
+    picks = shortlists(model, results, objective, 4 * _LARGEST_K)
     for named, winner, losses in zip(
         calibrator[picks], calibrator[outcomes.winner], outcomes.test, strict=True
     ):
         distinct = list(dict.fromkeys(named))
         ours.append([winner in distinct[:size] for size in k])
         chance.append(np.minimum(k / len(set(calibrator[np.isfinite(losses)])), 1.0))
-    families = families_of(experience, objective)
+    families = families_of(results, objective)
     found, random = by_family(np.array(ours, float), families), by_family(np.array(chance), families)
     p_values = [wilcoxon_greater(a, b) for a, b in zip(found.T, random.T, strict=True)]
     return pd.DataFrame(

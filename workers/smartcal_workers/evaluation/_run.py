@@ -15,7 +15,7 @@ from smartcal.errors import InputError
 from smartcal.meta import (
     KINDS,
     OBJECTIVES,
-    Experience,
+    MetaDataset,
     MetaModel,
     family_folds,
     loss_of_shortlists,
@@ -50,7 +50,7 @@ def run_evaluation(
     """
     model = None if meta_model is None else read_meta_model(meta_model)
     with Store(kb, create=False) as store:
-        everything = Experience.from_tables(store.training_tables(without_benchmarks=False))
+        everything = MetaDataset.from_tables(store.training_tables(without_benchmarks=False))
         known, unseen, description = _split(everything)
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -72,7 +72,7 @@ def run_evaluation(
     return report
 
 
-def _split(everything: Experience) -> tuple[Experience, Experience, str]:
+def _split(everything: MetaDataset) -> tuple[MetaDataset, MetaDataset, str]:
     tasks = everything.tasks
     tested, source = (tasks["role"] == "benchmark").to_numpy(), "the `benchmark` data sets"
     if not tested.any():
@@ -98,7 +98,7 @@ def _split(everything: Experience) -> tuple[Experience, Experience, str]:
     return known, unseen, description
 
 
-def _winners(known: Experience, folder: Path) -> str:
+def _winners(known: MetaDataset, folder: Path) -> str:
     for metric in METRICS:
         _pictures.draw_winners(
             *_recommendations.winners(known, metric), metric, folder / f"winners-{metric}.png"
@@ -107,7 +107,7 @@ def _winners(known: Experience, folder: Path) -> str:
     return f"## Who wins (the paper's Figure 1)\n\n{pictures}"
 
 
-def _meta_models(known: Experience) -> str:
+def _meta_models(known: MetaDataset) -> str:
     by_rows = [np.random.default_rng(0).random(len(known.tasks)) < 0.2]
     f1_rows = []
     for metric in METRICS:
@@ -135,7 +135,7 @@ def _meta_models(known: Experience) -> str:
     )
 
 
-def _unseen(model: MetaModel, unseen: Experience, folder: Path) -> str:
+def _unseen(model: MetaModel, unseen: MetaDataset, folder: Path) -> str:
     tables = {metric: _recommendations.top_k_inclusion(model, unseen, metric) for metric in METRICS}
     _pictures.draw_top_k(tables, folder / "top-k.png")
     rows = [
@@ -162,7 +162,7 @@ def _unseen(model: MetaModel, unseen: Experience, folder: Path) -> str:
     )
 
 
-def _best_single(known: Experience, metric: str) -> Any:
+def _best_single(known: MetaDataset, metric: str) -> Any:
     outcomes = known.outcomes[metric]
     regret = np.where(np.isfinite(outcomes.cv), regrets(outcomes.test), np.inf)
     return known.settings[int(np.minimum(regret, 1.0).mean(axis=0).argmin())]
@@ -179,7 +179,7 @@ def _run_batch(
 
 def _run_tasks(
     store: Store,
-    unseen: Experience,
+    unseen: MetaDataset,
     contestants: Contestants,
     journal: Path,
     cpus: int | None,
@@ -223,7 +223,7 @@ def _run_tasks(
     return {position: done[name] for name, (position, _) in tasks.items()}
 
 
-def _end_to_end(losses: dict[int, dict[str, dict[str, float]]], unseen: Experience, folder: Path) -> str:
+def _end_to_end(losses: dict[int, dict[str, dict[str, float]]], unseen: MetaDataset, folder: Path) -> str:
     title = "## End to end (the paper's Table 4)"
     if not losses:
         return f"{title}\n\nNot run: no test task has stored predictions. A seeded knowledge base holds none."

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from smartcal.inputs import Array, Sample, Scores
+
+if TYPE_CHECKING:
+    from smartcal.calibrators.learned import Prior
 
 T = TypeVar("T")
 
@@ -18,10 +21,14 @@ class FitContext:
     device: str | None = None
     #: Whether calibrators that can keep the classes of a row in order must do so.
     keep_order: bool = False
+    #: What the ``learned`` calibrator starts from; None is the shipped prior.
+    prior: "Prior | None" = None
     #: The first stages that the scores have been through.
     stage: tuple[Hashable, ...] = ()
     #: For a fold's training rows, the weights from before any row was held out.
     before_holding_out: Array | None = None
+    #: The weights of all the rows and of every fold made from them, for fits that are cheaper all at once.
+    weightings: list[Array] = field(default_factory=list)
     #: Each problem's last solution on any weighting of these rows, by (stage, problem).
     warm_starts: dict[Hashable, Array] = field(default_factory=dict)
     #: The problems whose solver stopped short, among the fits that are kept.
@@ -81,16 +88,17 @@ class FitContext:
         """A fold: ``rows`` are held out by weighing nothing."""
         weight = self.weight.copy()
         weight[rows] = 0.0
+        self.weightings += [weight] if self.weightings else [self.weight, weight]
         return replace(self, rows=self.rows.with_weight(weight), before_holding_out=self.all_weight)
 
     def rescored(self, scores: Scores, stage: Hashable) -> "FitContext":
         """The same rows as they leave a first ``stage``."""
         return replace(self, rows=self.rows.with_scores(scores), _features={}, stage=(*self.stage, stage))
 
-    def subset(self, rows: Array) -> "FitContext":
-        """Some of the rows, with nothing worked out yet."""
+    def on(self, rows: Sample) -> "FitContext":
+        """The same kind of fit on other rows, with nothing worked out yet."""
         unconverged = [] if self.is_fold else self.unconverged
-        return FitContext(self.rows.take(rows), self.device, self.keep_order, unconverged=unconverged)
+        return FitContext(rows, self.device, self.keep_order, self.prior, unconverged=unconverged)
 
 
 def _remembered(store: dict[Hashable, Any], key: Hashable, compute: Callable[[], T]) -> T:

@@ -9,6 +9,7 @@ import numpy as np
 from smartcal.calibrators import REGISTRY, Setting
 from smartcal.errors import InputError
 from smartcal.inputs import Array
+from smartcal.meta._features import FEATURE_VERSION
 from smartcal.metrics import arrays
 
 SET_OBJECTIVES = ("set_size", "cp_ece", "uniform_cp_ece")
@@ -16,6 +17,8 @@ OBJECTIVES = (*arrays.LOSSES, *SET_OBJECTIVES)
 
 #: Regret is log((loss + 0.01) / (best loss + 0.01)): a ratio, except among losses too small to matter.
 REGRET_OFFSET = 0.01
+# Together a team's tasks weigh this share of the shipped ones, but no one of them more than so many.
+_TEAM_SHARE, _MOST_TEAM_WEIGHT = 0.25, 20.0
 
 
 def regrets(losses: Array) -> Array:
@@ -32,7 +35,7 @@ def near(losses: Array, reference: Array) -> Array:
 class Outcomes:
     """One objective's losses, (tasks, settings). Infinity marks a setting that was not run or may not win."""
 
-    #: Each task's position in the `Experience`.
+    #: Each task's position in the `MetaDataset`.
     tasks: Array
     cv: Array
     test: Array
@@ -51,7 +54,7 @@ class Outcomes:
 
 
 @dataclass(frozen=True, eq=False)
-class Experience:
+class MetaDataset:
     """``tasks`` is a DataFrame with dataset, family, classifier and n_calibration among its columns."""
 
     tasks: Any
@@ -61,12 +64,19 @@ class Experience:
     outcomes: dict[str, Outcomes]
 
     @classmethod
-    def from_tables(cls, tables: Any) -> "Experience":
+    def from_tables(cls, tables: Any) -> "MetaDataset":
         """From what a knowledge base's ``training_tables()`` returns."""
         scores = tables.scores[tables.scores["calibrator"].isin(list(REGISTRY))]
         if not len(scores):
             raise InputError(
                 "The knowledge base has no results to learn from. Run `smartcal kb seed` or `smartcal build`."
+            )
+        current = tables.tasks.index[tables.tasks["feature_version"] == FEATURE_VERSION]
+        scores = scores[scores["task_id"].isin(current)]
+        if not len(scores):
+            raise InputError(
+                f"No task in the knowledge base has meta-features of version {FEATURE_VERSION}, which this "
+                "release uses. Run `smartcal kb seed`, or the builds again."
             )
         pairs = scores.groupby(["calibrator", "params"], observed=True)
         found = [Setting(name, params) for name, params in pairs.size().index]
@@ -90,20 +100,29 @@ class Experience:
                 outcomes[objective] = Outcomes(np.flatnonzero(useful), cv[useful], test[useful])
         if not outcomes:
             raise InputError("No task in the knowledge base has results for two or more settings.")
-        features = tables.features.reindex(tables.tasks.index).sort_index(axis=1).fillna(0.0)
+        # A task that lacks a meta-feature is taken to be typical in it.
+        known = tables.features.reindex(current).dropna(axis=1, how="all").sort_index(axis=1)
+        features = known.reindex(tables.tasks.index).fillna(known.median())
         return cls(tables.tasks, list(features.columns), features.to_numpy(dtype=float), settings, outcomes)
 
-    def only(self, keep: Array) -> "Experience":
+    def only(self, keep: Array) -> "MetaDataset":
         """The outcomes of the tasks marked in ``keep``."""
         kept = {name: all_.take(keep[all_.tasks]) for name, all_ in self.outcomes.items()}
         outcomes = {name: some for name, some in kept.items() if len(some.tasks)}
         return replace(self, outcomes=outcomes)
 
-    def about(self, *objectives: str) -> "Experience":
+    def about(self, *objectives: str) -> "MetaDataset":
         """The outcomes of these objectives alone."""
         return replace(
             self, outcomes={name: some for name, some in self.outcomes.items() if name in objectives}
         )
+
+    @cached_property
+    def task_weights(self) -> Array:
+        """A team's own tasks count for more than the shipped ones: the fewer they are, the more each."""
+        own = ~self.tasks["shipped"].to_numpy(dtype=bool)
+        weight = _TEAM_SHARE * (~own).sum() / max(own.sum(), 1)
+        return np.where(own, np.clip(weight, 1.0, _MOST_TEAM_WEIGHT), 1.0)
 
     def features_of(self, task: int) -> dict[str, float]:
         return dict(zip(self.feature_names, self.features[task].tolist(), strict=True))

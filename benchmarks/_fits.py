@@ -1,0 +1,214 @@
+"""Fits each method to each real task, and keeps the test scores so that a run can be resumed.
+
+Release 0.1.0 runs this file too, in its own environment, so it imports only what that release has.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from threadpoolctl import threadpool_limits
+
+import smartcal
+from benchmarks import _real_data
+
+RELEASED, DEFAULT, RAW, RIVAL = "release 0.1.0", "SmartCal", "uncalibrated", "probmetrics logistic"
+ALL_ROWS = 0
+# A deployed file is one task, so it is drawn from several times.
+DRAWS = {50: 5, 200: 3, ALL_ROWS: 1}
+
+
+class _Given(ClassifierMixin, BaseEstimator):
+    """A classifier whose input is already its probabilities."""
+
+    def fit(self, X, y):
+        self.classes_ = np.arange(X.shape[1])
+        return self
+
+    def predict_proba(self, X):
+        return X
+
+    def predict(self, X):
+        return X.argmax(axis=1)
+
+
+def scikit_learn(method):
+    def fit(scores, y):
+        rows = np.arange(len(y))
+        given = FrozenEstimator(_Given().fit(scores, y))
+        return CalibratedClassifierCV(given, method=method, cv=[(rows, rows)]).fit(scores, y)
+
+    return fit
+
+
+def probmetrics(method):
+    def fit(scores, y):
+        from probmetrics.calibrators import get_calibrator
+
+        return get_calibrator(method).fit(scores, y)
+
+    return fit
+
+
+#: These take probabilities and labels.
+PEERS = {
+    RAW: lambda scores, y: _Given(),
+    RIVAL: probmetrics("logistic"),
+    "probmetrics ts-mix": probmetrics("ts-mix"),
+    **{f"scikit-learn {name}": scikit_learn(name) for name in ("sigmoid", "isotonic", "temperature")},
+}
+
+
+def estimator(method, task):
+    if method == "learned":
+        return smartcal.make_calibrator("learned", **task.reading)
+    options = {
+        RELEASED: {},
+        DEFAULT: {},
+        "no knowledge": {"meta_model": "portfolio"},
+        "free": {"preserve": None},
+        "ranking": {"preserve": "ranking"},
+        "prediction": {"preserve": "prediction"},
+    }
+    return smartcal.SmartCal(**options[method], **task.reading)
+
+
+def probabilities(task, scores):
+    return softmax(scores, axis=1) if task.input_kind == "logits" else scores
+
+
+def measure(method, task):
+    """Test scores and processor seconds; nothing but the error if a peer crashes."""
+    started = time.process_time()
+    if method in PEERS:
+        try:
+            fitted = PEERS[method](probabilities(task, task.scores), task.y)
+            seconds = time.process_time() - started
+            proba = np.asarray(fitted.predict_proba(probabilities(task, task.test_scores)), float)
+            if proba.shape != task.test_scores.shape or not np.isfinite(proba).all():
+                raise ValueError("not one finite column for each class")
+        except Exception as error:  # noqa: BLE001 - a crash is a result
+            return {"error": repr(error)[:200]}
+        extra = {}
+    else:
+        fitted = estimator(method, task).fit(task.scores, task.y)
+        seconds = time.process_time() - started
+        proba = fitted.predict_proba(task.test_scores)
+        extra = order_kept(task, proba) | {
+            "noted": any("breaks the order" in note for note in getattr(fitted, "notes_", [])),
+            "bytes": len(json.dumps(fitted.to_document())),
+            "members": sum(row["weight"] > 0 for row in fitted.about_.get("leaderboard", [])),
+        }
+    brier = float(((proba - np.eye(task.n_classes)[task.test_y]) ** 2).sum(axis=1).mean())
+    return {"loss": _real_data.log_loss(task.test_y, proba), "brier": brier, "seconds": seconds, **extra}
+
+
+def order_kept(task, proba):
+    """On the test rows: top classes changed, pairs reversed, and pairs of different scores that now tie."""
+    scores = task.test_scores
+    if task.n_classes == 2:
+        lead = scores[:, 1] - scores[:, 0] if task.input_kind == "logits" else scores[:, 1]
+        order = np.argsort(lead, kind="stable")
+        before, after = lead[order], proba[order, 1]
+    else:
+        order = np.argsort(scores, axis=1, kind="stable")
+        before, after = (np.take_along_axis(part, order, axis=1) for part in (scores, proba))
+    # Scores that agree to seven digits are the same but for their own rounding.
+    apart, steps = np.diff(before) > 1e-7 * np.abs(before[..., 1:]), np.diff(after)
+    leads = np.sort(scores, axis=1)[:, -2] < scores.max(axis=1)
+    return {
+        "changed": float(((proba.argmax(axis=1) != scores.argmax(axis=1)) & leads).mean()),
+        "reversed": int((apart & (steps < 0)).sum()),
+        "tied": int((apart & (steps == 0)).sum()),
+    }
+
+
+def read_tasks(arguments, role):
+    """The role "networks" is the knowledge files of predictions.csv."""
+    if role == "networks":
+        return list(_real_data.deployed_tasks(arguments.data, "knowledge", "predictions.csv"))
+    manifests = ("deployed.csv", "predictions.csv") if role == "benchmark" else ("deployed.csv",)
+    files = [task for name in manifests for task in _real_data.deployed_tasks(arguments.data, role, name)]
+    return [*_real_data.stored_tasks(arguments.tasks), *files]
+
+
+def _run(method, arguments, role, sizes, path):
+    done = path.read_text().splitlines() if path.exists() else []
+    known = {(row["task"], row["size"], row["draw"]) for row in map(json.loads, done)}
+    tasks = read_tasks(arguments, role)
+    with path.open("a") as out, threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # Imports and compilation stay out of the times.
+        for task in {task.n_classes == 2: task for task in tasks[::-1]}.values():
+            measure(method, task.with_rows(300))
+        for task in tasks:
+            for size in sizes:
+                for draw in range(1 if task.domain in ("classical", "network") else DRAWS[size]):
+                    if (task.name, size, draw) not in known:
+                        row = {"task": task.name, "size": size, "draw": draw, "family": task.family}
+                        row |= {"domain": task.domain, "classes": task.n_classes}
+                        row |= measure(method, task.with_rows(size, draw) if size else task)
+                        print(json.dumps(row), file=out, flush=True)
+
+
+def results(method, arguments, role, sizes=(ALL_ROWS,)):
+    """A row for each task, size and draw."""
+    arguments.cache.mkdir(parents=True, exist_ok=True)
+    path = arguments.cache / f"{role}-{method.replace(' ', '-')}.jsonl"
+    if method == RELEASED:
+        folders = [f"--{name}={getattr(arguments, name)}" for name in ("tasks", "data")]
+        command = [arguments.released, "-m", "benchmarks._fits", *folders, role, path, *map(str, sizes)]
+        subprocess.run(command, check=True, cwd=Path(__file__).parent.parent)
+    else:
+        _run(method, arguments, role, sizes, path)
+    table = pd.read_json(path, lines=True, dtype={"task": str, "family": str})
+    return table[table["size"].isin(sizes)].set_index(["task", "size", "draw"]).sort_index()
+
+
+def parser(description):
+    arguments = _real_data.add_arguments(argparse.ArgumentParser(description=description))
+    arguments.add_argument("--released", required=True, help="Release 0.1.0's Python")
+    arguments.add_argument(
+        "--cache", type=Path, required=True, help="A folder for results; empty it to remeasure"
+    )
+    return arguments
+
+
+def ratio(ours, theirs):
+    """The geometric mean over families of the loss ratio, and a 95% bootstrap interval over families."""
+    logs = np.log((ours["loss"] + 0.01) / (theirs["loss"].reindex(ours.index) + 0.01)).dropna()
+    by_family = logs.groupby(ours["family"]).mean().to_numpy()
+    means = np.random.default_rng(0).choice(by_family, (4000, len(by_family))).mean(axis=1)
+    return np.exp([by_family.mean(), *np.quantile(means, [0.025, 0.975])])
+
+
+def shown(found):
+    return f"{found[0]:.4f} ({found[1]:.3f} to {found[2]:.3f})" if found[1] < found[2] else f"{found[0]:.4f}"
+
+
+def harmed(ours, raw):
+    """The share of tasks whose Brier score is over 2%, and over 0.001, above the uncalibrated one."""
+    before = raw["brier"].reindex(ours.index)
+    worse = (ours["brier"] > before + np.maximum(0.02 * before, 0.001))[ours["brier"].notna()]
+    return worse.groupby(ours["family"]).mean().mean()
+
+
+if __name__ == "__main__":
+    options = _real_data.add_arguments(argparse.ArgumentParser(description="Measures release 0.1.0."))
+    options.add_argument("role")
+    options.add_argument("path", type=Path)
+    options.add_argument("sizes", type=int, nargs="+")
+    given = options.parse_args()
+    if smartcal.__version__ != "0.1.0":
+        sys.exit(f"--released must be the Python of release 0.1.0, not of {smartcal.__version__}.")
+    _run(RELEASED, given, given.role, given.sizes, given.path)

@@ -1,0 +1,85 @@
+"""The calibrator that fits one map under a learned prior."""
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from smartcal.calibrators import maps
+from smartcal.calibrators._base import Calibrator
+from smartcal.calibrators.learned import classes, curve
+from smartcal.calibrators.learned._prior import Network, PastMaps, shipped_prior
+from smartcal.calibrators.solver import FitContext
+from smartcal.inputs import Array
+
+# With more rows than this, a task's own labels outweigh any past map.
+_MOST_ROWS_FOR_PAST = 5_000
+_LEAST_PAST_WEIGHT = 0.01
+_MOST_CLASSES = 100
+
+
+class Learned(Calibrator):
+    """One Bayesian fit, under a prior that a network predicts from the task's meta-features."""
+
+    name = "learned"
+
+    def _fit(self, context: FitContext) -> maps.FittedMap:
+        prior = context.prior or shipped_prior()
+        if context.n_classes == 2:
+            fitted, freedom = _fit_curve(context, prior.two_classes)
+        else:
+            features = classes.describe(context)
+            hyperparameters = classes.hyperparameters(np, prior.more_classes(features), features)
+            fitted, freedom = classes.fit_classes(context, hyperparameters)
+        past = prior.past.get(context.n_classes)
+        if past is None or len(context) > _MOST_ROWS_FOR_PAST:
+            return fitted
+        return _with_past(context, fitted, freedom, past)
+
+    def suits(self, n_rows: float, n_classes: int) -> bool:
+        return n_classes <= _MOST_CLASSES
+
+
+def _fit_curves(
+    context: FitContext, network: Network, weightings: list[Array]
+) -> tuple[bool, Array, curve.Posterior]:
+    raw = maps.axis_values(context.scores, "logit", top_label=False)[0]
+    mirrored, knots = curve.orient(raw, context.all_weight)
+    places, y = curve.place(knots, -raw if mirrored else raw), context.y != mirrored
+    each = [curve.histogram_of(knots, places, y, weight) for weight in weightings]
+    histograms = curve.Histogram(*np.stack(each, axis=1))
+    terms, features = curve.describe(histograms)
+    return (
+        mirrored,
+        knots,
+        curve.posterior(np, network(features), features, terms, histograms, lambda array: array),
+    )
+
+
+def _fit_curve(context: FitContext, network: Network) -> tuple[maps.FittedMap, float]:
+    # The arrays are so small that all folds together cost little more than one.
+    weightings = context.weightings or [context.weight]
+    own = next(index for index, weight in enumerate(weightings) if weight is context.weight)
+    mirrored, knots, found = context.shared(
+        ("learned", len(weightings)), lambda: _fit_curves(context, network, weightings)
+    )
+    if not (found.converged or context.is_fold):
+        context.unconverged.append("learned")
+    # A stored curve is straight in the probability, and needs more knots than one straight in the log-odds.
+    halves = np.arange(2 * len(knots) - 1) / 2
+    x, y = (np.interp(halves, np.arange(len(knots)), values) for values in (knots, logit(found.proba[own])))
+    x, y = (-x[::-1], -y[::-1]) if mirrored else (x, y)
+    distinct = np.diff(x, prepend=-np.inf) > 0
+    return maps.Curves([x[distinct]], [expit(y[distinct])], "linear", "logit"), float(found.freedom[own])
+
+
+def _with_past(context: FitContext, fitted: maps.FittedMap, freedom: float, past: PastMaps) -> maps.FittedMap:
+    """Bayesian averaging of this task's own map and past ones, which have not seen these labels."""
+
+    def log_likelihoods(one: maps.FittedMap) -> Array:
+        return np.log(one.transform(context.scores)[np.arange(len(context)), context.y])
+
+    earlier = context.shared("past maps", lambda: np.array([log_likelihoods(one) for one in past.maps]))
+    evidence = np.append(earlier @ context.weight, log_likelihoods(fitted) @ context.weight - freedom)
+    weights = softmax(evidence + np.log(np.append(past.chances, 1 - past.chances.sum())))
+    kept = np.flatnonzero(weights >= min(_LEAST_PAST_WEIGHT, weights.max()))
+    members = [[*past.maps, fitted][index] for index in kept]
+    return maps.Mixture(weights[kept] / weights[kept].sum(), members) if len(kept) > 1 else members[0]

@@ -1,0 +1,131 @@
+"""More than two classes: the shared link, then a bias and a slope for each class, under a network's prior."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from smartcal.calibrators import maps
+from smartcal.calibrators._link import HIGH_OFFSETS, LOW_OFFSETS
+from smartcal.calibrators.solver import Design, FitContext, fit_affine, fit_shared_softmax, fit_temperature
+from smartcal.inputs import LOG_FLOOR, Array, Scores
+
+#: The link's terms, and the log of each class's mean score.
+N_TERMS = 4 + len(LOW_OFFSETS) + len(HIGH_OFFSETS)
+N_FEATURES = 18
+N_OUTPUTS = 2 * N_TERMS + 7
+
+
+class Hyperparameters(NamedTuple):
+    """The prior's means and scales, and what is done to the fitted map."""
+
+    means: Any
+    scales: Any
+    bias_scale: Any
+    slope_scale: Any
+    #: The inverse temperature that allows for the coefficients' uncertainty.
+    moderation: Any
+    #: The weight of the raw scores, and that of the uniform distribution in imagined rows.
+    kept: Any
+    smoothing_rows: Any
+
+
+def log_shares(scores: Scores, weight: Array) -> Array:
+    logs = np.log(weight @ scores.proba / weight.sum() + 0.02 / scores.n_classes)
+    return logs - logs.mean()
+
+
+def terms(scores: Scores, shares: Array) -> Array:
+    """(terms, K, n)."""
+    link = maps.link_features(scores, LOW_OFFSETS, HIGH_OFFSETS)
+    return np.concatenate([link, np.broadcast_to(shares[:, None], link[:1].shape)])
+
+
+def describe(context: FitContext) -> Array:
+    """The task's meta-features. The first two are logs of inverse temperatures, for `hyperparameters`."""
+    scores, n, n_classes = context.scores, context.total_weight, context.n_classes
+    share, logs, own = context.weight / n, scores.log_proba.T, (context.y, np.arange(len(context)))
+    top, observed = logs.max(axis=0), context.class_weight / n
+    # The inverse temperature that would spread the classes as a typical classifier does.
+    natural = 3.0 / (share @ (top - logs.min(axis=0)) + 1e-4)
+    inverse = min(max(fit_temperature(context), 0.02 * natural), 8.0 * natural)
+    scaled = Scores.softmax(logs * inverse).proba
+    expected, errors = share @ scaled, share @ (logs[own] < top - 1e-9)
+    loss, scaled_loss = (-share @ np.log(proba.T[own] + 1e-4) + 0.01 for proba in (scores.proba, scaled))
+    noise = share @ (scaled * (1 - scaled)) + 0.1 / n
+    zero = logs <= LOG_FLOOR + 1e-6
+    confidence = np.exp(top)
+    positive = [
+        natural,
+        inverse,
+        n,
+        n_classes,
+        inverse / natural,
+        loss,
+        scaled_loss,
+        scaled_loss / math.log(n_classes),
+    ]
+    positive += [1 + n * errors, 1 + n * (share @ zero[own]), share @ scores.entropy + 0.01]
+    positive += [0.1 + n * np.mean((expected - observed) ** 2 / noise), n_classes * (observed @ observed)]
+    positive += [
+        (errors + 1 / n) / (1 - share @ confidence + 1 / n),
+        0.01 + share @ (confidence - share @ confidence) ** 2,
+    ]
+    others = [
+        share @ zero.mean(axis=0),
+        log_shares(scores, share).std(),
+        np.arcsinh(n * (loss - scaled_loss)),
+    ]
+    return np.append(np.log(np.abs(positive) + 1e-12), others)
+
+
+def hyperparameters(xp: Any, outputs: Any, features: Any) -> Hyperparameters:
+    """From a network's outputs, in NumPy or torch."""
+    natural, inverse = xp.exp(features[..., :1]), xp.exp(features[..., 1:2])
+    bounded = 4 * xp.tanh(outputs / 4)
+    means, scales, rest = (
+        0.25 * outputs[..., :N_TERMS],
+        xp.exp(bounded[..., N_TERMS:-7] - 1),
+        bounded[..., -7:],
+    )
+    first = (
+        (0.7 + means[..., :1]) * inverse
+        + 0.1 * rest[..., :1] * natural
+        + 0.1 * rest[..., 1:2] * xp.tanh(natural)
+    )
+    return Hyperparameters(
+        xp.concatenate([first, means[..., 1:]], -1),
+        xp.concatenate([scales[..., :1] * inverse, scales[..., 1:]], -1),
+        xp.exp(rest[..., 2] - 1),
+        xp.exp(rest[..., 3] - 1),
+        xp.exp(0.05 * rest[..., 4]),
+        1 / (1 + xp.exp(2 - 1.5 * rest[..., 5])),
+        xp.exp(rest[..., 6] - 2),
+    )
+
+
+def fit_classes(context: FitContext, prior: Hyperparameters) -> tuple[maps.FittedMap, float]:
+    """The map, and about how many coefficients the rows decided."""
+    shares = context.shared("log shares", lambda: log_shares(context.scores, context.all_weight))
+
+    def against_true_class(scores: Scores, y: Array) -> Array:
+        features = terms(scores, shares)
+        features -= features[:, y, np.arange(len(y))][:, None, :]
+        return features
+
+    design = Design(context, "learned", against_true_class, N_TERMS)
+    theta = fit_shared_softmax(design, prior.means, np.diag(prior.scales**-2.0))
+    link = maps.Link(LOW_OFFSETS, HIGH_OFFSETS, theta[:-1])
+    shared = [link, maps.Affine(np.zeros(context.n_classes), theta[-1] * shares)]
+    own = fit_affine(
+        context.rescored(maps.Chain(shared).apply_in_blocks(context.scores), "learned"),
+        bias=0.5 / prior.bias_scale**2,
+        diagonal=0.5 / prior.slope_scale**2,
+        feature="sqrt",
+    )
+    cooling, rows = float(prior.moderation), float(prior.smoothing_rows)
+    fitted = maps.Chain([*shared, maps.Affine(cooling * own.weights, cooling * own.bias, "sqrt", cooling)])
+    mixed = maps.Mixture(np.array([1 - prior.kept, prior.kept]), [fitted, maps.Identity()])
+    information = 0.5 * context.class_weight * (prior.bias_scale**2 + 0.5 * prior.slope_scale**2)
+    freedom = 1.0 + float((information / (1 + information)).sum())
+    return maps.Chain([mixed, maps.Smoothing(rows / (context.total_weight + rows))]), freedom
