@@ -108,6 +108,8 @@ def test_a_reversed_column_is_pointed_out():
     logits, Y, _ = tags(500, 0)
     with pytest.warns(SmartCalWarning, match="scores for '1' are clearly lower"):
         fit(logits * [1, -1, 1, 1], Y)
+    with pytest.warns(SmartCalWarning, match="fit other labels far better"):
+        fit(logits[:, [1, 0, 2, 3]], Y)
 
 
 @pytest.mark.parametrize(

@@ -204,6 +204,7 @@ def test_confidence_alone_becomes_the_chance_of_being_right(tmp_path):
     [
         ([0.9, 0.8], ["a", "b"], None, "Pass the predicted class"),
         ([0.9, 0.8], ["a", "b"], [0, 1], "No predicted class"),
+        ([0.9] * 3, [True, False, True], [0, 1, 2], "3 predicted classes, but y holds only"),
         ([0.9, 0.8], ["a", "b"], ["a", None], "predicted class is missing in row 1"),
         ([[0.1, 0.9], [0.2, 0.8]], ["a", "b"], ["a", "b"], "one column"),
         ([90, 80], ["a", "b"], ["a", "b"], "percentages"),

@@ -48,6 +48,15 @@ def test_it_stays_when_nothing_moved_and_follows_when_much_did(old):
     assert np.mean([error(cal, GRID / 2 - 1.5) for cal in moved]) < 0.4 * error(old, GRID / 2 - 1.5)
 
 
+def test_rescaled_scores_are_undone_again_and_again(old):
+    cal = old
+    for seed, factor in enumerate([2.5, 0.4, 1.5]):
+        logit, y = month(400, seed + 1)
+        cal = update(cal, logit * factor, y)
+        assert error(cal, GRID / 2 / factor) < 0.04
+        assert len(list(cal.map_.walk())) <= len(list(old.map_.walk())) + 4
+
+
 def test_many_rows_of_another_shape_replace_it(old):
     with pytest.warns(SmartCalWarning, match="earlier calibrator was not used"):
         cal = update(old, *month(4000, 1, lambda logit: 2 * np.maximum(logit, 0) - 1), calibrators=["spline"])
@@ -63,9 +72,9 @@ def test_the_file_does_not_grow_and_segments_follow(tmp_path):
         cal = SmartCal(input_kind="logits", budget=2, start_from=path if number else None)
         cal.fit(logit, y, segments=level).save(path)
         sizes.append((len(list(cal.map_.walk())), path.stat().st_size))
-    # The first change of the overall map adds a chain and its last step, and later ones reuse them.
-    assert max(parts for parts, _ in sizes) <= sizes[0][0] + 2
-    assert sizes[-1][1] < 1.1 * sizes[1][1]
+    # Updates add at most a step before the map and one after it, each with its chain.
+    assert max(parts for parts, _ in sizes) <= sizes[0][0] + 4
+    assert sizes[-1][1] < 1.15 * sizes[0][1]
     assert np.abs(cal.predict_proba(GRID, [2] * 25)[:, 1] - expit(1.1 * GRID + 1.5)).mean() < 0.04
     with pytest.raises(InputError, match="segments too"):
         update(path, logit, y)

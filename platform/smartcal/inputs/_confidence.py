@@ -37,6 +37,11 @@ def read_outcomes(y: Any, segmentation: Segmentation | None, segments: Any, n_ro
         )
     column = as_array(segmentation.first_column(segments), "The predicted class")
     guesses, guess_codes = factorise(column, "The predicted class")
+    if len(guesses) > 2 and set(truths) <= {0, 1}:
+        raise InputError(
+            f"There are {len(guesses)} predicted classes, but y holds only {listing(truths)}. Give each "
+            'row\'s true class, or "right" and "wrong" if y says whether the prediction was.'
+        )
     positions = find_classes(guesses, truths)
     if len(truths) > 1 and all(position is None for position in positions):
         raise InputError(

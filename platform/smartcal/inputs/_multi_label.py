@@ -74,6 +74,8 @@ class LabelledRows:
     outcomes: Array
     weight: Array
     groups: Array | None
+    #: Whether the names of the columns, and not their order, paired scores with outcomes.
+    paired_by_name: bool
 
 
 def _stems(names: tuple[str, ...]) -> list[str]:
@@ -154,7 +156,8 @@ def read_labelled_rows(
         )
     n_rows, n_labels = matrix.shape
     columns, outcome_columns = column_names(scores), column_names(y)
-    if columns and outcome_columns and (order := _positions(outcome_columns, columns)) is not None:
+    order = _positions(outcome_columns, columns) if columns and outcome_columns else None
+    if outcome_columns and order is not None:
         back = np.argsort(order)
         outcomes, outcome_columns = outcomes[:, back], tuple(outcome_columns[j] for j in back)
     names = outcome_columns or columns or tuple(map(str, range(n_labels)))
@@ -172,5 +175,5 @@ def read_labelled_rows(
     weight = read_weight(sample_weight, n_rows)
     if np.isnan(outcomes).all(axis=1)[weight > 0].all():
         raise InputError("Every label in Y is missing, so there is nothing to fit.")
-    rows = LabelledRows(matrix, outcomes, weight, read_groups(groups, n_rows))
+    rows = LabelledRows(matrix, outcomes, weight, read_groups(groups, n_rows), order is not None)
     return rows, LabelSchema(names, columns, outcome_columns, input_kind)

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import softmax
 
 from smartcal.calibrators import FittedMap, Tilt, log_ratio, maps
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Sample, Segmentation, assign_folds, at_base_rate
-from smartcal.tuning._pooling import Pooled, Rows, Term, held_out_loss, pool
+from smartcal.inputs import Array, Sample, Segmentation, assign_folds, at_base_rate, subsample
+from smartcal.tuning._pooling import Pooled, Rows, Term, held_out_loss, marginal_loss, overdispersion, pool
 from smartcal.tuning._preserve import Preserve, orders_classes
 from smartcal.tuning._selection import own_shares
 
@@ -17,7 +18,12 @@ MOST_CORRECTIONS = 5_000_000
 # The chance beforehand that a segment column shifts the logits, and that it changes their slope.
 _SEGMENT_CHANCES = {"bias": 0.3, "slope": 0.2}
 # The same for the time since an earlier fit.
-_DRIFT_CHANCES = {"bias": 0.3, "slope": 0.3}
+_DRIFT_CHANCES = {"bias": 0.2, "slope": 0.1}
+# The raw logits themselves may have been multiplied, as when the model is retrained: by these factors, with
+# this chance, and with this standard deviation of the factor's log.
+_FACTORS = np.delete(np.geomspace(1 / 8, 8, 17), 8)
+_RESCALING_CHANCE, _RESCALING_SPREAD = 0.2, 0.6
+_RESCALING_CELLS = 20_000
 _N_FOLDS = 5
 _DECIMALS = 5
 
@@ -63,6 +69,17 @@ class Correction:
 
     def with_bias(self, bias: Array) -> "Correction":
         return replace(self, overall=self.overall.followed_by(1.0, bias))
+
+    def rescaled(self, factor: float) -> "Correction":
+        """With the raw logits multiplied before ``base`` takes them."""
+        base = self.overall.base
+        if (
+            isinstance(base, maps.Chain)
+            and len(base.steps) == 2
+            and isinstance(base.steps[0], maps.Temperature)
+        ):
+            factor, base = factor * base.steps[0].inverse, base.steps[1]
+        return replace(self, overall=self.overall._replace(base=maps.Chain([maps.Temperature(factor), base])))
 
     def to_map(self) -> FittedMap:
         if not any(table.any() for table in self.slopes + self.biases):
@@ -144,6 +161,19 @@ def _rows(start: Correction, sample: Sample) -> tuple[Rows, Array]:
     return Rows(logits, feature - middle, sample.y, weight, sample.groups), np.array([0.0, middle])
 
 
+def _likely_factor(start: Correction, sample: Sample, seed: int) -> float | None:
+    """The factor that undoes a rescaling of the raw logits, if there more likely was one than not."""
+    part = subsample(sample, max(_RESCALING_CELLS // sample.n_classes, 500), seed)
+    shift = Term("bias", np.zeros(len(part), dtype=np.intp), 1, _DRIFT_CHANCES["bias"])
+    rows = _rows(start, part)[0]
+    candidates = [rows, *(_rows(start.rescaled(factor), part)[0] for factor in _FACTORS)]
+    losses = np.array([marginal_loss(shift, candidate) for candidate in candidates])
+    losses /= overdispersion(shift, rows, rows.outcome(rows.logits)[2])
+    prior = _RESCALING_CHANCE * softmax(-((np.log(_FACTORS) / _RESCALING_SPREAD) ** 2) / 2)
+    unchanged, *posterior = softmax(np.log([1 - _RESCALING_CHANCE, *prior]) - losses)
+    return None if unchanged > 0.5 else round(float(np.exp(posterior @ np.log(_FACTORS))), _DECIMALS)
+
+
 def corrected(fitted: FittedMap, sample: Sample, aim: Aim, *, drift: bool) -> tuple[FittedMap, float]:
     """The map with what these rows call for, and by how much it flatters their mean log loss.
 
@@ -161,12 +191,19 @@ def corrected(fitted: FittedMap, sample: Sample, aim: Aim, *, drift: bool) -> tu
     keeps_top = isinstance(fitted, maps.KeepTop)
     inner = fitted.inner if isinstance(fitted, maps.KeepTop) else fitted
     correction = Correction.of(inner, sample.n_classes, aim.segmentation).with_bias(shift)
+    # Far out, rescaled scores round to the same probability, which would tie them.
+    factor = _likely_factor(correction, sample, aim.seed) if drift and aim.preserve != "ranking" else None
+    if factor is not None:
+        correction = correction.rescaled(factor)
     rows, centre = _rows(correction, sample)
-    chosen = pool(terms, rows, aim.deadline)
-    if not chosen:
-        return fitted, 0.0
-    gain, flattery = held_out_loss(chosen, rows, assign_folds(sample, _N_FOLDS, aim.seed), aim.deadline)
-    if gain <= 0:
+    chosen, flattery = pool(terms, rows, aim.deadline), 0.0
+    if chosen:
+        gain, flattery = held_out_loss(chosen, rows, assign_folds(sample, _N_FOLDS, aim.seed), aim.deadline)
+        chosen, flattery = (chosen, flattery) if gain > 0 else ([], 0.0)
+    if factor is not None:
+        # One fitted number flatters the summed loss by about 1.
+        flattery += 1 / rows.weight.sum()
+    elif not chosen:
         return fitted, 0.0
     # The overall slope comes last, since the segments' slopes are relative to it as it was.
     for pooled in sorted(chosen, key=lambda pooled: (pooled.term.column is None, pooled.term.kind)):

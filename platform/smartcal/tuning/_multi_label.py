@@ -19,7 +19,7 @@ from smartcal.calibrators import (
     write_calibrator,
 )
 from smartcal.calibrators.export import Blueprint, ExportMixin
-from smartcal.doubts import doubts_about_scores, warn_of_doubts
+from smartcal.doubts import doubts_about_labels, doubts_about_scores, warn_of_doubts
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs import (
     INPUT_KINDS,
@@ -70,6 +70,8 @@ class MultiLabelSmartCal(ExportMixin, BaseEstimator):
         The names of the fitted score columns.
     notes_ : list of str
         What limited this fit, if anything.
+    doubts_ : tuple of Doubt
+        Signs that the scores are not what they were taken for, such as columns in another order.
 
     References
     ----------
@@ -196,7 +198,11 @@ class MultiLabelSmartCal(ExportMixin, BaseEstimator):
             "rows": int(np.count_nonzero(rows.weight)),
             "notes": self.notes_,
         }
-        warn_of_doubts(doubts_about_scores(rows.scores.ravel("K"), reader.input_kind))
+        self.doubts_ = (
+            *doubts_about_scores(rows.scores.ravel("K"), reader.input_kind),
+            *doubts_about_labels(rows.scores, rows.outcomes, reader.labels, named=rows.paired_by_name),
+        )
+        warn_of_doubts(self.doubts_)
         for note in self.notes_:
             warnings.warn(note, SmartCalWarning, stacklevel=2)
         return self

@@ -99,36 +99,51 @@ class Pooled:
     coefficients: Array
 
 
-def _overdispersion(term: Term, by_row: Array, groups: Array | None) -> float:
+def overdispersion(term: Term, rows: Rows, error: Array) -> float:
     """How many rows tell as much as an independent one, going by how alike each group's errors are."""
-    if groups is None:
+    if rows.groups is None:
         return 1.0
-    known = term.levels >= 0
-    cells = np.unique(groups[known] * term.n_levels + term.levels[known], return_inverse=True)[1]
+    known, by_row = term.levels >= 0, term.row_gradient(error, rows) * rows.weight
+    cells = np.unique(rows.groups[known] * term.n_levels + term.levels[known], return_inverse=True)[1]
     together = sum(float(np.sum(np.bincount(cells, part[known]) ** 2)) for part in by_row)
     return max(1.0, together / max(float(np.sum(by_row[:, known] ** 2)), 1e-300))
 
 
-def _weigh(term: Term, rows: Rows, proba: Array, error: Array) -> tuple[float, float]:
-    """The log odds that the term matters, and the prior variance that pools as the posterior mean would.
+class _Evidence:
+    """How likely a term is to matter, and how much, by the marginal likelihood of each prior variance.
 
-    Both come from the marginal likelihood, which is the loss of predicting each row from those before it.
+    The marginal likelihood is the loss of predicting each row from those before it.
     """
-    by_row = term.row_gradient(error, rows) * rows.weight
-    inflation = _overdispersion(term, by_row, rows.groups)
-    gradient, curvature = (
-        term.totals(by_row).ravel() / inflation,
-        term.curvature(proba, rows).ravel() / inflation,
-    )
-    variances = _SCALES[term.kind] ** 2
-    evidence = np.array(
-        [(gradient**2 @ (v / (1 + v * curvature)) - np.log1p(v * curvature).sum()) / 2 for v in variances]
-    )
-    evidence += np.log(term.chance / (1 - term.chance) / len(variances))
-    posterior = softmax(np.append(evidence, 0.0))[:-1]
-    typical = max(float(curvature @ curvature) / max(curvature.sum(), 1e-300), 1e-9)
-    kept = posterior @ (variances * typical / (1 + variances * typical))
-    return float(np.logaddexp.reduce(evidence)), kept / (1 - kept) / typical / inflation
+
+    def __init__(self, term: Term, rows: Rows, proba: Array, error: Array) -> None:
+        by_row = term.row_gradient(error, rows) * rows.weight
+        self.inflation = overdispersion(term, rows, error)
+        self._gradient = term.totals(by_row).ravel() / self.inflation
+        self._curvature = term.curvature(proba, rows).ravel() / self.inflation
+        self._variances = _SCALES[term.kind] ** 2
+        self._gains = np.array([self._gain(v) for v in self._variances])
+        self._costs = np.array([np.log1p(v * self._curvature).sum() / 2 for v in self._variances])
+        self._costs -= np.log(term.chance / (1 - term.chance) / len(self._variances))
+
+    def _gain(self, variance: float) -> float:
+        """What the best coefficients under this prior would gain if the loss were quadratic."""
+        return float(self._gradient**2 @ (variance / (1 + variance * self._curvature))) / 2
+
+    def correct(self, variance: float, gain: float) -> None:
+        """Take in what a fit at this variance truly gained; a few surprising rows mislead the quadratic."""
+        self._gains *= gain / self.inflation / max(self._gain(variance * self.inflation), 1e-300)
+
+    @property
+    def log_odds(self) -> float:
+        return float(np.logaddexp.reduce(self._gains - self._costs))
+
+    @property
+    def variance(self) -> float:
+        """The one prior variance that pools a typical coefficient as the posterior mean would."""
+        posterior = softmax(np.append(self._gains - self._costs, 0.0))[:-1]
+        typical = max(float(self._curvature @ self._curvature) / max(self._curvature.sum(), 1e-300), 1e-9)
+        kept = posterior @ (self._variances * typical / (1 + self._variances * typical))
+        return float(kept / (1 - kept) / typical / self.inflation)
 
 
 def fit_jointly(start: list[Pooled], rows: Rows) -> list[Pooled]:
@@ -170,23 +185,37 @@ def logits_of(terms: list[Pooled], rows: Rows) -> Array:
     return logits
 
 
+def _weighed(term: Term, rows: Rows, outcome: tuple[Array, Array, Array]) -> tuple[float, Pooled | None]:
+    """The log odds that a term matters, and a start for its fit unless it is too unlikely."""
+    loss, proba, error = outcome
+    evidence = _Evidence(term, rows, proba, error)
+    if expit(evidence.log_odds) < _LEAST_CHANCE:
+        return evidence.log_odds, None
+    zeros = np.zeros((len(rows.logits) if term.kind == "bias" else 1, term.n_levels))
+    (found,) = fit_jointly([Pooled(term, evidence.variance, zeros)], rows)
+    gain = (loss - rows.outcome(logits_of([found], rows))[0]) @ rows.weight
+    evidence.correct(found.variance, gain - np.sum(found.coefficients**2) / (2 * found.variance))
+    likely = expit(evidence.log_odds) >= _LEAST_CHANCE
+    return evidence.log_odds, replace(found, variance=evidence.variance) if likely else None
+
+
+def marginal_loss(term: Term, rows: Rows) -> float:
+    """The rows' summed loss, less what a term that may or may not matter is expected to explain."""
+    outcome = rows.outcome(rows.logits)
+    return float(outcome[0] @ rows.weight - np.logaddexp(0, _weighed(term, rows, outcome)[0]))
+
+
 def pool(terms: list[Term], rows: Rows, deadline: float = np.inf) -> list[Pooled]:
     """The terms that the rows call for, fitted. Each is weighed on what the stronger ones leave."""
     chosen: list[Pooled] = []
-    current = rows
-    _, proba, error = rows.outcome(rows.logits)
-    odds = [_weigh(term, rows, proba, error)[0] for term in terms]
-    for index in np.argsort(odds, kind="stable")[::-1]:
-        term = terms[index]
+    current, outcome = rows, rows.outcome(rows.logits)
+    for term in sorted(terms, key=lambda term: -_Evidence(term, rows, *outcome[1:]).log_odds):
         if chosen and time.perf_counter() > deadline:
             break
-        log_odds, variance = _weigh(term, current, proba, error)
-        if expit(log_odds) >= _LEAST_CHANCE:
-            zeros = np.zeros((len(rows.logits) if term.kind == "bias" else 1, term.n_levels))
-            added = fit_jointly([Pooled(term, variance, zeros)], current)
-            chosen += added
-            current = replace(current, logits=logits_of(added, current))
-            _, proba, error = rows.outcome(current.logits)
+        if (found := _weighed(term, current, outcome)[1]) is not None:
+            chosen += fit_jointly([found], current)
+            current = replace(current, logits=logits_of(chosen[-1:], current))
+            outcome = rows.outcome(current.logits)
     return fit_jointly(chosen, rows) if len(chosen) > 1 else chosen
 
 
