@@ -130,7 +130,7 @@ def coverage(world, runs, seed):
     # Net benefit is scored at thresholds that leave at least 5% of the events on each side.
     thresholds = [t for t in thresholds if 0.05 < c[p >= t].sum() / c.sum() < 0.95]
     benefit = np.array([np.mean((p >= t) * (c - (1 - c) * t / (1 - t))) for t in thresholds])
-    held, off = [], 0
+    held = []
     for run in range(runs):
         scores, y, extra = world.sample(rng)
         found = assess(scores, y, doubts=(), random_state=run, **extra)
@@ -142,8 +142,7 @@ def coverage(world, runs, seed):
             curve.share @ ((curve.low <= true_curve) & (true_curve <= curve.high)),
             np.mean((decisions.low <= benefit) & (benefit <= decisions.high)),
         ])  # fmt: skip
-        off += found.verdict in OFF
-    return [*np.mean(held, axis=0), off / runs]
+    return np.mean(held, axis=0)
 
 
 def many_classes(rng):
@@ -178,10 +177,10 @@ MISCALIBRATED = {
 def alarms(draw, runs, seed):
     """The share of runs with a verdict of a fault. The draws behind the intervals cannot change it."""
     rng, off = np.random.default_rng(seed), 0
-    for _ in range(runs):
-        scores, y, extra = draw(rng)
-        # Those intervals take most of the time, so they are left out.
-        with mock.patch("smartcal.assessment._measure.gap_figures", lambda *_: NO_GAPS):
+    # Those intervals take most of the time, so they are left out.
+    with mock.patch("smartcal.assessment._measure.gap_figures", lambda *_: NO_GAPS):
+        for _ in range(runs):
+            scores, y, extra = draw(rng)
             off += assess(scores, y, doubts=(), **extra).verdict in OFF
     return off / runs
 
@@ -190,7 +189,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=1000)
     runs, seeds = parser.parse_args().runs, itertools.count(1000)
-    held = np.array([coverage(world, runs, next(seeds))[:-1] for world in WORLDS.values()]).T
+    held = np.array([coverage(world, runs, next(seeds)) for world in WORLDS.values()]).T
     titles = [*(title for title, _ in FIGURES.values()), "Curve's band", "Net benefit"]
     inside = (held.round(3) >= 0.93) & (held.round(3) <= 0.97)
     lines = [

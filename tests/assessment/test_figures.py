@@ -100,7 +100,7 @@ def test_paired_differences():
 
 @pytest.mark.parametrize("name", ["calibrated", "slope 0.7, 500 rows"])
 def test_intervals_hold_the_truth(name):
-    *held, _ = coverage(WORLDS[name], runs=40, seed=0)
+    held = coverage(WORLDS[name], runs=40, seed=0)
     assert min(held) >= 0.85 and 0.92 < np.mean(held) < 0.99
 
 

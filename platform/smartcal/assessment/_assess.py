@@ -164,7 +164,7 @@ def _levels(column: SegmentColumn, codes: Array) -> Iterator[tuple[str, Array]]:
 
 def _judged(measures: Measures, subject: str, outcome: str, share: float) -> Assessment:
     """``share`` is this test's part of the false alarms."""
-    verdict = judge(measures, FALSE_ALARMS * share)
+    verdict = judge(measures, FALSE_ALARMS * share, among_many=share <= _PARTS_SHARE)
     findings = faults(measures, outcome) if verdict in _OFF else []
     p_value = min(measures.p_value / share, 1.0)
     return Assessment(

@@ -28,7 +28,8 @@ class Assessment:
     ----------
     verdict : str
         "miscalibrated"; "nearly calibrated", for a real but small gap; "no sign of miscalibration";
-        "cannot tell", for too few rows; or "check the input", while one of ``doubts`` is open.
+        "cannot tell", for too few rows; or "check the input", while one of ``doubts`` is open. A segment or a
+        class is "possibly miscalibrated" if only the number of them keeps its gap from being a finding.
     explanation : str
         The size of the gap, and the most that calibration could gain.
     findings : tuple of str

@@ -110,6 +110,11 @@ class Curve:
         return cls(event, cells, columns, fitted, inverse @ columns)
 
     @cached_property
+    def line(self) -> "Curve":
+        """The fit with a slope and an intercept alone."""
+        return Curve.fit(self.event, self.cells, self.cells.line())
+
+    @cached_property
     def gap(self) -> Array:
         return self.observed - self.cells.p
 

@@ -5,6 +5,7 @@ Each interval is instead every size of the gap that could, with this sample's no
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from scipy.fft import dct, idct
@@ -68,8 +69,12 @@ def _scales(estimate: float, signal: Array, noise: Array, size: Size, relative: 
     if unit < SMALLEST_PROBABILITY:
         return 0.0, np.inf
 
+    # Single precision is ample for a quantile of draws, and twice as quick.
+    signal, noise = (signal / unit).astype(np.float32), noise.astype(np.float32)
+
+    @cache
     def reach(true_size: float) -> float:
-        errors = size(signal * (true_size / unit) + noise) - true_size * (1 - relative)
+        errors = size(signal * np.float32(true_size) + noise) - true_size * (1 - relative)
         return float(np.sort(np.abs(errors))[int(LEVEL * _DRAWS)])
 
     floor = reach(0.0)
@@ -81,6 +86,10 @@ def _scales(estimate: float, signal: Array, noise: Array, size: Size, relative: 
     for _ in range(2):
         high = estimate + reach(high)
     return low / unit, high / unit
+
+
+def _mean(values: Array, cells: Cells) -> Array:
+    return values @ cells.share.astype(values.dtype)
 
 
 def _figure(value: float, low: float, high: float, largest: float = 1.0) -> Figure:
@@ -111,7 +120,7 @@ def lowess_matrix(cells: Cells, span: float) -> Array:
 
 def _steady_gap(curve: Curve, in_cells: Array) -> Array:
     """The gap's shape with little noise: the logistic line's, plus as much of the bends as is not chance."""
-    line = Curve.fit(curve.event, curve.cells, curve.cells.line())
+    line = curve.line
     bends = curve.observed - line.observed
     found = curve.cells.share @ bends**2
     chance = np.mean((curve.response(in_cells) - line.response(in_cells)) ** 2 @ curve.cells.share)
@@ -127,7 +136,7 @@ def _lowess_figures(curve: Curve, noise: _Noise, in_cells: Array) -> dict[str, F
 
     truth = _steady_gap(curve, in_cells)
     signal, errors, true_gaps = smoother @ (cells.share * truth), in_cells @ smoother.T, np.abs(truth)
-    scales = _scales(ici, signal, errors, lambda gap: np.abs(gap) @ cells.share, noise.of_mean(gaps))
+    scales = _scales(ici, signal, errors, lambda gap: _mean(np.abs(gap), cells), noise.of_mean(gaps))
     figures = {"ici": _figure(ici, *_times(scales, cells.share @ true_gaps))}
 
     points, rank = cells.at_quantiles((np.arange(_E90_POINTS) + 0.5) / _E90_POINTS), _E90_POINTS * 9 // 10
@@ -195,7 +204,7 @@ def _brier_parts(curve: Curve, noise: _Noise, in_cells: Array) -> dict[str, Figu
     brier, uncertainty = float(event.share @ brier_by_row(event)), event.rate * (1 - event.rate)
 
     def size(gap: Array) -> Array:
-        return np.sqrt(gap**2 @ cells.share)
+        return np.sqrt(_mean(gap**2, cells))
 
     def limits(value: float, signal: Array, errors: Array, relative: Array) -> Array:
         return np.square(_times(_scales(np.sqrt(value), signal, errors, size, relative), float(size(signal))))

@@ -13,8 +13,10 @@ def net_benefit(event: Event) -> dict[str, Array]:
     """Vickers and Elkin's true positives, less false positives at the threshold's odds, for each row."""
     thresholds = np.arange(1, 100) / 100
     if 0 < event.rate < RARE:
-        fine = [step / 10**power for power in range(7, 2, -1) for step in range(1, 10)]
-        thresholds = np.array([*(t for t in fine if t >= event.rate / 20), *thresholds])
+        fine = [
+            step / 10**power for power in range(3, 9) for step in (10, 12, 15, 20, 25, 30, 40, 50, 60, 80)
+        ]
+        thresholds = np.union1d([t for t in fine if t >= event.rate / 20], thresholds)
     odds, n_steps = thresholds / (1 - thresholds), len(thresholds) + 1
     bins = np.searchsorted(thresholds, event.p, side="right") + n_steps * event.y.astype(np.intp)
     acted = np.arange(n_steps) > np.arange(len(thresholds))[:, None]
@@ -23,7 +25,8 @@ def net_benefit(event: Event) -> dict[str, Array]:
     centred = worth - benefit[:, None]
     variance = np.sum(centred @ event.covariance(np.ones(len(event)), bins, 2 * n_steps) * centred, axis=1)
     # As in Wilson's interval, the variance moves with the value. That matters where few events are found.
-    second, third = (centred**power @ np.bincount(bins, event.share**power, 2 * n_steps) for power in (2, 3))
+    squares, cubes = (np.bincount(bins, event.share**power, 2 * n_steps) for power in (2, 3))
+    second, third = centred**2 @ squares, (centred**2 * centred) @ cubes
     lean = event.reach**2 / 2 * third / np.where(second > 0, second, 1)
     margin = np.sqrt(event.reach**2 * np.maximum(variance, 0) + lean**2)
     return {

@@ -17,6 +17,8 @@ _HISTOGRAM_BINS, _HISTOGRAM_HEIGHT = 40, 0.12
 _POINTS, _ROWS_A_POINT = 10, 30
 # A log axis is for forecasts of which nine in ten are under this.
 _SMALL = 0.1
+# Linear axes stop short of 100% if the curve stays under this.
+_ZOOM = 0.6
 
 
 def plot_calibration_curve(
@@ -60,7 +62,8 @@ def plot_calibration_curve(
     if scale == "auto":
         rare = counts["observed"] < RARE and share[predicted < _SMALL].sum() > 0.9
         scale = "log" if (ax.get_xscale() == "log" if ax.lines else rare) else "linear"
-    low, high = 0.0, 1.0
+    low, high = 0.0, 1.1 * max(predicted[-1], curve["observed"].max(), 0.01)
+    high = 1.0 if high > _ZOOM else max(high, ax.get_xlim()[1] * bool(ax.lines))
     if scale == "log":
         # Far below one event in the whole sample, nothing can be told apart.
         low = min(max(min(predicted[0], curve["observed"].min()) / 1.5, 0.3 / counts["rows"]), 0.01)
@@ -125,7 +128,7 @@ def plot_decision_curve(
     'Net benefit'
     """
     ax, curve, rate = percent_axes(ax, "x"), found._measures.decision_curve, found.counts["observed"]
-    x, top = curve["threshold"], 1.1 * rate or 0.01
+    x, top = curve["threshold"], max(1.1 * rate, min(curve["high"].max(), 1.3 * rate)) or 0.01
     if not ax.lines:
         ax.plot(x, curve["act_on_all"], color=GUIDE, lw=1, ls="--", label="Act on all")
         ax.axhline(0, color=GUIDE, lw=1, label="Act on none")

@@ -29,8 +29,22 @@ def p_value(curve: Curve) -> float:
         inverses = (np.linalg.pinv(columns @ c @ columns.T, _RANK_TOLERANCE, True) for c in covariances)
         return float(chdtrc(len(columns), max(min(score @ inverse @ score for inverse in inverses), 0)))
 
-    line, bends = score_test(cells.line()), score_test(curve.columns)
+    plain = event.groups is None and not event.weighted
+    line, bends = (
+        _likelihood_ratio(curve.line) if plain else score_test(cells.line()),
+        score_test(curve.columns),
+    )
     return min(line / _LINE, bends / _BENDS, _surprises(event) / _SURPRISES, 1.0)
+
+
+def _likelihood_ratio(line: Curve) -> float:
+    """Cox's test. It has more power than the score test, but needs independent rows of equal weight."""
+    cells, n_rows = line.cells, len(line.event)
+    p = np.clip(cells.p, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+    gain = cells.y * np.log(line.observed / p) + (1 - cells.y) * np.log((1 - line.observed) / (1 - p))
+    # The statistic runs high where few events are expected. This offsets it, as Bartlett's factor does.
+    factor = 1 + 1 / max(n_rows * cells.share @ (p * (1 - p)), 1)
+    return float(chdtrc(len(line.columns), max(2 * n_rows * cells.share @ gain / factor, 0)))
 
 
 def _variance_if_calibrated(event: Event) -> Array:

@@ -9,7 +9,12 @@ from smartcal.assessment._measure import Measures
 from smartcal.assessment.display import percent, points, with_interval
 
 Verdict = Literal[
-    "miscalibrated", "nearly calibrated", "no sign of miscalibration", "cannot tell", "check the input"
+    "miscalibrated",
+    "nearly calibrated",
+    "possibly miscalibrated",
+    "no sign of miscalibration",
+    "cannot tell",
+    "check the input",
 ]
 
 #: The chance that calibrated scores are found to be off, in any segment or class.
@@ -24,9 +29,12 @@ _SMALL_GAP, _SMALL_RATIO = 0.02, 0.1
 _BULK = 0.025, 0.975
 
 
-def judge(measures: Measures, level: float) -> Verdict:
+def judge(measures: Measures, level: float, among_many: bool) -> Verdict:
     if measures.p_value > level:
-        return "cannot tell" if measures.evidence < _LEAST_EVIDENCE else "no sign of miscalibration"
+        if measures.evidence < _LEAST_EVIDENCE:
+            return "cannot tell"
+        suspect = among_many and measures.p_value <= FALSE_ALARMS
+        return "possibly miscalibrated" if suspect else "no sign of miscalibration"
     figures = measures.figures
     ratios = figures["slope"], figures["observed_over_expected"]
     near_one = all(ratio.low >= 1 - _SMALL_RATIO and ratio.high <= 1 + _SMALL_RATIO for ratio in ratios)
@@ -45,6 +53,11 @@ def explain(measures: Measures, verdict: Verdict) -> str:
         return (
             "Probabilities and frequencies differ by no more than chance. The mean gap between them is at "
             f"most {points(ici.high)}. {gain(measures)}"
+        )
+    if verdict == "possibly miscalibrated":
+        return (
+            f"The mean gap of {points(ici.value)} would count as a fault by itself, but among this many "
+            "segments and classes it may be chance."
         )
     size = "a real but small gap" if verdict == "nearly calibrated" else "more than chance"
     return f"Probabilities and frequencies differ by {size}: {points(ici.value)} on average. {gain(measures)}"
@@ -69,8 +82,8 @@ def faults(measures: Measures, outcome: str) -> list[str]:
     if ratio.high < 1 or ratio.low > 1 or math.isnan(ratio.value):
         side = "high" if measures.expected > measures.observed else "low"
         found.append(
-            f"The probabilities are too {side} on the whole: they average {percent(measures.expected)}, but "
-            f"{percent(measures.observed)} of the rows {outcome}."
+            f"The probabilities are too {side} on the whole: they average {percent(measures.expected, 3)}, "
+            f"but {percent(measures.observed, 3)} of the rows {outcome}."
         )
     if slope.high < 1 or slope.low > 1:
         fault = (

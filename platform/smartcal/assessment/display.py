@@ -11,12 +11,12 @@ if TYPE_CHECKING:
 COLOR, GUIDE = "#1f6fb2", "#7b8494"
 
 
-def percent(share: float) -> str:
+def percent(share: float, digits: int = 2) -> str:
     """With the digits that tell it from 0% and from 100%."""
     edge = float(f"{100 * min(share, 1 - share):.2g}")
     if edge < 1e-4:
         return f"{share:.0%}"
-    return f"{share:.{max(1 - math.floor(math.log10(edge)), 0)}%}"
+    return f"{share:.{max(digits - 1 - math.floor(math.log10(edge)), 0)}%}"
 
 
 def points(gap: float) -> str:
