@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from smartcal.assessment import assess
 from tests.support.browser import chromium
+from tests.support.manual import run_page
 from tests.support.scores import distorted
 
 AWKWARD = ["<script>alert(1)</script>", "$x_$", "{{ 7*7 }}"]
@@ -74,3 +75,10 @@ def test_the_report_of_a_comparison_by_segment(command, visits, tmp_path):
         assert [name for name in page.locator(".parts th bdi").all_inner_texts() if name] == sorted(AWKWARD)
         slope = assess(visits[1].old, visits[1].label).table.value.slope
         assert f"{slope:.2f}" in page.inner_text("#figures") and "Brier" in page.inner_text("#differences")
+
+
+def test_the_manual(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names, printed = run_page("docs/checking.md", command)
+    assert names["found"].verdict == "miscalibrated" and "new: No sign of miscalibration" in printed
+    assert {"check.html", "both.html", "validation.png"} <= {path.name for path in tmp_path.iterdir()}

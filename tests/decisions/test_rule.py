@@ -13,6 +13,7 @@ import smartcal
 from benchmarks.decision_guarantees import CASES, trial
 from smartcal import InputError, SmartCal, SmartCalWarning, make_calibrator
 from smartcal.decisions import DecisionRule, plot_tradeoff
+from tests.support.manual import run_page
 from tests.support.scores import distorted
 
 GOALS = [{"costs": [[0, 1], [20, 0]]}, {"max_error": 0.1}, {"min_precision": 0.85}, {"min_recall": 0.9}]
@@ -163,3 +164,11 @@ def test_a_frozen_calibrator_is_kept_and_leaves_more_rows():
 def test_bad_arguments(params, message):
     with pytest.raises(InputError, match=message):
         DecisionRule(**params).fit(*distorted(100, 3)[:2])
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names, _ = run_page("docs/decisions.md")
+    wrong = (names["chosen"] != names["new_y"])[names["accepted"]]
+    assert wrong.mean() < 0.055 and names["accepted"].mean() > 0.5
+    assert not names["strict"].guarantee_.met
