@@ -51,7 +51,9 @@ def main():
             lines.append(f"| `smartcal {command}` | {seconds:.1f} | {busy:.1f} | {memory:.0f} |")
             print(lines[-1], flush=True)
     load = os.getloadavg()[1]
-    lines.append(f"\nThe load average was {load:.1f}. Above the number of cores, go by the processor seconds.\n")
+    lines.append(
+        f"\nThe load average was {load:.1f}. Above the number of cores, go by the processor seconds.\n"
+    )
     (RESULTS / "check_speed.md").write_text("\n".join(lines), encoding="utf-8")
 
 

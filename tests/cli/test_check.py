@@ -53,7 +53,11 @@ def test_more_classes(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [("--compare old", "two or more"), ("--compare old,new --scores old", "Leave out --scores")],
+    [
+        ("--compare old", "two or more"),
+        ("--scores old,new", "use --compare old,new"),
+        ("--compare old,new --scores old", "Leave out --scores"),
+    ],
 )
 def test_a_comparison_asked_for_wrongly(command, visits, flags, message):
     assert message in command("check", visits[0], *flags.split(), code=2).err

@@ -5,17 +5,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.special import ndtri, stdtrit
+from scipy import sparse, special
 
-from smartcal.inputs import Array, Sample, row_blocks
+from smartcal.inputs import Array, Sample, Scores, row_blocks
 from smartcal.metrics.arrays import effective_rows
 
 #: The coverage of every interval.
 LEVEL = 0.95
-NORMAL_REACH = float(ndtri((1 + LEVEL) / 2))
+NORMAL_REACH = float(special.ndtri((1 + LEVEL) / 2))
 # Rounding moves a logarithm at the floor by less than this.
 _FLOOR_SLACK = 1e-9
+# Nearer than this to 0 or 1, a logit is taken from the logarithms of all classes.
+_EXTREME = 1e-6
 
 
 class Figure(NamedTuple):
@@ -49,7 +50,8 @@ class Event:
             columns = proba.argmax(axis=1)
         else:
             columns = np.full(n, 1 if column is None else column)
-        p, logit = proba[np.arange(n), columns], _logits(sample, columns)
+        p = proba[np.arange(n), columns]
+        logit = _logits(sample.scores, columns, p)
         rows = np.argsort(logit)
         groups = None if sample.groups is None else sample.groups[rows]
         y = (sample.y == columns)[rows].astype(np.float64)
@@ -95,7 +97,7 @@ class Event:
     @cached_property
     def reach(self) -> float:
         """How many standard errors an interval reaches to each side."""
-        return float(stdtrit(self.freedom, (1 + LEVEL) / 2))
+        return float(special.stdtrit(self.freedom, (1 + LEVEL) / 2))
 
     def unit_sums(self, values: Array) -> Array:
         return values if self.groups is None else np.bincount(self.groups, values)
@@ -121,12 +123,13 @@ class Event:
         return self.covariance(self.y - truth, bins, n_bins)
 
 
-def _logits(sample: Sample, columns: Array) -> Array:
-    """Each row's logit of its column, exact also where the probability rounds to 1."""
-    logit, floor = np.empty(len(sample)), sample.scores.floor + _FLOOR_SLACK
-    for rows in row_blocks(len(sample), sample.n_classes):
-        logs, own = np.array(sample.scores.take(rows).log_proba.T), columns[rows]
-        at = own, np.arange(len(own))
+def _logits(scores: Scores, columns: Array, p: Array) -> Array:
+    """Each row's logit of its column, exact also where the probability ``p`` rounds to 0 or 1."""
+    logit, floor = special.logit(p), scores.floor + _FLOOR_SLACK
+    extreme = np.flatnonzero(np.minimum(p, 1 - p) < _EXTREME)
+    for block in row_blocks(len(extreme), scores.n_classes):
+        rows = extreme[block]
+        logs, at = np.array(scores.take(rows).log_proba.T), (columns[rows], np.arange(len(rows)))
         log_p, logs[at] = logs[at], -np.inf
         rival = logs.max(axis=0)
         finite = log_p - rival - np.log(np.exp(logs - rival).sum(axis=0))

@@ -10,22 +10,25 @@ _LEAST_GAIN = 1e-16
 _LEAST_STEP = 1e-10
 # Below this predicted gain, rounding in the loss could reject a step that is right.
 _SAFE_GAIN = 1e-12
+_PILOT_ROWS, _PILOT_RIDGE = 30_000, 1e-6
 
 
-def fit_logistic(
-    columns: Array, y: Array, share: Array, *, offset: Array | float = 0.0, ridge: float = 0.0
-) -> tuple[Array, Array, Array]:
+def fit_logistic(columns: Array, y: Array, share: Array, ridge: float = 0.0) -> tuple[Array, Array, Array]:
     """The coefficients of (k, n) ``columns``, the fitted probabilities, and the inverse of the Hessian."""
 
     def loss(coefficients: Array) -> float:
-        eta = offset + coefficients @ columns
+        eta = coefficients @ columns
         softplus = np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta)))
         return float(share @ (softplus - y * eta) + ridge / 2 * coefficients @ coefficients)
 
     coefficients = np.zeros(len(columns))
+    if (stride := len(y) // _PILOT_ROWS) > 1:
+        # A fit to a few of the rows saves most of the steps on all of them.
+        few = share[::stride]
+        coefficients = fit_logistic(columns[:, ::stride], y[::stride], few / few.sum(), _PILOT_RIDGE)[0]
     current = loss(coefficients)
     for _ in range(_MOST_STEPS):
-        fitted = expit(offset + coefficients @ columns)
+        fitted = expit(coefficients @ columns)
         gradient = columns @ (share * (y - fitted)) - ridge * coefficients
         hessian = (columns * (share * fitted * (1 - fitted))) @ columns.T + ridge * np.eye(len(columns))
         inverse = np.linalg.pinv(hessian, hermitian=True)

@@ -3,10 +3,8 @@
 import numpy as np
 
 from smartcal.assessment._event import Event
+from smartcal.assessment.display import RARE
 from smartcal.inputs import Array
-
-#: An event with less than this share of the rows needs finer thresholds, and log axes.
-RARE = 0.05
 
 
 def net_benefit(event: Event) -> dict[str, Array]:

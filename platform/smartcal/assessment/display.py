@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COLOR, GUIDE = "#1f6fb2", "#7b8494"
+#: An event with less than this share of the rows needs finer thresholds, and log axes.
+RARE = 0.05
 
 
 def percent(share: float, digits: int = 2) -> str:

@@ -41,8 +41,8 @@ def check(
         if compare:
             found = _compare(file, options, compare, seed)
         else:
-            rows = opt.read_rows(file, options)
-            found = assess_sample(*_gated(rows), doubts=rows.doubts, seed=seed)
+            rows = _read_one_model(file, options)
+            found = assess_sample(*_gated(rows), doubts=rows.findings, seed=seed)
         if report is not None:
             from smartcal.report import write_check_report
 
@@ -51,6 +51,15 @@ def check(
     typer.echo(json.dumps(found.to_dict(), indent=2) if as_json else str(found))
     if report is not None:
         typer.echo(f"Wrote {report}.", err=True)
+
+
+def _read_one_model(file: Path, options: "FileOptions") -> "ScoredRows":
+    try:
+        return opt.read_rows(file, options)
+    except InputError as error:
+        if "," not in (names := ",".join(options.scores)):
+            raise
+        raise InputError(f"{error} If each column is a model of its own, use --compare {names}.") from error
 
 
 def _compare(file: Path, options: "FileOptions", values: list[str], seed: int) -> "Comparison":
@@ -66,7 +75,7 @@ def _compare(file: Path, options: "FileOptions", values: list[str], seed: int) -
     models = read_compared_rows(file, options, names)
     for rows in models.values():
         typer.echo(rows.description, err=True)
-    return compare_samples({name: (*_gated(rows), rows.doubts) for name, rows in models.items()}, seed=seed)
+    return compare_samples({name: (*_gated(rows), rows.findings) for name, rows in models.items()}, seed=seed)
 
 
 def _gated(rows: "ScoredRows") -> tuple["Sample", "Schema"]:
