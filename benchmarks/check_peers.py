@@ -33,6 +33,7 @@ R_FIGURES = ("slope", "auc", "brier", "ici", "e90", "intercept", "all_auc")
 
 NOTES = """
 ## Differences of definition
+
 - **Probabilities of 0 and 1.** Both leave them out of the slope. `val.prob` also leaves them out of its
   AUC, which drops the surest forecasts, right or wrong; SmartCal keeps them. `Hmisc::somers2` is R's AUC on
   all rows.
@@ -42,8 +43,8 @@ NOTES = """
   300 runs of near-equal rows, where R interpolates over steps of 1% of the range. Beyond 10,000 rows
   SmartCal narrows the span.
 - **Smooth ECE.** `relplot` finds the bandwidth to the nearest 1/1024. Its reflection also counts a row at
-  exactly 0 or 1 half, where SmartCal counts it whole. It
-  cuts its kernel off at a distance of 0.5, which shows only where the error is far larger than these.
+  exactly 0 or 1 half, where SmartCal counts it whole. It cuts its kernel off at a distance of 0.5, which
+  shows only where the error is far larger than these.
 """
 
 

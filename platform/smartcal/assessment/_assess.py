@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from smartcal.assessment._assessment import Assessment
 from smartcal.assessment._event import Event
 from smartcal.assessment._measure import Measures
-from smartcal.assessment._words import FALSE_ALARMS, caveats, explain, faults, judge
+from smartcal.assessment._words import FALSE_ALARMS, Verdict, caveats, explain, faults, judge
 from smartcal.assessment.display import quoted
 from smartcal.doubts import Doubt, doubts_about, guesses_about
 from smartcal.inputs import Array, Sample, Schema, SegmentColumn, Segments, read_sample, read_seed
@@ -20,7 +20,7 @@ _MISSING = "(missing)"
 # The share of the false alarms that the segments and classes divide among them.
 _PARTS_SHARE = 0.4
 _MOST_NAMED = 5
-_OFF = ("miscalibrated", "nearly calibrated")
+_OFF: tuple[Verdict, ...] = ("miscalibrated", "nearly calibrated")
 
 
 def assess(

@@ -179,7 +179,8 @@ def compare_samples(
     """
     _check_names(list(models))
     (first, (sample, schema, _)), *others = models.items()
-    baseline, differences = _row_values(Event.of_class(sample.present())), {}
+    baseline = _row_values(Event.of_class(sample.present()))
+    differences: dict[str, dict[str, Figure]] = {}
     for name, (sample, its_schema, _) in others:
         ours, theirs = schema.classes.tolist(), its_schema.classes.tolist()
         if ours != theirs and (len(ours) == 2 or set(ours) != set(theirs)):
@@ -191,7 +192,10 @@ def compare_samples(
         for key, values in _row_values(event).items():
             change = (values - baseline[key])[event.rows]
             differences[name][key] = around(event.share @ change, event.margin(change - event.share @ change))
-    found = {name: assess_sample(*rows, doubts=doubts, seed=seed) for name, (*rows, doubts) in models.items()}
+    found = {
+        name: assess_sample(rows, read, doubts=doubts, seed=seed)
+        for name, (rows, read, doubts) in models.items()
+    }
     return Comparison(found, differences)
 
 

@@ -56,7 +56,7 @@ class _Noise:
 
     def of_mean(self, values: Array) -> Array:
         """Relative errors in the mean of the rows' ``values``, which come from the draw of the scores."""
-        mean = self._event.share @ values
+        mean = float(self._event.share @ values)
         return self.relative(self._event.margin(values - mean), mean)
 
     def relative(self, margin: float, value: float) -> Array:
@@ -137,7 +137,7 @@ def _lowess_figures(curve: Curve, noise: _Noise, in_cells: Array) -> dict[str, F
     truth = _steady_gap(curve, in_cells)
     signal, errors, true_gaps = smoother @ (cells.share * truth), in_cells @ smoother.T, np.abs(truth)
     scales = _scales(ici, signal, errors, lambda gap: _mean(np.abs(gap), cells), noise.of_mean(gaps))
-    figures = {"ici": _figure(ici, *_times(scales, cells.share @ true_gaps))}
+    figures = {"ici": _figure(ici, *_times(scales, float(cells.share @ true_gaps)))}
 
     points, rank = cells.at_quantiles((np.arange(_E90_POINTS) + 0.5) / _E90_POINTS), _E90_POINTS * 9 // 10
     # Woodruff: the error of a quantile, from that of the share of rows below it.

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
 from smartcal.inputs import Array, as_floats, check_choice, check_number, find_class, listing
@@ -87,10 +86,10 @@ class Decision:
         return cls(data["kind"], float(data["threshold"]))
 
 
-def read_costs(costs: ArrayLike, classes: list[Any] | None) -> Array:
+def read_costs(costs: Any, classes: list[Any] | None) -> Array:
     """``costs[true][chosen]`` in the order of ``classes``. A frame or nested dicts are matched by label."""
     if hasattr(costs, "columns") and type(costs.columns).__name__ != "RangeIndex":
-        costs = {label: dict(row) for label, row in costs.iterrows()}  # type: ignore[union-attr]
+        costs = {label: dict(row) for label, row in costs.iterrows()}
     if isinstance(costs, dict):
         if not all(isinstance(row, dict) for row in costs.values()):
             raise InputError("costs by label needs a dict for each true class: {true: {chosen: cost}}.")

@@ -16,6 +16,8 @@ from smartcal.inputs import Array, Sample
 Goal = Literal["max_error", "min_precision", "min_recall"]
 
 _CURVE_POINTS = 120
+# The curve is saved, and a step of fewer rows would show single rows' scores and labels.
+_ROWS_A_STEP = 10
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ def fit_costs(costs: Array, sample: Sample, fitted: FittedMap, classes: list[Any
         if threshold is not None:
             text += (
                 f": {quoted(classes[1])} above a probability of {percent(threshold)}, which is "
-                f"{percent(share @ chosen)} of the rows"
+                f"{percent(float(share @ chosen))} of the rows"
             )
     else:
         chose, right, were = (
@@ -153,7 +155,11 @@ def _tradeoff(
         columns = {"share": share, "precision": _ratio(right, share), "recall": _ratio(right, right[-1:])}
     if costs is not None:
         columns["cost"] = costs.ravel() @ np.array([wrong[-1] - wrong, wrong, right[-1] - right, right])
-    kept = (np.diff(share, prepend=0) > 0) | ((thresholds == chosen) & (thresholds <= 1))
+    kept, last = (thresholds == chosen) | (thresholds == 0), 0
+    for position, count in enumerate(np.searchsorted(np.sort(-outcomes.score), -thresholds, side="right")):
+        if min(count - last, len(outcomes.score) - count) >= _ROWS_A_STEP:
+            kept[position], last = True, count
+    kept &= thresholds <= 1
     return {"threshold": thresholds[kept].tolist(), **{name: _stored(v[kept]) for name, v in columns.items()}}
 
 

@@ -1,6 +1,7 @@
 """The estimator that turns scores into decisions."""
 
 import warnings
+from collections.abc import Hashable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Self
 
@@ -102,7 +103,7 @@ class DecisionRule(MapEstimator):
     def __init__(
         self,
         *,
-        costs: ArrayLike | None = None,
+        costs: ArrayLike | Mapping[Hashable, Mapping[Hashable, float]] | None = None,
         max_error: float | None = None,
         min_precision: float | None = None,
         min_recall: float | None = None,
