@@ -30,7 +30,7 @@ def test_files_and_reports(command, tmp_path):
     _, printed = run_page("docs/files-and-reports.md", command)
     assert "Helps." in printed and "Drifted." in printed
     written = {path.name for path in tmp_path.iterdir()}
-    assert written >= {"report.html", "drift.html", "june.html", "calibrated.xlsx"}
+    assert written >= {"report.html", "drift.html", "updated.json", "calibrated.xlsx"}
 
 
 def test_the_readme(tmp_path):

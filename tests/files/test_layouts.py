@@ -1,6 +1,7 @@
 """Other tools' layouts give the probabilities that the plain one gives, to ``fit`` and later to ``apply``."""
 
 import bz2
+import contextlib
 import io
 import json
 import zipfile
@@ -11,6 +12,8 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from smartcal import InputError, SmartCalWarning, make_calibrator
 from smartcal.files import FileOptions, apply_to_file, read_compared_rows, read_scored_rows
@@ -430,3 +433,32 @@ def test_compared_models_share_their_rows_and_classes(tmp_path):
         old, new = read_compared_rows(path, FileOptions(skip_incomplete=True), ["old", "p_0"]).values()
     assert old.classes == new.classes and old.y.tolist() == new.y.tolist() == BITS.y[1:].tolist()
     np.testing.assert_allclose(old.scores, new.scores)
+
+
+KEYS = st.sampled_from(["label", "labels", "score", "scores", "type", "values", "size", "indices", "a", ""])
+CELLS = st.recursive(
+    st.sampled_from(
+        [None, True, 0, 1, 0.25, 0.75, 10**30, float("nan"), "", "a", "b", "0.5", "1,234", "[1", "(1,)"]
+    ),
+    lambda cells: st.lists(cells, max_size=3) | st.dictionaries(KEYS, cells, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(list(LAYOUTS)),
+    st.integers(0, 5),
+    st.integers(0, 5),
+    CELLS,
+    st.sampled_from(["csv", "jsonl"]),
+)
+def test_any_cell_gives_valid_rows_or_an_input_error(tmp_path_factory, layout, row, column, cell, kind):
+    model, _, columns = LAYOUTS[layout]
+    records = json.loads(pd.DataFrame({"label_": model.y, **columns})[:6].to_json(orient="records"))
+    records[row][list(records[row])[column % len(records[row])]] = cell
+    path = tmp_path_factory.getbasetemp() / f"odd.{kind}"
+    path.write_text("\n".join(map(json.dumps, records))) if kind == "jsonl" else save(path, records)
+    with contextlib.suppress(InputError):
+        rows = read_scored_rows(path, FileOptions(label="label_"))
+        assert np.shape(rows.scores)[0] == 6 and np.all(np.abs(np.asarray(rows.scores) - 0.5) <= 0.5)

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from smartcal import InputError
-from smartcal.files import FileOptions, read_scored_rows, read_table
+from smartcal.files import FileOptions, _limits, read_scored_rows, read_table
 
 HEADER = ["id", "name", "score", "label"]
 ROWS = [
@@ -49,6 +49,10 @@ CHANGES = {
     "export details": lambda rows: [["Exported", "2024-03-01"], ["Rows", "5"], *rows],
     "blank rows": lambda rows: [[], *rows[:3], [], ["", "", "", ""], *rows[3:], []],
     "pandas index": lambda rows: [["", *rows[0]], *([str(i), *row] for i, row in enumerate(rows[1:]))],
+    "pandas index twice": lambda rows: [
+        ["", "Unnamed: 0", *rows[0]],
+        *([str(i), str(i), *r] for i, r in enumerate(rows[1:])),
+    ],
     "empty margins": lambda rows: [["", *row, ""] for row in rows],
     "repeated header": lambda rows: [*rows[:3], rows[0], *rows[3:]],
     "reversed columns": lambda rows: [row[::-1] for row in rows],
@@ -191,3 +195,18 @@ def test_labels_that_look_missing_or_differ_invisibly(tmp_path):
     (tmp_path / "a.csv").write_text("x,y\n" + "".join(f"1,{label}\n" for label in labels), encoding="utf-8")
     expected = ["NA", "None", "null", "nan", composed, composed, "NA", "01", "1", "1"]
     assert read_table(tmp_path / "a.csv", target="y")["y"].tolist() == expected
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+def test_lists_need_no_quotes_where_commas_do_not_separate(tmp_path, delimiter):
+    (tmp_path / "a.csv").write_text(f"label{delimiter}probs\n" + f"0{delimiter}[0.5, 0.3, 0.2]\n" * 5)
+    assert read_scored_rows(tmp_path / "a.csv", FileOptions()).scores.tolist() == [[0.5, 0.3, 0.2]] * 5
+
+
+@pytest.mark.parametrize("odd", ["", ",", "id,score", '"two\nlines",0.5', '5" disk,0.5'])
+def test_lines_keep_their_numbers_past_an_odd_row(tmp_path, monkeypatch, odd):
+    monkeypatch.setattr(_limits, "_BATCH_CELLS", 20)
+    text = "id,score\n" + '"a",0.5\n' * 150 + f"{odd}\n" + "b,0.5\n" * 50 + "z,high\n"
+    (tmp_path / "a.csv").write_text(text)
+    frame = read_table(tmp_path / "a.csv", text=True)
+    assert (len(frame), frame.index[-1]) == (201 + ("0.5" in odd), text.count("\n"))

@@ -94,9 +94,8 @@ def fit(
         clock.start()
         model: Any
         if multi_label:
-            model = smartcal.MultiLabelSmartCal(
-                input_kind=rows.input_kind, labels=rows.classes, random_state=seed
-            )  # type: ignore[arg-type]
+            kind: Any = rows.input_kind
+            model = smartcal.MultiLabelSmartCal(input_kind=kind, labels=rows.classes, random_state=seed)
         else:
             model = plan.estimator(rows, options, earlier, clock.for_fit, seed)
         step("Fitting")

@@ -72,17 +72,17 @@ class Plan:
         if self.preserve is not None:
             model.set_params(preserve=None if self.preserve == "none" else self.preserve)
         if self.alpha is not None:
-            return self._with_sets(model, rows, reading)
+            return self._with_sets(model, rows, {**reading, "alpha": self.alpha})
         return self._with_rule(model, rows, options, reading) if self._given(*_GOALS) else model
 
-    def _with_sets(self, model: Any, rows: "ScoredRows", reading: dict[str, Any]) -> Any:
+    def _with_sets(self, model: Any, rows: "ScoredRows", settings: dict[str, Any]) -> Any:
         if rows.weight is not None and len(set(rows.weight[rows.weight > 0])) > 1:
             raise InputError("Unequal weights void the sets' guarantee. Leave out --weight or --alpha.")
         if rows.input_kind == "confidence":
             raise InputError(
                 "Prediction sets need a score for each class. To abstain instead, use --min-precision."
             )
-        return smartcal.conformal.ConformalClassifier(alpha=self.alpha, calibrator=model, **reading)
+        return smartcal.conformal.ConformalClassifier(calibrator=model, **settings)
 
     def _with_rule(
         self, model: Any, rows: "ScoredRows", options: "FileOptions", reading: dict[str, Any]

@@ -3,12 +3,15 @@
 import csv
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from smartcal.errors import InputError
 
+if TYPE_CHECKING:
+    from smartcal.inputs import BaseRate
 
-def read_shares(text: str, flag: str, classes: Sequence[Any]) -> float | list[float] | dict[str, float]:
+
+def read_shares(text: str, flag: str, classes: Sequence[Any]) -> "BaseRate":
     """``0.02``, ``2%``, a share for each class as ``0.7,0.2,0.1``, or shares by class as ``fraud=0.02``."""
     items = next(csv.reader([text]), [""])
     if all("=" in item for item in items):

@@ -177,5 +177,8 @@ def _as_json_lists(sets: Array, classes: Sequence[Any]) -> pa.Array:
     packed = np.ascontiguousarray(np.packbits(sets, axis=1))
     keys = packed.ravel() if packed.shape[1] == 1 else packed.view(f"V{packed.shape[1]}").ravel()
     _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-    texts = [json.dumps([classes[k] for k in np.flatnonzero(row)], ensure_ascii=False) for row in sets[first]]
+    texts = [
+        json.dumps([classes[k] for k in np.flatnonzero(row).tolist()], ensure_ascii=False)
+        for row in sets[first]
+    ]
     return pa.array(texts).take(which)

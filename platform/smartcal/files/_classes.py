@@ -1,6 +1,7 @@
 """Gives each score column of a file its class, from the flags, the file's own list, or the gate's rule."""
 
 import csv
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from smartcal.files._cells import name_key, parse_label
 from smartcal.files._labels import LabelColumn, one_type
 from smartcal.files._options import FileOptions
 from smartcal.files._table import Table, listed
+from smartcal.files._truth import MULTI_LABEL_HINT
 from smartcal.inputs import Array, Labels, classes_named_in, find_class, find_classes, infer_classes
 
 _USUAL_POSITIVES = {"1", "true", "t", "yes", "y", "positive", "pos"}
@@ -78,11 +80,12 @@ def column_classes(
         return ClassOrder(given_classes(options.classes))
     if len(labels.values) > n_classes:
         order = np.argsort(-labels.counts, kind="stable")
+        hint = f" {MULTI_LABEL_HINT}" * any(re.search("[;,|]", str(label)) for label in labels.values)
         raise InputError(
             f"{table.path} has {len(order)} labels ({listed([labels.values[k] for k in order])}) but scores "
             f"for {n_classes} classes{f', in {listed(columns, 4)}' if columns else ''}. The rarest label is "
             f"first in {table.unit} {rows[(labels.codes == order[-1]).argmax()]}. Correct it, leave a "
-            "label's rows out with --ignore-label, or name every score column with --scores."
+            "label's rows out with --ignore-label, or name every score column with --scores." + hint
         )
     present = [0, 1] if n_classes == 2 and labels.values in ([0], [1]) else sorted(labels.values)
     target = label_columns[0].rpartition(":")[2]
@@ -98,8 +101,9 @@ def column_classes(
         return ClassOrder(labels.values, guessed=True)  # one-hot columns, in the order of the scores
     if len(present) < 2 == n_classes:
         raise InputError(f"{table.path} has only the label {present[0]!r}. Name both classes with --classes.")
-    order = _sorted_order(table, labels, label_columns[0], columns, proba) if len(labels.values) > 1 else None
-    return order or ClassOrder(present, guessed=True)
+    if len(labels.values) < 2 == n_classes:
+        return ClassOrder(present, guessed=True)
+    return _sorted_order(table, labels, label_columns[0], columns, proba)
 
 
 def _with_positive(given: str, present: list[Any], named: list[Any] | None) -> list[Any]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -67,12 +67,18 @@ def find_layout(path: Path, unit: str, head: Sequence[NumberedRow], expected: Se
     if unit == "line":
         names = _aligned(names, rows[position + 1 :])
     used = {column for row in rows[position:] for column, cell in enumerate(row[: len(names)]) if cell}
-    columns = [names[i] or f"Unnamed: {i - min(used)}" for i in range(min(used), max(used) + 1)]
+    columns = [names[i] or _unnamed(i - min(used), names) for i in range(min(used), max(used) + 1)]
     if any(is_number(name) and not isinstance(parse_label(name), int) for name in names):
         raise InputError(
             f"{path}, {unit} {head[position][0]}: expected column names but found numbers. Add a header row."
         )
     return Layout(path, unit, head[position][0], head[position][1], min(used), columns)
+
+
+def _unnamed(position: int, names: list[str]) -> str:
+    """As pandas names it. A table that pandas saved twice already has the plain name."""
+    name = f"Unnamed: {position}"
+    return next(each for each in chain([name], (f"{name}.{k}" for k in count(1))) if each not in names)
 
 
 def _aligned(names: list[str], body: list[list[str]]) -> list[str]:
@@ -90,7 +96,7 @@ def _aligned(names: list[str], body: list[list[str]]) -> list[str]:
 def _header_position(rows: list[list[str]], expected: Sequence[str]) -> int:
     body = rows[len(rows) // 2 :]
     filled = Counter(column for row in body for column, cell in enumerate(row) if cell)
-    usual = sorted(column for column, count in filled.items() if 2 * count >= len(body))
+    usual = sorted(column for column, n_cells in filled.items() if 2 * n_cells >= len(body))
 
     def spans(row: list[str]) -> bool:
         named = [column for column in usual if column < len(row) and row[column]]

@@ -14,6 +14,7 @@ from smartcal.files._matrix import list_width, read_matrix
 from smartcal.files._spare_columns import as_words
 from smartcal.files._table import Table, is_unnamed, listed, loose_name, numbered_groups
 from smartcal.files._top_class import separates
+from smartcal.files._truth import MULTI_LABEL_HINT
 from smartcal.inputs import COLUMN_SPELLINGS, Array, named_by
 
 Columns = tuple[str, ...]
@@ -89,7 +90,8 @@ def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], lo
         return best[0]
     if best:
         options = " or ".join(f"[{listed(group, 4)}]" for group in best[:10])
-        raise InputError(f"{table.path}: the scores could be {options}. Choose with --scores.")
+        hint = f" {MULTI_LABEL_HINT}" * (len(labels) > 2 and best[0] in singles)
+        raise InputError(f"{table.path}: the scores could be {options}. Choose with --scores.{hint}")
     raise InputError(
         f"{table.path}: found no score columns among {listed(free or table.columns)}. "
         f"Name them with --scores{'' if logits else ', and add --logits if they are logits'}. "

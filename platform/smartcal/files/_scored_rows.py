@@ -88,6 +88,8 @@ class _Reading:
         roles = Roles.find(table, options, None)
         predicted = table.column(options.predicted, "--predicted") if options.predicted else None
         self.truth = self.truth or label_columns(table, options.label, [predicted or ""])
+        if clash := [name for name in self.truth if name in roles.by or name == predicted]:
+            raise InputError(f"{clash[0]!r} holds the true labels, and each column can have only one role.")
         labels = self._read_labels(table.load(self.truth))
         taken = [*self.truth, *roles.columns, *([predicted] if predicted else [])]
         logits = options.logits or is_named_logits(table, options.scores)
@@ -187,7 +189,10 @@ class _Reading:
     def _keep_complete(
         self, reader: ScoreReader, roles: Roles, no_label: Array, predicted: str | None
     ) -> None:
-        gaps = {listed(self.truth, 3): no_label, listed(reader.sources, 3): np.isnan(self.scores).any(axis=1)}
+        gaps: dict[str, Any] = {
+            listed(self.truth, 3): no_label,
+            listed(reader.sources, 3): np.isnan(self.scores).any(axis=1),
+        }
         if predicted:
             gaps[repr(predicted)] = LabelColumn.read(self.cells[predicted]).missing
         keep = roles.complete_rows(self.cells, gaps, self.options.skip_incomplete)

@@ -59,7 +59,7 @@ def find_predicted(
 def _is_predicted(name: str, scores: Array, truth: LabelColumn, column: LabelColumn) -> bool:
     named, classes = is_prediction_name(name), _with_unseen(truth.values, column)
     if len(classes) != 2:
-        return named and len(classes) > 2 and np.mean(scores < 1 / len(classes)) < 0.05
+        return named and len(classes) > 2 and bool(np.mean(scores < 1 / len(classes)) < 0.05)
     predicted = column.positions(classes)
     known = predicted >= 0
     scores, predicted, y = scores[known], predicted[known], truth.codes[known]
