@@ -109,7 +109,10 @@ def test_recommend(command):
     expected = smartcal.recommend(frame["score"], frame["churned"], metric="brier", top_k=3)
     flags = "a.csv", "--label", "churned", "--metric", "brier", "--top-k", 3
     found = json.loads(command("recommend", *flags, "--json").out)
-    assert found == [{"name": r.name, "score": pytest.approx(r.score), "params": r.params} for r in expected]
+    assert found == [
+        {"name": r.name, "score": pytest.approx(r.score), "params": r.params, "reason": r.reason}
+        for r in expected
+    ]
     assert [line.split()[0] for line in command("recommend", *flags).out.splitlines()[1:]] == [
         r.name for r in expected
     ]

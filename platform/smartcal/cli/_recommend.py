@@ -38,14 +38,13 @@ def recommend(
             input_kind=rows.input_kind, classifier=classifier, meta_model=meta_model,
         )  # fmt: skip
     if as_json:
-        typer.echo(
-            json.dumps([{"name": r.name, "score": r.score, "params": r.params} for r in found], indent=2)
-        )
+        typer.echo(json.dumps([{**each._asdict(), "reason": each.reason} for each in found], indent=2))
         return
-    typer.echo(f"{'calibrator':<22}{'score':>5}  settings")
-    for each in found:
-        settings = ", ".join(f"{name}={value}" for name, value in each.params.items())
-        typer.echo(f"{each.name:<22}{each.score:5.2f}  {settings}".rstrip())
+    settings = [", ".join(f"{name}={value}" for name, value in each.params.items()) for each in found]
+    width = max(map(len, ["settings", *settings]))
+    typer.echo(f"{'calibrator':<22}{'score':>5}  {'settings':<{width}}  reason")
+    for each, text in zip(found, settings, strict=True):
+        typer.echo(f"{each.name:<22}{each.score:5.2f}  {text:<{width}}  {each.reason}".rstrip())
 
 
 def register(app: typer.Typer) -> None:
