@@ -45,7 +45,8 @@ def test_psi_and_its_test_agree_with_their_definitions(fitted):
     counts = np.array([np.histogram(p, [*shift.bins["low"], 1])[0] for p in (old, new[:, 1])])
     before, now = counts / counts.sum(axis=1, keepdims=True)
     assert shift.psi == pytest.approx(np.sum((now - before) * np.log(now / before)), rel=0.02)
-    assert shift.p_value == pytest.approx(stats.chi2_contingency(counts).pvalue, rel=1e-3)
+    tests = [stats.chi2_contingency(counts, lambda_=kind) for kind in ("pearson", "log-likelihood")]
+    assert shift.p_value == pytest.approx(max(test.pvalue for test in tests), rel=1e-3)
 
 
 @pytest.mark.parametrize(("move", "word"), [(0.6, "higher"), (-0.6, "lower")])

@@ -217,7 +217,7 @@ class _Reading:
         excess = np.average(self.rows.proba, axis=0, weights=self.rows.weight) - shares
         varies = np.ptp(self.rows.proba[:, -1]) > 0
         backwards = binary and (auc.z < -_LIKELY_Z or auc.value < _REVERSED_AUC)
-        either = ("class_order", "score_column")
+        either: tuple[Guess, ...] = ("class_order", "score_column")
         if binary and varies and weak and excess[1] > _WIDE_GAP and proba[:, 1].min() >= 0.5:
             yield self._doubt(
                 "never under one half",

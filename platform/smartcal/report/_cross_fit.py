@@ -126,7 +126,8 @@ def read_for_fit(calibrator: Any, given: Given) -> Read | None:
         if hasattr(calibrator, "schema_"):  # its own fit has given the warnings
             warnings.simplefilter("ignore", SmartCalWarning)
         if hasattr(calibrator, "fit_sample"):
-            return with_segments(*calibrator.read_sample(given.scores, given.y, **given.keywords), given)
+            sample, schema = calibrator.read_sample(given.scores, given.y, **given.keywords)
+            return with_segments(sample, schema, given)
         # Prediction sets and decision rules may take these two from the calibrator inside them.
         kinds = (getattr(inner, "input_kind", "probabilities"), calibrator.input_kind)
         sample, schema = read_sample(
@@ -228,14 +229,14 @@ def _folds_of_given(calibrator: Any, given: Given, plan: Plan, notes: list[str])
     """Each row's fold, or -1 if it is never held out."""
     y = as_array(given.y, "y")
     if is_multi_label(calibrator):
-        codes = np.zeros(len(y), dtype=np.intp)
+        codes: Array = np.zeros(len(y), dtype=np.intp)
     elif isinstance(calibrator.cv, PredefinedSplit) or hasattr(calibrator.cv, "__iter__"):
         raise InputError(
             "cv lists fixed rows, which a fold of the data does not have. Pass a number or a splitter, or "
             "use measure_gain on rows that the classifier has not seen."
         )
     else:
-        codes = read_groups(given.y, len(y))
+        codes = np.asarray(read_groups(given.y, len(y)))
     weight, groups = read_weight(given.sample_weight, len(y)), read_groups(given.groups, len(y))
     blank = Scores(np.broadcast_to(0.0, (len(y), 1)))
     fold_of = assign_folds(Sample(blank, codes, weight, groups), plan.n_folds, plan.seed)

@@ -188,7 +188,7 @@ def check_drift(
     # The whole gets half of the level, and the periods share the other half.
     whole = judge(rows, labelled, baseline, LEVEL / 2 if split else LEVEL)
     table = None if periods is None else _period_table(rows, labelled, baseline, periods, whole)
-    verdict, explanation, findings = _conclusion(whole, table if split else None, labelled.all())
+    verdict, explanation, findings = _conclusion(whole, table if split else None, bool(labelled.all()))
     if doubted := doubt_explanation(doubts):
         verdict, explanation = "check the input", doubted
 

@@ -15,7 +15,7 @@ from smartcal.decisions import plot_tradeoff
 from smartcal.errors import InputError
 from smartcal.inputs import Scores, draw_rows
 from smartcal.report._drift import Drift
-from smartcal.report._drift_plots import draw_score_bins, plot_trend
+from smartcal.report._drift_plots import Figure, draw_score_bins, plot_trend
 from smartcal.report._drift_text import base_rate_notes, period_cells, score_lines
 from smartcal.report._gain import Gain
 from smartcal.report._given import inner_calibrator
@@ -100,9 +100,9 @@ def _drift_context(drift: Drift) -> dict[str, object]:
         "score_bins": has_bins and image(partial(draw_score_bins, drift), 5.0, 2.8),
     }
     if drift.periods is not None:
-        titles = {"rate": "Rate", "log_loss": "Log loss"} | (
-            {"psi": "Move of the scores"} if has_bins else {}
-        )
+        titles: dict[Figure, str] = {"rate": "Rate", "log_loss": "Log loss"}
+        if has_bins:
+            titles["psi"] = "Move of the scores"
         context["periods"] = period_cells(drift)
         context["trends"] = [
             (title, image(partial(plot_trend, drift, figure), 4.0, 3.2, margins=(0.72, 0.3)))
@@ -116,13 +116,9 @@ def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, obj
     sample, names, read = rows.sample, rows.classes.tolist(), rows.read
     raw, shares = sample.scores.proba, sample.class_weight / sample.total_weight
     reliability = partial(
-        plot_reliability, sample.y, sample_weight=sample.weight, classes=np.arange(len(names))
+        plot_reliability, rows.classes[sample.y], sample_weight=sample.weight, classes=names
     )
     subject = "a label" if read.multi_label else "being right" if read.schema.confidence else None
-    if subject is None:
-        reliability = partial(
-            plot_reliability, rows.classes[sample.y], sample_weight=sample.weight, classes=names
-        )
 
     def titled(draw: Callable[..., Any], kind: str) -> str:
         def drawn(ax: Any) -> None:
@@ -139,7 +135,7 @@ def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, obj
     )
     units = np.unique(read.positions) if read.multi_label else sample.y
     n_groups = None if sample.groups is None else len(np.unique(sample.groups))
-    context = {
+    context: dict[str, object] = {
         "n_rows": len(units),
         "n_folds": int(rows.folds.max()) + 1,
         "n_groups": None if n_groups == len(units) else n_groups,

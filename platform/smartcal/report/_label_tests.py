@@ -121,7 +121,7 @@ def _confidence_finding(rows: HeldOut) -> str:
     def loss(offsets: Array) -> tuple[float, Array]:
         shifted = Scores.softmax((logs + offsets * scale).T)
         true = shifted.log_proba[np.arange(len(sample)), sample.y]
-        return -weight @ true, (weight @ shifted.proba - shares) * scale
+        return float(-weight @ true), (weight @ shifted.proba - shares) * scale
 
     offsets = optimize.minimize(loss, np.zeros(len(shares)), jac=True, method="L-BFGS-B", tol=1e-12).x
     proba = Scores.softmax((logs + offsets * scale).T).proba

@@ -30,7 +30,7 @@ def read_periods(time: Any, period: Period, n_rows: int) -> tuple[Array, list[st
         raise InputError(f"time has shape {np.shape(cells)}; expected one value for each of {n_rows} rows.")
     codes, distinct = pd.factorize(pd.Series(cells if cells.ndim == 1 else cells[:, 0]))
     values = pd.Index(np.asarray(distinct) if isinstance(distinct.dtype, pd.CategoricalDtype) else distinct)
-    blank = np.flatnonzero(values == "") if values.inferred_type == "string" else []
+    blank: list[int] = np.flatnonzero(values == "").tolist() if values.inferred_type == "string" else []
     if (missing := np.isin(codes, [-1, *blank])).any():
         raise InputError(
             f"time is missing in row {missing.argmax()} (counting from 0). Drop or fill such rows."

@@ -36,7 +36,7 @@ class ScoreShift:
     psi_by_chance : float or None
         The mean PSI of unchanged scores, with as many rows.
     p_value : float or None
-        Of a two-sample chi-square test on those bins.
+        Of a two-sample test on those bins: the larger of Pearson's and the G-test's.
     outside_range : float or None
         The share of rows whose score is more extreme than any that was fitted on.
     bins : DataFrame or None
@@ -97,8 +97,11 @@ class Shares:
             cells[k], filled = cells[k - 1] + starts, 0.0 if starts else filled
         if not cells[-1]:
             return 1.0
-        gaps = np.bincount(cells, self.values - other.values) ** 2 / np.bincount(cells, pooled)
-        return float(stats.chi2.sf(gaps.sum() / (1 / self.rows + 1 / other.rows), cells[-1]))
+        seen = np.array([np.bincount(cells, side.values) * side.rows for side in (self, other)])
+        even = np.outer([self.rows, other.rows], np.bincount(cells, pooled))
+        # Pearson's statistic is too large where few fitted rows set the bins, and G where few rows are new.
+        statistic = min(np.sum((seen - even) ** 2 / even), 2 * special.xlogy(seen, seen / even).sum())
+        return float(stats.chi2.sf(statistic, cells[-1]))
 
     def differs(self, other: "Shares", level: float) -> bool:
         return self.psi(other) >= MATERIAL_PSI and self.p_value(other) < level

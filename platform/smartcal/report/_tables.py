@@ -226,6 +226,7 @@ def _settings(params: Any) -> str:
 
 def size_rows(rows: HeldOut) -> list[dict[str, Any]]:
     """Coverage and accuracy by set size, with larger sizes pooled in ranges where there are many."""
+    assert rows.sets is not None
     codes = np.arange(len(rows.classes))
     table = metrics_by_size(rows.sample.y, rows.sets, rows.calibrated, classes=codes)
     ranges = (

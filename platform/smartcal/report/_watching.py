@@ -127,7 +127,7 @@ def period_figures(rows: HeldOut, labelled: Array, stretch: Stretch) -> dict[str
     if shown:
         rates = Rates.of(sample, proba, np.zeros(len(sample), dtype=np.intp), LEVEL)
         right = sample.y == (1 if rows.read.schema.confidence else proba.argmax(axis=1))
-        losses = (share @ row_log_loss(sample.y, proba), share @ right)
+        losses = (float(share @ row_log_loss(sample.y, proba)), float(share @ right))
         seen = dict(zip(seen, (rates.observed[0], rates.low[0], rates.high[0], *losses), strict=True))
     return {
         "rows": len(np.unique(rows.read.positions)),
