@@ -4,7 +4,7 @@ kind: RayJob
 metadata:
   name: smartcal-build
 spec:
-  entrypoint: smartcal build openml-suite:99 --seeds 0,1,2 --small-calibration
+  entrypoint: smartcal build openml-suite:99 --seeds 0,1,2 --small-calibration --max-rows 20000
   # A second attempt computes only what the first did not.
   backoffLimit: 2
   # A build that hangs, or whose pods never start, gives its nodes back after a day.
