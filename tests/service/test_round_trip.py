@@ -41,7 +41,9 @@ def test_recommendations_equal_the_librarys(client):
         (SCORES[:, 0], Y == 0, {"calibrators": ("beta", "platt"), "sample_weight": 1 + Y}),
     ]:
         with warnings.catch_warnings(record=True):
-            assert client.recommend(scores, y, **options) == smartcal.recommend(scores, y, **options)
+            remote, local = (call(scores, y, **options) for call in (client.recommend, smartcal.recommend))
+        assert remote == local
+        assert [found.reason for found in remote] == [found.reason for found in local] != [""] * len(local)
 
 
 def test_tuning_equals_the_librarys(client, server, store, tmp_path):
@@ -115,6 +117,7 @@ def test_plain_json_and_numpys_own_archives_work_without_the_client(sqlite_serve
             "/v1/recommend", content=body, headers={"Content-Type": media_type}
         ).json()
         assert [(found["name"], found["score"]) for found in answer["recommendations"]] == expected
+        assert list(answer["recommendations"][0]) == ["name", "score", "params"]  # all that 0.1.0 takes
 
 
 def test_scores_are_kept_only_when_contributed(server, store):

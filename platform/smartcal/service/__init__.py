@@ -5,8 +5,8 @@ from smartcal.errors import needs_full_install
 try:
     from smartcal.service._client import Client
     from smartcal.service._connection import ServiceError
-    from smartcal.service._messages import CalibratorInfo, Job, MetaModelInfo
+    from smartcal.service._messages import CalibratorInfo, Findings, Job, MetaModelInfo
 except ModuleNotFoundError as error:
     raise needs_full_install("smartcal.service") from error
 
-__all__ = ["CalibratorInfo", "Client", "Job", "MetaModelInfo", "ServiceError"]
+__all__ = ["CalibratorInfo", "Client", "Findings", "Job", "MetaModelInfo", "ServiceError"]

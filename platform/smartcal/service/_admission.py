@@ -17,6 +17,8 @@ from smartcal.service._wire import JSON, NPZ, TooLargeError
 SMALL_BYTES = 2**20
 _SMALL_BUDGET = 32 * SMALL_BYTES
 _LARGEST_BODIES_AT_ONCE = 3
+# A caller whose body is a few times the limit still gets to read why it was refused.
+_MOST_BODIES_DISCARDED = 4
 # A transfer makes progress by moving this much, so a trickle counts as a stall.
 _STEP_BYTES = 2**16
 # After this long without progress, others may use the part of an upload's share that it has not filled.
@@ -119,6 +121,18 @@ class Share:
         return media_type, body.getvalue()
 
 
+async def _discard_body(receive: Receive, settings: Settings) -> None:
+    """Closing with a body unread resets the connection, and the caller would miss the answer."""
+    discarded, more = 0, True
+    with anyio.move_on_after(settings.stall_seconds) as limit:
+        while more and discarded <= _MOST_BODIES_DISCARDED * settings.max_body_bytes:
+            message = await receive()
+            before, discarded = discarded, discarded + len(message.get("body", b""))
+            more = message.get("more_body", False)
+            if discarded // _STEP_BYTES > before // _STEP_BYTES:
+                limit.deadline = anyio.current_time() + settings.stall_seconds
+
+
 class AdmitRequests:
     """Gives each request its `Share`, as ``scope["share"]``, and drops callers who stop reading."""
 
@@ -156,10 +170,8 @@ class AdmitRequests:
                 await anyio.lowlevel.checkpoint()
             limit.deadline = math.inf
             if not message.get("more_body", False):
-                # Closing with a body unread resets the connection, and the caller would miss the answer.
-                with anyio.move_on_after(stall_seconds):
-                    while closes and unread:
-                        await note_end_of_body()
+                if closes and unread:
+                    await _discard_body(receive, self._budget.settings)
                 limit.deadline = anyio.current_time() + stall_seconds
                 await send({**message, "body": b""})
 

@@ -19,6 +19,7 @@ from smartcal.errors import InputError
 from smartcal.service import _calibrator_routes, _routes
 from smartcal.service._access import authorise
 from smartcal.service._admission import AdmitRequests, BusyError
+from smartcal.service._child import LostError
 from smartcal.service._messages import Health
 from smartcal.service._monitoring import MeasureRequests
 from smartcal.service._protocol import ClosingProtocol
@@ -39,6 +40,7 @@ _STATUSES: dict[type[Exception], int] = {
     RequestValidationError: 422,
     QueueFullError: 429,
     BusyError: 503,
+    LostError: 503,
     KnowledgeBaseError: 503,
 }
 _LONGEST_MESSAGE = 2000

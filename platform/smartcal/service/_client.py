@@ -1,63 +1,61 @@
-"""The service's client."""
+"""The service's client, and its calls that choose and fit calibrators."""
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import quote
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from smartcal.inputs import Array, column_names, read_matrix, read_sample, read_seed
+from smartcal.inputs import BaseRate, Segments, read_seed
+from smartcal.service._calibrator_calls import Calibrator, CalibratorCalls, route, stored_or_sent
 from smartcal.service._connection import Connection, ServiceError, remote_error, repeat_warnings
-from smartcal.service._messages import CalibratorInfo, Job, JobKind, JobStatus, MetaModelInfo
-from smartcal.service._references import check_name
-from smartcal.service._wire import narrowed
+from smartcal.service._messages import CalibratorInfo, Findings, Job, JobKind, JobStatus, MetaModelInfo
+from smartcal.service._rows import (
+    sendable,
+    sendable_classes,
+    sendable_costs,
+    sendable_models,
+    sendable_shares,
+)
 
 if TYPE_CHECKING:
-    from smartcal.calibrators import MapEstimator
     from smartcal.meta import Recommendation
+    from smartcal.tuning import Preserve
 
 
-def _scores(scores: Any) -> dict[str, Any]:
-    return {"scores": narrowed(read_matrix(scores)), "columns": column_names(scores)}
-
-
-def _labelled(scores: Any, y: Any, *, calibrators: Any, **rules: Any) -> dict[str, Any]:
-    """The input gate runs here too, so that anything the library takes can be sent as plain arrays."""
+def _pool(calibrators: Sequence[str] | None) -> Sequence[str] | None:
     from smartcal.calibrators import read_pool
 
-    sample, schema = read_sample(scores, y, warn=False, **rules)
-    # An array of text pads every label to the longest, at four bytes a character; a list does not.
-    labels = schema.classes.astype(object) if schema.classes.dtype.kind == "U" else schema.classes
-    return _scores(scores) | {
-        "y": labels[sample.y],
-        "classes": schema.classes.tolist(),
-        "input_kind": schema.input_kind,
-        "sample_weight": None if rules["sample_weight"] is None else sample.weight,
-        "groups": sample.groups,
-        "calibrators": None if calibrators is None else read_pool(calibrators),
-    }
+    return None if calibrators is None else read_pool(calibrators)
 
 
-def _path(collection: str, item: Job | str) -> str:
-    # Dots are escaped too, since "." and ".." would name another route.
-    return f"{collection}/{quote(item.id if isinstance(item, Job) else item, safe='').replace('.', '%2E')}"
-
-
-class Client:
+class Client(CalibratorCalls):
     """Calls a SmartCal service, with the library's arguments, errors and warnings.
+
+    Bad input raises `InputError`, as in the library. Any other refusal or failure raises `ServiceError`.
 
     Parameters
     ----------
-    url : str
+    url : str, default="http://127.0.0.1:8000"
         Where ``smartcal serve`` listens.
-    token : str, optional
-        By default, ``SMARTCAL_TOKEN``.
-    timeout : float
-        Seconds to wait for an answer; also how long `wait` bears with a service that is away.
-    binary : bool
+    token : str, default=None
+        None takes ``SMARTCAL_TOKEN`` from the environment.
+    timeout : float, default=60
+        Seconds to wait for an answer; also how long a busy service is asked again, and how long `wait`
+        bears with one that is away.
+    binary : bool, default=True
         Whether arrays travel as ``.npz`` rather than as JSON. The answers are the same.
+
+    Examples
+    --------
+    >>> with Client("http://127.0.0.1:8000") as client:  # doctest: +SKIP
+    ...     job = client.wait(client.submit(scores, y))
+    ...     client.publish("churn", job)
+    ...     proba = client.predict_proba("churn", new_scores)
+    >>> Client("127.0.0.1:8000")
+    Traceback (most recent call last):
+    smartcal.errors.InputError: The service's URL must be http://HOST:PORT or https://HOST:PORT.
     """
 
     def __init__(
@@ -71,6 +69,7 @@ class Client:
         self._connection = Connection(url, token, timeout, binary)
 
     def close(self) -> None:
+        """Close the connections, as leaving a ``with`` block does."""
         self._connection.close()
 
     def __enter__(self) -> Self:
@@ -81,69 +80,190 @@ class Client:
 
     def recommend(
         self,
-        scores: Any,
-        y: Any,
+        scores: ArrayLike,
+        y: ArrayLike,
         metric: str = "log_loss",
         top_k: int | None = None,
         threshold: float | None = None,
         *,
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
         classifier: str | None = None,
         calibrators: Sequence[str] | None = None,
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
     ) -> "list[Recommendation]":
-        """`smartcal.recommend`, by the service's meta-model."""
+        """`smartcal.recommend`, by the service's meta-model.
+
+        Parameters
+        ----------
+        scores, y, metric, top_k, threshold, input_kind, classes, classifier, calibrators, sample_weight
+            As in `smartcal.recommend`, with the same defaults.
+
+        Returns
+        -------
+        list of Recommendation
+            Best first.
+        """
         from smartcal.meta import Recommendation
 
-        rules = {"input_kind": input_kind, "classes": classes, "sample_weight": sample_weight}
-        fields = _labelled(scores, y, calibrators=calibrators, **rules)
-        fields |= {"metric": metric, "top_k": top_k, "threshold": threshold, "classifier": classifier}
+        fields = sendable(scores, y, sample_weight) | {"metric": metric, "top_k": top_k}
+        fields |= {"threshold": threshold, "input_kind": input_kind, "classes": sendable_classes(classes)}
+        fields |= {"classifier": classifier, "calibrators": _pool(calibrators)}
         answer = self._connection.compute("recommend", fields)
-        return [Recommendation(**setting) for setting in answer["recommendations"]]
+        pairs = zip(answer["recommendations"], answer["reasons"], strict=True)
+        return [Recommendation(**setting, reason=reason) for setting, reason in pairs]
+
+    def assess(
+        self,
+        scores: ArrayLike | Mapping[str, ArrayLike],
+        y: ArrayLike,
+        *,
+        segments: Segments | None = None,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        input_kind: str = "probabilities",
+        classes: ArrayLike | None = None,
+        random_state: int = 0,
+        report: bool = False,
+    ) -> Findings:
+        """`smartcal.assessment.assess`: whether a model is calibrated as it is.
+
+        Parameters
+        ----------
+        scores : array-like of shape (n,) or (n, K), or dict
+            A dict holds several models' scores for the same rows, by name, and compares them.
+        y, segments, groups, sample_weight, input_kind, classes, random_state
+            As in `smartcal.assessment.assess`, with the same defaults.
+        report : bool, default=False
+            Whether the answer should hold an HTML page too.
+
+        Returns
+        -------
+        Findings
+        """
+        fields = sendable_models(scores) if isinstance(scores, Mapping) else {}
+        fields = sendable(fields.pop("scores", scores), y, sample_weight, groups, segments) | fields
+        fields |= {"input_kind": input_kind, "classes": sendable_classes(classes)}
+        fields |= {"random_state": read_seed(random_state), "report": report}
+        return Findings(**self._connection.compute("assess", fields))
 
     def submit(
         self,
-        scores: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
+        scores: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        segments: Segments | None = None,
         *,
         metric: str = "log_loss",
         budget: int | None = None,
         time_limit: float | None = None,
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
         classifier: str | None = None,
         calibrators: Sequence[str] | None = None,
         blend: bool = True,
-        random_state: Any = 0,
+        preserve: "Preserve" = "auto",
+        base_rate: BaseRate | None = None,
+        start_from: "Job | str | Calibrator | None" = None,
+        multi_label: bool = False,
+        costs: ArrayLike | Mapping[Hashable, Mapping[Hashable, float]] | None = None,
+        max_error: float | None = None,
+        min_precision: float | None = None,
+        min_recall: float | None = None,
+        confidence: float | None = None,
+        gain: bool = False,
+        random_state: int | None = 0,
         contribute_as: str | None = None,
     ) -> Job:
-        """Queue ``SmartCal(...).fit(...)``. ``contribute_as`` keeps the rows, as a data set of that name."""
-        rules = {
-            "input_kind": input_kind,
-            "classes": classes,
-            "sample_weight": sample_weight,
-            "groups": groups,
-        }
-        fields = _labelled(scores, y, calibrators=calibrators, **rules)
-        fields |= {"metric": metric, "budget": budget, "time_limit": time_limit, "classifier": classifier}
-        fields |= {"blend": blend, "random_state": read_seed(random_state), "contribute_as": contribute_as}
+        """Queue ``SmartCal(...).fit(...)``.
+
+        Parameters
+        ----------
+        scores, y, sample_weight, groups, segments
+            As in `SmartCal.fit`.
+        metric, budget, time_limit, input_kind, classes, classifier, calibrators, blend, preserve, base_rate
+            As in `SmartCal`, with the same defaults.
+        start_from : Job, str or calibrator, default=None
+            The calibrator to stay near: a job, a published name, ``NAME@VERSION``, or a fitted or loaded
+            calibrator. A text is never a file's name.
+        multi_label : bool, default=False
+            Whether to fit a `MultiLabelSmartCal`, whose ``labels`` are then ``classes``.
+        costs, max_error, min_precision, min_recall, confidence : default=None
+            As in `smartcal.decisions.DecisionRule`. With one of the first four the job fits such a rule.
+        gain : bool, default=False
+            Whether to run `smartcal.report.estimate_gain` too, for the job's ``gain``.
+        random_state : int or None, default=0
+        contribute_as : str, default=None
+            Keep the rows in the knowledge base, as a data set of this name. Doubtful rows are refused.
+
+        Returns
+        -------
+        Job
+            Queued; see `wait`.
+        """
+        fields = sendable(scores, y, sample_weight, groups, segments)
+        fields |= {"metric": metric, "budget": budget, "time_limit": time_limit, "input_kind": input_kind}
+        fields |= {"classes": sendable_classes(classes), "classifier": classifier, "blend": blend}
+        fields |= {"calibrators": _pool(calibrators), "preserve": preserve, "multi_label": multi_label}
+        fields |= {"base_rate": sendable_shares(base_rate), "random_state": read_seed(random_state)}
+        fields |= {"start_from": None if start_from is None else stored_or_sent(start_from)}
+        fields |= {"costs": sendable_costs(costs)}
+        fields |= {"max_error": max_error, "min_precision": min_precision, "min_recall": min_recall}
+        fields |= {"confidence": confidence, "gain": gain, "contribute_as": contribute_as}
         return Job(**self._connection.send("POST", "jobs", fields).json())
 
     def fit(
-        self, scores: Any, y: Any, sample_weight: Any = None, groups: Any = None, **options: Any
-    ) -> "MapEstimator":
-        """`submit`, `wait` and `calibrator` in one call."""
-        return self.calibrator(self.wait(self.submit(scores, y, sample_weight, groups, **options)))
+        self,
+        scores: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        segments: Segments | None = None,
+        **options: Any,
+    ) -> "Calibrator":
+        """`submit`, `wait` and `calibrator` in one call.
+
+        Parameters
+        ----------
+        scores, y, sample_weight, groups, segments, **options
+            As in `submit`.
+
+        Returns
+        -------
+        calibrator
+            As `smartcal.load` gives it.
+        """
+        return self.calibrator(self.wait(self.submit(scores, y, sample_weight, groups, segments, **options)))
 
     def job(self, job: Job | str) -> Job:
-        """The job as it is now."""
-        return Job(**self._connection.send("GET", _path("jobs", job)).json())
+        """Fetch a job as it is now.
+
+        Parameters
+        ----------
+        job : Job or str
+            The job or its id.
+
+        Returns
+        -------
+        Job
+        """
+        return Job(**self._connection.send("GET", route("jobs", job)).json())
 
     def wait(self, job: Job | str, timeout: float = math.inf) -> Job:
-        """The job once it is done. Raises its error if it fails, and `TimeoutError` if it takes too long."""
+        """Wait until a job is done, and give its warnings. If it fails, raise its error.
+
+        Parameters
+        ----------
+        job : Job or str
+            The job or its id.
+        timeout : float, default=inf
+            Seconds after which to raise `TimeoutError`. The job carries on.
+
+        Returns
+        -------
+        Job
+        """
         started = answered = time.monotonic()
         while True:
             try:
@@ -163,12 +283,22 @@ class Client:
             time.sleep(min(0.05 + waited / 10, 2))
         if latest.status != "done":
             raise remote_error(latest.error_type, latest.error or f"The job {latest.id} was cancelled.")
-        repeat_warnings(latest.warnings)
+        repeat_warnings(dict(latest))
         return latest
 
     def cancel(self, job: Job | str) -> Job:
-        """Stop a job and delete its upload. A job that has ended stays as it is."""
-        return Job(**self._connection.send("POST", f"{_path('jobs', job)}/cancel").json())
+        """Stop a job and delete its upload. A job that has ended stays as it is.
+
+        Parameters
+        ----------
+        job : Job or str
+            The job or its id.
+
+        Returns
+        -------
+        Job
+        """
+        return Job(**self._connection.send("POST", f"{route('jobs', job)}/cancel").json())
 
     def jobs(
         self,
@@ -178,45 +308,58 @@ class Client:
         limit: int = 100,
         before: Job | str | None = None,
     ) -> list[Job]:
-        """Jobs, newest first, without their leaderboards."""
+        """List jobs, newest first.
+
+        Parameters
+        ----------
+        status : {"queued", "running", "done", "failed", "cancelled"}, default=None
+        kind : {"tune", "train"}, default=None
+        limit : int, default=100
+            At most 1,000.
+        before : Job or str, default=None
+            The last job of the previous page.
+
+        Returns
+        -------
+        list of Job
+            Without their leaderboards.
+        """
         query = {"status": status, "kind": kind, "limit": limit, "before": getattr(before, "id", before)}
         return [Job(**job) for job in self._connection.send("GET", "jobs", **query).json()]
 
-    def calibrator(self, job: Job | str) -> "MapEstimator":
-        """A calibrator, as `smartcal.load` gives it: it predicts and saves without the service."""
-        from smartcal._loading import load_document
-
-        return load_document(self._connection.send("GET", _path("calibrators", job)).json())
-
-    def predict_proba(self, job: Job | str, scores: Any) -> Array:
-        """Apply a calibrator on the server."""
-        answer = self._connection.compute(f"{_path('calibrators', job)}/apply", _scores(scores))
-        return np.array(answer["probabilities"])
-
-    def publish(self, name: str, calibrator: "Job | str | MapEstimator") -> CalibratorInfo:
-        """Make a calibrator the next version of a name, and the active one."""
-        check_name(name)
-        if isinstance(calibrator, Job | str):
-            fields = {"job": getattr(calibrator, "id", calibrator)}
-        else:
-            fields = {"calibrator": calibrator.to_document()}
-        return CalibratorInfo(**self._connection.send("POST", _path("calibrators", name), fields).json())
-
-    def published(self, name: str | None = None) -> list[CalibratorInfo]:
-        """The active version of each name, or every version of one."""
-        return [
-            CalibratorInfo(**info) for info in self._connection.send("GET", "calibrators", name=name).json()
-        ]
-
     def retrain(self) -> Job:
-        """Queue the training of a meta-model, which goes live unless it is clearly worse."""
+        """Queue the training of a meta-model, which goes live unless it validates clearly worse.
+
+        Returns
+        -------
+        Job
+            Once done, its ``activated`` and ``validation`` say how it fared.
+        """
         return Job(**self._connection.send("POST", "meta-models/retrain").json())
 
     def meta_models(self) -> list[MetaModelInfo]:
+        """List the versions of the meta-model.
+
+        Returns
+        -------
+        list of MetaModelInfo
+            Oldest first, starting with the shipped one.
+        """
         return [MetaModelInfo(**info) for info in self._connection.send("GET", "meta-models").json()]
 
     def activate(self, version: int, name: str | None = None) -> MetaModelInfo | CalibratorInfo:
-        """Roll back, or forward, to a version of the meta-model or of a published name."""
-        path = "meta-models" if name is None else _path("calibrators", name)
+        """Roll back, or forward, to a version.
+
+        Parameters
+        ----------
+        version : int
+        name : str, default=None
+            A published calibrator's name. None is the meta-model.
+
+        Returns
+        -------
+        MetaModelInfo or CalibratorInfo
+        """
+        path = "meta-models" if name is None else route("calibrators", name)
         info = self._connection.send("POST", f"{path}/{version:d}/activate").json()
         return MetaModelInfo(**info) if name is None else CalibratorInfo(**info)

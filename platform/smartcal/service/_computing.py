@@ -5,16 +5,17 @@ request. In a process it does not, and if memory runs out only that request fail
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import anyio
-import anyio.to_process
 import anyio.to_thread
-from fastapi import HTTPException, Request
+from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from smartcal.service._admission import SMALL_BYTES, Budget, BusyError, Share
-from smartcal.service._requests import M, answer, answer_in_child
+from smartcal.service._child import Child
+from smartcal.service._requests import M, answer
 from smartcal.service._settings import Settings
 from smartcal.service._wire import NPZ, unpacked_size
 
@@ -23,48 +24,46 @@ T = TypeVar("T")
 # More threads would only compete for the interpreter.
 _THREADS = 2
 _MOST_WAITING_FOR_THE_PROCESS = 32
-_LONGEST_SECONDS = 600
+
+
+class Body(NamedTuple):
+    request: Request
+    media_type: str
+    content: bytes
 
 
 class Computer:
+    """``work`` must be picklable. ``slow`` marks work that can take seconds even on a small body."""
+
     def __init__(self, settings: Settings) -> None:
         self.budget = Budget(settings)
+        self.child = Child()
         self._settings = settings
         self._threads = anyio.CapacityLimiter(_THREADS)
         self._process = anyio.CapacityLimiter(1)
 
-    async def run(
-        self, request: Request, message: type[M], work: Callable[[M], T], *, slow: bool = False
-    ) -> T:
-        """Read the body as a ``message``, and give it to ``work``, which must be picklable.
-
-        ``slow`` marks work that can take seconds even on a small body.
-        """
+    async def read(self, request: Request) -> Body:
         share: Share = request.scope["share"]
-        media_type, body = await share.read_body(request)
+        media_type, content = await share.read_body(request)
         if media_type == NPZ and not share.is_large:  # a small archive may unpack to a large one
-            await share.reserve(min(max(unpacked_size(body), len(body)), self._settings.max_body_bytes))
-        arguments = (work, message, media_type, body, self._settings)
-        if slow or share.is_large:
-            return await self._in_process(request, share, arguments)
-        return await anyio.to_thread.run_sync(answer, *arguments, limiter=self._threads)
+            await share.reserve(min(max(unpacked_size(content), len(content)), self._settings.max_body_bytes))
+        return Body(request, media_type, content)
 
-    async def _in_process(self, request: Request, share: Share, arguments: tuple[Any, ...]) -> Any:
+    async def run(self, body: Body, message: type[M], work: Callable[[M], T], *, slow: bool = False) -> T:
+        """Parse the body as a ``message``, and give it to ``work``."""
+        task = partial(answer, work, message, self._settings, body.media_type)
+        if slow or body.request.scope["share"].is_large:
+            return await self.in_process(body.request, task, body.content)
+        return await anyio.to_thread.run_sync(task, body.content, limiter=self._threads)
+
+    async def in_process(self, request: Request, work: Callable[[bytes], T], content: bytes) -> T:
         if self._process.statistics().tasks_waiting >= _MOST_WAITING_FOR_THE_PROCESS:
             raise BusyError
         async with self._process:
             await self.budget.wait_for_answers()
             if await request.is_disconnected():
                 raise ClientDisconnect
-            try:
-                with anyio.move_on_after(_LONGEST_SECONDS) as limit:
-                    result: Any = await anyio.to_process.run_sync(
-                        answer_in_child, *arguments, cancellable=True
-                    )
-            except anyio.BrokenWorkerProcess:
-                raise HTTPException(503, "The request's process was lost; it may need more memory.") from None
-            if limit.cancelled_caught:
-                raise HTTPException(503, f"The request ran past the limit of {_LONGEST_SECONDS} seconds.")
+            result: T = await anyio.to_thread.run_sync(self.child.call, work, content)
             if isinstance(result, bytes) and len(result) > SMALL_BYTES:
-                share.hold(len(result))
+                request.scope["share"].hold(len(result))
             return result

@@ -4,10 +4,12 @@ import json
 import os
 import time
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import httpx
 
+from smartcal.doubts import DoubtWarning
 from smartcal.errors import InputError, SmartCalError, SmartCalWarning
 from smartcal.service._wire import JSON, NPZ, from_npz, to_json, to_npz
 
@@ -38,9 +40,11 @@ def remote_error(error_type: str | None, message: str, status: int | None = None
     return InputError(message) if error_type == "InputError" else ServiceError(message, status)
 
 
-def repeat_warnings(messages: list[str]) -> None:
-    for message in messages:
-        warnings.warn(message, SmartCalWarning, stacklevel=4)
+def repeat_warnings(answer: Mapping[str, Any], stacklevel: int = 2) -> None:
+    """Give an answer's warnings, each in the category that the library gave it."""
+    for message in answer["warnings"]:
+        category = DoubtWarning if message in answer.get("doubts", ()) else SmartCalWarning
+        warnings.warn(message, category, stacklevel=stacklevel + 1)
 
 
 def _is_http_url(text: str) -> bool:
@@ -52,7 +56,8 @@ def _is_http_url(text: str) -> bool:
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
+    """None is the default of every field but ``preserve``."""
+    return {name: value for name, value in fields.items() if value is not None or name == "preserve"}
 
 
 class Connection:
@@ -97,10 +102,10 @@ class Connection:
             raise remote_error(problem.get("error_type"), problem.get("detail", status), response.status_code)
 
     def compute(self, path: str, fields: dict[str, Any]) -> dict[str, Any]:
-        """Post the fields, repeat the answer's warnings, and return its other fields."""
+        """Post the fields, repeat the answer's warnings, and return its fields."""
         response = self.send("POST", path, fields)
         is_binary = response.headers["content-type"] == NPZ
         text, arrays = from_npz(response.content) if is_binary else (response.content, {})
         answer = json.loads(text) | arrays
-        repeat_warnings(answer.pop("warnings", []))
+        repeat_warnings(answer, stacklevel=3)
         return answer

@@ -1,66 +1,24 @@
-"""What the service and its callers send each other. The OpenAPI page is made from these classes."""
+"""What the service answers. The OpenAPI page is made from these classes."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-T = TypeVar("T")
-_Many = Annotated[list[T], Field(fail_fast=True)]
-_Label = Annotated[str, Field(max_length=1000)] | bool | int | float
-_Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+from smartcal.service._request_messages import Label
 
 JobKind = Literal["tune", "train"]
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 DatabaseState = Literal["ok", "unreachable", "unwritable"]
+ExportFormat = Literal["onnx", "sql", "py"]
 
-_EXAMPLE: dict[str, Any] = {"scores": [0.9, 0.8, 0.6, 0.4, 0.3, 0.1], "y": [1, 0, 1, 0, 1, 0]}
-
-
-class ApplyRequest(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", strict=True, json_schema_extra={"examples": [{"scores": [0.9, 0.2]}]}
-    )
-
-    scores: _Many[_Many[float]] | _Many[float] = Field(
-        description="(n, K), or (n,) for the second of two classes."
-    )
-    columns: _Many[_Name] | None = Field(None, description="Names of the score columns, as in a data frame.")
+#: An export's body is the file itself, so its `Warned` fields travel as JSON in this header.
+WARNINGS_HEADER = "SmartCal-Warnings"
 
 
-class LabelledRequest(ApplyRequest):
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
-
-    y: _Many[_Label] | _Many[_Many[bool | float]] = Field(description="Labels, or one-hot rows.")
-    sample_weight: _Many[float] | None = None
-    input_kind: str = Field("probabilities", description="Or logits.")
-    classes: _Many[_Label] | None = Field(None, description="The label of each score column.")
-    metric: str = "log_loss"
-    classifier: _Name | None = Field(None, description="A hint for the meta-model, such as random_forest.")
-    calibrators: _Many[_Name] | None = Field(None, description="Restricts the pool.")
-
-
-class RecommendRequest(LabelledRequest):
-    top_k: int | None = Field(None, description="5 by default.")
-    threshold: float | None = Field(None, description="Only settings with this score, and at least one.")
-
-
-class TuneRequest(LabelledRequest):
-    groups: _Many[_Label] | None = None
-    budget: int | None = Field(None, description="Settings to try; by default, as in the library.")
-    time_limit: float | None = Field(None, description="Seconds.")
-    blend: bool = True
-    random_state: int | None = 0
-    contribute_as: _Name | None = Field(
-        None, description="Keep the scores and labels in the knowledge base, as a data set of this name."
-    )
-
-
-class PublishRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-    job: _Name | None = Field(None, description="The id of a tuning job that is done.")
-    calibrator: dict[str, Any] | None = Field(None, description="Or the content of a calibrator file.")
+class Warned(BaseModel):
+    warnings: list[str] = []
+    doubts: list[str] = Field([], description="Those of the warnings that say the input may be misread.")
 
 
 class RecommendedSetting(BaseModel):
@@ -69,21 +27,101 @@ class RecommendedSetting(BaseModel):
     params: dict[str, Any]
 
 
-class Recommendations(BaseModel):
+class Recommendations(Warned):
     recommendations: list[RecommendedSetting]
+    # Not inside each setting, where the client of release 0.1.0 would fail on a field that it lacks.
+    reasons: list[str] = Field(description="Why each was recommended, in the same order.")
     meta_model: int = Field(description="The version that answered; 0 is the shipped one.")
-    warnings: list[str]
 
 
-class Calibrated(BaseModel):
+class Versioned(Warned):
+    version: int | None = Field(None, description="The published version that answered; null for a job's.")
+
+
+class Calibrated(Versioned):
     probabilities: list[list[float]]
-    classes: list[_Label]
-    version: int | None = Field(description="The published version that answered; null for a job's.")
-    warnings: list[str]
+    classes: list[Label]
+    decisions: list[Label] | None = Field(None, description="From a decision rule: each row's class.")
+    accepted: list[bool] | None = Field(None, description="From a decision rule: false where it abstains.")
+    sets: list[list[bool]] | None = Field(None, description="From a conformal calibrator.")
 
 
-class Job(BaseModel):
-    """A tuning or retraining job, as it was when fetched."""
+class BaseRates(Versioned):
+    classes: list[Label]
+    shares: list[float]
+    low: list[float]
+    high: list[float]
+    notes: list[str]
+
+
+class Findings(Versioned):
+    """What `Client.assess` or `Client.check_drift` found. ``str`` gives ``text``.
+
+    Attributes
+    ----------
+    result : dict
+        The library's result as its ``to_dict`` gives it: the ``verdict``, the figures and the doubts.
+    text : str
+        The same in words.
+    report : str or None
+        An HTML page, if one was asked for.
+    version : int or None
+        The published version that was checked.
+    warnings, doubts : list of str
+        The library's warnings, and those of them that say the input may be misread.
+
+    Examples
+    --------
+    >>> Findings(result={"verdict": "drifted"}, text="Drifted.").verdict
+    'drifted'
+    """
+
+    result: dict[str, Any]
+    text: str
+    report: str | None = None
+
+    @property
+    def verdict(self) -> str | None:
+        """The verdict; None for a comparison, in whose ``result`` each model has its own."""
+        return self.result.get("verdict")
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Job(Warned):
+    """A tuning or retraining job, as it was when fetched.
+
+    Attributes
+    ----------
+    id : str
+    kind : {"tune", "train"}
+    status : {"queued", "running", "done", "failed", "cancelled"}
+    attempts : int
+        How often it has been started.
+    created_at, finished_at : datetime or None
+    error, error_type : str or None
+        Why it failed, and the name of the library's exception if it raised one.
+    warnings, doubts : list of str
+        The library's warnings, and those of them that say the input may be misread.
+    meta_model : int or None
+        The version that tuning used, or that training made.
+    leaderboard : list of dict or None
+        The rows of ``SmartCal.leaderboard_``.
+    gain : dict or None
+        The estimated gain with its ``verdict``, if it was asked for.
+    decision : dict or None
+        What a decision rule does, and whether its guarantee is met.
+    activated : bool or None
+        Whether the new meta-model went live.
+    validation : dict or None
+        The new meta-model's scores on held-out families.
+
+    Examples
+    --------
+    >>> Job(id="a", kind="tune", status="queued", attempts=0, created_at=0, finished_at=None).ended
+    False
+    """
 
     id: str
     kind: JobKind
@@ -92,20 +130,37 @@ class Job(BaseModel):
     created_at: datetime
     finished_at: datetime | None
     error: str | None = None
-    error_type: str | None = Field(None, description="The library's exception, where it raised one.")
-    warnings: list[str] = []
-    meta_model: int | None = Field(None, description="The version that tuning used, or that training made.")
+    error_type: str | None = None
+    meta_model: int | None = None
     leaderboard: list[dict[str, Any]] | None = None
-    activated: bool | None = Field(None, description="Whether the new meta-model went live.")
+    gain: dict[str, Any] | None = None
+    decision: dict[str, Any] | None = None
+    activated: bool | None = None
     validation: dict[str, Any] | None = None
 
     @property
     def ended(self) -> bool:
+        """Whether it is done, failed or cancelled."""
         return self.status not in ("queued", "running")
 
 
 class MetaModelInfo(BaseModel):
-    """One version of the meta-model. Version 0 is the one that ships with SmartCal."""
+    """One version of the meta-model.
+
+    Attributes
+    ----------
+    version : int
+        0 is the one that ships with SmartCal.
+    created_at : datetime or None
+    active : bool
+    validation : dict
+        Its scores on held-out families, which ``regret`` sums up.
+
+    Examples
+    --------
+    >>> MetaModelInfo(version=0, created_at=None, active=True, validation={}).active
+    True
+    """
 
     version: int
     created_at: datetime | None
@@ -114,13 +169,30 @@ class MetaModelInfo(BaseModel):
 
 
 class CalibratorInfo(BaseModel):
-    """One version of a calibrator that is published under a name."""
+    """One version of a calibrator that is published under a name.
+
+    Attributes
+    ----------
+    name : str
+    version : int
+        Counted from 1. ``NAME@VERSION`` refers to it whether or not it is active.
+    created_at : datetime
+    active : bool
+        Whether the name alone refers to it.
+    job : str or None
+        The job that made it; None for an uploaded file.
+
+    Examples
+    --------
+    >>> CalibratorInfo(name="churn", version=2, created_at=0, active=True, job=None).version
+    2
+    """
 
     name: str
     version: int
     created_at: datetime
     active: bool
-    job: str | None = Field(description="The job that made it; null for an uploaded file.")
+    job: str | None
 
 
 class Health(BaseModel):
@@ -132,4 +204,4 @@ class Health(BaseModel):
 
 class Problem(BaseModel):
     detail: str
-    error_type: str | None = Field(None, description="The library's exception, where it raised one.")
+    error_type: str | None = Field(None, description="InputError, or BusyError if it may be sent again.")

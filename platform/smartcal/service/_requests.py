@@ -1,27 +1,22 @@
 """From a request's body to the library's arguments, within the limits."""
 
-import functools
-import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
-from threadpoolctl import threadpool_limits
 
 from smartcal.errors import InputError
 from smartcal.inputs import read_matrix
-from smartcal.service._messages import ApplyRequest
+from smartcal.service._request_messages import DriftRequest, LabelledRequest, ScoresRequest
+from smartcal.service._rows import PER_ROW, as_arrays, named
 from smartcal.service._settings import Settings
-from smartcal.service._warnings import routing_warnings
-from smartcal.service._wire import NPZ, TooLargeError, from_npz
+from smartcal.service._wire import NPZ, TooLargeError, from_npz, narrowed
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
-_PER_ROW = ("scores", "y", "sample_weight", "groups")
 # Beside a list of scores and one of labels for each row.
 _SPARE_LISTS = 200_000
 _LONGEST_OPTION = 1_000_000
@@ -75,44 +70,43 @@ def _checked_scores(scores: Any, columns: list[str] | None, settings: Settings) 
             raise InputError(f"The request has {amount:,} {what}, over the limit of {limit:,}.")
     if columns is not None and len(columns) != matrix.shape[1]:
         raise InputError(f"There are {len(columns)} names in columns but {matrix.shape[1]} score columns.")
-    return matrix
+    return narrowed(matrix)
+
+
+def _check_rows(request: ScoresRequest) -> None:
+    for name in PER_ROW:
+        values = getattr(request, name, None)
+        if isinstance(values, np.ndarray) and values.ndim == 0:
+            raise InputError(f"{name} must have one entry for each row.")
+    y, names = getattr(request, "y", None), getattr(request, "label_columns", None)
+    if y is not None and names is not None and len(names) != (width := y.shape[1] if y.ndim > 1 else 1):
+        raise InputError(f"There are {len(names)} names in label_columns but y has {width} columns.")
 
 
 def parse(message: type[M], media_type: str, body: bytes, settings: Settings) -> M:
-    """The message, with its scores as a matrix."""
+    """The message, with arrays for the fields that have an entry for each row."""
     fields, arrays = _read_fields(media_type, body, settings)
-    bulk = {name: arrays.pop(name) for name in _PER_ROW if name in arrays}
+    bulk = {name: arrays.pop(name) for name in PER_ROW if name in arrays}
     if oversized := [name for name, array in arrays.items() if array.size > _LONGEST_OPTION]:
         raise TooLargeError(f"{oversized[0]} holds more values than a field of that name can.")
     fields |= {name: array.tolist() for name, array in arrays.items()} | {name: [] for name in bulk}
     parsed = _validated(message, fields)
-    if not isinstance(parsed, ApplyRequest):
+    if not isinstance(parsed, ScoresRequest):
         return parsed
-    for name in {"y", "groups"} & fields.keys() - bulk.keys():
-        if fields[name] is not None:  # NumPy would pad every text to the length of the longest
-            bulk[name] = np.array(fields[name], dtype=object)
+    bulk = as_arrays(fields) | bulk
     bulk["scores"] = _checked_scores(bulk.get("scores", parsed.scores), parsed.columns, settings)
-    return parsed.model_copy(update=bulk)
+    parsed = parsed.model_copy(update=bulk)
+    _check_rows(parsed)
+    return parsed
 
 
-def answer(work: Callable[[M], T], message: type[M], media_type: str, body: bytes, settings: Settings) -> T:
+def answer(work: Callable[[M], T], message: type[M], settings: Settings, media_type: str, body: bytes) -> T:
     return work(parse(message, media_type, body, settings))
 
 
-@functools.cache
-def _yield_to_the_server() -> None:
-    if hasattr(os, "nice"):
-        os.nice(5)
+def scores_of(request: ScoresRequest) -> Any:
+    return named(request.scores, request.columns)
 
 
-def answer_in_child(*arguments: Any) -> Any:
-    """`answer`, in a process that has none of the server's set-up."""
-    _yield_to_the_server()
-    with routing_warnings(), threadpool_limits(1):
-        return answer(*arguments)
-
-
-def named_scores(request: ApplyRequest) -> Any:
-    if request.columns is None:
-        return request.scores
-    return pd.DataFrame(request.scores, columns=request.columns)
+def labels_of(request: LabelledRequest | DriftRequest) -> Any:
+    return named(request.y, request.label_columns)

@@ -1,25 +1,19 @@
-"""The routes for recommendations, jobs and meta-models."""
+"""The routes for recommendations, assessments, jobs and meta-models."""
 
 import dataclasses
 from functools import partial
 from typing import Annotated
 
 import anyio.to_thread
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Response
 
 from smartcal.service import _answers, models
-from smartcal.service._messages import (
-    Job,
-    JobKind,
-    JobStatus,
-    MetaModelInfo,
-    Recommendations,
-    RecommendRequest,
-    TuneRequest,
-)
+from smartcal.service._messages import Findings, Job, JobKind, JobStatus, MetaModelInfo, Recommendations
+from smartcal.service._request_messages import AssessRequest, RecommendRequest, TuneRequest
 from smartcal.service._retraining import training_upload
-from smartcal.service._routing import Replica, problems, takes
+from smartcal.service._routing import Replica, Sent, problems, takes
 from smartcal.service._tuning import tuning_upload
+from smartcal.service._wire import JSON
 from smartcal_kb import StoredJob
 
 router = APIRouter()
@@ -31,18 +25,29 @@ def _job(stored: StoredJob) -> Job:
 
 
 @router.post("/recommend", **takes(RecommendRequest))
-async def recommend(request: Request, service: Replica) -> Recommendations:
+async def recommend(body: Sent, service: Replica) -> Recommendations:
     """The settings most likely to suit these scores, best first, without tuning."""
     version, model = service.live
     work = partial(_answers.recommend, version, None if version == models.SHIPPED else model)
-    return await service.computer.run(request, RecommendRequest, work)
+    return await service.computer.run(body, RecommendRequest, work)
 
 
-@router.post("/jobs", status_code=202, **takes(TuneRequest, 429))
-async def start_tuning(request: Request, service: Replica) -> Job:
+@router.post("/assess", response_model=Findings, **takes(AssessRequest))
+async def assess(body: Sent, service: Replica) -> Response:
+    """Whether a model is calibrated as it is, or how several compare. Nothing is stored."""
+    return Response(
+        await service.computer.run(body, AssessRequest, _answers.assess, slow=True), media_type=JSON
+    )
+
+
+@router.post("/jobs", status_code=202, **takes(TuneRequest, 404, 429))
+async def start_tuning(body: Sent, service: Replica) -> Job:
     """Queue a tuning job. The upload is deleted when the job ends, unless `contribute_as` is given."""
-    work = partial(tuning_upload, max_budget=service.settings.max_budget)
-    upload = await service.computer.run(request, TuneRequest, work)
+    check = partial(tuning_upload, service.settings.max_budget)
+    upload = await service.computer.run(body, TuneRequest, partial(check, None))
+    while isinstance(upload, str):  # the job keeps its own copy of the calibrator that it starts from
+        earlier = await anyio.to_thread.run_sync(service.calibrators.text, upload)
+        upload = await service.computer.run(body, TuneRequest, partial(check, earlier))
     return _job(await anyio.to_thread.run_sync(service.submit, "tune", upload))
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 from pydantic import BaseModel
 
+from smartcal.service._computing import Body
 from smartcal.service._messages import Problem
 from smartcal.service._service import Service
 from smartcal.service._wire import JSON, NPZ
@@ -45,3 +46,10 @@ async def _service(request: Request) -> Service:
 
 
 Replica = Annotated[Service, Depends(_service)]
+
+
+async def _body(request: Request, service: Replica) -> Body:
+    return await service.computer.read(request)
+
+
+Sent = Annotated[Body, Depends(_body)]

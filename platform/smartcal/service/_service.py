@@ -63,6 +63,7 @@ class Service:
         deadline = time.monotonic() + _SHUTDOWN_SECONDS  # a hung database must not keep the process alive
         for thread in threads:
             thread.join(max(deadline - time.monotonic(), 0))
+        self.computer.child.end()
         if self._store is not None:
             self._store.close()
 

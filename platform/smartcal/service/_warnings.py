@@ -9,9 +9,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from smartcal.doubts import DoubtWarning
 from smartcal.errors import SmartCalWarning
 
-_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+#: The fields ``warnings`` and ``doubts`` of an answer.
+Collected = dict[str, list[str]]
+
+_collected: ContextVar[Collected | None] = ContextVar("collected", default=None)
 
 
 @contextmanager
@@ -24,8 +28,10 @@ def routing_warnings() -> Iterator[None]:
             collected = _collected.get()
             if collected is None or not issubclass(category, SmartCalWarning):
                 show(message, category, *place, **more)
-            elif str(message) not in collected:
-                collected.append(str(message))
+            elif str(message) not in collected["warnings"]:
+                collected["warnings"].append(str(message))
+                if issubclass(category, DoubtWarning):
+                    collected["doubts"].append(str(message))
 
         warnings.simplefilter("always", SmartCalWarning)
         warnings.showwarning = route
@@ -33,8 +39,8 @@ def routing_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def collect_warnings() -> Iterator[list[str]]:
-    collected: list[str] = []
+def collect_warnings() -> Iterator[Collected]:
+    collected: Collected = {"warnings": [], "doubts": []}
     token = _collected.set(collected)
     try:
         yield collected

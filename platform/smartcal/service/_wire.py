@@ -11,8 +11,10 @@ from tokenize import TokenError
 from typing import Any
 
 import numpy as np
+import pydantic_core
 
 from smartcal.errors import InputError
+from smartcal.inputs import row_blocks
 
 JSON = "application/json"
 NPZ = "application/x-npz"
@@ -40,6 +42,12 @@ class TooLargeError(InputError):
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if hasattr(value, "start_time"):  # a pandas period
+        return value.start_time
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     raise InputError(f"{value!r} cannot be sent to the service; give a number, a text or a list of them.")
 
 
@@ -51,8 +59,27 @@ def narrowed(scores: Any) -> np.ndarray:
     return narrow if np.array_equal(narrow, scores) else scores
 
 
+def _dumps(value: Any) -> bytes:
+    return json.dumps(value, default=_plain, separators=(",", ":")).encode()
+
+
 def to_json(fields: Mapping[str, Any]) -> bytes:
-    return json.dumps(fields, default=_plain, separators=(",", ":")).encode()
+    """Matrices are written in blocks: as lists they take four times the memory of their text."""
+    matrices = {
+        name: v
+        for name, v in fields.items()
+        if isinstance(v, np.ndarray) and v.ndim == 2 and v.dtype.kind in "biuf"
+    }
+    text = _dumps({name: value for name, value in fields.items() if name not in matrices})
+    buffer = io.BytesIO()
+    buffer.write(text[:-1])
+    for name, matrix in matrices.items():
+        buffer.write(b"," * (buffer.tell() > 1) + _dumps(name) + b":[")
+        for rows in row_blocks(len(matrix), max(matrix.shape[1], 1)):
+            buffer.write(b"," * (rows.start > 0) + pydantic_core.to_json(matrix[rows].tolist())[1:-1])
+        buffer.write(b"]")
+    buffer.write(b"}")
+    return buffer.getvalue()
 
 
 def to_npz(fields: Mapping[str, Any]) -> bytes:

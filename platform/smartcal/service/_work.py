@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from smartcal.errors import InputError
 from smartcal.service._retraining import retrain
 from smartcal.service._tuning import tune
+from smartcal.service._warnings import routing_warnings
 from smartcal_kb import Claim, Store, redact
 from smartcal_kb.errors import UnavailableError
 
@@ -31,7 +32,7 @@ def _open_store(kb: str | None) -> Store:
 def run_job(claim: Claim, kb: str | None) -> Outcome:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        with threadpool_limits(1), _open_store(kb) as store:
+        with threadpool_limits(1), routing_warnings(), _open_store(kb) as store:
             if claim.kind == "tune":
                 return tune(store, claim.id)
             return retrain(store, store.jobs.upload(claim.id)), None

@@ -1,0 +1,240 @@
+"""Whatever the library can fit, apply, check or export, the service does with the same result."""
+
+import json
+import runpy
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import smartcal
+from smartcal import InputError, MultiLabelSmartCal, SmartCal, SmartCalWarning, report
+from smartcal.assessment import assess, compare
+from smartcal.conformal import ConformalClassifier
+from smartcal.decisions import DecisionRule
+from smartcal.doubts import DoubtWarning
+from smartcal.service import Client, ServiceError
+from smartcal_kb import Store
+from tests.support.service import TOKEN, overconfident
+
+N = 600
+RANDOM = np.random.default_rng(0)
+SCORES = RANDOM.uniform(0.02, 0.98, N)
+SEGMENTS = pd.DataFrame(
+    {
+        "region": RANDOM.choice(np.array(["north", "süd", None]), N),
+        "age": np.where(RANDOM.random(N) < 0.1, np.nan, RANDOM.uniform(20, 80, N)),
+        "tier": pd.Categorical(RANDOM.choice([0.5, 1.5], N)),
+        "joined": pd.to_datetime(RANDOM.choice(["2024-01-01", "2025-01-01"], N)),
+    }
+)
+Y = (RANDOM.random(N) < SCORES ** np.where(SEGMENTS["region"] == "north", 4, 0.5)).astype(int)
+PLATT = smartcal.make_calibrator("platt").fit(SCORES, Y)
+THREE, CLASS = overconfident(N, 3)
+ANIMALS = np.array(["cat", "dog", "émeu"])
+
+
+@pytest.fixture(params=[True, False], ids=["npz", "json"])
+def client(request, sqlite_server):
+    with Client(sqlite_server.url, TOKEN, binary=request.param) as opened, warnings.catch_warnings():
+        warnings.simplefilter("ignore", SmartCalWarning)
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def platt(sqlite_server):
+    sqlite_server.client.publish("platt", PLATT)
+    return "platt"
+
+
+def assert_equal(remote, local):
+    np.testing.assert_allclose(remote, local, rtol=0, atol=1e-9)
+
+
+def as_json(found):
+    return json.loads(json.dumps(found.to_dict()))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"preserve": None, "blend": False, "calibrators": ["histogram"]},
+        {"preserve": "prediction"},
+        {"base_rate": pd.Series({0: 0.9, 1: 0.1})},
+        {"start_from": PLATT},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_options_reach_the_fit(client, options):
+    data, grid = (SCORES[:200], Y[:200]), np.linspace(0, 1, 50)
+    local = SmartCal(budget=2, **options).fit(*data).predict_proba(grid)
+    assert_equal(client.fit(*data, budget=2, **options).predict_proba(grid), local)
+    assert not np.allclose(SmartCal(budget=2).fit(*data).predict_proba(grid), local)
+
+
+def test_a_job_starts_from_a_published_name_and_never_from_a_file(sqlite_server, platt, tmp_path):
+    client, data = sqlite_server.client, (SCORES[:60], Y[:60])
+    local = SmartCal(budget=2, start_from=PLATT).fit(*data)
+    assert_equal(
+        client.fit(*data, budget=2, start_from=platt).predict_proba(SCORES), local.predict_proba(SCORES)
+    )
+    PLATT.save(path := tmp_path / "calibrator.json")
+    with pytest.raises(ServiceError, match="No calibrator is published"):
+        client.submit(*data, start_from=str(path))
+    with pytest.raises(InputError, match=r"smartcal.load"):
+        client.submit(*data, start_from=path)
+    with pytest.raises(InputError, match="fitted on 2 classes"):
+        client.submit(THREE, CLASS, start_from=platt)
+
+
+def test_segments_of_every_type(client):
+    local = SmartCal(budget=2).fit(SCORES, Y, segments=SEGMENTS)
+    job = client.wait(client.submit(SCORES, Y, segments=SEGMENTS, budget=2))
+    assert client.calibrator(job).schema_.segmentation == local.schema_.segmentation
+    new = SEGMENTS.iloc[:, ::-1].assign(region=SEGMENTS["region"].replace("süd", "unseen"))
+    assert_equal(client.predict_proba(job, SCORES, new), local.predict_proba(SCORES, new))
+    assert not np.allclose(client.predict_proba(job, SCORES), local.predict_proba(SCORES, new))
+
+
+def test_confidence_alone(client):
+    confidence, predicted, truth = THREE.max(axis=1), ANIMALS[THREE.argmax(axis=1)], ANIMALS[CLASS]
+    options = {"input_kind": "confidence", "budget": 2}
+    local = SmartCal(**options).fit(confidence, truth, segments=predicted)
+    job = client.wait(client.submit(confidence, truth, segments=predicted, **options))
+    found = client.apply(job, confidence, predicted)
+    assert list(found["classes"]) == ["wrong", "right"]
+    assert_equal(found["probabilities"], local.predict_proba(confidence, predicted))
+
+
+def test_many_labels_of_which_some_are_missing(client):
+    scores = pd.DataFrame({"rock": SCORES, "jazz": SCORES[::-1]})
+    labels = pd.DataFrame({"jazz": Y[::-1], "rock": Y}, dtype="Int64").mask(SCORES[:, None] > [0.9, 2])
+    local = MultiLabelSmartCal().fit(scores, labels)
+    job = client.wait(client.submit(scores, labels, multi_label=True))
+    found = client.apply(job, scores.iloc[:, ::-1])
+    assert list(found["classes"]) == list(local.labels_)
+    assert_equal(found["probabilities"], local.predict_proba(scores))
+    assert (
+        client.check_drift(job, scores, labels).verdict == report.check_drift(local, scores, labels).verdict
+    )
+    for call, reason in [
+        (lambda: client.submit(scores, labels, multi_label=True, base_rate=0.1), "takes no base_rate"),
+        (lambda: client.submit(scores, labels, segments=Y, multi_label=True), "takes no segments"),
+        (lambda: client.submit(scores, labels[1:], multi_label=True), "shape"),
+        (lambda: client.apply(job, scores, Y), "takes no segments"),
+        (lambda: client.estimate_base_rate(job, scores), "takes no base rate"),
+    ]:
+        with pytest.raises(InputError, match=reason):
+            call()
+
+
+def test_base_rates_are_stated_and_estimated(client, platt):
+    for rate in (0.02, np.array([0.98, 0.02]), {1: 0.02}):
+        assert_equal(
+            client.predict_proba(platt, SCORES, base_rate=rate),
+            PLATT.with_base_rate(0.02).predict_proba(SCORES),
+        )
+    assert_equal(client.predict_proba(platt, SCORES), PLATT.predict_proba(SCORES))
+    new, options = SCORES[(Y == 1) | (np.arange(N) % 3 == 0)], {"return_interval": True, "confidence": 0.8}
+    remote, local = client.estimate_base_rate(platt, new, **options), PLATT.estimate_base_rate(new, **options)
+    assert_equal([remote.shares, remote.low, remote.high], [local.shares, local.low, local.high])
+    assert remote.notes == local.notes
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"costs": pd.DataFrame([[0, 9, 9], [1, 0, 1], [1, 1, 0]], ANIMALS[::-1], ANIMALS[::-1])},
+        {"max_error": 0.2, "confidence": 0.8},
+    ],
+)
+def test_decision_rules(client, rule):
+    local = DecisionRule(**rule, calibrator=SmartCal(budget=2)).fit(THREE, ANIMALS[CLASS])
+    job = client.wait(client.submit(THREE, ANIMALS[CLASS], budget=2, **rule))
+    found = client.apply(job, THREE)
+    assert job.decision == local.describe()
+    assert list(found["decisions"]) == list(local.predict(THREE))
+    assert list(found["accepted"]) == list(local.accepts(THREE))
+    assert found["accepted"].any() and found["accepted"].all() == ("costs" in rule)
+    with pytest.raises(InputError, match="one of"):
+        client.submit(THREE, CLASS, min_recall=0.9, **rule)
+
+
+def test_a_conformal_calibrator_gives_sets_and_its_export_warns(sqlite_server, tmp_path):
+    local = ConformalClassifier(calibrator="temperature").fit(THREE, CLASS)
+    sqlite_server.client.publish("sets", local)
+    sets = sqlite_server.client.apply("sets", THREE)["sets"]
+    assert sets[np.arange(N), CLASS].mean() == pytest.approx(0.9, abs=0.05)
+    with pytest.warns(SmartCalWarning, match="not the prediction sets"):
+        sqlite_server.client.export("sets", tmp_path / "sets.py")
+
+
+def test_misread_rows_are_doubted_and_kept_out_of_the_knowledge_base(sqlite_server):
+    client = sqlite_server.client
+    with pytest.warns(DoubtWarning) as local:
+        SmartCal(budget=1).fit(1 - SCORES, Y)
+    with pytest.warns(DoubtWarning):
+        job = client.wait(client.submit(1 - SCORES, Y, budget=1, gain=True))
+    assert job.doubts == [str(warning.message) for warning in local if warning.category is DoubtWarning]
+    assert job.gain["verdict"] == "check the input"
+    for stated in (None, [0, 1]):
+        with pytest.raises(InputError, match="cannot be contributed"):
+            client.submit(1 - SCORES, Y, classes=stated, contribute_as="flipped")
+    with Store(sqlite_server.kb) as store:
+        assert store.query("SELECT * FROM datasets WHERE name = 'flipped'").rows == []
+
+
+def test_assessments(client):
+    options = {"segments": SEGMENTS["region"], "groups": np.arange(N) // 2, "sample_weight": 1 + Y}
+    remote, local = client.assess(SCORES, Y, **options), assess(SCORES, Y, **options)
+    assert (remote.result, str(remote), remote.report) == (as_json(local), str(local), None)
+    assert client.assess(1 - SCORES, Y).verdict == "check the input"
+    models = {
+        "raw": SCORES,
+        "calibrated": pd.DataFrame(PLATT.predict_proba(SCORES), columns=["p_0", "p_1"]),
+    }
+    assert client.assess(models, Y).result == as_json(compare(models, Y))
+
+
+def test_monitoring_with_some_labels_or_none(client, platt):
+    months = pd.Series(pd.Timestamp("2025-01-01") + pd.to_timedelta(np.arange(N) // 7, "D"))
+    arrived = pd.Series(1 - Y, dtype="Int64").mask(np.arange(N) > 400)
+    for arguments, options, verdict in [
+        ((SCORES**3, None), {}, "scores have moved"),
+        ((SCORES**0.2, arrived), {"time": months, "period": "month"}, None),
+        ((SCORES**3, None), {"time": pd.qcut(months, 3, ["spring", "summer", "autumn"])}, None),
+        ((SCORES**3, None), {"time": months.dt.to_period("M")}, None),
+    ]:
+        remote, local = (
+            client.check_drift(platt, *arguments, **options),
+            report.check_drift(client.calibrator(platt), *arguments, **options),
+        )
+        assert remote.result == as_json(local) | {"gain": local.gain and as_json(local.gain)}
+        assert (remote.verdict, remote.result["alarm"], remote.version) == (verdict or local.verdict, True, 1)
+
+
+def test_reports_come_as_pages(sqlite_server, platt):
+    client = sqlite_server.client
+    assessed = client.assess(SCORES, Y, segments=np.where(Y, "<b>", "plain"), report=True)
+    for found in (assessed, client.check_drift(platt, SCORES**3, report=True)):
+        assert found.report.lower().startswith("<!doctype html>")
+        assert found.verdict in found.report.lower()
+
+
+def test_exports_equal_the_librarys(sqlite_server, platt, tmp_path):
+    client, fetched = sqlite_server.client, sqlite_server.client.calibrator(platt)
+    sql = {"dialect": "sqlite", "table": "my 'rows' & é", "columns": ["risk"]}
+    for name, options in [("c.onnx", {}), ("c.sql", sql), ("c.py", {})]:
+        fetched.export(tmp_path / f"local {name}", **options)
+        client.export(platt, tmp_path / name, **options)
+        assert (tmp_path / name).read_bytes() == (tmp_path / f"local {name}").read_bytes()
+    assert_equal(runpy.run_path(tmp_path / "c.py")["predict_proba"]([0.3]), PLATT.predict_proba([0.3])[0])
+    for name, options, reason in [
+        ("d.txt", {}, "must end in"),
+        ("d.sql", {"dialect": "oracle"}, "dialect must be"),
+        ("d.py", {"table": "t"}, "leave them out for calibrator.py"),
+    ]:
+        with pytest.raises(InputError, match=reason):
+            client.export(platt, tmp_path / name, **options)
+        assert not (tmp_path / name).exists()
