@@ -78,6 +78,15 @@ def test_thinned_rows_give_the_live_probabilities(live, thinned, trained_on_thin
     assert cal.leaderboard_["loss"].min() == pytest.approx(metrics.log_loss(new_y, truth), rel=0.15)
 
 
+@pytest.mark.parametrize("blend", [True, False])
+@pytest.mark.parametrize("rate", [1e-3, 1e-6])
+def test_a_very_rare_event_keeps_its_rate(rate, blend):
+    rng, live = np.random.default_rng(0), [1 - rate, rate]
+    cal = SmartCal(base_rate=rate, blend=blend).fit(*draw(2000, [0.5, 0.5], rng, gap=0.8)[:2])
+    new, _, _ = draw(20_000, live, rng, [0.5, 0.5], gap=0.8)
+    assert cal.predict_proba(new)[:, 1].mean() == pytest.approx(rate, rel=0.2)
+
+
 def test_with_base_rate_is_bayes_rule_and_survives_the_file(tmp_path):
     scores, y, _ = distorted(300, 3)
     cal = SmartCal(budget=2).fit(scores, y)

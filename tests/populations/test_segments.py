@@ -172,6 +172,19 @@ def test_bad_segments_are_named(later, message):
         Segmentation.fit({"region": ["a", "b"], "age": [0.5, 1.5]}, 2).codes(later, 2)
 
 
+def test_an_empty_column_is_refused():
+    with pytest.raises(InputError, match="'age' is missing in every row"):
+        Segmentation.fit({"region": ["a", "b"], "age": [None, np.nan]}, 2)
+
+
+def test_with_no_time_the_corrections_take_some_of_the_rows():
+    scores, y, region, truth = regions(20_000, 0)
+    with pytest.warns(SmartCalWarning) as notes:
+        cal = fit(scores, y, region, time_limit=0)
+    assert any("the corrections used" in str(note.message) for note in notes)
+    assert np.abs(cal.predict_proba(scores, region)[:, 1] - truth).mean() < 0.04
+
+
 def test_too_many_corrections_are_refused():
     with pytest.raises(InputError, match="over the limit"):
         fit(np.full((5100, 1000), 1e-3), np.arange(5100) % 1000, np.arange(5100).astype(str))

@@ -77,7 +77,8 @@ def as_floats(values: Any, what: str) -> Array:
         for position, value in np.ndenumerate(array):
             if not _is_number(value):
                 raise InputError(
-                    f"{what} must be numbers, but row {position[0]} (counting from 0) holds {value!r}."
+                    f"{what} must be numbers, but row {position[0]} (counting from 0) holds "
+                    f"{listing([value])}."
                 ) from error
         raise
 

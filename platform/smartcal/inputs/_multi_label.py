@@ -112,7 +112,7 @@ def _checked_scores(scores: ArrayLike, input_kind: str) -> Array:
     return matrix
 
 
-def _checked_outcomes(y: ArrayLike) -> Array:
+def _checked_outcomes(y: Any) -> Array:
     array = as_array(y.to_numpy(na_value=np.nan, dtype=object) if _has_nullable_columns(y) else y, "Y")
     if array.dtype.kind == "O" and array.ndim == 1 and len(array) and isinstance(array[0], list | np.ndarray):
         array = as_array(array.tolist(), "Y")
@@ -173,7 +173,7 @@ def read_labelled_rows(
             )
         names = given
     weight = read_weight(sample_weight, n_rows)
-    if np.isnan(outcomes).all(axis=1)[weight > 0].all():
+    if np.isnan(outcomes)[weight > 0].all():
         raise InputError("Every label in Y is missing, so there is nothing to fit.")
     rows = LabelledRows(matrix, outcomes, weight, read_groups(groups, n_rows), order is not None)
     return rows, LabelSchema(names, columns, outcome_columns, input_kind)

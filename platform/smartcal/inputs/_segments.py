@@ -214,6 +214,8 @@ class Segmentation:
         columns: list[SegmentColumn] = []
         for name, column in given.items():
             cells = _Cells.of(name, column, n_rows)
+            if all(value is None for value in cells.values):
+                raise InputError(f"The segment column {name!r} is missing in every row. Leave it out.")
             if first_is_class and not columns:
                 cells = cells._replace(categorical=True)
             columns.append(SegmentColumn.fit(name, cells))

@@ -1,5 +1,6 @@
 """Slopes and biases on top of a map, for all rows and for each segment, fitted by pooling."""
 
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,23 +8,35 @@ from scipy.special import softmax
 
 from smartcal.calibrators import FittedMap, Tilt, log_ratio, maps
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Sample, Segmentation, assign_folds, at_base_rate, subsample
-from smartcal.tuning._pooling import Pooled, Rows, Term, held_out_loss, marginal_loss, overdispersion, pool
+from smartcal.inputs import Array, Sample, Segmentation, assign_folds, subsample
+from smartcal.tuning._pooling import (
+    Kind,
+    Pooled,
+    Rows,
+    Term,
+    held_out_loss,
+    marginal_loss,
+    overdispersion,
+    pool,
+)
 from smartcal.tuning._preserve import Preserve, orders_classes
-from smartcal.tuning._selection import own_shares
+from smartcal.tuning._selection import own_shares, weighted_for
 
 #: Levels times classes, over all segment columns. The file holds a number for each.
 MOST_CORRECTIONS = 5_000_000
 
 # The chance beforehand that a segment column shifts the logits, and that it changes their slope.
-_SEGMENT_CHANCES = {"bias": 0.3, "slope": 0.2}
+_SEGMENT_CHANCES: dict[Kind, float] = {"bias": 0.3, "slope": 0.2}
 # The same for the time since an earlier fit.
-_DRIFT_CHANCES = {"bias": 0.2, "slope": 0.1}
+_DRIFT_CHANCES: dict[Kind, float] = {"bias": 0.2, "slope": 0.1}
 # The raw logits themselves may have been multiplied, as when the model is retrained: by these factors, with
 # this chance, and with this standard deviation of the factor's log.
 _FACTORS = np.delete(np.geomspace(1 / 8, 8, 17), 8)
 _RESCALING_CHANCE, _RESCALING_SPREAD = 0.2, 0.6
 _RESCALING_CELLS = 20_000
+# For each second that a time limit leaves, at one segment column. One core takes about half of it.
+_CELLS_A_SECOND = 600_000
+_LEAST_ROWS = 5_000
 _N_FOLDS = 5
 _DECIMALS = 5
 
@@ -174,6 +187,16 @@ def _likely_factor(start: Correction, sample: Sample, seed: int) -> float | None
     return None if unchanged > 0.5 else round(float(np.exp(posterior @ np.log(_FACTORS))), _DECIMALS)
 
 
+def affordable_rows(sample: Sample, aim: Aim) -> tuple[Sample, list[str]]:
+    """As many of the rows as there is time to correct a map on, and a note if those are not all."""
+    n_columns = len(aim.segmentation.columns) if aim.segmentation else 1
+    most = (aim.deadline - time.perf_counter()) * _CELLS_A_SECOND / sample.n_classes / ((1 + n_columns) / 2)
+    if len(sample) <= max(most, _LEAST_ROWS):
+        return sample, []
+    part = subsample(sample, int(max(most, _LEAST_ROWS)), aim.seed)
+    return part, [f"To meet the time limit, the corrections used {len(part):,} of the {len(sample):,} rows."]
+
+
 def corrected(fitted: FittedMap, sample: Sample, aim: Aim, *, drift: bool) -> tuple[FittedMap, float]:
     """The map with what these rows call for, and by how much it flatters their mean log loss.
 
@@ -181,7 +204,7 @@ def corrected(fitted: FittedMap, sample: Sample, aim: Aim, *, drift: bool) -> tu
     """
     slopes_only, shift = orders_classes(aim.preserve, sample.n_classes), np.zeros(sample.n_classes)
     if aim.stated is not None and slopes_only:
-        sample = at_base_rate(sample, aim.stated).present()
+        sample = weighted_for(sample, aim.stated)
     elif aim.stated is not None:
         # Other class shares add the same to every row's logits, so the rows can be fitted as they are.
         shift = log_ratio(own_shares(sample), aim.stated)
@@ -196,7 +219,7 @@ def corrected(fitted: FittedMap, sample: Sample, aim: Aim, *, drift: bool) -> tu
     if factor is not None:
         correction = correction.rescaled(factor)
     rows, centre = _rows(correction, sample)
-    chosen, flattery = pool(terms, rows, aim.deadline), 0.0
+    chosen, flattery = pool(terms, rows), 0.0
     if chosen:
         gain, flattery = held_out_loss(chosen, rows, assign_folds(sample, _N_FOLDS, aim.seed), aim.deadline)
         chosen, flattery = (chosen, flattery) if gain > 0 else ([], 0.0)

@@ -90,6 +90,7 @@ class MultiLabelSmartCal(ExportMixin, BaseEstimator):
 
     #: One two-class map for every cell, whose only segment code is the position of its label.
     map_: maps.LabelCurves
+    summary_: FitSummary | None
 
     def __init__(
         self,

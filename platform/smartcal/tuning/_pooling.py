@@ -11,6 +11,8 @@ from scipy.special import expit, softmax
 
 from smartcal.inputs import Array
 
+Kind = Literal["bias", "slope"]
+
 #: The standard deviations that a term's coefficients may have, all equally likely beforehand.
 _SCALES = {"bias": np.geomspace(0.05, 1.6, 11), "slope": np.geomspace(0.025, 0.4, 9)}
 # A term that is less likely than this to matter is left out whole.
@@ -52,7 +54,7 @@ class Rows:
 class Term:
     """A bias for each class, or a slope, for each of ``n_levels`` sets of rows. Level -1 gets none."""
 
-    kind: Literal["bias", "slope"]
+    kind: Kind
     levels: Array
     n_levels: int
     #: The chance beforehand that the term matters at all.
@@ -205,13 +207,11 @@ def marginal_loss(term: Term, rows: Rows) -> float:
     return float(outcome[0] @ rows.weight - np.logaddexp(0, _weighed(term, rows, outcome)[0]))
 
 
-def pool(terms: list[Term], rows: Rows, deadline: float = np.inf) -> list[Pooled]:
+def pool(terms: list[Term], rows: Rows) -> list[Pooled]:
     """The terms that the rows call for, fitted. Each is weighed on what the stronger ones leave."""
     chosen: list[Pooled] = []
     current, outcome = rows, rows.outcome(rows.logits)
     for term in sorted(terms, key=lambda term: -_Evidence(term, rows, *outcome[1:]).log_odds):
-        if chosen and time.perf_counter() > deadline:
-            break
         if (found := _weighed(term, current, outcome)[1]) is not None:
             chosen += fit_jointly([found], current)
             current = replace(current, logits=logits_of(chosen[-1:], current))

@@ -92,6 +92,17 @@ def own_shares(sample: Sample) -> Array:
     return np.where(shares > 0, shares, 0.5 / len(sample))
 
 
+def weighted_for(sample: Sample, stated: Array) -> Sample:
+    """The rows at the stated shares, scaled up so that a class made rare keeps the evidence of its rows.
+
+    Weights count as rows, so at a rate of one in a million the positives would count as none at all.
+    """
+    own = sample.class_weight / sample.total_weight
+    weighted = at_base_rate(sample, stated).present()
+    shares = weighted.class_weight / weighted.total_weight
+    return weighted.with_weight(weighted.weight * max(1.0, (own @ (1 - own)) / (shares @ (1 - shares))))
+
+
 def check_stated(sample: Sample, stated: Array, classes: Array) -> None:
     if np.count_nonzero(stated * sample.class_weight) < 2:
         absent = classes[(stated > 0) & (sample.class_weight == 0)]
@@ -112,7 +123,7 @@ def select(
     if stated is None:
         return Selection.of(search(sample, deadline))
     shift, started = log_ratio(stated, own_shares(sample)), time.perf_counter()
-    weighted = at_base_rate(sample, stated).present()
+    weighted = weighted_for(sample, stated)
     if not (may_mix and np.abs(shift).max() > _SMALL_SHIFT and stated.all()):
         return Selection.of(search(weighted, deadline))
     first = Selection.of(search(weighted, (started + deadline) / 2))
@@ -159,4 +170,4 @@ def unless_clearly_beaten(
     if beaten:
         note = "The new rows clearly call for another map, so the earlier calibrator was not used."
         return replace(selection.joined_by(entry, selection.fitted), notes=[*selection.notes, note])
-    return replace(selection.joined_by(entry, earlier), notes=[])
+    return selection.joined_by(entry, earlier)

@@ -34,7 +34,7 @@ from smartcal.inputs import (
 from smartcal.meta import MetaModel, read_meta_model
 from smartcal.metrics.arrays import LOSSES
 from smartcal.serialisation import PathLike
-from smartcal.tuning._correction import Aim, check_size, corrected
+from smartcal.tuning._correction import Aim, affordable_rows, check_size, corrected
 from smartcal.tuning._earlier import (
     StartFrom,
     population_after_update,
@@ -340,7 +340,11 @@ class SmartCal(MapEstimator):
             deadline,
             may_mix=bool(self.blend) and shift_is_free,
         )
-        return overall.corrected_to(*corrected(overall.fitted, sample, aim, drift=False))
+        if aim.segmentation is None:
+            return overall
+        rows, notes = affordable_rows(sample, aim)
+        found = overall.corrected_to(*corrected(overall.fitted, rows, aim, drift=False))
+        return replace(found, notes=found.notes + notes)
 
     def _search(self, sample: Sample, seed: int, deadline: float) -> Tuned:
         pool, model = read_pool(self.calibrators), read_meta_model(self.meta_model)
@@ -372,10 +376,12 @@ class SmartCal(MapEstimator):
         """The corrected earlier map or a fresh one, and whether it is the fresh one."""
         started = time.perf_counter()
         half = replace(aim, deadline=(started + aim.deadline) / 2)
-        updated, flattery = corrected(starting_map(earlier, sample, aim), sample, half, drift=True)
+        rows, notes = affordable_rows(sample, half)
+        updated, flattery = corrected(starting_map(earlier, rows, aim), rows, half, drift=True)
         seconds = time.perf_counter() - started
         selection = unless_clearly_beaten(self._select(sample, aim), updated, flattery, self.metric, seconds)
-        return selection, selection.fitted is not updated
+        is_fresh = selection.fitted is not updated
+        return selection if is_fresh else replace(selection, notes=notes), is_fresh
 
     @property
     def study_(self) -> "optuna.Study":
