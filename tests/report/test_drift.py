@@ -1,3 +1,6 @@
+import json
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
@@ -51,6 +54,7 @@ def test_what_a_file_says_about_itself_decides_nothing():
     before = check_drift(fitted, *later)
     fitted.about_["rows"] = 10**9
     assert check_drift(fitted, *later) == before
+    assert json.loads(json.dumps(asdict(before)))["verdict"] == before.verdict
 
 
 def test_events_that_stopped_coming_are_drift_not_a_lack_of_rows():

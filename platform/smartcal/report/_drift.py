@@ -1,8 +1,8 @@
 """Whether a calibrator still suits newer rows: by their labels where there are any, else by their scores."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import InitVar, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -42,6 +42,13 @@ _NO_SUMMARY = (
 )
 
 
+@dataclass(frozen=True, eq=False)
+class _Figures:
+    scores: ScoreShift | None = None
+    periods: pd.DataFrame | None = None
+    measure: Callable[[], Gain] | None = None
+
+
 @dataclass(frozen=True)
 class Drift:
     """A verdict on newer rows, and in words each way in which they depart from the fit.
@@ -55,13 +62,6 @@ class Drift:
     explanation : str
     findings : tuple of str
         The clearest departures.
-    scores : ScoreShift
-        What the scores alone say, over all the rows.
-    periods : DataFrame or None
-        With ``time``, a row for each ``period``: its ``rows`` and how many are ``labelled``; its ``verdict``,
-        whether that is ``by_labels``, and its first ``finding``; the ``predicted`` and ``observed`` rate of
-        the second class of two, or else of the top class, with a 95% interval; ``log_loss`` and ``accuracy``
-        beside their ``expected_`` values; ``psi``, ``psi_by_chance`` and ``outside_range``.
     notes : tuple of str
         What else bears on the verdict, such as an overlap with the fitted rows.
     doubts : tuple of Doubt
@@ -77,11 +77,30 @@ class Drift:
     verdict: DriftVerdict
     explanation: str
     findings: tuple[str, ...] = ()
-    scores: ScoreShift | None = field(default=None, compare=False)
-    periods: pd.DataFrame | None = field(default=None, compare=False, repr=False)
     notes: tuple[str, ...] = ()
     doubts: tuple[Doubt, ...] = ()
     classes: tuple[object, ...] = ()
+    # Not a field, so that dataclasses.asdict gives plain values and copies no rows.
+    _figures: InitVar[_Figures | None] = None
+
+    def __post_init__(self, _figures: _Figures | None) -> None:
+        vars(self)["_found"] = _figures or _Figures()
+
+    @property
+    def scores(self) -> ScoreShift | None:
+        """What the scores alone say, over all the rows."""
+        return vars(self)["_found"].scores
+
+    @property
+    def periods(self) -> pd.DataFrame | None:
+        """A row for each ``period``; None without ``time``.
+
+        It gives the period's ``rows`` and how many are ``labelled``; its ``verdict``, whether that is
+        ``by_labels``, and its first ``finding``; the ``predicted`` and ``observed`` rate of the second class
+        of two, or else of the top class, with a 95% interval; ``log_loss`` and ``accuracy`` beside their
+        ``expected_`` values; ``psi``, ``psi_by_chance`` and ``outside_range``.
+        """
+        return vars(self)["_found"].periods
 
     @property
     def alarm(self) -> bool:
@@ -91,7 +110,7 @@ class Drift:
     @cached_property
     def gain(self) -> Gain | None:
         """The gain over the raw scores on the labelled rows, weighted as given. None without any."""
-        measure = vars(self).get("_measure")
+        measure = vars(self)["_found"].measure
         return measure and measure()
 
     def to_dict(self) -> dict[str, Any]:
@@ -203,20 +222,16 @@ def check_drift(
         notes += [f"{row.period}: {row.finding}" for row in moved][-_MOST_FINDINGS:] or whole.score_findings
     if labelled.any() and not labelled.all():
         notes.append(_of_missing_labels(labelled, whole))
-    drift = Drift(
+    measure = partial(gain_of, replace(known, notes=()), fitted, doubts, seed) if labelled.any() else None
+    return Drift(
         verdict,
         explanation,
         tuple(findings[:_MOST_FINDINGS]),
-        replace(whole.shift, base_rate=estimate),
-        table,
         tuple(notes),
         tuple(doubts),
         tuple(rows.classes.tolist()),
+        _Figures(replace(whole.shift, base_rate=estimate), table, measure),
     )
-    if labelled.any():
-        # Kept out of the fields, so that dataclasses.asdict copies no rows.
-        vars(drift)["_measure"] = partial(gain_of, replace(known, notes=()), fitted, doubts, seed)
-    return drift
 
 
 def _base_rate(calibrator: Any, given: Given, known: Sample, classes: Array) -> BaseRateEstimate:
@@ -295,7 +310,7 @@ def _conclusion(
         )
     when, findings = where("scores have moved")
     if findings:
-        return "scores have moved", f"They differ from those fitted on{when}. {_ONLY_LABELS}", findings
+        return "scores have moved", f"They are unlike the fitted scores{when}. {_ONLY_LABELS}", findings
     if whole.verdict != "no sign of drift":
         return whole.verdict, whole.lack, []
     if whole.by_labels:
