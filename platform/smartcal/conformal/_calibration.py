@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
@@ -26,7 +26,7 @@ from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs import Array, Sample, Schema, at_base_rate, check_choice
 from smartcal.tuning import SmartCal
 
-CalibratorArgument = str | CPAC | MapEstimator | FrozenEstimator | None
+CalibratorArgument: TypeAlias = str | CPAC | MapEstimator | FrozenEstimator | None
 
 _TRAINED = {"cpac": CPAC(), "ps_full": CPAC(loss="cross_entropy")}
 

@@ -475,7 +475,7 @@ class ConformalClassifier(MapEstimator):
         segmentation = kept.schema_.segmentation
         per_segment = bool(tables) or segmentation is None
         loaded = cls(**stored, per_segment=per_segment, calibrator=FrozenEstimator(kept), random_state=seed)
-        vars(loaded).update(vars(kept), calibrator_=None)
+        loaded.__dict__.update(vars(kept), calibrator_=None)
         kept.about_ = {}
         loaded._rule, loaded._seed = SetRule(**stored, match=match and SizeMatch(**match)), seed
         loaded._draws = Draws(np.random.default_rng([seed, _PREDICTION_STREAM]), is_copy=True)

@@ -35,6 +35,12 @@ class Trainer:
     It keeps the latest model, and the latest backbone's embeddings, so loop over backbones outermost and
     over variants innermost.
 
+    Parameters
+    ----------
+    dataset : Dataset
+    gpu : bool, default=False
+        Whether networks should use a GPU. If torch cannot, they run on the CPU with a warning.
+
     Examples
     --------
     >>> from smartcal_workers.sources import load_dataset
@@ -54,7 +60,20 @@ class Trainer:
     ) -> TaskScores:
         """Train on (a fraction of) the clean training rows; predict the other rows under ``variant``.
 
-        The calibration rows come in random order, so their first n are a random sample.
+        Parameters
+        ----------
+        classifier : str
+            Such as "knn", "lightgbm@weighted" or "minilm+finetune".
+        seed : int, default=0
+            Picks the split, and seeds the training.
+        variant : str, default="clean"
+            A perturbation, such as "typo:0.2".
+        train_fraction : float, default=1.0
+
+        Returns
+        -------
+        TaskScores
+            The calibration rows come in random order, so their first n are a random sample.
         """
         dataset, spec, perturbation = self.dataset, parse_classifier(classifier), parse_variant(variant)
         if spec.modality != dataset.modality or not perturbation.suits(dataset.modality):

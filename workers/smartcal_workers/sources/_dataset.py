@@ -16,8 +16,20 @@ MIN_ROWS = 20
 class Source:
     """Where one data set is (``sklearn:NAME``, ``openml:ID`` or a path), and whose work it is.
 
-    ``label`` picks a column of a multi-label file. ``next_token`` and ``language_model`` turn a text set
-    into a next-token task with that many classes.
+    Parameters
+    ----------
+    name, location : str
+    target : str or None, default=None
+        The label column.
+    role : {"knowledge", "benchmark"}, default="knowledge"
+    family : str or None, default=None
+        Shared by data sets that share rows.
+    origin, source, licence : str or None, default=None
+        The credits.
+    label : int or None, default=None
+        A column of a multi-label file.
+    next_token, language_model : int, str or None, default=None
+        Set by `next_token_source`.
     """
 
     name: str

@@ -48,7 +48,7 @@ def _with_retries(call: Callable[[], Any], what: str, server: str) -> Any:
             if getattr(error, "code", None) != _DATABASE_BUSY:
                 raise _FetchError(f"OpenML refused {what}: {reason}") from error
         except requests.HTTPError as error:
-            status = error.response.status_code
+            status = 500 if error.response is None else error.response.status_code
             reason = f"the server answered {status}"
             if status < 500 and status != requests.codes.too_many_requests:
                 raise _FetchError(f"OpenML refused {what}: {reason}") from error
