@@ -31,9 +31,10 @@ class Backbone:
         self._dataset = dataset
         self._device = device
         self._dtype = fast_dtype(device)
-        model = transformers.AutoModel.from_pretrained(
-            name, dtype=self._dtype, use_safetensors=True, trust_remote_code=False
-        )
+        with seeded(0):  # a layer that the weights lack, such as a pooler, is drawn at random
+            model = transformers.AutoModel.from_pretrained(
+                name, dtype=self._dtype, use_safetensors=True, trust_remote_code=False
+            )
         self._model = (model.get_encoder() if model.config.is_encoder_decoder else model).to(device).eval()
         self._embeddings: dict[Variant, dict[int, np.ndarray]] = {}
 
