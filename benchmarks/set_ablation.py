@@ -1,11 +1,10 @@
-"""CPAC under each reading of what its paper leaves open, written in torch alone so that a GPU runs it all.
+"""CPAC under each reading of what its paper leaves open.
 
 It shares no training code with `smartcal.conformal`, and so also checks it.
 """
 
 import math
 from collections.abc import Iterator
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +15,6 @@ from scipy.optimize import minimize_scalar
 from benchmarks.set_tokens import CALIBRATION_ROWS, shuffled
 
 ALPHA, SPARE_ROWS = 0.1, 5000
-RATES = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1)
-TAUS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
 
 
 class Reading(NamedTuple):
@@ -32,11 +29,40 @@ READINGS = {
     "summed loss": Reading(summed=True),
     "Adam": Reading(adam=True),
     "mean loss, raw logits": Reading(logits="raw"),
-    "mean loss, log-probabilities": Reading(logits="log-probabilities"),
-    "mean loss, sets under 400": Reading(cap=399),
-    "mean loss, sets under 70": Reading(cap=69),
-    "summed loss, sets under 400": Reading(summed=True, cap=399),
+    "Adam, sets under 70": Reading(adam=True, cap=69),
+    "Adam, raw logits": Reading(adam=True, logits="raw"),
     "Adam, sets under 400": Reading(adam=True, cap=399),
+}
+# A reading, a learning rate and tau.
+RUNS = {
+    "clean": [
+        ("mean loss", 0.03, 0.3),
+        ("mean loss", 0.3, 0.3),
+        ("mean loss", 0.3, 0.6),
+        ("mean loss, raw logits", 0.03, 0.3),
+        ("summed loss", 0.003, 0.3),
+        ("summed loss", 0.003, 0.6),
+        ("summed loss", 0.03, 0.3),
+        ("Adam", 3e-05, 0.4),
+        ("Adam", 0.0001, 0.3),
+        ("Adam", 0.001, 0.3),
+        ("Adam, sets under 400", 0.0001, 0.3),
+        ("Adam, sets under 70", 0.0001, 0.3),
+    ],
+    "sharpened": [
+        ("mean loss", 0.3, 0.3),
+        ("mean loss", 0.3, 0.6),
+        ("summed loss", 0.001, 0.3),
+        ("summed loss", 0.003, 0.3),
+        ("summed loss", 0.003, 0.6),
+        ("summed loss", 0.03, 0.3),
+        ("Adam", 0.0001, 0.3),
+        ("Adam", 0.0003, 0.5),
+        ("Adam", 0.0005, 0.3),
+        ("Adam", 0.001, 0.3),
+        ("Adam, raw logits", 0.001, 0.3),
+        ("Adam, sets under 70", 0.001, 0.3),
+    ],
 }
 
 
@@ -44,10 +70,14 @@ class Ranked:
     """Rows with their labels in order of probability, and each label's randomised APS score."""
 
     def __init__(self, logits: torch.Tensor, y: torch.Tensor, draws: torch.Tensor) -> None:
-        proba, self.order = logits.double().softmax(1).sort(1, descending=True)
-        self.scores = proba.flip(1).cumsum(1).flip(1) - draws[:, None] * proba
-        self.ranks = (self.order == y[:, None]).int().argmax(1)
-        self.true_scores = self.scores.gather(1, self.ranks[:, None])[:, 0]
+        # On a processor NumPy sorts many times faster than torch.
+        self.ascending = (
+            logits.sort(1).values if logits.is_cuda else torch.from_numpy(np.sort(logits.numpy()))
+        )
+        proba = self.ascending.softmax(1)
+        self.scores = proba.cumsum(1).addcmul_(draws[:, None], proba, value=-1)
+        below = torch.searchsorted(self.ascending, logits.gather(1, y[:, None]))
+        self.ranks, self.true_scores = logits.shape[1] - 1 - below[:, 0], self.scores.gather(1, below)[:, 0]
 
     def threshold(self, rows: slice) -> torch.Tensor:
         scores = self.true_scores[rows]
@@ -58,7 +88,9 @@ class Ranked:
         return torch.where(self.ranks[rows] == 0, 2, self.true_scores[rows]).quantile(ALPHA)
 
     def sizes(self, threshold: torch.Tensor, rows: slice) -> torch.Tensor:
-        return (self.scores[rows] >= threshold).sum(1).clamp(min=1)
+        scores = self.scores[rows]
+        below = torch.searchsorted(scores, threshold.expand(len(scores), 1).contiguous())[:, 0]
+        return (scores.shape[1] - below).clamp(min=1)
 
     def measures(self, threshold: torch.Tensor, rows: slice) -> dict[str, float]:
         sizes, ranks = self.sizes(threshold, rows).cpu().numpy(), self.ranks[rows].cpu().numpy()
@@ -80,6 +112,11 @@ def tempered(logits: torch.Tensor, y: torch.Tensor, rows: slice) -> torch.Tensor
     return logits * minimize_scalar(loss, bounds=(0.1, 4), options={"xatol": 1e-3}).x
 
 
+def affine(logits: torch.Tensor, shift: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    """Only the small correction is computed in bfloat16, which doubles the speed."""
+    return (logits + bias).add_(logits.bfloat16() @ shift.bfloat16())
+
+
 def train(
     logits: torch.Tensor, y: torch.Tensor, draws: torch.Tensor, reading: Reading, rate: float, tau: float
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -90,12 +127,11 @@ def train(
     generator, everything = torch.Generator().manual_seed(0), slice(None)
     for _ in range(4):
         with torch.no_grad():
-            ranked = Ranked(logits + logits @ shift + bias, y, draws)
+            ranked = Ranked(mapped := affine(logits, shift, bias), y, draws)
             sizes = ranked.sizes(ranked.threshold(everything), everything)
-            inside = torch.arange(logits.shape[1], device=y.device) < sizes[:, None]
-            outside = ~torch.zeros_like(inside).scatter(1, ranked.order, inside)
+            outside = mapped < ranked.ascending.gather(1, logits.shape[1] - sizes[:, None])
         for batch in torch.randperm(len(y), generator=generator).to(y.device).split(1024):
-            mapped, size = logits[batch] + logits[batch] @ shift + bias, sizes[batch]
+            mapped, size = affine(logits[batch], shift, bias), sizes[batch]
             masked = mapped.masked_fill(outside[batch], -1e30)
             gaps = (masked.softmax(1) * (3 * masked).softmax(1)).sum(1) - size**-tau
             singles = torch.nn.functional.cross_entropy(mapped, y[batch], reduction="none")
@@ -109,14 +145,14 @@ def train(
 
 
 def ablate(task: str, seed: int, cache: Path, device: str) -> Iterator[dict[str, Any]]:
-    """PS, and then every reading at every learning rate and tau, each under three thresholds."""
+    """PS, and then the task's `RUNS`, each under three thresholds."""
     raw, y = (torch.as_tensor(array, device=device) for array in shuffled(task, cache, seed))
-    draws = torch.as_tensor(np.random.default_rng([seed, 1]).random(len(y)), device=device)
+    draws = torch.as_tensor(np.random.default_rng([seed, 1]).random(len(y), np.float32), device=device)
     end = CALIBRATION_ROWS + SPARE_ROWS
     fitted, spare, test = slice(CALIBRATION_ROWS), slice(CALIBRATION_ROWS, end), slice(end, None)
     raw = raw - raw.mean(1, keepdim=True)
     scaled = tempered(raw, y, fitted)
-    inputs = {"raw": raw, "tempered": scaled, "log-probabilities": scaled.log_softmax(1)}
+    inputs = {"raw": raw, "tempered": scaled}
 
     def records(logits: torch.Tensor, **key: Any) -> Iterator[dict[str, Any]]:
         ranked = Ranked(logits, y, draws)
@@ -126,16 +162,12 @@ def ablate(task: str, seed: int, cache: Path, device: str) -> Iterator[dict[str,
             "equal coverage": ranked.threshold_for_coverage(test),
         }
         for name, threshold in thresholds.items():
-            on_spare = {f"spare_{what}": value for what, value in ranked.measures(threshold, spare).items()}
-            yield (
-                {"task": task, "seed": seed, **key, "threshold": name}
-                | ranked.measures(threshold, test)
-                | on_spare
-            )
+            yield {"task": task, "seed": seed, **key, "threshold": name} | ranked.measures(threshold, test)
 
     yield from records(scaled, reading="PS", rate=0, tau=0)
-    for (name, reading), rate, tau in product(READINGS.items(), RATES, TAUS):
+    for name, rate, tau in RUNS[task]:
+        reading = READINGS[name]
         logits = inputs[reading.logits]
         shift, bias = train(logits[fitted], y[fitted], draws[fitted], reading, rate, tau)
-        if (mapped := logits + logits @ shift + bias).isfinite().all():
+        if (mapped := affine(logits, shift, bias)).isfinite().all():
             yield from records(mapped, reading=name, rate=rate, tau=tau)

@@ -55,6 +55,20 @@ def test_training_is_algorithm_1_with_numerical_gradients(changes):
     np.testing.assert_allclose(found, softmax(mapped(theta), axis=1), atol=1e-5)
 
 
+def test_adams_first_step_moves_every_weight_by_the_learning_rate():
+    sample = read_sample(PROBA, Y)[0]
+    step = CpacTraining(CPAC(optimiser="adam", rounds=1), sample, SetRule(), seed=0).run(0.01, 0.3).steps[1]
+    np.testing.assert_allclose(np.abs(step.weights), 0.01, rtol=1e-3)
+
+
+def test_temperature_scaling_is_kept_when_every_rate_spoils_the_sets():
+    proba, y = smooth(np.random.default_rng(0), 3000, 30)
+    rash = CPAC(optimiser="adam", learning_rates=[0.5, 1], taus=[0.6])
+    tuned, plain = (ConformalClassifier(calibrator=each).fit(proba, y) for each in (rash, "temperature"))
+    assert tuned.about_["params"]["learning_rate"] == 0
+    np.testing.assert_allclose(tuned.predict_proba(proba), plain.predict_proba(proba))
+
+
 def test_tuning_picks_the_rate_that_repairs_a_biased_class():
     proba, y = smooth(np.random.default_rng(0), 3000)
     biased = np.log(proba) + np.array([5, 0, 0, 0])
@@ -117,6 +131,7 @@ def test_without_torch_a_saved_cpac_applies_auto_runs_and_training_names_the_ext
         ({"taus": []}, "at least one number"),
         ({"learning_rates": 0.1}, "a list"),
         ({"learning_rates": [-1]}, "Each of learning_rates"),
+        ({"optimiser": "newton"}, "optimiser"),
         ({"rounds": 0}, "rounds"),
         ({"device": "abacus"}, "device='abacus'"),
     ],

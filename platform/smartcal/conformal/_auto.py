@@ -22,6 +22,9 @@ _CAPPED_SHARES = (0.1, 0.2, 0.35)
 _CAPPED_SHARES_IN_TURN = (0.2, 0.35, 0.5)
 # Bounds the time and memory of the choice; the winner is then fitted on every row.
 _MOST_CELLS = 2_000_000
+# Past this, each training of CPAC's K × K matrix takes about a second, so fewer are tried.
+_MANY_CLASSES = 250
+_COARSE_CPAC = CPAC(learning_rates=(3e-3, 3e-2, 3e-1), taus=(0.3, 0.5))
 
 
 class _Candidate(NamedTuple):
@@ -89,7 +92,9 @@ def choose(
         )
         candidates += [base._replace(rule=replace(rule, match=match)) for match in matches]
     if find_spec("torch") is not None:
-        pair = tune_cpac(CPAC(), trial, rule, objective, seed)
+        pair = tune_cpac(
+            CPAC() if trial.n_classes <= _MANY_CLASSES else _COARSE_CPAC, trial, rule, objective, seed
+        )
         candidates.append(candidate("cpac", pair, _TunedCpac(rule, seed, pair)))
 
     results = [held_out_metrics(each.rule, each.proba, folds.y, folds.weight, seed) for each in candidates]

@@ -5,14 +5,14 @@ From Algorithm 1 of "Is the Prediction Set Size Well-Calibrated?" (anonymous aut
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from smartcal.calibrators import FittedMap, make_calibrator, maps
 from smartcal.conformal._draws import fresh_keys
 from smartcal.conformal._scores import SetRule
-from smartcal.conformal._selection import held_out_metrics, rank_candidates
+from smartcal.conformal._selection import held_out_metrics, is_eligible, rank_candidates
 from smartcal.errors import InputError, import_extra
 from smartcal.inputs import Array, Sample, assign_folds, check_choice, check_integer, check_number
 
@@ -25,21 +25,40 @@ class CPAC:
 
     Parameters
     ----------
-    loss : "size" or "cross_entropy"
+    loss : {"size", "cross_entropy"}, default="size"
         "size" is CPAC; "cross_entropy" trains the same map on that loss alone, which is PS-Full.
-    learning_rates, taus : sequences of numbers
-        Every pair is tried, and judged on a held-out third of the rows.
-    t : float
+    optimiser : {"sgd", "adam"}, default="sgd"
+        The paper's algorithm shows plain gradient steps. Its results at 1,000 classes look like Adam's.
+    learning_rates : sequence of float, default=(1e-4, 3e-4, ..., 0.3)
+        Tried from the smallest, on a held-out third of the rows, until one costs too much accuracy or set
+        size. A single rate with a single tau is used whatever it costs.
+    taus : sequence of float, default=(0.1, 0.2, ..., 0.6)
+        The exponents of the target, each tried with those rates.
+    t : float, default=3.0
         The sampling exponent in the loss.
-    rounds, batch_size, penalty
-        Passes over the rows; rows in a gradient step; the weight of ||W - I||² + ||b||².
-    max_set_size : int or None
+    rounds : int, default=4
+        Passes over the rows.
+    batch_size : int, default=1024
+    penalty : float, default=1e-4
+        The weight of ||W - I||² + ||b||².
+    max_set_size : int or None, default=None
         Rows with larger sets are not trained on.
-    device : str
+    device : str, default="cpu"
         The torch device, such as "cuda".
+
+    References
+    ----------
+    Anonymous authors, "Is the prediction set size well-calibrated? A closer look at uncertainty in
+    conformal prediction".
+
+    Examples
+    --------
+    >>> CPAC(optimiser="adam", learning_rates=[1e-3], taus=[0.3]).rounds
+    4
     """
 
-    loss: str = "size"
+    loss: Literal["size", "cross_entropy"] = "size"
+    optimiser: Literal["sgd", "adam"] = "sgd"
     learning_rates: Sequence[float] = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1)
     taus: Sequence[float] = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
     t: float = 3.0
@@ -51,6 +70,7 @@ class CPAC:
 
     def __post_init__(self) -> None:
         check_choice("loss", self.loss, ("size", "cross_entropy"))
+        check_choice("optimiser", self.optimiser, ("sgd", "adam"))
         for name, values in (("learning_rates", self.learning_rates), ("taus", self.taus)):
             if np.ndim(values) != 1 or not len(values):
                 raise InputError(f"{name} must be a list of at least one number; got {values!r}.")
@@ -65,7 +85,10 @@ class CPAC:
 
 
 def tune_cpac(cpac: CPAC, sample: Sample, rule: SetRule, objective: str, seed: int) -> dict[str, float]:
-    """The ``learning_rate`` and ``tau`` whose sets do best on rows held out from their training."""
+    """The ``learning_rate`` and ``tau`` whose sets do best on rows held out from their training.
+
+    The rate is 0, which leaves temperature scaling, if every pair costs too much accuracy or set size.
+    """
     taus = cpac.taus if cpac.loss == "size" else cpac.taus[:1]
     # The gentlest step comes first, so that it wins a tie.
     pairs = [{"learning_rate": rate, "tau": tau} for rate in sorted(cpac.learning_rates) for tau in taus]
@@ -77,8 +100,15 @@ def tune_cpac(cpac: CPAC, sample: Sample, rule: SetRule, objective: str, seed: i
     def metrics(fitted: FittedMap) -> dict[str, float]:
         return held_out_metrics(rule, fitted.transform(check.scores), check.y, check.weight, seed)
 
-    results = [metrics(training.run(**pair)) for pair in pairs]
-    return pairs[rank_candidates(results, metrics(training.temperature), objective)[0]]
+    baseline, results, tried, spoilt = metrics(training.temperature), [], [], set()
+    for pair in pairs:
+        if pair["tau"] not in spoilt:
+            tried.append(pair)
+            results.append(metrics(training.run(**pair)))
+            if not is_eligible(results[-1], baseline):  # larger steps would only cost more
+                spoilt.add(pair["tau"])
+    best = rank_candidates(results, baseline, objective)[0]
+    return tried[best] if is_eligible(results[best], baseline) else {**pairs[0], "learning_rate": 0.0}
 
 
 class CpacTraining:
@@ -102,22 +132,31 @@ class CpacTraining:
 
     def run(self, learning_rate: float, tau: float) -> FittedMap:
         """Alternate between forming the sets and a pass of gradient descent with them held fixed."""
+        if not learning_rate:
+            return self.temperature
         torch, cpac, logits = self._torch, self._cpac, self._logits
         rng, (rows, n_classes) = np.random.default_rng(self._seed), logits.shape
         # Gradients are needed even if the caller, who has just run a network, has turned them off.
         with torch.inference_mode(False), torch.enable_grad():
             shift = logits.new_zeros((n_classes, n_classes), requires_grad=True)  # W - I
             bias = logits.new_zeros(n_classes, requires_grad=True)
+            # Plain steps do without torch.optim, whose first use takes seconds of imports.
+            adam = torch.optim.Adam([shift, bias], learning_rate) if cpac.optimiser == "adam" else None
             for round_number in range(cpac.rounds):
-                sets = self._sets(logits + logits @ shift.T + bias) if round_number else self._first_sets
+                sets = self._first_sets
+                if round_number and cpac.loss == "size":
+                    sets = self._sets(logits + logits @ shift.detach().T + bias.detach())
                 for batch in self._tensor(rng.permutation(rows)).split(cpac.batch_size):
                     mapped = logits[batch] + logits[batch] @ shift.T + bias
                     loss = self._loss(mapped, sets[batch], self._labels[batch], self._weight[batch], tau)
                     loss = loss + cpac.penalty * (shift.square().sum() + bias.square().sum())
-                    shift_slope, bias_slope = torch.autograd.grad(loss, (shift, bias))
-                    with torch.no_grad():
-                        shift -= learning_rate * shift_slope
-                        bias -= learning_rate * bias_slope
+                    shift.grad, bias.grad = torch.autograd.grad(loss, (shift, bias))
+                    if adam is None:
+                        with torch.no_grad():
+                            shift -= learning_rate * shift.grad
+                            bias -= learning_rate * bias.grad
+                    else:
+                        adam.step()
         weights, offsets = (each.detach().cpu().numpy().astype(np.float64) for each in (shift, bias))
         return maps.Chain([self.temperature, maps.Affine(weights, offsets, "centred")])
 
