@@ -23,6 +23,7 @@ table = pa.table({"id": np.arange(n), "score": score, "label": (rng.random(n) < 
 pyarrow.csv.write_csv(table, "large.csv")
 pyarrow.parquet.write_table(table, "large.parquet")
 pyarrow.csv.write_csv(table.slice(0, 10_000), "small.csv")
+pyarrow.parquet.write_table(table.slice(0, n // 2), "half.parquet")
 """
 
 
@@ -35,6 +36,17 @@ def measure(command: str, folder: str) -> tuple[float, float, float]:
         sys.exit(f"smartcal {command} failed")
     memory = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, memory
+
+
+def seconds_after_reading(command: str, folder: str) -> float:
+    """From the line that says what was read until the command ends."""
+    process = subprocess.Popen(
+        [SMARTCAL, *command.split()], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
+    times = [time.perf_counter() for line in process.stderr if line.startswith("Read ")]
+    if process.wait():
+        sys.exit(f"smartcal {command} failed")
+    return time.perf_counter() - times[0]
 
 
 def main() -> None:
@@ -66,6 +78,12 @@ def main() -> None:
             runs = [measure(command, folder) for _ in range(repeats)]
             seconds, busy, memory = map(statistics.median, zip(*runs, strict=True))
             lines.append(f"| `smartcal {command}` | {seconds:.2f} | {busy:.2f} | {memory:.0f} |")
+            print(lines[-1], flush=True)
+        lines += ["", f"With a time limit, on `half`, {arguments.rows // 2:,} rows:", ""]
+        lines += ["| Command | Seconds after reading |", "|---|---|"]
+        for flags in ("--time-limit 5", "--time-limit 5 --report report.html", "--time-limit 20"):
+            command = f"fit half.parquet --out limited.json {flags}"
+            lines.append(f"| `smartcal {command}` | {seconds_after_reading(command, folder):.1f} |")
             print(lines[-1], flush=True)
     load = os.getloadavg()[1]
     lines += ["", f"The load average was {load:.1f}. Above the number of cores, go by the processor seconds."]

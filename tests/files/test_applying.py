@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 import json
+import os
 
 import numpy as np
 import openpyxl
@@ -133,6 +134,17 @@ def test_a_full_disk_is_named(tmp_path):
     (tmp_path / "in.csv").write_text("score\n0.5\n")
     with pytest.raises(InputError, match="No space left"):
         apply_to_file(FITTED, tmp_path / "in.csv", FullDisk(), FileOptions())
+
+
+def test_a_disk_that_fills_under_a_file_is_named_once(tmp_path, monkeypatch):
+    def fsync(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    (tmp_path / "in.csv").write_text("score\n0.5\n")
+    with pytest.raises(InputError, match="No space left") as stop:
+        apply_to_file(FITTED, tmp_path / "in.csv", tmp_path / "out.csv", FileOptions())
+    assert str(stop.value).count("Cannot write") == 1 and not (tmp_path / "out.csv").exists()
 
 
 def test_rows_are_left_out_on_request(tmp_path):

@@ -172,6 +172,16 @@ LAYOUTS = {
         {"output": [" ".join(f"__label__{a} {b}" for a, b in row) for row in PETS.ranked]},
     ),
     "ranked columns": (PETS, "csv", ranks(PETS)),
+    "an order that the predicted class shows": (
+        PETS,
+        "parquet",
+        {"probability": vectors(PETS.proba[:, [1, 2, 0]]), "predictedLabel": PETS.top},
+    ),
+    "the first class's score beside the predicted one": (
+        WORDS,
+        "csv",
+        {"score": 1 - WORDS.p, "pred": WORDS.top},
+    ),
     "text digits": (DIGITS, "parquet", {"probs": DIGITS.proba.tolist()}),
     "answers that differ by row": (
         Model([0, 1, 2]),
@@ -240,6 +250,15 @@ def test_a_row_for_each_case_and_class(tmp_path, order):
     np.testing.assert_allclose(applied(fitted, path), fitted.predict_proba(rows.scores))
 
 
+def test_a_predicted_class_in_other_words_is_named(tmp_path):
+    words = np.where(BITS.top, "POSITIVE", "NEGATIVE")
+    path = save(tmp_path / "a.csv", {"gold": BITS.y, "label": words, "score": BITS.confidence})
+    with pytest.raises(InputError, match="confidence in the predicted class 'label'.*Spell both alike"):
+        read_scored_rows(path, FileOptions(label="gold", positive="1"))
+    save(path, {"gold": BITS.y, "label": words, "score": BITS.p})
+    assert_read(read_scored_rows(path, FileOptions(label="gold")), BITS)
+
+
 def test_a_map_column(tmp_path):
     probs = pa.array(PETS.ranked, pa.map_(pa.string(), pa.float64()))
     pq.write_table(pa.table({"label": PETS.y, "output_probability": probs}), tmp_path / "a.parquet")
@@ -303,6 +322,7 @@ def test_what_only_looks_odd_is_read_as_it_stands(tmp_path):
     for columns in (
         {"label": y, "score": high, "sex": FLAG, "pred": (high > 0.8) * 1},
         {"label": BITS.y, "score": BITS.top},
+        {"label": y + 1, "score": high, "class": 1 + np.arange(N) % 3},
         {"label": [0, 1, 1, 0], "score": [0.1, 0.9, 0.8, 0.3], "sex": [0, 1, 0, 1]},
     ):
         rows = read_scored_rows(save(tmp_path / "a.csv", columns), FileOptions())

@@ -96,6 +96,24 @@ def test_another_encoding_on_request(tmp_path):
     assert read_scored_rows(tmp_path / "a.csv", options).classes == ["нет", "да"]
 
 
+def test_text_that_is_not_utf_8_throughout_is_pointed_out(tmp_path):
+    (tmp_path / "a.csv").write_bytes("name,score,label\né,0.9,1\n".encode() + "é,0.2,0\n".encode("cp1252"))
+    assert "taken for Windows-1252" in read_scored_rows(tmp_path / "a.csv", FileOptions()).description
+    with pytest.raises(InputError, match="utf-8 text throughout"):
+        read_scored_rows(tmp_path / "a.csv", FileOptions(encoding="utf-8"))
+    with pytest.raises(InputError, match="not a text encoding"):
+        read_scored_rows(tmp_path / "a.csv", FileOptions(encoding="rot13"))
+
+
+def test_a_letter_past_the_judged_bytes_is_utf_8_or_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(_limits, "ENCODING_BYTES", 12)
+    (tmp_path / "a.csv").write_bytes("name,score\na,0.5\nZoë,0.5\n".encode())
+    assert read_table(tmp_path / "a.csv")["name"].tolist() == ["a", "Zoë"]
+    (tmp_path / "a.csv").write_bytes("name,score\na,0.5\nZoë,0.5\n".encode("cp1252"))
+    with pytest.raises(InputError, match="--encoding"):
+        read_table(tmp_path / "a.csv")
+
+
 def test_saved_predictions(tmp_path):
     np.savez(tmp_path / "a.npz", labels=[0, 1], logits=[[2.0, 1.0], [0.0, 3.0]])
     found = read_predictions(tmp_path / "a.npz")
@@ -126,7 +144,6 @@ def test_nothing_is_unpickled(tmp_path):
         (b"score,label\n0.9,1\n0,2,0\n0.5,1\n0.5,1\n", "line 3: there are more cells than the header's 2"),
         (b'score,label\n0.9,"a\n0.2,b\n0.3,a\n', "line 2: a quoted cell does not end"),
         (b"score,score\n0.9,1\n", "2 columns named 'score'"),
-        ("a,b\né,1\n".encode("utf-8-sig") + "é,2\n".encode("cp1252"), "text throughout.*--encoding"),
         (b'{"a": 1}\n{"a": \n', "line 2: expected one JSON object"),
         (b'{"a": 1, "a": 2}\n', "a key is repeated"),
         (b'{"a": "\\ud800"}\n', "surrogates"),

@@ -91,6 +91,7 @@ def fit(
         earlier = None if start_from is None else smartcal.load(start_from)
         rows = _read(file, options, earlier, multi_label)
         digest = rows.digest
+        opt.announce(rows)
         clock.start()
         model: Any
         if multi_label:
@@ -166,9 +167,9 @@ def _read(file: Path, options: "FileOptions", earlier: Any, multi_label: bool) -
     from smartcal.files import read_multi_label_rows, read_scored_rows
 
     if multi_label:
-        return opt.announce(read_multi_label_rows(file, options))
+        return read_multi_label_rows(file, options)
     if earlier is None:
-        return opt.read_rows(file, options)
+        return read_scored_rows(file, options)
     if hasattr(earlier, "label_schema_"):
         raise InputError("A calibrator for many labels cannot be updated. Fit a new one with --multi-label.")
     if options.logits and earlier.schema_.input_kind != "logits":
@@ -178,7 +179,7 @@ def _read(file: Path, options: "FileOptions", earlier: Any, multi_label: bool) -
         raise InputError(
             f"{file} holds the very rows that --start-from was fitted on. Give the new rows alone."
         )
-    return opt.announce(rows)
+    return rows
 
 
 def register(app: typer.Typer) -> None:

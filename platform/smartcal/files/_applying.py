@@ -66,7 +66,7 @@ def apply_to_file(
     """
     schema, summary = calibrator.schema_, getattr(calibrator, "summary_", None)
     many = getattr(calibrator, "label_schema_", None)
-    table = open_scores(path, options, (many or schema).columns or ())[0]
+    table, _, notes = open_scores(path, options, (many or schema).columns or ())
     if options.by and (many or schema.segmentation is None):
         raise InputError("The calibrator was fitted without --by, so it takes none.")
     roles = Roles.find(table, options, None if many else schema)
@@ -122,14 +122,14 @@ def apply_to_file(
     if (shares := getattr(calibrator, "base_rate_", None)) is not None:
         stated = [f"{100 * share:.3g}% {label!r}" for label, share in zip(classes, shares, strict=True)]
         what += f", for rows that are {', '.join(stated[:6])}{', ...' * (len(stated) > 6)}"
-    if not n_outside or summary is None:
-        return f"Calibrated {what}."
-    low, high = summary.score_range
-    score = "score" if len(schema.classes) == 2 else "top score"
-    return (
-        f"Calibrated {what}. {n_outside:,} of {n_done:,} rows ({100 * n_outside / n_done:.3g}%) have a "
-        f"{score} outside the fitted range, which as a probability is {low:.3g} to {high:.6g}."
-    )
+    if n_outside and summary is not None:
+        low, high = summary.score_range
+        score = "score" if len(schema.classes) == 2 else "top score"
+        notes.append(
+            f"{n_outside:,} of {n_done:,} rows ({100 * n_outside / n_done:.3g}%) have a {score} outside the "
+            f"fitted range, which as a probability is {low:.3g} to {high:.6g}."
+        )
+    return " ".join([f"Calibrated {what}.", *notes])
 
 
 def _with_columns(path: Path, batch: pd.DataFrame, added: dict[str, pa.Array], prefix: str) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from smartcal.files._cells import name_key, parse_label
 from smartcal.files._labels import LabelColumn, one_type
 from smartcal.files._options import FileOptions
 from smartcal.files._table import Table, listed
+from smartcal.files._top_class import order_shown
 from smartcal.files._truth import MULTI_LABEL_HINT
 from smartcal.inputs import Array, Labels, classes_named_in, find_class, find_classes, infer_classes
 
@@ -71,6 +72,7 @@ def column_classes(
     columns: Sequence[str],
     proba: Array,
     options: FileOptions,
+    spare: Mapping[str, LabelColumn],
 ) -> ClassOrder:
     """The class of each column of the (n, K) ``proba``. ``columns`` is empty if they have no names."""
     n_classes = proba.shape[1]
@@ -97,6 +99,9 @@ def column_classes(
         return ClassOrder(one_type(own))
     if named is not None:
         return ClassOrder(one_type(named))
+    shown = order_shown(proba, present, spare)
+    if shown is not None and shown[1] != present:
+        return ClassOrder(shown[1], guessed=True, note=f"The order of the classes follows from {shown[0]!r}.")
     if len(label_columns) == n_classes == len(present):
         return ClassOrder(labels.values, guessed=True)  # one-hot columns, in the order of the scores
     if len(present) < 2 == n_classes:

@@ -93,4 +93,6 @@ def _open(path: Path, expected: Sequence[str], sheet: str | None, encoding: str 
             )
         unpacker = zip_member(members[0])
     text = TextFile.open(path, encoding, unpacker)
-    return open_json(text) if is_json(text) else open_delimited(text, expected)
+    return replace(
+        open_json(text) if is_json(text) else open_delimited(text, expected), encoding=text.encoding
+    )

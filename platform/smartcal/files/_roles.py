@@ -28,12 +28,15 @@ def open_scores(
     table = unpacked(
         table, [name for part in (own_labels, *own_labels.split(",")) for name in table.matches(part)]
     )
+    # Any bytes pass for Windows-1252, so the user has to hear of it.
+    guessed = options.encoding is None and "1252" in table.encoding
+    notes = ["The text is not UTF-8, and was taken for Windows-1252 (--encoding)."] if guessed else []
     if options.labels_from is not None:
         table, truth, how = joined(table, options)
-        return table, truth, [how]
+        return table, truth, [*notes, how]
     if options.id is not None:
         raise InputError("--id pairs the rows with those of a second file. Name that with --labels-from.")
-    return table, [], []
+    return table, [], notes
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ class ScoredRows:
         parts = {name: getattr(self, name) for name in _BY_ROW}
         return replace(self, **{name: part[keep] for name, part in parts.items() if part is not None})
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Tells these rows from others, in any order and format, and gives none of them away."""
         rows = pd.DataFrame(np.asarray(self.scores))

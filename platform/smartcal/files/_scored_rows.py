@@ -240,14 +240,23 @@ class _Reading:
             proba = softmax(scores, axis=1) if logits else scores
         names = columns if len(columns) == scores.shape[1] else ()
         return column_classes(
-            self.table, self.cells.index, self.labels, self.truth, names, proba, self.options
+            self.table,
+            self.cells.index,
+            self.labels,
+            self.truth,
+            names,
+            proba,
+            self.options,
+            self._spare_labels(),
         )
 
     def _order_of_two(self, classes: list[Any]) -> ClassOrder:
         """The order of two classes where each row names its own, so that any order would be right."""
         both = LabelColumn(classes, np.arange(2)).of_one_type()
         proba = np.full((2, 2), 0.5)
-        order = column_classes(self.table, self.cells.index, both, self.truth, ["score"], proba, self.options)
+        order = column_classes(
+            self.table, self.cells.index, both, self.truth, ["score"], proba, self.options, {}
+        )
         return ClassOrder(order.classes)
 
     def _of_scores(self, reader: ScoreReader, roles: Roles, order: ClassOrder) -> ScoredRows:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import Any
 
 from smartcal.files._labels import LabelColumn
@@ -36,10 +37,13 @@ def id_columns(table: Table, taken: Collection[str]) -> list[str]:
 
 
 def class_columns(table: Table, classes: Sequence[Any], taken: Collection[str]) -> list[str]:
-    """The columns whose first rows mostly hold classes; those named like a prediction come first."""
+    """The columns whose first rows mostly hold classes, or two words under a prediction's name."""
     spare = [name for name in table.data_columns if name not in taken]
     spare = sorted(spare, key=lambda name: not is_prediction_name(name))[:_COLUMNS_INSPECTED]
-    found = (
-        name for name in spare if (LabelColumn.read(table.head[name]).positions(classes) >= 0).mean() > 0.5
-    )
-    return [name for name, _ in zip(found, range(_MOST_CLASS_COLUMNS), strict=False)]
+
+    def holds_classes(name: str) -> bool:
+        cells = LabelColumn.read(table.head[name])
+        two_words = len(cells.values) == len(classes) == 2 and is_prediction_name(name)
+        return two_words or bool((cells.positions(classes) >= 0).mean() > 0.5)
+
+    return list(islice(filter(holds_classes, spare), _MOST_CLASS_COLUMNS))

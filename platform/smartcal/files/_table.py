@@ -46,6 +46,7 @@ class Table:
     n_rows: int | None = None
     typed: bool = False
     """Whether the format declares its columns' types, so that text is text even if it is all digits."""
+    encoding: str = "utf-8"
     classes: list[Any] | None = None
     """The class of each score column, where the file lists them apart from its rows."""
     derived: dict[str, Callable[[pd.DataFrame], pd.Series]] = field(default_factory=dict)

@@ -17,7 +17,7 @@ import chardet
 from smartcal.errors import InputError
 from smartcal.files import _limits
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _MIB = 2**20
 
 Opener = Callable[[Path], Any]
@@ -40,7 +40,7 @@ class TextFile:
             with opener(path) as stream:
                 head = stream.read(_limits.ENCODING_BYTES)
             found = chardet.detect(head, max_bytes=_limits.ENCODING_BYTES, include_encodings=_ENCODINGS)
-            encoding = found["encoding"] or "utf-8"
+            encoding = "utf-8" if found["encoding"] in ("ascii", None) else str(found["encoding"])
         return cls(path, encoding, opener)
 
     def blocks(self, size: int, skip: int = 0) -> Iterator[str]:

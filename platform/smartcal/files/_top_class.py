@@ -1,9 +1,10 @@
-"""Files that give only the predicted class and the confidence in it."""
+"""What a column of predicted classes shows: that a score is its confidence, or each column's class."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from smartcal.errors import InputError
 from smartcal.files._labels import LabelColumn
@@ -13,6 +14,8 @@ from smartcal.inputs import Array
 
 # Standard errors by which one reading's Brier score must beat the other's to overrule a column's name.
 _CLEARLY_BETTER = 3.0
+# Ties and rounding let a predicted class differ from the top score in a few rows.
+_LEAST_AGREEMENT, _LEAST_ROWS = 0.98, 20
 
 
 def rebuilt_name(confidence: str, predicted: str, positive: Any) -> str:
@@ -46,6 +49,14 @@ def find_predicted(
         found = [name for name in spare if is_prediction_name(name) or agreement[name] > 0.5]
         found = [name for name in found if agreement[name] < 1 or is_prediction_name(name)]
         return max(found, key=lambda name: (is_prediction_name(name), agreement[name]), default=None)
+    for name, cells in spare.items():
+        unmatched = len(cells.values) == 2 and (cells.positions(truth.values) < 0).all()
+        says_more = unmatched and _says_more(cells.codes, scores, truth.codes)
+        if says_more and scores.min() >= 0.5 and not separates(scores, cells.codes == 0):
+            raise InputError(
+                f"{table.path}: {column!r} seems to be the confidence in the predicted class {name!r}, which "
+                f"holds {listed(cells.values)} where the labels are {listed(truth.values)}. Spell both alike."
+            )
     found = [name for name in spare if _is_predicted(name, scores, truth, spare[name])]
     found = [name for name in found if is_prediction_name(name)] or found
     if len({spare[name].positions(truth.values).tobytes() for name in found}) > 1:
@@ -59,7 +70,9 @@ def find_predicted(
 def _is_predicted(name: str, scores: Array, truth: LabelColumn, column: LabelColumn) -> bool:
     named, classes = is_prediction_name(name), _with_unseen(truth.values, column)
     if len(classes) != 2:
-        return named and len(classes) > 2 and bool(np.mean(scores < 1 / len(classes)) < 0.05)
+        known = column.positions(truth.values)
+        plausible = named and len(classes) > 2 and np.mean(scores < 1 / len(classes)) < 0.05
+        return bool(plausible and (known >= 0).any() and _says_more(known == 1, scores, truth.codes))
     predicted = column.positions(classes)
     known = predicted >= 0
     scores, predicted, y = scores[known], predicted[known], truth.codes[known]
@@ -75,9 +88,35 @@ def _is_predicted(name: str, scores: Array, truth: LabelColumn, column: LabelCol
     z = min(gain.mean() / (gain.std() + 1e-12) * np.sqrt(len(y)) for gain in gains)
     if named and never_low:
         return bool(z > -_CLEARLY_BETTER)
-    signal = abs(np.mean((scores - scores.mean()) * (y - y.mean()))) / (scores.std() * y.std() + 1e-12)
-    agreement = np.mean((predicted - predicted.mean()) * (y - y.mean())) / (predicted.std() * y.std() + 1e-12)
-    return bool(z > _CLEARLY_BETTER and agreement > signal and (named or (predicted != y).any()))
+    return bool(
+        z > _CLEARLY_BETTER and _says_more(predicted, scores, y) and (named or (predicted != y).any())
+    )
+
+
+def _says_more(predicted: Array, scores: Array, y: Array) -> bool:
+    """Whether a column goes with two labels clearly, and more closely than the scores do."""
+    own, theirs = (
+        abs(np.mean((each - each.mean()) * (y - y.mean()))) / (each.std() * y.std() + 1e-12)
+        for each in (predicted, scores)
+    )
+    return bool(own > max(theirs, _CLEARLY_BETTER / np.sqrt(len(y))))
+
+
+def order_shown(
+    proba: Array, classes: Sequence[Any], spare: Mapping[str, LabelColumn]
+) -> tuple[str, list[Any]] | None:
+    """A column of predicted classes that follows the top score, and the class that it gives each column."""
+    n_classes, top = proba.shape[1], proba.argmax(axis=1)
+    if len(classes) != n_classes or len(top) < _LEAST_ROWS:
+        return None
+    for name in filter(is_prediction_name, spare):
+        predicted = spare[name].positions(classes)
+        counts = pd.Series(top * n_classes + predicted)[predicted >= 0].value_counts()
+        best = counts.groupby(counts.index // n_classes).idxmax()
+        order = (best % n_classes).tolist()
+        if len(set(order)) == n_classes and counts[best].sum() >= _LEAST_AGREEMENT * len(top):
+            return name, [classes[k] for k in order]
+    return None
 
 
 def _with_unseen(classes: Sequence[Any], column: LabelColumn) -> list[Any]:

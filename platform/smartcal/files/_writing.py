@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+import io
 import json
 import math
 import shutil
@@ -60,7 +61,7 @@ def write_batches(batches: Iterable[pd.DataFrame], out: Path | IO[bytes], escapi
             _write_delimited(batches, spool, ",", escaping)
             spool.seek(0)
             shutil.copyfileobj(spool, out)
-    except BrokenPipeError:
+    except (BrokenPipeError, InputError):
         raise
     except OSError as error:
         where = out if isinstance(out, Path) else f"the output, by way of {tempfile.gettempdir()}"
@@ -182,7 +183,9 @@ def _write_workbook(batches: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
                 sheet.append([_sheet_cell(sheet, name) for name in batch.columns])
             for cells in zip(*(as_cells(batch[name]) for name in batch), strict=True):
                 sheet.append([_sheet_cell(sheet, cell) for cell in cells])
-    book.save(stream)
+    # Through memory, since openpyxl leaves its archive open if the disk fills.
+    book.save(packed := io.BytesIO())
+    stream.write(packed.getbuffer())
 
 
 def _sheet_cell(sheet: Any, value: Any) -> Any:
