@@ -1,6 +1,8 @@
 """Assembles the commands, and turns errors and warnings into one-line messages."""
 
+import errno
 import io
+import os
 import re
 import sys
 import warnings
@@ -98,6 +100,12 @@ def main() -> None:
         build_app()()
     except _EXPLAINED as error:
         _fail(str(error))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        # Python would fail again at exit, when it flushes what is left.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _fail(f"Cannot write {error.filename or 'the output'}: {error.strerror}.")
     except UnicodeEncodeError:
         # Python passes on an argument's undecodable bytes as these surrogates.
         if not (garbled := [text for text in sys.argv[1:] if re.search("[\udc80-\udcff]", text)]):
