@@ -115,6 +115,8 @@ class Cluster:
             "RAY_USAGE_STATS_REPORT_URL": "",
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "500",
+            "RAY_worker_niceness": "0",  # or tests running beside these would starve the workers
+            "RAY_agent_register_timeout_ms": "300000",
         }
         self._nodes = []
         head = ["--head", "--disable-usage-stats", f"--node-ip-address={HEAD}", f"--temp-dir={self.folder}"]
