@@ -22,9 +22,9 @@ def read_predictions(connection: Connection, task_ids: Sequence[int]) -> dict[in
     parts = {task: [first] for task, first in found}
     if long := [task for task, (first,) in parts.items() if len(first) >= _PART_BYTES]:
         numbers = select(*prediction_parts.primary_key).where(prediction_parts.c.task_id.in_(long))
-        for task, part in connection.execute(numbers.order_by("part")).all():
-            query = select(prediction_parts.c.arrays).filter_by(task_id=task, part=part)
-            parts[task].append(connection.scalar(query))
+        for row in connection.execute(numbers.order_by("part")).all():
+            query = select(prediction_parts.c.arrays).filter_by(task_id=row.task_id, part=row.part)
+            parts[row.task_id].append(connection.scalar(query))
     return {task: b"".join(pieces) for task, pieces in parts.items()}
 
 

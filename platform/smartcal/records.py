@@ -61,7 +61,10 @@ def score_settings(
 def _score_blend(task: TaskScores) -> Evaluation:
     """It has no ``cv`` score: it is chosen on those folds, and so competes for no win."""
     calibration, test = task.samples
-    estimator = SmartCal(input_kind=task.input_kind, classes=list(range(calibration.n_classes)))
+    classes = list(range(calibration.n_classes))
+    estimator = SmartCal(
+        input_kind="logits" if task.input_kind == "logits" else "probabilities", classes=classes
+    )
     started = time.perf_counter()
     try:
         with warnings.catch_warnings(action="ignore", category=SmartCalWarning):
