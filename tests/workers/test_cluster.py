@@ -163,10 +163,10 @@ def test_four_faults_lose_nothing_and_double_nothing(cluster, gpu_node, server):
     last = max(int(name[1:]) for name in left if name != "texts")
     names = ["texts", *(f"t{number:04}" for number in range(last + 2))]
     only = ["--only", ",".join(names)]
-    reruns = [cluster.start(*command, *only, SMARTCAL_KB=url) for url in (disturbed, calm)]
-    for rerun in reruns:
-        assert rerun.wait(900) == 0, rerun.log.read_text()
-    assert f"{sum(left.values()):,} already done, 0 failures" in reruns[0].log.read_text()
+    # One after the other: two builds that share a CPU would keep replacing each other's worker.
+    reruns = [cluster.run(*command, *only, SMARTCAL_KB=url) for url in (disturbed, calm)]
+    assert [status for status, _ in reruns] == [0, 0], reruns
+    assert f"{sum(left.values()):,} already done, 0 failures" in reruns[0][1]
 
     key = "dataset, classifier, seed, variant, n_calibration, calibrator, params, split, metric"
     got, expected = (
