@@ -134,7 +134,16 @@ def order_kept(task, proba):
 
 
 def read_tasks(arguments, role):
-    """The role "networks" is the knowledge files of predictions.csv."""
+    """Besides the roles: "timed" is the stored tasks, "networks" the knowledge files of predictions.csv."""
+    if role == "timed":
+        return list(_real_data.stored_tasks(arguments.tasks))
+    if role == "tokens":
+        with np.load(arguments.tokens) as arrays:
+            logits, y = arrays["logits"], arrays["labels"].astype(np.intp)
+        fit, test = np.random.default_rng(0).permutation(len(y))[:20_000].reshape(2, -1)
+        return [
+            _real_data.RealTask(role, role, "network", "logits", logits[fit], y[fit], logits[test], y[test])
+        ]
     if role == "networks":
         return list(_real_data.deployed_tasks(arguments.data, "knowledge", "predictions.csv"))
     manifests = ("deployed.csv", "predictions.csv") if role == "benchmark" else ("deployed.csv",)
@@ -166,7 +175,7 @@ def results(method, arguments, role, sizes=(ALL_ROWS,)):
     arguments.cache.mkdir(parents=True, exist_ok=True)
     path = arguments.cache / f"{role}-{method.replace(' ', '-')}.jsonl"
     if method == RELEASED:
-        folders = [f"--{name}={getattr(arguments, name)}" for name in ("tasks", "data")]
+        folders = [f"--{name}={getattr(arguments, name)}" for name in ("tasks", "data", "tokens")]
         command = [arguments.released, "-m", "benchmarks._fits", *folders, role, path, *map(str, sizes)]
         subprocess.run(command, check=True, cwd=Path(__file__).parent.parent)
     else:
@@ -181,6 +190,7 @@ def parser(description):
     arguments.add_argument(
         "--cache", type=Path, required=True, help="A folder for results; empty it to remeasure"
     )
+    arguments.add_argument("--tokens", type=Path, help="Next-token logits from benchmarks.sets_at_scale")
     return arguments
 
 
@@ -205,6 +215,7 @@ def harmed(ours, raw):
 
 if __name__ == "__main__":
     options = _real_data.add_arguments(argparse.ArgumentParser(description="Measures release 0.1.0."))
+    options.add_argument("--tokens", type=Path)
     options.add_argument("role")
     options.add_argument("path", type=Path)
     options.add_argument("sizes", type=int, nargs="+")

@@ -1,132 +1,134 @@
-"""SmartCal and its peers on the same tasks: python -m benchmarks.quality --kb URL [--role benchmark]."""
+"""SmartCal against its peers, release 0.1.0 and no knowledge: python -m benchmarks.quality --help."""
 
-import warnings
+import subprocess
+from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from joblib import Parallel, delayed
 
-from benchmarks import tasks as shared
-from smartcal import SmartCal
-from smartcal.meta import KINDS, MetaDataset, family_folds
-from smartcal.metrics import arrays
-from smartcal_kb import Store
+from benchmarks import _fits, _real_data
+from benchmarks._fits import ALL_ROWS, DEFAULT, PEERS, RAW, RELEASED, RIVAL, harmed, ratio, shown
 from smartcal_workers.evaluation import markdown_table
 
-OURS, RIVAL, RAW, AUTHORS = "SmartCal", "probmetrics logistic", "uncalibrated", "authors' smartcal 0.1.16"
+SIZES = (50, 200, ALL_ROWS)
+NO_KNOWLEDGE, LEARNED = "no knowledge", "learned"
+N_AUTHORS_TASKS = 20
 
 
-def models_by_family(kb):
-    """For each family, a meta-model trained like the shipped one but without it."""
-    with Store(kb, create=False) as store:
-        results = MetaDataset.from_tables(store.training_tables()).about("log_loss")
-    models = {}
-    for held_out in family_folds(results):
-        model = KINDS["regret"].train(results.only(~held_out))
-        models |= dict.fromkeys(results.tasks["family"][held_out], model)
-    return models
+def at(table, size):
+    return table[table.index.get_level_values("size") == size]
 
 
-def measured(task, method, proba):
-    y = task.scores.test_labels
-    row = {"task": task.key, "classifier": task.key.classifier, "n": task.key.n_calibration, "method": method}
-    if isinstance(proba, str) or proba.shape != task.scores.test_scores.shape or not np.isfinite(proba).all():
-        return row
-    return row | arrays.all_metrics(y, np.clip(proba.astype(float), 0, 1), np.ones(len(y)))
+def size_name(size):
+    return f"{size} rows" if size else "All rows"
 
 
-def run(tasks, model):
-    warnings.simplefilter("ignore")
-    methods = {
-        OURS: lambda p, y: SmartCal(meta_model=model, classes=range(p.shape[1])).fit(p, y),
-        RIVAL: shared.probmetrics("logistic"),
-        "probmetrics ts-mix": shared.probmetrics("ts-mix"),
-        **{
-            f"scikit-learn {name}": shared.scikit_learn(name)
-            for name in ("sigmoid", "isotonic", "temperature")
-        },
-    }
+def against_itself(found):
     rows = []
-    for task in tasks:
-        scores = task.scores
-        rows.append(measured(task, RAW, scores.test_scores))
-        for name, fit in methods.items():
-            try:
-                fitted = fit(scores.calibration_scores.astype(float), scores.calibration_labels)
-                proba = np.asarray(fitted.predict_proba(scores.test_scores.astype(float)))
-            except Exception as error:  # noqa: BLE001 - a crash is a result
-                proba = repr(error)
-            rows.append(measured(task, name, proba))
-    return rows
-
-
-def summary(results):
-    """A row a method. Comparisons leave out the tasks on which either side crashed."""
-    loss, brier, ece = (
-        results.pivot(index="task", columns="method", values=m) for m in ("log_loss", "brier", "ece")
+    for size in SIZES:
+        ours, two = at(found[DEFAULT], size), at(found[LEARNED], size).query("classes == 2")
+        shares = (f"{harmed(at(found[name], size), found[RAW]):.1%}" for name in (DEFAULT, RELEASED))
+        ratios = ratio(ours, found[RELEASED]), ratio(ours, found[NO_KNOWLEDGE]), ratio(two, ours)
+        rows.append([size_name(size), *map(shown, ratios), *shares])
+    header = ["Calibration rows", "Over release 0.1.0", "Over the search with no knowledge"]
+    return markdown_table(
+        [*header, "`learned` alone over the default, two classes", "Harmed", "Harmed by 0.1.0"], rows
     )
-    large = results.groupby("task")["n"].first() >= 200
+
+
+def by_domain(found):
     rows = []
-    for name in results["method"].unique():
-        ran = loss[name].notna()
-        harmed = brier[name] > np.maximum(1.02 * brier[RAW], brier[RAW] + 0.001)
+    for domain, ours in found[DEFAULT].groupby("domain"):
+        whole = at(ours, ALL_ROWS)
+        gap = (whole["loss"] / found[RIVAL]["loss"].reindex(whole.index)).dropna()
+        outcomes = (gap < 0.998).sum(), gap.between(0.998, 1.002).sum(), (gap > 1.002).sum()
+        ratios = [shown(ratio(at(ours, size), found[RIVAL])) for size in (200, ALL_ROWS)]
+        counts = f"{len(whole)} ({whole['family'].nunique()})"
         rows.append(
-            [
-                name,
-                f"{np.exp(np.log((loss[name] + 0.01) / (loss[RIVAL] + 0.01)).mean()):.3f}",
-                "" if name == OURS else f"{(loss[OURS] < loss[name])[ran].mean():.1%}",
-                *(f"{harmed[part].mean():.1%}" if part.any() else "" for part in (ran & large, ran & ~large)),
-                f"{ece[name].mean():.4f}",
-                int((~ran).sum()),
-            ]
+            [domain, counts, *ratios, "/".join(map(str, outcomes)), f"{ratio(whole, found[RAW])[0]:.3f}"]
         )
-    header = ["Method", "Log-loss ratio", "SmartCal wins", f"Harmed, n ≥ 200 ({large.sum()})"]
-    return markdown_table([*header, f"Harmed, n < 200 ({(~large).sum()})", "Mean ECE", "Crashes"], rows)
+    header = ["Domain", "Tasks (families)", "200 rows", "All rows", "Wins/ties/losses", "Over uncalibrated"]
+    return markdown_table(header, rows)
 
 
-def by_classifier(results):
-    loss = results.pivot(index=["classifier", "task"], columns="method", values="log_loss").dropna(
-        subset=RIVAL
+def against_peers(found):
+    ours, rows = at(found[DEFAULT], ALL_ROWS), []
+    for name in (DEFAULT, *PEERS):
+        table = at(found[name], ALL_ROWS)
+        cells = [
+            ratio(table[(table["domain"] == "classical") == own], found[RIVAL])[0] for own in (True, False)
+        ]
+        lower = (
+            "" if name == DEFAULT else f"{(ours['loss'] < table['loss'])[table['loss'].notna()].mean():.0%}"
+        )
+        crashes = int(table["loss"].isna().sum())
+        rows.append(
+            [name, *(f"{cell:.3f}" for cell in cells), lower, f"{harmed(table, found[RAW]):.1%}", crashes]
+        )
+    return markdown_table(
+        [
+            "Method",
+            "Classical learners",
+            "Other people's models",
+            "SmartCal's is lower on",
+            "Harmed",
+            "Crashes",
+        ],
+        rows,
     )
-    won = (loss[OURS] < loss[RIVAL]).groupby("classifier").mean()
-    ratio = np.exp(np.log((loss[OURS] + 0.01) / (loss[RIVAL] + 0.01)).groupby("classifier").mean())
-    rows = [[name, f"{won[name]:.1%}", f"{ratio[name]:.3f}"] for name in won.index]
-    return markdown_table(["Classifier", f"SmartCal wins against {RIVAL}", "Log-loss ratio"], rows)
+
+
+def against_authors(arguments, found):
+    """The paper's authors' package runs in an environment of its own, since it has our import name."""
+    tasks = list(_real_data.stored_tasks(arguments.tasks))
+    ours, losses, seconds = at(found[DEFAULT], ALL_ROWS).droplevel(["size", "draw"]), {}, {}
+    for index in np.random.default_rng(0).permutation(len(tasks))[:N_AUTHORS_TASKS]:
+        task = tasks[index]
+        folder = arguments.cache / "authors" / task.name
+        if not (folder / "out.npz").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            np.savez(folder / "in.npz", p=task.scores, y=task.y, test=task.test_scores)
+            command = [arguments.authors.absolute(), "-I", Path(__file__).absolute().with_name("authors.py")]
+            subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        with np.load(folder / "out.npz") as result:
+            seconds[task.name] = float(result["seconds"])
+            if "proba" in result and result["proba"].shape == task.test_scores.shape:
+                losses[task.name] = _real_data.log_loss(task.test_y, result["proba"])
+    return (
+        f"On {N_AUTHORS_TASKS} classical tasks the authors' package takes a median of "
+        f"{np.median(list(seconds.values())):.1f} s and SmartCal "
+        f"{1000 * ours['seconds'][list(seconds)].median():.0f} ms. "
+        f"On the {len(losses)} that it finished, SmartCal's log loss over its own is "
+        f"{_real_data.loss_ratio(ours['loss'][list(losses)], list(losses.values())):.3f}."
+    )
 
 
 def main():
-    parser = shared.parser(__doc__)
-    parser.add_argument("--role", choices=("knowledge", "benchmark"), default="knowledge")
+    parser = _fits.parser(__doc__)
+    parser.add_argument("--authors", type=Path, help="The Python of an environment with smartcal==0.1.16")
     arguments = parser.parse_args()
-    tasks = shared.read_tasks(arguments.kb, arguments.role)
-    models = models_by_family(arguments.kb) if arguments.role == "knowledge" else {}
-    families = {}
-    for task in tasks:
-        families.setdefault(task.family, []).append(task)
-    parts = Parallel(n_jobs=-1, max_nbytes=None)(
-        delayed(run)(some, models.get(name)) for name, some in families.items()
+    sizes = dict.fromkeys(PEERS, (ALL_ROWS,)) | dict.fromkeys(
+        (RAW, RELEASED, DEFAULT, NO_KNOWLEDGE, LEARNED), SIZES
     )
-    results = pd.DataFrame([row for part in parts for row in part])
-    model = "a meta-model trained without the task's family" if models else "the shipped meta-model"
+    sizes[RIVAL] = (200, ALL_ROWS)
+    found = {name: _fits.results(name, arguments, "benchmark", own) for name, own in sizes.items()}
+    whole = at(found[DEFAULT], ALL_ROWS)
     sections = [
-        f"# Quality on `{arguments.role}` data sets",
-        f"{len(tasks):,} tasks from {len({task.key.dataset for task in tasks})} tabular data sets and ten "
-        f"classifiers; default settings and {model}. [Method](../../docs/benchmarks.md).",
-        summary(results),
-        by_classifier(results),
+        "# Quality",
+        f"{len(whole)} `benchmark` tasks of {whole['family'].nunique()} families, none of which guided the "
+        "design or trained the shipped knowledge. Each figure is a ratio of test log losses, averaged by "
+        "family, with a 95% interval. [Method](../../docs/benchmarks.md).",
+        "## What the knowledge gives the default",
+        against_itself(found),
+        f"## The default over `{RIVAL}`, by domain",
+        by_domain(found),
+        "A tie is within 0.2%, with all rows.",
+        f"## Each method over `{RIVAL}`, with all rows",
+        against_peers(found),
     ]
     if arguments.authors:
-        sample = shared.spread_out(tasks, shared.N_AUTHORS_TASKS)
-        theirs = [measured(task, AUTHORS, shared.run_authors(arguments.authors, task)[0]) for task in sample]
-        ours = results[
-            results["task"].isin([task.key for task in sample]) & results["method"].isin([OURS, RIVAL, RAW])
-        ]
-        sections += [
-            f"## On {len(sample)} of them, with the authors' package",
-            summary(pd.concat([ours, pd.DataFrame(theirs)])),
-        ]
+        sections.append(against_authors(arguments, found))
     text = "\n\n".join(sections) + "\n"
-    (shared.HERE / "results" / f"quality-{arguments.role}.md").write_text(text)
+    (_real_data.RESULTS / "quality.md").write_text(text)
     print(text)
 
 

@@ -1,4 +1,4 @@
-"""Fit times against the peers, and at scale: python -m benchmarks.speed --kb URL [--authors PYTHON]."""
+"""Fit times against the peers, and at scale: python -m benchmarks.speed --help."""
 
 import multiprocessing
 import re
@@ -9,72 +9,56 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 import smartcal
-from benchmarks import tasks as shared
+from benchmarks import _fits, _real_data
+from benchmarks.large_inputs import planted
 from smartcal import SmartCal, make_calibrator, metrics
 from smartcal_workers.evaluation import markdown_table
 
-N_TIMED_TASKS = 300
 SIZES = ((100_000, 2), (1_000_000, 2), (2_500, 1_000), (25_000, 1_000))
-
-
-def planted(n, k, seed):
-    """Scores off by a temperature of 2 and by class offsets; their labels; the truth."""
-    rng = np.random.default_rng(seed)
-    logits = rng.normal(0, 1.5 if k == 2 else 3.0, (n, k))
-    truth = softmax(logits, axis=1)
-    y = (rng.random((n, 1)) > truth.cumsum(axis=1)[:, :-1]).sum(axis=1)
-    return softmax(2 * (logits + np.linspace(-0.4, 0.4, k)), axis=1), y, truth
 
 
 def ours(scores, y):
     return SmartCal(classes=range(scores.shape[1])).fit(scores, y)
 
 
-def fit_times(tasks, authors):
-    methods = {
-        "SmartCal": ours,
-        **{f"probmetrics {name}": shared.probmetrics(name) for name in ("logistic", "ts-mix")},
-        **{
-            f"scikit-learn {name}": shared.scikit_learn(name)
-            for name in ("sigmoid", "isotonic", "temperature")
-        },
-    }
+def timed(function, *arguments):
+    """The result, and the processor seconds that it took."""
+    started = time.process_time()
+    return function(*arguments), time.process_time() - started
 
-    def seconds(fit, task):
-        return shared.timed(
-            fit, task.scores.calibration_scores.astype(float), task.scores.calibration_labels
-        )[1]
 
-    def has_every_class(task):
-        return len(set(task.scores.calibration_labels)) == task.scores.calibration_scores.shape[1]
-
-    sample = shared.spread_out([task for task in tasks if has_every_class(task)], N_TIMED_TASKS)
-    times = {name: np.array([seconds(fit, task) for task in sample]) for name, fit in methods.items()}
-    binary = np.array([task.scores.test_scores.shape[1] == 2 for task in sample])
+def fit_times(arguments):
+    names = (_fits.DEFAULT, _fits.RELEASED, "learned", *(name for name in _fits.PEERS if name != _fits.RAW))
+    found = {name: _fits.results(name, arguments, "timed") for name in names}
+    finished = np.all([table["loss"].notna() for table in found.values()], axis=0)
+    times = {name: table["seconds"].to_numpy()[finished] for name, table in found.items()}
+    binary = found[_fits.DEFAULT]["classes"].to_numpy()[finished] == 2
     rows = [
         [
             name,
             *(f"{np.median(part) * 1e3:.1f}" for part in (own, own[binary], own[~binary])),
-            f"{np.median(times['SmartCal']) / np.median(own):.1f}×",
-            f"{np.median(times['SmartCal'] / own):.1f}×",
+            f"{np.median(times[_fits.DEFAULT]) / np.median(own):.2f}×",
+            f"{np.median(times[_fits.DEFAULT] / own):.2f}×",
         ]
         for name, own in times.items()
     ]
     header = ["Method", "Median ms", f"Two classes ({binary.sum()})", f"More ({(~binary).sum()})"]
-    text = markdown_table([*header, "SmartCal's median over it", "Median of the ratios"], rows)
-    if authors:
-        few = shared.spread_out(tasks, shared.N_AUTHORS_TASKS)
-        theirs = np.median([shared.run_authors(authors, task)[1] for task in few])
-        mine = np.median([seconds(ours, task) for task in few])
-        text += (
-            f"\n\nOn {len(few)} tasks the authors' package takes a median of {theirs:.1f} s and SmartCal "
-            f"{mine * 1e3:.0f} ms: {theirs / mine:.0f}× faster."
-        )
-    return text
+    return markdown_table([*header, "SmartCal's median over it", "Median of the ratios"], rows)
+
+
+def thousand_classes(arguments):
+    ours, theirs = (
+        _fits.results(name, arguments, "tokens").iloc[0] for name in (_fits.DEFAULT, _fits.RELEASED)
+    )
+    return (
+        f"A language model's next token, 10,000 rows × 1,000 classes: {ours['seconds']:.1f} processor "
+        f"seconds against release 0.1.0's {theirs['seconds']:.1f}, "
+        f"{theirs['seconds'] / ours['seconds']:.1f}× faster, at a test log loss of {ours['loss']:.3f} "
+        f"against {theirs['loss']:.3f}."
+    )
 
 
 def solvers():
@@ -83,8 +67,8 @@ def solvers():
     rows = []
     for name, theirs in pairs.items():
         cells = []
-        for fit in (make_calibrator(name).fit, shared.probmetrics(theirs)):
-            fitted, seconds = min((shared.timed(fit, scores, y) for _ in range(9)), key=lambda run: run[1])
+        for fit in (make_calibrator(name).fit, _fits.probmetrics(theirs)):
+            fitted, seconds = min((timed(fit, scores, y) for _ in range(9)), key=lambda run: run[1])
             cells.append((seconds, metrics.log_loss(y, fitted.predict_proba(scores))))
         (mine, my_loss), (rival, rival_loss) = cells
         rows.append(
@@ -104,7 +88,7 @@ def solvers():
 
 def recommendation():
     scores, y, _ = planted(2_000, 10, 0)
-    seconds = [shared.timed(smartcal.recommend, scores, y)[1] for _ in range(51)][1:]
+    seconds = [timed(smartcal.recommend, scores, y)[1] for _ in range(51)][1:]
     return f"`recommend` at 2,000 × 10, once loaded: a median of {np.median(seconds) * 1e3:.1f} ms."
 
 
@@ -113,7 +97,7 @@ def fit_in_fresh_process(folder):
     scores, y = np.load(folder / "scores.npy"), np.load(folder / "y.npy")
     ours(*planted(200, 2, 0)[:2])
     started = time.perf_counter()
-    fitted, cpu = shared.timed(ours, scores, y)
+    fitted, cpu = timed(ours, scores, y)
     wall = time.perf_counter() - started
     peak = int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
     return fitted, wall, cpu, peak
@@ -158,20 +142,21 @@ def at_scale():
 def main():
     import torch
 
-    arguments = shared.parser(__doc__).parse_args()
+    arguments = _fits.parser(__doc__).parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     with threadpool_limits(1):
         sections = [
             "# Speed\n\n[Method](../../docs/benchmarks.md).",
             "## One fit, one thread",
-            fit_times(shared.read_tasks(arguments.kb, "knowledge"), arguments.authors),
+            fit_times(arguments),
+            *([thousand_classes(arguments)] if arguments.tokens else []),
             recommendation(),
             "## Solvers at 5,000 × 100, one thread, best of nine",
             solvers(),
         ]
     text = "\n\n".join([*sections, "## `SmartCal().fit` at scale, two cores", at_scale()]) + "\n"
-    (shared.HERE / "results" / "speed.md").write_text(text)
+    (_real_data.RESULTS / "speed.md").write_text(text)
     print(text)
 
 

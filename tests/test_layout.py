@@ -1,3 +1,5 @@
+import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,3 +28,21 @@ print(sorted({"ray", "sqlalchemy", "openml", "torch", "matplotlib"} & set(sys.mo
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert done.stdout == "[]\n"
+
+
+def test_no_subpackage_imports_anothers_private_modules():
+    reaches = []
+    for root in ("platform", "workers", "kb"):
+        for path in (ROOT / root).rglob("*.py"):
+            own = path.relative_to(ROOT / root).parts[:-1]
+            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+                if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("smartcal"):
+                    for name in node.names:
+                        parts = [*node.module.split("."), name.name]
+                        private = [i for i, part in enumerate(parts) if re.match("_[a-z]", part)]
+                        # A private module belongs to its package, and to the packages inside that.
+                        if (private and tuple(parts[: private[0]])[: len(own)] != own[: private[0]]) or (
+                            private and private[0] - len(own) > (private[0] == len(parts) - 1)
+                        ):
+                            reaches.append(f"{path.name}: {'.'.join(parts)}")
+    assert reaches == []

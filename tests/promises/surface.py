@@ -17,13 +17,15 @@ MODULES = {
     "smartcal.metrics": None,
     "smartcal.conformal": None,
     "smartcal.report": None,
+    "smartcal.decisions": None,
+    "smartcal.calibrators": ["calibration_table", "order_breaks"],
     "smartcal.service": None,
     "smartcal_kb": ["Store"],
     "smartcal_workers.build": ["BuildSummary", "Recipe", "read_recipe", "run_build"],
     "smartcal_workers.classifiers": ["Trainer"],
     "smartcal_workers.sources": ["load_dataset"],
 }
-VIEWS = ("results", "winners", "meta_features", "leaderboard", "failures")
+VIEWS = ("results", "winners", "meta_features", "leaderboard", "failures", "best_settings")
 # Other parts of SmartCal call these; users are not told of them.
 INTERNAL = {
     "fit_map",

@@ -1,14 +1,19 @@
+import json
 import logging
+import re
 
 import numpy as np
 import optuna
 import pytest
+from scipy.special import expit
 
 import smartcal
 from smartcal import InputError, SmartCal, SmartCalWarning, metrics
 from smartcal.calibrators import REGISTRY, Setting
+from smartcal.calibrators.solver import _newton
 from smartcal.inputs import read_sample
 from smartcal.tuning import Folds, Plan, search_folds, tune
+from smartcal.tuning._compact import rounded
 from tests.support.scores import distorted, votes
 
 P, Y, TRUTH = distorted(1500, 4, temperature=2.5, bias=np.array([0.5, 0, 0, -0.5]))
@@ -174,3 +179,56 @@ def test_a_device_gives_the_same_blend():
 def test_bad_arguments_are_named(params, message):
     with pytest.raises(InputError, match=message):
         SmartCal(**params).fit(P, Y)
+
+
+def test_rare_events_survive_the_searchs_sample():
+    rng = np.random.default_rng(0)
+    true = rng.normal(-10.3, 1.5, 300_000)
+    y, scores = rng.random(len(true)) < expit(true), expit(true - 4)
+    sample, _ = read_sample(scores, y)
+    searched = search_folds(sample, 0).context.rows
+    assert len(searched) <= 50_000
+    assert searched.y.sum() == y.sum() < 50
+    assert searched.class_weight / searched.total_weight == pytest.approx(np.bincount(y) / len(y))
+    assert SmartCal().fit(scores, y).predict_proba(scores)[:, 1].sum() == pytest.approx(y.sum(), rel=0.1)
+
+
+def test_a_time_limit_samples_the_rows_and_says_so():
+    scores, y, truth = distorted(30_000, 2, temperature=2.5)
+    with pytest.warns(SmartCalWarning) as caught:
+        fitted = SmartCal(time_limit=0).fit(scores, y)
+    assert any(
+        re.search(r"time limit, the fit used [\d,]{3,5} of the 30,000 rows", str(w.message)) for w in caught
+    )
+    assert np.abs(fitted.predict_proba(scores) - truth).mean() < 0.03
+
+
+def test_a_solver_that_stops_short_says_so(monkeypatch):
+    assert SmartCal(calibrators=["dirichlet"], budget=1).fit(P, Y).notes_ == []
+    monkeypatch.setattr(_newton, "_MAX_STEPS", 1)
+    with pytest.warns(SmartCalWarning, match="dirichlet stopped before it converged"):
+        smartcal.make_calibrator("dirichlet").fit(P, Y)
+    monkeypatch.setattr(_newton, "_MAX_BACKTRACKS", 0)
+    with pytest.warns(SmartCalWarning, match="dirichlet stopped before it converged"):
+        SmartCal(calibrators=["dirichlet"], budget=1).fit(P, Y)
+
+
+def test_a_member_that_adds_nothing_is_left_out_and_near_ties_go_to_the_simpler_map():
+    scores, y, _ = distorted(20_000, 3, temperature=2)
+    options = {"calibrators": ["temperature", "isotonic", "vector_scaling", "dirichlet"], "budget": 6}
+    board = SmartCal(**options).fit(scores, y).leaderboard_
+    assert (board["status"] == "complete").sum() >= 6
+    assert (board["weight"] > 0).sum() <= 3
+    assert (
+        SmartCal(blend=False, **options).fit(scores, y).leaderboard_.query("weight == 1")["calibrator"].item()
+        == "temperature"
+    )
+
+
+@pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
+def test_large_matrices_are_stored_with_few_digits_at_no_cost():
+    scores, y, _ = distorted(1000, 50, temperature=2)
+    exact = smartcal.make_calibrator("structured_matrix", classes=range(50)).fit(scores, y)
+    small, rows = rounded(exact.map_), exact.schema_.read_scores(scores)
+    assert len(json.dumps(small.to_dict())) < 0.55 * len(json.dumps(exact.map_.to_dict()))
+    np.testing.assert_allclose(small.transform(rows), exact.predict_proba(scores), atol=1e-3)

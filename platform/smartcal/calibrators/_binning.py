@@ -1,8 +1,7 @@
 """Calibrators that give each bin of scores one probability."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
@@ -36,7 +35,9 @@ class EmpiricalBinning(Calibrator):
     space = {"bins": Integer(3, 30)}
     grid = ({}, {"bins": 5}, {"bins": 20})
 
-    def __init__(self, *, bins: int = 10, input_kind: str = "probabilities", classes: Any = None):
+    def __init__(
+        self, *, bins: int = 10, input_kind: str = "probabilities", classes: ArrayLike | None = None
+    ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.bins = bins
 
@@ -62,7 +63,7 @@ class Histogram(Calibrator):
         bins: int = 10,
         mode: str = "per_class",
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
     ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.bins = bins

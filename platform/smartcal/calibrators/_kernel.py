@@ -1,8 +1,9 @@
 """Kernel logistic regression on the whole row of scores, as a correction to the shared link."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smartcal.calibrators import maps
 from smartcal.calibrators._link import DEFAULT_PENALTY, linked
@@ -148,7 +149,7 @@ class Kernel(OnDevice):
         tails: str = "deep",
         device: str | None = None,
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
     ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.penalty = penalty

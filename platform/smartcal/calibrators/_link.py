@@ -1,8 +1,7 @@
 """One smooth function shared by all classes, optionally followed by coefficients for each class."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smartcal.calibrators import maps
 from smartcal.calibrators._matrix import OnDevice, apply_first_stage, matrix_suits
@@ -27,6 +26,7 @@ HIGH_OFFSETS = np.array([1e-2])
 _SCALES = np.array([2.0, 2.0, 1.0, 1.0, 1.0, 1.0])
 _N_TERMS = 1 + len(_SCALES)
 _SMOOTHING_ROWS = 0.3
+_MANY_CLASSES, _ENOUGH_ROWS = 256, 2_000
 # Keeps classes apart where the scores tell nothing.
 _LEAST_SLOPE = 1e-6
 
@@ -69,8 +69,16 @@ def _rising(design: Design, centre: Array, precision: Array, coefficients: Array
     return coefficients
 
 
+def _enough_rows(context: FitContext) -> FitContext:
+    """With very many classes, far fewer rows than a later stage needs settle the link's few coefficients."""
+    if context.n_classes <= _MANY_CLASSES or len(context) <= _ENOUGH_ROWS:
+        return context
+    rows = np.flatnonzero(context.weight)
+    return context.on(context.rows.take(np.random.default_rng(0).permutation(rows)[:_ENOUGH_ROWS]))
+
+
 def _link_of(context: FitContext, penalty: float) -> maps.FittedMap:
-    return context.cached(("link", penalty), lambda: _fit_link(context, penalty))
+    return context.cached(("link", penalty), lambda: _fit_link(_enough_rows(context), penalty))
 
 
 def linked(context: FitContext, penalty: float) -> tuple[maps.FittedMap, FitContext]:
@@ -83,6 +91,7 @@ class Link(OnDevice):
     """softmax(g(p)) with one smooth g for all classes, optionally followed by vector or matrix scaling."""
 
     name = "link"
+    version = 2
     space = {
         "penalty": Real(0.3, 100.0, legal=(1e-6, 1e12)),
         "then": Choice(("none", "vector", "matrix")),
@@ -112,7 +121,7 @@ class Link(OnDevice):
         class_penalty: float = 4.0,
         device: str | None = None,
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
     ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.penalty = penalty

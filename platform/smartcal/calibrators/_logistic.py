@@ -1,8 +1,7 @@
 """Logistic regressions on one class's score: Platt, beta, quadratic and spline."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
@@ -67,7 +66,7 @@ class Platt(Calibrator):
         binning: str = "none",
         bins: int = 15,
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
     ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.input = input
@@ -101,7 +100,9 @@ class Beta(Calibrator):
         "ab": ("beta_midpoint", [1.0, 1.0], 2),
     }
 
-    def __init__(self, *, form: str = "abm", input_kind: str = "probabilities", classes: Any = None):
+    def __init__(
+        self, *, form: str = "abm", input_kind: str = "probabilities", classes: ArrayLike | None = None
+    ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.form = form
 
@@ -132,7 +133,9 @@ class Spline(Calibrator):
     grid = ({}, {"penalty": 0.3}, {"penalty": 30.0})
     _N_KNOTS = 8
 
-    def __init__(self, *, penalty: float = 3.0, input_kind: str = "probabilities", classes: Any = None):
+    def __init__(
+        self, *, penalty: float = 3.0, input_kind: str = "probabilities", classes: ArrayLike | None = None
+    ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.penalty = penalty
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator, as_context
@@ -31,7 +32,9 @@ def apply_first_stage(context: FitContext, first: maps.FittedMap, key: Hashable)
 
 
 class _Penalised(Calibrator):
-    def __init__(self, *, penalty: float = 1.0, input_kind: str = "probabilities", classes: Any = None):
+    def __init__(
+        self, *, penalty: float = 1.0, input_kind: str = "probabilities", classes: ArrayLike | None = None
+    ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.penalty = penalty
 
@@ -57,7 +60,7 @@ class _PenalisedMatrix(OnDevice):
         penalty: float = 1.0,
         device: str | None = None,
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
     ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.penalty = penalty
@@ -121,7 +124,7 @@ class Dirichlet(OnDevice):
         intercept_penalty: float = 1.0,
         device: str | None = None,
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
     ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.off_diagonal_penalty = off_diagonal_penalty

@@ -1,6 +1,6 @@
 """A parametric calibrator followed by a non-parametric one."""
 
-from typing import Any
+from numpy.typing import ArrayLike
 
 from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
@@ -28,7 +28,7 @@ class MixNMatch(Calibrator):
         first: str = "temperature",
         second: str = "isotonic",
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
     ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.first = first

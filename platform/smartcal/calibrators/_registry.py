@@ -61,12 +61,42 @@ REGISTRY = {cls.name: cls for cls in _CALIBRATORS}
 
 
 def list_calibrators() -> list[str]:
-    """The names that `make_calibrator` takes."""
+    """The names that `make_calibrator` takes.
+
+    Returns
+    -------
+    list of str
+
+    Examples
+    --------
+    >>> list_calibrators()[:4]
+    ['identity', 'empirical_binning', 'histogram', 'isotonic']
+    """
     return list(REGISTRY)
 
 
 def make_calibrator(name: str, **params: Any) -> Calibrator:
-    """An unfitted calibrator. Besides its own parameters, each takes ``input_kind`` and ``classes``."""
+    """One calibration method, unfitted, with no search around it.
+
+    Parameters
+    ----------
+    name : str
+        One of `list_calibrators`.
+    **params
+        The method's own parameters, which the manual's Methods page lists; and ``input_kind`` and
+        ``classes``, as for `SmartCal`.
+
+    Returns
+    -------
+    Calibrator
+        It has `SmartCal`'s ``fit``, ``predict_proba``, ``save`` and ``export``.
+
+    Examples
+    --------
+    >>> bins = make_calibrator("empirical_binning", bins=2).fit([0.1, 0.4, 0.6, 0.9] * 25, [0, 1, 1, 1] * 25)
+    >>> bins.predict_proba([0.2]).round(1)
+    array([[0.5, 0.5]])
+    """
     check_choice("The calibrator", name, REGISTRY)
     known = _parameter_names(name)
     if unknown := sorted(set(params) - set(known)):

@@ -1,9 +1,9 @@
 """Temperature scaling and its close relatives."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smartcal.calibrators import maps
 from smartcal.calibrators._base import Calibrator
@@ -42,7 +42,9 @@ class TemperatureScaling(Calibrator):
     space = {"smoothing": Real(0.0, 2.0, log=False)}
     grid = ({}, {"smoothing": 0.3}, {"smoothing": 1.0})
 
-    def __init__(self, *, smoothing: float = 0.0, input_kind: str = "probabilities", classes: Any = None):
+    def __init__(
+        self, *, smoothing: float = 0.0, input_kind: str = "probabilities", classes: ArrayLike | None = None
+    ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.smoothing = smoothing
 
@@ -92,7 +94,7 @@ class AdaptiveTemperature(Calibrator):
         bins: int = 5,
         shrinkage: float = 30.0,
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
     ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.mode = mode
@@ -134,7 +136,7 @@ class MetaCal(Calibrator):
         accuracy: float = 0.85,
         random_state: int | None = 0,
         input_kind: str = "probabilities",
-        classes: Any = None,
+        classes: ArrayLike | None = None,
     ):
         super().__init__(input_kind=input_kind, classes=classes)
         self.constraint = constraint

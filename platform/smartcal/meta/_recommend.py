@@ -1,9 +1,11 @@
 """Recommendations: the meta-model's shortlist, without tuning."""
 
 import warnings
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from smartcal.calibrators import Setting, grid_settings, read_pool
 from smartcal.errors import SmartCalWarning
@@ -12,6 +14,7 @@ from smartcal.meta._catalogue import read_meta_model
 from smartcal.meta._features import FEATURE_VERSION, meta_features
 from smartcal.meta._model import Advice, MetaModel, Query, Ranked, SimilarTask
 from smartcal.meta._results import OBJECTIVES
+from smartcal.serialisation import PathLike
 
 
 class _Fields(NamedTuple):
@@ -115,24 +118,46 @@ def _advise_user(scores: Any, y: Any, metric: str, length: int, n_similar: int, 
 
 
 def recommend(
-    scores: Any,
-    y: Any,
+    scores: ArrayLike,
+    y: ArrayLike,
     metric: str = "log_loss",
     top_k: int | None = None,
     threshold: float | None = None,
     *,
-    sample_weight: Any = None,
-    input_kind: str = "probabilities",
-    classes: Any = None,
+    sample_weight: ArrayLike | None = None,
+    input_kind: Literal["probabilities", "logits"] = "probabilities",
+    classes: ArrayLike | None = None,
     classifier: str | None = None,
-    calibrators: Any = None,
-    meta_model: Any = None,
+    calibrators: Sequence[str] | None = None,
+    meta_model: MetaModel | PathLike | None = None,
 ) -> list[Recommendation]:
     """Settings worth trying, best first, without tuning any.
 
-    Gives ``top_k`` settings (5 by default) that complement each other; or, with ``threshold``, those whose
-    score reaches it, and at least one. ``metric`` is one of the five losses, or "set_size", "cp_ece" or
-    "uniform_cp_ece". The other arguments are those of `SmartCal`.
+    Parameters
+    ----------
+    scores, y
+        As for `SmartCal.fit`.
+    metric : str, default="log_loss"
+        One of the five losses, or "set_size", "cp_ece" or "uniform_cp_ece".
+    top_k : int, default=None
+        How many settings, which complement each other. None is 5, or no limit with a ``threshold``.
+    threshold : float, default=None
+        Gives the settings whose score reaches it, and at least one.
+    sample_weight, input_kind, classes, classifier, calibrators, meta_model
+        As for `SmartCal`.
+
+    Returns
+    -------
+    list of Recommendation
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> scores = np.random.default_rng(0).random(500)
+    >>> y = np.random.default_rng(1).random(500) < scores**2
+    >>> best = recommend(scores, y, top_k=2)[0]
+    >>> best.reason
+    'It was within 1% of the best on ... most similar past tasks ...'
     """
     if top_k is not None:
         check_integer("top_k", top_k, 1)
@@ -162,20 +187,39 @@ def recommend(
 
 
 def similar_tasks(
-    scores: Any,
-    y: Any,
+    scores: ArrayLike,
+    y: ArrayLike,
     metric: str = "log_loss",
     top_k: int = 5,
     *,
-    sample_weight: Any = None,
-    input_kind: str = "probabilities",
-    classes: Any = None,
+    sample_weight: ArrayLike | None = None,
+    input_kind: Literal["probabilities", "logits"] = "probabilities",
+    classes: ArrayLike | None = None,
     classifier: str | None = None,
-    meta_model: Any = None,
+    meta_model: MetaModel | PathLike | None = None,
 ) -> list[SimilarTask]:
     """The knowledge base's tasks that count most in `recommend`, and what won on each.
 
-    The list is empty for the "paper" and "portfolio" models, and for scores unlike any known.
+    Parameters
+    ----------
+    scores, y, metric, sample_weight, input_kind, classes, classifier, meta_model
+        As for `recommend`.
+    top_k : int, default=5
+        How many tasks.
+
+    Returns
+    -------
+    list of SimilarTask
+        Each has ``dataset``, ``classifier``, ``n_calibration``, ``share``, ``winner`` and ``params``. The
+        list is empty for the "paper" and "portfolio" models, and for scores unlike any known.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> scores = np.random.default_rng(0).random(500)
+    >>> y = np.random.default_rng(1).random(500) < scores**2
+    >>> len(similar_tasks(scores, y, top_k=3))
+    3
     """
     check_integer("top_k", top_k, 1)
     options = {"sample_weight": sample_weight, "input_kind": input_kind, "classes": classes}

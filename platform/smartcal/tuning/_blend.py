@@ -17,12 +17,14 @@ _LEAST_WEIGHT = 0.01
 _SHARPNESS = {"log_loss": 0.2, "brier": 0.6}
 # A binned metric has no scale of its own; its noise is about this share of its value.
 _BINNED_NOISE = 0.15
-# Imagined rows that only one candidate explains.
-_STACKING_PRIOR = 0.1
+# Imagined rows that only one candidate explains, beside ``learned`` and without it.
+_IMAGINED_ROWS, _IMAGINED_ROWS_ALONE = 0.5, 0.1
 # Up to this many rows, ``learned`` is favoured in full.
 _FEW_ROWS = 50
-# Its imagined rows and its head start, with two classes and with more.
-_LEARNED_PRIOR = ((20.0, 3.0), (5.0, 1.5))
+# Under this many, ``identity`` stays in a blend even if the held-out rows do as well without it.
+_MANY_ROWS = 1_000
+# Its imagined rows, the power of the rows at which those fade, and its head start: two classes, and more.
+_LEARNED_PRIOR = ((20.0, 1.0, 3.0), (5.0, 1.5, 1.5))
 # Held-out losses tie if they are within this share of each other.
 _NEAR_TIE = 0.0005
 # About 500 KB of a calibrator file. Only the leading member may exceed it.
@@ -47,7 +49,9 @@ def choose_members(
         sharpness = _SHARPNESS[metric] * (1 if folds.n_classes == 2 else 2)
         weights = softmax(head_start - sharpness * evidence.sum() * losses)
         weights = _heaviest(weights + fit_mixture_weights(likelihood, evidence, imagined), sizes)
-        weights = _without_idle(weights, likelihood, evidence, imagined >= 1)
+        weights = _without_idle(
+            weights, likelihood, evidence, (imagined >= 1) | ((sizes == 0) & (evidence.sum() < _MANY_ROWS))
+        )
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     return {candidates[index]: float(weights[index]) for index in order}
 
@@ -71,15 +75,16 @@ def _priors(candidates: list[Candidate], n_rows: float, n_classes: int) -> tuple
 
     The fewer the real rows, the more one candidate is favoured: ``learned``, or without it ``identity``.
     """
-    imagined, head_start = np.full(len(candidates), _STACKING_PRIOR), np.zeros(len(candidates))
-    settings, fewness = [candidate.setting for candidate in candidates], min(1.0, _FEW_ROWS / n_rows)
-    if LEARNED in settings:
-        rows, lead = _LEARNED_PRIOR[n_classes > 2]
-        imagined[settings.index(LEARNED)] = max(rows * fewness, _STACKING_PRIOR)
-        head_start[settings.index(LEARNED)] = lead * np.sqrt(fewness)
-    elif IDENTITY in settings:
-        imagined[settings.index(IDENTITY)] = np.clip(280.0 / n_rows, 0.7, 4.0)
-    return imagined, head_start
+    is_learned, is_identity = (
+        np.array([c.setting == one for c in candidates]) for one in (LEARNED, IDENTITY)
+    )
+    if not is_learned.any():
+        return np.where(
+            is_identity, np.clip(280.0 / n_rows, 0.7, 4.0), _IMAGINED_ROWS_ALONE
+        ), 0.0 * is_learned
+    (rows, power, lead), fewness = _LEARNED_PRIOR[n_classes > 2], min(1.0, _FEW_ROWS / n_rows)
+    imagined = np.where(is_learned, max(rows * fewness**power, _IMAGINED_ROWS_ALONE), _IMAGINED_ROWS)
+    return imagined, is_learned * lead * fewness**1.5
 
 
 def _heaviest(weights: Array, sizes: Array) -> Array:
@@ -94,7 +99,10 @@ def _heaviest(weights: Array, sizes: Array) -> Array:
 
 
 def _without_idle(weights: Array, likelihood: Array, evidence: Array, favoured: Array) -> Array:
-    """Leaves out, the lightest first, each member without which the held-out rows do as well."""
+    """Leaves out, the lightest first, each member without which the held-out rows do as well.
+
+    A ``favoured`` member stays: it has evidence from beyond these rows.
+    """
     for index in np.argsort(weights, kind="stable")[:-1]:
         if weights[index] and not favoured[index]:
             without = np.where(np.arange(len(weights)) == index, 0.0, weights) / (1 - weights[index])

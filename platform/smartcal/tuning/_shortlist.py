@@ -11,9 +11,13 @@ from smartcal.tuning._search import LEARNED
 #: The most settings that a search with no budget takes from the meta-model and Optuna.
 DEFAULT_BUDGET = 9
 
-# A share of the loss, and a number of settings, with two classes and with more.
-_LEAST_GAIN = (0.001, 0.0005)
-_LEAST_SETTINGS = (2, 2)
+# The search stops when the remaining settings together are expected to gain less than this share.
+_LEAST_GAIN = 0.001
+# A blend gains from settings that would not win alone, which the meta-model does not count. So this many are
+# tried regardless, with two classes and with more.
+_LEAST_SETTINGS = (3, 5)
+# With more scores than this each trial takes seconds, and only the first few are tried.
+_SLOW_CELLS, _SLOW_SETTINGS = 4_000_000, 2
 
 # Below either count, held-out folds cannot tell a flexible map from a lucky one.
 _FEW_ROWS = 40
@@ -65,23 +69,23 @@ def first_settings(
     advice = advise(sample, metric, length, pool, model, classifier, in_order=in_order)
     ranked, untried = ([item.setting for item in items] for items in (advice.ranked, advice.untried))
     if budget is None and is_whole_pool:
-        worthwhile = ranked[: _expected_to_gain(advice.ranked, sample.n_classes)]
+        worthwhile = ranked[: _expected_to_gain(advice.ranked, sample)]
         settings = first + worthwhile + untried
-        # Optuna goes on if the whole shortlist gained, and with more classes, where penalties matter.
-        budget = len(settings) + (worthwhile == ranked or sample.n_classes > 2)
+        # Optuna goes on only where the whole shortlist was expected to gain.
+        budget = len(settings) + (worthwhile == ranked)
     else:
         budget = budget or DEFAULT_BUDGET
         settings = (first + ranked[: max(length - len(first) - len(untried), 1)] + untried)[:budget]
     return settings, budget, notes + advice.notes
 
 
-def _expected_to_gain(ranked: list[Ranked], n_classes: int) -> int:
-    """How many settings to try before all the rest together are expected to gain next to nothing."""
+def _expected_to_gain(ranked: list[Ranked], sample: Sample) -> int:
+    """How many of the settings to try."""
+    if sample.scores.proba.size > _SLOW_CELLS:
+        return _SLOW_SETTINGS
     remaining = np.cumsum([item.gain for item in ranked][::-1])[::-1]
-    return max(
-        int(np.flatnonzero(remaining > _LEAST_GAIN[n_classes > 2]).max(initial=0)) + 1,
-        _LEAST_SETTINGS[n_classes > 2],
-    )
+    needed = int(np.flatnonzero(remaining > _LEAST_GAIN).max(initial=0)) + 1
+    return max(needed, _LEAST_SETTINGS[sample.n_classes > 2])
 
 
 def _shortage(sample: Sample) -> str | None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 #: Gives the id and the stored arrays of each of some tasks: a store's ``training_predictions``.
 Predictions = Callable[["pd.DataFrame"], Iterable[tuple[int, dict[str, Array]]]]
 
-DEFAULT_STEPS = 3_000
+DEFAULT_STEPS = 2_000
 #: A network trained on fewer families than this would know less than the shipped one.
 LEAST_FAMILIES = 30
 _LEAST_TASK_ROWS = 40
