@@ -27,6 +27,8 @@ from smartcal.conformal import CPAC, ConformalClassifier
 RESULTS = Path(__file__).parent / "results" / "sets_at_scale.md"
 SEEDS = range(3)
 METHODS = ("PS", "PS-Full", "CPAC", "CPAC, Adam", "size matching", "auto")
+# On the real tasks, `ablate` shows that the setting for Adam ruins accuracy.
+PLANNED = [(t, m) for t, m in product(TASKS, METHODS) if m != "CPAC, Adam" or t == "sharpened"]
 # The part of the paper's grid where CPAC starts to cost accuracy on the real tasks.
 GRID = {"learning_rates": (3e-3, 1e-2, 3e-2), "taus": (0.3, 0.5)}
 ADAM = {"optimiser": "adam", "learning_rates": (1e-3,), "taus": (0.3,)}
@@ -107,6 +109,8 @@ def ablation_table(records: pd.DataFrame) -> str:
 def write(cache: Path) -> None:
     fits = read([record_path(cache, "compare", t, s, m) for t, m, s in product(TASKS, METHODS, SEEDS)])
     own, equal = (fits[fits.threshold == name] for name in ("own", "equal"))
+    seeds = own.groupby(["Task", "Method"]).size()
+    short = [f"{m} on {t} ({seeds.get((t, m), 0)})" for t, m in PLANNED if seeds.get((t, m), 0) < len(SEEDS)]
     extra = ["seed", "seconds", "chosen", "threshold"]
     parts = [
         "# Prediction sets at 1,000 classes",
@@ -125,6 +129,7 @@ def write(cache: Path) -> None:
         "0.3) with the rows reused for the threshold, as in the paper. That setting was picked on the first "
         "seed's test rows, in the last table.",
         "## The methods",
+        *([f"Run on fewer seeds, or none: {'; '.join(short)}."] if short else []),
         mean_and_spread(own.drop(columns=extra)),
         "## At equal coverage",
         "The threshold is set on the test labels.",
@@ -160,8 +165,8 @@ def main() -> None:
             if not (path := record_path(args.cache, "ablation", task)).exists():
                 keep(path, list(ablate(task, 0, args.cache, args.device)))
     elif args.step == "compare":
-        for method, task, seed in product(args.methods, TASKS, SEEDS):
-            if method == "CPAC, Adam" and task != "sharpened":  # where `ablate` shows that it ruins accuracy
+        for (task, method), seed in product(PLANNED, SEEDS):
+            if method not in args.methods:
                 continue
             if not (path := record_path(args.cache, "compare", task, seed, method)).exists():
                 keep(path, measure(task, seed, method, args.cache, args.device))
