@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, stats
@@ -15,6 +16,8 @@ from smartcal.report._words import percent
 
 _RANGES = 5
 _CLEAR_Z = 2.0
+# Stands for a variance of 0, which certain probabilities give.
+_TINY = 1e-200
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,15 @@ class _Check:
     words: Callable[[int, float, float], str | None]
 
 
+class _Test(NamedTuple):
+    gap: float
+    #: The variance of the gap by the probabilities, for independent rows, and as the residuals show it.
+    modelled: float
+    seen: float
+    matters: bool
+    words: Callable[[], str | None]
+
+
 def label_findings(rows: HeldOut, level: float, inflation: float, material: float) -> list[str]:
     """Each way in which the labels depart from the probabilities, clearest first.
 
@@ -38,25 +50,27 @@ def label_findings(rows: HeldOut, level: float, inflation: float, material: floa
     sample, weight = rows.sample, rows.sample.weight / rows.sample.weight.sum()
     entropy = -np.einsum("nk,nk->n", rows.calibrated, np.log(rows.calibrated)) * weight
     n_units = len(sample) if sample.groups is None else len(np.unique(sample.groups))
-    tests: list[tuple[float, bool, Callable[[], str | None]]] = []
+    tests: list[_Test] = []
     for check in _checks(rows):
         mass = np.bincount(check.cells, sample.weight)
         residual = weight * (check.observed - check.expected)
         gap, modelled = (np.bincount(check.cells, v) for v in (residual, weight**2 * check.variance))
         seen = squared_totals(check.cells, residual, sample.groups, len(mass)) - gap**2 / n_units
-        # The model's own variance is too small within groups, and the observed one when no event came.
-        z = np.abs(gap) / np.sqrt(np.maximum(np.maximum(modelled, seen), 1e-300) * inflation)
-        cost = gap**2 / (2 * np.maximum(np.bincount(check.cells, weight * check.variance), 1e-300))
-        loss = np.bincount(check.cells, entropy) if rows.read.multi_label else np.full(len(z), entropy.sum())
+        cost = gap**2 / (2 * np.maximum(np.bincount(check.cells, weight * check.variance), _TINY))
+        loss = (
+            np.bincount(check.cells, entropy) if rows.read.multi_label else np.full(len(gap), entropy.sum())
+        )
         means = [np.bincount(check.cells, sample.weight * v) for v in (check.observed, check.expected)]
-        tests += [
-            (z[c], cost[c] > material * loss[c], partial(check.words, c, *(m[c] / mass[c] for m in means)))
-            for c in np.flatnonzero(mass).tolist()
-        ]
+        for c in np.flatnonzero(mass).tolist():
+            words = partial(check.words, c, *(total[c] / mass[c] for total in means))
+            tests.append(_Test(gap[c], max(modelled[c], _TINY), seen[c], cost[c] > material * loss[c], words))
+    # The observed variance is too small when few surprises came, so the model's own is its floor. Groups
+    # raise that floor by what they typically add.
+    design = 1.0 if sample.groups is None else max(float(np.median([t.seen / t.modelled for t in tests])), 1)
+    z = [abs(test.gap) / np.sqrt(max(design * test.modelled, test.seen) * inflation) for test in tests]
     # Few groups show their spread only roughly.
     critical = stats.t.isf(level / 2 / len(tests), n_units - 1)
-    tests.sort(key=lambda test: -test[0])
-    found = (words() for z, matters, words in tests if z > critical and matters)
+    found = (tests[t].words() for t in np.argsort(z)[::-1] if z[t] > critical and tests[t].matters)
     return [finding for finding in found if finding]
 
 
