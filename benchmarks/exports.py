@@ -67,7 +67,11 @@ def agreement(given):
         expected = calibrator.predict_proba(rows, segments)
         record = {"segments": segments is not None}
         for target in TITLES:
-            found = targets.run(target, calibrator, rows, segments)["probabilities"]
+            try:
+                found = targets.run(target, calibrator, rows, segments)["probabilities"]
+            except smartcal.InputError as error:
+                record[target] = {"refused": str(error)}
+                continue
             size = 0 if target == "torch" else targets.last_file.stat().st_size
             record[target] = {"gap": float(np.abs(found - expected).max()), "bytes": size}
         return record
@@ -135,17 +139,19 @@ def agreement_table(records):
         f"The default `SmartCal` on {counted(records)}, with {min(classes)} to {max(classes)} classes; "
         f"{sum(record['segments'] for record in records)} are fitted with their segments. Each export is run "
         f"on up to {COMPARED_ROWS // 2} test rows and as many fitted rows. The target is 1e-6.\n",
-        "| Run under | Largest difference | Tasks over 1e-6 | Median KB, K = 2 | K > 2 | Largest KB |",
-        "|---|---|---|---|---|---|",
+        "| Run under | Largest difference | Over 1e-6 | Refused | Median KB, K = 2 | K > 2 | Largest KB |",
+        "|---|---|---|---|---|---|---|",
     ]
     for target, title in TITLES.items():
-        gaps, sizes = (np.array([record[target][key] for record in records]) for key in ("gap", "bytes"))
-        two = np.array(classes) == 2
+        run = [record for record in records if "refused" not in record[target]]
+        gaps, sizes = (np.array([record[target][key] for record in run]) for key in ("gap", "bytes"))
+        two = np.array([record["classes"] == 2 for record in run])
         shown = [
             f"{size / 1e3:,.0f}" if size else ""
             for size in (np.median(sizes[two]), np.median(sizes[~two]), sizes.max())
         ]
-        lines.append(f"| {title} | {gaps.max():.1e} | {(~(gaps <= 1e-6)).sum()} | {' | '.join(shown)} |")
+        counts = f"{(~(gaps <= 1e-6)).sum()} | {len(records) - len(run)}"
+        lines.append(f"| {title} | {gaps.max():.1e} | {counts} | {' | '.join(shown)} |")
     return lines
 
 

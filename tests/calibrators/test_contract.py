@@ -167,7 +167,7 @@ def test_bad_scores_are_refused_at_fit_and_at_prediction(make):
         ("probabilities", spoilt([0.2, 0.2, 0.2]), 'row 7.*sums to 0.6.*input_kind="logits"'),
         ("probabilities", P[:0], "no rows"),
         ("logits", spoilt([np.inf, 0, 0]), r"\+inf.*row 7"),
-        ("logits", spoilt(-np.inf), "Row 7.*only -inf"),
+        ("logits", spoilt(-np.inf), "[Rr]ow 7.*only -inf"),
     ]
     fitted = {kind: make(input_kind=kind).fit(P, Y) for kind in ("probabilities", "logits")}
     for kind, scores, message in cases:
