@@ -217,5 +217,13 @@ def _brier_parts(curve: Curve, noise: _Noise, in_cells: Array) -> dict[str, Figu
     parts = {"miscalibration": _figure(miscalibration, *limits(miscalibration, curve.gap, errors, relative))}
     errors -= (errors @ cells.share)[:, None]
     relative = noise.of_mean(spread[cells.of_row] ** 2) / 2
-    low, high = limits(discrimination, spread, errors, relative)
+    joint = _joint_over_separate(event, spread[cells.of_row], curve.by_row) if event.weighted else 1.0
+    low, high = limits(discrimination, spread, joint * errors, joint * relative)
     return {**parts, "discrimination": _figure(discrimination, low, high, 0.25)}
+
+
+def _joint_over_separate(event: Event, spread: Array, truth: Array) -> float:
+    """Weights that depend on the outcome make the errors from scores and from outcomes offset each other."""
+    of_scores, of_outcomes = spread**2 - event.share @ spread**2, 2 * spread * (event.y - truth)
+    separate = np.hypot(event.margin(of_scores), event.margin(of_outcomes))
+    return float(event.margin(of_scores + of_outcomes) / separate) if separate else 1.0

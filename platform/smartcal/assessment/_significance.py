@@ -26,8 +26,12 @@ def p_value(curve: Curve) -> float:
 
     def score_test(columns: Array) -> float:
         score = columns @ sums
-        inverses = (np.linalg.pinv(columns @ c @ columns.T, _RANK_TOLERANCE, True) for c in covariances)
-        return float(chdtrc(len(columns), max(min(score @ inverse @ score for inverse in inverses), 0)))
+        seen, expected = (columns @ covariance @ columns.T for covariance in covariances)
+        by_seen, by_expected = (np.linalg.pinv(spread, _RANK_TOLERANCE, True) for spread in (seen, expected))
+        if event.groups is not None:
+            # The second takes rows for independent, so it is scaled by the design effect (Rao and Scott).
+            by_expected /= max(np.trace(by_expected @ seen) / len(columns), 1)
+        return float(chdtrc(len(columns), max(min(score @ by_seen @ score, score @ by_expected @ score), 0)))
 
     plain = event.groups is None and not event.weighted
     line, bends = (
