@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
@@ -21,7 +21,6 @@ from smartcal.service._rows import (
 
 if TYPE_CHECKING:
     from smartcal.meta import Recommendation
-    from smartcal.tuning import Preserve
 
 
 def _pool(calibrators: Sequence[str] | None) -> Sequence[str] | None:
@@ -163,7 +162,7 @@ class Client(CalibratorCalls):
         classifier: str | None = None,
         calibrators: Sequence[str] | None = None,
         blend: bool = True,
-        preserve: "Preserve" = "auto",
+        preserve: Literal["auto", "ranking", "prediction"] | None = "auto",
         base_rate: BaseRate | None = None,
         start_from: "Job | str | Calibrator | None" = None,
         multi_label: bool = False,
@@ -325,7 +324,7 @@ class Client(CalibratorCalls):
             Without their leaderboards.
         """
         query = {"status": status, "kind": kind, "limit": limit, "before": getattr(before, "id", before)}
-        return [Job(**job) for job in self._connection.send("GET", "jobs", **query).json()]
+        return [Job(**job) for job in self._connection.send("GET", "jobs", None, **query).json()]
 
     def retrain(self) -> Job:
         """Queue the training of a meta-model, which goes live unless it validates clearly worse.

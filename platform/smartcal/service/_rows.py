@@ -37,7 +37,7 @@ def sendable(
 ) -> dict[str, Any]:
     """A request's fields, from anything that the library takes."""
     matrix = read_matrix(scores)
-    fields = {"scores": narrowed(matrix), "columns": column_names(scores)}
+    fields: dict[str, Any] = {"scores": narrowed(matrix), "columns": column_names(scores)}
     if y is not None:
         fields["y"] = _plain(y, "y")
         if hasattr(y, "columns"):

@@ -38,9 +38,8 @@ def _multi_label(request: TuneRequest) -> MultiLabelSmartCal:
             value is not None if field.default is None else value != field.default
         ):
             raise InputError(f"A multi-label job takes no {name}.")
-    return MultiLabelSmartCal(
-        input_kind=request.input_kind, labels=request.classes, random_state=request.random_state
-    )
+    estimator = MultiLabelSmartCal(labels=request.classes, random_state=request.random_state)
+    return estimator.set_params(input_kind=request.input_kind)
 
 
 def _calibrator(request: TuneRequest, model: MetaModel | None = None) -> SmartCal:
@@ -137,6 +136,6 @@ def tune(store: Store, job: str) -> tuple[dict[str, Any], str]:
             )
     if (name := request.contribute_as) is not None:
         sample, schema = _contribution(request)
-        origin = {"source": "service", "classifier": request.classifier}
+        origin: dict[str, Any] = {"source": "service", "classifier": request.classifier}
         store.write(scored_records(name, sample, request.scores, schema.input_kind, **origin))
     return result | warned, to_json(fitted.to_document()).decode()
