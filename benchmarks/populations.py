@@ -375,6 +375,7 @@ def write_section(role, title, text):
         "Tasks are stored predictions of classical models and files of deployed ones, with at "
         "most ten classes and "
         "5,000 calibration rows. A ratio over tasks is a geometric mean, with 0.01 added to each loss.\n"
+        "`--most` sets the number of tasks, which each section states.\n"
     )
     path.write_text(
         head + "".join(f"\n## {t}\n\n{sections[t]}\n" for t, _ in PARTS.values() if t in sections)
