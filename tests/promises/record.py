@@ -6,13 +6,16 @@ new folder for its examples.
 
 import json
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
 import smartcal
+from smartcal.calibrators import maps
+from smartcal.calibrators.learned import PastMaps, shipped_prior
 from smartcal.conformal import ConformalClassifier
+from smartcal.decisions import DecisionRule
 from smartcal.grid import Setting, TaskScores, score_grid, task_features
 from smartcal.meta import train_meta_model
 from smartcal.records import setting_key
@@ -34,10 +37,38 @@ def record_calibrators(folder):
         "conformal_size_matched": ConformalClassifier(alpha=0.2, calibrator="size_matched"),
         "logits": smartcal.make_calibrator("matrix_scaling", input_kind="logits"),
         "binary": smartcal.SmartCal(),
+        "keep_top": smartcal.SmartCal(preserve="prediction"),
+        "base_rate": smartcal.SmartCal(base_rate=[0.6, 0.3, 0.1]),
+    }
+    # A calibrator that an earlier folder holds needs no second example.
+    earlier = {path.stem.removeprefix("calibrator-") for path in HERE.glob("format-*/calibrator-*")}
+    estimators = {
+        name: one
+        for name, one in estimators.items()
+        if name not in earlier & set(smartcal.list_calibrators())
     }
     for name, estimator in estimators.items():
         if not (path := folder / f"calibrator-{name}.json").exists():
             estimator.fit(*((scores[:, 0], y == 0) if name == "binary" else (scores, labels))).save(path)
+
+
+def record_sections(folder):
+    """A file with each of the optional sections."""
+    scores, y, _ = distorted(900)
+    region = np.array(stored.SEGMENTS[:2] * 450)
+    y = np.where((region == region[0]) & (np.arange(900) % 4 < 2), 0, y)
+    fits = {
+        "calibrator-segments": lambda: smartcal.SmartCal().fit(scores, y, segments=region),
+        "calibrator-conformal_segments": lambda: ConformalClassifier(alpha=0.2, per_segment=True).fit(
+            scores, y, segments=region
+        ),
+        "multi-label": lambda: smartcal.MultiLabelSmartCal().fit(scores, np.eye(3)[y]),
+        "rule-costs": lambda: DecisionRule(costs=[[0, 1, 1], [5, 0, 1], [1, 1, 0]]).fit(scores, y),
+        "rule-max_error": lambda: DecisionRule(max_error=0.45).fit(scores, y),
+    }
+    for name, fit in fits.items():
+        if not (path := folder / f"{name}.json").exists():
+            fit().save(path)
 
 
 def record_knowledge(folder):
@@ -58,10 +89,14 @@ def record_knowledge(folder):
         store.export_snapshot(folder / "snapshot.parquet")
         for kind in ("regret", "paper"):
             train_meta_model(store.training_tables(), kind).model.save(folder / f"meta-model-{kind}.json")
+        with_prior = train_meta_model(store.training_tables()).model
+        past = {3: PastMaps([maps.Temperature(0.5)], np.array([0.8]))}
+        with_prior.content["prior"] = replace(shipped_prior(), past=past).to_dict()
+        with_prior.save(folder / "prior.json")
         return stored.store_output(store)
 
 
-def main(name="format-1"):
+def main(name="format-2"):
     listing = HERE / "surface.txt"
     known = set(listing.read_text().splitlines()) if listing.exists() else set()
     listing.write_text("\n".join(sorted(known | surface())) + "\n")
@@ -71,8 +106,12 @@ def main(name="format-1"):
         folder.mkdir()
         (folder / "expected.json").write_text(json.dumps({"knowledge": record_knowledge(folder)}))
     record_calibrators(folder)
-    found = {path.name: stored.calibrator_output(path) for path in sorted(folder.glob("calibrator-*"))}
-    found |= {path.name: stored.meta_model_output(path) for path in sorted(folder.glob("meta-model-*"))}
+    record_sections(folder)
+    found = {
+        path.name: output(path)
+        for pattern, output in stored.OUTPUTS.items()
+        for path in sorted(folder.glob(pattern))
+    }
     expected = found | json.loads((folder / "expected.json").read_text())
     lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items())
     (folder / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

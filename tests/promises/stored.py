@@ -5,6 +5,8 @@ import warnings
 import numpy as np
 
 import smartcal
+from smartcal.inputs import Scores
+from smartcal.meta import read_meta_model
 from smartcal_kb import Store, TaskKey
 
 QUERIES = {
@@ -15,15 +17,17 @@ QUERIES = {
     "failures": "SELECT dataset, classifier, calibrator, error FROM failures",
 }
 TASK = TaskKey("first", "hash-first", "forest", 0, "clean", 60)
+SEGMENTS = ["north", "south", "north", "elsewhere"]
 SCORES = [[0.7, 0.2, 0.1], [0.0, 1.0, 0.0], [0.34, 0.33, 0.33], [0.02, 0.08, 0.9]]
 
 
 def calibrator_output(path):
     loaded = smartcal.load(path)
     scores = np.array(SCORES)[:, 0] if len(loaded.classes_) == 2 else SCORES
-    output = {"classes": loaded.classes_.tolist(), "proba": loaded.predict_proba(scores).tolist()}
+    by = {} if loaded.schema_.segmentation is None else {"segments": SEGMENTS}
+    output = {"classes": loaded.classes_.tolist(), "proba": loaded.predict_proba(scores, **by).tolist()}
     if hasattr(loaded, "predict_sets"):
-        output["sets"] = loaded.predict_sets(scores, row_ids=[1, 2, 3, 4]).tolist()
+        output["sets"] = loaded.predict_sets(scores, row_ids=[1, 2, 3, 4], **by).tolist()
     return output
 
 
@@ -32,6 +36,31 @@ def meta_model_output(path):
         warnings.simplefilter("ignore", smartcal.SmartCalWarning)
         found = smartcal.recommend(SCORES * 15, [0, 1, 2] * 20, top_k=2, meta_model=path)
     return [list(item) for item in found]
+
+
+def multi_label_output(path):
+    return smartcal.load(path).predict_proba(SCORES).tolist()
+
+
+def rule_output(path):
+    rule = smartcal.load(path)
+    return {"decisions": rule.predict(SCORES).tolist(), "accepted": rule.accepts(SCORES).tolist()}
+
+
+def prior_output(path):
+    """What the prior says, apart from any fit."""
+    prior = read_meta_model(path).prior
+    outputs = [network(network.middle + 1).tolist() for network in (prior.two_classes, prior.more_classes)]
+    return [*outputs, prior.past[3].maps[0].transform(Scores(np.array(SCORES))).tolist()]
+
+
+OUTPUTS = {
+    "calibrator-*": calibrator_output,
+    "meta-model-*": meta_model_output,
+    "multi-label*": multi_label_output,
+    "rule-*": rule_output,
+    "prior*": prior_output,
+}
 
 
 def store_output(store: Store):

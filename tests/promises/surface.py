@@ -32,6 +32,7 @@ INTERNAL = {
     "checked_params",
     "check_params",
     "suits",
+    "keeps_order",
     "to_document",
     "from_document",
 }

@@ -43,10 +43,7 @@ def test_every_calibrator_has_a_stored_example():
 
 @every_format
 def test_calibrator_and_meta_model_files(folder):
-    for pattern, output in (
-        ("calibrator-*", stored.calibrator_output),
-        ("meta-model-*", stored.meta_model_output),
-    ):
+    for pattern, output in stored.OUTPUTS.items():
         for path in folder.glob(pattern):
             assert_same(output(path), expected(folder, path.name))
 
