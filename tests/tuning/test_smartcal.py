@@ -181,10 +181,11 @@ def test_bad_arguments_are_named(params, message):
         SmartCal(**params).fit(P, Y)
 
 
-def test_rare_events_survive_the_searchs_sample():
+@pytest.mark.parametrize("shift", [-4, 4])
+def test_rare_events_survive_the_searchs_sample(shift):
     rng = np.random.default_rng(0)
     true = rng.normal(-10.3, 1.5, 300_000)
-    y, scores = rng.random(len(true)) < expit(true), expit(true - 4)
+    y, scores = rng.random(len(true)) < expit(true), expit(true + shift)
     sample, _ = read_sample(scores, y)
     searched = search_folds(sample, 0).context.rows
     assert len(searched) <= 50_000

@@ -28,6 +28,9 @@ _SIMPLE = (
     Setting.of("link"),
     Setting.of("temperature", smoothing=1.0),
 )
+# The knowledge base has few events as rare as this. They need a map that shifts the logit, so one is added.
+_RARE = 0.005
+_LOGISTIC = Setting.of("beta", form="am")
 
 
 def shortlist_length(budget: int) -> int:
@@ -65,9 +68,14 @@ def first_settings(
         if simple:
             return simple, len(simple), [f"{note}, so only the simplest maps were tried."]
         notes.append(f"{note}, and none of the simplest maps is in the pool.")
+    if sample.n_classes == 2 and sample.class_weight.min() < _RARE * sample.total_weight and "beta" in pool:
+        first.append(_LOGISTIC)
     length = shortlist_length(budget or DEFAULT_BUDGET)
     advice = advise(sample, metric, length, pool, model, classifier, in_order=in_order)
-    ranked, untried = ([item.setting for item in items] for items in (advice.ranked, advice.untried))
+    ranked, untried = (
+        [item.setting for item in items if item.setting not in first]
+        for items in (advice.ranked, advice.untried)
+    )
     if budget is None and is_whole_pool:
         worthwhile = ranked[: _expected_to_gain(advice.ranked, sample)]
         settings = first + worthwhile + untried

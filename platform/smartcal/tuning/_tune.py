@@ -17,7 +17,7 @@ from smartcal.tuning._compact import rounded
 from smartcal.tuning._folds import Folds
 from smartcal.tuning._history import History
 from smartcal.tuning._preserve import Preserve, orders_classes, preserving
-from smartcal.tuning._search import IDENTITY, LEARNED, Candidate, Search
+from smartcal.tuning._search import IDENTITY, Candidate, Search
 
 _N_FOLDS = 5
 # The search sees at most this much of a large sample; the refit sees all of it.
@@ -110,8 +110,9 @@ def tune(sample: Sample, folds: Folds, plan: Plan) -> Tuned:
     members = choose_members(search.complete(), plan.metric, folds, blend=plan.blend)
     context = _refit_context(sample, folds, list(members), plan, notes)
     blend = _mixed([_refit(context, member.setting, notes) for member in members], list(members.values()))
-    is_one_method = len(members) == 1 and next(iter(members)).setting != LEARNED
-    if len(sample) >= LEAST_ROWS and not (is_one_method or context.keep_order):
+    # Whoever asked for one method, or is told to leave the scores alone, gets just that.
+    is_plain = not plan.blend or len(names) == 1 or isinstance(blend, maps.Identity)
+    if len(sample) >= LEAST_ROWS and not (is_plain or context.keep_order):
         blend = with_class_totals(blend, folds.context.rows)
     fitted, breaks = preserving(
         rounded(blend), plan.preserve, context.rows, folds, lambda: _on_folds(members)

@@ -19,6 +19,8 @@ _BUMPS = np.linspace(0, 1, 8)
 _CERTAIN = 30.0
 _MAX_STEPS = 60
 
+#: The most rows of a training episode.
+MOST_TRAINED_ROWS = 6_000
 #: Terms with a mean and a scale of their own. The bumps that follow have a mean of 0 and share a scale.
 N_TERMS = 14
 N_FEATURES = 28
@@ -167,6 +169,8 @@ def posterior(
     covariance = xp.linalg.inv(hessian)
     variance = (design * (covariance @ design)).sum(-2)
     proba = sigmoid(fitted / xp.sqrt(1 + variance * 0.8 * sigmoid(moderation)))
-    kept, floor = sigmoid(keeping - 2), 0.5 * sigmoid(smoothing - 2) / (n + 1)
+    # Raw scores may be far too high for a rare event, so beyond the sizes trained on their share fades.
+    fading = MOST_TRAINED_ROWS / n.clip(MOST_TRAINED_ROWS)
+    kept, floor = fading * sigmoid(keeping - 2), 0.5 * sigmoid(smoothing - 2) / (n + 1)
     proba = floor + (1 - 2 * floor) * (kept * sigmoid(logit) + (1 - kept) * proba)
     return Posterior(proba, ((eye - covariance) * eye).sum((-1, -2)) * (1 - kept[..., 0]), converged)

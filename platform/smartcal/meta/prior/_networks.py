@@ -32,7 +32,6 @@ _FEATURE_NOISE = 0.15
 # Doing worse than the raw scores counts this many times more.
 _HARM = 1.0
 _CURVE_BATCH, _CURVE_EPISODES_A_STEP = 128, 24
-_MOST_CURVE_ROWS = 6_000
 _CLASS_ROWS = (25, 40, 60, 100, 170, 300)
 _CLASS_TEST_ROWS = 200
 _CLASS_BATCH, _CLASS_EPISODES_A_STEP = 24, 10
@@ -81,7 +80,7 @@ def _optimise(
 def _curve_episode(task: Sample, rng: np.random.Generator) -> Array:
     """(5, knots): the calibration rows' histogram, then the test rows' mass and hits."""
     logit, y = two_class_rows(task, rng)
-    n = calibration_rows(len(y), _MOST_CURVE_ROWS, rng)
+    n = calibration_rows(len(y), curve.MOST_TRAINED_ROWS, rng)
     mirrored, knots = curve.orient(logit[:n], np.ones(n))
     logit, y = (-logit, ~y) if mirrored else (logit, y)
     fitted, test = (
