@@ -19,7 +19,7 @@ from sklearn.datasets import load_wine
 
 from benchmarks._no_op_jobs import NoOpEvaluateJob, NoOpTrainJob
 from smartcal_kb import Store
-from smartcal_kb._database import _NAMED_LOCKS
+from smartcal_kb._database import _LOCKS, _NAMED_LOCKS
 from smartcal_workers.build import Recipe, _plan, connect_ray, plan_build, run_build
 from tests.support.namespaces import children, descendants
 from tests.support.postgres import Postgres
@@ -30,7 +30,8 @@ SAMPLE = f"""
     SELECT coalesce(wait_event_type || ': ' || wait_event, 'running') FROM pg_stat_activity
     WHERE application_name = 'smartcal writer' AND xact_start IS NOT NULL
     UNION ALL SELECT 'shared lock' FROM pg_locks
-    WHERE locktype = 'advisory' AND classid = {_NAMED_LOCKS} AND mode = 'ExclusiveLock' AND granted"""
+    WHERE locktype = 'advisory' AND classid = {_NAMED_LOCKS} AND mode = 'ExclusiveLock' AND granted
+        AND objid <> {_LOCKS["builds"][0]}"""
 
 
 class Sampler(threading.Thread):
@@ -103,7 +104,7 @@ def measure(folder: Path, n_tables: int) -> list[str]:
         connect_ray(cpus=WRITERS + 1),
         patch.multiple(_plan, TrainJob=NoOpTrainJob, EvaluateJob=NoOpEvaluateJob),
     ):
-        run_build(Recipe(sources=[folder], limit=60), server.create_database(), writers=WRITERS)  # warms up
+        run_build(Recipe(sources=[folder], limit=40), server.create_database(), writers=WRITERS)  # warms up
         url = server.create_database()
         Store(url).close()
         sampler, before, started = Sampler(url), processor_seconds(server), time.perf_counter()
@@ -155,7 +156,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         lines = measure(Path(folder), arguments.tables)
     method = " ".join(__doc__.split("\n\n")[1].split())
-    command = f"`python -m benchmarks.build_scaling --tables {arguments.tables}`, on {os.cpu_count()} cores."
+    machine = f"{os.cpu_count()} cores, at a load average of {os.getloadavg()[0]:.0f}"
+    command = f"`python -m benchmarks.build_scaling --tables {arguments.tables}`, on {machine}."
     arguments.out.write_text("\n".join(["# What limits a build", "", command, method, "", *lines]) + "\n")
     print(*lines, sep="\n")
 

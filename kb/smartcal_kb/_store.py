@@ -21,7 +21,7 @@ from smartcal_kb._predictions import in_runs, read_predictions, stored_bytes
 from smartcal_kb._progress import read_progress
 from smartcal_kb._published import Published
 from smartcal_kb._query import QueryResult, run_query, stream_query
-from smartcal_kb._records import Record, TaskKey, TaskProgress
+from smartcal_kb._records import Record, SettingKey, TaskKey, TaskProgress
 from smartcal_kb._schema import (
     build_log,
     builds,
@@ -31,7 +31,7 @@ from smartcal_kb._schema import (
     predictions,
     tasks,
 )
-from smartcal_kb._writer import write_records
+from smartcal_kb._writer import Writer, write_records
 from smartcal_kb.errors import KnowledgeBaseError, NotFoundError
 
 if TYPE_CHECKING:
@@ -209,6 +209,11 @@ class Store:
         write all of a task's evaluations in one call.
         """
         return write_records(self._database, records, build)
+
+    def add_settings(self, settings: Iterable[SettingKey]) -> None:
+        """Optional. A write that brings a new setting holds up other such writes until its batch is done."""
+        wanted, clean = list(settings), self._database.clean
+        self._database.write_results(lambda connection: Writer(connection, clean).setting_ids(wanted), [])
 
     def progress(self, dataset: str, content_hash: str) -> dict[TaskKey, TaskProgress]:
         """What is already there of one data set's tasks."""

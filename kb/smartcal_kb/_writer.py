@@ -168,7 +168,7 @@ class Writer:
             known.update(self._connection.scalars(select(features.c.feature).filter_by(task_id=stored["id"])))
         return {name: value for name, value in record.features.items() if name not in known} | unwritten
 
-    def _setting_ids(self, wanted: Iterable[SettingKey]) -> dict[SettingKey, int]:
+    def setting_ids(self, wanted: Iterable[SettingKey]) -> dict[SettingKey, int]:
         def read() -> dict[SettingKey, int]:
             return {SettingKey(*row[1:]): row[0] for row in self._connection.execute(select(settings))}
 
@@ -183,7 +183,7 @@ class Writer:
         return known
 
     def _write_evaluations(self, records: list[EvaluationRecord]) -> int:
-        setting_ids = self._setting_ids(record.setting for record in records)
+        setting_ids = self.setting_ids(record.setting for record in records)
         keys = {number: key for key, number in setting_ids.items()}
         by_task: defaultdict[int, dict[int, EvaluationRecord]] = defaultdict(dict)
         for record in records:

@@ -59,7 +59,7 @@ class EvaluateJob:
 
 @dataclass(frozen=True)
 class TrainJob:
-    """Makes the predictions and meta-features of tasks that share a classifier or a backbone.
+    """Makes the predictions and meta-features of tasks that share a classifier, a backbone or a small table.
 
     Each of ``runs`` lists tasks that differ only in their number of calibration rows. ``then`` scores those
     that are too small to be worth a Ray task of their own. With ``from_stored`` nothing is trained: the

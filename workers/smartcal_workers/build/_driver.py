@@ -36,6 +36,7 @@ class Driver:
 
     def run(self, first: DatasetPlan, others: Iterable[Source], build: str, most_writers: int) -> None:
         writers = self._writers
+        self._store.add_settings(self._planner.settings)
         if most_writers and (url := self._store.url_for_workers(same_machine=on_one_machine())):
             writers.tasks = WriteTasks(url, build, most_writers, self._progress.warn)
         try:

@@ -1,6 +1,6 @@
 """Works out, one data set at a time, what the knowledge base lacks and which jobs would supply it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, product
 
@@ -27,6 +27,9 @@ from smartcal_workers.sources import Dataset, Source, load_dataset
 _FEWEST_CALIBRATION_ROWS = 50
 # Rows × classes × settings in one job: seconds of work, so overhead is slight and little is lost with it.
 _CELLS_PER_JOB = 2_000_000
+# Rows × (features + classes) × classifiers in one job, likewise.
+_TRAINING_CELLS_PER_JOB = 30_000
+_MOST_CLASSIFIERS_PER_JOB = 10
 
 
 @dataclass(eq=False)
@@ -100,8 +103,17 @@ class DatasetPlan:
             else:
                 name, seed = keys[0].classifier, keys[0].seed
                 groups.setdefault(parse_classifier(name).backbone or (name, seed), []).append(tuple(keys))
-        for group in groups.values():
+        for group in self._merged(groups.values()):
             yield self._train_job(group, recipe, from_stored=False), None
+
+    def _merged(self, groups: Iterable[list[tuple[TaskKey, ...]]]) -> list[list[tuple[TaskKey, ...]]]:
+        """A small table's classifiers share jobs, since each Ray task costs the driver the same."""
+        dataset, separate = self.dataset, list(groups)
+        if dataset is None or dataset.modality != "tabular":
+            return separate
+        cells = dataset.inputs.size + len(dataset.y) * len(dataset.classes)
+        size = min(max(1, _TRAINING_CELLS_PER_JOB // cells), _MOST_CLASSIFIERS_PER_JOB)
+        return [list(chain(*separate[start : start + size])) for start in range(0, len(separate), size)]
 
     def _train_job(self, runs: list[tuple[TaskKey, ...]], recipe: Recipe, *, from_stored: bool) -> TrainJob:
         """It also scores the smallest tasks, up to one job's worth, unless it would hold a GPU meanwhile."""
@@ -147,9 +159,7 @@ class Planner:
 
     def __init__(self, recipe: Recipe, store: Store | None) -> None:
         self.recipe, self._store = recipe, store
-        self._settings = {
-            setting_key(s): s for s in settings_to_score(recipe.calibrators, blend=recipe.blend)
-        }
+        self.settings = {setting_key(s): s for s in settings_to_score(recipe.calibrators, blend=recipe.blend)}
         self._roles = store.roles() if store else {}
 
     def plan(self, source: Source) -> DatasetPlan:
@@ -159,7 +169,7 @@ class Planner:
         """Complete a plan from `read_source`."""
         if (dataset := plan.dataset) is None:
             return plan
-        settings, retry = self._settings, self.recipe.retry_failed
+        settings, retry = self.settings, self.recipe.retry_failed
         known = self._store.progress(dataset.name, dataset.content_hash) if self._store else {}
         plan.stored = {key for key, progress in known.items() if progress.has_predictions}
         plan.stale = sorted(key for key in plan.stored if known[key].feature_version < FEATURE_VERSION)
