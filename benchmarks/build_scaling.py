@@ -1,7 +1,7 @@
 """What limits a build once computing does not: ``python -m benchmarks.build_scaling``.
 
-A whole build runs on Ray into a durable PostgreSQL, with eight writers, but its jobs compute nothing. Every
-figure is processor time or a share of samples, so that it holds on a machine with fewer cores than writers.
+A whole build runs on Ray into a durable PostgreSQL, with eight writers, but its jobs compute nothing. The
+lock's figure is wall-clock time, found by sampling; the other stages' are processor time.
 """
 
 import argparse

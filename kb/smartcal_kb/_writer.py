@@ -176,10 +176,9 @@ class Writer:
         if missing := [key for key in dict.fromkeys(wanted) if key not in known]:
             take_lock(self._connection, "settings")
             known = read()  # another writer may have added them meanwhile
-            for key in missing:
-                if key not in known:
-                    added = insert(settings).values(plain_integers(key._asdict())).returning(settings.c.id)
-                    known[key] = self._connection.execute(added).scalar_one()
+            if rows := [plain_integers(key._asdict()) for key in missing if key not in known]:
+                self._connection.execute(insert(settings).values(rows))
+                known = read()
         return known
 
     def _write_evaluations(self, records: list[EvaluationRecord]) -> int:
