@@ -70,5 +70,6 @@ def delete_studies(database: Database, names: Collection[str]) -> None:
         for name in set(optuna.get_all_study_names(storage)).intersection(names):
             optuna.delete_study(study_name=name, storage=storage)
 
-    if names and database.read(lambda connection: inspect(connection).has_table("study_directions")):
+    exist = database.read(lambda connection: inspect(connection).has_table("study_directions"))
+    if names and exist:
         _change_studies(database, change)

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from smartcal.decisions import DecisionRule
 
 import smartcal
 from smartcal import SmartCal
 from smartcal.calibrators import maps
+from smartcal.decisions import DecisionRule
 from tests.support.exports import DATABASES, TARGETS
 from tests.support.manual import run_page
 from tests.support.scores import distorted

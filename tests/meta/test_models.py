@@ -6,6 +6,7 @@ import pytest
 
 import smartcal
 from smartcal import InputError, SmartCal, SmartCalWarning, metrics
+from smartcal.doubts import DoubtWarning
 from smartcal.grid import Setting, TaskScores, score_grid, task_features
 from smartcal.meta import OBJECTIVES, MetaDataset, read_meta_model, train_meta_model
 from smartcal.records import setting_key
@@ -145,3 +146,9 @@ def test_an_unknown_classifier_hint_is_reported():
     scores, y, _ = distorted()
     with pytest.warns(SmartCalWarning, match="'forest' was ignored.*random_forest"):
         assert smartcal.recommend(scores, y, classifier="forest") == smartcal.recommend(scores, y)
+
+
+def test_recommend_doubts_reversed_scores():
+    scores, y, _ = distorted(600, 2)
+    with pytest.warns(DoubtWarning):
+        smartcal.recommend(scores[:, ::-1], y)

@@ -9,7 +9,7 @@ from smartcal.calibrators._population import Population
 from smartcal.calibrators._summary import FitSummary
 from smartcal.calibrators._tilt import log_ratio
 from smartcal.calibrators.solver import fit_mixture_weights
-from smartcal.inputs import Array, Scores
+from smartcal.inputs import TINY, Array, Scores
 
 # Imagined rows in all, spread over the classes. They keep every estimate above zero.
 _PRIOR_ROWS = 1.0
@@ -132,7 +132,7 @@ def _misfit(
     expected, observed = shares @ by_class, np.bincount(bins, weight, n_bins) / n_rows
     fitted_rows = 1 / leverage.sum() if leverage.any() else summary.rows
     pooled = (expected * fitted_rows + observed * n_rows + 0.5) / (fitted_rows + n_rows)
-    from_fit = np.maximum((leverage @ by_class) / np.maximum(expected, 1e-300), 1 / fitted_rows)
+    from_fit = np.maximum((leverage @ by_class) / np.maximum(expected, TINY), 1 / fitted_rows)
     variance = np.diag(pooled * (1 / n_rows + from_fit)) + by_class.T @ covariance @ by_class
     gap = observed - expected
     misplaced = float(np.abs(gap).sum() / 2)

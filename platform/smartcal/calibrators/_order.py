@@ -125,7 +125,7 @@ def calibration_table(calibrator: MapEstimator) -> "pd.DataFrame":
     # One value beyond each end shows how the map goes on.
     raw = raw[max(np.searchsorted(position, low) - 1, 0) : np.searchsorted(position, high, "right") + 1]
     if len(raw) < 10:
-        inside = np.linspace(*((low, high) if from_logits else expit([low, high])), 11)
+        inside = np.linspace(low, high, 11) if from_logits else np.linspace(expit(low), expit(high), 11)
         raw = np.union1d(raw, inside.round(1 - int(np.floor(np.log10(max(inside[1] - inside[0], 1e-12))))))
     position = raw if from_logits else logit(raw)
     fitted = (position >= low) & (position <= high) if len(ends) else True

@@ -8,7 +8,7 @@ import numpy as np
 from smartcal.calibrators._tilt import log_ratio, matching_bias
 from smartcal.calibrators.maps import FittedMap
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Sample, subsample
+from smartcal.inputs import TINY, Array, Sample, subsample
 
 _MOST_CELLS = 200_000
 _LEAST_ROWS = 2000
@@ -34,7 +34,7 @@ class Population:
         part = subsample(sample, max(_MOST_CELLS // sample.n_classes, _LEAST_ROWS), 0)
         weight = part.weight / part.weight.max()
         totals, squares = (np.bincount(part.y, w, sample.n_classes) for w in (weight, weight**2))
-        rows = totals**2 / np.maximum(squares, 1e-300)
+        rows = totals**2 / np.maximum(squares, TINY)
         found = cls(sample.class_weight / sample.total_weight, stated, rows=rows)
         proba = fitted.transform(part.scores)
         if stated is not None:

@@ -122,7 +122,8 @@ class FitSummary:
         arrays = ("class_shares", "top_class_shares", "edges", "joint_shares")
         values: dict[str, Any] = {name: np.array(data[name], dtype=np.float64) for name in arrays}
         values["sketch"] = RowSketch(**data["sketch"]) if "sketch" in data else None
-        summary = cls(**values, **{name: float(data[name]) for name in ("rows", "low", "high")})
+        values |= {name: float(data[name]) for name in ("rows", "low", "high")}
+        summary = cls(**values)
         if summary.joint_shares.shape != (n_classes, len(summary.edges) + 1):
             raise InputError("its summary does not fit its classes.")
         return summary

@@ -35,7 +35,8 @@ def recommend(
             )
         found = smartcal.recommend(
             rows.scores, rows.y, metric=metric, top_k=top_k, sample_weight=rows.weight, classes=rows.classes,
-            input_kind=rows.input_kind, classifier=classifier, meta_model=meta_model,
+            input_kind="logits" if rows.input_kind == "logits" else "probabilities", classifier=classifier,
+            meta_model=meta_model,
         )  # fmt: skip
     if as_json:
         typer.echo(json.dumps([{**each._asdict(), "reason": each.reason} for each in found], indent=2))

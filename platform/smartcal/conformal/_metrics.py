@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from smartcal.conformal._targets import TARGETS, TargetName, size_errors
 from smartcal.errors import InputError
 from smartcal.inputs import (
+    TINY,
     Array,
     check_choice,
     check_integer,
@@ -275,7 +276,7 @@ def chance_of_truth(y: Array, sets: Array, proba: Array, t: float = math.inf) ->
     covering = np.flatnonzero(sets[np.arange(len(y)), y])
     places, labels = np.divmod(np.flatnonzero(sets[covering]), sets.shape[1])
     # A set of impossible labels alone is sampled uniformly.
-    inside = np.maximum(proba[covering[places], labels], 1e-300)
+    inside = np.maximum(proba[covering[places], labels], TINY)
     inside /= np.maximum.reduceat(inside, np.flatnonzero(np.diff(places, prepend=-1)))[places]
     weights = inside == 1 if t == math.inf else inside**t
     chances = np.zeros(len(y))

@@ -1,7 +1,16 @@
 """The input gate: the one place where scores, labels, weights and groups are checked and converted."""
 
 from smartcal.inputs._arguments import check_choice, check_integer, check_number, read_seed
-from smartcal.inputs._arrays import Array, RowError, as_array, as_floats, column_names, listing, row_blocks
+from smartcal.inputs._arrays import (
+    TINY,
+    Array,
+    RowError,
+    as_array,
+    as_floats,
+    column_names,
+    listing,
+    row_blocks,
+)
 from smartcal.inputs._base_rate import BaseRate, at_base_rate, check_base_rate, read_base_rate
 from smartcal.inputs._confidence import CONFIDENCE
 from smartcal.inputs._folds import assign_folds, draw_rows, subsample
@@ -43,6 +52,7 @@ __all__ = [
     "INPUT_KINDS",
     "LOG_FLOOR",
     "SMALLEST_PROBABILITY",
+    "TINY",
     "Array",
     "BaseRate",
     "LabelSchema",

@@ -10,6 +10,9 @@ from smartcal.errors import InputError
 
 Array = NDArray[Any]
 
+#: Keeps a divisor or a logarithm's argument above 0, and changes no ordinary number.
+TINY = 1e-300
+
 # A block of this many cells, with its temporaries, stays in the processor's cache.
 _BLOCK_CELLS = 1 << 16
 

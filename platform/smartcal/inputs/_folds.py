@@ -59,8 +59,8 @@ def draw_rows(y: Array, weight: Array, n_rows: int, seed: int) -> tuple[Array, A
     by_class = present[np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")]
     starts = np.cumsum(counts) - counts
     drawn = [
-        start + rng.choice(*sizes, replace=False)
-        for start, *sizes in zip(starts, counts, quotas, strict=True)
+        start + rng.choice(count, quota, replace=False)
+        for start, count, quota in zip(starts, counts, quotas, strict=True)
     ]
     rows = np.sort(by_class[np.concatenate(drawn)])
     kept = np.bincount(y[rows], weight[rows], len(counts))

@@ -240,8 +240,9 @@ def acceptable_rows(matrix: Array, input_kind: str) -> Array:
     """(n,) booleans: the rows that the gate lets through. Exports use it in place of the gate's errors."""
     if input_kind == "logits":
         finite = (_logits_by_class(matrix) >= -_LARGEST_LOGIT).any(axis=0)
-        return (matrix <= _LARGEST_LOGIT).all(axis=1) & finite
-    inside = _in_range(matrix).all(axis=1)
+        legal: Any = (matrix <= _LARGEST_LOGIT).all(axis=1) & finite
+        return legal
+    inside: Any = _in_range(matrix).all(axis=1)
     return inside if matrix.shape[1] == 1 else inside & _sums_to_one(*_clipped(matrix))
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from smartcal.calibrators.solver import FitContext, fit_temperature
-from smartcal.inputs import LOG_FLOOR, Array, Sample, subsample
+from smartcal.inputs import LOG_FLOOR, TINY, Array, Sample, subsample
 from smartcal.metrics import arrays
 
 #: Raised whenever a meta-feature is added or changes its meaning, so that builds compute them again.
@@ -48,7 +48,7 @@ def meta_features(sample: Sample) -> dict[str, float]:
     distances = _class_distances(part, weight)
     features |= _summaries(_DISTANCES, distances, np.full(part.n_classes, 1 / part.n_classes))
     shares = distances / np.maximum(distances.sum(axis=1, keepdims=True), 1e-12)
-    for name, entropy in zip(_DISTANCES, -(shares * np.log(shares + 1e-300)).sum(axis=1), strict=True):
+    for name, entropy in zip(_DISTANCES, -(shares * np.log(shares + TINY)).sum(axis=1), strict=True):
         features[f"{name}_entropy"] = entropy
     features |= _shape(part, weight, confidence, features["log_loss"], features["accuracy"])
     return {name: float(value) for name, value in features.items()}
@@ -86,9 +86,9 @@ def _performance(y: Array, predicted: Array, weight: Array, n_classes: int) -> d
     n_occurring = np.count_nonzero(actual + claimed)
     # With one label a row, micro precision, recall and F1 all equal the accuracy.
     return dict.fromkeys(("f1_micro", "precision_micro", "recall_micro"), right.sum()) | {
-        "f1_macro": (2 * right / (actual + claimed + 1e-300)).sum() / n_occurring,
-        "precision_macro": (right / (claimed + 1e-300)).sum() / n_occurring,
-        "recall_macro": (right / (actual + 1e-300)).sum() / n_occurring,
+        "f1_macro": (2 * right / (actual + claimed + TINY)).sum() / n_occurring,
+        "precision_macro": (right / (claimed + TINY)).sum() / n_occurring,
+        "recall_macro": (right / (actual + TINY)).sum() / n_occurring,
     }
 
 

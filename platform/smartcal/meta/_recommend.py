@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from smartcal.calibrators import Setting, grid_settings, read_pool
+from smartcal.doubts import doubts_about, guesses_about, warn_of_doubts
 from smartcal.errors import SmartCalWarning
 from smartcal.inputs import Sample, check_choice, check_integer, check_number, read_sample
 from smartcal.meta._catalogue import read_meta_model
@@ -110,7 +111,8 @@ def _advise_user(scores: Any, y: Any, metric: str, length: int, n_similar: int, 
     check_choice("metric", metric, OBJECTIVES)
     pool, model = read_pool(options.pop("calibrators", None)), read_meta_model(options.pop("meta_model"))
     classifier = options.pop("classifier")
-    sample, _ = read_sample(scores, y, **options)
+    sample, schema = read_sample(scores, y, **options)
+    warn_of_doubts(doubts_about(sample, schema, scores, guesses_about(schema, options["classes"])))
     advice = advise(sample, metric, length, pool, model, classifier, n_similar=n_similar, with_identity=True)
     for note in advice.notes:
         warnings.warn(note, SmartCalWarning, stacklevel=3)

@@ -185,7 +185,7 @@ class RegretModel(MetaModel):
         chances = np.minimum(share @ near, 1.0)
         newly = share @ np.diff(np.logical_or.accumulate(near, axis=1), axis=1, prepend=False)
         gains = -np.diff(list(picks.values()), prepend=np.inf)
-        ranked = []
+        ranked: list[Ranked] = []
         for pick, chance, new, gain in zip(picks, chances.tolist(), newly, gains.tolist(), strict=True):
             adds = f", and on {new:.0%} where the earlier picks were not" if ranked and new >= 0.005 else ""
             reason = f"It was within 1% of the best on {chance:.0%} of {whose}{adds}."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, stats
 
-from smartcal.inputs import Array, Sample
+from smartcal.inputs import TINY, Array, Sample
 from smartcal.metrics.arrays import N_BINS, bin_of, share_below
 
 _DRAWS = 1_000
@@ -84,7 +84,7 @@ class Bootstrap:
         scale = np.full(_DRAWS, 2.0)
         for _ in range(_NEWTON_STEPS):
             noisy = scale * gaps + noise
-            slope = np.maximum((np.sign(noisy) * gaps).sum(axis=0), 1e-3 * value + 1e-300)
+            slope = np.maximum((np.sign(noisy) * gaps).sum(axis=0), 1e-3 * value + TINY)
             scale = np.clip(scale - (np.abs(noisy).sum(axis=0) - value) / slope, 0, 10)
         resampled = np.abs(gaps + noise).sum(axis=0)
         return Estimate(value, np.array([scale * value, value + resampled - resampled.mean()]))

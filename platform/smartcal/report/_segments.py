@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from smartcal.inputs import TINY
 from smartcal.metrics.arrays import row_log_loss
 from smartcal.report._held_out import HeldOut
 from smartcal.report._rates import Rates
@@ -43,4 +44,4 @@ def badness(table: pd.DataFrame, side: str) -> np.ndarray:
     """Above 0, how far a gap's interval is from 0. Otherwise, from -1 up, how nearly it leaves 0 out."""
     gap, low, high = (table[side + end].to_numpy() for end in ("", "_low", "_high"))
     clear = np.where(gap > 0, low, -high)
-    return np.where(clear > 0, clear, clear / np.maximum(np.abs(gap) - clear, 1e-300))
+    return np.where(clear > 0, clear, clear / np.maximum(np.abs(gap) - clear, TINY))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from smartcal.calibrators import FittedMap, maps
+from smartcal.inputs import TINY
 
 # Matrices of more numbers than this are rounded, to so many digits of their typical size.
 _LARGE_MATRIX = 2_000
@@ -31,5 +32,5 @@ def rounded(value: Any) -> Any:
     if isinstance(value, list):
         return [rounded(item) for item in value]
     if isinstance(value, np.ndarray) and value.ndim == 2 and value.size > _LARGE_MATRIX and value.any():
-        return value.round(_DIGITS - 1 - math.floor(math.log10(value.std() + 1e-300))) + 0.0
+        return value.round(_DIGITS - 1 - math.floor(math.log10(value.std() + TINY))) + 0.0
     return value

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from smartcal.calibrators import Calibrator, FitContext, FittedMap
-from smartcal.inputs import Array, Sample, Scores, assign_folds
+from smartcal.inputs import TINY, Array, Sample, Scores, assign_folds
 
 # A gain on held-out rows is clear if it is this many standard errors, and this much in summed log loss.
 _CLEAR_ERRORS = 2.5
@@ -38,7 +38,7 @@ class Folds:
         # Weights count as repeated rows when fitting, but a row held out is one test however heavy. The
         # rows of rare classes hold most of the information, so their weights set the scale.
         informative = self.weight * (1.0 + 1e-9 - sample.class_weight / sample.total_weight)[self.y] ** 2
-        self.evidence = self.weight * min(1.0, informative.sum() / max(informative @ self.weight, 1e-300))
+        self.evidence = self.weight * min(1.0, informative.sum() / max(informative @ self.weight, TINY))
         ends = np.cumsum([len(rows) for rows in held_out], dtype=np.intp)
         self._folds = [
             _Fold(self.context.without(rows), sample.scores.take(rows), slice(end - len(rows), end))

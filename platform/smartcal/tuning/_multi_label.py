@@ -23,6 +23,7 @@ from smartcal.doubts import doubts_about_labels, doubts_about_scores, warn_of_do
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs import (
     INPUT_KINDS,
+    TINY,
     Array,
     LabelledRows,
     LabelSchema,
@@ -376,7 +377,7 @@ def _inflation(rows: LabelledRows, reader: LabelSchema, fitted: maps.LabelCurves
     errors = np.nan_to_num(rows.outcomes - _calibrated(rows.scores, reader, fitted), copy=False)
     errors *= rows.weight[:, None]
     together = sum(float(np.sum(np.bincount(rows.groups, column) ** 2)) for column in _columns(errors))
-    return together / max(float(np.vdot(errors, errors)), 1e-300)
+    return together / max(float(np.vdot(errors, errors)), TINY)
 
 
 def _some_cells(rows: LabelledRows, reader: LabelSchema, seed: int) -> Sample:

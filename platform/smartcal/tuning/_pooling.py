@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.special import expit, softmax
 
-from smartcal.inputs import Array
+from smartcal.inputs import TINY, Array
 
 Kind = Literal["bias", "slope"]
 
@@ -108,7 +108,7 @@ def overdispersion(term: Term, rows: Rows, error: Array) -> float:
     known, by_row = term.levels >= 0, term.row_gradient(error, rows) * rows.weight
     cells = np.unique(rows.groups[known] * term.n_levels + term.levels[known], return_inverse=True)[1]
     together = sum(float(np.sum(np.bincount(cells, part[known]) ** 2)) for part in by_row)
-    return max(1.0, together / max(float(np.sum(by_row[:, known] ** 2)), 1e-300))
+    return max(1.0, together / max(float(np.sum(by_row[:, known] ** 2)), TINY))
 
 
 class _Evidence:
@@ -133,7 +133,7 @@ class _Evidence:
 
     def correct(self, variance: float, gain: float) -> None:
         """Take in what a fit at this variance truly gained; a few surprising rows mislead the quadratic."""
-        self._gains *= gain / self.inflation / max(self._gain(variance * self.inflation), 1e-300)
+        self._gains *= gain / self.inflation / max(self._gain(variance * self.inflation), TINY)
 
     @property
     def log_odds(self) -> float:
@@ -143,7 +143,7 @@ class _Evidence:
     def variance(self) -> float:
         """The one prior variance that pools a typical coefficient as the posterior mean would."""
         posterior = softmax(np.append(self._gains - self._costs, 0.0))[:-1]
-        typical = max(float(self._curvature @ self._curvature) / max(self._curvature.sum(), 1e-300), 1e-9)
+        typical = max(float(self._curvature @ self._curvature) / max(self._curvature.sum(), TINY), 1e-9)
         kept = posterior @ (self._variances * typical / (1 + self._variances * typical))
         return float(kept / (1 - kept) / typical / self.inflation)
 

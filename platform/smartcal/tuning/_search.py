@@ -36,8 +36,8 @@ class Candidate:
     loss: float = np.nan
     brier: float = np.nan
     #: Each held-out row's probability of its true class, and its squared error.
-    likelihood: Array | None = None
-    squared_error: Array | None = None
+    likelihood: Array = field(default_factory=lambda: np.empty(0))
+    squared_error: Array = field(default_factory=lambda: np.empty(0))
     #: The map that each fold's rows were held out of.
     on_folds: list[FittedMap] = field(default_factory=list)
 

@@ -76,7 +76,7 @@ def describe(context: FitContext) -> Array:
         log_shares(scores, share).std(),
         np.arcsinh(n * (loss - scaled_loss)),
     ]
-    return np.append(np.log(np.abs(positive) + 1e-12), others)
+    return np.append(np.log(np.abs(np.array(positive)) + 1e-12), others)
 
 
 def hyperparameters(xp: Any, outputs: Any, features: Any) -> Hyperparameters:

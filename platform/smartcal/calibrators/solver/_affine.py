@@ -9,7 +9,7 @@ from smartcal.calibrators.maps import Affine, affine_features
 from smartcal.calibrators.solver._context import FitContext
 from smartcal.calibrators.solver._newton import Expansion, is_costly, minimise_on
 from smartcal.errors import InputError, import_extra
-from smartcal.inputs import Array, row_blocks
+from smartcal.inputs import TINY, Array, row_blocks
 
 # Up to this many coefficients, forming the Hessian is cheaper than conjugate gradients.
 _WHOLE_HESSIAN = 64
@@ -133,7 +133,7 @@ class _ConjugateGradients:
     def _times(self, vector: Array, probas: list[Any]) -> Array:
         centred = vector.copy()
         centred[:, -1] += (vector[:, :-1] * self.level).sum(axis=1)
-        size = np.abs(centred).max() + 1e-300
+        size = np.abs(centred).max() + TINY
         placed = self.on.single(self.on.put(centred / size))
         product = size * self._total(lambda terms, p, w: terms.hessian_times(placed, p, w), probas)
         product[:, :-1] += product[:, -1:] * self.level
@@ -142,7 +142,7 @@ class _ConjugateGradients:
     def _preconditioner(self, probas: list[Any]) -> Callable[[Array], Array]:
         """The inverse of each class's block, taken as a diagonal plus the features' mean, which dominates."""
         first, second = self._total(_Terms.moments, probas)
-        mass = first[:, -1:] + 1e-300
+        mass = first[:, -1:] + TINY
         mean = first / mass
         diagonal = np.maximum(second - first * mean, 1e-6 * second) + self.ridge
         mean[:, :-1] += self.level

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from smartcal.calibrators.learned import Prior, shipped_prior
+from smartcal.calibrators.learned import Network, Prior, shipped_prior
 from smartcal.inputs import Array, read_sample
 from smartcal.meta.prior._episodes import PastTask
 from smartcal.meta.prior._past import MOST_PAST_TASKS, past_maps
@@ -87,6 +87,12 @@ def _read(tasks: "pd.DataFrame", predictions: Predictions) -> list[PastTask]:
     return found
 
 
+def _with_network(prior: Prior, name: str, network: Network) -> Prior:
+    return (
+        replace(prior, two_classes=network) if name == "two_classes" else replace(prior, more_classes=network)
+    )
+
+
 def _with_networks(
     tasks: list[PastTask], steps: int, validate: bool, rng: np.random.Generator, report: dict[str, Any]
 ) -> Prior:
@@ -111,13 +117,11 @@ def _with_networks(
         unseen = [task for task in own if stable_seed("prior fold", task.family) % _HELD_OUT_SHARE == 0]
         tested = [task for task in unseen if (task.rows.n_classes == 2) == (own is two)]
         if validate and tested and len(unseen) < len(own):
-            trial = replace(
-                prior, **{name: train([task for task in own if task not in unseen], steps, rng, device)}
-            )
-            ratio = float(
-                np.exp(log_ratio(short_episodes(tested, _VALIDATION_EPISODES, rng), [trial], prior)[0])
-            )
+            seen = [task for task in own if task not in unseen]
+            trial = _with_network(prior, name, train(seen, steps, rng, device))
+            episodes = short_episodes(tested, _VALIDATION_EPISODES, rng)
+            ratio = float(np.exp(log_ratio(episodes, [trial], prior)[0]))
             report[name] |= {"loss_ratio": round(ratio, 4), "used": ratio <= 1}
         if report[name]["used"]:
-            prior = replace(prior, **{name: train(own, steps, rng, device)})
+            prior = _with_network(prior, name, train(own, steps, rng, device))
     return prior
