@@ -82,6 +82,7 @@ SMOOTH = expit(4 * LOGITS), expit(2.5 * LOGITS)
 CASES = {
     "overconfident": Case(binary(*SMOOTH)),
     "100 rows": Case(binary(*SMOOTH, rows=100)),
+    "no calibrator": Case(binary(*SMOOTH), calibrator=None),
     "isotonic steps": Case(binary(*SMOOTH), calibrator="isotonic"),
     "six tied scores": Case(binary((5 * SMOOTH[0]).round() / 5, SMOOTH[1])),
     "1% events": Case(
