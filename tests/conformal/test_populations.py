@@ -176,7 +176,9 @@ def test_sampled_rows_keep_a_rare_class_without_overstating_it(monkeypatch):
     monkeypatch.setattr(_auto, "_MOST_CELLS", 4500)
     monkeypatch.setattr(_auto, "find_spec", lambda name: None)
     board = ConformalClassifier(calibrator="auto", objective="set_size").fit(proba, y).leaderboard_
-    np.testing.assert_allclose(board.accuracy, (proba.argmax(axis=1) == y).mean(), atol=0.02)
+    # Temperature scaling keeps the top class. Unweighted, the sample's accuracy would be 0.02 lower.
+    accuracy = board.accuracy[board.calibrator == "temperature"].iloc[0]
+    assert accuracy == pytest.approx((proba.argmax(axis=1) == y).mean(), abs=0.012)
 
 
 @pytest.mark.parametrize("calibrator", [None, "temperature", smartcal.SmartCal(budget=2)])
