@@ -18,6 +18,7 @@ MODULES = {
     "smartcal.conformal": None,
     "smartcal.report": None,
     "smartcal.decisions": None,
+    "smartcal.doubts": ["DoubtWarning"],
     "smartcal.calibrators": ["calibration_table", "order_breaks"],
     "smartcal.service": None,
     "smartcal_kb": ["Store"],

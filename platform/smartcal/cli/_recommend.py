@@ -1,6 +1,7 @@
 """``smartcal recommend``."""
 
 import json
+import warnings
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -26,9 +27,12 @@ def recommend(
     options: "FileOptions",
 ) -> None:
     """List the calibrators most likely to suit a file of scores and labels, without fitting them."""
+    from smartcal.doubts import DoubtWarning
 
-    with progress("Reading"):
+    with progress("Reading"), warnings.catch_warnings():
         rows = opt.read_rows(file, options)
+        # The reader has warned, and knows better what was guessed.
+        warnings.simplefilter("ignore", DoubtWarning)
         if rows.input_kind == "confidence":
             raise InputError(
                 "A confidence alone is calibrated by `smartcal fit`; there is nothing to choose from."

@@ -6,6 +6,7 @@ for formulas in ``calibrators/maps/_base.py``.
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
