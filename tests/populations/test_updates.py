@@ -11,6 +11,7 @@ import smartcal
 from smartcal import InputError, SmartCal, SmartCalWarning, make_calibrator
 from smartcal.calibrators import maps
 from smartcal.inputs import Scores, Segmentation
+from smartcal.tuning._compact import stored_numbers
 from smartcal.tuning._correction import Correction
 from tests.support.scores import distorted
 
@@ -46,6 +47,29 @@ def test_it_stays_when_nothing_moved_and_follows_when_much_did(old):
     )
     moved = [update(old, *month(50, seed, lambda logit: logit / 2 - 1.5)) for seed in range(1, 9)]
     assert np.mean([error(cal, GRID / 2 - 1.5) for cal in moved]) < 0.4 * error(old, GRID / 2 - 1.5)
+
+
+@pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
+@pytest.mark.parametrize("input_kind", ["logits", "probabilities"])
+def test_few_rows_are_averaged_into_one_rising_curve_that_does_not_grow(input_kind):
+    given = expit if input_kind == "probabilities" else np.asarray
+    logit, y = month(3000, 0)
+    cal = SmartCal(input_kind=input_kind, budget=2).fit(given(logit), y)
+    errors, sizes, weights = [], [], []
+    for number in range(1, 9):
+        shift = 1.5 * (number % 2)
+        logit, y = month(100, number, lambda x, shift=shift: x / 2 + shift)
+        cal = update(cal, given(logit), y, preserve="ranking")
+        errors.append(np.abs(cal.predict_proba(given(GRID))[:, 1] - expit(GRID / 2 + shift)).mean())
+        assert (np.diff(cal.predict_proba(given(np.linspace(-15, 15, 301)))[:, 1]) > 0).all()
+        sizes.append(stored_numbers(cal.map_))
+        weights.append(cal.leaderboard_.set_index("calibrator")["weight"]["start_from"])
+    # A map that stayed would be off by 0.29, and 100 rows tell a rate to about 0.05.
+    assert np.mean(errors) < 0.07
+    assert isinstance(cal.map_, maps.Curves)
+    # The knots vary with the curve's shape.
+    assert max(sizes) < 150
+    assert any(0.1 < weight < 0.99 for weight in weights)
 
 
 def test_rescaled_scores_are_undone_again_and_again(old):

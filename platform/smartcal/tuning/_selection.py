@@ -166,8 +166,12 @@ def unless_clearly_beaten(
     kept = earlier.transform(rows.scores)
     gain = row_log_loss(rows.y, kept) + flattery - fresh
     beaten = selection.tuned.folds.clearly_gains(gain)
-    entry = Entry("start_from", {}, LOSSES[metric](rows.y, kept, rows.weight), float(not beaten), seconds)
-    if beaten:
-        note = "The new rows clearly call for another map, so the earlier calibrator was not used."
-        return replace(selection.joined_by(entry, selection.fitted), notes=[*selection.notes, note])
-    return selection.joined_by(entry, earlier)
+    entry = Entry("start_from", {}, LOSSES[metric](rows.y, kept, rows.weight), 1.0, seconds)
+    return replacing_earlier(selection, entry) if beaten else selection.joined_by(entry, earlier)
+
+
+def replacing_earlier(selection: Selection, earlier: Entry) -> Selection:
+    """The fresh map alone, with a note that says so."""
+    note = "The new rows clearly call for another map, so the earlier calibrator was not used."
+    joined = selection.joined_by(earlier._replace(weight=0.0), selection.fitted)
+    return replace(joined, notes=[*selection.notes, note])

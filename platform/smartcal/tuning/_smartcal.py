@@ -34,6 +34,7 @@ from smartcal.inputs import (
 from smartcal.meta import MetaModel, read_meta_model
 from smartcal.metrics.arrays import LOSSES
 from smartcal.serialisation import PathLike
+from smartcal.tuning._averaging import averaged, can_average
 from smartcal.tuning._correction import Aim, affordable_rows, check_size, corrected
 from smartcal.tuning._earlier import (
     StartFrom,
@@ -373,7 +374,11 @@ class SmartCal(MapEstimator):
         return replace(tuned, notes=notes + tuned.notes)
 
     def _update(self, earlier: MapEstimator, sample: Sample, aim: Aim) -> tuple[Selection, bool]:
-        """The corrected earlier map or a fresh one, and whether it is the fresh one."""
+        """The updated map, and whether it is a fresh one that owes nothing to the earlier."""
+        if self.blend and can_average(sample, aim):
+            start, fresh = starting_map(earlier, sample, aim), self._select(sample, aim)
+            selection = averaged(fresh, start, sample, self.metric)
+            return selection, selection.fitted is fresh.fitted
         started = time.perf_counter()
         half = replace(aim, deadline=(started + aim.deadline) / 2)
         rows, notes = affordable_rows(sample, half)
