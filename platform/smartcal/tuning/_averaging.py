@@ -40,7 +40,7 @@ def _changes() -> tuple[Array, Array]:
     factors, shifts = np.exp(_FACTOR_SPREAD * _STEPS), _SHIFT_SPREAD * _STEPS
     density = softmax(-(_STEPS**2) / 2)
     # A retrained model rescales its logits, shifts them or both; other class shares shift the map's.
-    kinds = [
+    kinds: list[tuple[Array | float, ...]] = [
         (factors, 0.0, 0.0, density),
         (1.0, shifts, 0.0, density),
         (factors[:, None], shifts, 0.0, np.outer(density, density)),
