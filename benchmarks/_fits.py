@@ -7,6 +7,7 @@ import argparse
 import json
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -106,11 +107,17 @@ def measure(method, task):
         proba = fitted.predict_proba(task.test_scores)
         extra = order_kept(task, proba) | {
             "noted": any("breaks the order" in note for note in getattr(fitted, "notes_", [])),
-            "bytes": len(json.dumps(fitted.to_document())),
+            "bytes": file_size(fitted),
             "members": sum(row["weight"] > 0 for row in fitted.about_.get("leaderboard", [])),
         }
     brier = float(((proba - np.eye(task.n_classes)[task.test_y]) ** 2).sum(axis=1).mean())
     return {"loss": _real_data.log_loss(task.test_y, proba), "brier": brier, "seconds": seconds, **extra}
+
+
+def file_size(fitted):
+    with tempfile.TemporaryDirectory() as folder:
+        fitted.save(path := Path(folder) / "calibrator.json")
+        return path.stat().st_size
 
 
 def order_kept(task, proba):

@@ -151,3 +151,10 @@ def test_the_calibration_table_holds_the_calibrators_own_values(input_kind, tmp_
 def test_only_two_classes_make_a_curve():
     with pytest.raises(InputError, match="two classes"):
         order_breaks(smartcal.make_calibrator("temperature").fit(*distorted(100, 3)[:2]))
+
+
+def test_tiny_scores_stay_apart_far_below_the_fitted_ones():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=500)
+    fitted = fit(expit(20 * z), rng.random(500) < expit(z), preserve="ranking")
+    assert (np.diff(fitted.predict_proba(np.geomspace(1e-300, 1e-3, 600))[:, 1]) > 0).all()

@@ -92,7 +92,7 @@ def open_document(document: Any, kind: str, version: int, source: str) -> dict[s
 def write_document(path: PathLike, kind: str, version: int, body: dict[str, Any]) -> None:
     # One top-level entry a line: readable at the top, compact where the numbers are.
     lines = [
-        f" {json.dumps(key)}: {json.dumps(value, allow_nan=False, default=_builtin)}"
+        f" {json.dumps(key)}: {json.dumps(value, separators=(',', ':'), allow_nan=False, default=_builtin)}"
         for key, value in stamp_document(kind, version, body).items()
     ]
     with atomic_write(path) as temporary:

@@ -92,7 +92,7 @@ def _heaviest(weights: Array, sizes: Array) -> Array:
     kept = np.zeros_like(weights)
     for rank, index in enumerate(np.argsort(-weights, kind="stable")):
         counts = weights[index] >= _LEAST_WEIGHT * weights.sum() and np.count_nonzero(kept) < MAX_MEMBERS
-        room = max(_MOST_NUMBERS - sizes[kept > 0].sum(), _MOST_NUMBERS / 20)
+        room = max(_MOST_NUMBERS - sizes[kept > 0].sum(), _MOST_NUMBERS / 100)
         if rank == 0 or (counts and sizes[index] <= room):
             kept[index] = weights[index]
     return kept / kept.sum()

@@ -7,10 +7,11 @@ from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit
 
 from smartcal.calibrators import FittedMap, maps, scores_at
-from smartcal.inputs import LOG_FLOOR, Array, Sample, Scores
+from smartcal.inputs import LOG_FLOOR, SMALLEST_PROBABILITY, Array, Sample, Scores
 
 _BULK = np.concatenate([np.arange(-36, -8, 0.5), np.arange(-80, 80) / 10, np.arange(8, 36.5, 0.5)])
 _NARROW_STEPS = 80
+_SMALLEST_LOG = -745.0
 _EXAMINED_ROWS = 20_000
 # A score that this share of the rows have, and three at least, is a knot.
 _TIED_SHARE = 0.005
@@ -53,8 +54,9 @@ class Table:
         if self.from_logits:
             far = np.geomspace(36, max(-self.floor, 1000.0), 30)
             return np.concatenate([values, far, -far]).round(12)
-        deepest = math.log(raw.min(initial=1.0, where=raw > 0))
-        return np.concatenate([expit(values), np.exp(np.arange(-36.0, deepest - 6, -6)), [0.0, 1.0]])
+        # A classifier that gives scores this small, as naive Bayes does, may give any that float64 holds.
+        deepest = _SMALLEST_LOG if ((raw > 0) & (raw < SMALLEST_PROBABILITY)).any() else 0.0
+        return np.concatenate([expit(values), np.exp(np.arange(-36.0, deepest, -6)), [0.0, 1.0]])
 
     def values(self, fitted: FittedMap) -> Array:
         """The map's probability of the second class at each raw score."""
