@@ -22,7 +22,7 @@ def test_calibrating():
 
 def test_prediction_sets(tmp_path):
     names, _ = run_page("docs/prediction-sets.md")
-    assert coverage(names["new_y"], names["sets"]) == pytest.approx(0.93, abs=0.03)
+    assert coverage(names["new_y"], names["sets"]) == pytest.approx(0.91, abs=0.03)
     assert (tmp_path / "sizes.png").exists()
 
 

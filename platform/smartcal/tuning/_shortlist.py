@@ -83,7 +83,9 @@ def first_settings(
         budget = len(settings) + (worthwhile == ranked)
     else:
         budget = budget or DEFAULT_BUDGET
-        settings = (first + ranked[: max(length - len(first) - len(untried), 1)] + untried)[:budget]
+        picks = ranked[: max(length - len(first) - len(untried), 1)]
+        # However small the budget, the meta-model's first pick is tried.
+        settings = (first[: budget - len(picks[:1])] + picks + untried)[:budget]
     return settings, budget, notes + advice.notes
 
 
