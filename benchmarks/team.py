@@ -1,8 +1,7 @@
 """What a team's own past tasks are worth: python -m benchmarks.team --data DIR."""
 
 import argparse
-import subprocess
-import sys
+import shutil
 import tempfile
 import warnings
 from pathlib import Path
@@ -13,6 +12,7 @@ from scipy.special import expit, logit
 
 from benchmarks import _real_data
 from smartcal import SmartCal
+from smartcal.cli._app import build_app
 from smartcal.meta import read_meta_model
 from smartcal_workers.evaluation import markdown_table
 
@@ -26,15 +26,15 @@ DISTORTIONS = {
 
 
 def smartcal(*arguments):
-    subprocess.run(
-        [sys.executable, "-c", "from smartcal.cli import main; main()", *map(str, arguments)], check=True
-    )
+    build_app()(list(map(str, arguments)), standalone_mode=False)
 
 
 def team_model(scores, y, folder):
     """Every past task goes in as users would add it, beside the shipped ones."""
     kb = f"--kb={folder / 'kb.db'}"
-    smartcal("kb", "seed", kb)
+    if not (folder / "seed.db").exists():
+        smartcal("kb", "seed", f"--kb={folder / 'seed.db'}")
+    shutil.copy(folder / "seed.db", folder / "kb.db")
     for month in range(N_PAST):
         rows = slice(month * PAST_ROWS, (month + 1) * PAST_ROWS)
         pd.DataFrame({"score": scores[rows], "label": y[rows]}).to_csv(folder / "past.csv", index=False)
@@ -54,14 +54,13 @@ def main():
     large = [task for task in tasks if len(task.y) >= N_PAST * PAST_ROWS and 0.1 < task.y.mean() < 0.9]
     large = list({task.family: task for task in large if task.input_kind == "probabilities"}.values())
     warnings.simplefilter("ignore")
-    rows, rng = [], np.random.default_rng(0)
+    rows, rng, scratch = [], np.random.default_rng(0), tempfile.TemporaryDirectory()
     for number, (name, distort) in enumerate(DISTORTIONS.items()):
         task = large[number % len(large)]
         past, new = (
             expit(distort(logit(part[:, 1].clip(1e-6, 1 - 1e-6)))) for part in (task.scores, task.test_scores)
         )
-        with tempfile.TemporaryDirectory() as folder:
-            model = team_model(past, task.y, Path(folder))
+        model = team_model(past, task.y, Path(scratch.name))
         cells = []
         for scores in (new, task.test_scores[:, 1]):
             losses = []
@@ -74,6 +73,7 @@ def main():
             logs = np.log(np.divide(*np.transpose(losses)))
             cells.append(f"{np.exp(logs.mean()):.3f} ± {1.96 * logs.std() / np.sqrt(N_NEW):.3f}")
         rows.append([f"`{task.name}`, {name}", *cells])
+    scratch.cleanup()
     text = (
         f"# A team's own tasks\n\nA real model's scores are distorted. {N_PAST} tables of {PAST_ROWS} of its "
         "rows are added to the shipped knowledge base with `smartcal kb add`, and `smartcal train` is run. "

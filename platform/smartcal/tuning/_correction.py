@@ -18,6 +18,7 @@ from smartcal.tuning._pooling import (
     marginal_loss,
     overdispersion,
     pool,
+    without_common_slope,
 )
 from smartcal.tuning._preserve import Preserve, orders_classes
 from smartcal.tuning._selection import own_shares, weighted_for
@@ -219,6 +220,8 @@ def corrected(fitted: FittedMap, sample: Sample, aim: Aim, *, drift: bool) -> tu
     if factor is not None:
         correction = correction.rescaled(factor)
     rows, centre = _rows(correction, sample)
+    if not drift:
+        rows = without_common_slope(rows)
     chosen, flattery = pool(terms, rows), 0.0
     if chosen:
         gain, flattery = held_out_loss(chosen, rows, assign_folds(sample, _N_FOLDS, aim.seed), aim.deadline)

@@ -187,6 +187,15 @@ def logits_of(terms: list[Pooled], rows: Rows) -> Array:
     return logits
 
 
+def without_common_slope(rows: Rows) -> Rows:
+    """The rows after one slope for all of them, which no segment should get the credit for.
+
+    A flexible map looks too timid on the very rows that it was fitted to, in every segment alike.
+    """
+    everyone = Term("slope", np.zeros(len(rows.y), dtype=np.intp), 1, chance=0.5)
+    return replace(rows, logits=logits_of(fit_jointly([Pooled(everyone, 1.0, np.zeros((1, 1)))], rows), rows))
+
+
 def _weighed(term: Term, rows: Rows, outcome: tuple[Array, Array, Array]) -> tuple[float, Pooled | None]:
     """The log odds that a term matters, and a start for its fit unless it is too unlikely."""
     loss, proba, error = outcome

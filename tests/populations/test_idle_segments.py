@@ -1,0 +1,18 @@
+import math
+
+import numpy as np
+
+from smartcal.calibrators import maps
+from smartcal.inputs import read_sample
+from smartcal.tuning._correction import Aim, corrected
+from tests.support.scores import distorted
+
+
+def test_a_slope_that_every_segment_shares_is_not_credited_to_them():
+    """A flexible map looks this timid on the rows that it was fitted to, and is not so on others."""
+    _, y, truth = distorted(2000, 6)
+    sample, schema = read_sample(truth, y, segments=np.random.default_rng(0).integers(20, size=2000))
+    timid = maps.Temperature(0.6)
+    assert (
+        corrected(timid, sample, Aim(schema.segmentation, None, None, 0, math.inf), drift=False)[0] is timid
+    )
