@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.special import expit, softmax
 
 from smartcal.doubts import Doubt, Guess, doubts_about, doubts_about_scores, guesses_about
@@ -61,7 +62,11 @@ def read_scored_rows(
     )
     table, truth, notes = open_scores(path, options, expected)
     reading = _Reading(table, options, truth, notes)
-    return reading.first() if schema is None else reading.later(schema, unlabelled)
+    rows = reading.first() if schema is None else reading.later(schema, unlabelled)
+    # The cells as text are several times the scores' size, and Arrow would keep their memory.
+    del reading, table
+    pa.default_memory_pool().release_unused()
+    return rows
 
 
 @dataclass
