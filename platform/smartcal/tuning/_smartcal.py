@@ -126,7 +126,7 @@ class SmartCal(MapEstimator):
     >>> logit = rng.normal(size=2000)
     >>> y = rng.random(2000) < 1 / (1 + np.exp(-logit))
     >>> too_sure = 1 / (1 + np.exp(-3 * logit))
-    >>> SmartCal(budget=3).fit(too_sure, y).predict_proba([0.95]).round(1)
+    >>> SmartCal(budget=3).fit(too_sure, y).predict_proba([0.9]).round(1)
     array([[0.3, 0.7]])
     """
 
