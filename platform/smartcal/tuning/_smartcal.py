@@ -66,7 +66,7 @@ class SmartCal(MapEstimator):
     metric : {"log_loss", "brier", "ece", "confidence_ece", "mce"}, default="log_loss"
         The loss to minimise on held-out folds.
     budget : int, default=None
-        How many settings to try. None stops once the meta-model expects no more gain, after ten at most.
+        How many settings to try. None stops once the meta-model expects no more gain.
         ``identity`` competes besides.
     time_limit : float, default=None
         Seconds for the whole fit. One setting is always tried and refitted, however long that takes.
