@@ -29,8 +29,6 @@ SEEDS = range(3)
 METHODS = ("PS", "PS-Full", "CPAC", "CPAC, Adam", "size matching", "auto")
 # On the real tasks, `ablate` shows that the setting for Adam ruins accuracy.
 PLANNED = [(t, m) for t, m in product(TASKS, METHODS) if m != "CPAC, Adam" or t == "sharpened"]
-# The part of the paper's grid where CPAC starts to cost accuracy on the real tasks.
-GRID = {"learning_rates": (3e-3, 1e-2, 3e-2), "taus": (0.3, 0.5)}
 ADAM = {"optimiser": "adam", "learning_rates": (1e-3,), "taus": (0.3,)}
 
 
@@ -38,10 +36,8 @@ def measure(task: str, seed: int, method: str, cache: Path, device: str) -> list
     """One fit's measures on the test rows, under its own threshold and at equal coverage."""
     params: dict[str, Any] = {
         "PS": {"calibrator": "temperature"},
-        "PS-Full": {
-            "calibrator": CPAC(loss="cross_entropy", learning_rates=(1e-2, 3e-2, 1e-1, 3e-1), device=device)
-        },
-        "CPAC": {"calibrator": CPAC(**GRID, device=device)},
+        "PS-Full": {"calibrator": CPAC(loss="cross_entropy", device=device)},
+        "CPAC": {"calibrator": CPAC(device=device)},
         "CPAC, Adam": {"calibrator": CPAC(**ADAM, device=device), "reuse_rows": True},
         "size matching": {"calibrator": "size_matched"},
         "auto": {"calibrator": "auto"},
@@ -98,10 +94,10 @@ def ablation_table(records: pd.DataFrame) -> str:
     rows = []
     for (task, reading, rate, tau), part in records.groupby(["task", "reading", "rate", "tau"], sort=False):
         row = {"Task": task, "Training": reading, "Rate, τ": f"{rate:g}, {tau:g}" if rate else ""}
-        row["Accuracy"] = f"{part.accuracy.iloc[0]:.1f}"
-        for each in part.to_dict("records"):
-            cells = (f"{each[name]:.1f}" for name in ("standard", "uniform", "coverage", "size"))
-            row[each["threshold"].capitalize()] = " / ".join(cells)
+        row["Accuracy"] = f"{part.accuracy.mean():.1f}"
+        for threshold, seeds in part.groupby("threshold", sort=False):
+            cells = (f"{seeds[name].mean():.1f}" for name in ("standard", "uniform", "coverage", "size"))
+            row[threshold.capitalize()] = " / ".join(cells)
         rows.append(row)
     return markdown(pd.DataFrame(rows))
 
@@ -124,10 +120,9 @@ def write(cache: Path) -> None:
         "Randomised APS at α = 0.1. Each of three seeds gives 10,000 rows to `fit` and tests on the other "
         "20,000. Cells are percentages, size apart: mean (standard deviation) over seeds. CP-ECE is for "
         'top-1 accuracy and the power target, with τ fitted on the test rows. "Uni, pooled" joins sizes with '
-        "under 20 rows. To save time CPAC chooses among the rates 0.003, 0.01 and 0.03 and τ of 0.3 and "
-        '0.5, and PS-Full among the rates from 0.01 to 0.3. "CPAC, Adam" is one setting (rate 0.001, τ = '
-        "0.3) with the rows reused for the threshold, as in the paper. That setting was picked on the first "
-        "seed's test rows, in the last table.",
+        'under 20 rows. CPAC and PS-Full choose from the paper\'s whole grid. "CPAC, Adam" is one setting '
+        "(rate 0.001, τ = 0.3) with the rows reused for the threshold, as in the paper. That setting was "
+        "picked on the first seed's test rows, among those of the last table.",
         "## The methods",
         *([f"Run on fewer seeds, or none: {'; '.join(short)}."] if short else []),
         mean_and_spread(own.drop(columns=extra)),
@@ -138,12 +133,13 @@ def write(cache: Path) -> None:
         "A rate of 0 means that every setting cost too much accuracy or set size, which leaves PS.",
         choices(own),
         "## The choices that the paper leaves open",
-        "One seed, and a separate implementation, trained on all 10,000 rows and tested on 15,000. Logits "
+        "Means over three seeds of a separate implementation, trained on 10,000 rows and tested on 15,000. "
+        "Logits "
         "are centred, and scaled by a fitted temperature unless called raw. Without Adam the steps are "
         "plain. The threshold comes from the training rows, from 5,000 separate ones, or from the test "
         "labels. Cells are standard CP-ECE / uniform CP-ECE / coverage / size. Uniform CP-ECE moves by a "
         "point or two with the threshold alone.",
-        ablation_table(read([record_path(cache, "ablation", task) for task in TASKS])),
+        ablation_table(read([record_path(cache, "ablation", *key) for key in product(TASKS, SEEDS)])),
     ]
     RESULTS.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
@@ -161,9 +157,9 @@ def main() -> None:
     elif args.step == "ablate":
         from benchmarks.set_ablation import RUNS, ablate
 
-        for task in RUNS:
-            if not (path := record_path(args.cache, "ablation", task)).exists():
-                keep(path, list(ablate(task, 0, args.cache, args.device)))
+        for task, seed in product(RUNS, SEEDS):
+            if not (path := record_path(args.cache, "ablation", task, seed)).exists():
+                keep(path, list(ablate(task, seed, args.cache, args.device)))
     elif args.step == "compare":
         for (task, method), seed in product(PLANNED, SEEDS):
             if method not in args.methods:

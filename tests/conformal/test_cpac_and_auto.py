@@ -8,7 +8,7 @@ from scipy.special import softmax
 import smartcal
 from smartcal import InputError
 from smartcal.conformal import CPAC, ConformalClassifier, coverage, cp_ece, mean_size, metrics_by_size
-from smartcal.conformal._cpac import CpacTraining
+from smartcal.conformal._cpac import CpacTraining, fit_cpac
 from smartcal.conformal._draws import fresh_keys
 from smartcal.conformal._scores import SetRule
 from smartcal.conformal._selection import rank_candidates
@@ -67,6 +67,16 @@ def test_temperature_scaling_is_kept_when_every_rate_spoils_the_sets():
     tuned, plain = (ConformalClassifier(calibrator=each).fit(proba, y) for each in (rash, "temperature"))
     assert tuned.about_["params"]["learning_rate"] == 0
     np.testing.assert_allclose(tuned.predict_proba(proba), plain.predict_proba(proba))
+
+
+@pytest.mark.parametrize(("rates", "kept"), [([1e-4, 0.5, 1], 1e-4), ([0.5, 1], 0)])
+def test_a_rate_that_spoils_the_final_training_gives_way_to_a_lower_one(rates, kept):
+    sample = read_sample(*smooth(np.random.default_rng(0), 3000, 30))[0]
+    cpac = CPAC(optimiser="adam", learning_rates=rates, taus=[0.6])
+    fitted, pair = fit_cpac(cpac, sample, SetRule(), 0, {"learning_rate": 1, "tau": 0.6})
+    assert pair == {"learning_rate": kept, "tau": 0.6}
+    expected = CpacTraining(cpac, sample, SetRule(), 0).run(kept, 0.6)
+    np.testing.assert_allclose(fitted.transform(sample.scores), expected.transform(sample.scores))
 
 
 def test_tuning_picks_the_rate_that_repairs_a_biased_class():

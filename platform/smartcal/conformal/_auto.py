@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from smartcal import meta
 from smartcal.calibrators import Calibrator, FitContext, FittedMap, Setting
-from smartcal.conformal._cpac import CPAC, TUNING_FOLDS, CpacTraining, tune_cpac
+from smartcal.conformal._cpac import CPAC, TUNING_FOLDS, CpacTraining, fit_cpac, tune_cpac
 from smartcal.conformal._matching import SizeMatch, fit_size_match
 from smartcal.conformal._scores import SetRule
 from smartcal.conformal._selection import held_out_metrics, is_eligible, rank_candidates
@@ -110,4 +110,8 @@ def choose(
     ]
     order = rank_candidates(results, results[0], objective)
     winner = candidates[order[0]]
-    return winner.calibrator.fit_map(sample), winner.rule, [records[index] for index in order]
+    if isinstance(winner.calibrator, _TunedCpac):
+        fitted, records[order[0]]["params"] = fit_cpac(CPAC(), sample, rule, seed, winner.params)
+    else:
+        fitted = winner.calibrator.fit_map(sample)
+    return fitted, winner.rule, [records[index] for index in order]

@@ -19,7 +19,7 @@ from smartcal.calibrators import (
     with_bias,
 )
 from smartcal.conformal._auto import choose, fit_size_matched
-from smartcal.conformal._cpac import CPAC, CpacTraining, tune_cpac
+from smartcal.conformal._cpac import CPAC, fit_cpac, tune_cpac
 from smartcal.conformal._scores import SetRule
 from smartcal.doubts import DoubtWarning
 from smartcal.errors import InputError, SmartCalWarning
@@ -102,9 +102,10 @@ def _fit_for_sets(calibrator: Any, sample: Sample, rule: SetRule, objective: str
     if calibrator is None:
         return Calibration(maps.Identity(), rule, {"calibrator": "identity"})
     if isinstance(calibrator, CPAC):
-        params = tune_cpac(calibrator, sample, rule, objective, seed)
+        tuned = tune_cpac(calibrator, sample, rule, objective, seed)
+        fitted, params = fit_cpac(calibrator, sample, rule, seed, tuned)
         about = {"calibrator": "cpac" if calibrator.loss == "size" else "ps_full", "params": params}
-        return Calibration(CpacTraining(calibrator, sample, rule, seed).run(**params), rule, about)
+        return Calibration(fitted, rule, about)
     if calibrator == "auto":
         fitted, rule, records = choose(sample, rule, objective, seed)
         about = {name: records[0][name] for name in ("calibrator", "params")}

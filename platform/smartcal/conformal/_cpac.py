@@ -89,10 +89,7 @@ def tune_cpac(cpac: CPAC, sample: Sample, rule: SetRule, objective: str, seed: i
 
     The rate is 0, which leaves temperature scaling, if every pair costs too much accuracy or set size.
     """
-    taus = cpac.taus if cpac.loss == "size" else cpac.taus[:1]
-    # The gentlest step comes first, so that it wins a tie.
-    pairs = [{"learning_rate": rate, "tau": tau} for rate in sorted(cpac.learning_rates) for tau in taus]
-    held = assign_folds(sample, TUNING_FOLDS, seed) == 0
+    pairs, held = _pairs(cpac), assign_folds(sample, TUNING_FOLDS, seed) == 0
     if len(pairs) == 1 or held.all():
         return pairs[0]
     training, check = CpacTraining(cpac, sample.take(~held), rule, seed), sample.take(held)
@@ -109,6 +106,35 @@ def tune_cpac(cpac: CPAC, sample: Sample, rule: SetRule, objective: str, seed: i
                 spoilt.add(pair["tau"])
     best = rank_candidates(results, baseline, objective)[0]
     return tried[best] if is_eligible(results[best], baseline) else {**pairs[0], "learning_rate": 0.0}
+
+
+def fit_cpac(
+    cpac: CPAC, sample: Sample, rule: SetRule, seed: int, tuned: dict[str, float]
+) -> tuple[FittedMap, dict[str, float]]:
+    """The map trained on all the rows, and its pair: the ``tuned`` one, or a lower rate if that diverges.
+
+    All the rows make more steps than tuning took, so a rate at the edge can pass there and fail here.
+    """
+    training = CpacTraining(cpac, sample, rule, seed)
+    if len(_pairs(cpac)) == 1 or not tuned["learning_rate"]:
+        return training.run(**tuned), tuned
+
+    def metrics(fitted: FittedMap) -> dict[str, float]:
+        return held_out_metrics(rule, fitted.transform(sample.scores), sample.y, sample.weight, seed)
+
+    baseline = metrics(training.temperature)
+    for rate in sorted(
+        (rate for rate in cpac.learning_rates if rate <= tuned["learning_rate"]), reverse=True
+    ):
+        if is_eligible(metrics(fitted := training.run(rate, tuned["tau"])), baseline):
+            return fitted, {**tuned, "learning_rate": rate}
+    return training.temperature, {**tuned, "learning_rate": 0.0}
+
+
+def _pairs(cpac: CPAC) -> list[dict[str, float]]:
+    """The gentlest step comes first, so that it wins a tie."""
+    taus = cpac.taus if cpac.loss == "size" else cpac.taus[:1]
+    return [{"learning_rate": rate, "tau": tau} for rate in sorted(cpac.learning_rates) for tau in taus]
 
 
 class CpacTraining:
