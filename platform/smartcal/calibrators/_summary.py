@@ -28,6 +28,12 @@ def lead_logit(scores: Scores) -> Array:
     return top - np.log(np.maximum(-np.expm1(top), np.exp(max(scores.floor, -700.0))))
 
 
+def _quantiles(values: Array, weight: Array, n_bins: int) -> Array:
+    order = np.argsort(values)
+    below = np.cumsum(weight[order])
+    return values[order[np.searchsorted(below / below[-1], np.arange(1, n_bins) / n_bins)]]
+
+
 def independent_rows(bins: Array, weight: Array, groups: Array | None) -> float:
     """How many independent rows of equal weight would tell as much about the shares of these bins.
 
@@ -76,8 +82,7 @@ class FitSummary:
         n_rows, n_classes = effective_rows(share), sample.n_classes
         part = subsample(sample, max(_EDGE_CELLS // n_classes, 2000), 0)
         n_bins = int(np.clip(min(len(part), n_rows) // _LEAST_BIN_ROWS, 1, _MOST_BINS))
-        cuts = np.arange(1, n_bins) / n_bins
-        edges = np.quantile(lead_logit(part.scores), cuts, weights=part.weight, method="inverted_cdf")
+        edges = _quantiles(logit if part is sample else lead_logit(part.scores), part.weight, n_bins)
         # Half a step off the round numbers, where tied scores such as one half lie.
         edges = np.unique(((np.floor(edges / _EDGE_STEP + 1e-6) + 0.5) * _EDGE_STEP).round(6))
         bins = np.searchsorted(edges, logit)

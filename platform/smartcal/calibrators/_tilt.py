@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from smartcal.calibrators.maps import Affine, Chain, FittedMap
-from smartcal.inputs import SMALLEST_PROBABILITY, Array
+from smartcal.inputs import SMALLEST_PROBABILITY, TINY, Array
 
 _MOST_ROUNDS = 200
 _CLOSE_ENOUGH = 1e-5
+# Proportional fitting crawls on confident scores, but beyond this many classes Newton's matrix costs more.
+_MOST_NEWTON_CLASSES = 256
 
 
 class Tilt(NamedTuple):
@@ -52,10 +54,22 @@ def matching_bias(proba: Array, weight: Array, shares: Array, prior_rows: float 
 
     Each class has ``prior_rows`` more that call for no bias, which keeps that of an unseen class finite.
     """
-    wanted, factor = shares * weight.sum() + prior_rows, np.ones(len(shares))
+    wanted, bias = shares * weight.sum() + prior_rows, np.zeros(len(shares))
     for _ in range(_MOST_ROUNDS):
-        expected = (weight / (proba @ factor)) @ proba + prior_rows
-        factor, previous = wanted / expected, factor
-        if np.abs(factor / previous - 1).max() < _CLOSE_ENOUGH:
+        factor = np.exp(bias)
+        inverse = 1 / (proba @ factor)
+        expected = factor * ((weight * inverse) @ proba + prior_rows)
+        if len(shares) > _MOST_NEWTON_CLASSES:
+            step = np.log(wanted / expected)
+            error = np.abs(step).max()
+        else:
+            overlap = np.outer(factor, factor) * ((proba.T * (weight * inverse**2)) @ proba)
+            step = np.linalg.solve(np.diag(expected) - overlap, wanted - expected)
+            reach = np.abs(step).max() + TINY
+            # A step shortened so never raises the loss, which spares a line search.
+            step *= np.log1p(2 * reach) / (2 * reach)
+            error = reach**2
+        bias += step
+        if error < _CLOSE_ENOUGH:
             break
-    return np.log(factor)
+    return bias

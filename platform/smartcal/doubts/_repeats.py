@@ -39,10 +39,11 @@ def rows_per_case(sample: Sample, key: Array) -> float | None:
     # Choosing rows by their key keeps all the copies of a case together.
     chosen = key >> np.uint64(40) <= 2**24 * _ROWS / len(key)
     rows = np.flatnonzero(chosen & (sample.weight > 0))
-    _, first, case, copies = np.unique(key[rows], return_index=True, return_inverse=True, return_counts=True)
-    n_repeated = int((copies > 1).sum())
+    copies = np.unique(key[rows], return_counts=True)[1]
+    n_repeated = np.count_nonzero(copies > 1)
     if n_repeated < _LEAST_CASES or len(rows) < 2 * len(copies) - n_repeated / 10:
         return None
+    _, first, case = np.unique(key[rows], return_index=True, return_inverse=True)
     y = sample.y[rows]
     n_mixed = np.count_nonzero(np.bincount(case, y != y[first][case]))
     proba = sample.scores.take(rows[first[copies > 1]]).proba

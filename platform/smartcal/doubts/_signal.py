@@ -7,9 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from smartcal.inputs import Array, Sample
-from smartcal.metrics.arrays import effective_rows, share_below
+from smartcal.metrics.arrays import effective_rows
 
 _CELLS = 400_000
+# A share this close to 0 or 1 leaves one side of an AUC to rounding errors.
+_SURE = 1e-12
 _MOST_CLASS_ROWS, _LEAST_CLASS_ROWS = 10_000, 3
 # Matching columns to classes takes a table of classes by classes.
 MOST_MATCHED = 2_000
@@ -43,7 +45,10 @@ class Rows:
     @classmethod
     def drawn_from(cls, sample: Sample) -> "Rows":
         counts = np.bincount(sample.y, sample.weight > 0, sample.n_classes)
-        wanted = np.clip(_CELLS // sample.n_classes**2, _LEAST_CLASS_ROWS, _MOST_CLASS_ROWS)
+        wanted = min(max(_CELLS // sample.n_classes**2, _LEAST_CLASS_ROWS), _MOST_CLASS_ROWS)
+        if counts.max() <= wanted:
+            whole = sample.present()
+            return cls(whole.scores.proba, whole.scores.log_proba, whole.y, whole.weight)
         chance = np.minimum(wanted / np.maximum(counts, 1), 1.0)
         drawn = np.random.default_rng(0).random(len(sample)) < chance[sample.y]
         rows = np.flatnonzero(drawn & (sample.weight > 0))
@@ -55,15 +60,22 @@ def _auc(values: Array, positive: Array, weight: Array, stated: Array) -> Auc | 
     """None if either side has no rows. ``stated`` is each row's probability of being positive."""
     if positive.all() or not positive.any():
         return None
-    level = np.unique(values, return_inverse=True)[1]
-    value = np.average(share_below(level, weight * ~positive), weights=weight * positive)
+    level, hits = np.unique(values, return_inverse=True)[1], weight * positive
+    mass, events, expected = (np.bincount(level, each) for each in (weight, hits, weight * stated))
+    total = mass.sum()
+    # The share of the weight at lower levels, less one half. Ties count half.
+    rank = (np.cumsum(mass) - mass / 2) / total - 0.5
+
+    def area(events: Array) -> float:
+        share = events.sum() / total
+        return (
+            float(0.5 + events @ rank / (total * share * (1 - share))) if _SURE < share < 1 - _SURE else 0.5
+        )
+
     # Ties narrow the spread of the ranks, and with it the error.
-    spread = np.average((share_below(level, weight) - 0.5) ** 2, weights=weight)
-    inverse_rows = 1 / effective_rows(weight[positive]) + 1 / effective_rows(weight[~positive])
-    claimed = 0.5
-    if stated.max() > 0 and stated.min() < 1:
-        claimed = np.average(share_below(level, weight * (1 - stated)), weights=weight * stated)
-    return Auc(float(value), math.sqrt(max(spread, 1e-4) * inverse_rows), float(claimed))
+    spread = mass @ rank**2 / total
+    inverse_rows = 1 / effective_rows(hits) + 1 / effective_rows(weight - hits)
+    return Auc(area(events), math.sqrt(max(spread, 1e-4) * inverse_rows), area(expected))
 
 
 def mean_auc(rows: Rows) -> Auc | None:
