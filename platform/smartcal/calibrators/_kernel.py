@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from smartcal.calibrators import maps
-from smartcal.calibrators._link import DEFAULT_PENALTY, linked
-from smartcal.calibrators._matrix import OnDevice
+from smartcal.calibrators._link import DEFAULT_PENALTY, link_of
+from smartcal.calibrators._matrix import OnDevice, apply_first_stage
 from smartcal.calibrators._space import Choice, Real
 from smartcal.calibrators.solver import FitContext, fit_class_weights
 from smartcal.inputs import Array, row_blocks
@@ -24,8 +24,12 @@ _LEAST_SPREAD = 1e-6
 _LEAST_VARIANCE = 1e-6
 # From 0, which keeps each direction's variance, to 1, which makes them equal.
 _WHITENING = 0.7
-# A centre stands for at least this many rows, so that it gives none away.
+# The kernel's length scale, in standard deviations of the rows.
+_LENGTH = 2.0
+# A centre is too coarse to tell this many rows apart, so that it gives none away.
 _LEAST_ROWS = 3
+# The link was fitted to these labels already. At full strength it leaves too little for the kernel to learn.
+_LINK_SHARE = 0.75
 
 
 class _Basis(NamedTuple):
@@ -85,24 +89,19 @@ def _membership(centres: Array, position: Array) -> Array:
     return distances.argmin(axis=0) == np.arange(len(centres))[:, None]
 
 
-def _anonymous(centres: Array, position: Array, public: Array) -> Array:
-    """Each centre as the plain mean of several different rows, unless its rows are ``public``."""
-    first = np.unique(_projection(position), return_index=True)[1]
-    distinct = position[:, first]
-    member = _membership(centres, distinct)
-    lonely = np.flatnonzero((member.sum(axis=1) < _LEAST_ROWS) & (member & ~public[first]).any(axis=1))
-    nearest = np.argsort(maps.squared_distances(centres[lonely], distinct).round(9), axis=1, kind="stable")
-    member[lonely[:, None], nearest[:, :_LEAST_ROWS]] = True
-    member = member[member.any(axis=1)]
-    return np.unique((member @ distinct.T / member.sum(axis=1, keepdims=True)).round(9), axis=0)
+def _anonymous(centres: Array, position: Array) -> Array:
+    """Each centre rounded to a grid whose cells reach from it to several different rows."""
+    distinct = position[:, np.unique(_projection(position), return_index=True)[1]]
+    nearest = min(_LEAST_ROWS, distinct.shape[1]) - 1
+    reach = np.partition(maps.squared_distances(centres, distinct), nearest, axis=1)[:, [nearest]]
+    step = 2.0 ** np.ceil(np.log2(np.maximum(reach, _LEAST_VARIANCE) / len(position)) / 2 - 1e-6)
+    return np.unique(np.floor(centres / step + _HALF) * step, axis=0)
 
 
-def _is_public(proba: Array, weight: Array) -> Array:
-    """Rows that are certain of a class, as a tree's are, where several others are certain of it too."""
-    top, certain = proba.argmax(axis=1), proba.max(axis=1) > 1 - 1e-12
-    return certain & (
-        np.bincount(top, weight * certain)[top] > (_LEAST_ROWS - 0.5) * weight[weight > 0].min()
-    )
+def _cooled_link(context: FitContext) -> tuple[maps.FittedMap, FitContext]:
+    """The base map, and the sample as it leaves it."""
+    base = maps.Chain([link_of(context, DEFAULT_PENALTY), maps.Temperature(_LINK_SHARE)])
+    return base, apply_first_stage(context, base, "cooled link")
 
 
 def _make_basis(context: FitContext, offset: float) -> _Basis:
@@ -114,9 +113,8 @@ def _make_basis(context: FitContext, offset: float) -> _Basis:
     weight = weight / weight.sum()
     middle, spread = _middle_and_spread(ratios, weight)
     values = maps.squashed(ratios, middle, spread)
-    axes = _axes(values, weight)
-    public = _is_public(context.scores.proba[rows], weight)
-    centres = _anonymous(_cluster(axes @ values, weight, n_centres), axes @ values, public)
+    axes = _axes(values, weight) / _LENGTH
+    centres = _anonymous(_cluster(axes @ values, weight, n_centres), axes @ values)
     strength, directions = np.linalg.eigh(maps.peaks(centres, centres.T))
     kept = strength > 1e-3
     whitening = (directions[:, kept] / np.sqrt(strength[kept])).T
@@ -135,7 +133,7 @@ class Kernel(OnDevice):
     """
 
     name = "kernel"
-    version = 3
+    version = 4
     space = {"penalty": Real(0.002, 10.0, legal=(1e-6, 1e12)), "tails": Choice(tuple(_OFFSETS))}
     grid = (
         {"penalty": 0.01},
@@ -159,8 +157,8 @@ class Kernel(OnDevice):
     def _fit(self, context: FitContext) -> maps.FittedMap:
         offset, key = _OFFSETS[self.tails], (self.name, self.tails)
         basis = context.shared(key, lambda: _make_basis(context, offset))
-        link, rescored = linked(context, DEFAULT_PENALTY)
-        penalty = np.append(np.full(len(basis.features), self.penalty / 2), _BIAS_PENALTY)
+        link, rescored = _cooled_link(context)
+        penalty = np.append(np.full(len(basis.features), self.penalty / (2 * _LENGTH)), _BIAS_PENALTY)
         theta = fit_class_weights(rescored, key, basis.features, np.tile(penalty, (context.n_classes, 1)))
         weights, bias = theta[:, :-1] @ basis.whitening, theta[:, -1].copy()
         return maps.Radial(link, offset, basis.middle, basis.spread, basis.axes, basis.centres, weights, bias)

@@ -77,13 +77,13 @@ def _enough_rows(context: FitContext) -> FitContext:
     return context.on(context.rows.take(np.random.default_rng(0).permutation(rows)[:_ENOUGH_ROWS]))
 
 
-def _link_of(context: FitContext, penalty: float) -> maps.FittedMap:
+def link_of(context: FitContext, penalty: float) -> maps.FittedMap:
     return context.cached(("link", penalty), lambda: _fit_link(_enough_rows(context), penalty))
 
 
-def linked(context: FitContext, penalty: float) -> tuple[maps.FittedMap, FitContext]:
+def _linked(context: FitContext, penalty: float) -> tuple[maps.FittedMap, FitContext]:
     """The fitted link, and the sample as it leaves it."""
-    link = _link_of(context, penalty)
+    link = link_of(context, penalty)
     return link, apply_first_stage(context, link, ("link", penalty))
 
 
@@ -132,8 +132,8 @@ class Link(OnDevice):
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         if self.then == "none":
-            return _link_of(context, self.penalty)
-        link, rescored = linked(context, self.penalty)
+            return link_of(context, self.penalty)
+        link, rescored = _linked(context, self.penalty)
         # Logs are about ten times as large as roots, and each class's logit sums K - 1 of them.
         own, others = self.class_penalty, context.n_classes - 1
         diagonal, off_diagonal = (2 * own, 4 * own * others) if self.on == "log" else (own / 2, own / 2)
