@@ -14,17 +14,17 @@ MAX_MEMBERS = 6
 _LEAST_WEIGHT = 0.01
 # Weights are proportional to exp(-sharpness × summed loss). It is well under 1, the Bayesian value,
 # because a difference between held-out losses is itself noisy.
-_SHARPNESS = {"log_loss": 0.2, "brier": 0.6}
+_SHARPNESS = {"log_loss": 0.3, "brier": 0.9}
 # A binned metric has no scale of its own; its noise is about this share of its value.
 _BINNED_NOISE = 0.15
-# Imagined rows that only one candidate explains, beside ``learned`` and without it.
-_IMAGINED_ROWS, _IMAGINED_ROWS_ALONE = 0.5, 0.1
+# Imagined rows that only one candidate explains.
+_IMAGINED_ROWS = 0.15
 # Up to this many rows, ``learned`` is favoured in full.
 _FEW_ROWS = 50
-# Under this many, ``identity`` stays in a blend even if the held-out rows do as well without it.
-_MANY_ROWS = 1_000
 # Its imagined rows, the power of the rows at which those fade, and its head start: two classes, and more.
 _LEARNED_PRIOR = ((20.0, 1.0, 3.0), (5.0, 1.5, 1.5))
+# Without ``learned``, ``identity`` is favoured under this many rows.
+_MANY_ROWS = 1_000
 # Held-out losses tie if they are within this share of each other.
 _NEAR_TIE = 0.0005
 # About 500 KB of a calibrator file. Only the leading member may exceed it.
@@ -45,13 +45,10 @@ def choose_members(
         weights = _heaviest(np.exp((losses.min() - losses) / (_BINNED_NOISE * losses.min() + 1e-9)), sizes)
     else:
         likelihood, evidence = np.array([candidate.likelihood for candidate in candidates]), folds.evidence
-        imagined, head_start = _priors(candidates, evidence.sum(), folds.n_classes)
-        sharpness = _SHARPNESS[metric] * (1 if folds.n_classes == 2 else 2)
-        weights = softmax(head_start - sharpness * evidence.sum() * losses)
-        weights = _heaviest(weights + fit_mixture_weights(likelihood, evidence, imagined), sizes)
-        weights = _without_idle(
-            weights, likelihood, evidence, (imagined >= 1) | ((sizes == 0) & (evidence.sum() < _MANY_ROWS))
-        )
+        favoured, imagined, head_start = _favourite(candidates, evidence.sum(), folds.n_classes)
+        weights = softmax(head_start * favoured - _SHARPNESS[metric] * evidence.sum() * losses)
+        stacked = fit_mixture_weights(likelihood, evidence, np.maximum(imagined * favoured, _IMAGINED_ROWS))
+        weights = _without_idle(_heaviest(weights + stacked, sizes), likelihood, evidence, favoured)
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     return {candidates[index]: float(weights[index]) for index in order}
 
@@ -70,21 +67,18 @@ def _eligible(candidates: list[Candidate], metric: str, folds: Folds) -> list[Ca
     return [candidate for candidate in candidates if candidate in smooth or earns_its_bins(candidate)]
 
 
-def _priors(candidates: list[Candidate], n_rows: float, n_classes: int) -> tuple[Array, Array]:
-    """Each candidate's imagined rows, and its head start in the softmax.
+def _favourite(candidates: list[Candidate], n_rows: float, n_classes: int) -> tuple[Array, float, float]:
+    """Which candidate is favoured, its imagined rows, and its head start in the softmax.
 
-    The fewer the real rows, the more one candidate is favoured: ``learned``, or without it ``identity``.
+    It is ``learned``, or without it ``identity``, and the more so the fewer the real rows.
     """
     is_learned, is_identity = (
         np.array([c.setting == one for c in candidates]) for one in (LEARNED, IDENTITY)
     )
     if not is_learned.any():
-        return np.where(
-            is_identity, np.clip(280.0 / n_rows, 0.7, 4.0), _IMAGINED_ROWS_ALONE
-        ), 0.0 * is_learned
+        return is_identity & (n_rows < _MANY_ROWS), min(max(280.0 / n_rows, 0.7), 4.0), 0.0
     (rows, power, lead), fewness = _LEARNED_PRIOR[n_classes > 2], min(1.0, _FEW_ROWS / n_rows)
-    imagined = np.where(is_learned, max(rows * fewness**power, _IMAGINED_ROWS_ALONE), _IMAGINED_ROWS)
-    return imagined, is_learned * lead * fewness**1.5
+    return is_learned, rows * fewness**power, lead * fewness**1.5
 
 
 def _heaviest(weights: Array, sizes: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from smartcal.calibrators import maps
 from smartcal.calibrators._link import HIGH_OFFSETS, LOW_OFFSETS
+from smartcal.calibrators.learned.curve import MOST_TRAINED_ROWS, most_kept
 from smartcal.calibrators.solver import Design, FitContext, fit_affine, fit_shared_softmax, fit_temperature
 from smartcal.inputs import LOG_FLOOR, Array, Scores
 
@@ -123,9 +124,13 @@ def fit_classes(context: FitContext, prior: Hyperparameters) -> tuple[maps.Fitte
         diagonal=0.5 / prior.slope_scale**2,
         feature="sqrt",
     )
-    cooling, rows = float(prior.moderation), float(prior.smoothing_rows)
+    # The allowance for uncertainty would keep a rare class too high however many rows there are.
+    cooling = float(prior.moderation) ** min(1.0, MOST_TRAINED_ROWS / context.total_weight)
+    rows = float(prior.smoothing_rows)
     fitted = maps.Chain([*shared, maps.Affine(cooling * own.weights, cooling * own.bias, "sqrt", cooling)])
-    mixed = maps.Mixture(np.array([1 - prior.kept, prior.kept]), [fitted, maps.Identity()])
+    excess = context.weight @ context.scores.proba - context.class_weight
+    kept = min(float(prior.kept), most_kept(context.class_weight, excess).min())
+    mixed = maps.Mixture(np.array([1 - kept, kept]), [fitted, maps.Identity()])
     information = 0.5 * context.class_weight * (prior.bias_scale**2 + 0.5 * prior.slope_scale**2)
     freedom = 1.0 + float((information / (1 + information)).sum())
     return maps.Chain([mixed, maps.Smoothing(rows / (context.total_weight + rows))]), freedom

@@ -117,6 +117,11 @@ def describe(histogram: Histogram) -> tuple[Array, Array]:
     return np.stack(terms, -2), np.concatenate(features, -1)
 
 
+def most_kept(rows: Any, excess: Any) -> Any:
+    """The share of the raw scores whose ``excess`` moves a class's total by about a standard error."""
+    return (abs(rows) + 1) ** 0.5 / (abs(excess) + 1e-9)
+
+
 class Posterior(NamedTuple):
     #: Each knot's probability of the second class.
     proba: Any
@@ -172,5 +177,8 @@ def posterior(
     # Raw scores may be far too high for a rare event, so beyond the sizes trained on their share fades.
     fading = MOST_TRAINED_ROWS / n.clip(MOST_TRAINED_ROWS)
     kept, floor = fading * sigmoid(keeping - 2), 0.5 * sigmoid(smoothing - 2) / (n + 1)
+    events = hits.sum(-1)[..., None]
+    rarer = xp.minimum(events, n - events)
+    kept = xp.minimum(kept, most_kept(rarer, (mass * sigmoid(logit)).sum(-1)[..., None] - events))
     proba = floor + (1 - 2 * floor) * (kept * sigmoid(logit) + (1 - kept) * proba)
     return Posterior(proba, ((eye - covariance) * eye).sum((-1, -2)) * (1 - kept[..., 0]), converged)

@@ -23,29 +23,52 @@ from smartcal.meta.prior._episodes import (
     few_class_rows,
     two_class_rows,
 )
+from smartcal.metrics.arrays import brier_limit
 
 _WIDTH = 48
 _LEARNING_RATE = 6e-3
 _WEIGHT_DECAY = 0.1
 # Noise on the standardised meta-features, which keeps a network from recognising data sets.
-_FEATURE_NOISE = 0.15
-# Doing worse than the raw scores counts this many times more.
-_HARM = 1.0
+_FEATURE_NOISE = 0.08
+# A Brier score above the raw scores' costs extra, in units of what counts as harm, up to a few of them.
+_HARM_COST, _MOST_HARM = 0.12, 3.0
+# Beyond this many calibration rows harm is rare, and its cost fades.
+_FEW_ROWS = 60
 _CURVE_BATCH, _CURVE_EPISODES_A_STEP = 128, 24
 _CLASS_ROWS = (25, 40, 60, 100, 170, 300)
 _CLASS_TEST_ROWS = 200
 _CLASS_BATCH, _CLASS_EPISODES_A_STEP = 24, 10
 _MAX_STEPS = 40
 
-#: Given a network's outputs for a batch, each episode's test loss and that of its raw scores.
-Losses = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 Put = Callable[[Array], torch.Tensor]
+
+
+class Tested(NamedTuple):
+    """A batch of episodes: their numbers of calibration rows, and their scores on the test rows."""
+
+    n_rows: torch.Tensor
+    log_loss: torch.Tensor
+    brier: torch.Tensor
+    raw_brier: torch.Tensor
+
+    def objective(self, put: Put) -> torch.Tensor:
+        harm = (self.brier - self.raw_brier) / (
+            put(brier_limit(self.raw_brier.cpu().numpy())) - self.raw_brier
+        )
+        cost = _HARM_COST * (_FEW_ROWS / self.n_rows).clip(max=1) ** 2
+        return (
+            torch.log(self.log_loss + REGRET_OFFSET) + cost * torch.log1p(harm.clip(0, _MOST_HARM))
+        ).mean()
+
+
+#: Fits and tests a batch, given a network's outputs for it.
+Test = Callable[[torch.Tensor], Tested]
 
 
 def _optimise(
     features: Array,
     n_outputs: int,
-    batch: Callable[[Put], tuple[torch.Tensor, Losses]],
+    batch: Callable[[Put], tuple[torch.Tensor, Test]],
     steps: int,
     rng: np.random.Generator,
     device: str,
@@ -65,11 +88,10 @@ def _optimise(
     for step in range(steps):
         for group in optimiser.param_groups:
             group["lr"] = _LEARNING_RATE * min((step + 1) / 30, 1.0) * (1 - step / steps)
-        inputs, losses = batch(put)
+        inputs, test = batch(put)
         noise = put(rng.normal(0, _FEATURE_NOISE, inputs.shape) * spread)
-        loss, raw = (torch.log(part + REGRET_OFFSET) for part in losses(network(inputs + noise, torch)))
         optimiser.zero_grad()
-        (loss + _HARM * torch.relu(loss - raw)).mean().backward()
+        test(network(inputs + noise, torch)).objective(put).backward()
         if torch.nn.utils.clip_grad_norm_(weights + biases, 0.1).isfinite():
             optimiser.step()
     return Network(
@@ -94,22 +116,21 @@ def train_two_classes(tasks: list[PastTask], steps: int, rng: np.random.Generato
     drawn = draw_tasks(tasks, _CURVE_EPISODES_A_STEP * steps, rng)
     episodes = np.stack([_curve_episode(task, rng) for task in drawn], axis=1)
 
-    def batch(put: Put) -> tuple[torch.Tensor, Losses]:
+    def batch(put: Put) -> tuple[torch.Tensor, Test]:
         chosen = episodes[:, rng.integers(episodes.shape[1], size=_CURVE_BATCH)]
         terms, features = map(put, curve.describe(curve.Histogram(*chosen[:3])))
         knots, mass, hits, test_mass, test_hits = put(chosen)
 
-        def test_loss(proba: torch.Tensor) -> torch.Tensor:
-            summed = test_hits * torch.log(proba) + (test_mass - test_hits) * torch.log1p(-proba)
-            return -summed.sum(-1) / test_mass.sum(-1)
+        def mean(of_hits: torch.Tensor, of_misses: torch.Tensor) -> torch.Tensor:
+            return (test_hits * of_hits + (test_mass - test_hits) * of_misses).sum(-1) / test_mass.sum(-1)
 
-        def losses(outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-            found = curve.posterior(
-                torch, outputs, features, terms, curve.Histogram(knots, mass, hits), torch.detach
-            )
-            return test_loss(found.proba), test_loss(torch.sigmoid(knots.clip(-34, 34)))
+        def test(outputs: torch.Tensor) -> Tested:
+            fitted = curve.Histogram(knots, mass, hits)
+            proba = curve.posterior(torch, outputs, features, terms, fitted, torch.detach).proba
+            briers = (2 * mean((1 - p) ** 2, p**2) for p in (proba, torch.sigmoid(knots)))
+            return Tested(mass.sum(-1), -mean(torch.log(proba), torch.log1p(-proba)), *briers)
 
-        return features, losses
+        return features, test
 
     features = curve.describe(curve.Histogram(*episodes[:3, :4000]))[1]
     return _optimise(features, curve.N_OUTPUTS, batch, steps, rng, device)
@@ -186,31 +207,40 @@ def class_probabilities(outputs: torch.Tensor, episodes: list[ClassEpisode], put
     moderation, kept, rows = (
         part[:, None, None] for part in (prior.moderation, prior.kept, prior.smoothing_rows)
     )
+    most = curve.most_kept(y.sum(2), (fitted[:, 1] - y).sum(2))
+    kept = torch.minimum(kept, most.amin(1)[:, None, None])
     mixed = (1 - kept) * torch.softmax(moderation * logits, 1) + kept * terms[:, 1, :, n:]
     return (n * mixed + rows / n_classes) / (n + rows)
+
+
+def _test_classes(outputs: torch.Tensor, episodes: list[ClassEpisode], put: Put) -> Tested:
+    tests = [episode.rows.take(slice(-_CLASS_TEST_ROWS, None)) for episode in episodes]
+    y = put(np.array([test.y for test in tests]))[:, None]
+    proba, raw = (
+        class_probabilities(outputs, episodes, put),
+        put(np.array([test.scores.proba.T for test in tests])),
+    )
+    briers = ((p.square().sum(1) - 2 * p.gather(1, y)[:, 0] + 1).mean(1) for p in (proba, raw))
+    n_rows = put(np.array([len(episode.rows) - _CLASS_TEST_ROWS for episode in episodes]))
+    return Tested(n_rows, -proba.gather(1, y).log().mean((1, 2)), *briers)
 
 
 def train_more_classes(tasks: list[PastTask], steps: int, rng: np.random.Generator, device: str) -> Network:
     groups = _class_episodes(tasks, _CLASS_EPISODES_A_STEP * steps, rng)
     sizes = np.array([len(group) for group in groups])
 
-    def batch(put: Put) -> tuple[torch.Tensor, Losses]:
+    def batch(put: Put) -> tuple[torch.Tensor, Test]:
         # Two shapes in a batch, or each step would learn from few data sets.
         chosen = [groups[index] for index in rng.choice(len(groups), 2, p=sizes / sizes.sum())]
         parts = [
             [group[index] for index in rng.integers(len(group), size=_CLASS_BATCH // 2)] for group in chosen
         ]
 
-        def losses(outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-            found, raw = [], []
-            for part, own in zip(parts, outputs.chunk(2), strict=True):
-                tests = [episode.rows.take(slice(-_CLASS_TEST_ROWS, None)) for episode in part]
-                y = put(np.array([test.y for test in tests]))[:, None]
-                found.append(-class_probabilities(own, part, put).gather(1, y).log().mean((1, 2)))
-                raw += [-test.scores.log_proba[np.arange(len(test)), test.y].mean() for test in tests]
-            return torch.cat(found), put(np.array(raw))
+        def test(outputs: torch.Tensor) -> Tested:
+            each = [_test_classes(own, part, put) for part, own in zip(parts, outputs.chunk(2), strict=True)]
+            return Tested(*map(torch.cat, zip(*each, strict=True)))
 
-        return put(np.array([episode.features for part in parts for episode in part])), losses
+        return put(np.array([episode.features for part in parts for episode in part])), test
 
     features = np.array([episode.features for group in groups for episode in group])
     return _optimise(features, classes.N_OUTPUTS, batch, steps, rng, device)
