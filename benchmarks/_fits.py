@@ -25,8 +25,9 @@ from benchmarks import _real_data
 
 RELEASED, DEFAULT, RAW, RIVAL = "release 0.1.0", "SmartCal", "uncalibrated", "probmetrics logistic"
 ALL_ROWS = 0
-# A deployed file is one task, so it is drawn from several times.
-DRAWS = {50: 5, 200: 3, ALL_ROWS: 1}
+# How often a task's few rows are drawn. A deployed model's domain has few tasks, so each needs more draws.
+DRAWS = {"classical": 3, "network": 3}
+DEPLOYED_DRAWS = 20
 
 
 class _Given(ClassifierMixin, BaseEstimator):
@@ -169,7 +170,7 @@ def _run(method, arguments, role, sizes, path):
             measure(method, task.with_rows(300))
         for task in tasks:
             for size in sizes:
-                for draw in range(1 if task.domain in ("classical", "network") else DRAWS[size]):
+                for draw in range(DRAWS.get(task.domain, DEPLOYED_DRAWS) if 0 < size < len(task.y) else 1):
                     if (task.name, size, draw) not in known:
                         row = {"task": task.name, "size": size, "draw": draw, "family": task.family}
                         row |= {"domain": task.domain, "classes": task.n_classes}
