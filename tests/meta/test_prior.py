@@ -10,9 +10,9 @@ from scipy.special import expit
 import smartcal
 from smartcal import InputError, SmartCal, metrics
 from smartcal.calibrators import REGISTRY, Calibrator, FitContext, maps
-from smartcal.calibrators.learned import Learned, Prior, classes, shipped_prior
+from smartcal.calibrators.learned import Learned, PastMaps, Prior, classes, shipped_prior
 from smartcal.grid import Setting, TaskScores, score_grid, task_features
-from smartcal.inputs import read_sample
+from smartcal.inputs import Scores, read_sample
 from smartcal.meta import MetaDataset, read_meta_model, train_meta_model
 from smartcal.meta.prior import _networks
 from smartcal.meta.prior._episodes import PastTask
@@ -73,6 +73,60 @@ def test_past_tasks_help_the_same_model_and_do_not_mislead_another(team_kb, comm
     model = read_meta_model(tmp_path / "team.json")
     assert mean_loss(model) < 0.98 * mean_loss(None)
     assert mean_loss(model, slope=1, shift=0.5) < 1.01 * mean_loss(None, slope=1, shift=0.5)
+
+
+@pytest.fixture(scope="module")
+def team_model(team_kb):
+    with Store(team_kb) as store:
+        trained = train_meta_model(
+            store.training_tables(), validate=False, predictions=store.training_predictions
+        )
+    return type(trained.model)(json.loads(json.dumps(trained.model.content)))
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(0, 800, 5)])
+def test_a_past_map_is_not_tested_on_the_rows_that_it_was_fitted_on(team_model, rows):
+    scores, y = (part[rows] for part in one_model(800, 3))
+    known, used = team_model.prior.past[2], team_model.prior.for_new(Scores(scores)).past[2]
+    assert used.maps == [*known.maps[:3], *known.maps[4:8]]
+    with pytest.warns(smartcal.SmartCalWarning, match="trained on some of these rows"):
+        SmartCal(meta_model=team_model).fit(scores, y)
+
+
+@pytest.mark.parametrize("decimals", [1, 2, 3, 4, 12])
+def test_rounded_scores_of_new_rows_are_not_taken_for_past_ones(decimals):
+    def scores(n, seed):
+        return Scores(one_model(n, seed)[0].round(decimals).clip(1e-9))
+
+    sketches = [PastMaps.sketch(scores(n, seed)) for seed, n in enumerate([60, 200, 800, 5000] * 3)]
+    past = PastMaps([maps.Identity()] * 13, np.full(13, 0.05), sketches)
+    for seed, n in enumerate([30, 100, 500, 3000] * 5, 100):
+        assert past.that_never_saw(scores(n, seed)) is past
+
+
+def test_learned_is_recommended_once_though_a_few_tasks_have_scored_it(team_model):
+    content = team_model.content | {"seldom_scored": ["temperature"]}
+    found = smartcal.recommend(
+        *one_model(500, 50), calibrators=["temperature", "learned"], meta_model=type(team_model)(content)
+    )
+    assert [item.name for item in found] == ["temperature", "learned"]
+    assert "too few results" in found[0].reason
+    assert "default search starts with it" in found[1].reason
+
+
+def test_a_pool_that_does_not_suit_the_rows_says_so():
+    with pytest.warns(smartcal.SmartCalWarning, match="None of 'learned' suits 1,200 rows of 120 classes"):
+        SmartCal(calibrators=["learned"], classes=range(120)).fit(*distorted(1200, 120)[:2])
+
+
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(6000, 2), (100_000, 3)])
+def test_the_raw_scores_do_not_inflate_a_rare_class(n_rows, n_classes):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(n_rows, n_classes))
+    y = (logits - 8 * (np.arange(n_classes) > 0) + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    proba = Learned(input_kind="logits").fit(logits, y).predict_proba(logits)
+    counts = np.bincount(y)
+    assert (abs(proba.sum(axis=0) - counts) < 2 * np.sqrt(counts + 1)).all()
 
 
 @pytest.mark.parametrize("predictions", [False, True])
@@ -162,7 +216,7 @@ def test_a_missing_meta_feature_is_typical_and_other_versions_are_left_out(team_
     assert results.outcomes["log_loss"].tasks.tolist() == list(range(7))
     model = train_meta_model(results, validate=False).model
     model.feature_version = 99
-    with pytest.warns(smartcal.SmartCalWarning, match="version 99.*shipped one was used"):
+    with pytest.warns(smartcal.SmartCalWarning, match="version 99.*shipped one chose"):
         smartcal.recommend(*one_model(200, 0), meta_model=model)
 
 

@@ -9,6 +9,7 @@ import pytest
 import smartcal
 from smartcal import InputError
 from smartcal.calibrators import Setting
+from smartcal.calibrators.learned import shipped_prior
 from smartcal.inputs import read_sample
 from smartcal.meta import meta_features, meta_model_from_document
 from smartcal.service import ServiceError
@@ -84,6 +85,26 @@ def test_a_worse_model_is_kept_but_does_not_go_live(tmp_path):
         assert result["validation"]["regret"] > result["validation"]["compared_with"]["regret"]
         assert not result["activated"]
         assert [version.active for version in store.meta_models.versions()] == [False, False, True, False]
+
+
+def test_later_tasks_under_a_known_name_are_new_to_the_active_model(tmp_path):
+    names = [f"team {number}" for number in range(8)]
+    with Store(tmp_path / "kb.db") as store:
+        teach(store, names, best=["meta_cal"])
+        assert retrain(store)["activated"]
+        teach(store, names, best=["temperature"], tasks=6, lead=0.4)
+        validation = retrain(store)["validation"]
+    assert validation["regret"] < validation["compared_with"]["regret"]
+
+
+def test_retraining_keeps_the_active_models_networks(tmp_path):
+    with Store(tmp_path / "kb.db") as store:
+        teach(store, [f"team {number}" for number in range(8)], best=["meta_cal"])
+        document = store.meta_models.document(retrain(store)["meta_model"])
+        document["prior"] = shipped_prior().to_dict()
+        document["prior"]["two_classes"]["biases"][-1][0] += 1
+        store.meta_models.add(document, {}, activate=True)
+        assert store.meta_models.document(retrain(store)["meta_model"])["prior"] == document["prior"]
 
 
 def test_a_rollback_after_the_request_is_not_overwritten(kb_url):

@@ -10,7 +10,7 @@ from smartcal.doubts._repeats import code_keys
 from smartcal.errors import InputError
 from smartcal.inputs import Array
 
-_MOST_BITS, _LEAST_ROWS_A_BIT = 4096, 4
+_MOST_BITS, _ROWS_A_BIT = 4096, 4
 _MOST_ROWS = 50_000
 # Values are compared to this many decimals, so that a trip through a text file changes none.
 _DECIMALS = 9
@@ -58,12 +58,15 @@ class RowSketch:
             raise InputError("its sketch of the fitted rows is not one.")
 
     @classmethod
-    def of(cls, values: Array) -> "RowSketch | None":
-        """The sketch of one number a row, or None if too few of them are unlike all the others."""
+    def of(cls, values: Array, rows_a_bit: float = _ROWS_A_BIT) -> "RowSketch | None":
+        """The sketch of one number a row, or None if too few of them are unlike all the others.
+
+        With fewer ``rows_a_bit``, an overlap shows in fewer rows.
+        """
         share = min(1.0, _MOST_ROWS / len(values))
         keys, copies = _keys(values, share)
         keys = keys[copies == 1]
-        n_bits = min(len(keys) // _LEAST_ROWS_A_BIT, _MOST_BITS) // 8 * 8
+        n_bits = min(int(len(keys) / rows_a_bit), _MOST_BITS) // 8 * 8
         if n_bits < 2 * _CLEAR_Z**2:
             return None
         bucket, sign = _placed(keys, n_bits)

@@ -17,6 +17,9 @@ from smartcal.meta._model import Advice, MetaModel, Query, Ranked, SimilarTask
 from smartcal.meta._results import OBJECTIVES
 from smartcal.serialisation import PathLike
 
+_UNTRIED = "The meta-model has too few results for it to judge, so it is worth a try."
+_ALWAYS_TRIED = "The default search starts with it. It has no score, since its prior has seen the past tasks."
+
 
 class _Fields(NamedTuple):
     name: str
@@ -71,12 +74,13 @@ def advise(
     """
     notes = []
     if objective not in model.objectives:
-        notes.append(f"The meta-model knows nothing of {objective}, so the shipped one was used.")
+        notes.append(f"The meta-model knows nothing of {objective}, so the shipped one chose the shortlist.")
         model = read_meta_model()
     elif model.feature_version != FEATURE_VERSION:
         notes.append(
             f"The meta-model knows meta-features of version {model.feature_version} and this release "
-            f"computes version {FEATURE_VERSION}, so the shipped one was used. Run `smartcal train` again."
+            f"computes version {FEATURE_VERSION}, so the shipped one chose the shortlist. Run "
+            "`smartcal train` again."
         )
         model = read_meta_model()
     names = {name for name in pool if with_identity or name != "identity"}
@@ -85,13 +89,13 @@ def advise(
         suits = setting.calibrator in names and setting.suits(sample.total_weight, sample.n_classes)
         return suits and (not in_order or setting.make().keeps_order())
 
-    allowed = np.array([usable(setting) for setting in model.settings])
+    allowed = np.array([usable(s) and s.calibrator in model.known_calibrators for s in model.settings])
     advice = model.advise(Query(meta_features(sample), objective, length, allowed, classifier, n_similar))
     if classifier is not None and classifier not in model.content["classifiers"]:
         known = ", ".join(model.content["classifiers"])
         notes.append(f"The hint classifier={classifier!r} was ignored; the meta-model knows {known}.")
     untried = [
-        Ranked(setting, 0.0, "The meta-model has too few results for it to judge, so it is worth a try.")
+        Ranked(setting, 0.0, _ALWAYS_TRIED if name == "learned" else _UNTRIED)
         for name in pool
         if name not in model.known_calibrators
         for setting in [setting for setting in grid_settings([name]) if usable(setting)][:1]

@@ -35,6 +35,8 @@ _HINT_WEIGHT = 3.0
 _CHOICE_SHARPNESS = 3.0
 # Added to the regret of a choice that is not close to the best, however narrowly it misses.
 _COST_OF_A_MISS = 0.05
+# A hopeless setting is never chosen and so costs nothing. This share of its own regret keeps it off a list.
+_OWN_REGRET_SHARE = 0.05
 # A feature this many standard deviations beyond every known task's makes a task foreign.
 _FOREIGN_DISTANCE = 2.0
 
@@ -67,15 +69,15 @@ class _Objective:
         odds = np.exp(-np.minimum(self.sharpness[rows, None] * cv, 600.0))
         cost = odds * (test + _COST_OF_A_MISS * (1 - self.near[rows]))
         total_odds, total_cost = np.zeros((2, len(rows), 1))
-        barred = np.where(allowed, 0.0, np.inf)
+        handicap = np.where(allowed, _OWN_REGRET_SHARE * (share @ test), np.inf)
         picks: dict[int, float] = {}
         taken = np.zeros(len(allowed))
         for position in range(min(length, int(allowed.sum()))):
             expected = share @ ((total_cost + cost) / (total_odds + odds))
             # A blend gains from members that err differently, which scores alone cannot show.
             crowded = _WORST_REGRET * (taken >= 2 + position // 4)
-            pick = int((expected + crowded + barred).argmin())
-            picks[pick], barred[pick] = float(expected[pick]), np.inf
+            pick = int((expected + crowded + handicap).argmin())
+            picks[pick], handicap[pick] = float(expected[pick]), np.inf
             taken += self.calibrator == self.calibrator[pick]
             total_odds += odds[:, [pick]]
             total_cost += cost[:, [pick]]
@@ -177,17 +179,20 @@ class RegretModel(MetaModel):
         classifier = self.content["classifiers"][self._classifier[tasks[0]]]
         own = share @ (self._weight[tasks] > 1)
         yours = f"; your own carry {own:.0%} of the weight" if own else ""
-        return f"the {len(rows)} most similar past tasks (the closest is {classifier} on {dataset}{yours})"
+        closest = dataset if classifier == "saved" else f"{classifier} on {dataset}"
+        return (
+            f"the {len(rows)} most similar past tasks, weighted by likeness (the closest is {closest}{yours})"
+        )
 
     def _rank(self, part: _Objective, rows: Array, share: Array, query: Query, whose: str) -> list[Ranked]:
         picks = part.shortlist(rows, share, query.allowed, query.length)
         near = part.near[rows][:, list(picks)].astype(bool)
         chances = np.minimum(share @ near, 1.0)
         newly = share @ np.diff(np.logical_or.accumulate(near, axis=1), axis=1, prepend=False)
-        gains = -np.diff(list(picks.values()), prepend=np.inf)
+        gains = np.maximum(-np.diff(list(picks.values()), prepend=np.inf), 0.0)
         ranked: list[Ranked] = []
         for pick, chance, new, gain in zip(picks, chances.tolist(), newly, gains.tolist(), strict=True):
-            adds = f", and on {new:.0%} where the earlier picks were not" if ranked and new >= 0.005 else ""
+            adds = f", and it adds {new:.0%} to what the shortlist covered" if ranked and new >= 0.005 else ""
             reason = f"It was within 1% of the best on {chance:.0%} of {whose}{adds}."
             ranked.append(Ranked(self.settings[pick], chance, reason, gain))
         return ranked

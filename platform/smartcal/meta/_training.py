@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from smartcal.calibrators.learned import Prior
 from smartcal.inputs import Array, check_choice
 from smartcal.meta._catalogue import KINDS
 from smartcal.meta._model import MetaModel, Query
@@ -90,11 +91,12 @@ def train_meta_model(
     validate: bool = True,
     predictions: Predictions | None = None,
     prior_steps: int = 0,
+    networks: Prior | None = None,
 ) -> Trained:
     """Train on a knowledge base's ``training_tables()``. With one family there is nothing to validate on.
 
     Given the store's ``training_predictions``, it also learns a prior: the maps of the team's own tasks, and
-    with ``prior_steps`` of training the networks too.
+    with ``prior_steps`` of training the networks too. Without that, a prior keeps the ``networks`` given.
     """
     check_choice("The kind of meta-model", kind, KINDS)
     results = tables if isinstance(tables, MetaDataset) else MetaDataset.from_tables(tables)
@@ -111,7 +113,7 @@ def train_meta_model(
         validation["own_tasks"] = {"tasks": int(own.sum())} | apart
     if predictions is not None:
         prior, validation["prior"] = learn_prior(
-            results.tasks, predictions, steps=prior_steps, validate=validate
+            results.tasks, predictions, steps=prior_steps, validate=validate, networks=networks
         )
         if prior is not None:
             model.content["prior"] = prior.to_dict()

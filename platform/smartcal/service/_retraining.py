@@ -29,13 +29,16 @@ def training_upload(store: Store) -> bytes:
 
 
 def _training_tasks(model: MetaModel, results: MetaDataset) -> Array:
-    """The tasks of the data sets that the model learnt from; none, unless all that it learnt from is here."""
-    names = model.content.get("datasets", [])
-    known = results.tasks["dataset"].isin(names).to_numpy()
-    complete = (
-        set(names) <= set(results.tasks["dataset"]) and known.sum() >= model.content["trained_on"]["tasks"]
-    )
-    return known if complete else np.zeros_like(known)
+    """The tasks that the model learnt from; none, unless all that it learnt from is here."""
+    names, n_tasks = model.content.get("datasets", []), model.content["trained_on"]["tasks"]
+    known = results.tasks["dataset"].isin(names).to_numpy(copy=True)
+    scored = np.unique(np.concatenate([outcomes.tasks for outcomes in results.outcomes.values()]))
+    if not set(names) <= set(results.tasks["dataset"]) or known.sum() < n_tasks:
+        return np.zeros_like(known)
+    # Later tasks, which have higher ids, may have come under a known name.
+    by_age = scored[np.argsort(results.tasks.index[scored])]
+    known[by_age[known[by_age]][n_tasks:]] = False
+    return known
 
 
 def _cross_validate(current: MetaModel, results: MetaDataset) -> tuple[Folds, Folds]:
@@ -134,8 +137,11 @@ def retrain(store: Store, upload: bytes = b"") -> dict[str, Any]:
     choices = json.loads(upload or training_upload(store))["choices"]
     version = active_version(store)
     results = MetaDataset.from_tables(store.training_tables())
-    validation = _validate(open_meta_model(store, version), version, results)
-    trained = train_meta_model(results, validate=False, predictions=store.training_predictions)
+    current = open_meta_model(store, version)
+    validation = _validate(current, version, results)
+    trained = train_meta_model(
+        results, validate=False, predictions=store.training_predictions, networks=current.prior
+    )
     model, validation["prior"] = trained.model, trained.validation["prior"]
     model.content["validation"] = validation
     added = store.meta_models.add(model.to_document(), validation, activate=False)

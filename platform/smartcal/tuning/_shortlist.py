@@ -3,7 +3,7 @@
 import numpy as np
 
 from smartcal.calibrators import Setting, grid_settings, list_calibrators
-from smartcal.inputs import Sample
+from smartcal.inputs import Sample, listing
 from smartcal.meta import MetaModel, Ranked, advise
 from smartcal.tuning._preserve import Preserve, order_keeping, orders_classes
 from smartcal.tuning._search import LEARNED
@@ -48,9 +48,10 @@ def first_settings(
     preserve: Preserve,
 ) -> tuple[list[Setting], int, list[str]]:
     """The settings to start from, the number of trials, and what the user should know of them."""
+    asked = [name for name in pool if name != "identity"]
     in_order = orders_classes(preserve, sample.n_classes)
-    # Whoever names the calibrators wants them explored, so that search never stops early.
-    is_whole_pool = pool == list_calibrators()
+    # Whoever picks some calibrators wants them explored, so that search never stops early.
+    is_whole_pool = set(pool) == set(list_calibrators())
     if model.is_portfolio and is_whole_pool:
         pool = [name for name in pool if name != LEARNED.calibrator]
     if in_order:
@@ -86,6 +87,11 @@ def first_settings(
         picks = ranked[: max(length - len(first) - len(untried), 1)]
         # However small the budget, the meta-model's first pick is tried.
         settings = (first[: budget - len(picks[:1])] + picks + untried)[:budget]
+    if not settings and asked:
+        notes.append(
+            f"None of {listing(asked)} suits {len(sample):,} rows of {sample.n_classes:,} classes, so the "
+            "scores are left as they are. make_calibrator fits any calibrator regardless."
+        )
     return settings, budget, notes + advice.notes
 
 

@@ -349,8 +349,9 @@ class SmartCal(MapEstimator):
 
     def _search(self, sample: Sample, seed: int, deadline: float) -> Tuned:
         pool, model = read_pool(self.calibrators), read_meta_model(self.meta_model)
+        prior = model.prior and model.prior.for_new(sample.scores)
         folds = search_folds(
-            sample, seed, device=self.device, deadline=deadline, preserve=self.preserve, prior=model.prior
+            sample, seed, device=self.device, deadline=deadline, preserve=self.preserve, prior=prior
         )
         if not len(folds):
             what = "row" if sample.groups is None else "group"
@@ -361,6 +362,11 @@ class SmartCal(MapEstimator):
         shortlist, budget, notes = first_settings(
             sample, self.metric, self.budget, pool, model, self.classifier, self.preserve
         )
+        if prior is not model.prior:
+            notes.append(
+                "The meta-model was trained on some of these rows, so the past maps that were fitted on them "
+                "were not used."
+            )
         plan = Plan(
             self.metric,
             budget,

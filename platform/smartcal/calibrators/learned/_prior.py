@@ -1,15 +1,17 @@
 """A prior over calibration maps, as data: two small networks, and the maps of a team's own tasks."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from smartcal.calibrators._summary import lead_logit
 from smartcal.calibrators.learned import classes, curve
 from smartcal.calibrators.maps import FittedMap
+from smartcal.doubts import RowSketch
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Scores
 
@@ -18,6 +20,8 @@ VERSION = 1
 SHIPPED = Path(__file__).parent / "shipped.json"
 # Standardised meta-features are clipped here, so an unusual task gets the nearest known prior.
 _FARTHEST = 3.5
+# Fine enough to show an overlap in under a hundred rows.
+_ROWS_A_BIT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +59,40 @@ class Network:
 class PastMaps:
     """Maps that calibrated a team's tasks with one number of classes, and their chances for the next."""
 
+    #: The last is that of all the tasks pooled.
     maps: list[FittedMap]
     chances: Array
+    #: Of each task's rows, where they are distinct enough.
+    sketches: list[RowSketch | None] = field(default_factory=list)
+
+    @staticmethod
+    def sketch(scores: Scores) -> RowSketch | None:
+        return RowSketch.of(lead_logit(scores), _ROWS_A_BIT)
+
+    def that_never_saw(self, scores: Scores) -> "PastMaps | None":
+        """Those fitted on none of these rows. Any other would know the labels that a fold holds out."""
+        values = lead_logit(scores)
+        unseen = [i for i, sketch in enumerate(self.sketches) if not (sketch and sketch.share_of(values))]
+        if len(unseen) == len(self.sketches):
+            return self
+        return PastMaps([self.maps[index] for index in unseen], self.chances[unseen]) if unseen else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "maps": [one.to_dict() for one in self.maps],
+            "chances": self.chances.tolist(),
+            "sketches": [sketch and asdict(sketch) for sketch in self.sketches],
+        }
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "PastMaps":
+        maps, chances = [FittedMap.from_dict(one) for one in data["maps"]], np.array(data["chances"], float)
+        if chances.shape != (len(maps),) or not (chances > 0).all() or chances.sum() >= 1:
+            raise InputError("the chances of its past maps are not positive, or sum to 1 or more.")
+        sketches = [sketch and RowSketch(**sketch) for sketch in data.get("sketches", [])]
+        if len(sketches) > len(maps):
+            raise InputError("it has more sketches of past tasks than past maps.")
+        return cls(maps, chances, sketches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +104,15 @@ class Prior:
     #: By the number of classes.
     past: dict[int, PastMaps] = field(default_factory=dict)
 
+    def for_new(self, scores: Scores) -> "Prior":
+        """This prior, or a copy without the past maps that were fitted on some of these rows."""
+        known = self.past.get(scores.n_classes)
+        if known is None or (unseen := known.that_never_saw(scores)) is known:
+            return self
+        return replace(self, past={} if unseen is None else {scores.n_classes: unseen})
+
     def to_dict(self) -> dict[str, Any]:
-        past = {
-            str(n_classes): {"maps": [one.to_dict() for one in known.maps], "chances": known.chances.tolist()}
-            for n_classes, known in self.past.items()
-        }
+        past = {str(n_classes): known.to_dict() for n_classes, known in self.past.items()}
         networks = {"two_classes": self.two_classes.to_dict(), "more_classes": self.more_classes.to_dict()}
         return {"version": VERSION, **networks, "past": past}
 
@@ -82,19 +122,7 @@ class Prior:
             raise InputError(
                 f"its prior has version {data['version']}; a newer SmartCal may have written it."
             )
-        past = {
-            int(key): PastMaps(
-                [FittedMap.from_dict(one) for one in known["maps"]], np.array(known["chances"], float)
-            )
-            for key, known in data["past"].items()
-        }
-        for known in past.values():
-            if (
-                known.chances.shape != (len(known.maps),)
-                or not (known.chances > 0).all()
-                or known.chances.sum() >= 1
-            ):
-                raise InputError("the chances of its past maps are not positive, or sum to 1 or more.")
+        past = {int(key): PastMaps.from_dict(known) for key, known in data["past"].items()}
         return cls(
             Network.from_dict(data["two_classes"], curve.N_FEATURES, curve.N_OUTPUTS),
             Network.from_dict(data["more_classes"], classes.N_FEATURES, classes.N_OUTPUTS),

@@ -34,17 +34,23 @@ _HELD_OUT_SHARE, _VALIDATION_EPISODES = 5, 400
 
 
 def learn_prior(
-    tasks: "pd.DataFrame", predictions: Predictions, *, steps: int = 0, validate: bool = True
+    tasks: "pd.DataFrame",
+    predictions: Predictions,
+    *,
+    steps: int = 0,
+    validate: bool = True,
+    networks: Prior | None = None,
 ) -> tuple[Prior | None, dict[str, Any]]:
     """A prior and a report on it; None if the shipped prior is to be kept as it is.
 
-    ``tasks`` is ``training_tables().tasks``. Each network trains for ``steps``; 0 keeps the shipped.
+    ``tasks`` is ``training_tables().tasks``. Each network trains for ``steps``; 0 keeps those of
+    ``networks``, or the shipped ones.
     """
     stored = tasks[tasks["has_predictions"] & (tasks["n_calibration"] + tasks["n_test"] >= _LEAST_TASK_ROWS)]
     # Twins with fewer calibration rows hold nothing new.
     key = ["dataset", "content_hash", "classifier", "seed", "variant"]
     stored = stored.sort_values("n_calibration").drop_duplicates(key, keep="last").sort_index()
-    rng, prior = np.random.default_rng(0), shipped_prior()
+    rng, prior = np.random.default_rng(0), shipped_prior() if networks is None else replace(networks, past={})
     report: dict[str, Any] = {"tasks": len(stored), "networks": {}, "past": {}}
     if steps and stored["family"].nunique() >= LEAST_FAMILIES:
         if find_spec("torch"):

@@ -62,4 +62,5 @@ def past_maps(tasks: list[PastTask], prior: Prior, rng: np.random.Generator) -> 
     if mean.min() > -_LEAST_GAIN:
         return None, 1.0
     maps = [*own, _fit(_pooled(tasks), prior)]
-    return PastMaps(maps, _chances(len(tasks), _CHANCES[mean.argmin()])), float(np.exp(mean.min()))
+    sketches = [PastMaps.sketch(task.rows.scores) for task in tasks]
+    return PastMaps(maps, _chances(len(tasks), _CHANCES[mean.argmin()]), sketches), float(np.exp(mean.min()))
