@@ -175,7 +175,9 @@ def test_the_driver_writes_what_the_workers_cannot(postgres, postgres_url, monke
     monkeypatch.setattr(_writers, "_BATCH_RECORDS", 1)
     monkeypatch.setattr("smartcal_workers.build._write_tasks._DEADLINE_SECONDS", 600)
     with pytest.warns(SmartCalWarning, match="workers cannot write.*(refused|another database)") as caught:
-        summary = run_build(Recipe(**SMALL, calibrators=["identity"], seeds=range(3)), postgres_url)
+        summary = run_build(
+            Recipe(**SMALL, calibrators=["identity"], seeds=range(3)), postgres_url, writers=2
+        )
     assert rows(postgres_url, "SELECT count(*) FROM evaluations") == [(summary.evaluations,)] == [(6,)]
     assert rows(other, "SELECT count(*) FROM datasets") == [(0,)]
     assert PASSWORD not in str(caught[0].message)
@@ -186,9 +188,20 @@ def test_the_driver_writes_a_batch_whose_task_gets_no_cpu(postgres_url, monkeypa
 
     monkeypatch.setattr(_write_tasks, "Remote", lambda name: _remote.Remote(name, num_cpus=99))
     monkeypatch.setattr(_write_tasks, "_DEADLINE_SECONDS", 0.1)
-    run_build(Recipe(**SMALL, calibrators=["identity"]), postgres_url)
+    run_build(Recipe(**SMALL, calibrators=["identity"]), postgres_url, writers=2)
     assert rows(postgres_url, "SELECT count(*) FROM evaluations") == [(2,)]
     assert driver_writes
+
+
+@pytest.mark.parametrize(("few_cpus", "by_driver"), [(1000, True), (0, False)])
+def test_by_default_tasks_write_only_on_a_larger_cluster(
+    postgres_url, monkeypatch, driver_writes, few_cpus, by_driver
+):
+    monkeypatch.setattr("smartcal_workers.build._driver._FEW_CPUS", few_cpus)
+    monkeypatch.setattr("smartcal_workers.build._write_tasks._DEADLINE_SECONDS", 600)
+    run_build(Recipe(**SMALL, calibrators=["identity"]), postgres_url)
+    assert rows(postgres_url, "SELECT count(*) FROM evaluations") == [(2,)]
+    assert bool(driver_writes) == by_driver
 
 
 def test_the_blend_is_scored_on_request_and_wins_nothing(tmp_path):

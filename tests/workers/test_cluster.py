@@ -114,7 +114,16 @@ def test_ray_job_stop_keeps_finished_work(cluster, server):
 
 def test_four_faults_lose_nothing_and_double_nothing(cluster, gpu_node, server):
     disturbed, calm = server.create_database(), server.create_database()
-    command = ["smartcal", "build", "texts.parquet", "tables", *GRID, "--address", cluster.address]
+    command = [
+        "smartcal",
+        "build",
+        "texts.parquet",
+        "tables",
+        *GRID,
+        "--writers=4",
+        "--address",
+        cluster.address,
+    ]
     # Another user holds the GPU, so the torch task is still waiting for it when its node dies.
     hold = "import ray; ray.init('auto'); ray.get(ray.remote(num_gpus=1)(type('Holder', (), {})).options(lifetime='detached', num_cpus=0).remote().__ray_ready__.remote())"  # noqa: E501
     assert cluster.run("python", "-c", hold)[0] == 0

@@ -19,6 +19,10 @@ from smartcal_workers.build._writers import Ticket, Writers
 from smartcal_workers.jobs import FeatureJob
 from smartcal_workers.sources import Source
 
+_WRITERS = 16
+# A write task holds a CPU while it waits for the database. With so few, the driver's thread costs less.
+_FEW_CPUS = 8
+
 
 class _Owner(NamedTuple):
     """A job's plan, and the rows that must be in the database before its own."""
@@ -33,12 +37,15 @@ class Driver:
         self._recipe = planner.recipe
         self._scheduler = Scheduler(Parcel.of)
         self._gpu_fallback_reported = False
+        self._reserve: WriteTasks | None = None
 
-    def run(self, first: DatasetPlan, others: Iterable[Source], build: str, most_writers: int) -> None:
+    def run(self, first: DatasetPlan, others: Iterable[Source], build: str, most_writers: int | None) -> None:
         writers = self._writers
         self._store.add_settings(self._planner.settings)
-        if most_writers and (url := self._store.url_for_workers(same_machine=on_one_machine())):
-            writers.tasks = WriteTasks(url, build, most_writers, self._progress.warn)
+        if most_writers != 0 and (url := self._store.url_for_workers(same_machine=on_one_machine())):
+            self._reserve = WriteTasks(url, build, most_writers or _WRITERS, self._progress.warn)
+            if most_writers:
+                writers.tasks = self._reserve
         try:
             with closing(ReadAhead(others, self._planner)) as plans:
                 self._loop(self._start(first), plans)
@@ -59,6 +66,8 @@ class Driver:
     def _loop(self, unsent: Iterator[Work], plans: ReadAhead) -> None:
         scheduler, writers = self._scheduler, self._writers
         while True:
+            if scheduler.cpus > _FEW_CPUS:
+                writers.tasks = self._reserve
             plans.advance(scheduler.cpus)
             while scheduler.has_room and writers.has_room:
                 if work := next(unsent, None):

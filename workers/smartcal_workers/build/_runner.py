@@ -41,7 +41,7 @@ def run_build(
     *,
     address: str | None = None,
     cpus: int | None = None,
-    writers: int = 16,
+    writers: int | None = None,
     show_progress: bool = False,
 ) -> BuildSummary:
     """Compute and store whatever of a recipe the knowledge base lacks.
@@ -58,8 +58,9 @@ def run_build(
         process is connected to Ray already.
     cpus : int, default=None
         The embedded Ray's workers. None is one for each core.
-    writers : int, default=16
-        The most Ray tasks that write to PostgreSQL at once. With 0, the driver alone writes.
+    writers : int, default=None
+        The most Ray tasks that write to PostgreSQL at once. With 0, the driver alone writes. None is 0
+        while the cluster has at most 8 CPUs, and then 16.
     show_progress : bool, default=False
         Whether to print progress and warnings on standard error.
 
@@ -72,7 +73,7 @@ def run_build(
     >>> run_build(Recipe(sources=["sklearn:iris"]), "demo.db").tasks  # doctest: +SKIP
     10
     """
-    if writers < 0:
+    if writers is not None and writers < 0:
         raise InputError(f"writers must be 0 or more, not {writers}.")
     if is_cluster(address) and not kb:
         raise InputError(

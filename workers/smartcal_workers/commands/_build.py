@@ -78,8 +78,9 @@ def build(
         int | None, _option("Workers of the embedded Ray. Default: all cores.", "N", min=1)
     ] = None,
     writers: Annotated[
-        int, _option("The most Ray tasks that write to PostgreSQL at once. Default: 16.", "N", min=0)
-    ] = 16,
+        int | None,
+        _option("The most Ray tasks that write to PostgreSQL. Default: 16, above 8 CPUs.", "N", min=0),
+    ] = None,
     kb: KbOption = None,
 ) -> None:
     """Train classifiers, score every calibrator on them, and store the results."""
