@@ -23,8 +23,9 @@ _IMAGINED_ROWS = 0.15
 _FEW_ROWS = 50
 # Its imagined rows, the power of the rows at which those fade, and its head start: two classes, and more.
 _LEARNED_PRIOR = ((20.0, 1.0, 3.0), (5.0, 1.5, 1.5))
-# Without ``learned``, ``identity`` is favoured under this many rows.
-_MANY_ROWS = 1_000
+# Fewer rows than this cannot show that a member with this much weight adds nothing. Under so many,
+# ``identity`` is also favoured in a search without ``learned``.
+_MANY_ROWS, _HEAVY = 1_000, 0.1
 # Held-out losses tie if they are within this share of each other.
 _NEAR_TIE = 0.0005
 # About 500 KB of a calibrator file. Only the leading member may exceed it.
@@ -48,7 +49,9 @@ def choose_members(
         favoured, imagined, head_start = _favourite(candidates, evidence.sum(), folds.n_classes)
         weights = softmax(head_start * favoured - _SHARPNESS[metric] * evidence.sum() * losses)
         stacked = fit_mixture_weights(likelihood, evidence, np.maximum(imagined * favoured, _IMAGINED_ROWS))
-        weights = _without_idle(_heaviest(weights + stacked, sizes), likelihood, evidence, favoured)
+        weights = _heaviest(weights + stacked, sizes)
+        staying = favoured | ((weights >= _HEAVY) & (evidence.sum() < _MANY_ROWS))
+        weights = _without_idle(weights, likelihood, evidence, staying)
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     return {candidates[index]: float(weights[index]) for index in order}
 
@@ -92,13 +95,10 @@ def _heaviest(weights: Array, sizes: Array) -> Array:
     return kept / kept.sum()
 
 
-def _without_idle(weights: Array, likelihood: Array, evidence: Array, favoured: Array) -> Array:
-    """Leaves out, the lightest first, each member without which the held-out rows do as well.
-
-    A ``favoured`` member stays: it has evidence from beyond these rows.
-    """
+def _without_idle(weights: Array, likelihood: Array, evidence: Array, staying: Array) -> Array:
+    """Leaves out, the lightest first, each member without which the held-out rows do as well."""
     for index in np.argsort(weights, kind="stable")[:-1]:
-        if weights[index] and not favoured[index]:
+        if weights[index] and not staying[index]:
             without = np.where(np.arange(len(weights)) == index, 0.0, weights) / (1 - weights[index])
             if np.log(weights @ likelihood / (without @ likelihood)) @ evidence <= 0:
                 weights = without

@@ -14,8 +14,8 @@ DEFAULT_BUDGET = 9
 # The search stops when the remaining settings together are expected to gain less than this share.
 _LEAST_GAIN = 0.001
 # A blend gains from settings that would not win alone, which the meta-model does not count. So this many are
-# tried regardless, with two classes and with more.
-_LEAST_SETTINGS = (3, 5)
+# tried regardless: fewer for two classes, until there are the rows to tell them from ``learned``.
+_LEAST_SETTINGS, _LEAST_CURVES, _MANY_ROWS = 5, 3, 1_000
 # With more scores than this each trial takes seconds, and only the first few are tried.
 _SLOW_CELLS, _SLOW_SETTINGS = 4_000_000, 2
 
@@ -101,7 +101,8 @@ def _expected_to_gain(ranked: list[Ranked], sample: Sample) -> int:
         return _SLOW_SETTINGS
     remaining = np.cumsum([item.gain for item in ranked][::-1])[::-1]
     needed = int(np.flatnonzero(remaining > _LEAST_GAIN).max(initial=0)) + 1
-    return max(needed, _LEAST_SETTINGS[sample.n_classes > 2])
+    is_short_curve = sample.n_classes == 2 and len(sample) <= _MANY_ROWS
+    return max(needed, _LEAST_CURVES if is_short_curve else _LEAST_SETTINGS)
 
 
 def _shortage(sample: Sample) -> str | None:
