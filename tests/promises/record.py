@@ -90,7 +90,7 @@ def record_knowledge(folder):
         for kind in ("regret", "paper"):
             train_meta_model(store.training_tables(), kind).model.save(folder / f"meta-model-{kind}.json")
         with_prior = train_meta_model(store.training_tables()).model
-        past = {3: PastMaps([maps.Temperature(0.5)], np.array([0.8]))}
+        past = {3: PastMaps([maps.Temperature(0.5)], np.array([0.8]), [PastMaps.sketch(stored.PAST_SCORES)])}
         with_prior.content["prior"] = replace(shipped_prior(), past=past).to_dict()
         with_prior.save(folder / "prior.json")
         return stored.store_output(store)

@@ -47,10 +47,14 @@ def rule_output(path):
     return {"decisions": rule.predict(SCORES).tolist(), "accepted": rule.accepts(SCORES).tolist()}
 
 
+PAST_SCORES = Scores.softmax(np.sin(np.arange(600.0) ** 2).reshape(3, -1))
+
+
 def prior_output(path):
     """What the prior says, apart from any fit."""
     prior = read_meta_model(path).prior
     outputs = [network(network.middle + 1).tolist() for network in (prior.two_classes, prior.more_classes)]
+    assert prior.for_new(PAST_SCORES).past == {}
     return [*outputs, prior.past[3].maps[0].transform(Scores(np.array(SCORES))).tolist()]
 
 

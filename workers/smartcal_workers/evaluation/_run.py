@@ -229,12 +229,15 @@ def _end_to_end(losses: dict[int, dict[str, dict[str, float]]], unseen: MetaData
         return f"{title}\n\nNot run: no test task has stored predictions. A seeded knowledge base holds none."
     tasks = unseen.tasks.iloc[list(losses)]
     families = tasks["family"].to_numpy(dtype=str)
+    n_seeds = tasks["seed"].nunique()
+    seeds = (
+        f"over {n_seeds} seeds, and ± is the standard deviation over them" if n_seeds > 1 else "with one seed"
+    )
     parts = [
         title,
-        f"{len(tasks):,} tasks over {tasks['seed'].nunique()} seeds; the number of trials is in brackets. "
-        "Each search tunes for the metric shown, with the same folds and blending. ± is the standard "
-        "deviation over seeds. Regret is against the grid's best test loss. Ranks are taken on each task "
-        "among the paper's six methods.",
+        f"{len(tasks):,} tasks {seeds}. The number of trials is in brackets. Each search tunes for the "
+        "metric shown, with the same folds and blending. Regret is against the grid's best test loss. Ranks "
+        "are taken on each task among the paper's six methods.",
     ]
     rankings = {}
     for metric in METRICS:
@@ -254,7 +257,7 @@ def _end_to_end(losses: dict[int, dict[str, dict[str, float]]], unseen: MetaData
         rows = [
             [
                 name,
-                f"{mean[name]:.4f} ± {spread[name]:.4f}",
+                f"{mean[name]:.4f}" + (f" ± {spread[name]:.4f}" if n_seeds > 1 else ""),
                 f"{regret[name].mean():+.4f}",
                 f"{rank[name]:.2f}" if name in rank else "",
             ]
