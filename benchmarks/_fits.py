@@ -89,8 +89,11 @@ def probabilities(task, scores):
     return softmax(scores, axis=1) if task.input_kind == "logits" else scores
 
 
-def measure(method, task):
-    """Test scores and processor seconds; nothing but the error if a peer crashes."""
+def measure(method, task, described=True):
+    """Test scores and processor seconds; nothing but the error if a peer crashes.
+
+    To be ``described`` a fit is saved to disk, which slows the next fit, and a peer's never is.
+    """
     started = time.process_time()
     if method in PEERS:
         try:
@@ -101,11 +104,12 @@ def measure(method, task):
                 raise ValueError("not one finite column for each class")
         except Exception as error:  # noqa: BLE001 - a crash is a result
             return {"error": repr(error)[:200]}
-        extra = {}
     else:
         fitted = estimator(method, task).fit(task.scores, task.y)
         seconds = time.process_time() - started
         proba = fitted.predict_proba(task.test_scores)
+    extra = {}
+    if described and method not in PEERS:
         extra = order_kept(task, proba) | {
             "noted": any("breaks the order" in note for note in getattr(fitted, "notes_", [])),
             "bytes": file_size(fitted),
@@ -174,7 +178,7 @@ def _run(method, arguments, role, sizes, path):
                     if (task.name, size, draw) not in known:
                         row = {"task": task.name, "size": size, "draw": draw, "family": task.family}
                         row |= {"domain": task.domain, "classes": task.n_classes}
-                        row |= measure(method, task.with_rows(size, draw) if size else task)
+                        row |= measure(method, task.with_rows(size, draw) if size else task, role != "timed")
                         print(json.dumps(row), file=out, flush=True)
 
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from smartcal.doubts import RowSketch
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Sample, Scores, subsample
+from smartcal.inputs import Array, Sample, Scores, row_blocks, subsample
 from smartcal.metrics.arrays import effective_rows
 
 _MOST_BINS = 20
@@ -26,6 +26,15 @@ def lead_logit(scores: Scores) -> Array:
         return logs[:, 1] - logs[:, 0]
     top = logs.max(axis=1)
     return top - np.log(np.maximum(-np.expm1(top), np.exp(max(scores.floor, -700.0))))
+
+
+def _leads(scores: Scores) -> tuple[Array, Array]:
+    """Each row's `lead_logit` and top class. Taken from all rows at once, each would copy the scores."""
+    if scores.n_classes == 2:
+        return lead_logit(scores), scores.proba.argmax(axis=1)
+    parts = map(scores.take, row_blocks(len(scores), scores.n_classes, 256))
+    logits, tops = zip(*((lead_logit(part), part.proba.argmax(axis=1)) for part in parts), strict=True)
+    return np.concatenate(logits), np.concatenate(tops)
 
 
 def _quantiles(values: Array, weight: Array, n_bins: int) -> Array:
@@ -78,7 +87,7 @@ class FitSummary:
     @classmethod
     def of(cls, sample: Sample) -> "FitSummary":
         sample = sample.present()
-        share, logit = sample.weight / sample.total_weight, lead_logit(sample.scores)
+        share, (logit, top) = sample.weight / sample.total_weight, _leads(sample.scores)
         n_rows, n_classes = effective_rows(share), sample.n_classes
         part = subsample(sample, max(_EDGE_CELLS // n_classes, 2000), 0)
         n_bins = int(np.clip(min(len(part), n_rows) // _LEAST_BIN_ROWS, 1, _MOST_BINS))
@@ -90,7 +99,7 @@ class FitSummary:
         return cls(
             rows=round(independent_rows(bins, share, sample.groups), 3),
             class_shares=sample.class_weight / sample.total_weight,
-            top_class_shares=np.bincount(sample.scores.proba.argmax(axis=1), share, n_classes),
+            top_class_shares=np.bincount(top, share, n_classes),
             low=round(float(np.floor(logit.min() / _END_STEP - 1e-6)) * _END_STEP, 6),
             high=round(float(np.ceil(logit.max() / _END_STEP + 1e-6)) * _END_STEP, 6),
             edges=edges,
