@@ -33,6 +33,8 @@ _SEARCH_CELLS_A_SECOND = 100_000
 _REFIT_COST = 2.5
 # The share of a time limit that the search may take if the refit could use the rest.
 _SEARCH_SHARE = 0.5
+# The share of the time left that the refit plans for. Drawing its rows and later passes take the rest.
+_REFIT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ def _refit_context(
     if len(context) == len(sample):
         return context
     cost = _seconds_a_row(members, folds)
-    affordable = (plan.deadline - time.perf_counter()) / cost if cost else math.inf
+    affordable = _REFIT_SHARE * (plan.deadline - time.perf_counter()) / cost if cost else math.inf
     if affordable > 1.5 * len(context) or affordable >= len(sample):
         rows = subsample(sample, int(min(affordable, len(sample))), plan.seed)
         context = context.on(rows)
