@@ -163,7 +163,7 @@ def recommend(
     >>> y = np.random.default_rng(1).random(500) < scores**2
     >>> best = recommend(scores, y, top_k=2)[0]
     >>> best.reason
-    'It was within 1% of the best on ... most similar past tasks ...'
+    'It was within 1% of the best on ... most similar past tasks, ...'
     """
     if top_k is not None:
         check_integer("top_k", top_k, 1)
