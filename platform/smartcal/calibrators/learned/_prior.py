@@ -22,6 +22,8 @@ SHIPPED = Path(__file__).parent / "shipped.json"
 _FARTHEST = 3.5
 # Fine enough to show an overlap in under a hundred rows.
 _ROWS_A_BIT = 0.5
+# Each sketch hashes the new rows again, so a larger input is thinned to about this many.
+_MOST_COMPARED_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +73,7 @@ class PastMaps:
 
     def that_never_saw(self, scores: Scores) -> "PastMaps | None":
         """Those fitted on none of these rows. Any other would know the labels that a fold holds out."""
-        values = lead_logit(scores)
+        values = lead_logit(scores.take(slice(None, None, len(scores) // _MOST_COMPARED_ROWS + 1)))
         unseen = [i for i, sketch in enumerate(self.sketches) if not (sketch and sketch.share_of(values))]
         if len(unseen) == len(self.sketches):
             return self
