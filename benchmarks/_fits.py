@@ -113,7 +113,9 @@ def measure(method, task, described=True):
         extra = order_kept(task, proba) | {
             "noted": any("breaks the order" in note for note in getattr(fitted, "notes_", [])),
             "bytes": file_size(fitted),
-            "members": sum(row["weight"] > 0 for row in fitted.about_.get("leaderboard", [])),
+            "members": sum(
+                row["weight"] > 0 for row in fitted.calibration_.record.about.get("leaderboard", [])
+            ),
         }
     brier = float(((proba - np.eye(task.n_classes)[task.test_y]) ** 2).sum(axis=1).mean())
     return {"loss": _real_data.log_loss(task.test_y, proba), "brier": brier, "seconds": seconds, **extra}

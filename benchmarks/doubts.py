@@ -17,7 +17,7 @@ from smartcal.inputs import read_sample
 
 
 def mean_auc(task):
-    proba = read_sample(task.scores, task.y, **task.reading, warn=False)[0].scores.proba
+    proba = read_sample(task.scores, task.y, **task.reading)[0].scores.proba
     return np.mean([roc_auc_score(task.y == k, proba[:, k]) for k in np.unique(task.y)])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from smartcal.conformal import ConformalClassifier, coverage, cp_ece, mean_size, sampled_accuracy
-from smartcal.conformal._draws import fresh_keys
+from smartcal.guarantees._draws import fresh_keys
 
 STANDARD, UNIFORM, POOLED = "Std CP-ECE", "Uni CP-ECE", "Uni, pooled"
 

@@ -47,7 +47,7 @@ def measure(task: str, seed: int, method: str, cache: Path, device: str) -> list
     started = time.process_time()
     with warnings.catch_warnings(action="ignore", category=SmartCalWarning):  # of classes with few rows
         model.fit(logits[:CALIBRATION_ROWS], y[:CALIBRATION_ROWS])
-    chosen = {name: model.about_.get(name) for name in ("calibrator", "params")}
+    chosen = {name: model.calibration_.record.about.get(name) for name in ("calibrator", "params")}
     key = {"Task": task, "Method": method, "seed": seed, "seconds": time.process_time() - started}
     key["chosen"] = chosen | {"matched": model._rule.match is not None}
     logits, y = logits[CALIBRATION_ROWS:], y[CALIBRATION_ROWS:]

@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from smartcal.errors import InputError, SmartCalError, SmartCalWarning
+from smartcal.errors import DoubtError, InputError, SmartCalError, SmartCalWarning
+from smartcal.version import VERSION
 
 if TYPE_CHECKING:
     from smartcal import conformal, metrics
@@ -12,9 +13,10 @@ if TYPE_CHECKING:
     from smartcal.meta import Recommendation, recommend, similar_tasks
     from smartcal.tuning import MultiLabelSmartCal, SmartCal, SmartCalClassifier
 
-__version__ = "0.2.0"
+__version__ = VERSION
 
 __all__ = [
+    "DoubtError",
     "InputError",
     "MultiLabelSmartCal",
     "Recommendation",

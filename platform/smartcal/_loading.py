@@ -1,16 +1,19 @@
 """Opens a calibrator file as whichever estimator it holds."""
 
+from dataclasses import asdict, replace
 from typing import Any
 
-from smartcal.calibrators import (
-    LoadedCalibrator,
-    read_calibrator,
-    reporting_damage,
-)
+from sklearn.frozen import FrozenEstimator
+
+from smartcal.calibration import Calibration, from_document, read_calibration
+from smartcal.conformal import ConformalClassifier
+from smartcal.decisions import DecisionRule
+from smartcal.estimator import Estimator, Goals, LoadedCalibrator
 from smartcal.serialisation import PathLike
+from smartcal.tuning import MultiLabelSmartCal
 
 
-def load(path: PathLike) -> Any:
+def load(path: PathLike) -> Estimator:
     """Read and verify a calibrator file.
 
     Parameters
@@ -34,24 +37,29 @@ def load(path: PathLike) -> Any:
     ...     load(f"{folder}/c.json").predict([0.9]).tolist()
     ['yes']
     """
-    return load_document(read_calibrator(path), str(path))
+    return estimator_for(read_calibration(path))
 
 
-def load_document(document: Any, source: str = "The calibrator") -> Any:
+def estimator_for(calibration: Calibration) -> Estimator:
+    """A fitted estimator of the class that makes such a calibration. Fitting it again keeps the map."""
+    goals, schema = Goals.of(calibration), calibration.schema
+    estimator: Estimator = LoadedCalibrator()
+    if calibration.sets is not None:
+        kept = FrozenEstimator(estimator_for(replace(calibration, sets=None)))
+        rule = {name: value for name, value in asdict(calibration.sets.rule).items() if name != "match"}
+        per_segment, seed = calibration.sets.per_segment, calibration.sets.seed
+        estimator = ConformalClassifier(**rule, per_segment=per_segment, calibrator=kept, random_state=seed)
+    elif (goal := goals.rule) is not None:
+        bare = calibration.with_parts([replace(part, rule=None) for part in calibration.parts])
+        level: dict[str, Any] = {goal.kind: goal.costs if goal.kind == "costs" else goal.level}
+        estimator = DecisionRule(
+            **level, confidence=goal.confidence, calibrator=FrozenEstimator(estimator_for(bare))
+        )
+    elif schema.many_labels:
+        estimator = MultiLabelSmartCal(input_kind=schema.input_kind, labels=schema.classes.tolist())
+    return estimator.holding(calibration)
+
+
+def load_document(document: Any, source: str = "The calibrator") -> Estimator:
     """`load`, from a file's parsed JSON."""
-    if isinstance(document, dict) and "multi_label" in document:
-        from smartcal.tuning import MultiLabelSmartCal
-
-        return MultiLabelSmartCal.from_document(document, source)
-    loaded = LoadedCalibrator.from_document(document, source)
-    if "decision" in document:
-        from smartcal.decisions import DecisionRule
-
-        with reporting_damage(source):
-            return DecisionRule.from_section(document["decision"], loaded)
-    if document.get("conformal") is None:
-        return loaded
-    with reporting_damage(source):
-        from smartcal.conformal import ConformalClassifier
-
-        return ConformalClassifier.from_document(document)
+    return estimator_for(from_document(document, source))

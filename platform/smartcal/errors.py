@@ -2,6 +2,7 @@
 
 import importlib
 from types import ModuleType
+from typing import Any
 
 
 class SmartCalError(Exception):
@@ -10,6 +11,23 @@ class SmartCalError(Exception):
 
 class InputError(SmartCalError, ValueError):
     """Scores, labels, arguments or a file that cannot be used; the message says what to do."""
+
+
+class DoubtError(InputError):
+    """The rows point to another reading than the one taken. The message names the argument that settles it.
+
+    Attributes
+    ----------
+    doubts : tuple of Doubt
+        The open doubts that stopped the fit.
+    """
+
+    @property
+    def doubts(self) -> tuple[Any, ...]:
+        return self.args
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self.args))
 
 
 class DiskFullError(InputError, OSError):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.inputs import Scores
 
 

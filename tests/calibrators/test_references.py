@@ -12,7 +12,8 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
 from smartcal import InputError, make_calibrator, metrics
-from smartcal.calibrators.solver import _small, fit_mixture_weights
+from smartcal.calibrators.solver import _small
+from smartcal.stats import fit_mixture_weights
 from tests.support.scores import distorted, draw_labels, votes
 
 P, Y, _ = distorted(1000, 2, bias=np.array([0, 0.4]))
@@ -108,14 +109,14 @@ def test_quadratic_is_a_logistic_regression():
 def test_a_planted_temperature_is_recovered(temperature):
     _, y, truth = distorted(20_000, 5)
     fitted = make_calibrator("temperature", input_kind="logits").fit(temperature * np.log(truth), y)
-    assert 1 / fitted.map_.inverse == pytest.approx(temperature, rel=0.03)
+    assert 1 / fitted.calibration_.map.inverse == pytest.approx(temperature, rel=0.03)
 
 
 def test_a_planted_beta_map_is_recovered():
     rng = np.random.default_rng(0)
     scores = rng.random(100_000)
     y = rng.random(100_000) < expit(0.5 * np.log(scores) - 2.0 * np.log1p(-scores) - 0.7)
-    found = make_calibrator("beta").fit(scores, y).map_.coefficients[0]
+    found = make_calibrator("beta").fit(scores, y).calibration_.map.coefficients[0]
     np.testing.assert_allclose(found, [0.5, 2.0, -0.7], atol=0.06)
 
 

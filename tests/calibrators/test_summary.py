@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 
 import smartcal
-from smartcal.calibrators import FitSummary
+from smartcal.calibration import FitSummary
 from smartcal.inputs import read_sample
 
 
@@ -31,7 +31,7 @@ def test_other_rows_are_no_overlap_however_they_are_rounded(decimals):
 def test_the_sketch_survives_the_file_and_holds_a_bit_for_several_rows(tmp_path):
     sample = rows(2000)
     smartcal.make_calibrator("platt").fit(sample.scores.proba, sample.y).save(tmp_path / "c.json")
-    summary = smartcal.load(tmp_path / "c.json").summary_
+    summary = smartcal.load(tmp_path / "c.json").calibration_.summary
     assert summary.fitted_share(sample.scores) == pytest.approx(1, abs=1e-3)
     assert 6 * len(summary.sketch.signs) < 2000 / 3
 

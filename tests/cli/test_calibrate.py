@@ -64,7 +64,10 @@ def test_a_file_from_a_spreadsheet_gives_the_same_calibrator(command):
         for name in "ab"
     ]
     assert outputs[0] == outputs[1]
-    assert smartcal.load("a.json").map_.to_dict() == smartcal.load("b.json").map_.to_dict()
+    assert (
+        smartcal.load("a.json").calibration_.map.to_dict()
+        == smartcal.load("b.json").calibration_.map.to_dict()
+    )
 
 
 def test_sets_from_saved_logits(command):

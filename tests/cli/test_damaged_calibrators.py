@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import smartcal
 from benchmarks.gain import World
 from smartcal import InputError
-from smartcal.calibrators._file import _digest
+from smartcal.calibration._file import _digest
 from smartcal.conformal import ConformalClassifier
 from smartcal.report import check_drift, measure_gain, write_report
 

@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit
 
 import smartcal
-from smartcal.calibrators import order_breaks
+from smartcal.calibration import order_breaks
 from smartcal.cli import _fit
 
 QUICK = ("--budget", 2, "--folds", 2)
@@ -69,7 +69,7 @@ def test_preserve_and_no_blend_reach_the_search(fit):
     expected = smartcal.SmartCal(budget=2, preserve=None, blend=False, calibrators=["histogram"])
     with pytest.warns(smartcal.SmartCalWarning):
         expected.fit(frame["score"], frame["label"])
-    assert smartcal.load("c.json").map_.to_dict() == expected.map_.to_dict()
+    assert smartcal.load("c.json").calibration_.map.to_dict() == expected.calibration_.map.to_dict()
     assert order_breaks(expected)
 
 

@@ -10,8 +10,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 
 import smartcal
-from smartcal import InputError, SmartCalWarning, make_calibrator
-from smartcal.calibrators import Calibrator, maps
+from smartcal import InputError, SmartCalWarning, make_calibrator, maps
+from smartcal.calibrators import Calibrator
 from smartcal.conformal import ConformalClassifier, coverage_by_class, metrics_by_size
 from tests.support.set_simulations import binary, rare_class, smooth, tree
 

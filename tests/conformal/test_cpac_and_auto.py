@@ -9,9 +9,9 @@ import smartcal
 from smartcal import InputError
 from smartcal.conformal import CPAC, ConformalClassifier, coverage, cp_ece, mean_size, metrics_by_size
 from smartcal.conformal._cpac import CpacTraining, fit_cpac
-from smartcal.conformal._draws import fresh_keys
-from smartcal.conformal._scores import SetRule
 from smartcal.conformal._selection import rank_candidates
+from smartcal.guarantees._conformity import SetRule
+from smartcal.guarantees._draws import fresh_keys
 from smartcal.inputs import read_sample
 from tests.support.set_simulations import binary, smooth
 
@@ -65,7 +65,7 @@ def test_temperature_scaling_is_kept_when_every_rate_spoils_the_sets():
     proba, y = smooth(np.random.default_rng(0), 3000, 30)
     rash = CPAC(optimiser="adam", learning_rates=[0.5, 1], taus=[0.6])
     tuned, plain = (ConformalClassifier(calibrator=each).fit(proba, y) for each in (rash, "temperature"))
-    assert tuned.about_["params"]["learning_rate"] == 0
+    assert tuned.calibration_.record.about["params"]["learning_rate"] == 0
     np.testing.assert_allclose(tuned.predict_proba(proba), plain.predict_proba(proba))
 
 
@@ -87,7 +87,7 @@ def test_tuning_picks_the_rate_that_repairs_a_biased_class():
         ConformalClassifier(calibrator=each, objective="set_size", input_kind="logits").fit(biased, y)
         for each in ("temperature", ps_full)
     )
-    assert trained.about_["params"]["learning_rate"] == 0.3
+    assert trained.calibration_.record.about["params"]["learning_rate"] == 0.3
     assert mean_size(trained.predict_sets(biased)) < 0.9 * mean_size(plain.predict_sets(biased))
 
 

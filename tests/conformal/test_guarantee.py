@@ -30,7 +30,7 @@ def simulate(source, rows, runs, key, **params):
         counted = y == last if fitted.per_class else np.ones(len(y), dtype=bool)
         tested = rows + np.flatnonzero(counted[rows:])
         shares.append(fitted.predict_sets(proba[tested])[np.arange(len(tested)), y[tested]].mean())
-        n = counted[:rows].mean() * fitted.about_["threshold_rows"]
+        n = counted[:rows].mean() * fitted.calibration_.record.about["threshold_rows"]
         variances.append(ALPHA * (1 - ALPHA) * (1 / (n + 2) + 1 / len(tested)))
     return np.mean(shares), np.sqrt(np.sum(variances)) / runs
 

@@ -11,9 +11,9 @@ from sklearn.frozen import FrozenEstimator
 import smartcal
 from smartcal import InputError, SmartCalWarning, make_calibrator
 from smartcal.conformal import ConformalClassifier, _auto, _by_size, coverage, metrics_by_size
-from smartcal.conformal._scores import threshold_of
-from smartcal.conformal._thresholds import ClassScores
 from smartcal.doubts import DoubtWarning
+from smartcal.guarantees._conformity import threshold_of
+from smartcal.guarantees._set_thresholds import ClassScores
 from tests.support.set_simulations import smooth, tree
 
 FITTED, LIVE = [0.45, 0.45, 0.1], [0.1, 0.1, 0.8]
@@ -193,7 +193,7 @@ def test_reversed_scores_are_doubted_once(calibrator):
 def test_a_plain_file_keeps_its_summary_and_stays_at_version_1(tmp_path):
     fitted = ConformalClassifier().fit(*smooth(np.random.default_rng(0), 600))
     assert fitted.to_document()["version"] == 1
-    assert reloaded(fitted, tmp_path).summary_.rows == fitted.summary_.rows == 300
+    assert reloaded(fitted, tmp_path).calibration_.summary.rows == fitted.calibration_.summary.rows == 300
 
 
 def test_an_export_says_that_it_holds_no_sets(tmp_path):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from smartcal.conformal import aps_metrics, coverage, cp_ece, mean_size
-from smartcal.conformal._draws import fresh_keys, uniforms
-from smartcal.conformal._scores import SetRule, rows_needed, threshold_of
+from smartcal.guarantees._conformity import SetRule, rows_needed, threshold_of
+from smartcal.guarantees._draws import fresh_keys, uniforms
 from tests.support.set_simulations import smooth, tree, votes
 
 

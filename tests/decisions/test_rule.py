@@ -142,7 +142,7 @@ def test_costs_follow_a_new_base_rate():
 def test_a_frozen_calibrator_is_kept_and_leaves_more_rows():
     fitted = make_calibrator("platt").fit(*rows(seed=1))
     rule = DecisionRule(max_error=0.1, calibrator=FrozenEstimator(fitted)).fit(*rows())
-    assert rule.map_ is fitted.map_ and rule.guarantee_.rows == 1800
+    assert rule.calibration_.map is fitted.calibration_.map and rule.guarantee_.rows == 1800
     with pytest.raises(InputError, match="already fitted"):
         DecisionRule(max_error=0.1, calibrator=fitted).fit(*rows())
 

@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 from scipy.special import softmax
 
-from smartcal import SmartCal, make_calibrator
-from smartcal.calibrators import FittedMap, LoadedCalibrator, grid_settings, maps
+from smartcal import SmartCal, make_calibrator, maps
+from smartcal.calibrators import grid_settings
+from smartcal.estimator import LoadedCalibrator
 from smartcal.inputs import read_sample
+from smartcal.maps import FittedMap
 from tests.support.exports import TARGETS
 from tests.support.scores import distorted, votes
 
@@ -19,7 +21,7 @@ every_target = pytest.mark.parametrize("target", TARGETS)
 
 def holding(fitted, schema):
     calibrator = LoadedCalibrator()
-    calibrator.map_, calibrator.schema_ = fitted, schema
+    calibrator.calibration_.map, calibrator.calibration_.schema = fitted, schema
     return calibrator
 
 
@@ -94,7 +96,7 @@ def segmented_case(scores, y, kind, rows):
 
 def test_the_cases_hold_every_kind_of_map():
     ours = {cls.kind for cls in FittedMap.__subclasses__() if cls.__module__.startswith("smartcal.")}
-    assert {part.kind for calibrator, *_ in cases() for part in calibrator.map_.walk()} == ours
+    assert {part.kind for calibrator, *_ in cases() for part in calibrator.calibration_.map.walk()} == ours
 
 
 @every_target
@@ -102,8 +104,10 @@ def test_exports_give_the_librarys_probabilities(targets, target):
     for calibrator, rows, segments in cases():
         found = targets.run(target, calibrator, rows, segments)["probabilities"]
         expected = calibrator.predict_proba(rows, segments)
-        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9, err_msg=str(shape_of(calibrator.map_)))
-        if isinstance(calibrator.map_, maps.KeepTop):
+        np.testing.assert_allclose(
+            found, expected, rtol=0, atol=1e-9, err_msg=str(shape_of(calibrator.calibration_.map))
+        )
+        if isinstance(calibrator.calibration_.map, maps.KeepTop):
             np.testing.assert_array_equal(found.argmax(axis=1), expected.argmax(axis=1))
 
 

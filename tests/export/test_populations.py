@@ -8,8 +8,7 @@ import pytest
 import torch
 
 import smartcal
-from smartcal import SmartCal
-from smartcal.calibrators import maps
+from smartcal import SmartCal, maps
 from smartcal.decisions import DecisionRule
 from tests.support.exports import DATABASES, TARGETS
 from tests.support.manual import run_page
@@ -46,7 +45,7 @@ def test_segments_of_every_type_in_other_spellings(targets, tmp_path):
     )
     parts = [segments.iloc[:, 0] == texts[0], segments["store"] == 7, segments["new"], segments["age"] > 0]
     calibrator = SmartCal(budget=2).fit(P2, outcomes(2 * sum(map(np.float64, parts)) - 4), segments=segments)
-    [by_segment] = [part for part in calibrator.map_.walk() if isinstance(part, maps.Segmented)]
+    [by_segment] = [part for part in calibrator.calibration_.map.walk() if isinstance(part, maps.Segmented)]
     assert all(np.ptp(bias) > 0.5 for bias in by_segment.biases)
 
     later = segments.astype({"store": float})

@@ -14,11 +14,11 @@ import torch
 from sklearn.exceptions import NotFittedError
 
 import smartcal
-from smartcal import InputError, SmartCalWarning, make_calibrator
-from smartcal.calibrators import FittedMap, maps
-from smartcal.calibrators.export import DIALECTS
+from smartcal import InputError, SmartCalWarning, make_calibrator, maps
 from smartcal.conformal import ConformalClassifier
+from smartcal.export import DIALECTS
 from smartcal.inputs import Scores
+from smartcal.maps import FittedMap
 from tests.support.exports import DATABASES
 from tests.support.scores import distorted
 
@@ -104,7 +104,7 @@ def test_what_sql_cannot_hold_is_refused_and_the_old_file_stays(tmp_path, names,
 def test_a_calibrator_too_large_for_text_is_sent_to_onnx(targets, tmp_path):
     scores, y, _ = distorted(2100, 700)
     calibrator = make_calibrator("identity").fit(scores, np.arange(len(y)) % 700)
-    calibrator.map_ = maps.KeepTop(maps.Affine(np.eye(700)[::-1] / 2, np.zeros(700)))
+    calibrator.calibration_.map = maps.KeepTop(maps.Affine(np.eye(700)[::-1] / 2, np.zeros(700)))
     for name in ("c.sql", "c.py"):
         with pytest.raises(InputError, match=r"operations for each row.*Export it to \.onnx"):
             calibrator.export(tmp_path / name)
@@ -116,7 +116,7 @@ def test_a_calibrator_too_large_for_text_is_sent_to_onnx(targets, tmp_path):
 def test_more_classes_than_a_function_takes_arguments(targets, target):
     scores, y, _ = distorted(390, 130)
     calibrator = make_calibrator("temperature").fit(scores, np.arange(len(y)) % 130)
-    calibrator.map_ = maps.Temperature(0.5)
+    calibrator.calibration_.map = maps.Temperature(0.5)
     found = targets.run(target, calibrator, scores[:3])["probabilities"]
     np.testing.assert_allclose(found, calibrator.predict_proba(scores[:3]), atol=1e-12)
 
@@ -174,7 +174,7 @@ def test_a_map_that_cannot_be_followed_is_refused_but_still_predicts(tmp_path):
             return Scores(scores.proba[:, ::-1]) if scores.proba[0, 0] > 0.5 else scores
 
     calibrator, _ = fitted(["no", "yes"])
-    calibrator.map_ = Branching()
+    calibrator.calibration_.map = Branching()
     with pytest.raises(InputError, match="cannot be exported: it branches on the scores' values"):
         calibrator.export(tmp_path / "c.py")
     np.testing.assert_allclose(calibrator.predict_proba([[0.8, 0.2]]), [[0.2, 0.8]])

@@ -226,7 +226,7 @@ def test_a_layout_is_read_for_fitting_and_for_applying(tmp_path, layout):
     assert "the labels from 'truth'" in rows.description
 
     fitted = make_calibrator("identity", classes=rows.classes).fit(rows.scores, rows.y)
-    assert_read(read_scored_rows(path, FileOptions(label="truth"), fitted.schema_), model)
+    assert_read(read_scored_rows(path, FileOptions(label="truth"), fitted.calibration_.schema), model)
     # One row shows nothing of its layout, so the calibrator has to remember that.
     row = int(model.proba[:, 0].argmax())
     single = save(tmp_path / f"b.{kind}", pd.DataFrame(columns).iloc[[row]])
@@ -260,7 +260,7 @@ def test_a_predicted_class_in_other_words_is_named(tmp_path):
 
 
 def test_a_map_column(tmp_path):
-    probs = pa.array(PETS.ranked, pa.map_(pa.string(), pa.float64()))
+    probs = pa.array(PETS.ranked, pa.calibration_.map(pa.string(), pa.float64()))
     pq.write_table(pa.table({"label": PETS.y, "output_probability": probs}), tmp_path / "a.parquet")
     assert_read(read_scored_rows(tmp_path / "a.parquet", FileOptions()), PETS)
 

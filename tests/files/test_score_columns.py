@@ -172,12 +172,12 @@ def test_later_files_are_read_in_the_fitted_order(read):
     matrix = np.array([A, B, C]).T
     later = {"label": [pet.upper() for pet in PETS], "P_EEL": C, "P_CAT": A, "P_DOG": B}
     for fitted in (matrix, pd.DataFrame(matrix, columns=["p_cat", "p_dog", "p_eel"])):
-        rows = read(later, read_sample(fitted, PETS, warn=False)[1])
+        rows = read(later, read_sample(fitted, PETS)[1])
         assert (rows.scores.tolist(), rows.y.tolist()) == (matrix.tolist(), PETS)
 
 
 def test_later_columns_of_other_classes_are_refused(read):
-    schema = read_sample(np.array([A, B, C]).T, PETS, warn=False)[1]
+    schema = read_sample(np.array([A, B, C]).T, PETS)[1]
     with pytest.raises(InputError, match="do not match the calibrator's classes"):
         read({"p_ant": A, "p_cat": B, "p_dog": C, "label": PETS}, schema)
 

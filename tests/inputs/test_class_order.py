@@ -21,7 +21,7 @@ def test_labels_that_sort_in_two_ways_take_the_order_that_the_scores_have(classe
 
 
 def test_labels_that_sort_in_one_way_are_never_reordered():
-    assert read_sample(*drawn(["yes", "no"]), warn=False)[1].classes.tolist() == ["no", "yes"]
+    assert read_sample(*drawn(["yes", "no"]))[1].classes.tolist() == ["no", "yes"]
 
 
 def test_scores_that_tell_nothing_leave_the_usual_order():

@@ -12,7 +12,7 @@ from tests.support.scores import distorted
 def read(y, k=3, columns=None, **options):
     scores = np.full((len(y), k), 1 / max(k, 2))
     sample, schema = read_sample(
-        scores if columns is None else pd.DataFrame(scores, columns=columns), y, warn=False, **options
+        scores if columns is None else pd.DataFrame(scores, columns=columns), y, **options
     )
     return sample.y.tolist(), schema.classes.tolist()
 
@@ -98,14 +98,12 @@ def test_a_hundred_columns_rounded_to_two_decimals_are_accepted():
     scores, y, _ = distorted(500, 100, temperature=1)
     rounded = scores.round(2)
     assert rounded.sum(axis=1).min() < 0.95
-    sample, _ = read_sample(rounded, y, classes=range(100), warn=False)
+    sample, _ = read_sample(rounded, y, classes=range(100))
     np.testing.assert_allclose(sample.scores.proba, rounded / rounded.sum(axis=1, keepdims=True))
 
 
 def test_frames_are_matched_by_name_at_prediction_time():
-    _, schema = read_sample(
-        pd.DataFrame({"p_no": [0.9, 0.2], "p_yes": [0.1, 0.8]}), ["no", "yes"], warn=False
-    )
+    _, schema = read_sample(pd.DataFrame({"p_no": [0.9, 0.2], "p_yes": [0.1, 0.8]}), ["no", "yes"])
     for frame in ({"p_yes": [0.25], "p_no": [0.75]}, {"p_yes": [0.25]}, {"p_no": [0.75]}):
         assert schema.read_scores(pd.DataFrame(frame)).proba.tolist() == [[0.75, 0.25]]
     with pytest.raises(InputError, match="'a', 'b'.*'p_no', 'p_yes'"):
@@ -117,32 +115,29 @@ def test_frames_are_matched_by_name_at_prediction_time():
     [(list("abc"), ["p_c", "p_b", "p_a"]), (list("abc"), [2, 1, 0]), ([0, 1, 2], pd.RangeIndex(2, -1, -1))],
 )
 def test_frames_are_matched_by_class_after_a_fit_on_an_array(labels, columns):
-    _, schema = read_sample(np.eye(3), labels, warn=False)
+    _, schema = read_sample(np.eye(3), labels)
     frame = pd.DataFrame([[0.625, 0.25, 0.125]], columns=columns)
     assert schema.read_scores(frame).proba.tolist() == [[0.125, 0.25, 0.625]]
 
 
 def test_a_series_is_read_as_a_frame_of_one_column():
-    _, schema = read_sample(pd.Series([0.9, 0.2], name="p_bad"), ["bad", "good"], warn=False)
+    _, schema = read_sample(pd.Series([0.9, 0.2], name="p_bad"), ["bad", "good"])
     assert schema.classes.tolist() == ["good", "bad"]
     for name, score in (("p_bad", 0.25), ("p_good", 0.75), ("score", 0.25)):
         assert schema.read_scores(pd.Series([score], name=name)).proba.tolist() == [[0.75, 0.25]]
-    _, unnamed = read_sample([0.9, 0.2], ["bad", "good"], warn=False)
+    _, unnamed = read_sample([0.9, 0.2], ["bad", "good"])
     with pytest.raises(InputError, match="named after the class 'bad'.*for 'good'"):
         unnamed.read_scores(pd.Series([0.25], name="p_bad"))
 
 
 def test_a_column_of_lists_is_a_matrix():
-    sample, schema = read_sample(pd.Series(list(np.eye(3)), name="probs"), [0, 1, 2], warn=False)
+    sample, schema = read_sample(pd.Series(list(np.eye(3)), name="probs"), [0, 1, 2])
     assert (sample.scores.proba.tolist(), schema.columns) == (np.eye(3).tolist(), None)
 
 
 def test_the_log_floor_keeps_large_logits_and_ignores_masks():
-    assert (
-        read_sample([[0, -3], [-np.inf, 0]], [0, 1], input_kind="logits", warn=False)[1].log_floor
-        == LOG_FLOOR
-    )
-    sample, schema = read_sample([[0, -500], [-1e30, 0]], [0, 1], input_kind="logits", warn=False)
+    assert read_sample([[0, -3], [-np.inf, 0]], [0, 1], input_kind="logits")[1].log_floor == LOG_FLOOR
+    sample, schema = read_sample([[0, -500], [-1e30, 0]], [0, 1], input_kind="logits")
     assert -502 < schema.log_floor < -500
     assert sample.scores.log_proba.tolist() == [[0, -500], [schema.log_floor, 0]]
 
@@ -152,8 +147,8 @@ def test_the_log_floor_keeps_large_logits_and_ignores_masks():
 def test_folds_keep_groups_whole_and_classes_even(rows, n_folds):
     y, groups = np.array(rows).T
     scores = np.full((len(y), 3), 1 / 3)
-    folds = assign_folds(read_sample(scores, y, groups=groups, classes=range(3), warn=False)[0], n_folds, 0)
+    folds = assign_folds(read_sample(scores, y, groups=groups, classes=range(3))[0], n_folds, 0)
     assert all(len(set(folds[groups == group])) == 1 for group in groups)
     assert set(folds) == set(range(min(n_folds, len(set(groups)))))
-    folds = assign_folds(read_sample(scores, y, classes=range(3), warn=False)[0], n_folds, 0)
+    folds = assign_folds(read_sample(scores, y, classes=range(3))[0], n_folds, 0)
     assert all(np.ptp(np.bincount(folds[y == label], minlength=n_folds)) <= 1 for label in y)

@@ -11,7 +11,7 @@ from tests.support.scores import distorted, votes
 
 def features(scores, y, **options):
     k = np.shape(scores)[1]
-    return meta_features(read_sample(scores, y, classes=range(k), warn=False, **options)[0])
+    return meta_features(read_sample(scores, y, classes=range(k), **options)[0])
 
 
 def test_table_3_against_scipy_and_scikit_learn():

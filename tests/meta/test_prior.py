@@ -8,8 +8,8 @@ import torch
 from scipy.special import expit
 
 import smartcal
-from smartcal import InputError, SmartCal, metrics
-from smartcal.calibrators import REGISTRY, Calibrator, FitContext, maps
+from smartcal import InputError, SmartCal, maps, metrics
+from smartcal.calibrators import REGISTRY, Calibrator, FitContext
 from smartcal.calibrators.learned import Learned, PastMaps, Prior, classes, shipped_prior
 from smartcal.grid import Setting, TaskScores, score_grid, task_features
 from smartcal.inputs import Scores, read_sample

@@ -99,7 +99,7 @@ def test_with_base_rate_is_bayes_rule_and_survives_the_file(tmp_path):
     assert cal.base_rate_ is None
     np.testing.assert_allclose(changed.base_rate_, shares)
     assert changed.to_document()["version"] == 1
-    assert len(list(changed.map_.walk())) == len(list(cal.map_.walk())) + 2
+    assert len(list(changed.calibration_.map.walk())) == len(list(cal.calibration_.map.walk())) + 2
     assert clone(cal.with_base_rate(shares)).base_rate == pytest.approx(dict(enumerate(shares)))
 
 

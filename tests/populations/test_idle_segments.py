@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.inputs import read_sample
 from smartcal.tuning._correction import Aim, corrected
 from tests.support.scores import distorted

@@ -8,8 +8,7 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 import smartcal
-from smartcal import InputError, SmartCal, SmartCalWarning, metrics
-from smartcal.calibrators import maps
+from smartcal import InputError, SmartCal, SmartCalWarning, maps, metrics
 from smartcal.inputs import Segmentation, plain_segments
 from smartcal.tuning._pooling import Pooled, Rows, Term, fit_jointly
 from tests.support.scores import distorted, draw_labels
@@ -24,7 +23,7 @@ def regions(n, seed, shifts=(-0.8, 0.0, 0.8), slopes=(1.0, 0.5, 1.5)):
 
 
 def has_corrections(cal):
-    return any(isinstance(part, maps.Segmented) for part in cal.map_.walk())
+    return any(isinstance(part, maps.Segmented) for part in cal.calibration_.map.walk())
 
 
 def fit(scores, y, segments, groups=None, **options):
@@ -52,7 +51,7 @@ def test_segments_find_their_own_maps_and_survive_the_file(tmp_path):
     new, _, new_region, truth = regions(9000, 1)
     proba = cal.predict_proba(new, {"region": names[new_region], "spare": idle, "idle": idle})[:, 1]
     assert np.abs(proba - truth).mean() < 0.015
-    assert not cal.map_.biases[0].any()
+    assert not cal.calibration_.map.biases[0].any()
     for level in range(3):
         assert (np.diff(proba[new_region == level][np.argsort(new[new_region == level])]) > 0).all()
     with pytest.warns(SmartCalWarning, match="no segments were given"):
@@ -100,7 +99,7 @@ def test_amounts_share_strength_with_their_neighbours(whole):
     age = age.round() if whole else age
     truth = expit(logit + (age - 150) / 100)
     cal = fit(expit(logit), rng.random(3000) < truth, age)
-    assert (cal.schema_.segmentation.columns[0].edges is None) == whole
+    assert (cal.calibration_.schema.segmentation.columns[0].edges is None) == whole
     assert np.abs(cal.predict_proba(expit(logit), age)[:, 1] - truth).mean() < 0.045
 
 
@@ -206,7 +205,7 @@ def test_confidence_alone_becomes_the_chance_of_being_right(tmp_path):
     assert loaded.classes_.tolist() == ["wrong", "right"]
     np.testing.assert_allclose(loaded.predict_proba([0.9, 0.9], ["a", "c"])[:, 1], [0.8, 0.4], atol=0.04)
     np.testing.assert_array_equal(
-        loaded.schema_.read_sample(confidence, y, segments=predicted).y, y == predicted
+        loaded.calibration_.schema.read_sample(confidence, y, segments=predicted).y, y == predicted
     )
     said = fit(confidence, np.where(y == predicted, "right", "wrong"), predicted, input_kind="confidence")
     assert said.to_document() == cal.to_document()

@@ -8,8 +8,7 @@ from scipy.special import expit
 from sklearn.base import clone
 
 import smartcal
-from smartcal import InputError, SmartCal, SmartCalWarning, make_calibrator
-from smartcal.calibrators import maps
+from smartcal import InputError, SmartCal, SmartCalWarning, make_calibrator, maps
 from smartcal.inputs import Scores, Segmentation
 from smartcal.tuning._compact import stored_numbers
 from smartcal.tuning._correction import Correction
@@ -62,11 +61,11 @@ def test_few_rows_are_averaged_into_one_rising_curve_that_does_not_grow(input_ki
         cal = update(cal, given(logit), y, preserve="ranking")
         errors.append(np.abs(cal.predict_proba(given(GRID))[:, 1] - expit(GRID / 2 + shift)).mean())
         assert (np.diff(cal.predict_proba(given(np.linspace(-15, 15, 301)))[:, 1]) > 0).all()
-        sizes.append(stored_numbers(cal.map_))
+        sizes.append(stored_numbers(cal.calibration_.map))
         weights.append(cal.leaderboard_.set_index("calibrator")["weight"]["start_from"])
     # A map that stayed would be off by 0.29, and 100 rows tell a rate to about 0.05.
     assert np.mean(errors) < 0.07
-    assert isinstance(cal.map_, maps.Curves)
+    assert isinstance(cal.calibration_.map, maps.Curves)
     # The knots vary with the curve's shape.
     assert max(sizes) < 150
     assert any(0.1 < weight < 0.99 for weight in weights)
@@ -78,7 +77,7 @@ def test_rescaled_scores_are_undone_again_and_again(old):
         logit, y = month(400, seed + 1)
         cal = update(cal, logit * factor, y)
         assert error(cal, GRID / 2 / factor) < 0.04
-        assert len(list(cal.map_.walk())) <= len(list(old.map_.walk())) + 4
+        assert len(list(cal.calibration_.map.walk())) <= len(list(old.calibration_.map.walk())) + 4
 
 
 def test_many_rows_of_another_shape_replace_it(old):
@@ -95,7 +94,7 @@ def test_the_file_does_not_grow_and_segments_follow(tmp_path):
         logit, y = month(1500, number, lambda x, n=number, k=level: x * (0.5 + 0.3 * k) + (-1) ** n * 0.5 + k)
         cal = SmartCal(input_kind="logits", budget=2, start_from=path if number else None)
         cal.fit(logit, y, segments=level).save(path)
-        sizes.append((len(list(cal.map_.walk())), path.stat().st_size))
+        sizes.append((len(list(cal.calibration_.map.walk())), path.stat().st_size))
     # Updates add at most a step before the map and one after it, each with its chain.
     assert max(parts for parts, _ in sizes) <= sizes[0][0] + 4
     assert sizes[-1][1] < 1.15 * sizes[0][1]

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import smartcal
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators.learned import PastMaps, shipped_prior
 from smartcal.conformal import ConformalClassifier
 from smartcal.decisions import DecisionRule

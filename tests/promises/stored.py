@@ -24,7 +24,7 @@ SCORES = [[0.7, 0.2, 0.1], [0.0, 1.0, 0.0], [0.34, 0.33, 0.33], [0.02, 0.08, 0.9
 def calibrator_output(path):
     loaded = smartcal.load(path)
     scores = np.array(SCORES)[:, 0] if len(loaded.classes_) == 2 else SCORES
-    by = {} if loaded.schema_.segmentation is None else {"segments": SEGMENTS}
+    by = {} if loaded.calibration_.schema.segmentation is None else {"segments": SEGMENTS}
     output = {"classes": loaded.classes_.tolist(), "proba": loaded.predict_proba(scores, **by).tolist()}
     if hasattr(loaded, "predict_sets"):
         output["sets"] = loaded.predict_sets(scores, row_ids=[1, 2, 3, 4], **by).tolist()

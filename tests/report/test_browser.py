@@ -8,9 +8,9 @@ import pytest
 
 from benchmarks.gain import World
 from smartcal import SmartCal, make_calibrator
-from smartcal.assessment.display import format_figure
 from smartcal.conformal import ConformalClassifier
 from smartcal.decisions import DecisionRule
+from smartcal.display import format_figure
 from smartcal.doubts import find_doubts
 from smartcal.report import assess, check_drift, estimate_gain, measure_gain, write_report
 from tests.support.browser import chromium

@@ -52,7 +52,7 @@ def test_rare_events_that_are_overpredicted_are_too_high_not_too_timid():
 def test_what_a_file_says_about_itself_decides_nothing():
     fitted, later = fitted_on(World(2, 2, n_rows=500)), World(2, 2, n_rows=50_000).draw(RNG(1))
     before = check_drift(fitted, *later)
-    fitted.about_["rows"] = 10**9
+    fitted.calibration_.record.about["rows"] = 10**9
     assert check_drift(fitted, *later) == before
     assert json.loads(json.dumps(asdict(before)))["verdict"] == before.verdict
 

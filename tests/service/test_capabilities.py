@@ -91,7 +91,7 @@ def test_a_job_starts_from_a_published_name_and_never_from_a_file(sqlite_server,
 def test_segments_of_every_type(client):
     local = SmartCal(budget=2).fit(SCORES, Y, segments=SEGMENTS)
     job = client.wait(client.submit(SCORES, Y, segments=SEGMENTS, budget=2))
-    assert client.calibrator(job).schema_.segmentation == local.schema_.segmentation
+    assert client.calibrator(job).calibration_.schema.segmentation == local.calibration_.schema.segmentation
     new = SEGMENTS.iloc[:, ::-1].assign(region=SEGMENTS["region"].replace("süd", "unseen"))
     assert_equal(client.predict_proba(job, SCORES, new), local.predict_proba(SCORES, new))
     assert not np.allclose(client.predict_proba(job, SCORES), local.predict_proba(SCORES, new))

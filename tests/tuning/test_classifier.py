@@ -91,7 +91,7 @@ def test_a_class_with_one_row_and_a_splitter_that_skips_rows():
     assert (
         SmartCalClassifier(GaussianNB(), cv=TimeSeriesSplit(2))
         .fit(X[:300], Y[:300])
-        .calibrator_.about_["rows"]
+        .calibrator_.calibration_.record.about["rows"]
         == 200
     )
 
@@ -118,7 +118,7 @@ def test_a_row_that_is_held_out_many_times_counts_once(cv):
 
     (once, _), (often, calibrator) = loss(KFold(3, shuffle=True, random_state=0)), loss(cv)
     assert often <= 1.02 * once
-    assert calibrator.summary_.rows < 500 < calibrator.about_["rows"]
+    assert calibrator.calibration_.summary.rows < 500 < calibrator.calibration_.record.about["rows"]
 
 
 class Recorder(GaussianNB):
@@ -157,6 +157,6 @@ def test_every_argument_of_smartcal_that_makes_sense_is_passed_on():
     shares, segments = [0.8, 0.1, 0.1], np.arange(len(Y)) % 3
     fitted = SmartCalClassifier(GaussianNB(), budget=2, base_rate=shares).fit(X, Y, segments=segments)
     assert fitted.calibrator_.base_rate_ == pytest.approx(shares)
-    assert fitted.calibrator_.schema_.segmentation and len(fitted.predict(X, segments)) == len(X)
+    assert fitted.calibrator_.calibration_.schema.segmentation and len(fitted.predict(X, segments)) == len(X)
     update = clone(SmartCalClassifier(GaussianNB(), start_from=fitted.calibrator_))
     assert update.start_from is fitted.calibrator_

@@ -6,8 +6,8 @@ import pytest
 from scipy.special import expit, logit
 
 import smartcal
-from smartcal import InputError, SmartCal, SmartCalWarning, metrics
-from smartcal.calibrators import calibration_table, maps, order_breaks
+from smartcal import InputError, SmartCal, SmartCalWarning, maps, metrics
+from smartcal.calibration import calibration_table, order_breaks
 from tests.support.scores import distorted, votes
 
 EVERYWHERE = np.unique(
@@ -36,7 +36,7 @@ def test_two_class_ranking_rises_over_the_whole_range(seed):
     scores, y = odd_task(seed)
     fitted = fit(scores, y, preserve="ranking")
     steps = np.diff(fitted.predict_proba(EVERYWHERE)[:, 1])
-    is_table = isinstance(fitted.map_, maps.Curves)
+    is_table = isinstance(fitted.calibration_.map, maps.Curves)
     assert (steps[np.diff(EVERYWHERE) > 1e-15] > 0 if is_table else steps >= 0).all()
     seen = np.unique(scores[scores < 1 - 1e-9])
     assert (np.diff(fitted.predict_proba(seen)[:, 1]) > 0).all()

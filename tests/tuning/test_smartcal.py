@@ -230,6 +230,6 @@ def test_a_member_that_adds_nothing_is_left_out_and_near_ties_go_to_the_simpler_
 def test_large_matrices_are_stored_with_few_digits_at_no_cost():
     scores, y, _ = distorted(1000, 50, temperature=2)
     exact = smartcal.make_calibrator("structured_matrix", classes=range(50)).fit(scores, y)
-    small, rows = rounded(exact.map_), exact.schema_.read_scores(scores)
-    assert len(json.dumps(small.to_dict())) < 0.55 * len(json.dumps(exact.map_.to_dict()))
+    small, rows = rounded(exact.calibration_.map), exact.calibration_.schema.read_scores(scores)
+    assert len(json.dumps(small.to_dict())) < 0.55 * len(json.dumps(exact.calibration_.map.to_dict()))
     np.testing.assert_allclose(small.transform(rows), exact.predict_proba(scores), atol=1e-3)

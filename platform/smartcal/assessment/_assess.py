@@ -10,7 +10,7 @@ from smartcal.assessment._assessment import Assessment
 from smartcal.assessment._event import Event
 from smartcal.assessment._measure import Measures
 from smartcal.assessment._words import FALSE_ALARMS, Verdict, caveats, explain, faults, judge
-from smartcal.assessment.display import quoted
+from smartcal.display import quoted
 from smartcal.doubts import Doubt, doubts_about, guesses_about
 from smartcal.inputs import Array, Sample, Schema, SegmentColumn, Segments, read_sample, read_seed
 
@@ -79,7 +79,7 @@ def assess(
     """
     sample, schema = read_sample(
         scores, y, sample_weight=sample_weight, groups=groups, segments=segments, input_kind=input_kind,
-        classes=classes, warn=False,
+        classes=classes,
     )  # fmt: skip
     if doubts is None:
         doubts = doubts_about(sample, schema, scores, guesses_about(schema, classes))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from smartcal.assessment._measure import FIGURES, Measures
 from smartcal.assessment._words import Verdict
-from smartcal.assessment.display import aligned, format_figure, printable, with_interval
+from smartcal.display import aligned, format_figure, printable, with_interval
 from smartcal.doubts import Doubt
 
 if TYPE_CHECKING:

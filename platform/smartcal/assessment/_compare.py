@@ -12,7 +12,7 @@ from smartcal.assessment._assessment import Assessment, figure_as_json, part_blo
 from smartcal.assessment._event import Event, Figure
 from smartcal.assessment._measure import FIGURES
 from smartcal.assessment._row_figures import around, auc_by_row, brier_by_row, log_loss_by_row
-from smartcal.assessment.display import aligned, printable, with_interval
+from smartcal.display import aligned, printable, with_interval
 from smartcal.doubts import Doubt, doubts_about, guesses_about
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Sample, Schema, Segments, listing, read_sample, read_seed
@@ -136,7 +136,7 @@ def compare(
         try:
             sample, schema = read_sample(
                 values, y, sample_weight=sample_weight, groups=groups, segments=segments,
-                input_kind=input_kind, classes=classes, warn=False,
+                input_kind=input_kind, classes=classes,
             )  # fmt: skip
         except InputError as error:
             raise InputError(f"{name!r}: {error}") from error

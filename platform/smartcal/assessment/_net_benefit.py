@@ -3,7 +3,7 @@
 import numpy as np
 
 from smartcal.assessment._event import Event
-from smartcal.assessment.display import RARE
+from smartcal.display import RARE
 from smartcal.inputs import Array
 
 

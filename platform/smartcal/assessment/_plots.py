@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from smartcal.assessment._assessment import Assessment
-from smartcal.assessment.display import COLOR, GUIDE, RARE, percent_axes
+from smartcal.display import COLOR, GUIDE, RARE, percent_axes
 from smartcal.inputs import Array, check_choice
 from smartcal.metrics.arrays import share_below
 

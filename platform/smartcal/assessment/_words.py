@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from smartcal.assessment._measure import Measures
-from smartcal.assessment.display import percent, points, with_interval
+from smartcal.display import percent, points, with_interval
 
 Verdict = Literal[
     "miscalibrated",

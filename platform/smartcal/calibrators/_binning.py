@@ -1,9 +1,8 @@
 """Calibrators that give each bin of scores one probability."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._space import Choice, Integer
 from smartcal.calibrators._tallies import Tally, natural_axis, tallies
@@ -35,11 +34,7 @@ class EmpiricalBinning(Calibrator):
     space = {"bins": Integer(3, 30)}
     grid = ({}, {"bins": 5}, {"bins": 20})
 
-    def __init__(
-        self, *, bins: int = 10, input_kind: str = "probabilities", classes: ArrayLike | None = None
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.bins = bins
+    bins: int = 10
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         # Lowered a hair, so that a score on an edge falls in the upper bin however it was rounded.
@@ -57,17 +52,8 @@ class Histogram(Calibrator):
     space = {"bins": Integer(3, 30), "mode": Choice(("per_class", "top_label"))}
     grid = ({}, {"bins": 20}, {"mode": "top_label"}, {"mode": "top_label", "bins": 5})
 
-    def __init__(
-        self,
-        *,
-        bins: int = 10,
-        mode: str = "per_class",
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.bins = bins
-        self.mode = mode
+    bins: int = 10
+    mode: str = "per_class"
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         axis, top_label = natural_axis(context), self.mode == "top_label"

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._tallies import Tally, natural_axis, tallies
 from smartcal.calibrators.solver import FitContext

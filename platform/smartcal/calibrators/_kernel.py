@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators._link import DEFAULT_PENALTY, link_of
 from smartcal.calibrators._matrix import OnDevice, apply_first_stage
 from smartcal.calibrators._space import Choice, Real
@@ -140,19 +139,8 @@ class Kernel(OnDevice):
         *({"penalty": penalty, "tails": tails} for tails in _OFFSETS for penalty in (0.05, 0.25, 1.5)),
     )
 
-    def __init__(
-        self,
-        *,
-        penalty: float = 0.25,
-        tails: str = "deep",
-        device: str | None = None,
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.penalty = penalty
-        self.tails = tails
-        self.device = device
+    penalty: float = 0.25
+    tails: str = "deep"
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         offset, key = _OFFSETS[self.tails], (self.name, self.tails)

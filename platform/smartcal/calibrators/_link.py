@@ -1,9 +1,8 @@
 """One smooth function shared by all classes, optionally followed by coefficients for each class."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators._matrix import OnDevice, apply_first_stage, matrix_suits
 from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators._space import Choice, Real
@@ -112,23 +111,10 @@ class Link(OnDevice):
         {"then": "matrix", "on": "sqrt", "class_penalty": 1.0},
     )
 
-    def __init__(
-        self,
-        *,
-        penalty: float = DEFAULT_PENALTY,
-        then: str = "none",
-        on: str = "log",
-        class_penalty: float = 4.0,
-        device: str | None = None,
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.penalty = penalty
-        self.then = then
-        self.on = on
-        self.class_penalty = class_penalty
-        self.device = device
+    penalty: float = DEFAULT_PENALTY
+    then: str = "none"
+    on: str = "log"
+    class_penalty: float = 4.0
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         if self.then == "none":

@@ -1,9 +1,8 @@
 """Logistic regressions on one class's score: Platt, beta, quadratic and spline."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._binning import fit_scaled_bins
 from smartcal.calibrators._space import Choice, Integer, Real
@@ -59,19 +58,9 @@ class Platt(Calibrator):
     }
     grid = ({}, {"input": "probability"}, {"binning": "top_label"}, {"binning": "per_class"})
 
-    def __init__(
-        self,
-        *,
-        input: str = "logit",
-        binning: str = "none",
-        bins: int = 15,
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.input = input
-        self.binning = binning
-        self.bins = bins
+    input: str = "logit"
+    binning: str = "none"
+    bins: int = 15
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         scaling = context.cached(("platt", self.input), lambda: self._fit_scaling(context))
@@ -100,11 +89,7 @@ class Beta(Calibrator):
         "ab": ("beta_midpoint", [1.0, 1.0], 2),
     }
 
-    def __init__(
-        self, *, form: str = "abm", input_kind: str = "probabilities", classes: ArrayLike | None = None
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.form = form
+    form: str = "abm"
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         basis, identity, n_slopes = self._FORMS[self.form]
@@ -133,11 +118,7 @@ class Spline(Calibrator):
     grid = ({}, {"penalty": 0.3}, {"penalty": 30.0})
     _N_KNOTS = 8
 
-    def __init__(
-        self, *, penalty: float = 3.0, input_kind: str = "probabilities", classes: ArrayLike | None = None
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.penalty = penalty
+    penalty: float = 3.0
 
     def _knots(self, scores: Scores) -> Array:
         position = np.arcsinh(maps.axis_values(scores, "logit", top_label=False))

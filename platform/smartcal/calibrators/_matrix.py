@@ -3,9 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
-from numpy.typing import ArrayLike
-
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators._base import Calibrator, as_context
 from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators._space import Real
@@ -32,17 +30,13 @@ def apply_first_stage(context: FitContext, first: maps.FittedMap, key: Hashable)
 
 
 class _Penalised(Calibrator):
-    def __init__(
-        self, *, penalty: float = 1.0, input_kind: str = "probabilities", classes: ArrayLike | None = None
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.penalty = penalty
+    penalty: float = 1.0
 
 
 class OnDevice(Calibrator):
     """Its matrix fit can run through torch."""
 
-    device: str | None
+    device: str | None = None
 
     def fit_map(self, rows: Sample | FitContext) -> maps.FittedMap:
         check_device(self.device)
@@ -54,17 +48,7 @@ class OnDevice(Calibrator):
 
 
 class _PenalisedMatrix(OnDevice):
-    def __init__(
-        self,
-        *,
-        penalty: float = 1.0,
-        device: str | None = None,
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.penalty = penalty
-        self.device = device
+    penalty: float = 1.0
 
 
 def _fit_around_temperature(
@@ -117,19 +101,8 @@ class Dirichlet(OnDevice):
     space = {"off_diagonal_penalty": Real(1.0, 3000.0), "intercept_penalty": Real(0.01, 100.0)}
     grid = ({}, {"off_diagonal_penalty": 5.0}, {"off_diagonal_penalty": 1000.0, "intercept_penalty": 10.0})
 
-    def __init__(
-        self,
-        *,
-        off_diagonal_penalty: float = 100.0,
-        intercept_penalty: float = 1.0,
-        device: str | None = None,
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.off_diagonal_penalty = off_diagonal_penalty
-        self.intercept_penalty = intercept_penalty
-        self.device = device
+    off_diagonal_penalty: float = 100.0
+    intercept_penalty: float = 1.0
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         # The slight penalty on the diagonal only keeps a separable class's weight finite.

@@ -1,8 +1,6 @@
 """A parametric calibrator followed by a non-parametric one."""
 
-from numpy.typing import ArrayLike
-
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._binning import Histogram
 from smartcal.calibrators._isotonic import CenteredIsotonic, Isotonic
@@ -22,17 +20,8 @@ class MixNMatch(Calibrator):
     space = {"first": Choice(tuple(_FIRST)), "second": Choice(tuple(_SECOND))}
     grid = ({}, {"second": "centered_isotonic"}, {"first": "vector_scaling", "second": "centered_isotonic"})
 
-    def __init__(
-        self,
-        *,
-        first: str = "temperature",
-        second: str = "isotonic",
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.first = first
-        self.second = second
+    first: str = "temperature"
+    second: str = "isotonic"
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         first = _FIRST[self.first].fit_map(context)

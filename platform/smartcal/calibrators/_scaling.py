@@ -3,19 +3,14 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._space import Choice, Integer, Real
-from smartcal.calibrators.solver import (
-    FitContext,
-    fit_binned_temperatures,
-    fit_mixture_weights,
-    fit_temperature,
-)
+from smartcal.calibrators.solver import FitContext, fit_binned_temperatures, fit_temperature
 from smartcal.inputs import assign_folds, read_seed
 from smartcal.metrics.arrays import equal_count_edges
+from smartcal.stats import fit_mixture_weights
 
 
 class IdentityCalibrator(Calibrator):
@@ -42,11 +37,7 @@ class TemperatureScaling(Calibrator):
     space = {"smoothing": Real(0.0, 2.0, log=False)}
     grid = ({}, {"smoothing": 0.3}, {"smoothing": 1.0})
 
-    def __init__(
-        self, *, smoothing: float = 0.0, input_kind: str = "probabilities", classes: ArrayLike | None = None
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.smoothing = smoothing
+    smoothing: float = 0.0
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         return smoothed(maps.Temperature(fit_temperature(context)), context, self.smoothing)
@@ -87,19 +78,9 @@ class AdaptiveTemperature(Calibrator):
         {"mode": "both", "bins": 3},
     )
 
-    def __init__(
-        self,
-        *,
-        mode: str = "confidence",
-        bins: int = 5,
-        shrinkage: float = 30.0,
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.mode = mode
-        self.bins = bins
-        self.shrinkage = shrinkage
+    mode: str = "confidence"
+    bins: int = 5
+    shrinkage: float = 30.0
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         scores = context.scores
@@ -128,21 +109,10 @@ class MetaCal(Calibrator):
     }
     grid = ({}, {"alpha": 0.01}, {"constraint": "accuracy"})
 
-    def __init__(
-        self,
-        *,
-        constraint: str = "miscoverage",
-        alpha: float = 0.05,
-        accuracy: float = 0.85,
-        random_state: int | None = 0,
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-    ):
-        super().__init__(input_kind=input_kind, classes=classes)
-        self.constraint = constraint
-        self.alpha = alpha
-        self.accuracy = accuracy
-        self.random_state = random_state
+    constraint: str = "miscoverage"
+    alpha: float = 0.05
+    accuracy: float = 0.85
+    random_state: int | None = 0
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         held_out = (assign_folds(context.rows, 3, read_seed(self.random_state)) == 0) & (context.weight > 0)

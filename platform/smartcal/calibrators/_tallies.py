@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from smartcal.calibrators.maps import axis_values
 from smartcal.calibrators.solver import FitContext
 from smartcal.inputs import LOG_FLOOR, Array
+from smartcal.maps import axis_values
 
 _KEPT_CELLS = 2_000_000
 

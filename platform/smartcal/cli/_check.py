@@ -81,7 +81,7 @@ def _compare(file: Path, options: "FileOptions", values: list[str], seed: int) -
 def _gated(rows: "ScoredRows") -> tuple["Sample", "Schema"]:
     from smartcal.inputs import read_sample
 
-    return read_sample(**rows.arguments, input_kind=rows.input_kind, classes=rows.classes, warn=False)
+    return read_sample(**rows.arguments, input_kind=rows.input_kind, classes=rows.classes)
 
 
 def register(app: typer.Typer) -> None:

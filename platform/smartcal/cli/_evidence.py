@@ -18,8 +18,8 @@ def read_unseen(file: Path, options: "FileOptions", model: Any, unlabelled: bool
     if hasattr(model, "label_schema_"):
         rows = read_multi_label_rows(file, options, model.label_schema_, unlabelled=unlabelled)
     else:
-        rows = read_scored_rows(file, options, model.schema_, unlabelled=unlabelled)
-    if rows.digest == model.about_.get("rows_digest"):
+        rows = read_scored_rows(file, options, model.calibration_.schema, unlabelled=unlabelled)
+    if rows.digest == model.calibration_.record.about.get("rows_digest"):
         raise InputError(
             f"{file} holds the very rows that the calibrator was fitted on, which prove nothing. Give other "
             "rows, or use `smartcal fit --report` without --test, which holds rows out in turn."

@@ -104,7 +104,7 @@ def fit(
             if not multi_label:  # the reader has warned, and knows better what was guessed
                 warnings.simplefilter("ignore", DoubtWarning)
             model.fit(rows.scores, rows.y, **rows.keywords)
-        model.about_["rows_digest"] = digest
+        model.calibration_.record.about["rows_digest"] = digest
         step("Estimating the gain")
         if test is None:
             gain = estimate_gain(
@@ -126,7 +126,7 @@ def fit(
         if report is not None:
             step("Drawing the report")
             write_report(report, model, gain, per_class=per_class, title=f"Calibration of {file.name}")
-    rule = model.describe() if hasattr(model, "decision_") else None
+    rule = model.calibration_.rule.to_dict() if hasattr(model, "decision_") else None
     if as_json:
         typer.echo(json.dumps({**gain.to_dict(), **({"decision": rule} if rule else {})}, indent=2))
     else:
@@ -172,10 +172,10 @@ def _read(file: Path, options: "FileOptions", earlier: Any, multi_label: bool) -
         return read_scored_rows(file, options)
     if hasattr(earlier, "label_schema_"):
         raise InputError("A calibrator for many labels cannot be updated. Fit a new one with --multi-label.")
-    if options.logits and earlier.schema_.input_kind != "logits":
+    if options.logits and earlier.calibration_.schema.input_kind != "logits":
         raise InputError("The calibrator in --start-from takes probabilities, so leave out --logits.")
-    rows = read_scored_rows(file, options, earlier.schema_)
-    if rows.digest == earlier.about_.get("rows_digest"):
+    rows = read_scored_rows(file, options, earlier.calibration_.schema)
+    if rows.digest == earlier.calibration_.record.about.get("rows_digest"):
         raise InputError(
             f"{file} holds the very rows that --start-from was fitted on. Give the new rows alone."
         )

@@ -6,13 +6,13 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from smartcal import meta
-from smartcal.calibrators import Calibrator, FitContext, FittedMap, Setting
+from smartcal.calibrators import Calibrator, FitContext, Setting
 from smartcal.conformal._cpac import CPAC, TUNING_FOLDS, CpacTraining, fit_cpac, tune_cpac
-from smartcal.conformal._matching import SizeMatch, fit_size_match
-from smartcal.conformal._scores import SetRule
 from smartcal.conformal._selection import held_out_metrics, is_eligible, rank_candidates
 from smartcal.errors import SmartCalWarning
+from smartcal.guarantees import SetRule, SizeMatch, fit_size_match
 from smartcal.inputs import Array, Sample, subsample
+from smartcal.maps import FittedMap
 from smartcal.metrics.arrays import log_loss
 from smartcal.tuning import Folds
 

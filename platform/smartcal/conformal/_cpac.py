@@ -9,12 +9,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from smartcal.calibrators import FittedMap, make_calibrator, maps
-from smartcal.conformal._draws import fresh_keys
-from smartcal.conformal._scores import SetRule
+from smartcal import maps
+from smartcal.calibrators import make_calibrator
 from smartcal.conformal._selection import held_out_metrics, is_eligible, rank_candidates
 from smartcal.errors import InputError, import_extra
+from smartcal.guarantees import SetRule, fresh_keys
 from smartcal.inputs import Array, Sample, assign_folds, check_choice, check_integer, check_number
+from smartcal.maps import FittedMap
 
 TUNING_FOLDS = 3
 

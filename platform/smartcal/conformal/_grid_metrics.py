@@ -4,9 +4,16 @@ from functools import lru_cache
 
 import numpy as np
 
-from smartcal.conformal._draws import fresh_keys, tie_breakers, uniforms
-from smartcal.conformal._scores import adaptive_scores, break_ties, threshold_of
-from smartcal.conformal._targets import POOLED_ROWS, size_errors
+from smartcal.conformal._targets import size_errors
+from smartcal.guarantees import (
+    POOLED_ROWS,
+    adaptive_scores,
+    break_ties,
+    fresh_keys,
+    threshold_of,
+    tie_breakers,
+    uniforms,
+)
 from smartcal.inputs import Array
 
 ALPHA = 0.1

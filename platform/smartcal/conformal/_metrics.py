@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from smartcal.conformal._targets import TARGETS, TargetName, size_errors
 from smartcal.errors import InputError
+from smartcal.guarantees import chance_of_truth, read_sets, size_table
 from smartcal.inputs import (
-    TINY,
     Array,
     check_choice,
     check_integer,
@@ -258,43 +258,6 @@ def fit_target(
     standard, even = size_errors(sizes, correct, n_classes, target=target, tau=tau, min_rows=min_rows)
     errors = even if uniform else standard
     return float(errors.min()), float(TARGETS[target].taus[errors.argmin()] if tau is None else tau)
-
-
-def size_table(sizes: Array, weight: Array | None = None, **outcomes: Array) -> pd.DataFrame:
-    """The rows of each size that occurs, and their mean outcomes."""
-    rows = np.bincount(sizes)
-    seen = rows.nonzero()[0]
-    weight = np.ones(len(sizes)) if weight is None else weight
-    totals = np.bincount(sizes, weight)[seen]
-    means = {name: np.bincount(sizes, weight * values)[seen] / totals for name, values in outcomes.items()}
-    return pd.DataFrame({"size": seen, "rows": rows[seen], **means})
-
-
-def chance_of_truth(y: Array, sets: Array, proba: Array, t: float = math.inf) -> Array:
-    """Each row's chance that a label sampled from its set is the true one."""
-    # Only a set that holds the true label has a chance, and only its own labels matter.
-    covering = np.flatnonzero(sets[np.arange(len(y)), y])
-    places, labels = np.divmod(np.flatnonzero(sets[covering]), sets.shape[1])
-    # A set of impossible labels alone is sampled uniformly.
-    inside = np.maximum(proba[covering[places], labels], TINY)
-    inside /= np.maximum.reduceat(inside, np.flatnonzero(np.diff(places, prepend=-1)))[places]
-    weights = inside == 1 if t == math.inf else inside**t
-    chances = np.zeros(len(y))
-    chances[covering] = weights[labels == y[covering[places]]] / np.bincount(places, weights)
-    return chances
-
-
-def read_sets(sets: ArrayLike) -> Array:
-    expected = "sets must be an (n, K) matrix of booleans, as predict_sets returns"
-    try:
-        matrix = np.asarray(sets)
-    except ValueError as error:
-        raise InputError(f"{expected}; got rows of different lengths.") from error
-    if matrix.ndim != 2 or not len(matrix) or matrix.shape[1] < 2:
-        raise InputError(f"{expected}; got shape {matrix.shape}.")
-    if matrix.dtype != bool and not (matrix.dtype.kind in "iuf" and np.isin(matrix, (0, 1)).all()):
-        raise InputError(f"{expected}; got values other than 0 and 1.")
-    return matrix.astype(bool, copy=False)
 
 
 def read_covered(y: ArrayLike, sets: ArrayLike, classes: ArrayLike | None) -> tuple[Array, Array, list[Any]]:

@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from smartcal.conformal._metrics import fit_target, read_covered, read_outcomes, read_sets, size_table
-from smartcal.conformal._targets import POOLED_ROWS, TARGETS, TargetName
+from smartcal.conformal._targets import TARGETS, TargetName
+from smartcal.guarantees import POOLED_ROWS
 from smartcal.inputs import check_number
 from smartcal.metrics.arrays import wilson_interval
 

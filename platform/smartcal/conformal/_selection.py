@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from smartcal.conformal._draws import fresh_keys
 from smartcal.conformal._metrics import chance_of_truth
-from smartcal.conformal._scores import SetRule
-from smartcal.conformal._targets import POOLED_ROWS, size_errors
+from smartcal.conformal._targets import size_errors
+from smartcal.guarantees import POOLED_ROWS, SetRule, fresh_keys
 from smartcal.inputs import Array
 from smartcal.metrics.arrays import sets_stay_useful
 

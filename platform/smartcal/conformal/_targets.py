@@ -9,9 +9,6 @@ import numpy as np
 
 from smartcal.inputs import Array
 
-# When selecting on CP-ECE, sizes with fewer rows are pooled: their accuracy is mostly noise.
-POOLED_ROWS = 20
-
 TargetName = Literal["power", "exponential", "logarithmic"]
 
 

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from smartcal.assessment.display import COLOR, GUIDE, percent_axes, quoted
-from smartcal.decisions._goals import cost_threshold
 from smartcal.decisions._rule import DecisionRule
+from smartcal.display import COLOR, GUIDE, percent_axes, quoted
+from smartcal.guarantees import cost_threshold
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,10 +38,11 @@ def plot_tradeoff(rule: DecisionRule, *, ax: "Axes | None" = None, color: str = 
     'Precision'
     """
     table, guarantee, costs = rule.tradeoff_, rule.guarantee_, rule.decision_.costs
+    positive = 0 if rule.calibration_.schema.positive == 0 else 1
     if "error" in table:
         x, y, labels = "share", "error", ("Rows accepted", "Wrong among them")
     elif "cost" in table:
-        x, y, labels = "share", "cost", (f"Rows flagged as {quoted(rule.classes_[1])}", "Mean cost")
+        x, y, labels = "share", "cost", (f"Rows flagged as {quoted(rule.classes_[positive])}", "Mean cost")
     else:
         x, y, labels = "recall", "precision", ("Recall", "Precision")
     ax = percent_axes(ax, "x" if y == "cost" else "xy")
@@ -54,7 +55,8 @@ def plot_tradeoff(rule: DecisionRule, *, ax: "Axes | None" = None, color: str = 
     else:
         ax.plot(table[x], table[y], color=color, lw=1.8)
         own = table[
-            table["threshold"] == (rule.decision_.threshold if costs is None else cost_threshold(costs))
+            table["threshold"]
+            == (rule.decision_.threshold if costs is None else cost_threshold(costs, positive))
         ]
         if len(own) and (guarantee is None or guarantee.met):
             ax.plot(own[x], own[y], "o", color=color, ms=7, mec="white", label="The rule", clip_on=False)

@@ -1,8 +1,15 @@
 """One check of whether scores and labels can be what they were taken for."""
 
-from smartcal.doubts._doubt import GUESSES, Doubt, DoubtWarning, Guess, warn_of_doubts
+from smartcal.doubts._doubt import (
+    GUESSES,
+    Doubt,
+    DoubtWarning,
+    Guess,
+    OnDoubt,
+    stop_at_doubts,
+    warn_of_doubts,
+)
 from smartcal.doubts._find import doubts_about, doubts_about_scores, find_doubts, guesses_about
-from smartcal.doubts._label_order import doubts_about_labels
 from smartcal.doubts._overlap import RowSketch
 
 __all__ = [
@@ -10,11 +17,12 @@ __all__ = [
     "Doubt",
     "DoubtWarning",
     "Guess",
+    "OnDoubt",
     "RowSketch",
     "doubts_about",
-    "doubts_about_labels",
     "doubts_about_scores",
     "find_doubts",
     "guesses_about",
+    "stop_at_doubts",
     "warn_of_doubts",
 ]

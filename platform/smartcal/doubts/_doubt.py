@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
-from smartcal.errors import SmartCalWarning
+from smartcal.errors import DoubtError, SmartCalWarning
 
 Guess = Literal["class_order", "score_column", "label_column"]
 GUESSES: tuple[Guess, ...] = get_args(Guess)
+
+OnDoubt = Literal["raise", "warn"]
 
 Kind = Literal[
     "no signal",
@@ -64,6 +66,11 @@ class Doubt:
     flag: str
     settled: bool = False
 
+    @property
+    def stops(self) -> bool:
+        """Whether it stops a fit: it is open, and points to another reading. A weak model is legal."""
+        return not self.settled and self.kind != "no signal"
+
     def __str__(self) -> str:
         if self.settled:
             return f"{self.finding} {self.cause}"
@@ -73,6 +80,21 @@ class Doubt:
     def to_dict(self) -> dict[str, str | bool]:
         """The attributes as JSON values, with the whole text as ``message``."""
         return {**asdict(self), "message": str(self)}
+
+
+def stop_at_doubts(doubts: Iterable[Doubt]) -> None:
+    """Raise `DoubtError` if any of the doubts `stops` a fit.
+
+    Parameters
+    ----------
+    doubts : iterable of Doubt
+
+    Examples
+    --------
+    >>> stop_at_doubts([])
+    """
+    if stopping := [doubt for doubt in doubts if doubt.stops]:
+        raise DoubtError(*stopping)
 
 
 def warn_of_doubts(doubts: Iterable[Doubt], stacklevel: int = 2) -> None:

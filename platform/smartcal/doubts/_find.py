@@ -2,14 +2,25 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from smartcal.doubts._doubt import GUESSES, Doubt, Guess, Kind
+from smartcal.doubts._label_order import doubts_about_labels
 from smartcal.doubts._repeats import code_keys, rows_per_case, score_keys
 from smartcal.doubts._signal import Auc, Rows, better_order, mean_auc
-from smartcal.inputs import Sample, Schema, check_choice, class_named_in, read_matrix, read_sample
+from smartcal.inputs import (
+    LabelScores,
+    Sample,
+    Schema,
+    check_choice,
+    class_named_in,
+    paired_by_name,
+    read_matrix,
+    read_sample,
+)
 
 # In fewer rows, any of these patterns may be chance.
 _LEAST_ROWS = 20
@@ -66,7 +77,6 @@ def find_doubts(
     """
     sample, schema = read_sample(
         scores, y, sample_weight=sample_weight, groups=groups, input_kind=input_kind, classes=classes,
-        warn=False,
     )  # fmt: skip
     guesses = guesses_about(schema, classes) if guesses is None else guesses
     return doubts_about(sample, schema, scores, guesses, identifiers)
@@ -87,11 +97,13 @@ def guesses_about(schema: Schema, classes: ArrayLike | None) -> tuple[Guess, ...
 
     Examples
     --------
-    >>> guesses_about(read_sample([0.2, 0.7], [0, 1], warn=False)[1], None)
+    >>> guesses_about(read_sample([0.2, 0.7], [0, 1])[1], None)
     ('class_order',)
     """
     if schema.confidence:
         return ()
+    if schema.many_labels:
+        return ("class_order",) if paired_by_name(schema.columns, schema.layout.outcomes) is None else ()
     names, columns = schema.classes.tolist(), schema.columns or ()
     # The first and last names show it for all, without comparing every name with every class.
     named = bool(columns) and all(
@@ -132,6 +144,10 @@ def doubts_about(
         check_choice("guesses", guess, GUESSES)
     if np.count_nonzero(sample.weight) < _LEAST_ROWS:
         return ()
+    if schema.many_labels:
+        matrix, labels = cast(LabelScores, sample.scores).matrix, schema.classes.tolist()
+        in_order = doubts_about_labels(matrix, sample.y, labels, named="class_order" not in guesses)
+        return (*doubts_about_scores(matrix.ravel("K"), schema.input_kind), *in_order)
     rows = Rows.drawn_from(sample)
     reading = _Reading(sample, rows, mean_auc(rows), schema.classes.tolist(), frozenset(guesses))
     # A confidence is meant to be that of the predicted class.
@@ -304,7 +320,7 @@ def _falls_in_every_row(proba: np.ndarray) -> bool:
 
 
 def _repeated_rows(sample: Sample, identifiers: Mapping[str, ArrayLike]) -> Doubt | None:
-    if sample.groups is not None:
+    if sample.groups is not None or sample.counted:
         return None
     cause = "They are probably copies of one case, which count as more evidence than they are."
     for name, codes in identifiers.items():

@@ -19,23 +19,7 @@ def doubts_about_labels(
 ) -> tuple[Doubt, ...]:
     """The doubt that the columns of multi-label scores are in another order than the labels.
 
-    Parameters
-    ----------
-    scores, outcomes : ndarray of shape (n, L)
-        Checked, and paired column by column. A missing outcome is NaN.
-    labels : sequence of str
-    named : bool
-        Whether the columns' names paired them, so that it was no guess.
-
-    Returns
-    -------
-    tuple of Doubt
-
-    Examples
-    --------
-    >>> scores, chance = np.random.default_rng(0).random((2, 500, 3))
-    >>> doubts_about_labels(scores[:, [1, 0, 2]], 1.0 * (chance < scores), "abc", named=False)[0].finding
-    "The scores taken for 'a', 'b' fit other labels far better than their own."
+    ``scores`` and ``outcomes`` are (n, L), paired in order. ``named`` says that their names paired them.
     """
     from scipy.optimize import linear_sum_assignment
     from scipy.stats import rankdata

@@ -64,7 +64,7 @@ def apply_to_file(
     ...     apply_to_file(fitted, Path(folder, "a.csv"), io.BytesIO(), FileOptions())
     "Calibrated the probabilities of 1 from 'score'."
     """
-    schema, summary = calibrator.schema_, getattr(calibrator, "summary_", None)
+    schema, summary = calibrator.calibration_.schema, getattr(calibrator, "summary_", None)
     many = getattr(calibrator, "label_schema_", None)
     table, _, notes = open_scores(path, options, (many or schema).columns or ())
     if options.by and (many or schema.segmentation is None):
@@ -159,7 +159,7 @@ def _new_columns(
     proba = calibrator.predict_proba(scores, **more)
     labels = pa.array(classes if len(set(map(type, classes))) == 1 else list(map(str, classes)))
     columns = {f"p_{label}": pa.array(proba[:, k]) for k, label in enumerate(classes)}
-    if not calibrator.schema_.confidence:
+    if not calibrator.calibration_.schema.confidence:
         columns["class"] = labels.take(proba.argmax(axis=1))
     if hasattr(calibrator, "predict_sets"):
         sets = calibrator.predict_sets(scores, row_ids=row_ids, **more)

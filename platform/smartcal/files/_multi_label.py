@@ -26,11 +26,11 @@ from smartcal.files._truth import (
     read_marks,
     without_shared_words,
 )
-from smartcal.inputs import Array, LabelSchema, find_classes, named_by, names_contradict, read_labelled_rows
+from smartcal.inputs import Array, Schema, find_classes, named_by, names_contradict, read_sample
 
 
 def read_multi_label_rows(
-    path: Path, options: FileOptions, schema: LabelSchema | None = None, *, unlabelled: bool = False
+    path: Path, options: FileOptions, schema: Schema | None = None, *, unlabelled: bool = False
 ) -> ScoredRows:
     """Read a file in which a row can have any number of labels.
 
@@ -41,7 +41,7 @@ def read_multi_label_rows(
     ----------
     path : Path
     options : FileOptions
-    schema : LabelSchema, default=None
+    schema : Schema, default=None
         A calibrator's ``label_schema_``, to read the rows as its own were read.
     unlabelled : bool, default=False
         With a ``schema``: accept a file with no label columns.
@@ -101,7 +101,7 @@ def read_multi_label_rows(
         y, order = _aligned(table, marks[keep], names, labels, tags=len(truth) == 1)
         y = pd.DataFrame(y, columns=[truth[k] for k in order]) if schema is None and len(truth) > 1 else y
         with rows_as_in_file(table, cells.index):
-            read_labelled_rows(
+            read_sample(
                 scores,
                 np.asarray(y),
                 sample_weight=roles.weights(cells),
@@ -121,7 +121,7 @@ def read_multi_label_rows(
 
 
 def label_score_reader(
-    table: Table, schema: LabelSchema, options: FileOptions, taken: Sequence[str]
+    table: Table, schema: Schema, options: FileOptions, taken: Sequence[str]
 ) -> ScoreReader:
     """The reader of a fitted calibrator's scores, in the order of its labels."""
     logits, labels = schema.input_kind == "logits", list(schema.labels)
@@ -143,9 +143,7 @@ def label_score_reader(
     return ScoreReader(table, columns, logits)
 
 
-def _truth_columns(
-    table: Table, options: FileOptions, schema: LabelSchema | None, unlabelled: bool
-) -> list[str]:
+def _truth_columns(table: Table, options: FileOptions, schema: Schema | None, unlabelled: bool) -> list[str]:
     if options.label is None:
         fitted = [table.matches(name) for name in (schema and schema.outcome_columns) or ()]
         if fitted and all(fitted):

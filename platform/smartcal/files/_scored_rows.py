@@ -25,7 +25,7 @@ from smartcal.files._spare_columns import class_columns, id_columns, is_predicti
 from smartcal.files._table import Table, listed
 from smartcal.files._top_class import find_predicted
 from smartcal.files._truth import USUAL_NAMES, label_candidates, label_columns, read_truth
-from smartcal.inputs import Array, Sample, Schema, find_class, find_classes, read_sample
+from smartcal.inputs import Array, Sample, Schema, find_class, find_classes, read_later_sample, read_sample
 
 # Standard errors by which another column must agree with the scores to be a rival for the labels.
 _CLEARLY_AGREES = 3.0
@@ -162,7 +162,7 @@ class _Reading:
         with rows_as_in_file(table, self.cells.index[known_rows]):
             labelled = rows.take(known_rows)
             known_segments = labelled.segments if schema.segmentation else None
-            sample = schema.read_sample(**{**labelled.arguments, "segments": known_segments})
+            sample = read_later_sample(schema, **{**labelled.arguments, "segments": known_segments})
         guessed = not (options.classes or options.positive or schema.confidence) and guesses_about(
             schema, None
         )
@@ -315,9 +315,7 @@ class _Reading:
             rows.arguments if rows.input_kind == "confidence" else {**rows.arguments, "segments": None}
         )
         with rows_as_in_file(self.table, self.cells.index):
-            sample, schema = read_sample(
-                **arguments, input_kind=rows.input_kind, classes=rows.classes, warn=False
-            )
+            sample, schema = read_sample(**arguments, input_kind=rows.input_kind, classes=rows.classes)
         return replace(rows, findings=self._doubts(sample, schema, reader, guessed_order, slice(None)))
 
     def _doubts(

@@ -10,7 +10,7 @@ import numpy as np
 from smartcal.calibrators import Setting
 from smartcal.conformal import aps_metrics
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Sample, read_sample
+from smartcal.inputs import Array, Sample, read_later_sample, read_sample
 from smartcal.meta import meta_features
 from smartcal.metrics.arrays import all_metrics
 from smartcal.tuning import Folds
@@ -35,9 +35,8 @@ class TaskScores:
             self.calibration_labels,
             input_kind=self.input_kind,
             classes=list(range(max(shape[1] if len(shape) == 2 else 1, 2))),
-            warn=False,
         )
-        return calibration, schema.read_sample(self.test_scores, self.test_labels)
+        return calibration, read_later_sample(schema, self.test_scores, self.test_labels)
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,25 @@ from smartcal.inputs._arrays import (
     listing,
     row_blocks,
 )
-from smartcal.inputs._base_rate import BaseRate, at_base_rate, check_base_rate, read_base_rate
+from smartcal.inputs._base_rate import (
+    BaseRate,
+    at_base_rate,
+    check_base_rate,
+    read_base_rate,
+    read_label_rates,
+)
 from smartcal.inputs._confidence import CONFIDENCE
-from smartcal.inputs._folds import assign_folds, draw_rows, subsample
+from smartcal.inputs._folds import assign_folds, draw_rows, hold_out, subsample
 from smartcal.inputs._gate import (
-    INPUT_KINDS,
-    Schema,
     read_codes,
     read_groups,
     read_labelled_probabilities,
+    read_later_sample,
     read_sample,
-    read_weight,
+    weighted_rows,
 )
-from smartcal.inputs._labels import Labels, classes_named_in, infer_classes
-from smartcal.inputs._multi_label import LabelledRows, LabelSchema, read_labelled_rows
+from smartcal.inputs._labels import Label, Labels, classes_named_in, infer_classes
+from smartcal.inputs._multi_label import paired_by_name
 from smartcal.inputs._names import (
     COLUMN_SPELLINGS,
     class_named_in,
@@ -34,17 +39,21 @@ from smartcal.inputs._names import (
     names_contradict,
     natural_key,
 )
+from smartcal.inputs._positive import is_usual_positive, usual_positive
 from smartcal.inputs._rows import take_rows
 from smartcal.inputs._sample import Sample
+from smartcal.inputs._schema import INPUT_KINDS, Layout, Schema, Task
 from smartcal.inputs._scores import (
     LOG_FLOOR,
     SMALLEST_PROBABILITY,
+    LabelScores,
     Scores,
     acceptable_rows,
     read_matrix,
     unchecked_scores,
 )
-from smartcal.inputs._segments import Segmentation, SegmentColumn, Segments, plain_segments
+from smartcal.inputs._segments import Segmentation, SegmentColumn, Segments, plain_segments, segmented
+from smartcal.inputs._weights import as_evidence, read_counts, read_weight
 
 __all__ = [
     "COLUMN_SPELLINGS",
@@ -55,9 +64,10 @@ __all__ = [
     "TINY",
     "Array",
     "BaseRate",
-    "LabelSchema",
-    "LabelledRows",
+    "Label",
+    "LabelScores",
     "Labels",
+    "Layout",
     "RowError",
     "Sample",
     "Schema",
@@ -65,8 +75,10 @@ __all__ = [
     "SegmentColumn",
     "Segmentation",
     "Segments",
+    "Task",
     "acceptable_rows",
     "as_array",
+    "as_evidence",
     "as_floats",
     "assign_folds",
     "at_base_rate",
@@ -80,23 +92,31 @@ __all__ = [
     "draw_rows",
     "find_class",
     "find_classes",
+    "hold_out",
     "infer_classes",
+    "is_usual_positive",
     "listing",
     "named_by",
     "names_contradict",
     "natural_key",
+    "paired_by_name",
     "plain_segments",
     "read_base_rate",
     "read_codes",
+    "read_counts",
     "read_groups",
+    "read_label_rates",
     "read_labelled_probabilities",
-    "read_labelled_rows",
+    "read_later_sample",
     "read_matrix",
     "read_sample",
     "read_seed",
     "read_weight",
     "row_blocks",
+    "segmented",
     "subsample",
     "take_rows",
     "unchecked_scores",
+    "usual_positive",
+    "weighted_rows",
 ]

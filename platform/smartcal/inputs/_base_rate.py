@@ -1,18 +1,19 @@
 """Class shares as a user states them, and rows reweighted to such shares."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import Array, as_floats, listing
+from smartcal.inputs._arrays import TINY, Array, as_floats, listing
 from smartcal.inputs._labels import Label
 from smartcal.inputs._names import find_classes
 from smartcal.inputs._sample import Sample
+from smartcal.inputs._schema import Schema
 
-#: The second class's share of two, a share for each class in order, or shares by label.
+#: The positive class's share, a share for each class in order, or shares by label.
 BaseRate = float | ArrayLike | Mapping[Label, float]
 
 # Shares rounded to two decimals, such as three of 0.33, miss 1 by about this much.
@@ -33,15 +34,39 @@ def check_base_rate(value: BaseRate, name: str = "base_rate") -> None:
         )
 
 
-def read_base_rate(value: BaseRate, classes: Sequence[Label] | Array, name: str = "base_rate") -> Array:
-    """The (K,) shares of the classes, summing to 1. Shares by label may leave out one class."""
+def read_label_rates(value: BaseRate, labels: list[str], name: str = "base_rate") -> list[float | None]:
+    """Each of many labels' own rate, from a list of all or a dict of some. None keeps a label's rate."""
+    rates, keys = _given_shares(value, name).tolist(), _by_label(value)
+    if keys is None and len(rates) != len(labels):
+        raise InputError(f"{name} needs a rate for each of the labels {listing(labels)}, or a dict by label.")
+    found: list[float | None] = [None] * len(labels)
+    for key, position, rate in zip(keys or labels, find_classes(keys or labels, labels), rates, strict=True):
+        if position is None:
+            raise InputError(f"{name} names {key!r}, which is not among the labels {listing(labels)}.")
+        check_base_rate(rate, f"{name} for {key!r}")
+        found[position] = rate
+    return found
+
+
+def read_base_rate(value: BaseRate, schema: Schema, present: Array | None, name: str = "base_rate") -> Array:
+    """The (K,) shares of the classes, summing to 1. Shares by label may leave out one class.
+
+    One number is the positive class's share. The others keep the proportions that they have in ``present``.
+    """
     check_base_rate(value, name)
-    labels = classes.tolist() if isinstance(classes, np.ndarray) else list(classes)
-    shares = _given_shares(value, name)
+    labels, shares = schema.classes.tolist(), _given_shares(value, name)
     if (keys := _by_label(value)) is not None:
         shares = _in_class_order(keys, shares, labels, name)
-    elif len(shares) == 1 and len(labels) == 2:
-        shares = np.array([1.0 - shares[0], shares[0]])
+    elif len(shares) == 1 and (len(labels) == 2 or (schema.positive is not None and present is not None)):
+        if schema.positive is None:
+            raise InputError(
+                f"It is unclear which of the classes {listing(labels)} has the {name} {shares[0]:g}. Give it "
+                "by label, or name that class with positive=."
+            )
+        others = np.ones(2) if present is None or len(labels) == 2 else present + TINY
+        others[schema.positive] = 0
+        rate, shares = shares[0], others * ((1 - shares[0]) / others.sum())
+        shares[schema.positive] = rate
     if len(shares) != len(labels):
         raise InputError(
             f"{name} needs a share for each of the classes {listing(labels)}; got {len(shares)}."

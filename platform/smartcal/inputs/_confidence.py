@@ -8,7 +8,7 @@ from smartcal.errors import InputError
 from smartcal.inputs._arrays import Array, as_array, as_column, listing
 from smartcal.inputs._labels import factorise
 from smartcal.inputs._names import find_classes
-from smartcal.inputs._segments import Segmentation
+from smartcal.inputs._segments import predicted_column
 
 CONFIDENCE = "confidence"
 OUTCOMES = ("wrong", "right")
@@ -24,19 +24,18 @@ def check_confidence(matrix: Array, classes: Any) -> None:
         )
 
 
-def read_outcomes(y: Any, segmentation: Segmentation | None, segments: Any, n_rows: int) -> Array:
+def read_outcomes(y: Any, predicted: str | None, segments: Any, n_rows: int) -> Array:
     """1 where the predicted class is the true one. ``y`` may instead say "wrong" or "right" itself."""
     truths, truth_codes = factorise(as_column(as_array(y, "y"), "y", n_rows), "y")
-    levels = () if segmentation is None else segmentation.columns[0].levels or ()
-    if set(truths) <= set(OUTCOMES) and not set(levels) & set(OUTCOMES):
+    column = None if segments is None else as_array(predicted_column(segments, predicted)[1], "segments")
+    if set(truths) <= set(OUTCOMES) and (column is None or not np.isin(column.astype(str), OUTCOMES).any()):
         return np.array([OUTCOMES.index(truth) for truth in truths])[truth_codes]
-    if segmentation is None or segments is None:
+    if column is None:
         raise InputError(
             "A confidence is judged by whether its predicted class is the true one. Pass the predicted class "
             'as segments (--predicted), or give y as "right" and "wrong".'
         )
-    column = as_array(segmentation.first_column(segments), "The predicted class")
-    guesses, guess_codes = factorise(column, "The predicted class")
+    guesses, guess_codes = factorise(as_column(column, "The predicted class", n_rows), "The predicted class")
     if len(guesses) > 2 and set(truths) <= {0, 1}:
         raise InputError(
             f"There are {len(guesses)} predicted classes, but y holds only {listing(truths)}. Give each "

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from smartcal.errors import InputError
 from smartcal.inputs._arrays import Array
 from smartcal.inputs._sample import Sample
 
@@ -16,7 +17,7 @@ def assign_folds(sample: Sample, n_folds: int, seed: int) -> Array:
     """
     rng = np.random.default_rng(seed)
     present = np.flatnonzero(sample.weight > 0)
-    y = sample.y[present]
+    y = sample.strata[present]
     folds = np.zeros(len(sample), dtype=np.intp)
     if sample.groups is None:
         order = np.lexsort((rng.random(len(y)), y))
@@ -36,6 +37,28 @@ def assign_folds(sample: Sample, n_folds: int, seed: int) -> Array:
     return fold_of_group[sample.groups]
 
 
+def hold_out(
+    sample: Sample, share: float, stratified: bool, rng: np.random.Generator
+) -> tuple[Sample, Sample]:
+    """The rows to fit on, and ``share`` of the rows or groups that are kept from the fit.
+
+    ``stratified`` fixes the class counts, which only a guarantee that goes by class allows.
+    """
+    units = sample.units
+    count = units.max() + 1
+    if count < 2:
+        what = "row" if sample.groups is None else "group"
+        raise InputError(
+            f"There is only one {what}, and a guarantee needs some that are not fitted. Give more."
+        )
+    strata = sample.strata if stratified and sample.groups is None else np.zeros(count)
+    order = np.lexsort((rng.random(count), strata))
+    taken = np.clip(round(share * count), 1, count - 1)
+    chosen = np.empty(count, dtype=bool)
+    chosen[order] = np.diff(np.arange(count + 1) * taken // count)
+    return sample.take(~chosen[units]), sample.take(chosen[units])
+
+
 def subsample(sample: Sample, n_rows: int, seed: int) -> Sample:
     """At most ``n_rows`` rows drawn at random, weighted so that each class keeps its share of the weight.
 
@@ -43,7 +66,7 @@ def subsample(sample: Sample, n_rows: int, seed: int) -> Sample:
     """
     if np.count_nonzero(sample.weight) <= n_rows:
         return sample.present()
-    rows, weight = draw_rows(sample.y, sample.weight, n_rows, seed)
+    rows, weight = draw_rows(sample.strata, sample.weight, n_rows, seed)
     return sample.take(rows).with_weight(weight)
 
 

@@ -1,175 +1,23 @@
-"""Reads what a user passes to ``fit``, and remembers enough to read later scores the same way."""
+"""Turns what a caller passes into checked rows, for Python, files and the service alike."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from smartcal.errors import InputError, SmartCalWarning
-from smartcal.inputs._arguments import check_choice, check_number
-from smartcal.inputs._arrays import (
-    Array,
-    RowError,
-    as_array,
-    as_column,
-    as_floats,
-    column_names,
-    first_row,
-    listing,
-)
+from smartcal.errors import InputError
+from smartcal.inputs._arguments import check_choice
+from smartcal.inputs._arrays import Array, as_array, as_column, column_names, first_row
 from smartcal.inputs._confidence import CONFIDENCE, OUTCOMES, check_confidence, read_outcomes
-from smartcal.inputs._labels import (
-    Label,
-    encode,
-    factorise,
-    infer_classes,
-    read_classes,
-    read_labels,
-)
-from smartcal.inputs._names import class_named_in, named_by, names_contradict
+from smartcal.inputs._labels import Label, encode, factorise, infer_classes, read_classes, read_labels
+from smartcal.inputs._multi_label import label_names, paired_by_name, read_label_outcomes, read_label_scores
+from smartcal.inputs._names import class_named_in, find_class
+from smartcal.inputs._positive import find_positive, usual_positive
 from smartcal.inputs._sample import Sample
-from smartcal.inputs._scores import (
-    LOG_FLOOR,
-    Scores,
-    logit_scores,
-    probability_scores,
-    read_matrix,
-    read_probabilities,
-)
-from smartcal.inputs._segments import Segmentation
-
-INPUT_KINDS = ("probabilities", "logits")
-
-
-@dataclass(frozen=True, eq=False)
-class Schema:
-    """What the scores looked like at fit time: each column's class and name, their kind, the log floor."""
-
-    classes: Array
-    columns: tuple[str, ...] | None
-    input_kind: str
-    log_floor: float = LOG_FLOOR
-    segmentation: Segmentation | None = None
-    #: Whether a score is the confidence in a predicted class, which is the first segment column.
-    confidence: bool = False
-
-    def read_scores(self, values: Any, segments: Any = None) -> Scores:
-        matrix = read_matrix(values)
-        n_classes = len(self.classes)
-        if max(matrix.shape[1], 2) != n_classes:
-            hint = " Give a single row as [[...]]." if matrix.shape == (n_classes, 1) else ""
-            raise InputError(
-                f"The scores have shape {matrix.shape} but the calibrator was fitted on {n_classes} classes; "
-                f"expected shape (n, {n_classes}).{hint}"
-            )
-        names = column_names(values)
-        if names is not None and not self.confidence:
-            matrix = self._in_fitted_order(matrix, names)
-        scores = _as_scores(matrix, self.input_kind, self.log_floor)
-        if segments is None:
-            return scores
-        if self.segmentation is None:
-            raise InputError("The calibrator was fitted without segments, so it takes none.")
-        return scores.with_segments(self.segmentation.codes(segments, len(scores)))
-
-    def scores_first_class(self, column: str) -> bool:
-        """Whether the name of a lone column shows that it scores the first of two classes."""
-        fitted, classes = self.columns or (), self.classes.tolist()
-        if column in fitted:
-            return len(fitted) == 2 and column == fitted[0]
-        return len(classes) == 2 and class_named_in(column, classes) == classes[0]
-
-    def _for_second_class(self, matrix: Array, column: str) -> Array:
-        if not self.scores_first_class(column):
-            return matrix
-        fitted, (first, second) = self.columns or (), self.classes.tolist()
-        # With no name to show what the fitted column scored, it may have been this very one.
-        if len(fitted) < 2 and not (fitted and class_named_in(fitted[0], [first, second]) == second):
-            raise InputError(
-                f"{column!r} is named after the class {first!r}, but the calibrator takes a single column "
-                f"for {second!r}. Give both classes' scores, or an unnamed array."
-            )
-        return -matrix if self.input_kind == "logits" else 1.0 - matrix
-
-    def _order_by_class(self, names: tuple[str, ...]) -> list[int]:
-        """Where each class's column is, when there are no fitted names to go by."""
-        classes, numbers = self.classes.tolist(), [str(k) for k in range(len(names))]
-        if named := named_by(classes, names):
-            return [named.index(label) for label in classes]
-        if set(names) == set(numbers):
-            return [names.index(number) for number in numbers]
-        if names_contradict(names, classes):
-            raise InputError(
-                f"The score columns {listing(names)} do not match the calibrator's classes "
-                f"{listing(classes)}. Rename them, or pass an array in that order."
-            )
-        return list(range(len(names)))
-
-    def _in_fitted_order(self, matrix: Array, names: tuple[str, ...]) -> Array:
-        expected = self.columns or ()
-        if names == expected:
-            return matrix
-        if len(names) == 1:
-            return self._for_second_class(matrix, names[0])
-        if len(expected) < len(names):
-            return matrix[:, self._order_by_class(names)]
-        if set(names) != set(expected):
-            raise InputError(
-                f"The score columns are {listing(names)} but the calibrator was fitted on "
-                f"{listing(expected)}. Rename them, or pass an array in the fitted order."
-            )
-        return matrix[:, [names.index(name) for name in expected]]
-
-    def read_labels(self, y: Any, n_rows: int | None = None) -> Array:
-        """Each row's score column."""
-        n_rows = len(as_array(y, "y")) if n_rows is None else n_rows
-        return encode(read_labels(y, n_rows, len(self.classes)), self.classes.tolist())
-
-    def read_sample(
-        self, scores: Any, y: Any, *, sample_weight: Any = None, groups: Any = None, segments: Any = None
-    ) -> Sample:
-        """Further labelled rows, read as those at fit time were."""
-        checked = self.read_scores(scores, segments)
-        n = len(checked)
-        codes = (
-            read_outcomes(y, self.segmentation, segments, n) if self.confidence else self.read_labels(y, n)
-        )
-        return Sample(checked, codes, read_weight(sample_weight, n), read_groups(groups, n))
-
-    @property
-    def format_version(self) -> int:
-        """The oldest version of the calibrator file that can hold this schema."""
-        return 2 if self.segmentation is not None or self.confidence else 1
-
-    def to_dict(self) -> dict[str, Any]:
-        segments = {} if self.segmentation is None else {"segments": self.segmentation.to_list()}
-        return {
-            "classes": self.classes.tolist(),
-            "columns": None if self.columns is None else list(self.columns),
-            "input_kind": self.input_kind,
-            "log_floor": self.log_floor,
-            **segments,
-            **({"confidence": True} if self.confidence else {}),
-        }
-
-    @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "Schema":
-        check_choice("input_kind", data["input_kind"], INPUT_KINDS)
-        check_number("log_floor", data["log_floor"], -1e9, LOG_FLOOR + 1e-9)
-        classes = read_classes(data["classes"], max(len(data["classes"]), 2))
-        columns = None if data["columns"] is None else tuple(str(name) for name in data["columns"])
-        if columns is not None and (max(len(set(columns)), 2) != len(classes) or not columns):
-            raise InputError(f"There are {len(classes)} classes but the columns are {listing(columns)}.")
-        segmentation = Segmentation.from_list(data["segments"]) if "segments" in data else None
-        return cls(
-            _class_array(classes),
-            columns,
-            data["input_kind"],
-            float(data["log_floor"]),
-            segmentation,
-            bool(data.get("confidence")),
-        )
+from smartcal.inputs._schema import INPUT_KINDS, Layout, Schema, as_scores, class_array
+from smartcal.inputs._scores import LabelScores, Scores, read_matrix, read_probabilities
+from smartcal.inputs._segments import predicted_column, segmented
+from smartcal.inputs._weights import as_evidence, copies_of, read_counts, read_weight
 
 
 def read_sample(
@@ -179,31 +27,116 @@ def read_sample(
     sample_weight: Any = None,
     groups: Any = None,
     segments: Any = None,
+    counts: Any = None,
     input_kind: str = "probabilities",
     classes: Any = None,
-    warn: bool = True,
+    positive: Any = None,
+    multi_label: bool = False,
 ) -> tuple[Sample, Schema]:
-    """Check and convert everything given to ``fit``. ``warn`` names rare classes."""
-    check_choice("input_kind", input_kind, (*INPUT_KINDS, CONFIDENCE))
-    matrix, columns, confidence = read_matrix(scores), column_names(scores), input_kind == CONFIDENCE
-    if confidence:
-        check_confidence(matrix, classes)
-        input_kind = "probabilities"
-    _refuse_multi_label(y, matrix.shape)
-    checked = _as_scores(matrix, input_kind, None)
-    n = len(checked)
-    segmentation = None if segments is None else Segmentation.fit(segments, n, first_is_class=confidence)
-    if segmentation is not None:
-        checked = checked.with_segments(segmentation.codes(segments, n))
-    labels: list[Label]
-    if confidence:
-        codes, labels = read_outcomes(y, segmentation, segments, n), list(OUTCOMES)
+    """Check and convert everything given to a first ``fit``. With many labels, ``classes`` names them."""
+    if multi_label:
+        checked, codes, schema = _read_many_labels(scores, y, input_kind, classes)
+    elif input_kind == CONFIDENCE:
+        checked, codes, schema = _read_confidence(scores, y, segments, classes)
     else:
-        codes, labels = read_codes(y, classes, columns, checked.proba.shape, checked.proba)
-    sample = Sample(checked, codes, read_weight(sample_weight, n), read_groups(groups, n))
-    if warn:
-        _warn_of_rare_classes(sample, labels)
-    return sample, Schema(_class_array(labels), columns, input_kind, checked.floor, segmentation, confidence)
+        checked, codes, schema = _read_one_label(scores, y, input_kind, classes, positive)
+    sample = weighted_rows(checked, codes, sample_weight, groups, counts)
+    if segments is None:
+        return sample, schema
+    sample, segmentation = segmented(sample, segments, len(checked), first_is_class=schema.confidence)
+    return sample, replace(schema, segmentation=segmentation)
+
+
+def read_later_sample(
+    schema: Schema,
+    scores: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    segments: Any = None,
+    counts: Any = None,
+) -> Sample:
+    """Further labelled rows, read as the fitted ones were. They get levels if the schema has segments."""
+    checked = schema.read_scores(scores, None if schema.segmentation is None else segments)
+    n_rows = len(checked)
+    if schema.confidence:
+        codes = read_outcomes(y, schema.layout.predicted, segments, n_rows)
+    else:
+        codes = schema.read_labels(y, n_rows)
+    if len(codes) != n_rows:
+        raise InputError(f"The labels have {len(codes)} rows but the scores have {n_rows}.")
+    return weighted_rows(checked, codes, sample_weight, groups, counts)
+
+
+def weighted_rows(scores: Scores, y: Array, sample_weight: Any, groups: Any, counts: Any) -> Sample:
+    """Checked scores and labels with what each row stands for. A row with a count is repeated."""
+    n_rows = len(scores)
+    weight = read_weight(sample_weight, n_rows, counts)
+    sample = Sample(scores, y, weight, read_groups(groups, n_rows), np.arange(n_rows))
+    if counts is not None:
+        counted = read_counts(counts, n_rows)
+        copies = copies_of(counted, sample.strata, scores.n_classes)
+        sample = replace(sample, weight=weight / np.maximum(copies, 1), counted=float(counted.sum()))
+        sample = sample.take(np.repeat(np.arange(n_rows), copies))
+    elif sample_weight is not None:
+        sample = replace(sample, whole_weights=bool(np.ptp(weight[weight > 0]) and not (weight % 1).any()))
+    else:
+        return sample
+    return sample.with_weight(as_evidence(sample.weight, sample.y if y.ndim == 1 else None))
+
+
+def _read_one_label(
+    scores: Any, y: Any, kind: str, classes: Any, positive: Any
+) -> tuple[Scores, Array, Schema]:
+    check_choice("input_kind", kind, (*INPUT_KINDS, CONFIDENCE))
+    matrix, columns = read_matrix(scores), column_names(scores)
+    _refuse_multi_label(y, matrix.shape)
+    checked, lone = as_scores(matrix, kind, None), matrix.shape[1] == 1
+    codes, labels = read_codes(y, classes, columns, checked.proba.shape, checked.proba)
+    position = usual_positive(labels, lone=lone) if positive is None else find_positive(positive, labels)
+    if lone and position == 0 and classes is None and not _scores_second(checked, codes, labels, columns):
+        codes, labels, position = 1 - codes, labels[::-1], 1
+    layout = Layout(columns, lone_class=0 if not lone and len(labels) == 2 and position == 0 else 1)
+    return checked, codes, Schema(class_array(labels), kind, checked.floor, layout=layout, positive=position)
+
+
+def _scores_second(scores: Scores, y: Array, labels: list[Label], columns: tuple[str, ...] | None) -> bool:
+    """Whether a lone column is named after the second class and rises with it, whatever is positive."""
+    named = columns and find_class(class_named_in(columns[0], labels), labels) == 1
+    return bool(named and (y - y.mean()) @ scores.proba[:, 1] > 0)
+
+
+def _read_confidence(scores: Any, y: Any, segments: Any, classes: Any) -> tuple[Scores, Array, Schema]:
+    matrix = read_matrix(scores)
+    check_confidence(matrix, classes)
+    checked = as_scores(matrix, "probabilities", None)
+    layout = Layout(
+        column_names(scores), predicted=None if segments is None else predicted_column(segments, None)[0]
+    )
+    schema = Schema(np.array(OUTCOMES), task="confidence", layout=layout, positive=1)
+    return checked, read_outcomes(y, layout.predicted, segments, len(checked)), schema
+
+
+def _read_many_labels(scores: Any, y: Any, kind: str, labels: Any) -> tuple[Scores, Array, Schema]:
+    check_choice("input_kind", kind, INPUT_KINDS)
+    matrix, outcomes = read_label_scores(scores, kind), read_label_outcomes(y)
+    if outcomes.shape != matrix.shape:
+        raise InputError(
+            f"Y has shape {outcomes.shape} but the scores have {matrix.shape}; both need a column for each "
+            "label. For one class in each row, use SmartCal."
+        )
+    if np.isnan(outcomes).all():
+        raise InputError("Every label in Y is missing, so there is nothing to fit.")
+    columns, outcome_columns = column_names(scores), column_names(y)
+    if outcome_columns and (order := paired_by_name(columns, outcome_columns)) is not None:
+        outcomes, outcome_columns = outcomes[:, order], tuple(outcome_columns[j] for j in order)
+    names = np.array(label_names(labels, outcome_columns or columns, matrix.shape[1]))
+    checked, layout = (
+        LabelScores(matrix, from_logits=kind == "logits"),
+        Layout(columns, outcomes=outcome_columns),
+    )
+    return checked, outcomes, Schema(names, kind, checked.floor, task="many_labels", layout=layout)
 
 
 def _refuse_multi_label(y: Any, shape: tuple[int, ...]) -> None:
@@ -229,10 +162,6 @@ def read_labelled_probabilities(y: Any, proba: Any, sample_weight: Any, classes:
     return codes, checked, read_weight(sample_weight, len(checked))
 
 
-def _as_scores(matrix: Array, input_kind: str, floor: float | None) -> Scores:
-    return logit_scores(matrix, floor) if input_kind == "logits" else probability_scores(matrix)
-
-
 def read_codes(
     y: Any, classes: Any, columns: tuple[str, ...] | None, shape: tuple[int, ...], proba: Array | None = None
 ) -> tuple[Array, list[Label]]:
@@ -247,41 +176,7 @@ def read_codes(
     return encode(labels, named), named
 
 
-def _class_array(classes: list[Label]) -> Array:
-    mixed = len({isinstance(label, str) for label in classes}) > 1
-    return np.array(classes, dtype=object if mixed else None)
-
-
-def read_weight(sample_weight: Any, n_rows: int) -> Array:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weight = as_column(as_floats(sample_weight, "sample_weight"), "sample_weight", n_rows)
-    bad = ~((weight >= 0) & (weight < 1e100))
-    if bad.any():
-        row = first_row(bad)
-        raise RowError("sample_weight must be finite and not negative, but ", row, f" holds {weight[row]:g}.")
-    if not weight.any():
-        raise InputError("Every sample_weight is zero; at least one row must weigh something.")
-    return np.ascontiguousarray(weight)
-
-
 def read_groups(groups: Any, n_rows: int) -> Array | None:
     if groups is None:
         return None
     return factorise(as_column(as_array(groups, "groups"), "groups", n_rows), "groups")[1]
-
-
-def _warn_of_rare_classes(sample: Sample, classes: list[Label]) -> None:
-    counts = np.bincount(sample.y[sample.weight > 0], minlength=len(classes))
-    parts = [
-        f"{amount} of class {listing([classes[k] for k in np.flatnonzero(counts == count)])}"
-        for count, amount in enumerate(("no rows", "only one row"))
-        if (counts == count).any()
-    ]
-    if parts:
-        warnings.warn(
-            f"The calibration data has {' and '.join(parts)}. All {len(classes)} columns are kept, "
-            "but these classes' probabilities rest on almost no evidence.",
-            SmartCalWarning,
-            stacklevel=4,
-        )

@@ -1,7 +1,7 @@
 """Rules for scores: probabilities and logits.
 
 Exports follow the same code as the library does, so all but the ``_check`` functions keep to the rules
-for formulas in ``calibrators/maps/_base.py``.
+for formulas in ``maps/_base.py``.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import expit
 
 from smartcal.errors import InputError
 from smartcal.inputs._arrays import Array, RowError, as_floats, first_row, row_blocks
@@ -253,3 +254,35 @@ def unchecked_scores(matrix: Array, input_kind: str, floor: float) -> Scores:
         logits = np.maximum(_logits_by_class(matrix), -_LARGEST_LOGIT)
         return Scores.softmax(logits, floor=floor, from_logits=True)
     return _from_probabilities(_normalised(*_clipped(matrix)))
+
+
+class LabelScores(Scores):
+    """A probability or a logit for each of L labels. A row's probabilities need not sum to 1."""
+
+    #: A logit beyond this is as good as infinite.
+    LARGEST_LOGIT = 1000.0
+
+    def __init__(self, matrix: Array, *, from_logits: bool, segments: Array | None = None) -> None:
+        self.matrix, self.from_logits, self.segments = matrix, from_logits, segments
+        self.n_rows, self.n_classes = matrix.shape
+        self.floor = -self.LARGEST_LOGIT if from_logits else LOG_FLOOR
+
+    @cached_property
+    def proba(self) -> Array:  # type: ignore[override]
+        return expit(self.matrix) if self.from_logits else self.matrix
+
+    def two_classes(self, values: Array) -> Scores:
+        """Some of ``matrix``'s values, (n,), as the scores of a label's absence and presence."""
+        if self.from_logits:
+            return unchecked_scores(np.clip(values, self.floor, -self.floor)[:, None], "logits", self.floor)
+        return unchecked_scores(values[:, None], "probabilities", self.floor)
+
+    def of_label(self, label: int) -> Scores:
+        return self.two_classes(self.matrix[:, label]).with_segments(self.segments)
+
+    def take(self, rows: Array | slice) -> "LabelScores":
+        segments = None if self.segments is None else self.segments[rows]
+        return LabelScores(self.matrix[rows], from_logits=self.from_logits, segments=segments)
+
+    def with_segments(self, segments: Array | None) -> "LabelScores":
+        return LabelScores(self.matrix, from_logits=self.from_logits, segments=segments)

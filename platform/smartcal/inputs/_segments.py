@@ -3,7 +3,6 @@
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
 from smartcal.inputs._arrays import Array, as_array, as_floats, listing
-from smartcal.inputs._names import label_key
+from smartcal.inputs._levels import distinct_levels, find_levels, level_key, plain_value
+from smartcal.inputs._sample import Sample
 
 MOST_SEGMENT_COLUMNS = 100
 
@@ -56,30 +56,7 @@ class _Cells(NamedTuple):
             unique, positions = np.unique(array, return_inverse=True)
             distinct = list(unique) if array.dtype.kind in "mM" else unique.tolist()
         categorical = getattr(getattr(column, "dtype", None), "name", None) == "category"
-        return cls([_plain(value) for value in distinct], positions, categorical)
-
-
-def _plain(value: Any) -> Any:
-    """A Python number, boolean or text; None if the value is missing."""
-    if value is None or type(value).__name__ in ("NAType", "NaTType") or value != value:
-        return None
-    if hasattr(value, "isoformat") or isinstance(value, np.datetime64):
-        # One spelling for a date, whichever library holds it and to whatever precision.
-        text = value.isoformat() if hasattr(value, "isoformat") else str(value.astype("datetime64[s]"))
-        return text.removesuffix("T00:00:00")
-    if isinstance(value, np.generic) and not isinstance(value, np.timedelta64):
-        value = value.item()
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    if isinstance(value, bool | int):
-        return value
-    return float(value) if hasattr(value, "as_integer_ratio") else str(value).strip() or None
-
-
-def level_key(value: Any) -> str:
-    """One spelling for 7, 7.0 and "7", and one for True and "true"."""
-    text = label_key(value)
-    return text.capitalize() if text.lower() in ("true", "false") else text
+        return cls([plain_value(value) for value in distinct], positions, categorical)
 
 
 @dataclass(frozen=True)
@@ -119,10 +96,6 @@ class SegmentColumn:
             return None
         return np.searchsorted(_band_edges(values, counts, _BANDS), values)
 
-    @cached_property
-    def _code_of(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels or ())}
-
     @classmethod
     def fit(cls, name: str, cells: _Cells) -> "SegmentColumn":
         given = [value for value in cells.values if value is not None]
@@ -135,13 +108,11 @@ class SegmentColumn:
             if (values % 1).any() or (len(values) > _FEW_LEVELS and unique_share > _MOST_UNIQUE_SHARE):
                 n_bands = _BANDS << sum(len(cells.positions) >= rows for rows in _FINER_FROM)
                 return cls(name, edges=tuple(_band_edges(values, counts, n_bands).tolist()))
-        ordered = map(level_key, sorted(given)) if numeric else sorted(map(level_key, given))
-        return cls(name, levels=tuple(dict.fromkeys(ordered)))
+        return cls(name, levels=distinct_levels(sorted(given) if numeric else sorted(given, key=level_key)))
 
     def codes(self, cells: _Cells) -> Array:
         if self.levels is not None:
-            found = [-1 if v is None else self._code_of.get(level_key(v), -1) for v in cells.values]
-            return np.array(found, dtype=np.intp)[cells.positions]
+            return np.array(find_levels(cells.values, self.levels), dtype=np.intp)[cells.positions]
         by_row = np.array(cells.values, dtype=object)[cells.positions]
         values = as_floats(by_row, f"The values of the segment column {self.name!r}")
         return np.where(np.isnan(values), -1, np.searchsorted(self.edges or (), values))
@@ -238,10 +209,6 @@ class Segmentation:
         pairs = zip(self.columns, self._matched(segments), strict=True)
         return np.stack([column.codes(_Cells.of(column.name, given, n_rows)) for column, given in pairs]).T
 
-    def first_column(self, segments: Any) -> Any:
-        """What was given for the first column."""
-        return self._matched(segments)[0]
-
     def extended(self, segments: Any, n_rows: int) -> "Segmentation":
         """These columns, with any new categories after the known ones."""
         columns = []
@@ -250,9 +217,7 @@ class Segmentation:
                 found = SegmentColumn.fit(
                     "", _Cells.of(column.name, given, n_rows)._replace(categorical=True)
                 )
-                column = SegmentColumn(
-                    column.name, tuple(dict.fromkeys(column.levels + (found.levels or ())))
-                )
+                column = SegmentColumn(column.name, distinct_levels(found.levels or (), column.levels))
             columns.append(column)
         return Segmentation(tuple(columns))
 
@@ -275,3 +240,29 @@ class Segmentation:
                 for item in data
             )
         )
+
+
+def predicted_column(segments: Any, name: str | None) -> tuple[str, Any]:
+    """The name and the values of the predicted class: the column called ``name``, or else the first."""
+    given, _ = _columns(segments)
+    return (name, given[name]) if name is not None and name in given else next(iter(given.items()))
+
+
+def segmented(
+    sample: Sample,
+    segments: Any,
+    n_rows: int,
+    known: Segmentation | None = None,
+    *,
+    first_is_class: bool = False,
+) -> tuple[Sample, Segmentation]:
+    """The sample with each row's levels, which are found here or added to the ``known`` ones.
+
+    ``segments`` has an entry for each of the caller's ``n_rows`` rows.
+    """
+    if known is None:
+        segmentation = Segmentation.fit(segments, n_rows, first_is_class=first_is_class)
+    else:
+        segmentation = known.extended(segments, n_rows)
+    codes = segmentation.codes(segments, n_rows)[sample.positions]
+    return sample.with_scores(sample.scores.with_segments(codes)), segmentation

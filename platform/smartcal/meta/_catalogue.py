@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from smartcal.calibrators import reporting_damage
+from smartcal.calibration import reporting_damage
 from smartcal.calibrators.learned import check_prior
 from smartcal.errors import InputError
 from smartcal.meta._model import FORMAT, VERSION, MetaModel, Query

@@ -13,7 +13,7 @@ from smartcal.assessment import (
     plot_calibration_curve,
     plot_decision_curve,
 )
-from smartcal.assessment.display import format_figure, quoted
+from smartcal.display import format_figure, quoted
 from smartcal.report._page import image, render
 from smartcal.report._plots import AFTER, BEFORE
 from smartcal.serialisation import PathLike

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import PredefinedSplit
 
+from smartcal.deadline import Deadline
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs import (
     Array,
@@ -123,7 +124,7 @@ def read_for_fit(calibrator: Any, given: Given) -> Read | None:
     if isinstance(inner, FrozenEstimator):
         return read_rows(inner_calibrator(inner.estimator), given)
     with warnings.catch_warnings():
-        if hasattr(calibrator, "schema_"):  # its own fit has given the warnings
+        if hasattr(calibrator, "calibration_"):  # its own fit has given the warnings
             warnings.simplefilter("ignore", SmartCalWarning)
         if hasattr(calibrator, "fit_sample"):
             sample, schema = calibrator.read_sample(given.scores, given.y, **given.keywords)
@@ -148,13 +149,16 @@ def predict_out_of_fold(calibrator: Any, read: Read | None, given: Given, plan: 
             given, notes = _label_rows_within_limit(given, plan)
         fold_of = _folds_of_given(calibrator, given, plan, notes)
     else:
-        even = hasattr(calibrator, "predict_sets") or hasattr(calibrator, "accepts")
+        even = bool(calibrator.goals().sets or calibrator.goals().rule)
         read, notes = within_limit(read.present(), plan.time_limit, plan.seed, evenly=even)
         fold_of = assign_folds(read.sample, plan.n_folds, plan.seed)
     numbers = np.unique(fold_of[fold_of >= 0])
     if len(numbers) < 2:
         raise InputError("Estimating the gain needs at least two rows, in at least two groups.")
-    folds, base_rate = [], getattr(calibrator, "base_rate_", None) if hasattr(calibrator, "map_") else None
+    folds, base_rate = (
+        [],
+        getattr(calibrator, "base_rate_", None) if hasattr(calibrator, "calibration_") else None,
+    )
     for number, model in zip(numbers, _copies(calibrator, len(numbers), plan), strict=False):
         train, test = np.flatnonzero(fold_of != number), np.flatnonzero(fold_of == number)
         with warnings.catch_warnings():
@@ -195,9 +199,11 @@ def _fit_on_read(model: Any, train: Read, test: Read, given: Given, base_rate: A
             fitted if base_rate is None or fitted.base_rate_ is not None else fitted.with_base_rate(base_rate)
         )
 
-    if hasattr(model, "fit_sample") and not hasattr(model, "predict_sets"):
-        model = at_stated_rate(model.fit_sample(train.sample, schema))
-        return _Fold(test, model.map_.transform, base_rate=model.base_rate_)
+    if hasattr(model, "fit_sample") and model.goals().sets is None:
+        model = at_stated_rate(
+            model.holding(model.calibrate(train.sample, schema, Deadline.after(model.seconds_allowed())))
+        )
+        return _Fold(test, model.calibration_.map.transform, base_rate=model.base_rate_)
 
     def inputs(scores: Scores) -> Array:
         return scores.log_proba if schema.input_kind == "logits" else scores.proba
@@ -257,12 +263,12 @@ def _fit_on_given(model: Any, given: Given, train: Array, test: Array) -> _Fold:
     units = groups[positions] if groups is not None else positions if read.multi_label else None
     read = replace(read, sample=replace(read.sample, groups=units), positions=positions)
     if read.multi_label:
-        return _Fold(read, fitted.map_.transform)
+        return _Fold(read, fitted.calibration_.map.transform)
     held_out = read.sample.scores
 
     def predict(scores: Scores) -> Array:
         """Each fit numbers its segments in its own way, so other rows get the overall map."""
-        return fitted.map_.transform(scores if scores is held_out else scores.with_segments(None))
+        return fitted.calibration_.map.transform(scores if scores is held_out else scores.with_segments(None))
 
     return _Fold(read, predict, base_rate=fitted.base_rate_)
 

@@ -6,7 +6,6 @@ from smartcal.doubts import (
     Doubt,
     Guess,
     doubts_about,
-    doubts_about_labels,
     doubts_about_scores,
     guesses_about,
 )
@@ -27,7 +26,7 @@ def _guesses(calibrator: Any, read: Read) -> tuple[Guess, ...]:
     """A loaded calibrator does not say whether its classes were guessed, and its fit has had its say."""
     inner = getattr(calibrator, "calibrator", None)
     updates = any(getattr(model, "start_from", None) is not None for model in (calibrator, inner))
-    if not hasattr(calibrator, "classes") or hasattr(inner, "schema_") or updates:
+    if not hasattr(calibrator, "classes") or hasattr(inner, "calibration_") or updates:
         return ()
     stated = getattr(inner, "classes", None) if calibrator.classes is None else calibrator.classes
     return guesses_about(read.schema, stated)
@@ -44,5 +43,4 @@ def _of_many_labels(calibrator: Any, read: Read, given: Given) -> tuple[Doubt, .
         scores, outcomes, labels = rows.scores, rows.outcomes, list(schema.labels)
     columns = column_names(given.scores) or ()
     named = bool(columns) and bool(column_names(given.y)) and class_named_in(columns[-1], labels) is not None
-    found = doubts_about_labels(scores, outcomes, labels, named=named)
-    return found or doubts_about(read.sample, read.schema, scores.ravel("K"), ())
+    return doubts_about(read.sample, read.schema, scores.ravel("K"), ())

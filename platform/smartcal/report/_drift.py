@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from smartcal.calibrators import BaseRateEstimate
+from smartcal.calibration import BaseRateEstimate
 from smartcal.doubts import Doubt
 from smartcal.errors import SmartCalWarning
 from smartcal.inputs import Array, Sample, read_seed
@@ -201,7 +201,7 @@ def check_drift(
     if doubts is None:
         doubts = doubts_of(fitted, known.read, given, guessed=False)
 
-    summary, base_rate = fitted.summary_, getattr(fitted, "base_rate_", None)
+    summary, base_rate = fitted.calibration_.summary, getattr(fitted, "base_rate_", None)
     baseline = None if summary is None else Baseline.of(summary, base_rate)
     split = periods is not None and len(periods[1]) > 1
     # The whole gets half of the level, and the periods share the other half.
@@ -238,7 +238,7 @@ def _base_rate(calibrator: Any, given: Given, known: Sample, classes: Array) -> 
     """The estimate from the scores, with a note if the labels that have arrived contradict it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SmartCalWarning)  # the estimate carries their text
-        segments = given.segments if calibrator.schema_.segmentation else None
+        segments = given.segments if calibrator.calibration_.schema.segmentation else None
         estimate = calibrator.estimate_base_rate(
             given.scores, segments, sample_weight=given.sample_weight, return_interval=True
         )

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
-from smartcal.assessment.display import GUIDE, percent_axes, printable, quoted
+from smartcal.display import GUIDE, percent_axes, printable, quoted
 from smartcal.errors import InputError
 from smartcal.inputs import check_choice
 from smartcal.report._drift import Drift

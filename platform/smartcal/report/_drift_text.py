@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from smartcal.assessment.display import printable
+from smartcal.display import printable
 from smartcal.report._words import percent, text_table
 
 if TYPE_CHECKING:

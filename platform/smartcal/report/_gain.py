@@ -12,8 +12,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from smartcal.calibrators import order_breaks
+from smartcal.calibration import order_breaks
 from smartcal.doubts import Doubt
+from smartcal.estimator import LoadedCalibrator
 from smartcal.inputs import check_integer, check_number, read_seed
 from smartcal.metrics.arrays import effective_rows, row_log_loss
 from smartcal.report._bootstrap import (
@@ -31,7 +32,7 @@ from smartcal.report._held_out import ROW_LOSSES, HeldOut, predict_rows
 from smartcal.report._segments import segment_table
 from smartcal.report._verdict import Verdict, gain_verdict, population
 from smartcal.report._words import records
-from smartcal.tuning import SmartCal, SmartCalClassifier, read_earlier
+from smartcal.tuning import SmartCal, SmartCalClassifier
 
 BRIER_CONVENTION = "summed over the classes: for two, twice the binary convention"
 
@@ -273,11 +274,11 @@ def _earlier_probabilities(calibrator: Any, rows: HeldOut, given: Given) -> np.n
     ]
     if not updating or updating[0].start_from is None:
         return None
-    earlier = read_earlier(updating[0].start_from)
+    earlier = LoadedCalibrator().holding(updating[0].earlier())
     if rows.given_shares is not None and earlier.fitted_base_rate_ is not None:
         earlier = earlier.with_base_rate(rows.sample.class_weight / rows.sample.total_weight)
-    part, schema = given.take(rows.read.positions), earlier.schema_
-    return earlier.map_.transform(
+    part, schema = given.take(rows.read.positions), earlier.calibration_.schema
+    return earlier.calibration_.map.transform(
         schema.read_scores(part.scores, part.segments if schema.segmentation else None)
     )
 
@@ -301,7 +302,9 @@ def gain_of(
         if name.endswith("ece"):
             _add_ece_floor(record, name, rows, rng)
     table = pd.DataFrame(list(figures.values()), index=pd.Index(list(figures), name="metric"))
-    ordered = hasattr(calibrator, "map_") and rows.sample.n_classes == 2 and not is_multi_label(calibrator)
+    ordered = (
+        hasattr(calibrator, "calibration_") and rows.sample.n_classes == 2 and not is_multi_label(calibrator)
+    )
     breaks = tuple(order_breaks(calibrator)) if ordered else ()
     against = None
     if earlier is not None:

@@ -15,6 +15,7 @@ from smartcal.inputs import (
     SegmentColumn,
     draw_rows,
     read_groups,
+    read_later_sample,
     read_weight,
     take_rows,
 )
@@ -80,7 +81,7 @@ def inner_calibrator(calibrator: Any) -> Any:
     inner = (
         getattr(calibrator, "calibrator_", None) if isinstance(calibrator, SmartCalClassifier) else calibrator
     )
-    if hasattr(inner, "schema_"):
+    if hasattr(inner, "calibration_"):
         return inner
     if hasattr(calibrator, "input_kind") or isinstance(calibrator, SmartCalClassifier):
         raise InputError(
@@ -101,9 +102,11 @@ def read_rows(calibrator: Any, given: Given) -> Read:
     """Labelled rows as a fitted calibrator reads them."""
     if is_multi_label(calibrator):
         return read_cells(calibrator, given, calibrator.read_labels(given.y))
-    schema = calibrator.schema_
+    schema = calibrator.calibration_.schema
     own = {"segments": given.segments if schema.segmentation else None}
-    return with_segments(schema.read_sample(given.scores, given.y, **given.keywords | own), schema, given)
+    return with_segments(
+        read_later_sample(schema, given.scores, given.y, **given.keywords | own), schema, given
+    )
 
 
 def with_segments(sample: Sample, schema: Schema, given: Given) -> Read:
@@ -134,8 +137,10 @@ def read_cells(calibrator: Any, given: Given, labels: Array) -> Read:
     y = (labels == 1).ravel().astype(np.int8)
     cells, weight = draw_rows(y, weight, _MOST_CELLS, 0)
     row, label = np.divmod(cells, n_labels)
-    scores: Scores = calibrator.schema_.read_scores(matrix[row, label]).with_segments(label[:, None])
+    scores: Scores = calibrator.calibration_.schema.read_scores(matrix[row, label]).with_segments(
+        label[:, None]
+    )
     groups = read_groups(given.groups, n_rows)
     sample = Sample(scores, y[cells].astype(np.intp), weight, row if groups is None else groups[row])
     names = Segmentation((SegmentColumn("label", levels=tuple(map(str, calibrator.labels_))),))
-    return Read(sample, calibrator.schema_, names, row, multi_label=True)
+    return Read(sample, calibrator.calibration_.schema, names, row, multi_label=True)

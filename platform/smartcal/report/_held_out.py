@@ -60,11 +60,13 @@ class HeldOut:
 
 def predict_rows(calibrator: Any, read: Read, given: Given) -> HeldOut:
     """What a fitted calibrator says of rows that were read from ``given``."""
-    scores, schema = read.sample.scores, calibrator.schema_
+    scores, schema = read.sample.scores, calibrator.calibration_.schema
     notes = []
     if schema.segmentation is not None and read.segmentation is None:
         notes.append("The calibrator has segments but these rows came without, so they got its overall map.")
-    if calibrator.summary_ is not None and (share := calibrator.summary_.fitted_share(scores)):
+    if calibrator.calibration_.summary is not None and (
+        share := calibrator.calibration_.summary.fitted_share(scores)
+    ):
         notes.append(
             f"About {percent(share, 0)} of these rows are among those that the calibrator was fitted on. "
             "They flatter it and hide drift: leave them out."
@@ -74,8 +76,8 @@ def predict_rows(calibrator: Any, read: Read, given: Given) -> HeldOut:
         part = given.take(read.positions)
         own = {"segments": part.segments} if schema.segmentation and read.segmentation else {}
         sets = calibrator.predict_sets(part.scores, row_ids=read.positions, **own)
-    calibrated = np.ascontiguousarray(calibrator.map_.transform(scores))
-    keeps_top = keeps_near_ties(calibrator.map_.transform, scores)
+    calibrated = np.ascontiguousarray(calibrator.calibration_.map.transform(scores))
+    keeps_top = keeps_near_ties(calibrator.calibration_.map.transform, scores)
     return HeldOut(
         read, calibrated, np.zeros(len(scores), dtype=np.intp), sets, keeps_top, notes=tuple(notes)
     )

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from smartcal.assessment import FIGURES, assess_sample, plot_calibration_curve, plot_decision_curve
-from smartcal.assessment.display import format_figure, quoted
-from smartcal.calibrators import calibration_table
+from smartcal.calibration import calibration_table
 from smartcal.conformal import plot_size_coverage, plot_size_reliability
 from smartcal.decisions import plot_tradeoff
+from smartcal.display import format_figure, quoted
 from smartcal.errors import InputError
 from smartcal.inputs import Scores, draw_rows
 from smartcal.report._drift import Drift
@@ -130,7 +130,7 @@ def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, obj
 
     # One curve shows a two-class map, and a cloud of rows any other.
     cloud = len(names) > 2 or read.multi_label
-    mapped = calibrator.map_.transform(
+    mapped = calibrator.calibration_.map.transform(
         sample.scores if read.multi_label else sample.scores.with_segments(None)
     )
     units = np.unique(read.positions) if read.multi_label else sample.y
@@ -149,7 +149,7 @@ def _gain_context(calibrator: Any, gain: Gain, per_class: bool) -> dict[str, obj
         "brier_note": brier_note(gain),
         "update": update_in_words(gain),
         "changes": changes_in_words(gain),
-        "segmented": calibrator.schema_.segmentation is not None,
+        "segmented": calibrator.calibration_.schema.segmentation is not None,
         "table": _calibration_table(calibrator) if len(names) == 2 and not read.multi_label else None,
         "segments": worst_segments(gain, _SHOWN_SEGMENTS),
         "segments_in_words": gain.segments is not None and segments_in_words(gain),
@@ -200,7 +200,7 @@ def _validation(rows: HeldOut, subject: str | None) -> dict[str, object]:
 
 
 def _calibration_table(calibrator: Any) -> dict[str, object]:
-    logits = calibrator.schema_.input_kind == "logits"
+    logits = calibrator.calibration_.schema.input_kind == "logits"
 
     def probability(value: float) -> str:
         """With two digits that are neither leading zeros nor leading nines."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from smartcal.assessment.display import COLOR, GUIDE, percent_axes, quoted
+from smartcal.display import COLOR, GUIDE, percent_axes, quoted
 from smartcal.errors import InputError
 from smartcal.inputs import Array, check_choice, check_integer, read_sample
 from smartcal.metrics.arrays import bin_of, wilson_interval
@@ -73,7 +73,7 @@ def plot_reliability(
     'Observed frequency'
     """
     check_choice("scale", scale, ("auto", "linear", "log"))
-    sample, schema = read_sample(proba, y, sample_weight=sample_weight, classes=classes, warn=False)
+    sample, schema = read_sample(proba, y, sample_weight=sample_weight, classes=classes)
     sample, names = sample.take(sample.weight > 0), schema.classes.tolist()
     shares = sample.class_weight / sample.total_weight
     if of_class is not None and of_class not in names:
@@ -147,14 +147,16 @@ def plot_calibration_map(calibrator: BaseEstimator, scores: ArrayLike, *, ax: "A
     'Calibrated probability'
     """
     fitted, given = unwrapped(calibrator, Given(scores, None))
-    names, many = fitted.schema_.classes.tolist(), is_multi_label(fitted)
+    names, many = fitted.calibration_.schema.classes.tolist(), is_multi_label(fitted)
     if many:
         cells = fitted.read_scores(scores)
         labels = np.resize(np.arange(cells.shape[1]), cells.size)
-        raw = fitted.schema_.read_scores(cells.ravel()).with_segments(labels[:, None])
+        raw = fitted.calibration_.schema.read_scores(cells.ravel()).with_segments(labels[:, None])
     else:
-        raw = fitted.schema_.read_scores(given.scores)
-    return draw_map(raw.proba, fitted.map_.transform(raw), names, None, ax, cloud=many or len(names) > 2)
+        raw = fitted.calibration_.schema.read_scores(given.scores)
+    return draw_map(
+        raw.proba, fitted.calibration_.map.transform(raw), names, None, ax, cloud=many or len(names) > 2
+    )
 
 
 def draw_map(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from smartcal.calibrators import BaseRateEstimate, FitSummary, independent_rows
+from smartcal.calibration import BaseRateEstimate, FitSummary, independent_rows
 from smartcal.inputs import Array, Sample
 from smartcal.report._held_out import HeldOut
 from smartcal.report._words import percent, records

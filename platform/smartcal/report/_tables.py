@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from smartcal.assessment.display import printable
 from smartcal.conformal import metrics_by_size
+from smartcal.display import printable
 from smartcal.report._gain import Gain
 from smartcal.report._held_out import HeldOut
 from smartcal.report._segments import badness
@@ -199,7 +199,7 @@ def format_gain(gain: Gain) -> str:
 
 def leaderboard_rows(calibrator: Any) -> dict[str, Any]:
     """The best settings and the blended ones. Nothing verifies ``about_``, so it may hold anything."""
-    about = calibrator.about_
+    about = calibrator.calibration_.record.about
     records = about.get("leaderboard")
     usable = [
         record

@@ -35,7 +35,7 @@ def read_partly_labelled(calibrator: Any, given: Given) -> tuple[Read, Array]:
         read = read_cells(calibrator, given, np.nan_to_num(labels))
         assert read.sample.scores.segments is not None
         return read, ~np.isnan(labels[read.positions, read.sample.scores.segments[:, 0]])
-    schema = calibrator.schema_
+    schema = calibrator.calibration_.schema
     missing = None if given.y is None else _missing(as_array(given.y, "y"), schema.classes)
     if missing is not None and not missing.all():
         stand_ins = np.where(missing, missing.argmin(), np.arange(len(missing)))

@@ -18,7 +18,7 @@ from smartcal.service._references import check_name
 from smartcal.service._rows import sendable, sendable_shares
 
 if TYPE_CHECKING:
-    from smartcal.calibrators import BaseRateEstimate
+    from smartcal.calibration import BaseRateEstimate
 
 
 class Calibrator(Protocol):
@@ -210,7 +210,7 @@ class CalibratorCalls:
         -------
         ndarray of shape (K,) or BaseRateEstimate
         """
-        from smartcal.calibrators import BaseRateEstimate
+        from smartcal.calibration import BaseRateEstimate
 
         fields = sendable(scores, sample_weight=sample_weight, segments=segments)
         fields |= {"fitted_base_rate": sendable_shares(fitted_base_rate), "confidence": confidence}

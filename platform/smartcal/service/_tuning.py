@@ -66,7 +66,7 @@ def _per_row(request: TuneRequest) -> dict[str, Any]:
 def _contribution(request: TuneRequest) -> tuple[Sample, Schema]:
     """The rows for the knowledge base, unless they would teach it something false."""
     rules = {"input_kind": request.input_kind, "classes": request.classes, **_per_row(request)}
-    sample, schema = read_sample(scores_of(request), labels_of(request), **rules, warn=False)
+    sample, schema = read_sample(scores_of(request), labels_of(request), **rules)
     calibration_half(sample)
     doubts = doubts_about(sample, schema, request.scores, guesses_about(schema, request.classes))
     if against := [doubt for doubt in doubts if not doubt.settled] or contradictions(doubts):
@@ -123,7 +123,7 @@ def tune(store: Store, job: str) -> tuple[dict[str, Any], str]:
             result["gain"] = estimate_gain(fitted, scores, y, **_per_row(request)).to_dict()
     searched = fitted
     if isinstance(fitted, DecisionRule):
-        result["decision"], searched = fitted.describe(), fitted.calibrator_
+        result["decision"], searched = fitted.calibration_.rule.to_dict(), fitted.calibrator_
     if isinstance(searched, SmartCal):
         leaderboard = searched.leaderboard_.to_json(orient="records", double_precision=15)
         result["leaderboard"] = json.loads(leaderboard)

@@ -1,7 +1,6 @@
 """Tuning: a shortlist, Optuna trials on held-out folds, a blend, and a refit on all rows."""
 
 from smartcal.tuning._classifier import SmartCalClassifier
-from smartcal.tuning._earlier import read_earlier
 from smartcal.tuning._folds import Folds
 from smartcal.tuning._multi_label import MultiLabelSmartCal
 from smartcal.tuning._shortlist import DEFAULT_BUDGET, shortlist_length
@@ -15,7 +14,6 @@ __all__ = [
     "Plan",
     "SmartCal",
     "SmartCalClassifier",
-    "read_earlier",
     "search_folds",
     "shortlist_length",
     "tune",

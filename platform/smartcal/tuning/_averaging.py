@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logit, logsumexp, softmax
 
-from smartcal.calibrators import FittedMap, scores_at
+from smartcal.calibration import scores_at
 from smartcal.inputs import SMALLEST_PROBABILITY, Array, Sample
+from smartcal.maps import FittedMap
 from smartcal.metrics.arrays import LOSSES
 from smartcal.tuning._correction import Aim
 from smartcal.tuning._selection import Entry, Selection, replacing_earlier

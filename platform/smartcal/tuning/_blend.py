@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import softmax
 
-from smartcal.calibrators.solver import fit_mixture_weights
 from smartcal.inputs import Array
 from smartcal.metrics import arrays
+from smartcal.stats import fit_mixture_weights
 from smartcal.tuning._compact import is_binned, stored_numbers
 from smartcal.tuning._folds import Folds
 from smartcal.tuning._search import IDENTITY, LEARNED, Candidate

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from smartcal.calibrators import FittedMap, maps
+from smartcal import maps
 from smartcal.inputs import Sample
+from smartcal.maps import FittedMap
 
 #: With fewer rows than this, the observed totals are too noisy to insist on.
 LEAST_ROWS = 10_000

@@ -36,7 +36,8 @@ from smartcal.tuning._preserve import Preserve
 from smartcal.tuning._smartcal import SmartCal
 
 if TYPE_CHECKING:
-    from smartcal.calibrators import MapEstimator
+    from smartcal.calibration import Calibration
+    from smartcal.estimator import Estimator
     from smartcal.meta import MetaModel
 
 _OWN_PARAMS = ("estimator", "cv", "n_jobs")
@@ -93,7 +94,7 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         blend: bool = True,
         preserve: Preserve = "auto",
         base_rate: BaseRate | None = None,
-        start_from: "MapEstimator | PathLike | None" = None,
+        start_from: "Estimator | PathLike | None" = None,
         device: str | None = None,
         n_jobs: int | None = None,
         random_state: int | None = 0,
@@ -168,7 +169,7 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         weight = None if sample_weight is None else np.asarray(sample_weight, dtype=np.float64)
 
         if isinstance(base, FrozenEstimator):
-            fitted = base
+            fitted, copies = base, np.ones(len(labels))
             scores = _scores(fitted, X, fitted.classes_)
         else:
             for_fit, for_split = self._routed(base, weight, groups, fit_params)
@@ -179,7 +180,7 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             if len(fitted.classes_) < 2:
                 raise InputError("y holds only one class; calibration needs at least two.")
             given, _ = read_sample(
-                uniform, labels, sample_weight=weight, groups=groups, classes=fitted.classes_, warn=False
+                uniform, labels, sample_weight=weight, groups=groups, classes=fitted.classes_
             )
             splits = self._splits(X, labels, given, for_split)
             parts = Parallel(n_jobs=self.n_jobs)(
@@ -190,14 +191,21 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             )
             rows = np.concatenate([np.arange(len(labels))[test] for _, test in splits])
             scores, labels, segments = np.concatenate(parts), labels[rows], take_rows(segments, rows)
-            # The copies of a row share its weight, and stay on one side of the calibrator's own folds.
+            # The copies of a row stay on one side of the calibrator's own folds.
             copies = np.bincount(rows)[rows]
-            weight = given.weight[rows] / copies
+            weight = given.weight[rows]
             groups = take_rows(given.groups, rows) if groups is not None or copies.max() == 1 else rows
 
         kind = "probabilities" if hasattr(fitted, "predict_proba") else "logits"
         calibrator.set_params(input_kind=kind, classes=fitted.classes_)
-        self.calibrator_ = calibrator.fit(scores, labels, weight, groups, segments)
+        sample, schema = calibrator.read_sample(
+            scores, labels, sample_weight=weight, groups=groups, segments=segments
+        )
+        # The copies of a row share its weight.
+        sample = sample.with_weight(sample.weight / copies)
+        self.calibrator_ = calibrator.fit_sample(
+            sample, schema, calibrator.doubts_about(sample, schema, scores)
+        )
         self.estimator_, self.classes_ = fitted, fitted.classes_
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(fitted, name):
@@ -227,6 +235,11 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if not fold_of.any():
             raise InputError("There is only one group, and cross-fitting needs some to hold out.")
         return [(np.flatnonzero(fold_of != f), np.flatnonzero(fold_of == f)) for f in np.unique(fold_of)]
+
+    @property
+    def calibration_(self) -> "Calibration":
+        """What was fitted to the classifier's scores."""
+        return self.calibrator_.calibration_
 
     def raw_scores(self, X: ArrayLike) -> Array:
         """The classifier's own scores, as ``calibrator_`` takes them.

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from smartcal.calibrators import FittedMap, maps
+from smartcal import maps
 from smartcal.inputs import TINY
+from smartcal.maps import FittedMap
 
 # Matrices of more numbers than this are rounded, to so many digits of their typical size.
 _LARGE_MATRIX = 2_000

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from smartcal.calibrators import FittedMap, Tilt, log_ratio, maps
+from smartcal import maps
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Sample, Segmentation, assign_folds, subsample
+from smartcal.maps import FittedMap, Tilt, log_ratio
 from smartcal.tuning._pooling import (
     Kind,
     Pooled,

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from smartcal.calibrators import Calibrator, FitContext, FittedMap
+from smartcal.calibrators import Calibrator, FitContext
 from smartcal.inputs import TINY, Array, Sample, Scores, assign_folds
+from smartcal.maps import FittedMap
 
 # A gain on held-out rows is clear if it is this many standard errors, and this much in summed log loss.
 _CLEAR_ERRORS = 2.5

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, log_expit, logsumexp
 
-from smartcal.calibrators import lead_logit, maps
+from smartcal import maps
+from smartcal.calibration import lead_logit
 from smartcal.inputs import LOG_FLOOR, Array, Scores
 
 # A label's logits are standardised and then squashed, so that one grid serves every label.
@@ -155,7 +156,7 @@ def _fit(features: Array, weight: Array, hits: Array, variances: Array, *, learn
     return _Posterior(shared, own, shared_covariance, own_covariance, coupling)
 
 
-def fit_label_curves(tallies: list[Tally], inflation: float = 1.0) -> maps.LabelCurves:
+def fit_label_curves(tallies: list[Tally], inflation: float = 1.0) -> list[maps.LogitCurve]:
     """A rising curve for each label. ``inflation`` rows count as one."""
     centres, scales, logit, weight, hits = (np.array(part) for part in zip(*tallies, strict=True))
     used = weight.any(axis=0)
@@ -186,4 +187,5 @@ def fit_label_curves(tallies: list[Tally], inflation: float = 1.0) -> maps.Label
     # Where a label has no rows, the knots nearer the middle decide.
     mass = information @ np.eye(len(_KNOTS))[nearest] + 1e-3 * np.exp(-np.abs(_KNOTS))
     rising = np.array([isotonic_regression(v, weights=w).x for v, w in zip(log_odds, mass, strict=True)])
-    return maps.LabelCurves(centres, scales, knots, (rising + _LEAST_SLOPE * _KNOTS).round(5))
+    curves = zip(centres, scales, (rising + _LEAST_SLOPE * _KNOTS).round(5), strict=True)
+    return [maps.LogitCurve((centre + scale * knots).round(6), values) for centre, scale, values in curves]

@@ -5,9 +5,12 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from smartcal.calibrators import REGISTRY, FittedMap, Setting, falling_ranges, maps
+from smartcal import maps
+from smartcal.calibration import falling_ranges
+from smartcal.calibrators import REGISTRY, Setting
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Sample
+from smartcal.maps import FittedMap
 from smartcal.tuning._folds import CLEAR_GAIN, Folds
 from smartcal.tuning._table import Table
 

@@ -11,9 +11,10 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from smartcal.calibrators import REGISTRY, Choice, Dimension, FittedMap, Integer, Real, Setting
+from smartcal.calibrators import REGISTRY, Choice, Dimension, Integer, Real, Setting
 from smartcal.errors import SmartCalWarning
 from smartcal.inputs import Array
+from smartcal.maps import FittedMap
 from smartcal.metrics import arrays
 from smartcal.tuning._folds import Folds
 from smartcal.tuning._history import History

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from smartcal.calibrators import FittedMap, log_ratio, maps, with_bias
+from smartcal import maps
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Sample, at_base_rate, listing
+from smartcal.maps import FittedMap, log_ratio, with_bias
 from smartcal.metrics.arrays import LOSSES, row_log_loss
 from smartcal.tuning._tune import Tuned
 

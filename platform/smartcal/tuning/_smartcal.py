@@ -2,33 +2,32 @@
 
 import math
 import time
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
-from smartcal.calibrators import FitSummary, MapEstimator, Population, maps, read_pool
+from smartcal import maps
+from smartcal.calibration import Calibration, FitSummary, Population, Record, as_calibration
+from smartcal.calibrators import read_pool
 from smartcal.calibrators.solver import check_device
-from smartcal.doubts import doubts_about, guesses_about, warn_of_doubts
-from smartcal.errors import InputError, SmartCalWarning
+from smartcal.deadline import Deadline
+from smartcal.doubts import OnDoubt
+from smartcal.errors import InputError
+from smartcal.estimator import Estimator
 from smartcal.inputs import (
-    CONFIDENCE,
-    INPUT_KINDS,
     BaseRate,
+    Label,
     Sample,
     Schema,
-    Segments,
     check_base_rate,
     check_choice,
     check_integer,
     check_number,
     read_base_rate,
-    read_matrix,
-    read_sample,
     read_seed,
 )
 from smartcal.meta import MetaModel, read_meta_model
@@ -39,8 +38,6 @@ from smartcal.tuning._correction import Aim, affordable_rows, check_size, correc
 from smartcal.tuning._earlier import (
     StartFrom,
     population_after_update,
-    read_earlier,
-    schema_for_update,
     starting_map,
 )
 from smartcal.tuning._preserve import PRESERVE, Preserve, orders_classes
@@ -58,7 +55,7 @@ _SEARCH_SHARE = 0.6
 _CURVE_LOG_FLOOR = -1000.0
 
 
-class SmartCal(MapEstimator):
+class SmartCal(Estimator):
     """Picks, tunes and blends calibrators for a classifier's scores.
 
     Parameters
@@ -75,6 +72,10 @@ class SmartCal(MapEstimator):
         The classes are then "wrong" and "right".
     classes : array-like of shape (K,), default=None
         The label of each score column, where the labels and column names leave it open.
+    positive : label, default=None
+        The class that a lone score, a bare base rate or a cut-off is about.
+    on_doubt : {"raise", "warn"}, default="raise"
+        What `fit` does where the rows point to another reading than the one taken.
     classifier : str, default=None
         A hint for the meta-model, such as "random_forest".
     calibrators : sequence of str, default=None
@@ -89,10 +90,11 @@ class SmartCal(MapEstimator):
         held-out rows clearly show otherwise. With segments, order is kept within each.
     base_rate : float, sequence or dict, default=None
         The classes' shares where the calibrator will be used, if they differ from those of the fitted rows:
-        the second class's share of two, each class's in order, or shares by label.
+        the positive class's share, each class's in order, or shares by label.
     start_from : calibrator, path or dict, default=None
         An earlier calibrator, its file, or the file's parsed JSON. The result stays near it unless the new
-        rows say otherwise, and takes its classes, input kind, segments and any stated base rate.
+        rows say otherwise, and takes its classes, input kind, segments and any stated base rate. Its
+        rule or sets are fitted again, to the same goal.
     device : str, default=None
         A torch device, such as "cuda", for the matrix fits.
     random_state : int or None, default=0
@@ -138,6 +140,8 @@ class SmartCal(MapEstimator):
         time_limit: float | None = None,
         input_kind: Literal["probabilities", "logits", "confidence"] = "probabilities",
         classes: ArrayLike | None = None,
+        positive: Label | None = None,
+        on_doubt: OnDoubt = "raise",
         classifier: str | None = None,
         calibrators: Sequence[str] | None = None,
         meta_model: MetaModel | PathLike | None = None,
@@ -153,6 +157,8 @@ class SmartCal(MapEstimator):
         self.time_limit = time_limit
         self.input_kind = input_kind
         self.classes = classes
+        self.positive = positive
+        self.on_doubt = on_doubt
         self.classifier = classifier
         self.calibrators = calibrators
         self.meta_model = meta_model
@@ -163,11 +169,6 @@ class SmartCal(MapEstimator):
         self.device = device
         self.random_state = random_state
 
-    def __sklearn_clone__(self) -> Self:
-        # Cloning start_from, as scikit-learn would, would throw its fit away.
-        params = self.get_params(deep=False)
-        return type(self)(**{k: v if k == "start_from" else clone(v, safe=False) for k, v in params.items()})
-
     def check_params(self) -> None:
         """Raise `InputError` for an illegal argument, without fitting."""
         check_choice("metric", self.metric, LOSSES)
@@ -175,123 +176,36 @@ class SmartCal(MapEstimator):
             check_integer("budget", self.budget, 1, 10_000)
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit, 0)
-        check_choice("input_kind", self.input_kind, (*INPUT_KINDS, CONFIDENCE))
         check_choice("preserve", self.preserve, PRESERVE)
         check_choice("blend", self.blend, (True, False, np.True_, np.False_))
         if not isinstance(self.classifier, str | None):
             raise InputError(f"classifier must be a name such as 'random_forest'; got {self.classifier!r}.")
-        if isinstance(self.random_state, int) or not hasattr(self.random_state, "random"):
-            read_seed(self.random_state)
+        super().check_params()
         if self.base_rate is not None:
             check_base_rate(self.base_rate)
-        if self.start_from is not None:
-            read_earlier(self.start_from)
+        self.earlier()
         read_pool(self.calibrators)
         check_device(self.device)
 
-    def fit(
-        self,
-        scores: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        segments: Segments | None = None,
-    ) -> Self:
-        """Fit to scores and labels, from rows that the classifier was not trained on.
+    def earlier(self) -> Calibration | None:
+        return None if self.start_from is None else as_calibration(self.start_from, "start_from")
 
-        Parameters
-        ----------
-        scores : array-like of shape (n,) or (n, K)
-            A single column is the second class's.
-        y : array-like of shape (n,), or (n, K) one-hot
-            Each row's true class.
-        sample_weight : array-like of shape (n,), default=None
-            A weight of 2 is a repeated row.
-        groups : array-like of shape (n,), default=None
-            Rows that are not independent, such as one patient's. No group is split across folds.
-        segments : array-like of shape (n,) or (n, columns), frame or dict, default=None
-            Populations that may need their own correction, such as regions. Amounts are cut at quantiles.
+    def seconds_allowed(self) -> float | None:
+        return self.time_limit
 
-        Returns
-        -------
-        self
-        """
-        started = time.perf_counter()
-        self.check_params()
-        sample, schema = self.read_sample(
-            scores, y, sample_weight=sample_weight, groups=groups, segments=segments
-        )
-        guesses = () if self.start_from is not None else guesses_about(schema, self.classes)
-        doubts = doubts_about(sample, schema, scores, guesses)
-        self._fit(sample, schema, started)
-        self.doubts_ = doubts
-        warn_of_doubts(doubts)
-        for note in self.notes_:
-            warnings.warn(note, SmartCalWarning, stacklevel=2)
-        return self
+    def _has_base_rate(self) -> bool:
+        earlier = self.earlier()
+        return self.base_rate is not None or (earlier is not None and earlier.stated_shares is not None)
 
-    def read_sample(
-        self,
-        scores: ArrayLike,
-        y: ArrayLike,
-        *,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        segments: Segments | None = None,
-        warn: bool = True,
-    ) -> tuple[Sample, Schema]:
-        """Check and convert rows as `fit` would.
-
-        Parameters
-        ----------
-        scores, y, sample_weight, groups, segments
-            As for `fit`.
-        warn : bool, default=True
-            Whether to warn of classes with one row or none.
-
-        Returns
-        -------
-        sample : Sample
-        schema : Schema
-        """
-        columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments}
-        if self.start_from is None:
-            return read_sample(
-                scores, y, input_kind=self.input_kind, classes=self.classes, warn=warn, **columns
-            )
-        earlier, n_rows = read_earlier(self.start_from), len(read_matrix(scores))
-        schema = schema_for_update(earlier, self.input_kind, self.classes, segments, n_rows)
-        return schema.read_sample(scores, y, **columns), schema
-
-    def fit_sample(self, sample: Sample, schema: Schema) -> Self:
-        """`fit` to rows that have been checked already, without its warnings.
-
-        Parameters
-        ----------
-        sample, schema : Sample, Schema
-            What `read_sample` gave, or some of those rows.
-
-        Returns
-        -------
-        self
-        """
-        started = time.perf_counter()
-        self.check_params()
-        self._fit(sample, schema, started)
-        self.doubts_ = ()
-        return self
-
-    def _fit(self, sample: Sample, schema: Schema, started: float) -> None:
-        sample, summary = sample.present(), FitSummary.of(sample)
+    def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
         check_size(schema.segmentation, sample.n_classes)
-        earlier = None if self.start_from is None else read_earlier(self.start_from)
-        stated = None if earlier is None else earlier.base_rate_
+        earlier = self.earlier()
+        stated = None if earlier is None else earlier.stated_shares
         if self.base_rate is not None:
-            stated = read_base_rate(self.base_rate, schema.classes)
+            stated = read_base_rate(self.base_rate, schema, sample.class_weight)
         if stated is not None:
             check_stated(sample, stated, schema.classes)
-        deadline = math.inf if self.time_limit is None else started + self.time_limit
-        aim = Aim(schema.segmentation, stated, self.preserve, read_seed(self.random_state), deadline)
+        aim = Aim(schema.segmentation, stated, self.preserve, read_seed(self.random_state), deadline.at)
 
         selection, is_fresh = (
             (self._select(sample, aim), True) if earlier is None else self._update(earlier, sample, aim)
@@ -312,19 +226,13 @@ class SmartCal(MapEstimator):
         entries = sorted(
             selection.leaderboard, key=lambda entry: math.inf if entry.loss is None else entry.loss
         )
-        self.schema_, self.map_, self.summary_, self.population_ = schema, fitted, summary, population
-        self._history, self.notes_ = selection.tuned.history, selection.notes
         # Times stay out of the file, so that the same input and seed give the same bytes.
-        self._seconds = [entry.seconds for entry in entries]
-        self.about_ = {
-            "calibrator": "smartcal",
-            "metric": self.metric,
-            "rows": len(sample),
-            "notes": self.notes_,
-            "leaderboard": [
-                {k: v for k, v in entry._asdict().items() if k != "seconds"} for entry in entries
-            ],
-        }
+        self._history, self._seconds = selection.tuned.history, [entry.seconds for entry in entries]
+        leaderboard = [{k: v for k, v in entry._asdict().items() if k != "seconds"} for entry in entries]
+        about = {"calibrator": "smartcal", "metric": self.metric, "leaderboard": leaderboard}
+        return Calibration(
+            schema, fitted, FitSummary.of(sample), population, record=Record(about, tuple(selection.notes))
+        )
 
     def _select(self, sample: Sample, aim: Aim) -> Selection:
         deadline = aim.deadline
@@ -379,7 +287,7 @@ class SmartCal(MapEstimator):
         tuned = tune(sample, folds, plan)
         return replace(tuned, notes=notes + tuned.notes)
 
-    def _update(self, earlier: MapEstimator, sample: Sample, aim: Aim) -> tuple[Selection, bool]:
+    def _update(self, earlier: Calibration, sample: Sample, aim: Aim) -> tuple[Selection, bool]:
         """The updated map, and whether it is a fresh one that owes nothing to the earlier."""
         if self.blend and can_average(sample, aim):
             start, fresh = starting_map(earlier, sample, aim), self._select(sample, aim)
@@ -397,7 +305,7 @@ class SmartCal(MapEstimator):
     @property
     def study_(self) -> "optuna.Study":
         """The search's trials."""
-        self._require_fitted()
+        check_is_fitted(self)
         return self._history.study
 
     @property
@@ -405,7 +313,6 @@ class SmartCal(MapEstimator):
         """What was tried, best first."""
         import pandas as pd
 
-        self._require_fitted()
-        table = pd.DataFrame(self.about_["leaderboard"]).astype({"loss": float})
+        table = pd.DataFrame(self._fitted.record.about["leaderboard"]).astype({"loss": float})
         table.insert(4, "seconds", self._seconds)
         return table

@@ -6,8 +6,10 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit
 
-from smartcal.calibrators import FittedMap, maps, scores_at
+from smartcal import maps
+from smartcal.calibration import scores_at
 from smartcal.inputs import LOG_FLOOR, SMALLEST_PROBABILITY, Array, Sample, Scores
+from smartcal.maps import FittedMap
 
 _BULK = np.concatenate([np.arange(-36, -8, 0.5), np.arange(-80, 80) / 10, np.arange(8, 36.5, 0.5)])
 _NARROW_STEPS = 80

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import optuna
 
-from smartcal.calibrators import FitContext, FittedMap, Setting, maps, not_converged
+from smartcal import maps
+from smartcal.calibrators import FitContext, Setting, not_converged
 from smartcal.calibrators.learned import Prior
 from smartcal.inputs import Array, Sample, subsample
+from smartcal.maps import FittedMap
 from smartcal.tuning._blend import choose_members
 from smartcal.tuning._class_totals import LEAST_ROWS, with_class_totals
 from smartcal.tuning._compact import rounded

@@ -7,9 +7,10 @@ from importlib.util import find_spec
 import numpy as np
 import optuna
 
-from smartcal.calibrators import Calibrator, FittedMap, Setting, list_calibrators
+from smartcal.calibrators import Calibrator, Setting, list_calibrators
 from smartcal.grid import TaskScores
 from smartcal.inputs import Array, Sample
+from smartcal.maps import FittedMap
 from smartcal.meta import MetaModel, shortlist
 from smartcal.metrics.arrays import LOSSES
 from smartcal.tuning import Folds, Plan, search_folds, shortlist_length, tune

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators.learned import classes, curve
 from smartcal.calibrators.learned._prior import Network, PastMaps, shipped_prior

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from smartcal.calibrators._summary import lead_logit
+from smartcal.calibration._summary import lead_logit
 from smartcal.calibrators.learned import classes, curve
-from smartcal.calibrators.maps import FittedMap
 from smartcal.doubts import RowSketch
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Scores
+from smartcal.maps import FittedMap
 
 #: Raised whenever a network's inputs or outputs change their meaning.
 VERSION = 1

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from smartcal.calibrators import maps
+from smartcal import maps
 from smartcal.calibrators._link import HIGH_OFFSETS, LOW_OFFSETS
 from smartcal.calibrators.learned.curve import MOST_TRAINED_ROWS, most_kept
 from smartcal.calibrators.solver import Design, FitContext, fit_affine, fit_shared_softmax, fit_temperature

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from smartcal.calibrators.maps import Affine, affine_features
 from smartcal.calibrators.solver._context import FitContext
-from smartcal.calibrators.solver._newton import Expansion, is_costly, minimise_on
+from smartcal.calibrators.solver._newton import is_costly, minimise_on
 from smartcal.errors import InputError, import_extra
 from smartcal.inputs import TINY, Array, row_blocks
+from smartcal.maps import Affine, affine_features
+from smartcal.stats import Expansion
 
 # Up to this many coefficients, forming the Hessian is cheaper than conjugate gradients.
 _WHOLE_HESSIAN = 64

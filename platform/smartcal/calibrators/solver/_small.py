@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from smartcal.calibrators.solver._context import FitContext
-from smartcal.calibrators.solver._newton import Expansion, minimise_on
+from smartcal.calibrators.solver._newton import minimise_on
 from smartcal.inputs import Array, Scores, row_blocks
+from smartcal.stats import Expansion
 
 # Features of up to this many numbers are kept for all folds and trials; larger ones are made again
 # block by block, which bounds the memory.

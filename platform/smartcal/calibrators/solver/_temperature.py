@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from smartcal.calibrators.solver._context import FitContext
-from smartcal.calibrators.solver._newton import Expansion, is_costly, minimise_on
+from smartcal.calibrators.solver._newton import is_costly, minimise_on
 from smartcal.inputs import Array, row_blocks
+from smartcal.stats import Expansion
 
 _SMALLEST_INVERSE = 1e-12
 # Bounds the answer on separable rows, and is far too weak to move it on others.

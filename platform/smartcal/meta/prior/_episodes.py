@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from smartcal.calibrators import lead_logit
+from smartcal.calibration import lead_logit
 from smartcal.inputs import Array, Sample, Scores
 
 _LEAST_ROWS = 20

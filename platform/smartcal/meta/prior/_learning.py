@@ -86,7 +86,7 @@ def _read(tasks: "pd.DataFrame", predictions: Predictions) -> list[PastTask]:
             for what in ("scores", "labels")
         )
         kind, classes = str(arrays["input_kind"]), list(range(n_classes))
-        rows = read_sample(scores, y, input_kind=kind, classes=classes, warn=False)[0]
+        rows = read_sample(scores, y, input_kind=kind, classes=classes)[0]
         found.append(
             PastTask(rows, tasks.at[task, "family"], weights[task] * min(len(rows) / 400, 1.0) ** 0.5)
         )

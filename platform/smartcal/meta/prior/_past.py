@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from smartcal.calibrators import FitContext, FittedMap
+from smartcal.calibrators import FitContext
 from smartcal.calibrators.learned import Learned, PastMaps, Prior
 from smartcal.inputs import Array, Sample, Scores
+from smartcal.maps import FittedMap
 from smartcal.meta.prior._episodes import PastTask
 from smartcal.meta.prior._validation import log_ratio, short_episodes
 

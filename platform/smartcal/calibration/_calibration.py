@@ -1,0 +1,164 @@
+"""The fitted value that estimators make, and that saving, applying, exporting, reporting and serving take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from smartcal.calibration._population import Population
+from smartcal.calibration._summary import FitSummary
+from smartcal.doubts import Doubt, doubts_about_scores, stop_at_doubts
+from smartcal.errors import InputError
+from smartcal.guarantees import Rule, Sets
+from smartcal.inputs import Array, BaseRate, LabelScores, Schema, Scores, read_base_rate, read_label_rates
+from smartcal.maps import FittedMap, PerLabel, log_ratio, with_bias
+from smartcal.version import VERSION
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a calibration was made. It is saved for people to read, and bears on no output."""
+
+    about: dict[str, Any] = field(default_factory=dict)
+    #: What limited the fit.
+    notes: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    #: The release of SmartCal that fitted it; None where the file does not say.
+    version: str | None = VERSION
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """Everything that a fit found. It never changes.
+
+    With many labels, ``labels`` holds a calibration of two classes for each, with its own population and
+    rule. `of_labels` makes such a whole, and `parts` treats both kinds alike.
+
+    Attributes
+    ----------
+    schema : Schema
+        The task, and how scores and segments are read.
+    map : FittedMap
+        From checked scores to calibrated probabilities.
+    summary : FitSummary or None
+        The fitted rows in totals.
+    population : Population or None
+        The class shares of the fitted rows, and any that were stated.
+    rule : Rule or None
+    sets : Sets or None
+    labels : tuple of Calibration
+    record : Record
+
+    Examples
+    --------
+    >>> from smartcal import make_calibrator
+    >>> calibration = make_calibrator("identity").fit([0.2, 0.7] * 2, [0, 1] * 2).calibration_
+    >>> calibration.map.transform(calibration.read_scores([0.25]))
+    array([[0.75, 0.25]])
+    """
+
+    schema: Schema
+    map: FittedMap
+    summary: FitSummary | None = None
+    population: Population | None = None
+    rule: Rule | None = None
+    sets: Sets | None = None
+    labels: tuple["Calibration", ...] = ()
+    record: Record = field(default_factory=Record)
+
+    @classmethod
+    def of_labels(cls, schema: Schema, labels: Sequence["Calibration"], **rest: Any) -> "Calibration":
+        """The calibration of many labels, from each label's own."""
+        return cls(schema, PerLabel([label.map for label in labels]), labels=tuple(labels), **rest)
+
+    @property
+    def parts(self) -> tuple["Calibration", ...]:
+        """The calibration of each task of one label: this one, or each of many labels' own."""
+        return self.labels or (self,)
+
+    def with_parts(self, parts: Sequence["Calibration"]) -> "Calibration":
+        """With these in place of `parts`."""
+        if not self.labels:
+            return parts[0]
+        return replace(self, map=PerLabel([part.map for part in parts]), labels=tuple(parts))
+
+    def noting(self, *notes: str, **about: Any) -> "Calibration":
+        """With more notes, and more in ``record.about``."""
+        all_notes = tuple(dict.fromkeys((*self.record.notes, *notes)))
+        return replace(self, record=replace(self.record, about=self.record.about | about, notes=all_notes))
+
+    @property
+    def has_rule(self) -> bool:
+        return self.parts[0].rule is not None
+
+    @property
+    def stated_shares(self) -> Array | None:
+        """The (K,) class shares that were stated for the outputs, if any."""
+        return None if self.population is None else self.population.stated
+
+    def read_scores(self, scores: Any, segments: Any = None) -> Scores:
+        """New rows, checked as every outlet must check them."""
+        rows = self.schema.read_scores(scores, segments)
+        given = rows.matrix.ravel("K") if isinstance(rows, LabelScores) else scores
+        stop_at_doubts(doubts_about_scores(given, self.schema.input_kind))
+        return rows
+
+    def choose(self, proba: Array) -> Array:
+        """Each row's class by position: the rule's choice, or the most probable. Many labels: booleans."""
+        if self.labels:
+            return np.column_stack([part.choose(own) == 1 for part, own in self._by_label(proba)])
+        return proba.argmax(axis=1) if self.rule is None else self.rule.decision.choose(proba)
+
+    def accepts(self, proba: Array) -> Array:
+        """Whether each of `choose`'s choices stands."""
+        if self.labels:
+            return np.column_stack([part.accepts(own) for part, own in self._by_label(proba)])
+        return np.ones(len(proba), dtype=bool) if self.rule is None else self.rule.decision.accepts(proba)
+
+    def _by_label(self, proba: Array) -> list[tuple["Calibration", Array]]:
+        return [
+            (part, np.column_stack([1 - own, own])) for part, own in zip(self.labels, proba.T, strict=True)
+        ]
+
+    def population_given(self, fitted_base_rate: BaseRate | None) -> Population:
+        """``population``, or where none was recorded, that of the shares which the caller gives."""
+        if fitted_base_rate is None:
+            if self.population is None:
+                raise InputError(
+                    "This calibrator does not record the class shares of the rows that it was fitted on. "
+                    "Give them as fitted_base_rate=."
+                )
+            return self.population
+        known = None if self.population is None else self.population.fitted
+        given = read_base_rate(fitted_base_rate, self.schema, known, "fitted_base_rate")
+        if known is None:
+            if not given.all():
+                raise InputError("fitted_base_rate needs a share above 0 for every class.")
+            return Population(given)
+        if not np.allclose(given, known, rtol=0.05, atol=1e-3):
+            raise InputError(
+                f"This calibrator records its fitted class shares, {np.round(known, 4).tolist()}, and "
+                "fitted_base_rate differs from them. Leave it out."
+            )
+        return self.population_given(None)
+
+    def with_base_rate(self, base_rate: BaseRate, fitted_base_rate: BaseRate | None = None) -> "Calibration":
+        """For other class shares, without refitting. Sets keep their coverage; a guarantee is refused."""
+        if self.labels:
+            names = self.schema.classes.tolist()
+            rates, fitted = read_label_rates(base_rate, names), [None] * len(names)
+            if fitted_base_rate is not None:
+                fitted = read_label_rates(fitted_base_rate, names, "fitted_base_rate")  # type: ignore[assignment]
+            each = zip(self.labels, rates, fitted, strict=True)
+            return self.with_parts([p if new is None else p.with_base_rate(new, old) for p, new, old in each])
+        rule, sets, notes = self.rule and self.rule.at_other_base_rate(), self.sets, list[str]()
+        population = self.population_given(fitted_base_rate)
+        shares = read_base_rate(base_rate, self.schema, population.in_use)
+        if sets is not None:
+            sets, notes = sets.at_base_rate(shares, self.map, self.schema.classes)
+        moved = with_bias(self.map, log_ratio(shares, population.in_use))
+        changed = replace(
+            self, map=moved, population=replace(population, stated=shares), rule=rule, sets=sets
+        )
+        return changed.noting(*notes)

@@ -1,0 +1,65 @@
+"""The class shares that a calibrator was fitted at, and those that its outputs are for."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from smartcal.errors import InputError
+from smartcal.inputs import TINY, Array, Sample, subsample
+from smartcal.maps import FittedMap, log_ratio, matching_bias
+
+_MOST_CELLS = 200_000
+_LEAST_ROWS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """What changing or estimating a base rate needs to know. Each array has one entry for each class."""
+
+    #: The shares among the fitted rows.
+    fitted: Array
+    #: The shares that the user stated, if any. The map's outputs are for these, or else for ``fitted``.
+    stated: Array | None = None
+    #: The log of each class's factor that would make the mean output on the fitted rows exactly right.
+    #: A map with no term for each class leaves some, and it would pass for a shift.
+    residual: Array | None = None
+    #: How many rows of equal weight would tell as much as each class's fitted rows.
+    rows: Array | None = None
+
+    @classmethod
+    def of(cls, sample: Sample, fitted: FittedMap, stated: Array | None = None) -> "Population":
+        """The population of ``sample``, to which the map was fitted for the ``stated`` shares."""
+        part = subsample(sample, max(_MOST_CELLS // sample.n_classes, _LEAST_ROWS), 0)
+        weight = part.weight / part.weight.max()
+        totals, squares = (np.bincount(part.y, w, sample.n_classes) for w in (weight, weight**2))
+        rows = totals**2 / np.maximum(squares, TINY)
+        found = cls(sample.class_weight / sample.total_weight, stated, rows=rows)
+        proba = fitted.transform(part.scores)
+        if stated is not None:
+            proba *= np.exp(log_ratio(found._never_zero(), stated))
+        residual = matching_bias(
+            proba / proba.sum(axis=1, keepdims=True), weight * rows.sum() / weight.sum(), found.fitted
+        )
+        return replace(found, residual=residual)
+
+    def _never_zero(self) -> Array:
+        """``fitted``, where a class with no rows counts for half of one."""
+        if self.fitted.all() or self.rows is None:
+            return self.fitted
+        return np.where(self.fitted > 0, self.fitted, 0.5 / self.rows.sum())
+
+    @property
+    def in_use(self) -> Array:
+        """The shares that the map's outputs are for."""
+        return self._never_zero() if self.stated is None else self.stated
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value.tolist() for name, value in vars(self).items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], n_classes: int) -> "Population":
+        arrays = {name: np.array(value, dtype=np.float64) for name, value in data.items()}
+        if any(array.shape != (n_classes,) for array in arrays.values()):
+            raise InputError("its population does not fit its classes.")
+        return cls(**arrays)

@@ -1,0 +1,13 @@
+"""What all estimators share: the template of a fit, and the methods of a fitted one."""
+
+from smartcal.estimator._estimator import Estimator, calibration_of
+from smartcal.estimator._goals import Goals
+from smartcal.estimator._wrappers import LoadedCalibrator, Wrapper
+
+__all__ = [
+    "Estimator",
+    "Goals",
+    "LoadedCalibrator",
+    "Wrapper",
+    "calibration_of",
+]

@@ -1,0 +1,246 @@
+"""The one template of a fit: read the rows, doubt them, fit a map, add a rule or sets, and record it all."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
+
+from smartcal.calibration import Calibration, FitSummary, Population, Record
+from smartcal.deadline import NO_DEADLINE, Deadline
+from smartcal.doubts import Doubt, OnDoubt, doubts_about, guesses_about, stop_at_doubts, warn_of_doubts
+from smartcal.errors import InputError, SmartCalWarning
+from smartcal.estimator._goals import Goals, with_rule, with_sets
+from smartcal.estimator._rule import WithRule
+from smartcal.estimator._sets import WithSets
+from smartcal.guarantees import SetGoal
+from smartcal.inputs import (
+    CONFIDENCE,
+    INPUT_KINDS,
+    Array,
+    Label,
+    Sample,
+    Schema,
+    Segments,
+    check_choice,
+    listing,
+    read_later_sample,
+    read_sample,
+    read_seed,
+    segmented,
+)
+from smartcal.maps import FittedMap
+
+
+class Estimator(WithRule, WithSets, BaseEstimator):
+    """Makes a `Calibration`. A subclass fills in `_calibrate`, and other private hooks where it differs."""
+
+    input_kind: str = "probabilities"
+    classes: ArrayLike | None = None
+    positive: Label | None = None
+    on_doubt: OnDoubt = "raise"
+    random_state: Any = 0
+    #: Whether a row can have several labels or none.
+    _many_labels: ClassVar[bool] = False
+
+    def __sklearn_clone__(self) -> Self:
+        # Cloning start_from, as scikit-learn would, would throw its fit away.
+        params = self.get_params(deep=False)
+        return type(self)(**{k: v if k == "start_from" else clone(v, safe=False) for k, v in params.items()})
+
+    def holding(self, calibration: Calibration) -> Self:
+        """Take a calibration that was fitted elsewhere, as loading does."""
+        self.calibration_ = calibration
+        self._start_draws(is_copy=True)
+        return self
+
+    def check_params(self) -> None:
+        """Raise `InputError` for an illegal argument, without fitting."""
+        check_choice(
+            "input_kind", self.input_kind, INPUT_KINDS if self._many_labels else (*INPUT_KINDS, CONFIDENCE)
+        )
+        check_choice("on_doubt", self.on_doubt, get_args(OnDoubt))
+        if isinstance(self.random_state, int) or not hasattr(self.random_state, "random"):
+            read_seed(self.random_state)
+
+    def fit(
+        self,
+        scores: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        segments: Segments | None = None,
+        *,
+        counts: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to scores and labels, from rows that the classifier was not trained on.
+
+        Parameters
+        ----------
+        scores : array-like of shape (n,) or (n, K)
+            A single column is the positive class's. With many labels, (n, L).
+        y : array-like of shape (n,), or (n, K) one-hot
+            Each row's true class. With many labels, (n, L): 1, 0, or NaN where that is unknown.
+        sample_weight : array-like of shape (n,), default=None
+            Relative weights: multiplying them all by a constant changes nothing.
+        groups : array-like of shape (n,), default=None
+            Rows that are not independent, such as one patient's. No group is split across folds.
+        segments : array-like of shape (n,) or (n, columns), frame or dict, default=None
+            Populations that may need their own correction, such as regions. Amounts are cut at quantiles.
+        counts : array-like of shape (n,), or int, default=None
+            How many independent rows each row stands for.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        DoubtError
+            If the rows point to another reading than the one taken, unless ``on_doubt`` is "warn".
+        """
+        self.check_params()
+        deadline = Deadline.after(self.seconds_allowed())
+        columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
+        sample, schema = self.read_sample(scores, y, **columns)
+        return self.fit_sample(sample, schema, self.doubts_about(sample, schema, scores), deadline)
+
+    def read_sample(self, scores: ArrayLike, y: ArrayLike, **columns: Any) -> tuple[Sample, Schema]:
+        """The rows as `fit` reads them. ``columns`` are its other arguments."""
+        reading, earlier = self._reading(), self.earlier()
+        if earlier is None:
+            return read_sample(scores, y, **reading, **columns)
+        if reading.pop("multi_label") != earlier.schema.many_labels:
+            kind = "MultiLabelSmartCal" if earlier.schema.many_labels else "SmartCal"
+            raise InputError(f"The earlier calibrator is for another kind of task. Update it with {kind}.")
+        schema, segments = earlier.schema.as_told(**reading), columns.get("segments")
+        sample = read_later_sample(schema, scores, y, **columns)
+        if segments is None or not (schema.segmentation is None or self._learns()):
+            return sample, schema
+        n_rows = len(schema.read_scores(scores))
+        sample, found = segmented(
+            sample, segments, n_rows, schema.segmentation, first_is_class=schema.confidence
+        )
+        return sample, replace(schema, segmentation=found)
+
+    def doubts_about(self, sample: Sample, schema: Schema, scores: Any) -> tuple[Doubt, ...]:
+        """What suggests that these ``scores``, which `read_sample` made into ``sample``, were misread."""
+        reading = self._reading()
+        lone = len(schema.classes) == 2 and reading["positive"] is not None and np.shape(scores)[1:] != (2,)
+        told = schema.classes if lone else reading["classes"]
+        return doubts_about(sample, schema, scores, guesses_about(schema, told))
+
+    def fit_sample(
+        self, sample: Sample, schema: Schema, doubts: Sequence[Doubt] = (), deadline: Deadline | None = None
+    ) -> Self:
+        """`fit` to rows that have passed the gate, with the doubts of whoever read them."""
+        self.check_params()
+        doubts = (*doubts, *self._own_doubts(sample, schema))
+        if self._stops_at_doubts():
+            stop_at_doubts(doubts)
+        warn_of_doubts(doubts, stacklevel=3)
+        found = self.calibrate(sample, schema, deadline or Deadline.after(self.seconds_allowed()))
+        found = found.noting(*_notes_on_rows(sample, schema))
+        self.calibration_ = replace(found, record=replace(found.record, doubts=doubts))
+        self._start_draws(is_copy=False)
+        for note in self.notes_:
+            warnings.warn(note, SmartCalWarning, stacklevel=3)
+        return self
+
+    def calibrate(self, sample: Sample, schema: Schema, deadline: Deadline = NO_DEADLINE) -> Calibration:
+        """The calibration of checked rows, with no doubts and no warnings, as a fold needs it."""
+        sample, goals, learns, seed = (
+            sample.present(),
+            self.goals(),
+            self._learns(),
+            read_seed(self.random_state),
+        )
+        goals.check(sample, schema)
+        rows = goals.split(sample, learns=learns, has_base_rate=self._has_base_rate(), seed=seed)
+        calibration = self._calibrate(rows.planning if learns else sample, schema, deadline)
+        if goals.rule is not None:
+            calibration = with_rule(calibration, goals.rule, rows, seed)
+        if goals.sets is not None:
+            held = rows.held if learns else sample
+            goal = self._fitted_set_goal(goals.sets)
+            calibration = with_sets(calibration, goal, held, len(held) / len(sample), seed)
+        return calibration.noting(rows=len(sample))
+
+    def earlier(self) -> Calibration | None:
+        """The calibration that a fit starts from or keeps, and by whose schema it reads the rows."""
+        return None
+
+    def goals(self) -> Goals:
+        """What a fit gives besides probabilities. An update gives whatever the earlier calibration had."""
+        earlier = self.earlier()
+        return Goals.of(earlier) if earlier is not None and self._learns() else Goals()
+
+    def seconds_allowed(self) -> float | None:
+        """The time limit of a whole fit, if there is one."""
+        return None
+
+    def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
+        """The map of these rows, with its record. `calibration_of` fills in the usual parts."""
+        raise NotImplementedError
+
+    def _reading(self) -> dict[str, Any]:
+        """What the caller said about the scores, as the gate's arguments."""
+        names = ("input_kind", "classes", "positive")
+        return {**{name: getattr(self, name) for name in names}, "multi_label": self._many_labels}
+
+    def _learns(self) -> bool:
+        """Whether the map depends on the rows, so that a guarantee needs others."""
+        return True
+
+    def _has_base_rate(self) -> bool:
+        return False
+
+    def _stops_at_doubts(self) -> bool:
+        return self.on_doubt == "raise"
+
+    def _own_doubts(self, sample: Sample, schema: Schema) -> tuple[Doubt, ...]:
+        """Doubts that rest on this estimator's arguments, and not on the reading of the rows."""
+        return ()
+
+    def _fitted_set_goal(self, goal: SetGoal) -> SetGoal:
+        """The goal, with whatever `_calibrate` has found about the shape of the sets."""
+        return goal
+
+
+def calibration_of(
+    fitted: FittedMap,
+    sample: Sample,
+    schema: Schema,
+    about: dict[str, Any],
+    notes: Sequence[str] = (),
+    stated: Array | None = None,
+) -> Calibration:
+    """A map of one label with what is remembered of its rows. It is for the ``stated`` class shares."""
+    summary, population = FitSummary.of(sample), Population.of(sample, fitted, stated)
+    return Calibration(schema, fitted, summary, population, record=Record(about, tuple(notes)))
+
+
+def _notes_on_rows(sample: Sample, schema: Schema) -> list[str]:
+    notes = []
+    if sample.counted > len(sample):
+        notes.append(
+            f"The counts add up to {sample.counted:,.0f} rows, and {len(sample):,} in the same proportions "
+            "stood for them."
+        )
+    if schema.many_labels:
+        return notes
+    counts = np.bincount(sample.y[sample.weight > 0], minlength=len(schema.classes))
+    parts = [
+        f"{amount} of class {listing(schema.classes[counts == count])}"
+        for count, amount in enumerate(("no rows", "only one row"))
+        if (counts == count).any()
+    ]
+    if parts:
+        notes.append(
+            f"The calibration data has {' and '.join(parts)}. All {len(counts)} columns are kept, but these "
+            "classes' probabilities rest on almost no evidence."
+        )
+    return notes

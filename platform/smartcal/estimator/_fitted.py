@@ -1,0 +1,313 @@
+"""What every fitted estimator can do. Each method hands its work to the estimator's `Calibration`."""
+
+import copy
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
+
+from smartcal.calibration import (
+    BaseRateEstimate,
+    Calibration,
+    estimate_shares,
+    to_document,
+    write_calibration,
+)
+from smartcal.doubts import Doubt
+from smartcal.errors import SmartCalWarning
+from smartcal.export import DialectName, one_row, torch_module, write_export
+from smartcal.inputs import Array, BaseRate, Segments, check_number, read_weight
+from smartcal.serialisation import PathLike
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Fitted:
+    """Applies, saves and exports ``calibration_``."""
+
+    calibration_: Calibration
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "calibration_")
+
+    @property
+    def _fitted(self) -> Calibration:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit(scores, y) first.")
+        return self.calibration_
+
+    @property
+    def classes_(self) -> Array:
+        """The class, or with many labels the label, of each column of `predict_proba`."""
+        return self._fitted.schema.classes
+
+    @property
+    def notes_(self) -> list[str]:
+        """What limited the fit, if anything."""
+        return list(self._fitted.record.notes)
+
+    @property
+    def doubts_(self) -> tuple[Doubt, ...]:
+        """Signs that the scores or labels were not what they were taken for."""
+        return self._fitted.record.doubts
+
+    @property
+    def base_rate_(self) -> Array | None:
+        """The (K,) class shares that were stated, or None. Many labels: each one's rate, or NaN."""
+        stated = [part.stated_shares for part in self._fitted.parts]
+        if not self._fitted.labels or all(shares is None for shares in stated):
+            return stated[0]
+        return np.array([np.nan if shares is None else shares[1] for shares in stated])
+
+    @property
+    def fitted_base_rate_(self) -> Array | None:
+        """The (K,) class shares, or each label's rate, in the fitted rows; None if the file lacks them."""
+        shares = [part.population.fitted for part in self._fitted.parts if part.population is not None]
+        if len(shares) < len(self._fitted.parts):
+            return None
+        return np.array(shares)[:, 1] if self._fitted.labels else shares[0]
+
+    def predict_proba(self, scores: ArrayLike, segments: Segments | None = None) -> Array:
+        """Calibrated probabilities.
+
+        Parameters
+        ----------
+        scores : array-like of shape (n,) or (n, K)
+            Of the kind given to ``fit``. A frame's columns are matched by name.
+        segments : array-like of shape (n,) or (n, columns), frame or dict, default=None
+            For a calibrator that was fitted with segments. A missing or unseen value gets the overall map.
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+            Positive float64, each row summing to 1, in the order of ``classes_``. With many labels, each
+            label's own probability.
+        """
+        calibration = self._fitted
+        if segments is None and (quick := one_row(calibration, scores)) is not None:
+            return quick
+        return np.ascontiguousarray(calibration.map.transform(calibration.read_scores(scores, segments)))
+
+    def predict(self, scores: ArrayLike, segments: Segments | None = None) -> Array:
+        """Each row's class: the rule's choice, also where it abstains, or else the most probable one.
+
+        Parameters
+        ----------
+        scores, segments
+            As for `predict_proba`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            With many labels, (n, L) booleans.
+        """
+        chosen = self._fitted.choose(self.predict_proba(scores, segments))
+        return chosen if self._fitted.labels else self.classes_[chosen]
+
+    def to_document(self) -> dict[str, Any]:
+        """The content of the calibrator file.
+
+        Returns
+        -------
+        dict
+            JSON values only.
+        """
+        return to_document(self._fitted)
+
+    def save(self, path: PathLike) -> None:
+        """Write a calibrator file, which `smartcal.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            It is replaced whole or not at all.
+        """
+        write_calibration(path, self._fitted)
+
+    def export(
+        self,
+        path: PathLike,
+        *,
+        dialect: DialectName | None = None,
+        table: str | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> None:
+        """Write the calibrator in a form that runs without SmartCal.
+
+        Parameters
+        ----------
+        path : str or path
+            Its ending chooses the form. ``.onnx`` is a model from the input "scores", (n, K) float64, to
+            the output "probabilities". ``.sql`` is one SELECT that adds ``calibrated_p_CLASS`` to a
+            table's columns. ``.py`` is a module whose ``predict_proba(row)`` takes and gives a list, and
+            needs only the standard library.
+        dialect : {"postgresql", "sqlite", "duckdb", "bigquery", "snowflake", "spark"}, default="postgresql"
+            For SQL. The last three are untested.
+        table : str, default="scored"
+            For SQL, the table or view of scores. Dots separate a schema from the name.
+        columns : sequence of str, optional
+            For SQL, the table's score columns in the order of the classes; with two classes the second
+            class's is enough. By default they are the columns that the calibrator was fitted on, or
+            ``p_CLASS`` (``logit_CLASS`` for logits) if those had no names.
+
+        Raises
+        ------
+        InputError
+            If the target cannot hold the calibrator or one of its names. Nothing is written then.
+
+        Examples
+        --------
+        >>> import pathlib, runpy, smartcal, tempfile
+        >>> cal = smartcal.make_calibrator("isotonic").fit([0.1, 0.4, 0.6, 0.9], [0, 1, 0, 1])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     cal.export(f"{folder}/calibrator.py")
+        ...     exported = runpy.run_path(f"{folder}/calibrator.py")
+        >>> [round(p, 3) for p in exported["predict_proba"]([0.5])]
+        [0.5, 0.5]
+        """
+        write_export(self._fitted, path, dialect=dialect, table=table, columns=columns)
+
+    def to_torch(self) -> "torch.nn.Module":
+        """The calibrator as a torch module.
+
+        Returns
+        -------
+        torch.nn.Module
+            Called with (n, K) scores, and with ``segments`` if it was fitted with them, it gives (n, K)
+            float64 probabilities. It follows ``.to(device)``, and stays in float64 under ``.half()``.
+            A row that `predict_proba` would refuse gets NaN.
+
+        Examples
+        --------
+        >>> import smartcal, torch
+        >>> cal = smartcal.make_calibrator("isotonic").fit([0.1, 0.4, 0.6, 0.9], [0, 1, 0, 1])
+        >>> cal.to_torch()(torch.tensor([[0.5, 0.5]]))
+        tensor([[0.5000, 0.5000]], dtype=torch.float64)
+        """
+        return torch_module(self._fitted)
+
+    def with_base_rate(self, base_rate: BaseRate, *, fitted_base_rate: BaseRate | None = None) -> Self:
+        """A copy whose probabilities are for other class shares, without refitting.
+
+        Each class's probability is multiplied by its new share over its present one, and the row is
+        renormalised. This is right if the scores of each class are distributed as they were. The order of
+        rows (two classes) stays; which class is on top may change. Sets keep their coverage and lose
+        ``expected_accuracy``. A rule with a guarantee is refused, since other shares would void it.
+
+        Parameters
+        ----------
+        base_rate : float, sequence or dict
+            The positive class's share, each class's share in the order of ``classes_``, or shares by
+            label, of which one may be left out. With many labels: each one's rate, or some by label.
+        fitted_base_rate : float, sequence or dict, default=None
+            The shares among the fitted rows. Only a file that does not record them needs them.
+
+        Returns
+        -------
+        calibrator
+            Of the same type. This one is left as it is.
+
+        References
+        ----------
+        Saerens, Latinne and Decaestecker, "Adjusting the outputs of a classifier to new a priori
+        probabilities: a simple procedure", 2002.
+
+        Examples
+        --------
+        >>> from smartcal import make_calibrator
+        >>> balanced = make_calibrator("identity").fit([0.2, 0.8, 0.4, 0.6], [0, 1, 1, 0])
+        >>> balanced.with_base_rate(0.1).predict_proba([0.5, 0.9]).round(2)
+        array([[0.9, 0.1],
+               [0.5, 0.5]])
+        """
+        changed = copy.copy(self)
+        changed.calibration_ = self._fitted.with_base_rate(base_rate, fitted_base_rate)
+        for note in changed.notes_[len(self.notes_) :]:
+            warnings.warn(note, SmartCalWarning, stacklevel=2)
+        return changed
+
+    @overload
+    def estimate_base_rate(
+        self,
+        scores: ArrayLike,
+        segments: Segments | None = ...,
+        *,
+        sample_weight: ArrayLike | None = ...,
+        fitted_base_rate: BaseRate | None = ...,
+        return_interval: Literal[False] = ...,
+        confidence: float = ...,
+    ) -> Array: ...
+
+    @overload
+    def estimate_base_rate(
+        self,
+        scores: ArrayLike,
+        segments: Segments | None = ...,
+        *,
+        sample_weight: ArrayLike | None = ...,
+        fitted_base_rate: BaseRate | None = ...,
+        return_interval: Literal[True],
+        confidence: float = ...,
+    ) -> BaseRateEstimate: ...
+
+    def estimate_base_rate(
+        self,
+        scores: ArrayLike,
+        segments: Segments | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        fitted_base_rate: BaseRate | None = None,
+        return_interval: bool = False,
+        confidence: float = 0.95,
+    ) -> Array | BaseRateEstimate:
+        """The shares of the classes in the population that these unlabelled rows come from.
+
+        It assumes that only the shares have moved since the fit. A `SmartCalWarning` says where the scores
+        show otherwise, or say too little.
+
+        Parameters
+        ----------
+        scores : array-like of shape (n,) or (n, K)
+            Raw scores, as for ``predict_proba``.
+        segments : array-like, frame or dict, default=None
+            As for ``predict_proba``.
+        sample_weight : array-like of shape (n,), default=None
+        fitted_base_rate : float, sequence or dict, default=None
+            The shares among the fitted rows. Only a file that does not record them needs them.
+        return_interval : bool, default=False
+            Whether to return a `BaseRateEstimate`, which adds an interval and the warnings' text.
+        confidence : float, default=0.95
+            The level of each class's interval.
+
+        Returns
+        -------
+        ndarray of shape (K,) or BaseRateEstimate
+            The shares, in the order of ``classes_``, as `with_base_rate` takes them.
+
+        References
+        ----------
+        Alexandari, Kundaje and Shrikumar, "Maximum likelihood with bias-corrected calibration is hard-to-beat
+        at label shift adaptation", 2020.
+
+        Examples
+        --------
+        >>> from smartcal import make_calibrator
+        >>> calibrator = make_calibrator("platt").fit([0.1, 0.9] * 500, [0, 1] * 500)
+        >>> calibrator.estimate_base_rate([0.1] * 150 + [0.9] * 50).round(2)
+        array([0.75, 0.25])
+        """
+        calibration = self._fitted
+        population = calibration.population_given(fitted_base_rate)
+        check_number("confidence", confidence, 0.5, 0.9999)
+        rows = calibration.read_scores(scores, segments)
+        weight = read_weight(sample_weight, len(rows))
+        found = estimate_shares(
+            rows, calibration.map.transform(rows), weight, population, calibration.summary, confidence
+        )
+        for note in found.notes:
+            warnings.warn(note, SmartCalWarning, stacklevel=2)
+        return found if return_interval else found.shares

@@ -1,0 +1,11 @@
+"""A calibrator in forms that run without SmartCal.
+
+`_traced` follows a calibrator's own NumPy code into the few operations of `_graph`. ONNX and torch run those
+on whole tensors; SQL and Python get them spelt out number by number, from `_terms`.
+"""
+
+from smartcal.export._dialects import DIALECTS, DialectName
+from smartcal.export._one_row import one_row
+from smartcal.export._targets import torch_module, write_export
+
+__all__ = ["DIALECTS", "DialectName", "one_row", "torch_module", "write_export"]

@@ -1,0 +1,53 @@
+"""One row of two-class scores in plain Python, where NumPy's cost for each call would dominate."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from smartcal.calibration import Calibration
+from smartcal.errors import InputError
+from smartcal.export._program import Blueprint
+from smartcal.export._python import row_function
+from smartcal.inputs import Array
+
+_SHAPES = ((1,), (1, 1), (1, 2))
+
+# Kept beside the calibrations rather than in them, so that a calibrator can still be pickled and copied.
+_COMPILED: WeakKeyDictionary[Calibration, dict[int, Callable[..., Any] | None]] = WeakKeyDictionary()
+
+
+def _plain_row(scores: object) -> list[float] | None:
+    """The values of an array or a list that holds one row of one or two floats."""
+    if type(scores) is np.ndarray:
+        row = scores.ravel().tolist() if scores.shape in _SHAPES else None
+    elif type(scores) is list and len(scores) == 1:
+        row = scores[0] if type(scores[0]) is list else scores
+    else:
+        return None
+    if row and len(row) <= 2 and isinstance(row[0], float) and isinstance(row[-1], float):
+        return list(map(float, row))
+    return None
+
+
+def _compile(calibration: Calibration, width: int) -> Callable[..., Any] | None:
+    try:
+        return row_function(Blueprint(replace(calibration, rule=None, sets=None)), width)
+    except InputError:  # A map of the user's own need not be exportable.
+        return None
+
+
+def one_row(calibration: Calibration, scores: object) -> Array | None:
+    """The (1, 2) probabilities; or None if the general path must answer, as it must for any bad input."""
+    schema = calibration.schema
+    is_curve = len(schema.classes) == 2 and not schema.many_labels and schema.segmentation is None
+    if not is_curve or schema.layout.lone_class == 0 or (row := _plain_row(scores)) is None:
+        return None
+    compiled, key = _COMPILED.setdefault(calibration, {}), len(row)
+    if key not in compiled:
+        compiled[key] = _compile(calibration, len(row))
+    formula = compiled[key]
+    outputs = None if formula is None else formula(*row)
+    return None if outputs is None else np.array(outputs)

@@ -1,0 +1,306 @@
+"""A calibrator as one SELECT, which adds the calibrated columns to those of a table.
+
+SQL has no variables. A value that is used twice is therefore a column of a step, and the steps follow
+one another in a WITH clause.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from smartcal.errors import InputError
+from smartcal.export._dialects import Dialect
+from smartcal.export._graph import Pieces
+from smartcal.export._program import Blueprint, Program, spellings
+from smartcal.export._terms import Term, Terms, Value, in_groups
+from smartcal.inputs import SegmentColumn, listing, names_contradict
+
+_PREFIX = "calibrated_"
+_BETWEEN = {
+    "add": " + ",
+    "subtract": " - ",
+    "multiply": " * ",
+    "divide": " / ",
+    "less": " < ",
+    "less_equal": " <= ",
+    "equal": " = ",
+    "logical_and": " AND ",
+    "logical_or": " OR ",
+}
+_FORMS = {
+    "negative": "(- {})",
+    "logical_not": "(NOT {})",
+    "absolute": "ABS({})",
+    "exp": "EXP({})",
+    "log": "LN({})",
+    "sqrt": "SQRT({})",
+    "floor": "FLOOR({})",
+    "where": "CASE WHEN {} THEN {} ELSE {} END",
+}
+# A search among more pieces than this nests its CASE expressions.
+_MOST_BRANCHES = 16
+# The exponential of anything less is below the smallest normal float.
+_SMALLEST_EXPONENT = -708.0
+# The product of two numbers of at least this size is far from underflow.
+_TINY = 1e-100
+
+
+class _TermsWithoutUnderflow(Terms):
+    """Rounds to 0 what could underflow, since PostgreSQL would stop the query with an error."""
+
+    def __init__(self, program: Program, target: str) -> None:
+        self._maybe_tiny: set[Value] = set()
+        super().__init__(program, target)
+
+    def term(self, op: str, inputs: Sequence[Value], data: Any = None) -> Value:
+        make, known = super().term, [abs(value) for value in inputs if not isinstance(value, Term)]
+        if op == "multiply":
+            if min(known, default=1.0) < _TINY:
+                return 0.0
+            # Adding and taking away a number erases whatever is far smaller than it.
+            inputs = [
+                make("subtract", [make("add", [x, _TINY]), _TINY]) if x in self._maybe_tiny else x
+                for x in inputs
+            ]
+        result = make(op, inputs, data)
+        if op == "exp":
+            result = make("where", [make("less", [inputs[0], _SMALLEST_EXPONENT]), 0.0, result])
+        tiny_input = (op == "multiply" and not known) or any(x in self._maybe_tiny for x in inputs)
+        lifted = op == "log" or (op in ("add", "subtract") and max(known, default=0.0) >= _TINY)
+        if op in ("input", "exp", "piecewise") or (tiny_input and not lifted):
+            self._maybe_tiny.add(result)
+        return result
+
+
+def _number(value: float) -> str:
+    if math.isnan(value):
+        return "NULL"
+    # Without an exponent, several dialects would read a decimal of fixed precision.
+    return repr(value) if "e" in repr(value) else f"{value!r}e0"
+
+
+class _Query:
+    def __init__(self, blueprint: Blueprint, dialect: Dialect, columns: Sequence[str]) -> None:
+        self._blueprint, self._dialect, self._columns = blueprint, dialect, columns
+        kind = _TermsWithoutUnderflow if dialect.fails_on_underflow else Terms
+        self._terms = kind(blueprint.trace(len(columns)), "SQL")
+        results = self._terms.results
+        # Each input is read in the first step, where the table is in reach.
+        inputs = [term for term in self._terms.ordered(results) if term.op == "input"]
+        roots = [*inputs, *inputs, *results, *self._terms.outputs.get("decision", [])]
+        named = self._terms.named(roots, lambda term: term.op == "piecewise")
+        self._names: dict[Value, str] = {term: f"_sc{number}" for number, term in enumerate(named, 1)}
+        self._uses = {term: self._named_in(term.inputs) for term in named}
+
+    def _named_in(self, values: Sequence[Value]) -> set[Term]:
+        found: set[Term] = set()
+        for value in values:
+            if isinstance(value, Term):
+                found |= {value} if value in self._names else self._named_in(value.inputs)
+        return found
+
+    def _text(self, value: Value) -> str:
+        if isinstance(value, Term):
+            return self._names.get(value) or self._definition(value)
+        return f"(1 = {value:d})" if isinstance(value, bool) else _number(value)
+
+    def _double(self, text: str) -> str:
+        return f"CAST({text} AS {self._dialect.double})"
+
+    def _definition(self, term: Term) -> str:
+        op, operands = term.op, [self._text(operand) for operand in term.inputs]
+        if op == "input":
+            name, position = term.data
+            if name == "scores":
+                return self._amount(self._columns[position])
+            return self._segment(self._blueprint.segments[position])
+        if op == "piecewise":
+            return self._double(self._search(term.data, operands[0], range(len(term.data.level))))
+        if op in ("maximum", "minimum"):
+            return (
+                f"{self._dialect.greatest if op == 'maximum' else self._dialect.least}({', '.join(operands)})"
+            )
+        text = f"({_BETWEEN[op].join(operands)})" if op in _BETWEEN else _FORMS[op].format(*operands)
+        # PostgreSQL would take a choice between two literals for a NUMERIC.
+        literal = op == "where" and not any(isinstance(value, Term) for value in term.inputs[1:])
+        return self._double(text) if literal else text
+
+    def _amount(self, name: str) -> str:
+        column = f"t.{self._dialect.name(name)}"
+        number = self._double(column)
+        # SQLite casts any text to a number, which is 0 if the text is none.
+        return f"CASE WHEN {number} = {column} THEN {number} END" if self._dialect.loosely_typed else number
+
+    def _segment(self, column: SegmentColumn) -> str:
+        dialect = self._dialect
+        if column.levels is None:
+            return self._amount(column.name)
+        codes = spellings(column)
+        if dialect.loosely_typed:
+            codes = {
+                str(int(text == "True")): codes[text] for text in ("True", "False") if text in codes
+            } | codes
+        cases = "".join(f" WHEN {dialect.string(text)} THEN {code}" for text, code in codes.items())
+        value = f"TRIM(CAST(t.{dialect.name(column.name)} AS {dialect.text}))"
+        return self._double(f"CASE {value}{cases} ELSE -1 END" if cases else "-1")
+
+    def _search(self, pieces: Pieces, x: str, among: range) -> str:
+        if len(among) == 1:
+            return self._piece(pieces, x, among[0])
+        size = math.ceil(len(among) / _MOST_BRANCHES)
+        *parts, last = (among[start : start + size] for start in range(0, len(among), size))
+        below = "<=" if pieces.side == "left" else "<"
+        cases = ""
+        for part in parts:
+            edge = _number(float(pieces.edges[part[-1]]))
+            cases += f"\n      WHEN {x} {below} {edge} THEN {self._search(pieces, x, part)}"
+        return f"CASE{cases}\n      ELSE {self._search(pieces, x, last)} END"
+
+    def _piece(self, pieces: Pieces, x: str, piece: int) -> str:
+        level, start, slope = (float(part[piece]) for part in (pieces.level, pieces.start, pieces.slope))
+        if slope == 0:
+            return _number(level)
+        run = f"({x} - {_number(start)})"
+        if self._dialect.fails_on_underflow and abs(start) < _TINY:
+            run = f"GREATEST({run}, {_number(_TINY**2 / abs(slope))})"
+        return f"{_number(level)} + {run} * {_number(slope)}"
+
+    def _steps(self, in_order: bool) -> list[tuple[list[Term], list[Term]]]:
+        """What each step computes, and what it hands on from the step before.
+
+        A term goes into the earliest step possible. ``in_order`` keeps it from overtaking other terms,
+        which takes more steps and fewer columns.
+        """
+        step_of: dict[Term, int] = {}
+        last_use: dict[Term, int] = {}
+        latest = 0
+        for term, uses in self._uses.items():
+            step = 1 + max((step_of[used] for used in uses), default=-1)
+            step_of[term] = max(step, latest) if in_order and uses else step
+            latest = max(latest, step)
+            for used in uses:
+                last_use[used] = max(last_use.get(used, 0), step_of[term])
+        last_use |= dict.fromkeys(self._named_in(self._terms.results), latest + 1)
+        steps: list[tuple[list[Term], list[Term]]] = [([], []) for _ in range(latest + 1)]
+        for term, step in step_of.items():
+            steps[step][0].append(term)
+            for later in range(step + 1, last_use.get(term, 0)):
+                steps[later][1].append(term)
+        return steps
+
+    def _fitting_steps(self) -> list[tuple[list[Term], list[Term]]]:
+        for in_order in (False, True):
+            steps = self._steps(in_order)
+            widest = max(len(new) + len(kept) for new, kept in steps)
+            if widest <= self._dialect.most_columns:
+                return steps
+        raise _too_large(self._dialect, f"{widest:,} columns", self._dialect.most_columns)
+
+    def _added(self, read: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Each added column's name and expression, given an expression for each of the results."""
+        names, dialect = self._blueprint.names, self._dialect
+        yield from zip((f"{_PREFIX}p_{name}" for name in names), read, strict=False)
+        if "decision" in self._terms.outputs:
+            as_numbers = all(type(name) in (int, float) for name in names)
+            labels = [repr(name) if as_numbers else dialect.string(str(name)) for name in names]
+            cases = "".join(f" WHEN {position} THEN {label}" for position, label in enumerate(labels))
+            choice = f"CASE {read[len(names)]}{cases} END"
+            if "accepted" in self._terms.outputs:
+                yield f"{_PREFIX}decision", f"CASE WHEN {read[-1]} THEN {choice} END"
+                yield f"{_PREFIX}accepted", f"COALESCE({read[-1]}, 1 = 0)"
+            else:
+                yield f"{_PREFIX}decision", choice
+
+    def _select(self, first: str, read: Sequence[str]) -> str:
+        added = list(self._added(read))
+        keys = [name if self._dialect.case_sensitive else name.lower() for name, _ in added]
+        if len(set(keys)) < len(keys):
+            same = [name for (name, _), key in zip(added, keys, strict=True) if keys.count(key) > 1]
+            raise InputError(
+                f"{self._dialect.title} cannot tell the columns {listing(same)} apart. Rename those "
+                "classes, or export to .py or .onnx."
+            )
+        return ",\n  ".join(
+            [f"SELECT {first}", *(f"{text} AS {self._dialect.name(name)}" for name, text in added)]
+        )
+
+    def _all_but(self, terms: list[Term]) -> str:
+        names = ", ".join(self._names[term] for term in terms)
+        return f"* {self._dialect.exclude} ({names})" if terms else "*"
+
+    def text(self, table: str) -> str:
+        dialect, clauses = self._dialect, []
+        held: list[Term] = []
+        source = f" FROM {table} AS t" if dialect.exclude else ""
+        for number, (new, kept) in enumerate(self._fitting_steps(), 1):
+            if dialect.exclude:
+                passed = self._all_but(sorted(set(held) - set(kept), key=self._names.__getitem__))
+            else:
+                passed = ", ".join(self._names[term] for term in kept)
+            items = [passed, *(f"{self._definition(term)} AS {self._names[term]}" for term in new)]
+            select = ",\n    ".join(filter(None, items))
+            clauses.append(f"_sc_step{number} AS (SELECT {select}{source}{dialect.barrier})")
+            held, source = kept + new, f"\n    FROM _sc_step{number}"
+        steps, source = "WITH\n  " + ",\n  ".join(clauses), f"FROM _sc_step{len(clauses)}"
+        results = [self._text(value) for value in self._terms.results]
+        if dialect.exclude:
+            return f"{steps}\n{self._select(self._all_but(held), results)}\n{source}"
+        if not dialect.lateral_joins:
+            # The argument of a table-valued function is the only subquery in FROM that may read t's row.
+            # QUOTE keeps every digit of a number, where JSON_ARRAY keeps 15.
+            cells = in_groups(
+                [f"QUOTE({text})" for text in results],
+                lambda group: "(" + " || ',' ||\n    ".join(group) + ")",
+            )
+            select = self._select("t.*", [f"JSON_EXTRACT(c.value, '$[{at}]')" for at in range(len(results))])
+            row = f"{steps}\n  SELECT '[[' || LOWER({cells}) || ']]' {source}"
+            return f"{select}\nFROM {table} AS t CROSS JOIN JSON_EACH(({row}\n)) AS c"
+        select = self._select("", results).replace("SELECT ,", "SELECT", 1)
+        return f"SELECT t.*, c.*\nFROM {table} AS t CROSS JOIN LATERAL ({steps}\n{select}\n{source}) AS c"
+
+
+def _too_large(dialect: Dialect, size: str, most: int) -> InputError:
+    return InputError(
+        f"This calibrator's query needs {size}, over the {most:,} allowed for {dialect.title}. Export it to "
+        ".onnx or .py, or fit a smaller one, such as temperature or link."
+    )
+
+
+def _score_columns(blueprint: Blueprint, given: Sequence[str] | None) -> Sequence[str]:
+    """The table's score columns, in the order of the classes."""
+    names, fitted = blueprint.names, blueprint.columns
+    if given is None and blueprint.schema.confidence:
+        return fitted or ["confidence"]
+    if given is None:
+        word = "logit" if blueprint.schema.input_kind == "logits" else "p"
+        return fitted or [f"{word}_{name}" for name in names]
+    columns = [given] if isinstance(given, str) else [str(name) for name in given]
+    if fitted and sorted(columns) == sorted(fitted):
+        return fitted
+    if len(columns) == 1 and blueprint.takes_one_column:
+        if blueprint.schema.confidence or not blueprint.schema.scores_first_class(columns[0]):
+            return columns
+    elif len(set(columns)) == len(columns) == len(names) and not names_contradict(columns, names):
+        return columns
+    lone = f", or the one for {names[1]!r} alone" if blueprint.takes_one_column else ""
+    raise InputError(
+        f"columns must name the score column of each of {listing(names)}, in that order{lone}; "
+        f"got {listing(columns)}."
+    )
+
+
+def sql_query(
+    blueprint: Blueprint, version: str, dialect: Dialect, table: str, columns: Sequence[str] | None
+) -> str:
+    """The query, with no closing semicolon, so that it can be the body of a view or a subquery."""
+    quoted = ".".join(dialect.name(part, column=False) for part in table.split("."))
+    text = _Query(blueprint, dialect, _score_columns(blueprint, columns)).text(quoted)
+    if len(text) > dialect.most_characters:
+        raise _too_large(dialect, f"{len(text):,} characters", dialect.most_characters)
+    untested = (
+        "" if dialect.tested else " This dialect is untested: compare a few rows with `smartcal apply`."
+    )
+    return (
+        f"{text}\n/* Exported by SmartCal {version} for {dialect.title}. A row of missing or impossible "
+        f"scores gets NULL.{untested} */\n"
+    )

@@ -1,0 +1,54 @@
+"""Fitted maps from scores to scores: the few formulas that every calibrator is made of, and saved as."""
+
+from smartcal.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing, look_up
+from smartcal.maps._curves import Curves, axis_values
+from smartcal.maps._keep_top import KeepTop
+from smartcal.maps._labels import LogitCurve, PerLabel
+from smartcal.maps._radial import Radial, log_ratios, peaks, squared_distances, squashed
+from smartcal.maps._segmented import Segmented
+from smartcal.maps._sigmoid import Sigmoids, sigmoid_features
+from smartcal.maps._softmax import (
+    Affine,
+    BinnedTemperature,
+    EntropyGate,
+    Link,
+    Temperature,
+    affine_features,
+    link_features,
+    temperature_bins,
+)
+from smartcal.maps._tilt import Tilt, log_ratio, matching_bias, with_bias
+
+__all__ = [
+    "Affine",
+    "BinnedTemperature",
+    "Chain",
+    "Curves",
+    "EntropyGate",
+    "FittedMap",
+    "Identity",
+    "KeepTop",
+    "Link",
+    "LogitCurve",
+    "Mixture",
+    "PerLabel",
+    "Radial",
+    "Segmented",
+    "Sigmoids",
+    "Smoothing",
+    "Temperature",
+    "Tilt",
+    "affine_features",
+    "axis_values",
+    "link_features",
+    "log_ratio",
+    "log_ratios",
+    "look_up",
+    "matching_bias",
+    "peaks",
+    "sigmoid_features",
+    "squared_distances",
+    "squashed",
+    "temperature_bins",
+    "with_bias",
+]

@@ -1,0 +1,49 @@
+"""Step and piecewise-linear curves, for each class or for the top label."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from smartcal.inputs import SMALLEST_PROBABILITY, Array, Scores
+from smartcal.maps._base import (
+    FittedMap,
+    from_one_vs_rest,
+    look_up,
+    one_vs_rest_rows,
+    top_class_mask,
+)
+
+
+def axis_values(scores: Scores, axis: str, top_label: bool) -> Array:
+    """The (curves, n) positions of the rows along a "probability" or a "logit" axis."""
+    values = scores.proba.T if axis == "probability" else (scores.log_proba - scores.log_complement).T
+    return values.max(axis=0)[None] if top_label else one_vs_rest_rows(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Curves(FittedMap):
+    """One curve a class, normalised; or one for the top label, the others sharing the rest as before.
+
+    A step curve has one more y than x, and takes y[number of x below the score]. A linear one joins
+    its points and is flat beyond them.
+    """
+
+    kind = "curves"
+    x: list[Array]
+    y: list[Array]
+    shape: str
+    axis: str
+    top_label: bool = False
+
+    def apply(self, scores: Scores) -> Scores:
+        positions = axis_values(scores, self.axis, self.top_label)
+        values = np.empty_like(positions, order="C")
+        for out, position, x, y in zip(values, positions, self.x, self.y, strict=True):
+            stepped = self.shape == "step"
+            out[:] = look_up(y, np.searchsorted(x, position)) if stepped else np.interp(position, x, y)
+        if not self.top_label:
+            return from_one_vs_rest(values)
+        top = top_class_mask(scores.proba.T)
+        others = np.where(top, 0.0, np.maximum(scores.proba.T, SMALLEST_PROBABILITY))
+        others *= (1.0 - values) / others.sum(axis=0)
+        return Scores(np.where(top, values, others).T)

@@ -1,0 +1,76 @@
+"""One slope and one bias for each class after a map. Two tilts make one, so a file never holds a pile."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from smartcal.inputs import SMALLEST_PROBABILITY, TINY, Array
+from smartcal.maps._base import Chain, FittedMap
+from smartcal.maps._softmax import Affine
+
+_MOST_ROUNDS = 200
+_CLOSE_ENOUGH = 1e-5
+# Proportional fitting crawls on confident scores, but beyond this many classes Newton's matrix costs more.
+_MOST_NEWTON_CLASSES = 256
+
+
+class Tilt(NamedTuple):
+    """softmax(slope * log base(p) + bias)."""
+
+    base: FittedMap
+    slope: float
+    bias: Array
+
+    @classmethod
+    def of(cls, fitted: FittedMap, n_classes: int) -> "Tilt":
+        """Any map as a tilt: its own last step if that is one, or else one that changes nothing."""
+        if isinstance(fitted, Chain) and len(fitted.steps) == 2:
+            base, last = fitted.steps
+            if isinstance(last, Affine) and not last.weights.any():
+                return cls(base, last.inverse, last.bias)
+        return cls(fitted, 1.0, np.zeros(n_classes))
+
+    def followed_by(self, slope: float, bias: Array) -> "Tilt":
+        return Tilt(self.base, self.slope * slope, self.bias * slope + bias)
+
+    def to_map(self) -> FittedMap:
+        if self.slope == 1 and np.ptp(self.bias) < 1e-12:
+            return self.base
+        last = Affine(np.zeros(len(self.bias)), self.bias - self.bias.max(), "log", float(self.slope))
+        return Chain([self.base, last])
+
+
+def with_bias(fitted: FittedMap, bias: Array) -> FittedMap:
+    """The map with each class's probability multiplied by exp(bias), and renormalised."""
+    return Tilt.of(fitted, len(bias)).followed_by(1.0, bias).to_map()
+
+
+def log_ratio(new: Array, old: Array) -> Array:
+    """The bias that takes probabilities from the ``old`` class shares to the ``new``."""
+    return np.log(np.maximum(new, SMALLEST_PROBABILITY) / np.maximum(old, SMALLEST_PROBABILITY))
+
+
+def matching_bias(proba: Array, weight: Array, shares: Array, prior_rows: float = 0.5) -> Array:
+    """The bias under which the weighted mean of these (n, K) probabilities is ``shares``.
+
+    Each class has ``prior_rows`` more that call for no bias, which keeps that of an unseen class finite.
+    """
+    wanted, bias = shares * weight.sum() + prior_rows, np.zeros(len(shares))
+    for _ in range(_MOST_ROUNDS):
+        factor = np.exp(bias)
+        inverse = 1 / (proba @ factor)
+        expected = factor * ((weight * inverse) @ proba + prior_rows)
+        if len(shares) > _MOST_NEWTON_CLASSES:
+            step = np.log(wanted / expected)
+            error = np.abs(step).max()
+        else:
+            overlap = np.outer(factor, factor) * ((proba.T * (weight * inverse**2)) @ proba)
+            step = np.linalg.solve(np.diag(expected) - overlap, wanted - expected)
+            reach = np.abs(step).max() + TINY
+            # A step shortened so never raises the loss, which spares a line search.
+            step *= np.log1p(2 * reach) / (2 * reach)
+            error = reach**2
+        bias += step
+        if error < _CLOSE_ENOUGH:
+            break
+    return bias
