@@ -1,18 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-light install install-benchmarks
+.PHONY: demo lint test test-quick test-light install install-benchmarks
 
 demo: install
 	$(BIN)/smartcal demo
 
-test: .venv/.test
+lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+test: lint
+	$(PYTEST)
+
+test-quick: .venv/.test
+	$(PYTEST) -m "not slow"
 
 test-light:
 	$(PYTHON) tests/light_install.py

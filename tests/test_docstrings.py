@@ -6,8 +6,10 @@ import inspect
 import pkgutil
 
 import pytest
+from numpydoc.validate import validate
 
-from tests.promises.surface import MODULES
+from tests.promises.surface import MODULES, manual_words
+from tests.support.manual import ROOT
 
 PACKAGES = ("smartcal", "smartcal_workers", "smartcal_kb")
 
@@ -30,19 +32,33 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     assert result.failed == 0
 
 
-@pytest.mark.parametrize("module_name", MODULES)
-def test_public_names_describe_their_parameters_and_give_an_example(module_name):
-    module, lacking = importlib.import_module(module_name), []
-    for name in MODULES[module_name] or module.__all__:
-        thing = getattr(module, name)
-        is_record = inspect.isclass(thing) and (
-            issubclass(thing, Exception) or hasattr(thing, "model_fields")
-        )
-        if callable(thing) and not is_record:
-            text = inspect.getdoc(thing) or ""
-            wanted = [
-                ">>>",
-                *(name for name in inspect.signature(thing).parameters if not name.startswith("_")),
-            ]
-            lacking += [f"{name}: {word}" for word in wanted if word not in text]
+def shown_names():
+    """The functions, classes and methods that the manual shows, each once."""
+    words, found = manual_words(ROOT), {}
+    for module_name, names in MODULES.items():
+        module = importlib.import_module(module_name)
+        for name in words.intersection(names or module.__all__):
+            thing = getattr(module, name)
+            if inspect.isfunction(thing) or (inspect.isclass(thing) and not issubclass(thing, Exception)):
+                found.setdefault(thing, f"{module_name}.{name}")
+            for member in words.intersection(dir(thing)) if inspect.isclass(thing) else ():
+                method = getattr(thing, member)
+                if (
+                    inspect.isfunction(method)
+                    and member[0] != "_"
+                    and method.__module__.startswith("smartcal")
+                ):
+                    found.setdefault(inspect.unwrap(method), f"{module_name}.{name}.{member}")
+    return sorted(found.items(), key=lambda item: item[1])
+
+
+def test_public_names_describe_exactly_their_parameters_and_give_an_example():
+    lacking = []
+    for thing, name in shown_names():
+        is_method = inspect.isfunction(thing) and "." in thing.__qualname__
+        is_result = hasattr(thing, "model_fields") or "Attributes" in (thing.__doc__ or "")
+        is_result &= "Parameters" not in (thing.__doc__ or "")
+        # No docstring; parameters that are left out; parameters that do not exist; no example.
+        wanted = {"GL08", *["PR01", "PR02"] * (not is_result), *["EX01"] * (not is_method)}
+        lacking += [f"{name}: {text}" for code, text in validate(name)["errors"] if code in wanted]
     assert lacking == []

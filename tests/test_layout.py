@@ -1,8 +1,11 @@
 import ast
+import graphlib
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import grimp
 
 ROOT = Path(__file__).parent.parent
 
@@ -22,7 +25,7 @@ smartcal.recommend(scores, y)
 smartcal.SmartCal().fit(scores, y).save("c.json")
 smartcal.load("c.json").predict_proba(scores)
 ConformalClassifier().fit(scores, y).predict_sets(scores)
-print(sorted({"ray", "sqlalchemy", "openml", "torch", "matplotlib"} & set(sys.modules)))
+print(sorted({"ray", "sqlalchemy", "openml", "torch", "matplotlib", "sqlglot"} & set(sys.modules)))
 """
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
@@ -46,3 +49,17 @@ def test_no_subpackage_imports_anothers_private_modules():
                         ):
                             reaches.append(f"{path.name}: {'.'.join(parts)}")
     assert reaches == []
+
+
+def test_imports_form_no_circle():
+    """Imports inside functions and those for types alone count too."""
+    graph = grimp.build_graph(
+        "smartcal", "smartcal_workers", "smartcal_kb", "smartcal_migrations", cache_dir=None
+    )
+    imports = {module: graph.find_modules_directly_imported_by(module) - {module} for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(graph.modules)
+
+
+def test_the_command_line_starts_without_numerical_libraries():
+    script = "import sys, smartcal.cli; print(sorted({'numpy', 'sklearn', 'pandas'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"

@@ -21,7 +21,7 @@ from smartcal.meta import train_meta_model
 from smartcal.records import setting_key
 from smartcal_kb import DatasetRecord, EvaluationRecord, Store, TaskRecord, pack_arrays
 from tests.promises import stored
-from tests.promises.surface import surface
+from tests.promises.surface import shown, surface
 from tests.support.scores import distorted
 
 HERE = Path(__file__).parent
@@ -99,7 +99,7 @@ def record_knowledge(folder):
 def main(name="format-2"):
     listing = HERE / "surface.txt"
     known = set(listing.read_text().splitlines()) if listing.exists() else set()
-    listing.write_text("\n".join(sorted(known | surface())) + "\n")
+    listing.write_text("\n".join(sorted(known | shown(surface(), HERE.parents[1]))) + "\n")
 
     folder = HERE / name
     if not folder.exists():

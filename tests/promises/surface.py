@@ -1,7 +1,9 @@
-"""The public surface as a list of facts, one a line."""
+"""The public surface as a list of facts: what the product has, and the part that the manual shows."""
 
+import dataclasses
 import importlib
 import inspect
+import re
 import tempfile
 from pathlib import Path
 
@@ -11,68 +13,79 @@ import smartcal
 from smartcal.cli._app import build_app
 from smartcal_kb import Store
 
-#: None is the module's whole ``__all__``.
+#: The modules that the manual imports from. None is the whole ``__all__``.
 MODULES = {
     "smartcal": None,
-    "smartcal.metrics": None,
+    "smartcal.assessment": ["compare", "plot_calibration_curve", "plot_decision_curve"],
+    "smartcal.calibrators": ["Calibrator", "Real", "maps"],
     "smartcal.conformal": None,
-    "smartcal.report": None,
     "smartcal.decisions": None,
-    "smartcal.doubts": ["DoubtWarning"],
-    "smartcal.calibrators": ["calibration_table", "order_breaks"],
+    "smartcal.doubts": ["DoubtWarning", "find_doubts"],
+    "smartcal.files": ["read_table"],
+    "smartcal.metrics": None,
+    "smartcal.report": None,
     "smartcal.service": None,
     "smartcal_kb": ["Store"],
-    "smartcal_workers.build": ["BuildSummary", "Recipe", "read_recipe", "run_build"],
+    "smartcal_workers.build": ["Recipe", "connect_ray", "read_recipe", "run_build"],
     "smartcal_workers.classifiers": ["Trainer"],
     "smartcal_workers.sources": ["load_dataset"],
 }
 VIEWS = ("results", "winners", "meta_features", "leaderboard", "failures", "best_settings")
-# Other parts of SmartCal call these; users are not told of them.
-INTERNAL = {
-    "fit_map",
-    "checked_params",
-    "check_params",
-    "suits",
-    "keeps_order",
-    "to_document",
-    "from_document",
-}
-STORE_METHODS = {"query", "status", "training_tables", "export_snapshot", "import_snapshot", "close"}
+
+
+def manual_words(root):
+    """Every word, flag and route that the manual sets as code."""
+    text = "\n".join(
+        page.read_text(encoding="utf-8") for page in [root / "README.md", *root.glob("docs/*.md")]
+    )
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
+    return {word for pattern in (r"\w+", r"[\w-]+", r"/[\w/{}-]+") for word in re.findall(pattern, code)}
 
 
 def _call_facts(name, function):
-    yield name
+    """Each fact, with the words that must be in the manual for it to be promised."""
+    yield name, ()
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     for position, parameter in enumerate(parameters):
-        place = f" at {position}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
-        yield f"{name}({parameter.name}{'' if parameter.default is parameter.empty else '='}){place}"
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if parameter.default is parameter.empty:
+            yield f"{name}(_) at {position}", ()
+        else:
+            yield f"{name}({parameter.name}=)", (parameter.name,)
+
+
+def _members(cls):
+    if dataclasses.is_dataclass(cls):
+        yield from ((field.name, None) for field in dataclasses.fields(cls))
+    yield from ((field, None) for field in (*getattr(cls, "model_fields", ()), *getattr(cls, "_fields", ())))
+    for owner in cls.__mro__:
+        for member, value in vars(owner).items() if owner.__module__.startswith("smartcal") else ():
+            value = getattr(value, "fn", value)  # a method under available_if
+            if inspect.isfunction(value) or hasattr(value, "__get__"):
+                yield member, value if inspect.isfunction(value) else None
 
 
 def _object_facts(name, thing):
-    if inspect.ismodule(thing) or (inspect.isclass(thing) and issubclass(thing, Exception)):
-        yield name
-    elif hasattr(thing, "model_fields"):
-        yield from (f"{name}({field}=)" for field in thing.model_fields)
+    is_result = inspect.isclass(thing) and not (hasattr(thing, "fit") or name.startswith("smartcal_"))
+    if inspect.ismodule(thing) or (is_result and thing.__name__ not in ("Client", "CPAC", "Real")):
+        yield name, ()
     else:
         yield from _call_facts(name, thing)
-    for owner in thing.__mro__ if inspect.isclass(thing) else ():
-        for member, value in vars(owner).items() if owner.__module__.startswith("smartcal") else ():
-            hidden = member.startswith(("_", "set_")) or member in INTERNAL
-            if hidden or (thing is Store and member not in STORE_METHODS):
-                continue
-            if inspect.isfunction(value):
-                yield from _call_facts(f"{name}.{member}", value)
-            elif isinstance(value, property):
-                yield f"{name}.{member}"
+    for member, function in _members(thing) if inspect.isclass(thing) else ():
+        facts = _call_facts(f"{name}.{member}", function) if function else [(f"{name}.{member}", ())]
+        if not member.startswith("_"):
+            yield from ((fact, (member, *words)) for fact, words in facts)
 
 
 def _command_facts(name, command):
-    yield name
-    for position, parameter in enumerate(p for p in command.params if p.param_type_name == "argument"):
-        yield f"{name} <{parameter.name}> at {position}"
+    path = tuple(name.split()[2:])
+    yield name, path
     for parameter in command.params:
         if parameter.param_type_name == "option":
-            yield from (f"{name} {flag}" for flag in parameter.opts + parameter.secondary_opts)
+            yield from (
+                (f"{name} {flag}", (*path, flag)) for flag in parameter.opts + parameter.secondary_opts
+            )
     for child, subcommand in getattr(command, "commands", {}).items():
         yield from _command_facts(f"{name} {child}", subcommand)
 
@@ -82,18 +95,33 @@ def _route_facts():
 
     with tempfile.TemporaryDirectory() as folder, Server(str(Path(folder) / "kb.db")) as server:
         paths = server.http.get("/openapi.json").json()["paths"]
-    return [f"{method.upper()} {path}" for path in paths for method in paths[path]]
+    return [(f"{method.upper()} {path}", (path,)) for path in paths for method in paths[path]]
 
 
 def surface():
+    """Each fact that is true of the product, and the words by which the manual would show it."""
     facts = [*_command_facts("$ smartcal", typer.main.get_command(build_app())), *_route_facts()]
     for module_name, names in MODULES.items():
         module = importlib.import_module(module_name)
         for name in names or module.__all__:
-            facts += _object_facts(f"{module_name}.{name}", getattr(module, name))
+            thing = getattr(module, name)
+            # The manual shows a result's attributes, and seldom the name of its class.
+            own = () if dataclasses.is_dataclass(thing) or hasattr(thing, "model_fields") else (name,)
+            for fact, words in _object_facts(f"{module_name}.{name}", thing):
+                facts.append((fact, (*own, *words) or (name,)))
     for name in smartcal.list_calibrators():
-        facts += (f"calibrator {name}({key}=)" for key in smartcal.make_calibrator(name).get_params())
+        facts += (
+            (f"calibrator {name}({key}=)", (key,)) for key in smartcal.make_calibrator(name).get_params()
+        )
     with tempfile.TemporaryDirectory() as folder, Store(Path(folder) / "kb.db") as store:
         for view in VIEWS:
-            facts += (f"view {view}.{column}" for column in store.query(f"SELECT * FROM {view}").columns)
-    return set(facts)
+            facts += (
+                (f"view {view}.{column}", ()) for column in store.query(f"SELECT * FROM {view}").columns
+            )
+    return dict(facts)
+
+
+def shown(facts, root):
+    """Those of the facts that the manual under ``root`` shows."""
+    words = manual_words(root)
+    return {fact for fact, needed in facts.items() if words.issuperset(needed)}

@@ -9,7 +9,8 @@ import pytest
 import smartcal
 from smartcal_kb import Store
 from tests.promises import stored
-from tests.promises.surface import surface
+from tests.promises.surface import shown, surface
+from tests.support.manual import ROOT
 
 HERE = Path(__file__).parent
 every_format = pytest.mark.parametrize("folder", sorted(HERE.glob("format-*")), ids=lambda path: path.name)
@@ -30,10 +31,11 @@ def expected(folder, name):
     return json.loads((folder / "expected.json").read_text())[name]
 
 
-def test_the_public_surface_is_as_recorded():
+@pytest.mark.slow
+def test_what_the_manual_has_shown_is_there_and_is_recorded():
     recorded, now = set((HERE / "surface.txt").read_text().splitlines()), surface()
-    assert sorted(recorded - now) == [], "Programs may rely on these"
-    assert sorted(now - recorded) == [], "To promise these, run python -m tests.promises.record"
+    assert sorted(recorded - now.keys()) == [], "Programs may rely on these"
+    assert sorted(shown(now, ROOT) - recorded) == [], "To promise these, run python -m tests.promises.record"
 
 
 def test_every_calibrator_has_a_stored_example():
