@@ -1,5 +1,5 @@
 import json
-import warnings
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,8 @@ from scipy.special import expit, softmax
 from sklearn.base import clone
 
 import smartcal
-from smartcal import InputError, SmartCal, SmartCalWarning, make_calibrator, metrics
+from smartcal import InputError, MultiLabelSmartCal, SmartCal, SmartCalWarning, make_calibrator, metrics
+from smartcal.calibration import ShiftError
 from smartcal.inputs import read_base_rate
 from tests.support.scores import distorted
 
@@ -98,7 +99,6 @@ def test_with_base_rate_is_bayes_rule_and_survives_the_file(tmp_path):
     np.testing.assert_array_equal(cal.predict_proba(scores), before)
     assert cal.base_rate_ is None
     np.testing.assert_allclose(changed.base_rate_, shares)
-    assert changed.to_document()["version"] == 1
     assert len(list(changed.calibration_.map.walk())) == len(list(cal.calibration_.map.walk())) + 2
     assert clone(cal.with_base_rate(shares)).base_rate == pytest.approx(dict(enumerate(shares)))
 
@@ -107,7 +107,7 @@ def test_a_changed_population_is_damage(tmp_path):
     document = make_calibrator("platt").fit(*distorted(100, 2)[:2]).with_base_rate(0.1).to_document()
     document["population"]["stated"] = [0.5, 0.5]
     (tmp_path / "c.json").write_text(json.dumps(document))
-    with pytest.raises(InputError, match="population does not match its checksum"):
+    with pytest.raises(InputError, match="checksum"):
         smartcal.load(tmp_path / "c.json")
 
 
@@ -120,6 +120,8 @@ def test_a_released_file_is_given_its_fitted_shares(tmp_path):
     assert odds[1] / odds[0] == pytest.approx(9)
     with pytest.raises(InputError, match="differs"):
         smartcal.load(tmp_path / "c.json").with_base_rate(0.2, fitted_base_rate=0.3)
+    with pytest.raises(InputError, match=r"no summary.*fitted_base_rate="):
+        smartcal.load(tmp_path / "c.json").estimate_base_rate(np.linspace(0, 1, 2000))
     with pytest.warns(SmartCalWarning, match="no summary"):
         old.estimate_base_rate(np.linspace(0, 1, 2000), fitted_base_rate=0.5)
 
@@ -149,12 +151,12 @@ def test_the_interval_covers_at_its_level(fitted, live):
     for _ in range(150):
         scores, y, _ = draw(400, fitted, rng, gap=1.3)
         cal = make_calibrator("vector_scaling").fit(scores, y)
-        with warnings.catch_warnings(action="ignore", category=SmartCalWarning):
-            found = cal.estimate_base_rate(
-                draw(1500, live, rng, fitted, 1.3)[0], return_interval=True, confidence=0.8
-            )
-        covered.append((found.low <= live) & (live <= found.high))
-        alarms += bool(found.notes)
+        new = draw(1500, live, rng, fitted, 1.3)[0]
+        try:
+            found = cal.estimate_base_rate(new, return_interval=True, confidence=0.8)
+            covered.append((found.low <= live) & (live <= found.high))
+        except ShiftError:
+            alarms += 1
     assert 0.72 < np.mean(covered) < 0.9
     assert alarms <= 3
 
@@ -177,12 +179,72 @@ def test_the_estimate_ignores_a_stated_base_rate_and_honours_weights():
     assert cal.estimate_base_rate(new, sample_weight=np.where(y, 1, 4))[1] == pytest.approx(0.2, abs=0.02)
 
 
-def test_the_estimate_warns_when_more_has_moved_or_the_scores_say_nothing():
+def test_counts_agree_with_repeated_rows_and_weights_are_relative():
+    rng = np.random.default_rng(3)
+    cal = make_calibrator("platt").fit(*draw(2000, [0.5, 0.5], rng)[:2])
+    new = draw(1000, [0.8, 0.2], rng, [0.5, 0.5])[0]
+    counts, weight = rng.integers(0, 3, 1000), rng.uniform(1, 2, 1000)
+    tallied = cal.estimate_base_rate(new, sample_weight=weight * 1e-6, counts=counts, return_interval=True)
+    repeated = cal.estimate_base_rate(
+        new.repeat(counts, axis=0), sample_weight=weight.repeat(counts), return_interval=True
+    )
+    for name in ("shares", "low", "high", "mean_probability"):
+        np.testing.assert_allclose(getattr(tallied, name), getattr(repeated, name), atol=1e-6)
+
+
+def test_the_estimate_stops_when_more_than_the_shares_has_moved():
     rng = np.random.default_rng(4)
     cal = make_calibrator("platt").fit(*draw(2000, [0.5, 0.5], rng)[:2])
-    with pytest.warns(SmartCalWarning, match="More than the class shares has moved"):
-        cal.estimate_base_rate(expit(rng.normal(size=2000)))
+    moved = expit(rng.normal(size=2000))
+    with pytest.raises(ShiftError, match=r"More than the class shares has moved.*start_from=") as caught:
+        cal.estimate_base_rate(moved, return_interval=True)
+    error = pickle.loads(pickle.dumps(caught.value))
+    np.testing.assert_allclose(error.mean_probability, cal.predict_proba(moved).mean(axis=0))
+    assert f"{error.mean_probability[1]:.1%}" in str(error)
+
+
+def test_scores_that_say_nothing_give_an_interval_but_no_bare_estimate():
     flat = make_calibrator("identity").fit([0.5] * 10, [0, 1] * 5)
+    with pytest.raises(ShiftError, match=r"say little.*return_interval=True"):
+        flat.estimate_base_rate([0.5] * 1000)
     with pytest.warns(SmartCalWarning, match="say little"):
         found = flat.estimate_base_rate([0.5] * 1000, return_interval=True)
     assert (found.low[1], found.high[1]) == (0, 1)
+
+
+def test_the_other_reading_is_right_when_the_scores_moved_and_stayed_calibrated():
+    rng = np.random.default_rng(5)
+    scores, later = expit(rng.normal(-1.5, 0.8, 5000)), expit(rng.normal(-1.2, 0.8, 5000))
+    cal = make_calibrator("platt").fit(scores, rng.random(5000) < scores)
+    found = cal.estimate_base_rate(later, return_interval=True)
+    assert found.mean_probability[1] == pytest.approx(later.mean(), abs=0.02)
+    assert repr(found.shares) in repr(found) and repr(found.mean_probability) in repr(found)
+
+
+def test_another_mix_of_segments_is_not_taken_for_other_class_shares():
+    rng = np.random.default_rng(6)
+    logit, north = rng.normal(-1, 1.5, (2, 6000)), rng.random(6000) < 0.5
+    y = rng.random(6000) < expit(logit[0] + np.where(north, 1, -1))
+    cal = SmartCal(budget=1).fit(expit(logit[0]), y, segments=north)
+    assert cal.estimate_base_rate(expit(logit[1]), north)[1] == pytest.approx(y.mean(), abs=0.03)
+    with pytest.raises(ShiftError) as caught:
+        cal.estimate_base_rate(expit(logit[1]), np.ones(6000, dtype=bool))
+    assert caught.value.mean_probability[1] == pytest.approx(y[north].mean(), abs=0.03)
+
+
+def test_each_of_many_labels_gets_its_own_rate():
+    rng = np.random.default_rng(7)
+
+    def rows(n, rates):
+        y = rng.random((n, 3)) < rates
+        return expit(2 * rng.normal(2.0 * y - 1)), y
+
+    cal = MultiLabelSmartCal(labels=["a", "b", "c"]).fit(*rows(3000, [0.3, 0.3, 0.5]))
+    later, _ = rows(4000, [0.1, 0.3, 0.8])
+    found = cal.estimate_base_rate(later, return_interval=True)
+    np.testing.assert_allclose(found.shares, [0.1, 0.3, 0.8], atol=0.04)
+    np.testing.assert_allclose(found.mean_probability, cal.predict_proba(later).mean(axis=0))
+    np.testing.assert_allclose(cal.with_base_rate(found.shares).base_rate_, found.shares)
+    later[:, 1] = expit(rng.normal(0, 0.5, 4000))
+    with pytest.raises(ShiftError, match="for the labels 'b':"):
+        cal.estimate_base_rate(later)

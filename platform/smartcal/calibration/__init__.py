@@ -9,7 +9,7 @@ from smartcal.calibration._file import (
     to_document,
     write_calibration,
 )
-from smartcal.calibration._label_shift import BaseRateEstimate, estimate_shares
+from smartcal.calibration._label_shift import BaseRateEstimate, ShiftError, estimate_shares
 from smartcal.calibration._order import calibration_table, falling_ranges, order_breaks, scores_at
 from smartcal.calibration._population import Population
 from smartcal.calibration._summary import FitSummary, independent_rows, lead_logit
@@ -20,6 +20,7 @@ __all__ = [
     "FitSummary",
     "Population",
     "Record",
+    "ShiftError",
     "as_calibration",
     "calibration_table",
     "estimate_shares",

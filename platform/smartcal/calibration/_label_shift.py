@@ -1,17 +1,30 @@
 """Class shares estimated from unlabelled rows, and a test of whether only the shares have moved."""
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
+from smartcal.calibration._calibration import Calibration
 from smartcal.calibration._population import Population
 from smartcal.calibration._summary import FitSummary
-from smartcal.inputs import TINY, Array, Scores
+from smartcal.errors import InputError
+from smartcal.inputs import (
+    TINY,
+    Array,
+    BaseRate,
+    LabelScores,
+    Scores,
+    check_number,
+    listing,
+    read_label_rates,
+    read_weight,
+)
 from smartcal.maps import log_ratio
 from smartcal.stats import fit_mixture_weights
 
-# Imagined rows in all, spread over the classes. They keep every estimate above zero.
+# Pseudo-counts in all, spread over the classes. They keep every estimate above zero.
 _PRIOR_ROWS = 1.0
 # Scores have moved if chance explains the misfit this rarely, and this share of the rows is misplaced.
 _MISFIT_CHANCE = 0.005
@@ -20,51 +33,156 @@ _MISFIT_SHARE = 0.02
 _USELESS_WIDTH = 0.5
 
 
-@dataclass(frozen=True, eq=False)
-class BaseRateEstimate:
-    """The shares of the classes among unlabelled rows, with an interval for each.
+class ShiftError(InputError):
+    """The scores do not support an estimate of the class shares.
 
     Attributes
     ----------
-    shares : ndarray of shape (K,)
-        In the order of ``classes_``. They sum to 1.
-    low, high : ndarray of shape (K,)
-        Each share's interval. It allows for chance in the new rows and in the fitted ones, and assumes
-        that the scores of each class are distributed as they were.
-    notes : tuple of str
-        Why the estimate may not be trusted; empty if nothing speaks against it.
+    mean_probability : ndarray of shape (K,)
+        The rows' mean calibrated probability, which gives the shares if the calibration still holds.
 
     Examples
     --------
     >>> from smartcal import make_calibrator
-    >>> scores, y = [0.1, 0.9] * 50, [0, 1] * 50
-    >>> calibrator = make_calibrator("platt").fit(scores, y)
-    >>> found = calibrator.estimate_base_rate([0.1] * 150 + [0.9] * 50, return_interval=True)
-    >>> bool(found.low[1] < 0.25 < found.high[1]), found.notes
-    (True, ())
+    >>> calibrator = make_calibrator("identity").fit([0.1, 0.3, 0.7, 0.9] * 50, [0, 0, 1, 1] * 50)
+    >>> try:
+    ...     calibrator.estimate_base_rate([0.3] * 200)
+    ... except ShiftError as error:
+    ...     error.mean_probability.round(2)
+    array([0.7, 0.3])
+    """
+
+    @property
+    def mean_probability(self) -> Array:
+        return np.asarray(self.args[1])
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@dataclass(frozen=True, eq=False)
+class BaseRateEstimate:
+    """Two readings of the class shares among unlabelled rows. Only labels can tell which one is right.
+
+    Each array is in the order of ``classes_``. With many labels it holds each label's own rate.
+
+    Attributes
+    ----------
+    shares : ndarray of shape (K,)
+        The shares if the scores of each class are distributed as they were.
+    low, high : ndarray of shape (K,)
+        The interval of ``shares``. It allows for chance in the new rows and in the fitted ones.
+    mean_probability : ndarray of shape (K,)
+        The mean calibrated probability: the shares if the calibration still holds.
+    notes : tuple of str
+        What limits the estimate, if anything.
+
+    Examples
+    --------
+    >>> from smartcal import make_calibrator
+    >>> calibrator = make_calibrator("identity").fit([0.2] * 500 + [0.8] * 500, ([0] * 4 + [1]) * 100
+    ...                                              + ([1] * 4 + [0]) * 100)
+    >>> found = calibrator.estimate_base_rate([0.2] * 650 + [0.8] * 350, return_interval=True)
+    >>> found.shares.round(2), found.mean_probability.round(2)
+    (array([0.75, 0.25]), array([0.59, 0.41]))
     """
 
     shares: Array
     low: Array
     high: Array
-    notes: tuple[str, ...]
+    mean_probability: Array
+    notes: tuple[str, ...] = ()
 
 
 def estimate_shares(
+    calibration: Calibration,
+    rows: Scores,
+    *,
+    sample_weight: Any = None,
+    counts: Any = None,
+    fitted_base_rate: BaseRate | None = None,
+    confidence: float = 0.95,
+    with_interval: bool = True,
+) -> BaseRateEstimate:
+    """Both readings for checked rows. Raises `ShiftError` if more than the shares has moved.
+
+    A caller that shows no interval passes ``with_interval=False``, which makes a useless one an error too.
+    """
+    check_number("confidence", confidence, 0.5, 0.9999)
+    weight, parts = _as_rows(sample_weight, counts, len(rows)), calibration.parts
+    classes, proba = calibration.schema.classes, calibration.map.transform(rows)
+    mean, notes = weight @ proba / weight.sum(), []
+    if any(part.summary is None for part in parts):
+        notes.append(
+            "This calibrator holds no summary of its fitted rows, so nothing tests whether more than the "
+            "class shares has moved, and the interval is too narrow."
+        )
+        if fitted_base_rate is None:
+            raise InputError(
+                f"{notes[0]} Update it on labelled rows with start_from=, or accept an untested estimate by "
+                "giving the fitted rows' class shares as fitted_base_rate=."
+            )
+
+    def estimate(part: Calibration, scores: Scores, own: Array, given: Any) -> tuple[Array, float]:
+        population, risk = part.population_given(given), _MISFIT_CHANCE / len(parts)
+        return _estimate(scores, own, weight, population, part.summary, confidence, risk)
+
+    if calibration.labels:
+        given: list[Any] = [None] * len(parts)
+        if fitted_base_rate is not None:
+            given = read_label_rates(fitted_base_rate, classes.tolist(), "fitted_base_rate")
+        each = [
+            estimate(part, cast(LabelScores, rows).of_label(j), np.column_stack([1 - own, own]), given[j])
+            for j, (part, own) in enumerate(zip(parts, proba.T, strict=True))
+        ]
+        found, misfits = np.column_stack([own[:, 1] for own, _ in each]), np.array([m for _, m in each])
+        misplaced, whose = misfits.max(), f" for the labels {listing(classes[misfits > 0])}"
+    else:
+        (found, misplaced), whose = estimate(calibration, rows, proba, fitted_base_rate), ""
+    shares, low, high = found
+    other = (
+        "If the calibration still holds, the rate is the mean calibrated probability: "
+        + ", ".join(f"{p:.1%} for {name!r}" for name, p in zip(classes[:5].tolist(), mean, strict=False))
+        + (", and so on." if len(classes) > 5 else ".")
+    )
+    if misplaced:
+        raise ShiftError(
+            f"More than the class shares has moved{whose}: no mix of the fitted classes explains the scores "
+            f"of {misplaced:.0%} of the rows. Label some of them and fit with start_from=. {other}",
+            mean,
+        )
+    if (high - low).max() > _USELESS_WIDTH:
+        k = int(np.argmax(high - low))
+        notes.append(
+            f"The scores say little about the class shares: that of {classes.tolist()[k]!r} could be "
+            f"anywhere from {low[k]:.0%} to {high[k]:.0%}. It takes more rows, or a classifier that tells "
+            "the classes apart better."
+        )
+        if not with_interval:
+            raise ShiftError(f"{notes[-1]} return_interval=True gives the ranges. {other}", mean)
+    return BaseRateEstimate(shares, low, high, mean, tuple(notes))
+
+
+def _as_rows(sample_weight: Any, counts: Any, n_rows: int) -> Array:
+    """Weights times counts, scaled to sum to the number of unweighted rows that would tell as much."""
+    own, total = read_weight(sample_weight, n_rows), read_weight(sample_weight, n_rows, counts)
+    own, total = own / own.max(), total / own.max()
+    return total * (total.sum() / (total @ own))
+
+
+def _estimate(
     scores: Scores,
     proba: Array,
     weight: Array,
     population: Population,
     summary: FitSummary | None,
     confidence: float,
-) -> BaseRateEstimate:
-    """The shares of greatest likelihood, given the raw scores and their calibrated ``proba``."""
+    risk: float,
+) -> tuple[Array, float]:
+    """The (3, K) most likely shares with their bounds, and the share of rows that they misplace."""
     n_classes = scores.n_classes
     bias = log_ratio(np.ones(n_classes), population.in_use)
     likelihood = proba * np.exp(bias if population.residual is None else bias + population.residual)
-    # A row is one observation however heavy, so the weights are scaled to their effective number.
-    weight = weight / weight.max()
-    weight = weight * (weight.sum() / (weight @ weight))
     prior = _PRIOR_ROWS * (population.fitted + 1 / n_classes) / 2
     shares = fit_mixture_weights(likelihood.T, weight, prior)
 
@@ -77,27 +195,12 @@ def estimate_shares(
     z = ndtri((1 + confidence) / 2)
     pull = z * z / n_rows
     centre = (shares + pull / 2) / (1 + pull)
-    reach = np.sqrt(z * z * np.maximum(np.diag(covariance), 0) + pull * pull / 4) / (1 + pull)
-    low, high = np.clip(centre - reach, 0, shares), np.clip(centre + reach, shares, 1)
-
-    notes = []
+    margin = np.sqrt(z * z * np.maximum(np.diag(covariance), 0) + pull * pull / 4) / (1 + pull)
+    found = np.array([shares, np.clip(centre - margin, 0, shares), np.clip(centre + margin, shares, 1)])
     if summary is None:
-        notes.append(
-            "This calibrator holds no summary of its fitted rows, so the interval leaves out their share of "
-            "the error, and nothing tests whether more than the class shares has moved."
-        )
-    elif misplaced := _misfit(summary.bin_of(scores), weight, summary, shares, covariance, leverage):
-        notes.append(
-            f"More than the class shares has moved: under the estimated shares {misplaced:.0%} of the rows "
-            "would have other scores. Do not trust the estimate; label some new rows and fit with start_from."
-        )
-    if (high - low).max() > _USELESS_WIDTH:
-        k = int(np.argmax(high - low))
-        notes.append(
-            f"The scores say little about the class shares: one could be anywhere from {low[k]:.0%} to "
-            f"{high[k]:.0%}. It needs more rows, or a classifier that tells the classes apart better."
-        )
-    return BaseRateEstimate(shares, low, high, tuple(notes))
+        return found, 0.0
+    misplaced, chance = _misfit(summary.bin_of(scores), weight, summary, shares, covariance, leverage)
+    return found, misplaced if chance < risk and misplaced > _MISFIT_SHARE else 0.0
 
 
 def _covariance(ratio: Array, share: Array, shares: Array, n_rows: float, leverage: Array) -> Array:
@@ -120,13 +223,13 @@ def _covariance(ratio: Array, share: Array, shares: Array, n_rows: float, levera
 
 def _misfit(
     bins: Array, weight: Array, summary: FitSummary, shares: Array, covariance: Array, leverage: Array
-) -> float:
-    """The share of rows in other bins than the classes' fitted scores predict, or 0 if chance explains it."""
+) -> tuple[float, float]:
+    """The share of rows in other bins than the classes' fitted scores predict, and its p-value."""
     n_bins, n_rows = summary.joint_shares.shape[1], weight.sum()
     if n_bins < 3:
-        return 0.0
+        return 0.0, 1.0
     overall = summary.joint_shares.sum(axis=0)
-    # One imagined row for each class, spread like all of the rows, stands for the bins where it has none.
+    # One pseudo-count for each class, spread like all of the rows, stands for the bins where it has none.
     by_class = summary.joint_shares + overall / summary.rows
     by_class /= by_class.sum(axis=1, keepdims=True)
     expected, observed = shares @ by_class, np.bincount(bins, weight, n_bins) / n_rows
@@ -135,6 +238,4 @@ def _misfit(
     from_fit = np.maximum((leverage @ by_class) / np.maximum(expected, TINY), 1 / fitted_rows)
     variance = np.diag(pooled * (1 / n_rows + from_fit)) + by_class.T @ covariance @ by_class
     gap = observed - expected
-    misplaced = float(np.abs(gap).sum() / 2)
-    chance = chdtrc(n_bins - 1, gap @ np.linalg.solve(variance, gap))
-    return misplaced if chance < _MISFIT_CHANCE and misplaced > _MISFIT_SHARE else 0.0
+    return float(np.abs(gap).sum() / 2), chdtrc(n_bins - 1, gap @ np.linalg.solve(variance, gap))

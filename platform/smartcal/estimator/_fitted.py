@@ -19,7 +19,7 @@ from smartcal.calibration import (
 from smartcal.doubts import Doubt
 from smartcal.errors import SmartCalWarning
 from smartcal.export import DialectName, one_row, torch_module, write_export
-from smartcal.inputs import Array, BaseRate, Segments, check_number, read_weight
+from smartcal.inputs import Array, BaseRate, Segments
 from smartcal.serialisation import PathLike
 
 if TYPE_CHECKING:
@@ -237,6 +237,7 @@ class Fitted:
         segments: Segments | None = ...,
         *,
         sample_weight: ArrayLike | None = ...,
+        counts: ArrayLike | None = ...,
         fitted_base_rate: BaseRate | None = ...,
         return_interval: Literal[False] = ...,
         confidence: float = ...,
@@ -249,6 +250,7 @@ class Fitted:
         segments: Segments | None = ...,
         *,
         sample_weight: ArrayLike | None = ...,
+        counts: ArrayLike | None = ...,
         fitted_base_rate: BaseRate | None = ...,
         return_interval: Literal[True],
         confidence: float = ...,
@@ -260,14 +262,15 @@ class Fitted:
         segments: Segments | None = None,
         *,
         sample_weight: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
         fitted_base_rate: BaseRate | None = None,
         return_interval: bool = False,
         confidence: float = 0.95,
     ) -> Array | BaseRateEstimate:
         """The shares of the classes in the population that these unlabelled rows come from.
 
-        It assumes that only the shares have moved since the fit. A `SmartCalWarning` says where the scores
-        show otherwise, or say too little.
+        It assumes that only the shares have moved since the fit. If instead the calibration still holds,
+        the shares are the mean calibrated probability; ``return_interval`` gives both readings.
 
         Parameters
         ----------
@@ -275,18 +278,26 @@ class Fitted:
             Raw scores, as for ``predict_proba``.
         segments : array-like, frame or dict, default=None
             As for ``predict_proba``.
-        sample_weight : array-like of shape (n,), default=None
+        sample_weight, counts : array-like of shape (n,), default=None
+            As for ``fit``.
         fitted_base_rate : float, sequence or dict, default=None
             The shares among the fitted rows. Only a file that does not record them needs them.
         return_interval : bool, default=False
-            Whether to return a `BaseRateEstimate`, which adds an interval and the warnings' text.
+            Whether to return a `BaseRateEstimate`, which adds an interval and the other reading.
         confidence : float, default=0.95
             The level of each class's interval.
 
         Returns
         -------
         ndarray of shape (K,) or BaseRateEstimate
-            The shares, in the order of ``classes_``, as `with_base_rate` takes them.
+            The shares, in the order of ``classes_``, as `with_base_rate` takes them. With many labels, each
+            label's rate.
+
+        Raises
+        ------
+        ShiftError
+            If the scores show that more than the shares has moved. Also, unless ``return_interval`` is
+            given, if they leave a share uncertain by over 50 points.
 
         References
         ----------
@@ -301,12 +312,14 @@ class Fitted:
         array([0.75, 0.25])
         """
         calibration = self._fitted
-        population = calibration.population_given(fitted_base_rate)
-        check_number("confidence", confidence, 0.5, 0.9999)
-        rows = calibration.read_scores(scores, segments)
-        weight = read_weight(sample_weight, len(rows))
         found = estimate_shares(
-            rows, calibration.map.transform(rows), weight, population, calibration.summary, confidence
+            calibration,
+            calibration.read_scores(scores, segments),
+            sample_weight=sample_weight,
+            counts=counts,
+            fitted_base_rate=fitted_base_rate,
+            confidence=confidence,
+            with_interval=return_interval,
         )
         for note in found.notes:
             warnings.warn(note, SmartCalWarning, stacklevel=2)
