@@ -20,7 +20,7 @@ from scipy.stats import rankdata
 
 from benchmarks import _real_data
 from smartcal import InputError
-from smartcal.files import FileOptions, read_scored_rows
+from smartcal.files import FileOptions, read_rows
 
 TWO, THREE = "reference.csv", "reference3.csv"
 
@@ -95,7 +95,7 @@ def own_probabilities(rows):
 def outcome(path, options, right, folder):
     """Whether the result is right, and the result in words."""
     try:
-        rows = read_scored_rows(path, options)
+        rows = read_rows(path, options)
     except InputError as error:
         return str(right).startswith("stop") and right[6:] in str(error), "stops"
     if rows.doubts:
@@ -105,7 +105,7 @@ def outcome(path, options, right, folder):
     if right not in (TWO, THREE):
         return right == round(loss, 3), f"log loss {loss:.3f}"
     # Some files hold only a part of the reference's rows, in its order.
-    reference = iter(own_probabilities(read_scored_rows(folder / right, FileOptions())))
+    reference = iter(own_probabilities(read_rows(folder / right, FileOptions())))
     same = all(any(abs(value - other) < 1e-3 for other in reference) for value in found)
     return same, f"{len(found)} rows, log loss {loss:.3f}"
 
@@ -180,7 +180,7 @@ def reading_of(task, columns, path):
     named = next(iter(columns)).endswith("_0")
     try:
         options = FileOptions(logits=task.input_kind == "logits", **({} if named else flags))
-        doubts = read_scored_rows(path, options).doubts
+        doubts = read_rows(path, options).doubts
     except InputError:
         return "stopped"
     return doubts[0].kind if doubts else "read"

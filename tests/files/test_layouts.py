@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from smartcal import InputError, SmartCalWarning, make_calibrator
-from smartcal.files import FileOptions, apply_to_file, read_compared_rows, read_scored_rows
+from smartcal.files import FileOptions, apply_to_file, read_compared_rows, read_rows
 
 N = 240
 
@@ -221,12 +221,12 @@ def applied(calibrator, path, **options):
 def test_a_layout_is_read_for_fitting_and_for_applying(tmp_path, layout):
     model, kind, columns = LAYOUTS[layout]
     path = save(tmp_path / f"a.{kind}", {"truth": model.y, **columns})
-    rows = read_scored_rows(path, FileOptions(label="truth"))
+    rows = read_rows(path, FileOptions(label="truth"))
     assert_read(rows, model)
     assert "the labels from 'truth'" in rows.description
 
-    fitted = make_calibrator("identity", classes=rows.classes).fit(rows.scores, rows.y)
-    assert_read(read_scored_rows(path, FileOptions(label="truth"), fitted.calibration_.schema), model)
+    fitted = make_calibrator("identity", **rows.reading).fit_sample(*rows.gated())
+    assert_read(read_rows(path, FileOptions(label="truth"), fitted.calibration_.schema), model)
     # One row shows nothing of its layout, so the calibrator has to remember that.
     row = int(model.proba[:, 0].argmax())
     single = save(tmp_path / f"b.{kind}", pd.DataFrame(columns).iloc[[row]])
@@ -243,10 +243,10 @@ def test_a_layout_is_read_for_fitting_and_for_applying(tmp_path, layout):
 )
 def test_a_row_for_each_case_and_class(tmp_path, order):
     path = save(tmp_path / "a.csv", long(PETS, order))
-    rows = read_scored_rows(path, FileOptions(label="truth"))
+    rows = read_rows(path, FileOptions(label="truth"))
     assert_read(rows, PETS, in_order=False)
     assert "joined into one" in rows.description
-    fitted = make_calibrator("identity", classes=rows.classes).fit(rows.scores, rows.y)
+    fitted = make_calibrator("identity", **rows.reading).fit_sample(*rows.gated())
     np.testing.assert_allclose(applied(fitted, path), fitted.predict_proba(rows.scores))
 
 
@@ -254,15 +254,15 @@ def test_a_predicted_class_in_other_words_is_named(tmp_path):
     words = np.where(BITS.top, "POSITIVE", "NEGATIVE")
     path = save(tmp_path / "a.csv", {"gold": BITS.y, "label": words, "score": BITS.confidence})
     with pytest.raises(InputError, match="confidence in the predicted class 'label'.*Spell both alike"):
-        read_scored_rows(path, FileOptions(label="gold", positive="1"))
+        read_rows(path, FileOptions(label="gold", positive="1"))
     save(path, {"gold": BITS.y, "label": words, "score": BITS.p})
-    assert_read(read_scored_rows(path, FileOptions(label="gold")), BITS)
+    assert_read(read_rows(path, FileOptions(label="gold")), BITS)
 
 
 def test_a_map_column(tmp_path):
-    probs = pa.array(PETS.ranked, pa.calibration_.map(pa.string(), pa.float64()))
+    probs = pa.array(PETS.ranked, pa.map_(pa.string(), pa.float64()))
     pq.write_table(pa.table({"label": PETS.y, "output_probability": probs}), tmp_path / "a.parquet")
-    assert_read(read_scored_rows(tmp_path / "a.parquet", FileOptions()), PETS)
+    assert_read(read_rows(tmp_path / "a.parquet", FileOptions()), PETS)
 
 
 @pytest.mark.parametrize(
@@ -271,9 +271,9 @@ def test_a_map_column(tmp_path):
 def test_a_confidence_among_three_classes_asks_for_its_flag(tmp_path, columns):
     path = save(tmp_path / "a.jsonl", {"label": PETS.y, **columns})
     with pytest.raises(InputError, match="only the confidence .* Add --predicted") as stop:
-        read_scored_rows(path, FileOptions())
+        read_rows(path, FileOptions())
     predicted = str(stop.value).split("--predicted ")[1].split()[0]
-    rows = read_scored_rows(path, FileOptions(predicted=predicted))
+    rows = read_rows(path, FileOptions(predicted=predicted))
     assert (rows.input_kind, rows.segments[predicted].tolist()) == ("confidence", PETS.top.tolist())
     np.testing.assert_array_equal(np.ravel(rows.scores), PETS.confidence)
 
@@ -284,16 +284,16 @@ def test_a_confidence_among_three_classes_asks_for_its_flag(tmp_path, columns):
 def test_predictions_under_the_name_label_are_not_taken_for_the_truth(tmp_path, columns):
     path = save(tmp_path / "a.csv", {"sex": FLAG, "Survived": BITS.y, "Label": BITS.top, **columns})
     with pytest.raises(InputError, match="'Survived'.*") as stop:
-        read_scored_rows(path, FileOptions())
+        read_rows(path, FileOptions())
     assert "--label" in str(stop.value) and "'sex'" not in str(stop.value)
-    assert_read(read_scored_rows(path, FileOptions(label="Survived")), BITS)
+    assert_read(read_rows(path, FileOptions(label="Survived")), BITS)
 
 
 @pytest.mark.parametrize(
     ("columns", "kind", "settling"),
     [
         ({"label": BITS.y, "score": 1 - BITS.p}, "reversed", {"positive": "0"}),
-        ({"label": BITS.y, "a": BITS.p, "b": 1 - BITS.p}, "reversed", {"positive": "0"}),
+        ({"label": BITS.y, "a": BITS.p, "b": 1 - BITS.p}, "reversed", {"classes": "1,0"}),
         (
             {"label": PETS.y, "probs": PETS.proba[:, ::-1].tolist()},
             "other class order",
@@ -310,9 +310,9 @@ def test_predictions_under_the_name_label_are_not_taken_for_the_truth(tmp_path, 
 )
 def test_a_doubt_stays_open_until_its_flag_settles_it(tmp_path, columns, kind, settling):
     path = save(tmp_path / "a.csv", columns)
-    (doubt,) = read_scored_rows(path, FileOptions()).doubts
+    (doubt,) = read_rows(path, FileOptions()).doubts
     assert doubt.kind == kind and f"--{next(iter(settling))}" in doubt.flag
-    assert not read_scored_rows(path, FileOptions(**settling)).doubts
+    assert not read_rows(path, FileOptions(**settling)).doubts
 
 
 def test_what_only_looks_odd_is_read_as_it_stands(tmp_path):
@@ -325,7 +325,7 @@ def test_what_only_looks_odd_is_read_as_it_stands(tmp_path):
         {"label": y + 1, "score": high, "class": 1 + np.arange(N) % 3},
         {"label": [0, 1, 1, 0], "score": [0.1, 0.9, 0.8, 0.3], "sex": [0, 1, 0, 1]},
     ):
-        rows = read_scored_rows(save(tmp_path / "a.csv", columns), FileOptions())
+        rows = read_rows(save(tmp_path / "a.csv", columns), FileOptions())
         assert np.ravel(rows.scores).tolist() == list(columns["score"]) and not rows.doubts
 
 
@@ -384,7 +384,7 @@ FORMATS = {
 @pytest.mark.parametrize("name", FORMATS)
 def test_formats(tmp_path, name):
     FORMATS[name](tmp_path / "saved")
-    rows = read_scored_rows(tmp_path / "saved", FileOptions())
+    rows = read_rows(tmp_path / "saved", FileOptions())
     assert_read(rows, BITS, in_order=False)
     assert rows.classes == [0, 1]
 
@@ -394,14 +394,14 @@ def test_a_list_of_the_classes_beside_the_rows(tmp_path):
     np.savez(tmp_path / "a.npz", **arrays)
     (tmp_path / "a.json").write_text(json.dumps({name: array.tolist() for name, array in arrays.items()}))
     for name in ("a.npz", "a.json"):
-        assert_read(read_scored_rows(tmp_path / name, FileOptions()), PETS)
+        assert_read(read_rows(tmp_path / name, FileOptions()), PETS)
 
 
 def test_labels_from_a_second_file(tmp_path):
     scores = save(tmp_path / "scores.csv", {"id": range(N), "target": BITS.p})
     labels = pd.DataFrame({"id": range(N), "target": BITS.y, "w": 1 + np.arange(N)})[::-1]
     options = FileOptions(labels_from=save(tmp_path / "labels.csv", labels), weight="w")
-    rows = read_scored_rows(scores, options)
+    rows = read_rows(scores, options)
     assert_read(rows, BITS)
     assert rows.weight.tolist() == list(range(1, N + 1)) and "paired by 'id'" in rows.description
     for changed, message in (
@@ -412,39 +412,39 @@ def test_labels_from_a_second_file(tmp_path):
     ):
         save(tmp_path / "labels.csv", changed)
         with pytest.raises(InputError, match=message):
-            read_scored_rows(scores, options)
+            read_rows(scores, options)
 
 
 def test_two_arrays_are_paired_in_order(tmp_path):
     np.save(tmp_path / "p.npy", PETS.proba)
     np.save(tmp_path / "y.npy", PETS.y)
-    assert_read(read_scored_rows(tmp_path / "p.npy", FileOptions(labels_from=tmp_path / "y.npy")), PETS)
+    assert_read(read_rows(tmp_path / "p.npy", FileOptions(labels_from=tmp_path / "y.npy")), PETS)
 
 
 @pytest.mark.parametrize(("pattern", "flag"), [("{}", "eel,cat,dog"), ("is_{}", "is_*")])
 def test_one_hot_label_columns(tmp_path, pattern, flag):
     marks = {pattern.format(name): (name == PETS.y) * 1 for name in PETS.classes}
     path = save(tmp_path / "a.csv", {**marks, **PETS.columns("pred_{}")})
-    assert_read(read_scored_rows(path, FileOptions(label=flag)), PETS)
+    assert_read(read_rows(path, FileOptions(label=flag)), PETS)
     save(path, {**marks, pattern.format("cat"): 1, **PETS.columns("pred_{}")})
     with pytest.raises(InputError, match="exactly one .* --multi-label"):
-        read_scored_rows(path, FileOptions(label=flag))
+        read_rows(path, FileOptions(label=flag))
 
 
 @pytest.mark.parametrize("marker", ["-100", "."])
 def test_rows_with_a_given_label_are_left_out(tmp_path, marker):
     path = save(tmp_path / "a.csv", {"label": [marker, *BITS.y], "score": [None, *BITS.p]})
-    rows = read_scored_rows(path, FileOptions(ignore_label=[marker]))
+    rows = read_rows(path, FileOptions(ignore_label=[marker]))
     assert_read(rows, BITS)
     assert rows.classes == [0, 1] and "Left out 1 " in rows.description
     with pytest.raises(InputError, match="--ignore-label"):
-        read_scored_rows(save(path, {"label": [marker, *BITS.y], "score": [0.5, *BITS.p]}), FileOptions())
+        read_rows(save(path, {"label": [marker, *BITS.y], "score": [0.5, *BITS.p]}), FileOptions())
 
 
 def test_an_item_that_is_no_number_is_quoted(tmp_path):
     path = save(tmp_path / "a.csv", {"label": PETS.y, "probs": [list(row) for row in PETS.proba]})
     with pytest.raises(InputError, match=r"line 2: .* holds 'np.float64\(0.\d+\)'.*tolist"):
-        read_scored_rows(path, FileOptions())
+        read_rows(path, FileOptions())
 
 
 def test_compared_models_share_their_rows_and_classes(tmp_path):
@@ -480,5 +480,5 @@ def test_any_cell_gives_valid_rows_or_an_input_error(tmp_path_factory, layout, r
     path = tmp_path_factory.getbasetemp() / f"odd.{kind}"
     path.write_text("\n".join(map(json.dumps, records))) if kind == "jsonl" else save(path, records)
     with contextlib.suppress(InputError):
-        rows = read_scored_rows(path, FileOptions(label="label_"))
+        rows = read_rows(path, FileOptions(label="label_"))
         assert np.shape(rows.scores)[0] == 6 and np.all(np.abs(np.asarray(rows.scores) - 0.5) <= 0.5)

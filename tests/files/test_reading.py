@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from smartcal import InputError, SmartCalWarning
-from smartcal.files import FileOptions, _limits, read_predictions, read_scored_rows, read_table
+from smartcal.files import FileOptions, _limits, read_predictions, read_rows, read_table
 
 FRAME = pd.DataFrame({"score": [0.9, 0.2, 0.6, 0.1], "label": [1, 0, 1, 0]})
 
@@ -77,8 +77,8 @@ def test_sheets(tmp_path):
     with pd.ExcelWriter(path, mode="a") as book:
         FRAME.head(2).to_excel(book, sheet_name="April", index=False)
     with pytest.raises(InputError, match="--sheet one of: 'March', 'April'"):
-        read_scored_rows(path, FileOptions())
-    assert len(read_scored_rows(path, FileOptions(sheet="april")).y) == 2
+        read_rows(path, FileOptions())
+    assert len(read_rows(path, FileOptions(sheet="april")).y) == 2
 
 
 def test_leading_zeros_that_a_workbook_only_displays(tmp_path):
@@ -93,16 +93,16 @@ def test_leading_zeros_that_a_workbook_only_displays(tmp_path):
 def test_another_encoding_on_request(tmp_path):
     (tmp_path / "a.csv").write_bytes("score,label\n0.9,да\n0.1,нет\n".encode("cp1251"))
     options = FileOptions(encoding="cp1251", positive="да")
-    assert read_scored_rows(tmp_path / "a.csv", options).classes == ["нет", "да"]
+    assert read_rows(tmp_path / "a.csv", options).classes == ["нет", "да"]
 
 
 def test_text_that_is_not_utf_8_throughout_is_pointed_out(tmp_path):
     (tmp_path / "a.csv").write_bytes("name,score,label\né,0.9,1\n".encode() + "é,0.2,0\n".encode("cp1252"))
-    assert "taken for Windows-1252" in read_scored_rows(tmp_path / "a.csv", FileOptions()).description
+    assert "taken for Windows-1252" in read_rows(tmp_path / "a.csv", FileOptions()).description
     with pytest.raises(InputError, match="utf-8 text throughout"):
-        read_scored_rows(tmp_path / "a.csv", FileOptions(encoding="utf-8"))
+        read_rows(tmp_path / "a.csv", FileOptions(encoding="utf-8"))
     with pytest.raises(InputError, match="not a text encoding"):
-        read_scored_rows(tmp_path / "a.csv", FileOptions(encoding="rot13"))
+        read_rows(tmp_path / "a.csv", FileOptions(encoding="rot13"))
 
 
 def test_a_letter_past_the_judged_bytes_is_utf_8_or_an_error(tmp_path, monkeypatch):
@@ -206,7 +206,7 @@ def test_damage_gives_valid_rows_or_an_input_error(tmp_path_factory, suffix, whe
     start = int(where * len(sample))
     path.write_bytes(sample[:start] + inserted + sample[start + (cut if cut < 5 else len(inserted)) :])
     with contextlib.suppress(InputError):
-        rows = read_scored_rows(path, FileOptions())
+        rows = read_rows(path, FileOptions())
         scores = np.asarray(rows.scores)
         assert len(scores) == len(rows.y) and ((scores >= 0) & (scores <= 1)).all()
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from smartcal import InputError, SmartCalWarning
-from smartcal.files import FileOptions, read_scored_rows
+from smartcal.files import FileOptions, read_rows
 from smartcal.inputs import read_sample
 
 P = [0.9, 0.2, 0.7, 0.1]
@@ -26,7 +26,7 @@ def read(tmp_path):
             "jsonl": lambda: frame.to_json(path, orient="records", lines=True),
         }
         writers[suffix]()
-        return read_scored_rows(path, FileOptions(**options), schema)
+        return read_rows(path, FileOptions(**options), schema)
 
     return read
 
@@ -146,7 +146,7 @@ def test_columns_of_arrays_with_one_hot_labels(read, suffix):
 
 def test_an_array_named_logits_is_logits(tmp_path):
     np.savez(tmp_path / "a.npz", labels=BITS, logits=np.array([Z, P], dtype=np.float16).T)
-    rows = read_scored_rows(tmp_path / "a.npz", FileOptions())
+    rows = read_rows(tmp_path / "a.npz", FileOptions())
     assert (rows.input_kind, rows.scores[:, 0].tolist()) == ("logits", Z)
 
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from smartcal import InputError
-from smartcal.files import FileOptions, _limits, read_scored_rows, read_table
+from smartcal.files import FileOptions, _limits, read_rows, read_table
 
 HEADER = ["id", "name", "score", "label"]
 ROWS = [
@@ -76,7 +76,7 @@ def write_sheet(path, rows):
 
 
 def assert_clean(path):
-    rows = read_scored_rows(path, FileOptions(label="label"))
+    rows = read_rows(path, FileOptions(label="label"))
     assert np.asarray(rows.scores).ravel().tolist() == SCORES
     assert rows.y.tolist() == LABELS
     assert rows.classes == ["no", "yes"]
@@ -186,7 +186,7 @@ def test_every_float_is_read_back_exactly(tmp_path_factory, values, mark):
 def test_a_number_that_reads_two_ways_is_refused(tmp_path):
     (tmp_path / "a.csv").write_text('logit,label\n"1,234",1\n"-2,345",0\n')
     with pytest.raises(InputError, match="line 2: '1,234' .* decimal comma or a thousands separator"):
-        read_scored_rows(tmp_path / "a.csv", FileOptions(scores=["logit"], logits=True))
+        read_rows(tmp_path / "a.csv", FileOptions(scores=["logit"], logits=True))
 
 
 def test_labels_that_look_missing_or_differ_invisibly(tmp_path):
@@ -200,7 +200,7 @@ def test_labels_that_look_missing_or_differ_invisibly(tmp_path):
 @pytest.mark.parametrize("delimiter", [";", "\t"])
 def test_lists_need_no_quotes_where_commas_do_not_separate(tmp_path, delimiter):
     (tmp_path / "a.csv").write_text(f"label{delimiter}probs\n" + f"0{delimiter}[0.5, 0.3, 0.2]\n" * 5)
-    assert read_scored_rows(tmp_path / "a.csv", FileOptions()).scores.tolist() == [[0.5, 0.3, 0.2]] * 5
+    assert read_rows(tmp_path / "a.csv", FileOptions()).scores.tolist() == [[0.5, 0.3, 0.2]] * 5
 
 
 @pytest.mark.parametrize("odd", ["", ",", "id,score", '"two\nlines",0.5', '5" disk,0.5'])

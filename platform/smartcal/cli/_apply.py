@@ -25,6 +25,7 @@ def apply(
     ] = None,
     base_rate: opt.BaseRate = None,
     fitted_base_rate: opt.FittedBaseRate = None,
+    without_segments: opt.WithoutSegments = False,
     prefix: Annotated[str, typer.Option(help="Starts the name of each added column.")] = "calibrated_",
     verbatim: Annotated[
         bool, typer.Option("--verbatim", help="Do not mark CSV cells that look like formulas as text.")
@@ -33,13 +34,17 @@ def apply(
     options: "FileOptions",
 ) -> None:
     """Add calibrated probabilities, and any prediction sets or decisions, to a file of scores."""
+    from smartcal.calibration import as_calibration
     from smartcal.files import apply_to_file
 
     opt.check_outputs([out], inputs=[calibrator, file])
     with progress("Reading") as step:
         model = with_base_rate(smartcal.load(calibrator), base_rate, fitted_base_rate)
+        calibration = as_calibration(model)
+        if without_segments:
+            calibration = calibration.without_segments()
         description = apply_to_file(
-            model, file, out or sys.stdout.buffer, options, prefix=prefix,
+            calibration, file, out or sys.stdout.buffer, options, prefix=prefix,
             verbatim=verbatim, on_rows=lambda n_rows: step(f"Calibrated {n_rows:,} rows"),
         )  # fmt: skip
     typer.echo(description, err=True)

@@ -1,4 +1,4 @@
-"""What ``fit`` and ``report`` share: reading further rows for a calibrator, and printing evidence."""
+"""What ``fit`` and ``report`` share: further rows for a calibrator, and the doubts about them."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +12,13 @@ if TYPE_CHECKING:
 
 
 def read_unseen(file: Path, options: "FileOptions", model: Any, unlabelled: bool = False) -> "ScoredRows":
-    """Read rows as the model's own were read, and refuse those very rows."""
-    from smartcal.files import read_multi_label_rows, read_scored_rows
+    """Read rows as the model's own were read, and refuse those very rows. ``model`` is anything fitted."""
+    from smartcal.calibration import as_calibration
+    from smartcal.files import read_rows
 
-    if hasattr(model, "label_schema_"):
-        rows = read_multi_label_rows(file, options, model.label_schema_, unlabelled=unlabelled)
-    else:
-        rows = read_scored_rows(file, options, model.calibration_.schema, unlabelled=unlabelled)
-    if rows.digest == model.calibration_.record.about.get("rows_digest"):
+    calibration = as_calibration(model)
+    rows = read_rows(file, options, calibration.schema, unlabelled=unlabelled)
+    if rows.digest == calibration.record.about.get("rows_digest"):
         raise InputError(
             f"{file} holds the very rows that the calibrator was fitted on, which prove nothing. Give other "
             "rows, or use `smartcal fit --report` without --test, which holds rows out in turn."
@@ -27,10 +26,7 @@ def read_unseen(file: Path, options: "FileOptions", model: Any, unlabelled: bool
     return announce(rows)
 
 
-def findings(model: Any, *parts: "ScoredRows") -> "list[Doubt] | None":
-    """The reader's doubts, one of each kind. None leaves rows of many labels to the library's own check."""
+def findings(model: Any, *parts: "ScoredRows") -> "list[Doubt]":
+    """The reader's doubts, one of each kind, the open ones first."""
     found = sorted((doubt for rows in parts for doubt in rows.findings), key=lambda doubt: not doubt.settled)
-    by_kind = {doubt.kind: doubt for doubt in found}
-    return (
-        None if hasattr(model, "label_schema_") else sorted(by_kind.values(), key=lambda doubt: doubt.settled)
-    )
+    return sorted({doubt.kind: doubt for doubt in found}.values(), key=lambda doubt: doubt.settled)

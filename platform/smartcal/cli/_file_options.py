@@ -48,10 +48,22 @@ Scores = Annotated[
         "The score columns: a,b,c or a pattern such as 'p_*'. Default: found by name.", "COLS", "--scores"
     ),
 ]
-Weight = Annotated[str | None, option("A column of row weights.", "COL")]
+Weight = Annotated[str | None, option("A column of relative weights.", "COL")]
+Count = Annotated[
+    str | None, option("A column of how many rows each stands for; or 1, if each is one row.", "COL")
+]
+Events = Annotated[
+    str | None, option("In place of labels: a column of how many of --count had the event.", "COL")
+]
+MultiLabel = Annotated[bool, option("A row can have several labels, or none.", None, "--multi-label")]
+WithoutSegments = Annotated[
+    bool, option("Use the overall map, with no correction for segments.", None, "--without-segments")
+]
 Group = Annotated[str | None, option("A column of ids whose rows belong together, such as patients.", "COL")]
 By = Annotated[list[str] | None, option("Columns that mark segments, such as a region: a,b.", "COLS", "--by")]
-Positive = Annotated[str | None, option("The class that a single score column is for.", "LABEL")]
+Positive = Annotated[
+    str | None, option("The class that a lone score, a base rate, costs or a cut-off is about.", "LABEL")
+]
 Classes = Annotated[str | None, option("The class of each score column, in order: a,b,c.", "LABELS")]
 Logits = Annotated[bool, option("The scores are logits, not probabilities.", None, "--logits")]
 SkipIncomplete = Annotated[
@@ -87,6 +99,9 @@ _FLAGS: dict[str, tuple[Any, Any]] = {
     "id": (Id, None),
     "ignore_label": (IgnoreLabel, None),
     "weight": (Weight, None),
+    "count": (Count, None),
+    "events": (Events, None),
+    "multi_label": (MultiLabel, False),
     "group": (Group, None),
     "by": (By, None),
     "time": (Time, None),
@@ -102,7 +117,8 @@ FIRST_FLAGS = (*LATER_FLAGS, "logits")
 
 def file_flags(*more: str, base: Sequence[str] = FIRST_FLAGS) -> Callable[[Command], Command]:
     """Give a command the flags that describe a file. It receives them as its argument ``options``."""
-    flags = {name: flag for name, flag in _FLAGS.items() if name in (*base, *more)}
+    names = (*base, *more, *(("count", "events") if "weight" in more else ()))
+    flags = {name: flag for name, flag in _FLAGS.items() if name in names}
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -127,17 +143,17 @@ def file_flags(*more: str, base: Sequence[str] = FIRST_FLAGS) -> Callable[[Comma
 
 def read_rows(file: Path, options: "FileOptions") -> "ScoredRows":
     """Read a file's labelled scores, and say how they were understood."""
-    from smartcal.files import read_scored_rows
+    from smartcal import files
 
-    return announce(read_scored_rows(file, options))
+    return announce(files.read_rows(file, options))
 
 
-def announce(rows: "ScoredRows") -> "ScoredRows":
+def announce(rows: "ScoredRows", *, warn: bool = True) -> "ScoredRows":
     """Say how the rows were understood, and warn of any doubt about that."""
     from smartcal.doubts import warn_of_doubts
 
     sys.stderr.write(f"{rows.description}\n")
-    warn_of_doubts(rows.findings)
+    warn_of_doubts(rows.findings if warn else ())
     return rows
 
 

@@ -8,7 +8,9 @@ from smartcal.files._opening import TABLE_SUFFIXES
 from smartcal.files._options import FileOptions
 from smartcal.files._reading import Predictions, read_predictions, read_table
 from smartcal.files._rows import ScoredRows
-from smartcal.files._scored_rows import read_scored_rows
+from smartcal.files._scored_rows import read_rows
+
+read_scored_rows = read_rows
 
 __all__ = [
     "TABLE_SUFFIXES",
@@ -20,6 +22,7 @@ __all__ = [
     "read_compared_rows",
     "read_multi_label_rows",
     "read_predictions",
+    "read_rows",
     "read_scored_rows",
     "read_table",
 ]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from smartcal.doubts import DoubtWarning, doubts_about_scores, warn_of_doubts
+from smartcal.calibration import Calibration, as_calibration
 from smartcal.errors import InputError
 from smartcal.files._folder import part_files
 from smartcal.files._multi_label import label_score_reader
@@ -21,7 +20,8 @@ from smartcal.files._roles import Roles, open_scores
 from smartcal.files._score_reader import ScoreReader, rows_as_in_file
 from smartcal.files._table import listed
 from smartcal.files._writing import Escaping, write_batches
-from smartcal.inputs import Array
+from smartcal.guarantees import keys_of_ids
+from smartcal.inputs import Array, LabelScores, Scores
 
 
 def apply_to_file(
@@ -38,7 +38,7 @@ def apply_to_file(
 
     Parameters
     ----------
-    calibrator : fitted calibrator
+    calibrator : Calibration, or anything fitted
     path : Path
     out : Path or binary stream
         A path's suffix picks the format. A stream gets CSV.
@@ -64,18 +64,18 @@ def apply_to_file(
     ...     apply_to_file(fitted, Path(folder, "a.csv"), io.BytesIO(), FileOptions())
     "Calibrated the probabilities of 1 from 'score'."
     """
-    schema, summary = calibrator.calibration_.schema, getattr(calibrator, "summary_", None)
-    many = getattr(calibrator, "label_schema_", None)
-    table, _, notes = open_scores(path, options, (many or schema).columns or ())
-    if options.by and (many or schema.segmentation is None):
+    calibration = as_calibration(calibrator)
+    schema = calibration.schema
+    table, _, notes = open_scores(path, options, schema.columns or ())
+    if options.by and schema.segmentation is None:
         raise InputError("The calibrator was fitted without --by, so it takes none.")
-    roles = Roles.find(table, options, None if many else schema)
-    if many:
-        reader = label_score_reader(table, many, options, ())
+    roles = Roles.find(table, options, schema)
+    if schema.many_labels:
+        reader = label_score_reader(table, schema, options, roles.columns)
     else:
         reader = ScoreReader.matching(table, schema, options, roles.columns)
     table = reader.table
-    first_id = _first_row_id(path) if hasattr(calibrator, "predict_sets") else np.uint64(0)
+    first_id = np.uint64(0) if calibration.sets is None else _first_row_id(path)
     n_done = n_outside = 0
 
     def batches() -> Iterator[pd.DataFrame]:
@@ -94,42 +94,43 @@ def apply_to_file(
                     check_complete(table, skipped[0], listed(reader.sources, 3), skip=False)
                 batch, cells, scores, row_ids = batch[keep], cells[keep], scores[keep], row_ids[keep]
             if len(batch):
-                with rows_as_in_file(table, batch.index), warnings.catch_warnings():
-                    warnings.simplefilter("ignore", DoubtWarning)  # given once, for the first batch
-                    if many:
-                        added = _label_columns(calibrator, scores)
-                    else:
-                        added = _new_columns(calibrator, scores, roles.segments(cells), row_ids)
-                    if summary is not None:
-                        raw = schema.read_scores(scores.ravel() if many else scores)
-                        n_outside += int(
-                            summary.outside_range(raw).reshape(len(scores), -1).any(axis=1).sum()
-                        )
-                if not n_done:
-                    warn_of_doubts(doubts_about_scores(scores.ravel() if many else scores, schema.input_kind))
+                with rows_as_in_file(table, batch.index):
+                    read = schema.read_scores if n_done else calibration.read_scores
+                    rows = read(scores, roles.segments(cells))
+                n_outside += _count_outside(calibration, rows)
                 n_done += len(batch)
-                yield _with_columns(path, batch, added, prefix)
+                yield _with_columns(path, batch, _new_columns(calibration, rows, row_ids), prefix)
             on_rows(n_read)
         if not n_done:
             raise InputError(f"{path} has no complete rows.")
         if skipped:
             check_complete(table, np.concatenate(skipped), listed(reader.sources, 3), skip=True)
 
-    classes = list(many.labels) if many else schema.classes.tolist()
+    classes = schema.classes.tolist()
     write_batches(batches(), out, None if verbatim else Escaping([str(label) for label in classes]))
     what = f"the confidence from {reader.columns[0]!r}" if schema.confidence else reader.describe(classes)
     what += f", by {listed(list(roles.by), 4)}" if roles.by else ""
-    if (shares := getattr(calibrator, "base_rate_", None)) is not None:
+    if (shares := calibration.stated_shares) is not None:
         stated = [f"{100 * share:.3g}% {label!r}" for label, share in zip(classes, shares, strict=True)]
         what += f", for rows that are {', '.join(stated[:6])}{', ...' * (len(stated) > 6)}"
-    if n_outside and summary is not None:
-        low, high = summary.score_range
-        score = "score" if len(schema.classes) == 2 else "top score"
-        notes.append(
-            f"{n_outside:,} of {n_done:,} rows ({100 * n_outside / n_done:.3g}%) have a {score} outside the "
-            f"fitted range, which as a probability is {low:.3g} to {high:.6g}."
+    if n_outside:
+        score = "score" if len(classes) == 2 or schema.many_labels else "top score"
+        note = (
+            f"{n_outside:,} of {n_done:,} rows ({100 * n_outside / n_done:.3g}%) have a {score} "
         )
+        ends = None if calibration.summary is None else calibration.summary.score_range
+        which = "" if ends is None else f", which as a probability is {ends[0]:.3g} to {ends[1]:.6g}"
+        notes.append(f"{note}outside the fitted range{which}.")
     return " ".join([f"Calibrated {what}.", *notes])
+
+
+def _count_outside(calibration: Calibration, rows: Scores) -> int:
+    """How many rows have a score outside the range that the map was fitted on."""
+    outside = np.zeros(len(rows), dtype=bool)
+    for k, part in enumerate(calibration.parts):
+        if part.summary is not None:
+            outside |= part.summary.outside_range(rows.of_label(k) if isinstance(rows, LabelScores) else rows)
+    return int(outside.sum())
 
 
 def _with_columns(path: Path, batch: pd.DataFrame, added: dict[str, pa.Array], prefix: str) -> pd.DataFrame:
@@ -145,29 +146,29 @@ def _first_row_id(path: Path) -> np.uint64:
         return np.frombuffer(hashlib.file_digest(stream, "sha256").digest(), "<u8")[0]
 
 
-def _label_columns(calibrator: Any, scores: Array) -> dict[str, pa.Array]:
-    labels, proba = calibrator.labels_.tolist(), calibrator.predict_proba(scores)
-    columns = {f"p_{label}": pa.array(proba[:, k]) for k, label in enumerate(labels)}
-    return {**columns, "labels": _as_json_lists(proba > 0.5, labels)}
-
-
-def _new_columns(
-    calibrator: Any, scores: Array, segments: pd.DataFrame | None, row_ids: Array
-) -> dict[str, pa.Array]:
-    classes = calibrator.classes_.tolist()
-    more = {} if segments is None else {"segments": segments}
-    proba = calibrator.predict_proba(scores, **more)
-    labels = pa.array(classes if len(set(map(type, classes))) == 1 else list(map(str, classes)))
+def _new_columns(calibration: Calibration, rows: Scores, row_ids: Array) -> dict[str, pa.Array]:
+    schema, proba = calibration.schema, calibration.map.transform(rows)
+    classes = schema.classes.tolist()
     columns = {f"p_{label}": pa.array(proba[:, k]) for k, label in enumerate(classes)}
-    if not calibrator.calibration_.schema.confidence:
+    rule = calibration.parts[0].rule
+    if schema.many_labels:
+        columns["labels"] = _as_json_lists(proba > 0.5, classes)
+        if rule is not None:
+            accepted = calibration.accepts(proba)
+            columns["decision"] = _as_json_lists(calibration.choose(proba) & accepted, classes)
+            if rule.decision.abstains:
+                columns["undecided"] = _as_json_lists(~accepted, classes)
+        return columns
+    labels = pa.array(classes if len(set(map(type, classes))) == 1 else list(map(str, classes)))
+    if not schema.confidence:
         columns["class"] = labels.take(proba.argmax(axis=1))
-    if hasattr(calibrator, "predict_sets"):
-        sets = calibrator.predict_sets(scores, row_ids=row_ids, **more)
-        columns |= {"set": _as_json_lists(sets, classes), "set_size": pa.array(sets.sum(axis=1))}
-    if (decision := getattr(calibrator, "decision_", None)) is not None:
-        accepted = decision.accepts(proba)
-        columns["decision"] = labels.take(pa.array(decision.choose(proba), mask=~accepted))
-        if decision.abstains:
+    if (sets := calibration.sets) is not None:
+        held = sets.predict(calibration.map, rows, keys_of_ids(row_ids, len(rows), sets.seed))[0]
+        columns |= {"set": _as_json_lists(held, classes), "set_size": pa.array(held.sum(axis=1))}
+    if rule is not None:
+        accepted = calibration.accepts(proba)
+        columns["decision"] = labels.take(pa.array(calibration.choose(proba), mask=~accepted))
+        if rule.decision.abstains:
             columns["accepted"] = pa.array(accepted)
     return columns
 

@@ -76,8 +76,6 @@ def column_classes(
 ) -> ClassOrder:
     """The class of each column of the (n, K) ``proba``. ``columns`` is empty if they have no names."""
     n_classes = proba.shape[1]
-    if options.positive is not None and (n_classes > 2 or options.classes):
-        raise InputError("--positive is for a single score column, and does not go with --classes.")
     if options.classes:
         return ClassOrder(given_classes(options.classes))
     if len(labels.values) > n_classes:
@@ -92,8 +90,8 @@ def column_classes(
     present = [0, 1] if n_classes == 2 and labels.values in ([0], [1]) else sorted(labels.values)
     target = label_columns[0].rpartition(":")[2]
     named = classes_named_in(columns, present, target) if columns else None
-    if options.positive is not None:
-        return ClassOrder(_with_positive(options.positive, present, named if len(columns) > 1 else None))
+    if options.positive is not None and len(columns) == 1:
+        return ClassOrder(_with_positive(options.positive, present))
     own = [parse_label(name) for name in table.classes or ()]
     if len(own) == n_classes and None not in [*own, *find_classes(labels.values, own)]:
         return ClassOrder(one_type(own))
@@ -111,16 +109,11 @@ def column_classes(
     return _sorted_order(table, labels, label_columns[0], columns, proba)
 
 
-def _with_positive(given: str, present: list[Any], named: list[Any] | None) -> list[Any]:
+def _with_positive(given: str, present: list[Any]) -> list[Any]:
     positive = find_class(parse_label(given), present)
     if positive is None or len(present) < 2:
         raise InputError(f"--positive must be one of the labels {listed(present)}; got {given!r}.")
-    classes = [present[1 - positive], present[positive]]
-    if named not in (None, classes):
-        raise InputError(
-            "--positive is for a single score column. To overrule the columns' names, use --classes."
-        )
-    return classes
+    return [present[1 - positive], present[positive]]
 
 
 def _sorted_order(

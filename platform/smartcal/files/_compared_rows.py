@@ -10,7 +10,7 @@ import numpy as np
 from smartcal.errors import InputError
 from smartcal.files._options import FileOptions
 from smartcal.files._rows import ScoredRows
-from smartcal.files._scored_rows import read_scored_rows
+from smartcal.files._scored_rows import read_rows
 from smartcal.files._table import listed
 from smartcal.inputs import find_classes
 
@@ -37,7 +37,7 @@ def read_compared_rows(path: Path, options: FileOptions, models: Sequence[str]) 
     ...     read_compared_rows(Path(folder, "a.csv"), FileOptions(), ["old", "new"])["new"].columns
     ('new',)
     """
-    found = {model: read_scored_rows(path, replace(options, scores=[model])) for model in models}
+    found = {model: read_rows(path, replace(options, scores=[model])) for model in models}
     first = found[models[0]]
     shared = first.positions
     for rows in found.values():

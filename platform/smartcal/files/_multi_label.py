@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from smartcal.doubts import Doubt, doubts_about, guesses_about
 from smartcal.errors import InputError
 from smartcal.files._cells import as_text, parse_label, parse_nested
 from smartcal.files._classes import given_classes
@@ -32,35 +33,8 @@ from smartcal.inputs import Array, Schema, find_classes, named_by, names_contrad
 def read_multi_label_rows(
     path: Path, options: FileOptions, schema: Schema | None = None, *, unlabelled: bool = False
 ) -> ScoredRows:
-    """Read a file in which a row can have any number of labels.
-
-    The labels are a column of 0 and 1 for each, one column of such lists, or one column that names each
-    row's labels. An empty cell among 0 and 1 is a missing label.
-
-    Parameters
-    ----------
-    path : Path
-    options : FileOptions
-    schema : Schema, default=None
-        A calibrator's ``label_schema_``, to read the rows as its own were read.
-    unlabelled : bool, default=False
-        With a ``schema``: accept a file with no label columns.
-
-    Returns
-    -------
-    ScoredRows
-        ``y`` has the shape of ``scores``, and ``classes`` names the labels.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = Path(folder, "a.csv").write_text("label,p_jazz,p_live\\njazz;live,0.9,0.6\\njazz,0.8,0.1\\n")
-    ...     read_multi_label_rows(Path(folder, "a.csv"), FileOptions()).y
-    array([[1., 1.],
-           [1., 0.]])
-    """
-    for flag in ("positive", "predicted", "ignore_label", "by"):
+    """Read a file in which a row can have any number of labels."""
+    for flag in ("positive", "predicted", "ignore_label", "events"):
         if getattr(options, flag):
             raise InputError(
                 f"--{flag.replace('_', '-')} does not go with many labels in a row (--multi-label)."
@@ -68,7 +42,7 @@ def read_multi_label_rows(
     table, truth, notes = open_scores(
         path, options, options.label.split(",") if options.label else USUAL_NAMES
     )
-    roles = Roles.find(table, options, None)
+    roles = Roles.find(table, options, schema)
     truth = truth or _truth_columns(table, options, schema, unlabelled)
     outcomes = table.load(truth) if truth else None
     marks, names = (None, []) if outcomes is None else _read_outcomes(table, outcomes)
@@ -89,7 +63,7 @@ def read_multi_label_rows(
     )
     cells, scores = cells[keep], scores[keep]
     labels = (
-        list(schema.labels)
+        schema.classes.tolist()
         if schema
         else _label_names(table, reader.columns, scores.shape[1], names, options)
     )
@@ -97,18 +71,21 @@ def read_multi_label_rows(
     named = schema is None and len(reader.columns) == len(labels)
     given = pd.DataFrame(scores, columns=list(reader.columns)) if named else scores
     y = None
+    findings: tuple[Doubt, ...] = ()
     if marks is not None:
         y, order = _aligned(table, marks[keep], names, labels, tags=len(truth) == 1)
         y = pd.DataFrame(y, columns=[truth[k] for k in order]) if schema is None and len(truth) > 1 else y
         with rows_as_in_file(table, cells.index):
-            read_sample(
-                scores,
-                np.asarray(y),
+            sample, found = read_sample(
+                given,
+                y,
                 sample_weight=roles.weights(cells),
                 groups=None,
                 input_kind=kind,
-                labels=labels,
+                classes=labels,
+                multi_label=True,
             )
+        findings = doubts_about(sample, found, scores, guesses_about(schema or found, None))
     source = f"the outcomes from {listed(truth, 4)}" if truth else "no outcomes (--label names them)"
     description = (
         f"Read {len(cells):,} rows: the {kind} of the {len(labels):,} labels {listed(labels, 4)} from "
@@ -116,7 +93,8 @@ def read_multi_label_rows(
     )
     return ScoredRows(
         given, y, roles.weights(cells), roles.groups(cells), labels, kind, reader.columns,
-        " ".join([description, *notes]), ",".join(truth), cells.index.to_numpy(), time=roles.times(cells),
+        " ".join([description, *notes]), ",".join(truth), cells.index.to_numpy(), roles.segments(cells),
+        roles.times(cells), findings, counts=roles.counts(cells), multi_label=True,
     )  # fmt: skip
 
 
@@ -124,7 +102,7 @@ def label_score_reader(
     table: Table, schema: Schema, options: FileOptions, taken: Sequence[str]
 ) -> ScoreReader:
     """The reader of a fitted calibrator's scores, in the order of its labels."""
-    logits, labels = schema.input_kind == "logits", list(schema.labels)
+    logits, labels = schema.input_kind == "logits", schema.classes.tolist()
     fitted = tuple(column for name in schema.columns or () for column in table.matches(name))
     columns = (
         given_columns(table, options.scores, taken)
@@ -145,7 +123,7 @@ def label_score_reader(
 
 def _truth_columns(table: Table, options: FileOptions, schema: Schema | None, unlabelled: bool) -> list[str]:
     if options.label is None:
-        fitted = [table.matches(name) for name in (schema and schema.outcome_columns) or ()]
+        fitted = [table.matches(name) for name in (schema and schema.layout.outcomes) or ()]
         if fitted and all(fitted):
             return [found[0] for found in fitted]
         if not label_candidates(table):

@@ -20,7 +20,7 @@ class FileOptions:
     weight, group, time : str, default=None
         The columns of row weights, of ids whose rows belong together, and of each row's time.
     positive : str, default=None
-        The class that a single score column is for.
+        The class that a lone score, a base rate, costs or a cut-off is about.
     classes : str, default=None
         The class of each score column, as ``"a,b,c"``.
     logits : bool, default=False
@@ -38,7 +38,13 @@ class FileOptions:
     id : str, default=None
         The column by which the rows of the two files are paired.
     ignore_label : sequence of str, default=()
-        Labels whose rows are left out.
+        Labels whose rows are left out. With many labels: a mark that means "unknown", or a word for "none".
+    count : str, default=None
+        The column that says how many independent rows each one stands for, or one number for all.
+    events : str, default=None
+        In place of labels, the column that says how many of each row's ``count`` had the event.
+    multi_label : bool, default=False
+        Whether a row can have several labels or none.
 
     Examples
     --------
@@ -62,3 +68,6 @@ class FileOptions:
     id: str | None = None
     ignore_label: Sequence[str] = ()
     time: str | None = None
+    count: str | None = None
+    events: str | None = None
+    multi_label: bool = False

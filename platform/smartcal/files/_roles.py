@@ -47,6 +47,7 @@ class Roles:
     time: str | None
     #: Each segment column, and how a calibrator knows it, if one does.
     by: dict[str, SegmentColumn | None]
+    count: str | int | None = None
 
     @classmethod
     def find(cls, table: Table, options: FileOptions, schema: Schema | None) -> "Roles":
@@ -57,16 +58,24 @@ class Roles:
         if schema is not None and schema.segmentation is not None:
             by = _fitted_segments(table, schema, list(by), options.predicted)
         weight, group = column(options.weight, "--weight"), column(options.group, "--group")
-        return cls(table, weight, group, column(options.time, "--time"), by)
+        count = options.count
+        same = int(count) if count and count.isdecimal() and not table.matches(count) else None
+        counts = column(count, "--count") if same is None else same
+        return cls(table, weight, group, column(options.time, "--time"), by, counts)
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in (self.weight, self.group, self.time, *self.by) if name]
+        return [
+            name
+            for name in (self.weight, self.group, self.time, *self.by, self.count)
+            if isinstance(name, str)
+        ]
 
     def complete_rows(self, cells: pd.DataFrame, gaps: dict[str, Array], skip: bool) -> Array:
         """The rows that lack nothing. ``gaps`` marks the empty cells of the labels and the scores."""
-        if self.weight:
-            gaps = {**gaps, repr(self.weight): np.isnan(self.table.numbers(cells[self.weight]))}
+        for amount in (self.weight, self.count):
+            if isinstance(amount, str):
+                gaps = {**gaps, repr(amount): np.isnan(self.table.numbers(cells[amount]))}
         for what, name in (("group", self.group), ("time", self.time)):
             if name:
                 gaps = {**gaps, f"the {what} {name!r}": LabelColumn.read(cells[name]).missing}
@@ -79,6 +88,9 @@ class Roles:
 
     def weights(self, cells: pd.DataFrame) -> Array | None:
         return self.table.numbers(cells[self.weight]) if self.weight else None
+
+    def counts(self, cells: pd.DataFrame) -> Array | int | None:
+        return self.table.numbers(cells[self.count]) if isinstance(self.count, str) else self.count
 
     def groups(self, cells: pd.DataFrame) -> Array | None:
         return _texts(cells[self.group]).to_array() if self.group else None

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from smartcal.doubts import Doubt
-from smartcal.inputs import Array
+from smartcal.estimator import Estimator
+from smartcal.inputs import Array, Layout, Sample, Schema, read_sample
 
-_BY_ROW = ("scores", "y", "weight", "groups", "positions", "segments", "time")
+_BY_ROW = ("scores", "y", "weight", "groups", "counts", "positions", "segments", "time")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class ScoredRows:
     segments: pd.DataFrame | None = None
     time: Array | None = None
     findings: tuple[Doubt, ...] = ()
+    counts: Array | int | None = None
+    positive: Any = None
+    multi_label: bool = False
+    #: Where the scores stood in the file, if their names do not show it.
+    layout: Layout | None = None
 
     @property
     def doubts(self) -> tuple[Doubt, ...]:
@@ -62,18 +68,32 @@ class ScoredRows:
     @property
     def keywords(self) -> dict[str, Any]:
         """The arguments of ``fit`` that follow the scores and the labels."""
-        columns = {"sample_weight": self.weight, "groups": self.groups}
-        return columns if self.segments is None else {**columns, "segments": self.segments}
+        rarer = {"segments": self.segments, "counts": self.counts}
+        given = {name: value for name, value in rarer.items() if value is not None}
+        return {"sample_weight": self.weight, "groups": self.groups, **given}
 
     @property
     def arguments(self) -> dict[str, Any]:
         """All the arguments of ``fit``, by name."""
         return {"scores": self.scores, "y": self.y, **self.keywords}
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The arguments with which an estimator reads these rows. Many labels are its ``labels``."""
+        return {"input_kind": self.input_kind, "classes": self.classes, "positive": self.positive}
+
+    def gated(self, estimator: Estimator | None = None) -> tuple[Sample, Schema]:
+        """The rows as the estimator reads them, or as a first fit would, with the file's layout."""
+        if estimator is None:
+            sample, schema = read_sample(**self.arguments, **self.reading, multi_label=self.multi_label)
+        else:
+            sample, schema = estimator.read_sample(self.scores, self.y, **self.keywords)
+        return sample, schema if self.layout is None else replace(schema, layout=self.layout)
+
     def take(self, keep: Array) -> "ScoredRows":
         """The rows that the booleans ``keep`` mark."""
         parts = {name: getattr(self, name) for name in _BY_ROW}
-        return replace(self, **{name: part[keep] for name, part in parts.items() if part is not None})
+        return replace(self, **{name: part[keep] for name, part in parts.items() if np.ndim(part)})
 
     @cached_property
     def digest(self) -> str:

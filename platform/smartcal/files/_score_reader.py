@@ -89,6 +89,9 @@ class ScoreReader:
             if rebuilt_name(confidence, predicted, classes[1]).casefold() == fitted.casefold()
         )
         confidence, predicted = next(pairs, (None, None))
+        if schema.layout.predicted and not (columns and not table.matches(schema.layout.predicted)):
+            confidence = table.column(fitted, "--scores") if not columns else columns[0]
+            predicted = table.column(options.predicted or schema.layout.predicted, "--predicted")
         if options.predicted is not None:
             predicted = table.column(options.predicted, "--predicted")
             usual = [confidence] if confidence else table.matches(fitted)
@@ -112,15 +115,6 @@ class ScoreReader:
         """The columns that `read` needs."""
         return [*self.columns, *([self.predicted] if self.predicted else [])]
 
-    @property
-    def names(self) -> Columns:
-        """What a calibrator calls the scores."""
-        return (
-            (rebuilt_name(self.columns[0], self.predicted, self.classes[1]),)
-            if self.predicted
-            else self.columns
-        )
-
     def describe(self, classes: Sequence[Any]) -> str:
         """Which columns were taken for which classes, for the user to check."""
         if self.predicted:
@@ -138,9 +132,10 @@ class ScoreReader:
         if self.predicted:
             predicted = LabelColumn.read(cells[self.predicted])
             as_classes(self.table, cells.index, predicted, list(self.classes), "predicted class")
-            return rebuilt(matrix[:, 0], predicted.positions(self.classes))[:, None]
+            second = rebuilt(matrix[:, 0], predicted.positions(self.classes))
+            return np.column_stack([1 - second, second])
         if self.mirrored and matrix.shape[1] == 1:
-            return -matrix if self.logits else 1 - matrix
+            return np.hstack([matrix, np.zeros_like(matrix) if self.logits else 1 - matrix])
         return matrix
 
 

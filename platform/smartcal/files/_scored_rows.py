@@ -14,8 +14,10 @@ from smartcal.doubts import Doubt, Guess, doubts_about, doubts_about_scores, gue
 from smartcal.errors import InputError
 from smartcal.files._cells import parse_label
 from smartcal.files._classes import ClassOrder, as_classes, column_classes, given_classes, spelt_alike
+from smartcal.files._grades import by_outcome
 from smartcal.files._labels import LabelColumn
 from smartcal.files._long import case_rows, pivoted
+from smartcal.files._multi_label import read_multi_label_rows
 from smartcal.files._options import FileOptions
 from smartcal.files._roles import Roles, as_objects, open_scores
 from smartcal.files._rows import ScoredRows
@@ -25,13 +27,22 @@ from smartcal.files._spare_columns import class_columns, id_columns, is_predicti
 from smartcal.files._table import Table, listed
 from smartcal.files._top_class import find_predicted
 from smartcal.files._truth import USUAL_NAMES, label_candidates, label_columns, read_truth
-from smartcal.inputs import Array, Sample, Schema, find_class, find_classes, read_later_sample, read_sample
+from smartcal.inputs import (
+    Array,
+    Layout,
+    Sample,
+    Schema,
+    find_class,
+    find_classes,
+    read_later_sample,
+    read_sample,
+)
 
 # Standard errors by which another column must agree with the scores to be a rival for the labels.
 _CLEARLY_AGREES = 3.0
 
 
-def read_scored_rows(
+def read_rows(
     path: Path, options: FileOptions, schema: Schema | None = None, *, unlabelled: bool = False
 ) -> ScoredRows:
     """Read and check a file's labelled scores.
@@ -54,13 +65,23 @@ def read_scored_rows(
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     _ = Path(folder, "a.csv").write_text("label,p_bad\\nbad,0.9\\ngood,0.2\\n")
-    ...     print(read_scored_rows(Path(folder, "a.csv"), FileOptions()).description)
+    ...     print(read_rows(Path(folder, "a.csv"), FileOptions()).description)
     Read 2 rows: the probabilities of 'bad' from 'p_bad', and the labels from 'label'.
     """
+    if options.multi_label if schema is None else schema.many_labels:
+        return read_multi_label_rows(path, options, schema, unlabelled=unlabelled)
+    if options.multi_label:
+        raise InputError("The calibrator is for one label in each row, so leave out --multi-label.")
     expected = (
         options.label.split(",") if options.label else [*USUAL_NAMES, *((schema and schema.columns) or ())]
     )
     table, truth, notes = open_scores(path, options, expected)
+    if options.events:
+        classes = given_classes(options.classes) if options.classes else [0, 1]
+        if schema is not None:
+            classes = schema.classes.tolist()[:: -1 if schema.positive == 0 else 1]
+        table, events = by_outcome(table, options, classes)
+        truth = [events]
     reading = _Reading(table, options, truth, notes)
     rows = reading.first() if schema is None else reading.later(schema, unlabelled)
     # The cells as text are several times the scores' size, and Arrow would keep their memory.
@@ -163,9 +184,7 @@ class _Reading:
             labelled = rows.take(known_rows)
             known_segments = labelled.segments if schema.segmentation else None
             sample = read_later_sample(schema, **{**labelled.arguments, "segments": known_segments})
-        guessed = not (options.classes or options.positive or schema.confidence) and guesses_about(
-            schema, None
-        )
+        guessed = not (options.classes or options.positive) and guesses_about(schema, None)
         return replace(rows, findings=self._doubts(sample, schema, reader, bool(guessed), known_rows))
 
     def _read_labels(self, cells: pd.DataFrame, may_be_empty: bool = False) -> LabelColumn:
@@ -233,7 +252,7 @@ class _Reading:
 
     @property
     def _label_is_guessed(self) -> bool:
-        return self.options.label is None and self.options.labels_from is None
+        return not (self.options.label or self.options.labels_from or self.options.events)
 
     def _order(self, columns: Sequence[str]) -> ClassOrder:
         logits = self.options.logits or is_named_logits(self.table, self.options.scores)
@@ -267,10 +286,12 @@ class _Reading:
     def _of_scores(self, reader: ScoreReader, roles: Roles, order: ClassOrder) -> ScoredRows:
         self.labels = as_classes(self.table, self.cells.index, self.labels, order.classes)
         self.notes += [order.note] if order.note else []
-        named = len(reader.names) == self.scores.shape[1]
-        scores = pd.DataFrame(self.scores, columns=list(reader.names)) if named else self.scores
+        named = len(reader.columns) == self.scores.shape[1]
+        scores = pd.DataFrame(self.scores, columns=list(reader.columns)) if named else self.scores
         kind, what = "logits" if reader.logits else "probabilities", reader.describe(order.classes)
         rows = self._rows(scores, order.classes, kind, reader, roles, what, roles.segments(self.cells))
+        if reader.predicted:
+            rows = replace(rows, layout=Layout(reader.columns, predicted=reader.predicted))
         return self._checked(rows, reader, order.guessed)
 
     def _of_confidence(self, reader: ScoreReader, roles: Roles, predicted: str) -> ScoredRows:
@@ -307,15 +328,24 @@ class _Reading:
         return ScoredRows(
             scores, self.labels.to_array() if self.labels.values else None, roles.weights(cells),
             roles.groups(cells), classes, kind, reader.columns, description, ",".join(self.truth),
-            cells.index.to_numpy(), segments, roles.times(cells),
+            cells.index.to_numpy(), segments, roles.times(cells), counts=roles.counts(cells),
+            positive=None if kind == "confidence" else self._positive(classes),
         )  # fmt: skip
+
+    def _positive(self, classes: list[Any]) -> Any:
+        position = find_class(parse_label(self.options.positive), classes) if self.options.positive else None
+        if self.options.positive and position is None:
+            raise InputError(
+                f"--positive must be one of the labels {listed(classes)}; got {self.options.positive!r}."
+            )
+        return None if position is None else classes[position]
 
     def _checked(self, rows: ScoredRows, reader: ScoreReader, guessed_order: bool) -> ScoredRows:
         arguments = (
             rows.arguments if rows.input_kind == "confidence" else {**rows.arguments, "segments": None}
         )
         with rows_as_in_file(self.table, self.cells.index):
-            sample, schema = read_sample(**arguments, input_kind=rows.input_kind, classes=rows.classes)
+            sample, schema = read_sample(**arguments, **rows.reading)
         return replace(rows, findings=self._doubts(sample, schema, reader, guessed_order, slice(None)))
 
     def _doubts(
@@ -334,7 +364,10 @@ class _Reading:
         ids = {name: LabelColumn.of_cells(self.cells[name]).codes[rows] for name in self.ids}
         found = doubts_about(sample, schema, scores, [guess for guess in guessed if guessed[guess]], ids)
         if perfect and any(doubt.kind == "labels equal the top class" for doubt in found):
-            spare = {name: column.positions(classes)[rows] for name, column in self._spare_labels().items()}
+            spare = {
+                name: column.positions(classes)[rows][sample.positions]
+                for name, column in self._spare_labels().items()
+            }
             if rivals := [name for name, codes in spare.items() if _is_rival(codes, top)]:
                 raise InputError(
                     f"{self.table.path}: {self.truth[0]!r} is the class with the highest score in every "
@@ -367,8 +400,4 @@ def _check_stated_classes(options: FileOptions, classes: list[Any]) -> None:
     if options.classes and find_classes(given_classes(options.classes), classes) != list(range(len(classes))):
         raise InputError(
             f"The calibrator was fitted with the classes {listed(classes)}. For others, fit it again."
-        )
-    if options.positive and find_class(parse_label(options.positive), classes) != 1:
-        raise InputError(
-            f"The calibrator was fitted on scores for {classes[1]!r}. For another class, fit it again."
         )
