@@ -29,6 +29,7 @@ from smartcal.inputs._gate import (
     weighted_rows,
 )
 from smartcal.inputs._labels import Label, Labels, classes_named_in, infer_classes
+from smartcal.inputs._levels import MOMENT, NUMBER, PORTABLE, LevelTables, folded, level_tables
 from smartcal.inputs._multi_label import paired_by_name
 from smartcal.inputs._names import (
     COLUMN_SPELLINGS,
@@ -60,6 +61,9 @@ __all__ = [
     "CONFIDENCE",
     "INPUT_KINDS",
     "LOG_FLOOR",
+    "MOMENT",
+    "NUMBER",
+    "PORTABLE",
     "SMALLEST_PROBABILITY",
     "TINY",
     "Array",
@@ -68,6 +72,7 @@ __all__ = [
     "LabelScores",
     "Labels",
     "Layout",
+    "LevelTables",
     "RowError",
     "Sample",
     "Schema",
@@ -92,9 +97,11 @@ __all__ = [
     "draw_rows",
     "find_class",
     "find_classes",
+    "folded",
     "hold_out",
     "infer_classes",
     "is_usual_positive",
+    "level_tables",
     "listing",
     "named_by",
     "names_contradict",
