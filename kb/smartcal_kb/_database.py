@@ -16,6 +16,7 @@ import platformdirs
 import psycopg2
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from smartcal_kb._redaction import redact
 from smartcal_kb.errors import KnowledgeBaseError, UnavailableError
@@ -270,26 +271,28 @@ class Database:
         return self._run(work, "BEGIN IMMEDIATE" if self.is_sqlite else opening)
 
     def _run(self, work: Callable[[Connection], T], opening: str) -> T:
-        away_since = None
-        pause = 0.1
-        while True:
+        away_since = 0.0
+
+        def attempt() -> T:
             try:
                 with self.engine.begin() as connection:
                     connection.exec_driver_sql(opening)
                     return work(connection)
             except _DRIVER_ERRORS as error:
                 failure = self._explain(error)
-            # Raised outside the handler: the driver's exception may quote the password.
-            if not isinstance(failure, UnavailableError):
-                raise failure
-            if away_since is None:
+            raise failure  # outside the handler, since the driver's exception may quote the password
+
+        def out_of_patience(state: RetryCallState) -> bool:
+            """Counts from the first failure, since the work may have run for long before it."""
+            nonlocal away_since
+            if state.attempt_number == 1:
                 away_since = time.monotonic()
-                if self.patience:
-                    _log.warning("Waiting up to %g s. %s", self.patience, failure)
-            if time.monotonic() - away_since >= self.patience:
-                raise failure
-            time.sleep(pause)
-            pause = min(2 * pause, 2.0)
+                if self.patience and state.outcome:
+                    _log.warning("Waiting up to %g s. %s", self.patience, state.outcome.exception())
+            return time.monotonic() - away_since >= self.patience
+
+        away, pause = retry_if_exception_type(UnavailableError), wait_exponential(0.1, max=2)
+        return Retrying(retry=away, wait=pause, stop=out_of_patience, reraise=True)(attempt)
 
     def _explain(self, error: Exception) -> KnowledgeBaseError:
         cause = getattr(error, "orig", error)

@@ -156,11 +156,13 @@ def _leaf_paths(schema: pa.Schema) -> Iterator[str]:
             yield field.name
 
 
-def export_snapshot(connection: Connection, path: Path, compact: bool) -> None:
+def export_snapshot(connection: Connection, path: Path, compact: bool) -> int:
+    """Write the file, and return how many of its tasks have their rows in it."""
     if os.path.isdir(path):  # noqa: PTH112 - pathlib's raises where it may not look
         raise KnowledgeBaseError(f"{path} is a folder. Name a file for the snapshot, such as all.parquet.")
     schema = _read_group(connection, [], compact).schema
     unfinished = path.with_name(f".{path.name}.{os.getpid()}.part")
+    with_rows = 0
     try:
         with (
             unfinished.open("wb") as file,
@@ -175,9 +177,11 @@ def export_snapshot(connection: Connection, path: Path, compact: bool) -> None:
             ) as writer,
         ):
             for ids in _task_groups(connection, compact):
-                writer.write_table(_read_group(connection, ids, compact))
+                writer.write_table(group := _read_group(connection, ids, compact))
+                with_rows += len(group) - group["predictions"].null_count
             writer.add_key_value_metadata({_HEADER_KEY: _header(connection, compact)})
         unfinished.replace(path)
+        return with_rows
     except OSError as error:
         raise KnowledgeBaseError(
             f"The snapshot {path} cannot be written: {error.strerror or error}."

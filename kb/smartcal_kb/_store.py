@@ -13,7 +13,7 @@ from sqlalchemy import Connection, func, insert, select, update
 
 import smartcal_migrations as migrations
 from smartcal_kb._arrays import unpack_arrays
-from smartcal_kb._database import Database
+from smartcal_kb._database import Database, resolve_url
 from smartcal_kb._datasets import count_dataset, remove_dataset
 from smartcal_kb._jobs import Jobs
 from smartcal_kb._meta_models import MetaModels
@@ -93,7 +93,9 @@ class Store:
             if not (create or path.exists()):
                 raise NotFoundError(absent)
             try:
-                path.parent.mkdir(parents=True, exist_ok=True)
+                # The default folder is private, since the knowledge base holds rows.
+                is_default = self._database.url == resolve_url(None)
+                path.parent.mkdir(0o700 if is_default else 0o777, parents=True, exist_ok=True)
             except OSError as error:
                 raise KnowledgeBaseError(
                     f"The folder for {path} cannot be made: {error.strerror}."
@@ -265,14 +267,19 @@ class Store:
 
         return self._database.read(lambda connection: read_training_tables(connection, without_benchmarks))
 
-    def export_snapshot(self, path: str | Path, *, compact: bool = False) -> None:
-        """Write the knowledge base to one Parquet file.
+    def export_snapshot(self, path: str | Path, *, compact: bool = False) -> int:
+        """Write the knowledge base to one Parquet file. Unless compact, it holds rows' scores and labels.
 
         Parameters
         ----------
         path : str or Path
         compact : bool, default=False
             Whether to round the values, and leave out predictions, builds and meta-models.
+
+        Returns
+        -------
+        int
+            How many tasks' rows the file holds.
         """
         from smartcal_kb._snapshot import export_snapshot
 
@@ -280,7 +287,7 @@ class Store:
             raise KnowledgeBaseError(
                 f"{path} is the knowledge base itself. Name another file for the snapshot."
             )
-        self._database.read(lambda connection: export_snapshot(connection, Path(path), compact))
+        return self._database.read(lambda connection: export_snapshot(connection, Path(path), compact))
 
     def import_snapshot(self, path: str | Path | None = None) -> int:
         """Merge a snapshot into the knowledge base. What is already there stays.

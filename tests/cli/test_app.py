@@ -4,6 +4,12 @@ from pathlib import Path
 
 import pytest
 
+import smartcal
+
+
+def test_version(command):
+    assert command("--version").out == f"smartcal {smartcal.__version__}\n"
+
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_output_to_a_full_disk_ends_in_one_line():

@@ -15,7 +15,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from smartcal.cli import main
-from smartcal_kb import Store
+from smartcal_kb import Store, pack_arrays
 from tests.support.records import KEY, scored, task_key, task_records, view_contents
 
 
@@ -42,6 +42,17 @@ def test_upgrade_status_export_import(smartcal, kb_url, tmp_path, monkeypatch, s
     assert smartcal("kb", "import", tmp_path / "kb.parquet") == "Added 1 evaluations.\n"
     assert json.loads(smartcal("kb", "status", "--json"))["evaluations"] == 1
     assert ["tasks", "1"] in [line.split() for line in smartcal("kb", "status").splitlines()]
+
+
+def test_an_export_says_when_it_holds_rows(smartcal, tmp_path):
+    export = "kb", "export", tmp_path / "all.parquet", "--kb", tmp_path / "kb.db"
+    with Store(tmp_path / "kb.db") as store:
+        store.write(task_records(task_key("without rows")))
+        assert "holds rows" not in smartcal(*export)
+        store.write(task_records(predictions=pack_arrays({"y": [1, 0]})))
+    assert "holds rows: every row's scores and label, for 1 of" in smartcal(*export)
+    assert "holds rows" not in smartcal(*export, "--compact")
+    assert "holds rows" in " ".join(smartcal("kb", "export", "--help").split())
 
 
 def test_sql_formats(smartcal, store, kb_url, monkeypatch):

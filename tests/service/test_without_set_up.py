@@ -2,22 +2,60 @@
 
 import json
 import re
+import stat
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import httpx
 import pytest
 
 import smartcal
+from smartcal.service import Client, ServiceError
 from tests.support.service import Server
+
+pytestmark = pytest.mark.slow
 
 PAGE = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
 
 
 @pytest.fixture(scope="module")
-def bare(tmp_path_factory):
-    home = str(tmp_path_factory.mktemp("home"))
-    with Server("", token="", environment={"HOME": home, "XDG_DATA_HOME": home}) as server:
-        assert len(list(Path(home).rglob("knowledge.db"))) == 1
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(folder))
+        patch.setenv("XDG_DATA_HOME", str(folder))
+        patch.delenv("SMARTCAL_TOKEN", raising=False)
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def bare(home):
+    with Server("", token="") as server:
+        assert len(list(home.rglob("knowledge.db"))) == 1
         yield server
+
+
+@contextmanager
+def other_program(port=0):
+    """Listens on loopback, agrees to everything, and yields its port and all that it was sent."""
+    heard = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(f"{self.requestline} {self.headers}")
+            self.send_response(200)
+            self.end_headers()
+
+        do_POST = do_GET
+
+    with HTTPServer(("127.0.0.1", port), Handler) as listener:
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        try:
+            yield listener.server_port, heard
+        finally:
+            listener.shutdown()
 
 
 def test_the_pages_examples(bare, tmp_path, monkeypatch):
@@ -35,13 +73,48 @@ def test_the_page_lists_the_routes(bare):
     assert set(re.findall(r"^\| `((?:GET|POST) \S+)`", PAGE, re.MULTILINE)) == routes
 
 
-def test_other_sites_pages_cannot_call_it(bare):
-    assert bare.url.startswith("http://127.0.0.1:")
-    for headers, status in [
-        ({"Origin": bare.url}, 200),
-        ({"Host": "localhost"}, 200),
-        ({"Host": "[::1]:8000"}, 200),
-        ({"Origin": "http://elsewhere.invalid"}, 403),
-        ({"Host": "elsewhere.invalid:8000"}, 403),
-    ]:
-        assert bare.http.get("/v1/meta-models", headers=headers).status_code == status, headers
+def test_it_makes_a_token_that_only_its_user_can_read(bare, home):
+    file = bare.token_file
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (file, *file.parents[:2])] == [0o600, 0o700, 0o700]
+    assert file.is_relative_to(home) and file.read_text() not in bare.log
+    assert httpx.get(f"{bare.url}/v1/meta-models").status_code == 401
+    with Client(bare.url.replace("127.0.0.1", "localhost")) as client:
+        assert client.meta_models()
+
+
+def test_a_user_without_the_file_is_refused(bare, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    with Client(bare.url) as client, pytest.raises(ServiceError, match="SMARTCAL_TOKEN") as caught:
+        client.meta_models()
+    assert caught.value.status == 401
+
+
+def test_the_token_does_not_go_through_a_proxy(bare, monkeypatch):
+    with other_program() as (port, heard):
+        for name in ("http_proxy", "HTTP_PROXY"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{port}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        with Client(bare.url) as client:
+            assert client.meta_models()
+    assert heard == []
+
+
+def test_the_next_program_on_the_port_gets_neither_the_token_nor_rows(bare):
+    with Server("", token="", workers=0) as killed:
+        port, token = httpx.URL(killed.url).port, killed.token_file.read_text()
+        client = Client(killed.url)
+        assert client.meta_models()
+    with client:
+        with other_program(port) as (_, heard), pytest.raises(ServiceError, match="No token was sent"):
+            client.recommend([0.2, 0.8], [0, 1])
+        [request] = heard
+        assert request.startswith("GET /proof") and token not in request
+        killed.token_file.chmod(0o666)
+        with Server("", token="", workers=0, port=port) as restarted:
+            assert client.meta_models() and restarted.token_file.read_text() != token
+            assert stat.S_IMODE(restarted.token_file.stat().st_mode) == 0o600
+            restarted.process.terminate()
+            restarted.process.wait()
+            assert not restarted.token_file.exists()

@@ -69,7 +69,10 @@ class Server:
 
         self.url = until(address)[1]
         self.client = Client(self.url, self._token, timeout=240)
-        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        if not self._token:
+            self.token_file = Path(re.search(r"The token is in (.+)", self.log)[1])
+            self._token = self.token_file.read_text()
+        headers = {"Authorization": f"Bearer {self._token}"}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=240)
         until(lambda: self.health["status"] == self._status)
         return self

@@ -8,7 +8,7 @@ import sys
 import warnings
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperGroup
@@ -27,6 +27,7 @@ from smartcal.cli import (
     _train,
 )
 from smartcal.errors import SmartCalError
+from smartcal.version import VERSION
 
 FULL_INSTALL = find_spec("smartcal_kb") is not None
 _EXPLAINED: tuple[type[Exception], ...] = (SmartCalError,)
@@ -54,10 +55,24 @@ class _Commands(TyperGroup):
             raise
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"smartcal {VERSION}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Pick, tune and prove a probability calibrator."""
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         cls=_Commands,
-        help="Pick, tune and prove a probability calibrator.",
+        callback=_root,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

@@ -66,16 +66,21 @@ def _merge(file: Path | None, kb: str | None) -> None:
 def export(
     file: Annotated[Path, typer.Argument(help="The Parquet file to write.")],
     compact: Annotated[
-        bool, typer.Option("--compact", help="Rounded scores and meta-features only.")
+        bool, typer.Option("--compact", help="No rows: only rounded results and meta-features.")
     ] = False,
     kb: KbOption = None,
 ) -> None:
-    """Write the knowledge base to one Parquet file."""
+    """Write the knowledge base to one Parquet file. Without --compact it holds rows' scores and labels."""
     from smartcal_kb import Store
 
     with Store(kb, create=False) as store:
-        store.export_snapshot(file, compact=compact)
+        with_rows = store.export_snapshot(file, compact=compact)
     typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB).")
+    if with_rows:
+        typer.echo(
+            f"It holds rows: every row's scores and label, for {with_rows:,} of its tasks. Share it as you "
+            "would those rows, or export with --compact, which holds none."
+        )
 
 
 @file_options.file_flags("group")

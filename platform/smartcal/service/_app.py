@@ -2,8 +2,8 @@
 
 import logging
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
 
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
@@ -26,6 +26,7 @@ from smartcal.service._protocol import ClosingProtocol
 from smartcal.service._routing import problems
 from smartcal.service._service import Service
 from smartcal.service._settings import Settings
+from smartcal.service._tokens import PROOF_ROUTE, made_token, proof, token_path
 from smartcal.service._warnings import routing_warnings
 from smartcal.service._wire import JSON, TooLargeError, to_json
 from smartcal_kb.errors import KnowledgeBaseError, NotFoundError, QueueFullError, UnavailableError
@@ -64,11 +65,12 @@ async def _answer_error(_: Request, error: Exception) -> Response:
     return Response(body, status, {"Retry-After": "5"} if status in (429, 503) else None, JSON)
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, token: str, on_stop: Callable[[], None]) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with routing_warnings(), threadpool_limits(1), service:
             yield
+            on_stop()  # after a signal, uvicorn ends the process without returning
 
     app = FastAPIOffline(
         title="SmartCal",
@@ -77,10 +79,10 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
     )
-    app.state.service = service
+    app.state.service, app.state.token = service, token
     for router in (_routes.router, _calibrator_routes.router):
         app.include_router(
-            router, prefix="/v1", dependencies=[Depends(authorise)], responses=problems(401, 403, 422, 503)
+            router, prefix="/v1", dependencies=[Depends(authorise)], responses=problems(401, 422, 503)
         )
     app.add_middleware(AdmitRequests, budget=service.computer.budget)
     app.add_middleware(MeasureRequests, metrics=service.metrics)
@@ -90,6 +92,12 @@ def create_app(service: Service) -> FastAPI:
     @app.get("/", include_in_schema=False)
     async def home() -> Response:
         return RedirectResponse("docs")
+
+    if service.settings.token is None:  # from proofs, a token that a person chose could be guessed
+
+        @app.get(PROOF_ROUTE, include_in_schema=False)
+        async def prove(challenge: str) -> Response:
+            return Response(proof(token, challenge), media_type="text/plain")
 
     @app.get("/healthz")
     async def health() -> Health:
@@ -111,14 +119,18 @@ def create_app(service: Service) -> FastAPI:
 
 def serve(listener: socket.socket, settings: Settings) -> None:
     """Answer requests on a listening socket until the process is asked to stop."""
-    config = uvicorn.Config(
-        create_app(Service(settings)),
-        http=ClosingProtocol,
-        log_config=None,
-        access_log=False,
-        timeout_keep_alive=max(settings.stall_seconds, _SHORTEST_IDLE_SECONDS),
-        timeout_graceful_shutdown=10,
-    )
     host, port = listener.getsockname()[:2]
-    _log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    uvicorn.Server(config).run([listener])
+    with ExitStack() as stack:
+        token = settings.token or stack.enter_context(made_token(host, port))
+        config = uvicorn.Config(
+            create_app(Service(settings), token, stack.close),
+            http=ClosingProtocol,
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=max(settings.stall_seconds, _SHORTEST_IDLE_SECONDS),
+            timeout_graceful_shutdown=10,
+        )
+        if settings.token is None:
+            _log.info("The token is in %s", token_path(host, port))
+        _log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        uvicorn.Server(config).run([listener])

@@ -6,7 +6,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from numpy.typing import ArrayLike
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
+from smartcal.deadline import Deadline
 from smartcal.inputs import BaseRate, Segments, read_seed
 from smartcal.service._calibrator_calls import Calibrator, CalibratorCalls, route, stored_or_sent
 from smartcal.service._connection import Connection, ServiceError, remote_error, repeat_warnings
@@ -29,6 +31,10 @@ def _pool(calibrators: Sequence[str] | None) -> Sequence[str] | None:
     return None if calibrators is None else read_pool(calibrators)
 
 
+def _is_away(error: BaseException) -> bool:
+    return isinstance(error, ServiceError) and error.status in (None, 502, 503, 504)
+
+
 class Client(CalibratorCalls):
     """Calls a SmartCal service, with the library's arguments, errors and warnings.
 
@@ -39,7 +45,8 @@ class Client(CalibratorCalls):
     url : str, default="http://127.0.0.1:8000"
         Where ``smartcal serve`` listens.
     token : str, default=None
-        None takes ``SMARTCAL_TOKEN`` from the environment.
+        None takes ``SMARTCAL_TOKEN`` from the environment, or else the token that your own service on this
+        machine made.
     timeout : float, default=60
         Seconds to wait for an answer; also how long a busy service is asked again, and how long `wait`
         bears with one that is away.
@@ -263,23 +270,17 @@ class Client(CalibratorCalls):
         -------
         Job
         """
-        started = answered = time.monotonic()
-        while True:
-            try:
-                latest = self.job(job)
-                answered = time.monotonic()
-                if latest.ended:
-                    break
-            except ServiceError as error:
-                if (
-                    error.status not in (None, 502, 503, 504)
-                    or time.monotonic() - answered > self._connection.timeout
-                ):
-                    raise
-            waited = time.monotonic() - started
-            if waited >= timeout:
+        started, deadline = time.monotonic(), Deadline.after(timeout)
+        patiently = Retrying(
+            retry=retry_if_exception(_is_away),
+            wait=wait_exponential(0.05, max=2),
+            stop=stop_after_delay(min(self._connection.timeout, timeout)),
+            reraise=True,
+        )
+        while not (latest := patiently(self.job, job)).ended:
+            if deadline.passed:
                 raise TimeoutError(f"The job has not ended after {timeout:g} seconds. It carries on.")
-            time.sleep(min(0.05 + waited / 10, 2))
+            time.sleep(min(0.05 + (time.monotonic() - started) / 10, 2))
         if latest.status != "done":
             raise remote_error(latest.error_type, latest.error or f"The job {latest.id} was cancelled.")
         repeat_warnings(dict(latest))

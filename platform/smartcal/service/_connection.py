@@ -2,15 +2,17 @@
 
 import json
 import os
-import time
+import secrets
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import httpx
+from tenacity import Retrying, retry_if_exception_type, stop_before_delay
 
 from smartcal.doubts import DoubtWarning
 from smartcal.errors import InputError, SmartCalError, SmartCalWarning
+from smartcal.service._tokens import PROOF_ROUTE, found_token, is_loopback, local_address, proof
 from smartcal.service._wire import JSON, NPZ, from_npz, to_json, to_npz
 
 
@@ -33,6 +35,12 @@ class ServiceError(SmartCalError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+class _BusyError(ServiceError):
+    """The service has done nothing, and asks for a pause of ``seconds``."""
+
+    seconds: float
 
 
 def remote_error(error_type: str | None, message: str, status: int | None = None) -> SmartCalError:
@@ -69,37 +77,63 @@ class Connection:
             raise InputError("The service's URL must be http://HOST:PORT or https://HOST:PORT.")
         media_type, self._encode = (NPZ, to_npz) if binary else (JSON, to_json)
         headers = {"Content-Type": media_type, "Accept": f"{media_type}, {JSON}"}
-        if token:
-            headers["Authorization"] = f"Bearer {token}"
-        self._http = httpx.Client(base_url=f"{url.rstrip('/')}/v1/", headers=headers, timeout=timeout)
-        self.timeout = timeout
+        self._url, self._token, self.timeout = httpx.URL(url.rstrip("/")), token, timeout
+        is_local = self._url.scheme == "http" and is_loopback(self._url.host)
+        self._finds_token = is_local and not token
+        # A proxy that the environment names must not see a local service's token.
+        self._http = httpx.Client(headers=headers, timeout=timeout, trust_env=not is_local)
 
     def close(self) -> None:
         self._http.close()
 
+    def _local_service(self) -> tuple[httpx.URL, str]:
+        """The address and the token of this user's service, once the listener has shown that it is that."""
+        port, challenge = self._url.port or 80, secrets.token_hex(16)
+        url = self._url.copy_with(host=local_address(self._url.host, port))
+        answer = self._http.get(f"{url}{PROOF_ROUTE}", params={"challenge": challenge})
+        token = found_token(url.host, port)
+        if token is None or not secrets.compare_digest(answer.content, proof(token, challenge).encode()):
+            raise ServiceError(
+                f"No token was sent, and no rows: what listens at {url.netloc.decode()} is not a service "
+                "that you started without SMARTCAL_TOKEN. If you trust it, give its token as token= or in "
+                "SMARTCAL_TOKEN.",
+                401,
+            )
+        return url, token
+
     def send(
         self, method: str, path: str, fields: dict[str, Any] | None = None, **query: Any
     ) -> httpx.Response:
-        """The successful answer. A busy service has done nothing, so it is asked again until the time-out."""
+        """The successful answer. A busy service is asked again until the time-out."""
+        retrying = Retrying(
+            retry=retry_if_exception_type(_BusyError),
+            wait=lambda state: state.outcome.exception().seconds,  # type: ignore[union-attr]
+            stop=stop_before_delay(self.timeout),
+            reraise=True,
+        )
         body = self._encode(_given(fields)) if fields else None
-        deadline = time.monotonic() + self.timeout
-        while True:
-            try:
-                response = self._http.request(method, path, content=body, params=_given(query))
-            except httpx.TransportError as error:
-                raise ServiceError(
-                    f"No answer from the service at {self._http.base_url.netloc.decode()}: {error}"
-                ) from error
-            if response.is_success:
-                return response
-            problem = response.json() if response.headers.get("content-type") == JSON else {}
-            if problem.get("error_type") == "BusyError":
-                pause = float(response.headers["retry-after"])
-                if time.monotonic() + pause < deadline:
-                    time.sleep(pause)
-                    continue
-            status = f"The service answered {response.status_code} {response.reason_phrase}."
-            raise remote_error(problem.get("error_type"), problem.get("detail", status), response.status_code)
+        return retrying(self._send_once, method, path, body, _given(query))
+
+    def _send_once(self, method: str, path: str, body: bytes | None, query: dict[str, Any]) -> httpx.Response:
+        try:
+            url, token = self._local_service() if self._finds_token else (self._url, self._token)
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            answer = self._http.request(
+                method, f"{url}/v1/{path}", content=body, params=query, headers=headers
+            )
+        except httpx.TransportError as error:
+            raise ServiceError(
+                f"No answer from the service at {self._url.netloc.decode()}: {error}"
+            ) from error
+        if answer.is_success:
+            return answer
+        problem = answer.json() if answer.headers.get("content-type") == JSON else {}
+        detail = problem.get("detail", f"The service answered {answer.status_code} {answer.reason_phrase}.")
+        if problem.get("error_type") == "BusyError":
+            busy = _BusyError(detail, answer.status_code)
+            busy.seconds = float(answer.headers["retry-after"])
+            raise busy
+        raise remote_error(problem.get("error_type"), detail, answer.status_code)
 
     def compute(self, path: str, fields: dict[str, Any]) -> dict[str, Any]:
         """Post the fields, repeat the answer's warnings, and return its fields."""

@@ -12,7 +12,6 @@ from smartcal.service._wire import JSON, NPZ
 
 _PROBLEMS = {
     401: "The token is missing or wrong.",
-    403: "The service has no token, and the request is not a local one.",
     404: "There is no such job, calibrator or version.",
     408: "The upload stalled.",
     413: "The body is too large.",

@@ -8,6 +8,7 @@ class Settings:
     """The options of ``smartcal serve``, which holds their defaults."""
 
     kb: str | None = field(repr=False)
+    #: None has the service make one.
     token: str | None = field(repr=False)
     workers: int
     lease_seconds: float

@@ -1,11 +1,11 @@
 """What a job does, in the worker's process."""
 
 import logging
-import time
 import traceback
 from typing import Any
 
 import optuna
+from tenacity import retry, retry_if_exception_type, wait_fixed
 from threadpoolctl import threadpool_limits
 
 from smartcal.errors import InputError
@@ -20,13 +20,10 @@ Outcome = tuple[dict[str, Any], str | None]  # the job's result, and its calibra
 _log = logging.getLogger("smartcal.service")
 
 
+@retry(retry=retry_if_exception_type(UnavailableError), wait=wait_fixed(0.5))
 def _open_store(kb: str | None) -> Store:
-    """The server has shown the address to be right, so here even opening waits out an outage."""
-    while True:
-        try:
-            return Store(kb, patience=3600)
-        except UnavailableError:
-            time.sleep(0.5)  # in a long outage the lease runs out, and that ends this process
+    """Waits out an outage. In a long one the lease runs out, which ends this process."""
+    return Store(kb, patience=3600)
 
 
 def run_job(claim: Claim, kb: str | None) -> Outcome:
