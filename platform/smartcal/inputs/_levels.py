@@ -17,6 +17,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 # Longer codes are matched as text, since a float cannot tell them apart.
 NUMBER = r"[+-]?(?:[0-9]{1,15}(?:[.][0-9]{0,30})?|[.][0-9]{1,30})(?:e[+-]?[0-9]{1,2})?"
 MOMENT = (
@@ -125,6 +127,12 @@ def level_tables(levels: tuple[str, ...]) -> LevelTables:
             tables.numbers[number] = code
         if (seconds := moment(text)) is not None:
             tables.moments.setdefault(seconds, code)
+    for number, code in [item for item in tables.numbers.items() if item[0] % 1]:
+        # A column of float32 shows 1.1 as 1.100000023841858, or the reverse.
+        single = np.float32(number)
+        if number in (float(single), float(str(single))):
+            tables.numbers.setdefault(float(single), code)
+            tables.numbers.setdefault(float(str(single)), code)
     for text, number in _TRUTHS.items():
         if (known := tables.numbers.get(number, tables.texts.get(f"{number:g}"))) is not None:
             tables.texts.setdefault(text, known)
