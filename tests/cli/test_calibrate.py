@@ -123,14 +123,14 @@ def test_recommend(command):
 
 def test_scores_that_run_against_the_labels_are_pointed_out(command):
     binary().assign(score=lambda frame: 1 - frame["score"]).to_csv("a.csv", index=False)
-    for arguments in (["recommend"], ["fit", "--out", "c.json", *QUICK]):
-        assert command(*arguments, "a.csv", "--label", "churned").err.count("--positive") == 1
+    flags = "a.csv", "--label", "churned"
+    assert command("fit", *flags, "--out", "c.json", code=2).err.count("--positive") == 1
 
 
 def test_sets_and_weights_are_refused_in_the_flags_own_words(command):
-    binary().assign(w=np.arange(1500)).to_csv("a.csv", index=False)
+    binary().assign(w=np.arange(1500) / 7).to_csv("a.csv", index=False)
     flags = "--label", "churned", "--out", "c.json", "--weight", "w", "--alpha", 0.1
-    assert "Leave out --weight or --alpha" in command("fit", "a.csv", *flags, code=2).err
+    assert "Leave out --weight" in command("fit", "a.csv", *flags, code=2).err
 
 
 def test_labels_in_a_second_file_are_asked_for_by_their_flag(command):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,6 @@ from scipy.special import expit
 
 import smartcal
 from smartcal.calibration import order_breaks
-from smartcal.cli import _fit
 
 QUICK = ("--budget", 2, "--folds", 2)
 
@@ -49,15 +49,83 @@ def save_platt(frame):
     smartcal.make_calibrator("platt").fit(frame[["score"]], frame["label"]).save("c.json")
 
 
-def test_a_doubt_is_the_verdict_everywhere_until_its_flag_is_given(fit):
-    month().assign(score=lambda frame: 1 - frame["score"]).to_csv("a.csv", index=False)
-    found = json.loads(fit("--json", "--report", "r.html").out)
+def test_a_doubt_stops_the_fit_and_nothing_is_written(fit):
+    save_platt(month(seed=1))
+    good = Path("c.json").read_bytes()
+    month(seed=2).assign(score=lambda frame: 1 - frame["score"]).to_csv("a.csv", index=False)
+    stopped = fit("--report", "r.html", code=2)
+    assert stopped.err.count("--positive 0") == 1 and "positive=" not in stopped.err and not stopped.out
+    assert Path("c.json").read_bytes() == good and len(list(Path().iterdir())) == 2
+
+    found = json.loads(fit("--on-doubt", "warn", "--json", "--report", "r.html").out)
     assert (found["verdict"], found["doubts"][0]["flag"]) == ("check the input", "--positive 0")
-    assert all(
-        words in Path("r.html").read_text(encoding="utf-8") for words in ("Check the input", "--positive 0")
-    )
-    assert fit().out.startswith("Check the input.")
+    assert "Check the input" in Path("r.html").read_text(encoding="utf-8")
+    assert smartcal.load("c.json").doubts_[0].kind == "reversed"
     assert fit("--positive", 0).out.startswith("Helps.")
+
+
+def test_a_doubt_in_the_test_file_stops_it_too(fit):
+    month(seed=1).assign(score=lambda frame: 1 - frame["score"]).to_csv("b.csv", index=False)
+    fit("--test", "b.csv", "--report", "r.html", code=2)
+    assert sorted(path.name for path in Path().iterdir()) == ["a.csv", "b.csv"]
+    assert fit("--test", "b.csv", "--on-doubt", "warn").out.startswith("Check the input.")
+
+
+def test_a_report_that_cannot_be_written_leaves_the_calibrator_as_it_was(fit):
+    save_platt(month(seed=1))
+    before = Path("c.json").read_bytes()
+    assert "device" in fit("--report", os.devnull, code=2).err
+    assert Path("c.json").read_bytes() == before and len(list(Path().iterdir())) == 2
+
+
+def test_an_update_keeps_and_prints_the_rule_and_the_sets(fit, apply):
+    fit("--min-recall", 0.9, "--sets", "lac", "--alpha", 0.2)
+    month(seed=1, n_rows=2000, shift=-1).to_csv("a.csv", index=False)
+    printed, updated = fit("--start-from", "c.json").out, smartcal.load("c.json")
+    assert updated.explanation_ in printed and "LAC prediction sets" in printed and "80% of rows" in printed
+    month(seed=2, n_rows=5000, shift=-1).to_csv("a.csv", index=False)
+    found = apply()
+    assert found.query("label == 1")["calibrated_decision"].mean() > 0.88
+    covered = [y in json.loads(each) for y, each in zip(found["label"], found["calibrated_set"], strict=True)]
+    assert np.mean(covered) > 0.77
+
+
+def test_counts_give_the_calibrator_of_the_repeated_rows(fit, apply):
+    frame = month().assign(score=lambda frame: frame["score"].round(1).clip(0.05, 0.95))
+    table = frame.groupby("score")["label"].agg(n="size", hits="sum").reset_index()
+    table.to_csv("a.csv", index=False)
+    fit("--count", "n", "--events", "hits", "--calibrators", "platt", "--no-blend")
+    expected = smartcal.SmartCal(budget=2, calibrators=["platt"], blend=False).fit(
+        frame["score"], frame["label"]
+    )
+    found = smartcal.load("c.json").predict_proba(table["score"])
+    np.testing.assert_allclose(found, expected.predict_proba(table["score"]), atol=0.01)
+
+
+def test_many_labels_with_segments_base_rates_rules_and_an_update(command, apply):
+    def write(seed):
+        first, second = month(seed, 2000), month(seed + 10, 2000)
+        columns = {"p_rock": first["score"], "p_jazz": second["score"], "region": first["region"]}
+        pd.DataFrame(columns | {"y_rock": first["label"], "y_jazz": second["label"]}).to_csv(
+            "a.csv", index=False
+        )
+
+    fit = "fit", "a.csv", "--label", "y_*", "--out", "c.json", "--folds", 2
+    write(0)
+    command(*fit, "--multi-label", "--base-rate", "jazz=0.1")
+    assert smartcal.load("c.json").base_rate_[1] == 0.1
+    printed = command(*fit, "--multi-label", "--by", "region", "--min-recall", 0.8).out
+    assert "\nrock: " in printed and "\njazz: " in printed
+    write(1)
+    found = json.loads(command(*fit, "--start-from", "c.json", "--json").out)
+    assert {label: rule["guarantee"]["level"] for label, rule in found["decision"].items()} == {
+        "rock": 0.8,
+        "jazz": 0.8,
+    }
+    write(2)
+    found = apply()
+    assert (found["calibrated_p_rock"] - found["y_rock"]).groupby(found["region"]).mean().abs().max() < 0.06
+    assert found.query("y_jazz == 1")["calibrated_labels"].str.contains("jazz").mean() > 0.78
 
 
 def test_preserve_and_no_blend_reach_the_search(fit):
@@ -187,20 +255,31 @@ def test_guarantees_hold_on_new_rows(fit, apply):
     assert 0.885 < on_new_rows("--min-recall", 0.9).query("label == 1")["calibrated_decision"].mean() < 0.96
 
 
-def test_the_positive_class_is_not_assumed_where_it_comes_first(fit):
+def test_the_positive_class_is_asked_for_and_believed(fit, apply, command):
     frame = month()
-    pd.DataFrame({"label": frame["label"], "P_1": frame["score"], "P_0": 1 - frame["score"]}).to_csv("a.csv")
-    assert "--base-rate 1=0.02" in fit("--base-rate", 0.02, code=2).err
-    assert "--scores P_0,P_1" in fit("--min-recall", 0.9, code=2).err
+    columns = {"p_fraud": frame["score"], "p_legit": 1 - frame["score"]}
+    pd.DataFrame(columns | {"label": np.where(frame["label"], "fraud", "legit")}).to_csv("a.csv", index=False)
+    for flags in (("--base-rate", 0.02), ("--min-recall", 0.9), ("--costs", "fp=1,fn=4")):
+        assert "with --positive" in fit(*flags, code=2).err
+    fit()
+    assert "'fraud=0.02'" in command("apply", "c.json", "a.csv", "--base-rate", 0.02, code=2).err
+
+    fit("--positive", "fraud", "--base-rate", 0.02)
+    assert smartcal.load("c.json").base_rate_.tolist() == [0.02, 0.98]
+    fit("--positive", "fraud", "--costs", "fp=1,fn=4")
+    found = apply()
+    assert (found["calibrated_decision"] == "fraud").tolist() == (found["calibrated_p_fraud"] > 0.2).tolist()
+    fit("--positive", "fraud", "--min-recall", 0.95)
+    assert (apply().query("label == 'fraud'")["calibrated_decision"] == "fraud").mean() > 0.95
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--alpha 0.1 --max-error 0.1", "--alpha and --max-error exclude each other"),
+        ("--min-recall 0.9 --max-error 0.1", "got --max-error and --min-recall"),
         ("--confidence 0.95", "--confidence is the level of"),
-        ("--multi-label --base-rate 0.1", "does not take --budget, --base-rate"),
-        ("--preserve order", "--preserve must be auto"),
+        ("--multi-label --no-blend", "Leave out --budget, --no-blend"),
+        ("--preserve order", "'ranking'"),
         ("--base-rate 5", "divide by 100"),
         ("--base-rate much", "'much', which is not a number"),
         ("--costs tp=1", "fp=1,fn=20"),
@@ -214,11 +293,9 @@ def test_flags_that_cannot_be_met_are_refused(fit, flags, message):
     assert message in fit(*flags.split(), code=2).err and not Path("c.json").exists()
 
 
-def test_one_time_limit_is_shared_by_the_fit_and_the_evidence(monkeypatch):
-    clock = _fit._Clock(10, reserve=2)
-    monkeypatch.setattr(_fit.time, "monotonic", iter([100, 103, 200]).__next__)
-    clock.start()
-    assert (clock.for_fit, clock.left, clock.left) == pytest.approx((3.2, 5, 1.6))
+def test_a_time_limit_that_has_passed_still_gives_a_calibrator_and_a_verdict(fit):
+    assert "time limit" in fit("--time-limit", 1e-6).err
+    assert smartcal.load("c.json").predict_proba([0.95])[0, 1] < 0.9
 
 
 def test_apply_counts_scores_outside_the_fitted_range(command):

@@ -26,6 +26,7 @@ from smartcal.cli import (
     _serve,
     _train,
 )
+from smartcal.cli._flags import with_flags
 from smartcal.errors import SmartCalError
 from smartcal.version import VERSION
 
@@ -98,7 +99,7 @@ def build_app() -> typer.Typer:
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     # Not typer.echo, which would write past a progress display that has taken over the stream.
-    sys.stderr.write(f"warning: {message}\n")
+    sys.stderr.write(f"warning: {with_flags(str(message), sys.argv[1:])}\n")
 
 
 def _fail(message: str) -> NoReturn:
@@ -114,7 +115,7 @@ def main() -> None:
     try:
         build_app()()
     except _EXPLAINED as error:
-        _fail(str(error))
+        _fail(with_flags(str(error), sys.argv[1:]))
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise

@@ -1,30 +1,31 @@
 """``smartcal fit``."""
 
 import json
-import time
-import warnings
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-import smartcal
 from smartcal.cli import _file_options as opt
 from smartcal.cli._evidence import findings, read_unseen
 from smartcal.cli._file_options import option
-from smartcal.cli._plan import Plan
 from smartcal.cli._progress import progress
+from smartcal.cli._shares import read_costs, read_shares
+from smartcal.deadline import Deadline
 from smartcal.errors import InputError
 
 if TYPE_CHECKING:
+    from smartcal.calibration import Calibration
     from smartcal.files import FileOptions, ScoredRows
+    from smartcal.report import Gain
 
 # Of --time-limit: the share for the fit, and the least for the evidence.
 _FIT_SHARE, _LEAST_EVIDENCE_SHARE = 0.4, 0.2
 _SECONDS_TO_DRAW = 2.0
 
 
-@opt.file_flags("weight", "group", "by")
+@opt.file_flags("weight", "group", "by", "multi_label")
 def fit(
     file: opt.File,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The calibrator file to write.")],
@@ -34,19 +35,20 @@ def fit(
         Path | None, option("Measure the gain on this file, not by nested folds.", "FILE")
     ] = None,
     folds: Annotated[int, typer.Option(min=2, max=100, help="Nested folds for estimating the gain.")] = 5,
+    on_doubt: Annotated[
+        Literal["raise", "warn"], typer.Option(help="Stop, or go on, if the rows look misread.")
+    ] = "raise",
     preserve: Annotated[
-        str | None, option("What the map must keep: auto (the default), ranking, prediction or none.", "WHAT")
-    ] = None,
+        Literal["auto", "ranking", "prediction", "none"], typer.Option(help="What the map must keep.")
+    ] = "auto",
     no_blend: Annotated[bool, option("Use the best calibrator alone.", None, "--no-blend")] = False,
     base_rate: opt.BaseRate = None,
     start_from: Annotated[
-        Path | None, option("An earlier calibrator to stay near, unless the rows say otherwise.", "FILE")
+        Path | None, option("An earlier calibrator to stay near. Its rule or sets are refitted.", "FILE")
     ] = None,
-    multi_label: Annotated[
-        bool, option("A row can have several labels, or none.", None, "--multi-label")
-    ] = False,
+    sets: Annotated[Literal["aps", "raps", "lac"] | None, option("Also fit prediction sets.")] = None,
     alpha: Annotated[
-        float | None, option("Also fit prediction sets that miss the true label this often.")
+        float | None, option("The share of sets that may miss the true label. Default: 0.1.", "RATE")
     ] = None,
     costs: Annotated[
         str | None,
@@ -62,7 +64,7 @@ def fit(
     confidence: Annotated[
         float | None, option("How sure those three guarantees are. Default: 0.9.", "LEVEL")
     ] = None,
-    metric: Annotated[str | None, option(f"{opt.METRIC_HELP} Default: log_loss.", "NAME")] = None,
+    metric: opt.Metric = "log_loss",
     budget: Annotated[int | None, option("How many settings to try.")] = None,
     time_limit: Annotated[float | None, option("For the whole command, reading aside.", "SECONDS")] = None,
     calibrators: Annotated[str | None, option("Try only these: a,b,c.", "NAMES")] = None,
@@ -74,86 +76,59 @@ def fit(
     options: "FileOptions",
 ) -> None:
     """Fit a calibrator to a file of scores and labels, and say whether it helps on held-out rows."""
-    from smartcal.doubts import DoubtWarning
-    from smartcal.report import estimate_gain, format_gain, measure_gain, write_report
+    from smartcal.calibration import read_calibration
+    from smartcal.description import FitDescription
+    from smartcal.doubts import stop_at_doubts
+    from smartcal.report import estimate_gain, measure_gain
 
-    plan = Plan(
-        metric, budget, calibrators, classifier, meta_model, preserve, no_blend, base_rate, start_from, alpha,
-        costs, max_error, min_precision, min_recall, confidence,
-    )  # fmt: skip
-    plan.check(multi_label)
     opt.check_outputs([out, report], inputs=[file, test, options.labels_from])
-    if report is not None:
-        opt.check_outputs([report], inputs=[start_from])
+    opt.check_outputs([report], inputs=[start_from])
     _check_test(test, options)
-    clock = _Clock(time_limit, reserve=_SECONDS_TO_DRAW if report else 0.0)
+    if time_limit is not None and not time_limit > 0:
+        raise InputError(f"--time-limit must be above 0 seconds; got {time_limit:g}.")
+    described = FitDescription(
+        multi_label=options.multi_label, on_doubt=on_doubt, metric=metric, budget=budget,
+        classifier=classifier, meta_model=meta_model, blend=not no_blend, random_state=seed,
+        calibrators=None if calibrators is None else [name.strip() for name in calibrators.split(",")],
+        preserve=None if preserve == "none" else preserve,
+        base_rate=None if base_rate is None else read_shares(base_rate, "--base-rate"),
+        start_from=None if start_from is None else read_calibration(start_from),
+        max_error=max_error, min_precision=min_precision, min_recall=min_recall, confidence=confidence,
+        sets=sets, alpha=alpha,
+    )  # fmt: skip
+    described.estimator()  # refuses bad flags before the file is read
     with progress("Reading") as step:
-        earlier = None if start_from is None else smartcal.load(start_from)
-        rows = _read(file, options, earlier, multi_label)
-        digest = rows.digest
-        opt.announce(rows)
-        clock.start()
-        model: Any
-        if multi_label:
-            kind: Any = rows.input_kind
-            model = smartcal.MultiLabelSmartCal(input_kind=kind, labels=rows.classes, random_state=seed)
-        else:
-            model = plan.estimator(rows, options, earlier, clock.for_fit, seed)
+        rows = _read(file, options, described.start_from)
+        seconds = time_limit and max(time_limit - _SECONDS_TO_DRAW * bool(report), time_limit / 2)
+        deadline = Deadline.after(seconds)
+        described = replace(described, **rows.reading)
+        sample, schema = rows.gated(described.estimator())
+        if costs is not None:
+            described = replace(described, costs=read_costs(costs, schema))
+
         step("Fitting")
-        with warnings.catch_warnings():
-            if not multi_label:  # the reader has warned, and knows better what was guessed
-                warnings.simplefilter("ignore", DoubtWarning)
-            model.fit(rows.scores, rows.y, **rows.keywords)
-        model.calibration_.record.about["rows_digest"] = digest
+        fitted = described.estimator().fit_sample(sample, schema, rows.findings, deadline.share(_FIT_SHARE))
+        calibration = fitted.calibration_.noting(rows_digest=rows.digest)
+
         step("Estimating the gain")
+        left = seconds and max(deadline.left, seconds * _LEAST_EVIDENCE_SHARE)
+        evidence: dict[str, Any] = {"time_limit": left, "random_state": seed}
         if test is None:
             gain = estimate_gain(
-                model, **rows.arguments, doubts=findings(model, rows), time_limit=clock.left, folds=folds,
-                random_state=seed,
+                fitted, **rows.arguments, **evidence, doubts=calibration.record.doubts, folds=folds,
                 on_fold=lambda done, total: step(f"Estimating the gain: {done} of {total} folds done"),
             )  # fmt: skip
         else:
-            left = clock.left
-            unseen = read_unseen(test, options, model)
-            gain = measure_gain(
-                model,
-                **unseen.arguments,
-                doubts=findings(model, rows, unseen),
-                time_limit=left,
-                random_state=seed,
-            )
-        model.save(out)
-        if report is not None:
-            step("Drawing the report")
-            write_report(report, model, gain, per_class=per_class, title=f"Calibration of {file.name}")
-    rule = model.calibration_.rule.to_dict() if hasattr(model, "decision_") else None
-    if as_json:
-        typer.echo(json.dumps({**gain.to_dict(), **({"decision": rule} if rule else {})}, indent=2))
-    else:
-        typer.echo("\n\n".join([format_gain(gain).rstrip(), *([rule["explanation"]] if rule else [])]))
+            unseen = read_unseen(test, options, calibration)
+            if on_doubt == "raise":
+                stop_at_doubts(unseen.findings)
+            gain = measure_gain(fitted, **unseen.arguments, **evidence, doubts=findings(fitted, rows, unseen))
+
+        printed = _as_json(calibration, gain) if as_json else _as_text(calibration, gain)
+        step("Writing")
+        _write(calibration, out, report, gain, per_class=per_class, title=f"Calibration of {file.name}")
+    typer.echo(printed)
     typer.echo(f"Wrote {out}{f' and {report}' if report else ''}.", err=True)
-
-
-class _Clock:
-    """Shares a time limit between the fit and the evidence, less a ``reserve`` for what follows them."""
-
-    def __init__(self, limit: float | None, reserve: float) -> None:
-        if limit is not None and not limit > 0:
-            raise InputError(f"--time-limit must be above 0 seconds; got {limit:g}.")
-        self.limit = None if limit is None else max(limit - reserve, limit / 2)
-
-    def start(self) -> None:
-        self.started = time.monotonic()
-
-    @property
-    def for_fit(self) -> float | None:
-        return None if self.limit is None else self.limit * _FIT_SHARE
-
-    @property
-    def left(self) -> float | None:
-        if self.limit is None:
-            return None
-        return max(self.limit - (time.monotonic() - self.started), self.limit * _LEAST_EVIDENCE_SHARE)
 
 
 def _check_test(test: Path | None, options: "FileOptions") -> None:
@@ -163,23 +138,60 @@ def _check_test(test: Path | None, options: "FileOptions") -> None:
         raise InputError("With --test, --labels-from must hold both files' labels. Name their id with --id.")
 
 
-def _read(file: Path, options: "FileOptions", earlier: Any, multi_label: bool) -> "ScoredRows":
-    from smartcal.files import read_multi_label_rows, read_scored_rows
+def _read(file: Path, options: "FileOptions", earlier: "Calibration | None") -> "ScoredRows":
+    from smartcal.files import read_rows
 
-    if multi_label:
-        return read_multi_label_rows(file, options)
-    if earlier is None:
-        return read_scored_rows(file, options)
-    if hasattr(earlier, "label_schema_"):
-        raise InputError("A calibrator for many labels cannot be updated. Fit a new one with --multi-label.")
-    if options.logits and earlier.calibration_.schema.input_kind != "logits":
+    if earlier is not None and options.logits and earlier.schema.input_kind != "logits":
         raise InputError("The calibrator in --start-from takes probabilities, so leave out --logits.")
-    rows = read_scored_rows(file, options, earlier.calibration_.schema)
-    if rows.digest == earlier.calibration_.record.about.get("rows_digest"):
+    if earlier is not None and options.multi_label and not earlier.schema.many_labels:
+        raise InputError("The calibrator in --start-from is for one label a row, so leave out --multi-label.")
+    rows = read_rows(file, options, None if earlier is None else earlier.schema)
+    if earlier is not None and rows.digest == earlier.record.about.get("rows_digest"):
         raise InputError(
             f"{file} holds the very rows that --start-from was fitted on. Give the new rows alone."
         )
-    return rows
+    return opt.announce(rows, warn=False)
+
+
+def _write(calibration: "Calibration", out: Path, report: Path | None, gain: "Gain", **page: Any) -> None:
+    """Both files or neither: the calibrator takes its name only once the report is complete."""
+    from smartcal._loading import estimator_for
+    from smartcal.calibration import write_calibration
+    from smartcal.report import write_report
+    from smartcal.serialisation import atomic_write
+
+    if report is None:
+        write_calibration(out, calibration)
+        return
+    with atomic_write(out) as staged:
+        write_calibration(staged, calibration)
+        write_report(report, estimator_for(calibration), gain, **page)
+
+
+def _as_json(calibration: "Calibration", gain: "Gain") -> str:
+    from smartcal.description import goals_reached
+
+    return json.dumps(gain.to_dict() | goals_reached(calibration), indent=2)
+
+
+def _as_text(calibration: "Calibration", gain: "Gain") -> str:
+    from smartcal.display import percent, printable
+    from smartcal.report import format_gain
+
+    names = [f"{printable(label)}: " * bool(calibration.labels) for label in calibration.schema.classes]
+    rules = [
+        name + part.rule.explanation
+        for name, part in zip(names, calibration.parts, strict=False)
+        if part.rule
+    ]
+    paragraphs = [format_gain(gain).rstrip(), "\n".join(rules)]
+    if calibration.sets is not None:
+        rule = calibration.sets.rule
+        paragraphs.append(
+            f"The {rule.method.upper()} prediction sets are fitted to hold the true label in "
+            f"{percent(1 - rule.alpha)} of rows."
+        )
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def register(app: typer.Typer) -> None:

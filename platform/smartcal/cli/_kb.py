@@ -132,15 +132,14 @@ def add(
 
 
 def _read_trusted(file: Path, options: "FileOptions", ignore_doubts: bool) -> tuple["Sample", "Array", str]:
-    """A file's rows, scores and kind. What ``fit`` only warns of is refused, as others learn from it."""
+    """A file's rows, scores and kind. Others learn from them, so this refuses more than ``fit`` does."""
     from smartcal.doubts import doubts_about
-    from smartcal.inputs import read_sample
     from smartcal.records import contradictions
 
     rows = file_options.read_rows(file, options)
-    sample, schema = read_sample(**rows.arguments, input_kind=rows.input_kind, classes=rows.classes)
+    sample, schema = rows.gated()
     scores = rows.scores if schema.input_kind == rows.input_kind else sample.scores.proba
-    doubts = [doubt for doubt in rows.doubts if not doubt.settled]
+    doubts = list(rows.doubts)
     if not ignore_doubts and (doubts := doubts or contradictions(doubts_about(sample, schema, scores, ()))):
         raise InputError(f"Nothing was added. {doubts[0]} If the rows are right, pass --ignore-doubts.")
     return sample, scores, schema.input_kind

@@ -1,0 +1,99 @@
+"""The one description of a fit, from which the command line and the service build the estimator."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from smartcal.calibration import Calibration
+from smartcal.conformal import ConformalClassifier
+from smartcal.decisions import DecisionRule
+from smartcal.errors import InputError
+from smartcal.estimator import Estimator
+from smartcal.inputs import BaseRate, Label, check_choice
+from smartcal.tuning import MultiLabelSmartCal, SmartCal
+
+_GUARANTEES = ("max_error", "min_precision", "min_recall")
+_OF_RULE = ("costs", *_GUARANTEES, "confidence")
+_OF_SETS = {"sets": "method", "alpha": "alpha"}
+
+
+@dataclass(frozen=True)
+class FitDescription:
+    """What to fit, in the estimators' own arguments and with their defaults.
+
+    A rule or sets that are asked for here replace those of ``start_from``. Any others are fitted again.
+    """
+
+    # How the rows are read. With many labels, ``classes`` names the labels.
+    multi_label: bool = False
+    input_kind: str = "probabilities"
+    classes: Any = None
+    positive: Label | None = None
+    on_doubt: str = "raise"
+    # The map.
+    metric: str = "log_loss"
+    budget: int | None = None
+    time_limit: float | None = None
+    classifier: str | None = None
+    calibrators: list[str] | None = None
+    meta_model: Any = None
+    blend: bool = True
+    preserve: str | None = "auto"
+    base_rate: BaseRate | None = None
+    start_from: Calibration | None = None
+    random_state: int | None = 0
+    # A decision rule.
+    costs: Any = None
+    max_error: float | None = None
+    min_precision: float | None = None
+    min_recall: float | None = None
+    confidence: float | None = None
+    # Prediction sets: their method, and the share of them that may miss. Either one asks for sets.
+    sets: str | None = None
+    alpha: float | None = None
+
+    @property
+    def many_labels(self) -> bool:
+        return self.multi_label or (self.start_from is not None and self.start_from.schema.many_labels)
+
+    def estimator(self) -> Estimator:
+        """The unfitted estimator, with its arguments checked."""
+        given = {
+            field.name: value
+            for field in fields(self)
+            if (value := getattr(self, field.name)) is not field.default
+            and (field.default is None or value != field.default)
+        }
+        given.pop("multi_label", None)
+        rule = {name: given.pop(name) for name in _OF_RULE if name in given}
+        sets = {argument: given.pop(name) for name, argument in _OF_SETS.items() if name in given}
+        if "confidence" in rule and not rule.keys() & _GUARANTEES:
+            raise InputError("confidence= is the level of max_error=, min_precision= or min_recall=.")
+        check_choice("sets", "aps" if self.sets is None else self.sets, ("aps", "raps", "lac"))
+
+        estimator = _for_many_labels(given) if self.many_labels else SmartCal(**given)
+        if rule:
+            estimator = DecisionRule(**rule, calibrator=estimator, random_state=self.random_state)
+        if sets:
+            estimator = ConformalClassifier(**sets, calibrator=estimator, random_state=self.random_state)
+        estimator.check_params()
+        return estimator
+
+
+def goals_reached(calibration: Calibration) -> dict[str, Any]:
+    """Any ``decision`` (with many labels, one for each) and ``sets``, as JSON values."""
+    found: dict[str, Any] = {}
+    if rules := [part.rule.to_dict() for part in calibration.parts if part.rule is not None]:
+        labels = calibration.schema.classes.tolist()
+        found["decision"] = dict(zip(labels, rules, strict=True)) if calibration.labels else rules[0]
+    if calibration.sets is not None:
+        found["sets"] = {"method": calibration.sets.rule.method, "alpha": calibration.sets.rule.alpha}
+    return found
+
+
+def _for_many_labels(given: dict[str, Any]) -> Estimator:
+    labels, estimator = given.pop("classes", None), MultiLabelSmartCal()
+    if others := [f"{name}=" for name in given if name not in estimator.get_params()]:
+        raise InputError(
+            f"Many labels get one rising curve each, with no search. Leave out {', '.join(others)}."
+        )
+    return estimator.set_params(**given, labels=labels)
