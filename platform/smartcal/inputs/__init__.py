@@ -7,7 +7,6 @@ from smartcal.inputs._arrays import (
     RowError,
     as_array,
     as_floats,
-    column_names,
     listing,
     row_blocks,
 )
@@ -20,6 +19,7 @@ from smartcal.inputs._base_rate import (
 )
 from smartcal.inputs._confidence import CONFIDENCE
 from smartcal.inputs._folds import assign_folds, draw_rows, hold_out, subsample
+from smartcal.inputs._frames import as_pandas, column_names, named_columns, take_rows
 from smartcal.inputs._gate import (
     read_codes,
     read_groups,
@@ -41,7 +41,6 @@ from smartcal.inputs._names import (
     natural_key,
 )
 from smartcal.inputs._positive import is_usual_positive, usual_positive
-from smartcal.inputs._rows import take_rows
 from smartcal.inputs._sample import Sample
 from smartcal.inputs._schema import INPUT_KINDS, Layout, Schema, Task
 from smartcal.inputs._scores import (
@@ -85,6 +84,7 @@ __all__ = [
     "as_array",
     "as_evidence",
     "as_floats",
+    "as_pandas",
     "assign_folds",
     "at_base_rate",
     "check_base_rate",
@@ -104,6 +104,7 @@ __all__ = [
     "level_tables",
     "listing",
     "named_by",
+    "named_columns",
     "names_contradict",
     "natural_key",
     "paired_by_name",

@@ -1,4 +1,4 @@
-"""Turns lists, NumPy, pandas and torch objects into arrays, importing neither pandas nor torch."""
+"""Turns lists, frames and tensors into arrays."""
 
 import reprlib
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smartcal.errors import InputError
+from smartcal.inputs._frames import as_pandas
 
 Array = NDArray[Any]
 
@@ -39,6 +40,7 @@ def row_blocks(n_rows: int, n_columns: int, min_rows: int = 256) -> list[slice]:
 
 
 def as_array(values: Any, what: str) -> Array:
+    values = as_pandas(values)
     if hasattr(values, "detach"):
         values = _from_torch(values)
     elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
@@ -70,8 +72,8 @@ def _from_torch(tensor: Any) -> Array:
 
 def as_floats(values: Any, what: str) -> Array:
     array = as_array(values, what)
-    if array.ndim == 1 and len(array) and isinstance(array[0], list | tuple | np.ndarray):
-        array = as_array(array.tolist(), what)  # a frame's column that holds a list in each row
+    if array.size == len(array) > 0 and isinstance(array.flat[0], list | tuple | np.ndarray):
+        array = as_array(array.ravel().tolist(), what)  # a frame's column that holds a list in each row
     if array.dtype.kind in "cmM":
         raise InputError(f"{what} must be real numbers; got {array.dtype}.")
     try:
@@ -92,21 +94,6 @@ def _is_number(value: Any) -> bool:
     except (TypeError, ValueError, OverflowError):
         return False
     return True
-
-
-def column_names(values: Any) -> tuple[str, ...] | None:
-    """A frame's column names or a series' name; None for an array, or columns that are only numbered."""
-    columns = getattr(values, "columns", None)
-    if columns is None:
-        name = getattr(values, "name", None)
-        named = isinstance(name, str) and name and as_floats(values, name).ndim == 1
-        return (str(name),) if named else None
-    if type(columns).__name__ == "RangeIndex" and columns.step > 0:
-        return None
-    names = tuple(str(name) for name in columns)
-    if len(set(names)) < len(names):
-        raise InputError(f"Each column needs a name of its own; got {listing(names)}.")
-    return names
 
 
 def as_column(array: Array, what: str, n_rows: int) -> Array:

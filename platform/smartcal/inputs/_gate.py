@@ -7,8 +7,9 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.inputs._arguments import check_choice
-from smartcal.inputs._arrays import Array, as_array, as_column, column_names, first_row
+from smartcal.inputs._arrays import Array, as_array, as_column, first_row
 from smartcal.inputs._confidence import CONFIDENCE, OUTCOMES, check_confidence, read_outcomes
+from smartcal.inputs._frames import as_pandas, column_names
 from smartcal.inputs._labels import Label, encode, factorise, infer_classes, read_classes, read_labels
 from smartcal.inputs._multi_label import label_names, paired_by_name, read_label_outcomes, read_label_scores
 from smartcal.inputs._names import class_named_in, find_class
@@ -34,6 +35,7 @@ def read_sample(
     multi_label: bool = False,
 ) -> tuple[Sample, Schema]:
     """Check and convert everything given to a first ``fit``. With many labels, ``classes`` names them."""
+    scores, y = as_pandas(scores), as_pandas(y)
     if multi_label:
         checked, codes, schema = _read_many_labels(scores, y, input_kind, classes)
     elif input_kind == CONFIDENCE:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import Array, as_array, as_column, as_floats, column_names, first_row, listing
+from smartcal.inputs._arrays import Array, as_array, as_column, as_floats, first_row, listing
+from smartcal.inputs._frames import as_pandas, column_names
 from smartcal.inputs._names import (
     class_hinted_in,
     class_named_in,
@@ -37,6 +38,7 @@ class Labels:
 
 
 def read_labels(y: Any, n_rows: int, n_classes: int) -> Labels:
+    y = as_pandas(y)
     array = as_array(y, "y")
     if array.ndim == 2 and array.shape[1] > 1:
         return _read_one_hot(y, n_rows, n_classes)

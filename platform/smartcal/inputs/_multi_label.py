@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
 from smartcal.inputs._arrays import Array, as_array, as_floats, first_row, listing
+from smartcal.inputs._frames import as_pandas, first_cell
 from smartcal.inputs._names import class_named_in, label_key, named_by, shared_length
-from smartcal.inputs._scores import probability_scores, read_matrix
+from smartcal.inputs._scores import read_matrix, read_probabilities
 
 # Looking for a label in a name compares it with every label.
 _MOST_COMPARED = 100
@@ -68,19 +69,33 @@ def _positions(labels: tuple[str, ...], names: tuple[str, ...]) -> list[int] | N
     return None
 
 
-def read_label_scores(scores: ArrayLike, input_kind: str) -> Array:
-    matrix = read_matrix(scores)
+def read_label_scores(scores: Any, input_kind: str) -> Array:
+    by_label = isinstance(scores, list | tuple) and np.ndim(first_cell(scores)) == 2
+    matrix = _from_pairs(scores, input_kind) if by_label else read_matrix(scores)
     if input_kind == "probabilities" and (matrix.min() < 0 or matrix.max() > 1):
         for column in matrix.T:
-            probability_scores(column[:, None])
+            read_probabilities(column[:, None])
     return matrix
 
 
+def _from_pairs(pairs: list[Any], input_kind: str) -> Array:
+    """(n, L) scores from what scikit-learn's multi-output classifiers give: (n, 2) for each label."""
+    matrices = [read_matrix(pair) for pair in pairs]
+    for label, matrix in enumerate(matrices):
+        if matrix.shape != (len(matrices[0]), 2):
+            raise InputError(
+                f"In a list of scores by label, each needs the shape ({len(matrices[0])}, 2), but label "
+                f"{label} (counting from 0) has {matrix.shape}. A classifier gives one column for a label "
+                "that never varied in its training rows; leave that label out."
+            )
+    if input_kind == "logits":
+        return read_matrix(np.column_stack([matrix[:, 1] - matrix[:, 0] for matrix in matrices]))
+    return np.column_stack([read_probabilities(matrix)[:, 1] for matrix in matrices])
+
+
 def read_label_outcomes(y: Any) -> Array:
-    array = as_array(y.to_numpy(na_value=np.nan, dtype=object) if _has_nullable_columns(y) else y, "Y")
-    if array.dtype.kind == "O" and array.ndim == 1 and len(array) and isinstance(array[0], list | np.ndarray):
-        array = as_array(array.tolist(), "Y")
-    outcomes = as_floats(array, "Y")
+    y = as_pandas(y)
+    outcomes = as_floats(y.to_numpy(na_value=np.nan, dtype=object) if _has_nullable_columns(y) else y, "Y")
     if outcomes.ndim > 2 or not outcomes.size:
         raise InputError(f"Y must have shape (n, L), with a column for each label; got {outcomes.shape}.")
     outcomes = outcomes.reshape(len(outcomes), -1)

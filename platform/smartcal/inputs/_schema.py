@@ -7,8 +7,9 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.inputs._arguments import check_choice, check_integer, check_number
-from smartcal.inputs._arrays import Array, as_array, column_names, listing
+from smartcal.inputs._arrays import Array, as_array, listing
 from smartcal.inputs._confidence import CONFIDENCE
+from smartcal.inputs._frames import as_pandas, column_names
 from smartcal.inputs._labels import Label, encode, read_classes, read_labels
 from smartcal.inputs._multi_label import Names, in_label_order, read_label_outcomes, read_label_scores
 from smartcal.inputs._names import class_named_in, find_classes, named_by, names_contradict
@@ -103,6 +104,7 @@ class Schema:
         return self if positive is None else replace(self, positive=find_positive(positive, known))
 
     def read_scores(self, values: Any, segments: Any = None) -> Scores:
+        values = as_pandas(values)
         scores = self._label_scores(values) if self.many_labels else self._class_scores(values)
         if segments is None:
             return scores
