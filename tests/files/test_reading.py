@@ -96,9 +96,13 @@ def test_another_encoding_on_request(tmp_path):
     assert read_rows(tmp_path / "a.csv", options).classes == ["нет", "да"]
 
 
-def test_text_that_is_not_utf_8_throughout_is_pointed_out(tmp_path):
-    (tmp_path / "a.csv").write_bytes("name,score,label\né,0.9,1\n".encode() + "é,0.2,0\n".encode("cp1252"))
-    assert "taken for Windows-1252" in read_rows(tmp_path / "a.csv", FileOptions()).description
+@pytest.mark.parametrize(
+    "name", ["é".encode(), "Москва".encode("cp1251"), "Białystok".encode("cp1250"), "北京".encode("gbk")]
+)
+def test_text_in_another_encoding_is_not_garbled(tmp_path, name):
+    (tmp_path / "a.csv").write_bytes(b"name,score,label\n" + name + ",0.9,1\né,0.2,0\n".encode("cp1252"))
+    with pytest.raises(InputError, match="line 2 does not read as Windows-1252.*--encoding"):
+        read_rows(tmp_path / "a.csv", FileOptions())
     with pytest.raises(InputError, match="utf-8 text throughout"):
         read_rows(tmp_path / "a.csv", FileOptions(encoding="utf-8"))
     with pytest.raises(InputError, match="not a text encoding"):
@@ -143,7 +147,6 @@ def test_nothing_is_unpickled(tmp_path):
         (b"0.9,1\n0.2,0\n", "line 1: expected column names"),
         (b"score,label\n0.9,1\n0,2,0\n0.5,1\n0.5,1\n", "line 3: there are more cells than the header's 2"),
         (b'score,label\n0.9,"a\n0.2,b\n0.3,a\n', "line 2: a quoted cell does not end"),
-        (b"score,score\n0.9,1\n", "2 columns named 'score'"),
         (b'{"a": 1}\n{"a": \n', "line 2: expected one JSON object"),
         (b'{"a": 1, "a": 2}\n', "a key is repeated"),
         (b'{"a": "\\ud800"}\n', "surrogates"),

@@ -9,6 +9,7 @@ from smartcal.files._options import FileOptions
 from smartcal.files._reading import Predictions, read_predictions, read_table
 from smartcal.files._rows import ScoredRows
 from smartcal.files._scored_rows import read_rows
+from smartcal.files._writing import write_batches
 
 read_scored_rows = read_rows
 
@@ -25,4 +26,5 @@ __all__ = [
     "read_rows",
     "read_scored_rows",
     "read_table",
+    "write_batches",
 ]

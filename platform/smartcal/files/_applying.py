@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from smartcal.calibration import Calibration, as_calibration
 from smartcal.errors import InputError
-from smartcal.files._folder import part_files
 from smartcal.files._multi_label import label_score_reader
+from smartcal.files._opening import part_files
 from smartcal.files._options import FileOptions
 from smartcal.files._reading import check_complete
 from smartcal.files._roles import Roles, open_scores
 from smartcal.files._score_reader import ScoreReader, rows_as_in_file
 from smartcal.files._table import listed
-from smartcal.files._writing import Escaping, write_batches
+from smartcal.files._writing import write_batches
 from smartcal.guarantees import keys_of_ids
 from smartcal.inputs import Array, LabelScores, Scores
 
@@ -107,7 +107,7 @@ def apply_to_file(
             check_complete(table, np.concatenate(skipped), listed(reader.sources, 3), skip=True)
 
     classes = schema.classes.tolist()
-    write_batches(batches(), out, None if verbatim else Escaping([str(label) for label in classes]))
+    write_batches(batches(), out, verbatim=verbatim, names=classes)
     what = f"the confidence from {reader.columns[0]!r}" if schema.confidence else reader.describe(classes)
     what += f", by {listed(list(roles.by), 4)}" if roles.by else ""
     if (shares := calibration.stated_shares) is not None:
@@ -115,9 +115,7 @@ def apply_to_file(
         what += f", for rows that are {', '.join(stated[:6])}{', ...' * (len(stated) > 6)}"
     if n_outside:
         score = "score" if len(classes) == 2 or schema.many_labels else "top score"
-        note = (
-            f"{n_outside:,} of {n_done:,} rows ({100 * n_outside / n_done:.3g}%) have a {score} "
-        )
+        note = f"{n_outside:,} of {n_done:,} rows ({100 * n_outside / n_done:.3g}%) have a {score} "
         ends = None if calibration.summary is None else calibration.summary.score_range
         which = "" if ends is None else f", which as a probability is {ends[0]:.3g} to {ends[1]:.6g}"
         notes.append(f"{note}outside the fitted range{which}.")

@@ -13,12 +13,12 @@ import pyarrow.parquet as pq
 from smartcal.errors import InputError
 from smartcal.files import _limits
 from smartcal.files._cells import tidy
-from smartcal.files._table import CLASS_LISTS, Table, batch_of_arrow, batches_of_arrow
+from smartcal.files._table import CLASS_LISTS, Table, batches_of_arrow, unique_names
 
 
 def open_parquet(path: Path) -> Table:
     with pq.ParquetFile(path) as file:
-        columns = [tidy(name) for name in file.schema_arrow.names]
+        columns = unique_names(map(tidy, file.schema_arrow.names))
         metadata = file.metadata
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     largest = max((group.total_byte_size for group in groups), default=0)
@@ -32,7 +32,7 @@ def open_parquet(path: Path) -> Table:
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
             for batch in file.iter_batches(_limits.batch_rows(width), use_threads=False):
                 batch.validate(full=True)
-                yield batch_of_arrow(batch.rename_columns(columns), done)
+                yield from batches_of_arrow(batch.rename_columns(columns), width, done)
                 done += len(batch)
 
     return Table(path, columns, batches, typed=True, n_rows=metadata.num_rows)
@@ -42,7 +42,7 @@ def open_arrow(path: Path, stream: bool) -> Table:
     """Arrow's file format, which Feather is, or its ``stream`` format, which ``datasets`` writes."""
     opener = pa.ipc.open_stream if stream else pa.ipc.open_file
     with pa.OSFile(str(path)) as file:
-        columns = [tidy(name) for name in opener(file).schema.names]
+        columns = unique_names(map(tidy, opener(file).schema.names))
 
     def batches() -> Iterator[pd.DataFrame]:
         done = 0

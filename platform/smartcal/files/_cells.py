@@ -7,7 +7,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -64,7 +64,30 @@ def as_text(cell: Any) -> str:
 
 def as_cells(column: pd.Series) -> list[Any]:
     """A column as Python values, with None for what is missing."""
-    return column.tolist() if column.dtype == object else pa.array(column).to_pylist()
+    if column.dtype == object:
+        return column.tolist()
+    cells = pa.array(column)
+    return list(map(_moment, cells)) if pa.types.is_temporal(cells.type) else cells.to_pylist()
+
+
+def _moment(cell: pa.Scalar) -> Any:
+    """Databases keep "infinity" as a date that Python has no room for."""
+    try:
+        return cell.as_py()
+    except (OverflowError, ValueError):
+        return "infinity" if cell.value > 0 else "-infinity"
+
+
+def is_blank(cells: Sequence[Any]) -> bool:
+    for cell in cells:  # noqa: SIM110 (runs once a row, and a generator takes three times as long)
+        if cell is not None and (not isinstance(cell, str) or cell.strip()):
+            return False
+    return True
+
+
+def is_error(text: str) -> bool:
+    """Whether a cell is what a spreadsheet's failed formula leaves."""
+    return bool(re.fullmatch(r"#[A-ZÀ-Ü/0]+[!?]", text.strip()))
 
 
 def _readings(text: str) -> dict[str, float]:

@@ -121,7 +121,7 @@ def _sorted_order(
 ) -> ClassOrder:
     n_classes = proba.shape[1]
     # Digits that the format declares to be text sort as text, as they do when passed to the library.
-    as_text = table.delimiter is None and isinstance(table.head[label].iloc[0], str)
+    as_text = table.separator is None and isinstance(table.head[label].iloc[0], str)
     values = (
         [str(value) for value in labels.values]
         if as_text and len(labels.values) == n_classes

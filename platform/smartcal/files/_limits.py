@@ -1,7 +1,9 @@
 """The stated limits on input files. Each is checked before the work that it would make slow."""
 
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from smartcal.errors import InputError
 
@@ -43,3 +45,14 @@ def check_archive(path: Path, limit: int) -> None:
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
     check_bytes(path, size, limit, "Save it as Parquet or CSV, which are read piece by piece.")
+
+
+def check_packing(path: Path, unpack: Callable[[Path], Any]) -> None:
+    limit = max(64 * 2**20, MAX_PACKING_RATIO * path.stat().st_size)
+    with unpack(path) as stream:
+        while stream.read(2**20):
+            if stream.tell() > limit:
+                raise InputError(
+                    f"{path} unpacks to over {MAX_PACKING_RATIO} times its size, the limit. Unpack it "
+                    "yourself if you trust it."
+                )

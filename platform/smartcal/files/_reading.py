@@ -75,6 +75,7 @@ def read_table(
     table = open_table(path, expected=[target] if target else [])
     label = table.column(target, "--target") if target is not None else None
     kept = {*table.data_columns, label}
+    table.check_single(filter(None, [label]))
     cells = table.load([name for name in table.columns if name in kept])
     if text:
         texts = {name: [as_text(cell).strip() for cell in as_cells(cells[name])] for name in cells}

@@ -2,7 +2,6 @@
 
 import fnmatch
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -26,7 +25,8 @@ CLASS_LISTS = ("classes", "classes_", "class_names", "class_labels", "label_name
 
 _HEAD_ROWS = 200
 _NUMBERED = re.compile(r"(\D*)(\d{1,18})(\D*)")
-_INDEX_NAME = re.compile(r"unnamed: \d+(\.\d+)?|__index_level_\d+__|")
+_INDEX_NAME = re.compile(r"unnamed: \d+(\.\d+| \(again\))*|__index_level_\d+__|")
+_AGAIN = " (again)"
 
 
 @dataclass
@@ -42,25 +42,24 @@ class Table:
     batches: Callable[[], Iterator[pd.DataFrame]]
     unit: str = "row"
     #: None unless the file is delimited text, where a cell of digits has no type.
-    delimiter: str | None = None
+    separator: str | None = None
     n_rows: int | None = None
+    #: Whether the format declares its columns' types, so that text is text even if it is all digits.
     typed: bool = False
-    """Whether the format declares its columns' types, so that text is text even if it is all digits."""
+    #: False for a partitioned folder, which has lost the order in which its rows were made.
+    in_order: bool = True
     encoding: str = "utf-8"
+    #: The class of each score column, where the file lists them apart from its rows.
     classes: list[Any] | None = None
-    """The class of each score column, where the file lists them apart from its rows."""
+    #: Further columns, each made from a batch: from inside its cells, or from a second file.
     derived: dict[str, Callable[[pd.DataFrame], pd.Series]] = field(default_factory=dict)
-    """Further columns, each made from a batch: from inside its cells, or from a second file."""
+    #: The derived columns that hold one number for each class, by the name of what they came from.
     families: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """The derived columns that hold one number for each class, by the name of what they came from."""
+    #: The columns whose content has gone into derived ones.
     spent: frozenset[str] = frozenset()
-    """The columns whose content has gone into derived ones."""
 
     def __post_init__(self) -> None:
         _limits.check_columns(self.path, len(self.columns))
-        for name, count in Counter(self.columns).items():
-            if count > 1:
-                raise InputError(f"{self.path} has {count} columns named {name!r}. Rename all but one.")
 
     @property
     def all_columns(self) -> list[str]:
@@ -117,6 +116,13 @@ class Table:
             columns += in_number_order(found) or [self.column(name, flag)]
         return columns
 
+    def check_single(self, columns: Iterable[str]) -> None:
+        """Refuse to use one of several columns that the file gives one name."""
+        known = set(self.columns)
+        for name in (column.removesuffix(_AGAIN) for column in columns):
+            if name + _AGAIN in known and not is_unnamed(name):
+                raise InputError(f"{self.path} has 2 columns named {name!r}, or more. Rename all but one.")
+
     def load(self, columns: Sequence[str]) -> pd.DataFrame:
         """All rows of some columns."""
         remedy = "Use a sample of its rows."
@@ -162,6 +168,7 @@ class Table:
         """The fast way, for numeric columns and for text that needs no interpreting."""
         try:
             cells = pa.array(column)
+            cells = pc.utf8_trim_whitespace(cells) if pa.types.is_string(cells.type) else cells
             if column.dtype == object and not pa.types.is_floating(cells.type):
                 return None
             values = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -174,7 +181,7 @@ class Table:
     def _decimal_mark(self, name: str) -> str | None:
         """The decimal mark that a column shows, or else the one that the table shows."""
         cells = as_cells(self.head[name])
-        likely = "," if self.delimiter == ";" and any("," in str(cell) for cell in cells) else None
+        likely = "," if self.separator == ";" and any("," in str(cell) for cell in cells) else None
         return decimal_mark(cells) or self._table_mark or likely
 
     @cached_property
@@ -199,6 +206,17 @@ def loose_name(name: object) -> str:
 
 def is_unnamed(column: str) -> bool:
     return bool(_INDEX_NAME.fullmatch(name_key(column)))
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """A name for every column. An empty one is named as pandas does, and a repeated one is marked."""
+    found: dict[str, None] = {}
+    for position, given in enumerate(names):
+        name = given or f"Unnamed: {position}"
+        while name in found:
+            name += _AGAIN
+        found[name] = None
+    return list(found)
 
 
 def in_number_order(columns: list[str]) -> list[str]:
@@ -245,35 +263,22 @@ def batches_of_rows(
 
 def batches_of_arrow(data: pa.Table | pa.RecordBatch, width: int, before: int = 0) -> Iterator[pd.DataFrame]:
     step = _limits.batch_rows(width)
-    return (batch_of_arrow(data.slice(start, step), before + start) for start in range(0, len(data), step))
+    for start in range(0, len(data), step):
+        batch = data.slice(start, step).to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+        yield batch.set_axis(pd.RangeIndex(len(batch)) + before + start + 1)
 
 
-def batch_of_arrow(data: pa.Table | pa.RecordBatch, rows_before: int) -> pd.DataFrame:
-    batch = data.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-    return batch.set_axis(pd.RangeIndex(rows_before + 1, rows_before + 1 + len(batch)))
-
-
-class ColumnTypes:
-    """Finds each column's Arrow type in formats where every cell has a type of its own."""
-
-    _ARROW = {
-        frozenset[type](): pa.string(),
-        frozenset({str}): pa.string(),
-        frozenset({bool}): pa.bool_(),
-        frozenset({int}): pa.int64(),
-        frozenset({float}): pa.float64(),
-        frozenset({int, float}): pa.float64(),
+def column_types(path: Path, rows: Iterable[Iterable[tuple[str, Any]]]) -> dict[str, pa.DataType | None]:
+    """Each column's type in formats where every cell has a type of its own. None stands for a mixture."""
+    seen: dict[str, set[type]] = {}
+    for row in rows:
+        for name, cell in row:
+            seen.setdefault(name, set()).add(
+                object if type(cell) is int and abs(cell) > 2**53 else type(cell)
+            )
+        _limits.check_columns(path, len(seen))
+    fitting = ({str}, pa.string()), ({bool}, pa.bool_()), ({int}, pa.int64()), ({int, float}, pa.float64())
+    return {
+        name: next((arrow for fits, arrow in fitting if kinds - {type(None)} <= fits), None)
+        for name, kinds in seen.items()
     }
-
-    def __init__(self) -> None:
-        self.seen: dict[str, set[type]] = {}
-
-    def add(self, cells: Iterable[tuple[str, Any]]) -> None:
-        for name, cell in cells:
-            kinds = self.seen.setdefault(name, set())
-            if cell is not None:
-                too_long = isinstance(cell, int) and abs(cell) > 2**53
-                kinds.add(object if too_long else type(cell))
-
-    def arrow(self) -> dict[str, pa.DataType | None]:
-        return {name: self._ARROW.get(frozenset(kinds)) for name, kinds in self.seen.items()}

@@ -10,20 +10,18 @@ from typing import Any
 
 from smartcal.errors import InputError
 from smartcal.files import _limits
-from smartcal.files._cells import as_text
-from smartcal.files._header import HEAD_ROWS, find_layout, is_blank
-from smartcal.files._table import ColumnTypes, NumberedRow, Table, batches_of_rows, listed, loose_name
+from smartcal.files._cells import as_text, is_blank
+from smartcal.files._delimited import HEAD_ROWS, find_header
+from smartcal.files._table import NumberedRow, Table, batches_of_rows, column_types, listed, loose_name
 
 
 def open_workbook(path: Path, sheet: str | None, expected: Sequence[str]) -> Table:
     _limits.check_archive(path, _limits.MAX_WORKBOOK_BYTES)
     rows = _read_sheet(path, sheet, expected)
-    layout = find_layout(path, "row", rows[:HEAD_ROWS], expected)
-    body = list(layout.body(rows, empty=None))
-    found = ColumnTypes()
-    for _, cells in body:
-        found.add(zip(layout.columns, cells, strict=True))
-    return Table(path, layout.columns, lambda: batches_of_rows(body, found.arrow()))
+    header = find_header(path, "row", rows, expected)
+    body = list(header.body(rows, empty=None))
+    types = column_types(path, (zip(header.columns, cells, strict=True) for _, cells in body))
+    return Table(path, header.columns, lambda: batches_of_rows(body, types))
 
 
 def _read_sheet(path: Path, name: str | None, expected: Sequence[str]) -> list[NumberedRow]:

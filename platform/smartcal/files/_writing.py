@@ -5,12 +5,12 @@ import gzip
 import io
 import json
 import math
+import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Collection, Iterable
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -22,7 +22,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from smartcal.errors import InputError, SmartCalWarning
-from smartcal.files._cells import as_cells, as_text, is_number
+from smartcal.files._cells import as_cells, as_text
 from smartcal.serialisation import atomic_write
 
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
@@ -30,61 +30,70 @@ _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 _FORMULA = r"(?s)^\s*(=|[+\-@].*([A-Za-z]\w*\(|\|))"
 
 
-@dataclass(frozen=True)
-class Escaping:
-    """Marks with an apostrophe the CSV cells that a spreadsheet would take for formulas."""
+def write_batches(
+    batches: Iterable[pd.DataFrame],
+    out: Path | IO[bytes],
+    *,
+    verbatim: bool = False,
+    names: Collection[Any] = (),
+) -> None:
+    """Write all the rows, or nothing.
 
-    class_names: Collection[str] = ()
+    Parameters
+    ----------
+    batches : iterable of DataFrame
+        The first gives the header, and may have no rows. In Parquet, a column of objects is text.
+    out : Path or binary stream
+        A path's suffix picks the format. A stream gets CSV.
+    verbatim : bool, default=False
+        Do not put an apostrophe before CSV cells that a spreadsheet would run as formulas.
+    names : collection, default=()
+        Cells, such as the class ``-ve``, that also get the apostrophe if a sign and a letter start them.
 
-    def mark(self, texts: pa.Array) -> tuple[pa.Array, int]:
-        """The cells with their marks, and how many got one."""
-        if not _holds_any(texts, "=+-@"):
-            return texts, 0
-        signed = [name for name in self.class_names if name.startswith(tuple("+-@")) and not is_number(name)]
-        found = pc.or_(
-            pc.match_substring_regex(texts, _FORMULA), pc.is_in(texts, pa.array(signed, pa.string()))
-        )
-        count = pc.sum(found).as_py()
-        return pc.if_else(
-            found, pc.binary_join_element_wise("'", texts, ""), texts
-        ) if count else texts, count or 0
-
-
-def write_batches(batches: Iterable[pd.DataFrame], out: Path | IO[bytes], escaping: Escaping | None) -> None:
-    """Write to a path, in the format that its suffix names, or to a stream as CSV."""
-    try:
-        if isinstance(out, Path):
-            _write_file(batches, out, escaping)
-            return
-        # A stream cannot take back what it was given, so it gets nothing until every row is done.
-        with tempfile.TemporaryFile() as spool:
-            _write_delimited(batches, spool, ",", escaping)
-            spool.seek(0)
-            shutil.copyfileobj(spool, out)
-    except (BrokenPipeError, InputError):
-        raise
-    except OSError as error:
-        where = out if isinstance(out, Path) else f"the output, by way of {tempfile.gettempdir()}"
-        raise InputError(f"Cannot write {where}: {error.strerror or error}.") from error
-
-
-def _write_file(batches: Iterable[pd.DataFrame], out: Path, escaping: Escaping | None) -> None:
+    Examples
+    --------
+    >>> write_batches([pd.DataFrame({"id": ["007"], "p": [0.5]})], stream := io.BytesIO())
+    >>> stream.getvalue()
+    b'id,p\\n007,0.5\\n'
+    """
+    signed = None if verbatim else [name for name in map(str, names) if re.match(r"[+@-][^\W\d]", name)]
     writers: dict[str, Callable[[Any], None]] = {
-        ".csv": lambda stream: _write_delimited(batches, stream, ",", escaping),
-        ".tsv": lambda stream: _write_delimited(batches, stream, "\t", escaping),
+        ".csv": lambda stream: _write_delimited(batches, stream, ",", signed),
+        ".tsv": lambda stream: _write_delimited(batches, stream, "\t", signed),
         ".jsonl": lambda stream: _write_json_lines(batches, stream),
         ".parquet": lambda stream: _write_parquet(batches, stream),
         ".xlsx": lambda stream: _write_workbook(batches, stream),
     }
+    if not isinstance(out, Path):
+        # A stream cannot take back what it was given, so it gets nothing until every row is done.
+        with _writing_to(_temporary_folder()), tempfile.TemporaryFile() as spool:
+            writers[".csv"](spool)
+            spool.seek(0)
+            with _writing_to("the output"):
+                shutil.copyfileobj(spool, out)
+        return
     name = out.name.lower()
-    suffix = Path(name.removesuffix(".gz")).suffix
-    if suffix not in writers:
+    if (suffix := Path(name.removesuffix(".gz")).suffix) not in writers:
         raise InputError(
             f"Cannot tell which format to write to {out}. End it in one of: {', '.join(writers)}."
         )
     opener = partial(gzip.open, compresslevel=6) if name.endswith(".gz") else open
-    with atomic_write(out) as temporary, opener(temporary, "wb") as stream:
+    with _writing_to(out), atomic_write(out) as temporary, opener(temporary, "wb") as stream:
         writers[suffix](stream)
+
+
+@contextmanager
+def _writing_to(place: object) -> Iterator[None]:
+    try:
+        yield
+    except (BrokenPipeError, InputError):
+        raise
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot write {place}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def _temporary_folder() -> str:
+    return f"to the temporary folder {tempfile.gettempdir()} (TMPDIR names another)"
 
 
 def _holds_any(texts: pa.Array, characters: str) -> bool:
@@ -102,32 +111,32 @@ def _numbers_or_texts(column: pd.Series) -> pa.Array:
 
 
 def _write_delimited(
-    batches: Iterable[pd.DataFrame], stream: IO[bytes], delimiter: str, escaping: Escaping | None
+    batches: Iterable[pd.DataFrame], stream: IO[bytes], separator: str, signed: list[str] | None
 ) -> None:
-    escaped = 0
-
-    def write(columns: list[pa.Array]) -> None:
-        nonlocal escaped
-        texts = [k for k, cells in enumerate(columns) if cells.type == "string"]
-        for k in texts if escaping else ():
-            columns[k], count = escaping.mark(columns[k])  # type: ignore[union-attr]
-            escaped += count
+    def write(columns: list[pa.Array]) -> int:
+        texts, n_marked = [k for k, cells in enumerate(columns) if cells.type == "string"], 0
+        for k in (k for k in texts if signed is not None and _holds_any(columns[k], "=+-@")):
+            named = pc.is_in(columns[k], pa.array(signed, pa.string()))
+            marked = pc.or_(pc.match_substring_regex(columns[k], _FORMULA), named)
+            columns[k] = pc.if_else(marked, pc.binary_join_element_wise("'", columns[k], ""), columns[k])
+            n_marked += marked.true_count
         # Arrow quotes all text or none. Semicolons count, since some spreadsheets start a cell there.
-        quote = any(_holds_any(columns[k], f'"\r\n;{delimiter}') for k in texts)
+        quote = any(_holds_any(columns[k], f'"\r\n;{separator}') for k in texts)
         for k in texts if quote else ():
             columns[k] = pc.if_else(pc.equal(columns[k], ""), None, columns[k])  # an empty cell stays bare
         options = pyarrow.csv.WriteOptions(
-            include_header=False, delimiter=delimiter, quoting_style="needed" if quote else "none"
+            include_header=False, delimiter=separator, quoting_style="needed" if quote else "none"
         )
         pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), stream, options)
+        return n_marked
 
+    n_marked = 0
     for position, batch in enumerate(batches):
-        if position == 0:
-            write([pa.array([name]) for name in batch.columns])
-        write([_numbers_or_texts(batch[name]) for name in batch])
-    if escaped:
+        n_marked += write([pa.array([name]) for name in batch.columns]) if position == 0 else 0
+        n_marked += write([_numbers_or_texts(cells) for _, cells in batch.items()])
+    if n_marked:
         warnings.warn(
-            f"{escaped:,} cells that a spreadsheet would run as formulas now start with an apostrophe. "
+            f"{n_marked:,} cells that a spreadsheet would run as formulas now start with an apostrophe. "
             "To keep them as they are, pass --verbatim or write another format.",
             SmartCalWarning,
             stacklevel=2,
@@ -171,7 +180,7 @@ def _write_workbook(batches: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
 
     book = openpyxl.Workbook(write_only=True)
     n_rows = 1
-    with closing(book.create_sheet("calibrated")) as sheet:
+    with _writing_to(_temporary_folder()), closing(book.create_sheet("calibrated")) as sheet:
         for position, batch in enumerate(batches):
             n_rows += len(batch)
             if n_rows > _SHEET_ROWS or batch.shape[1] > _SHEET_COLUMNS:
