@@ -1,7 +1,10 @@
 """How figures and names are written and drawn, for use inside SmartCal."""
 
+import io
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,8 +12,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COLOR, GUIDE = "#1f6fb2", "#7b8494"
+BEFORE, AFTER = "#c2571a", COLOR
 #: An event with less than this share of the rows needs finer thresholds, and log axes.
 RARE = 0.05
+#: No name, point or line of a table that leaves a report rests on fewer rows than this.
+FEWEST_SHOWN = 10
 
 
 def percent(share: float, digits: int = 2) -> str:
@@ -25,14 +31,20 @@ def points(gap: float) -> str:
     return f"{np.format_float_positional(100 * gap, 2, False, False, '-')} percentage points"
 
 
-def format_figure(figure: tuple[float, float, float]) -> tuple[str, str]:
+def counted(n: float, noun: str) -> str:
+    return f"{n:,.0f} {noun}{'s' * (round(n) != 1)}"
+
+
+def format_figure(figure: tuple[float, float, float], sign: str = "") -> tuple[str, str]:
     """A value and its interval as text, to the digits that the interval's width supports."""
     value, low, high = figure
     if math.isnan(value):
         return "n/a", ""
     width = high - low if 0 < high - low < math.inf else 1.0
     decimals = int(np.clip(1 - math.floor(math.log10(width)), 2, 7))
-    value_text, low_text, high_text = (f"{x:z.{decimals}f}" if abs(x) < 1e6 else f"{x:.2g}" for x in figure)
+    value_text, low_text, high_text = (
+        f"{x:{sign * bool(round(x, decimals))}z.{decimals}f}" if abs(x) < 1e6 else f"{x:.2g}" for x in figure
+    )
     return value_text, f"{low_text} to {high_text}"
 
 
@@ -52,11 +64,6 @@ def quoted(name: object) -> str:
     return f"“{printable(name)}”"
 
 
-def aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
 def percent_axes(ax: "Axes | None", which: str = "xy") -> "Axes":
     """The axes, or those of a new figure, with these ticks in per cent."""
     from matplotlib import ticker
@@ -71,3 +78,108 @@ def percent_axes(ax: "Axes | None", which: str = "xy") -> "Axes":
         axis.set_major_formatter(lambda value, _: np.format_float_positional(100 * value, 7, trim="-") + "%")
         axis.set_minor_locator(ticker.NullLocator())
     return ax
+
+
+class Cell(NamedTuple):
+    """A table's entry. ``look`` is a class of the page's style sheet, such as "worse"."""
+
+    text: str
+    interval: str = ""
+    look: str = ""
+
+    @classmethod
+    def of(cls, figure: dict[str, Any], sign: str = "", look: str = "") -> "Cell":
+        """From a figure as JSON holds it."""
+        value, low, high = (math.nan if figure[k] is None else figure[k] for k in ("value", "low", "high"))
+        return cls(*format_figure((value, low, high), sign), look)
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A verdict. Its ``look`` is "good", "warn", "bad" or empty."""
+
+    title: str
+    explanation: str
+    findings: Sequence[str] = ()
+    look: str = ""
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    id: str = ""
+    #: "note" is set off on a page. "help" explains the page, and plain text leaves it out.
+    look: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of figures are set right. The first, and those in ``words``, are set left."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell | str]]
+    id: str = ""
+    words: Collection[int] = ()
+    #: What each row means, which only a page has room for.
+    meanings: Sequence[str] = ()
+
+    @property
+    def cells(self) -> list[list[Cell]]:
+        return [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in self.rows]
+
+
+class Plot(NamedTuple):
+    """``draw`` takes an ``ax``. The sizes, and the margins below and above the axes, are in inches."""
+
+    caption: str
+    draw: Callable[..., Any]
+    size: tuple[float, float] = (4.0, 3.65)
+    margins: tuple[float, float] = (0.5, 0.22)
+
+
+@dataclass(frozen=True)
+class Plots:
+    plots: Sequence[Plot]
+    id: str = ""
+    look: str = ""
+
+
+#: A result is described once, as a list of these. `as_text` prints it, and the reports make a page of it.
+Block = Headline | Heading | Paragraph | Table | Plots
+
+
+def text_table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), right: Collection[int] = ()) -> str:
+    """Cells in columns, of which those at the positions ``right`` are set right. Nothing is wrapped."""
+    from rich import console, table, text
+
+    grid = table.Table.grid(padding=(0, 2))
+    for row in [header, *rows] if header else rows:
+        grid.add_row(*map(text.Text, row))
+    for position, column in enumerate(grid.columns):
+        column.justify = "right" if position in right else "left"
+    buffer = io.StringIO()
+    console.Console(file=buffer, width=10**6, color_system=None, force_jupyter=False).print(grid)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+def as_text(blocks: Iterable[Block]) -> str:
+    """The verdicts, tables and paragraphs of a description, for a terminal."""
+    parts = []
+    for block in blocks:
+        if isinstance(block, Headline):
+            findings = (f"- {text}" for text in block.findings)
+            parts.append("\n".join([f"{block.title}. {block.explanation}", *findings]))
+        elif isinstance(block, Paragraph) and block.look != "help":
+            parts.append("Note: " * (block.look == "note") + block.text)
+        elif isinstance(block, Table):
+            cells = block.cells
+            left = {0, *block.words, *(k for row in cells for k, cell in enumerate(row) if cell.interval)}
+            rows = [[f"{c.text} ({c.interval})" if c.interval else c.text for c in row] for row in cells]
+            parts.append(text_table(rows, block.header, set(range(len(rows[0]))) - left))
+    return "\n\n".join(parts)

@@ -1,24 +1,41 @@
 """Checks a model's scores against labels: overall, in each segment and for each class."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from smartcal.assessment._assessment import Assessment
+from smartcal.assessment._curve import Curve
 from smartcal.assessment._event import Event
 from smartcal.assessment._measure import Measures
+from smartcal.assessment._outcomes import Outcomes
+from smartcal.assessment._significance import p_value, p_value_across
 from smartcal.assessment._words import FALSE_ALARMS, Verdict, caveats, explain, faults, judge
 from smartcal.display import quoted
-from smartcal.doubts import Doubt, doubts_about, guesses_about
-from smartcal.inputs import Array, Sample, Schema, SegmentColumn, Segments, read_sample, read_seed
+from smartcal.doubts import Doubt
+from smartcal.estimator import Estimator
+from smartcal.inputs import (
+    Array,
+    BaseRate,
+    Label,
+    Sample,
+    Schema,
+    Segments,
+    read_base_rate,
+    read_label_rates,
+    read_seed,
+)
 
 #: Of more levels in a column, or more classes, only this many of the commonest are assessed.
 MOST_PARTS = 100
-_MISSING = "(missing)"
-# The share of the false alarms that the segments and classes divide among them.
-_PARTS_SHARE = 0.4
+# A column with more levels than this is also tested as a whole.
+_MANY_LEVELS = 20
+# The share of the false alarms that the segments and classes divide among them, and the part of that share
+# which goes to the tests of whole columns.
+_PARTS_SHARE, _COLUMNS_PART = 0.4, 0.25
 _MOST_NAMED = 5
 _OFF: tuple[Verdict, ...] = ("miscalibrated", "nearly calibrated")
 
@@ -26,12 +43,16 @@ _OFF: tuple[Verdict, ...] = ("miscalibrated", "nearly calibrated")
 def assess(
     scores: ArrayLike,
     y: ArrayLike,
+    *,
     segments: Segments | None = None,
     groups: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    *,
+    counts: ArrayLike | None = None,
+    base_rate: BaseRate | None = None,
     input_kind: str = "probabilities",
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
+    multi_label: bool = False,
     doubts: Iterable[Doubt] | None = None,
     random_state: int | np.random.Generator | None = 0,
 ) -> Assessment:
@@ -41,16 +62,24 @@ def assess(
     ----------
     scores : array-like of shape (n,) or (n, K)
         From rows that the model was not trained on.
-    y : array-like of shape (n,)
+    y : array-like of shape (n,), or (n, L) with ``multi_label``
     segments : array-like of shape (n,) or a frame, default=None
         Populations to check one by one, such as regions.
     groups : array-like of shape (n,), default=None
         Rows with the same id, such as a patient's, are not taken for independent.
     sample_weight : array-like of shape (n,), default=None
         How much of the population each row stands for. Only the ratios matter.
+    counts : array-like of shape (n,), or int, default=None
+        How many independent rows each row stands for.
+    base_rate : float, sequence or dict, default=None
+        The classes' shares where the model is used, if these rows were downsampled. As in `SmartCal`.
     input_kind : "probabilities", "logits" or "confidence", default="probabilities"
     classes : array-like of shape (K,), default=None
-        As in `SmartCal`.
+        As in `SmartCal`. With ``multi_label``, the labels' names.
+    positive : label, default=None
+        The class that the figures are about, and that a lone score or a bare base rate is for.
+    multi_label : bool, default=False
+        Whether a row can have several labels or none. NaN in ``y`` is a label that is not known.
     doubts : iterable of Doubt, default=None
         What `smartcal.doubts.find_doubts` said of these rows. None asks it.
     random_state : int, Generator or None, default=0
@@ -77,111 +106,172 @@ def assess(
     >>> found.verdict, round(float(found.table.loc["slope", "value"]), 1)
     ('miscalibrated', 0.5)
     """
-    sample, schema = read_sample(
-        scores, y, sample_weight=sample_weight, groups=groups, segments=segments, input_kind=input_kind,
-        classes=classes,
-    )  # fmt: skip
-    if doubts is None:
-        doubts = doubts_about(sample, schema, scores, guesses_about(schema, classes))
-    return assess_sample(sample, schema, doubts=doubts, seed=read_seed(random_state))
+    reader = Reader(input_kind, classes, positive, multi_label)
+    columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
+    found = reader.read(scores, y, doubts, **columns)
+    return assess_sample(*found, base_rate=base_rate, seed=read_seed(random_state))
+
+
+@dataclass(eq=False, repr=False)
+class Reader(Estimator):
+    """Reads and doubts rows exactly as a fit does."""
+
+    input_kind: str
+    classes: ArrayLike | None
+    positive: Label | None
+    multi_label: bool
+
+    def _reading(self) -> dict[str, Any]:
+        return {**super()._reading(), "multi_label": self.multi_label}
+
+    def read(
+        self, scores: Any, y: Any, doubts: Iterable[Doubt] | None, **columns: Any
+    ) -> tuple[Sample, Schema, Iterable[Doubt]]:
+        sample, schema = self.read_sample(scores, y, **columns)
+        return sample, schema, self.doubts_about(sample, schema, scores) if doubts is None else doubts
+
+
+def outcomes_at(sample: Sample, schema: Schema, base_rate: BaseRate | None) -> Outcomes:
+    """The rows, weighted to any base rate that the caller states."""
+    outcomes = Outcomes.of(sample, schema)
+    if base_rate is None:
+        return outcomes
+    if not schema.many_labels:
+        return outcomes.at_base_rate([read_base_rate(base_rate, schema, sample.class_weight)])
+    rates = read_label_rates(base_rate, schema.classes.tolist())
+    return outcomes.at_base_rate([None if rate is None else np.array([1 - rate, rate]) for rate in rates])
 
 
 def assess_sample(
-    sample: Sample, schema: Schema, *, parts: bool = True, doubts: Iterable[Doubt] = (), seed: int = 0
+    sample: Sample,
+    schema: Schema,
+    doubts: Iterable[Doubt] = (),
+    *,
+    base_rate: BaseRate | None = None,
+    events: str = "events",
+    seed: int = 0,
 ) -> Assessment:
-    """`assess` for rows that have passed the input gate.
+    """`assess` for rows that have passed the gate. ``events`` is what the findings call them."""
+    outcomes, notes = outcomes_at(sample, schema, base_rate), []
+    tests = _Tests.of(outcomes)
+    whole = assess_whole(outcomes, seed, tests.whole_share, events)
+    by_segment: dict[str, dict[str, Assessment]] = {}
+    by_class = {}
+    for column, name, part in tests.parts():
+        measures = Measures.of(part, seed, against_rest=column is None)
+        found = _judged(measures, part, tests.part_share, events)
+        if column is None:
+            by_class[name] = found
+        else:
+            by_segment.setdefault(column, {})[name] = found
+    for column, names, _ in tests.columns:
+        if len(names) > MOST_PARTS:
+            notes.append(f"Only the {MOST_PARTS} commonest levels of {quoted(column)} are shown.")
+        if column not in by_segment:
+            notes.append(f"No level of {quoted(column)} has 10 independent rows, so none is shown.")
+    if len(schema.classes) > MOST_PARTS:
+        notes.append(f"Only the {MOST_PARTS} commonest classes are checked one by one.")
+    if outcomes.given_shares is not None:
+        notes.append(outcomes.population)
+    if sample.counted > len(sample):
+        notes.append(
+            f"The counts add up to {sample.counted:,.0f} rows, and {len(sample):,} in the same proportions "
+            "stand for them."
+        )
+    whole = replace(whole, notes=(*whole.notes, *notes), by_segment=by_segment, by_class=by_class)
+    return _with_doubts(_with_faults_of_parts(whole, tests), tuple(doubts))
 
-    Parameters
-    ----------
-    sample, schema : Sample, Schema
-    parts : bool, default=True
-        False leaves out the segments and the classes.
-    doubts : iterable of Doubt, default=()
-    seed : int, default=0
 
-    Returns
-    -------
-    Assessment
+def assess_whole(outcomes: Outcomes, seed: int, share: float = 1.0, events: str = "events") -> Assessment:
+    """All the rows together, without their segments and classes."""
+    return _judged(Measures.of(outcomes, seed), outcomes, share, events)
 
-    Examples
-    --------
-    >>> from smartcal.inputs import read_sample
-    >>> assess_sample(*read_sample([0.2, 0.7, 0.4, 0.9], [0, 1, 1, 0])).verdict
-    'cannot tell'
-    """
-    sample, labels = sample.present(), schema.classes.tolist()
-    event, lead = Event.of_class(sample), _wording(labels, 1 if len(labels) == 2 else None)
-    segments: dict[str, dict[str, Measures]] = {}
-    classes: dict[int, Measures] = {}
-    left_out = []
-    if parts and schema.segmentation is not None and sample.scores.segments is not None:
-        for column, codes in zip(schema.segmentation.columns, sample.scores.segments.T, strict=True):
-            levels = _levels(column, codes[event.rows])
-            segments[column.name] = {name: Measures.of(event.take(rows), seed) for name, rows in levels}
-            if len(np.unique(codes)) > MOST_PARTS:
-                left_out.append(f"Only the {MOST_PARTS} commonest levels of {quoted(column.name)} are shown.")
-    if parts and len(labels) > 2:
-        classes = {k: Measures.of(Event.of_class(sample, k), seed) for k in _commonest(sample.class_weight)}
-        if len(labels) > MOST_PARTS:
-            left_out.append(f"Only the {MOST_PARTS} commonest classes are checked one by one.")
 
-    n_parts = len(classes) + sum(map(len, segments.values()))
-    each = _PARTS_SHARE / max(n_parts, 1)
-    whole = _judged(Measures.of(event, seed), *lead, 1 - _PARTS_SHARE * bool(n_parts))
-    whole = replace(
-        whole,
-        notes=(*whole.notes, *left_out),
-        by_segment={
-            column: {name: _judged(measures, *lead, each) for name, measures in levels.items()}
-            for column, levels in segments.items()
-        },
-        by_class={labels[k]: _judged(found, *_wording(labels, k), each) for k, found in classes.items()},
+def finds_fault(outcomes: Outcomes) -> bool:
+    """Whether `assess` calls these rows "miscalibrated" or "nearly calibrated". It needs no intervals."""
+    tests = _Tests.of(outcomes)
+
+    def fails(rows: Outcomes, share: float) -> bool:
+        return p_value(Curve.of(Event.of(rows))) <= FALSE_ALARMS * share
+
+    return (
+        fails(outcomes, tests.whole_share)
+        or min(tests.across.values(), default=1) <= FALSE_ALARMS
+        or any(fails(part, tests.part_share) for _, _, part in tests.parts())
     )
-    return _with_doubts(_with_faults_of_parts(whole), tuple(doubts))
 
 
-def _wording(labels: Sequence[object], column: int | None) -> tuple[str, str]:
-    """What the probabilities are of, and the end of "80% of the rows ..."."""
-    if column is None:
-        return "the top class", "have the right top class"
-    return quoted(labels[column]), f"are {quoted(labels[column])}"
+class _Tests(NamedTuple):
+    """Which tests a check makes, and each one's share of the false alarms."""
+
+    outcomes: Outcomes
+    columns: list[tuple[str, list[str | None], Array]]
+    #: Each part's column and level; or None, and its class or label.
+    chosen: list[tuple[int | None, int]]
+    #: The p-values of whole columns, which allow for their share.
+    across: dict[str, float]
+
+    @classmethod
+    def of(cls, outcomes: Outcomes) -> "_Tests":
+        columns, labels = list(outcomes.levels()), outcomes.labels
+        chosen: list[tuple[int | None, int]] = [
+            (c, level)
+            for c, (_, names, cells) in enumerate(columns)
+            for level in _commonest(np.bincount(cells))
+            if names[level] is not None
+        ]
+        if labels is not None:
+            events = np.bincount(labels, outcomes.sample.y)
+            chosen += [(None, k) for k in _commonest(events) if k in labels]
+        elif outcomes.sample.n_classes > 2:
+            chosen += [(None, k) for k in _commonest(outcomes.sample.class_weight)]
+        # Groups could tie the levels to each other.
+        many = [column for column in columns if len(column[1]) > _MANY_LEVELS and not outcomes.grouped]
+        share = _PARTS_SHARE * _COLUMNS_PART / max(len(many), 1)
+        across = {name: min(p_value_across(outcomes, cells) / share, 1) for name, _, cells in many}
+        return cls(outcomes, columns, chosen, across)
+
+    @property
+    def whole_share(self) -> float:
+        return 1 - _PARTS_SHARE * bool(self.chosen)
+
+    @property
+    def part_share(self) -> float:
+        return _PARTS_SHARE * (1 - _COLUMNS_PART * bool(self.across)) / len(self.chosen)
+
+    def parts(self) -> Iterator[tuple[str | None, Any, Outcomes]]:
+        for c, position in self.chosen:
+            if c is None:
+                yield None, self.outcomes.schema.classes.tolist()[position], self.outcomes.of_class(position)
+            else:
+                column, names, cells = self.columns[c]
+                yield column, names[position], self.outcomes.take(np.flatnonzero(cells == position))
 
 
 def _commonest(sizes: Array) -> list[int]:
     return np.sort(np.argsort(-sizes, kind="stable")[:MOST_PARTS]).tolist()
 
 
-def _levels(column: SegmentColumn, codes: Array) -> Iterator[tuple[str, Array]]:
-    """The name and the rows of each of the commonest levels."""
-    missing = _MISSING
-    while missing in column.level_names:
-        missing = f"({missing})"
-    names = [*column.level_names, missing]
-    codes = np.where(codes < 0, len(names) - 1, codes)
-    sizes = np.bincount(codes)
-    return ((names[code], np.flatnonzero(codes == code)) for code in _commonest(sizes) if sizes[code])
-
-
-def _judged(measures: Measures, subject: str, outcome: str, share: float) -> Assessment:
+def _judged(measures: Measures, outcomes: Outcomes, share: float, events: str) -> Assessment:
     """``share`` is this test's part of the false alarms."""
     verdict = judge(measures, FALSE_ALARMS * share, among_many=share <= _PARTS_SHARE)
-    findings = faults(measures, outcome) if verdict in _OFF else []
-    p_value = min(measures.p_value / share, 1.0)
+    subject, outcome = outcomes.wording
     return Assessment(
         verdict,
         explain(measures, verdict),
-        tuple(findings),
+        tuple(faults(measures, outcome, events) if verdict in _OFF else ()),
         tuple(caveats(measures)),
-        p_value,
+        min(measures.p_value / share, 1.0),
         subject,
         measures,
     )
 
 
-def _with_faults_of_parts(whole: Assessment) -> Assessment:
+def _with_faults_of_parts(whole: Assessment, tests: _Tests) -> Assessment:
     """Scores are calibrated only if they are so in every segment and for every class."""
+    classes = "labels" if tests.outcomes.schema.many_labels else "classes"
     kinds = [(f"levels of {quoted(column)}", levels) for column, levels in whole.by_segment.items()]
-    kinds += [("classes", whole.by_class)] if whole.by_class else []
+    kinds += [(classes, whole.by_class)] if whole.by_class else []
     everything = [whole, *(part for _, parts in kinds for part in parts.values())]
     verdict = next((off for off in _OFF if any(found.verdict == off for found in everything)), whole.verdict)
     findings = list(whole.findings)
@@ -197,30 +287,27 @@ def _with_faults_of_parts(whole: Assessment) -> Assessment:
             )
             if verdict != whole.verdict:
                 findings += [f"{quoted(off[0])}: {text}" for text in parts[off[0]].findings[:2]]
+    scattered = [quoted(column) for column, p in tests.across.items() if p <= FALSE_ALARMS]
+    if scattered and verdict not in _OFF:
+        verdict = "miscalibrated"
+        findings.append(
+            f"Taken together, the levels of {' and '.join(scattered)} are further from their probabilities "
+            "than chance explains, though no single one is clearly off."
+        )
     explanation = whole.explanation
     if verdict != whole.verdict:
-        where = (
-            "segments or classes"
-            if whole.by_class and whole.by_segment
-            else "classes"
-            if whole.by_class
-            else "segments"
-        )
+        where = " or ".join(["segments"] * bool(whole.by_segment) + [classes] * bool(whole.by_class))
         explanation = (
             f"The fault lies in some {where}. Over all rows: {explanation[0].lower()}{explanation[1:]}"
         )
-    p_value = min(found.p_value for found in everything)
-    return replace(whole, verdict=verdict, explanation=explanation, findings=tuple(findings), p_value=p_value)
+    least = min([*(found.p_value for found in everything), *tests.across.values()])
+    return replace(whole, verdict=verdict, explanation=explanation, findings=tuple(findings), p_value=least)
 
 
 def _with_doubts(found: Assessment, doubts: tuple[Doubt, ...]) -> Assessment:
-    notes = (*(str(doubt) for doubt in doubts if doubt.settled), *found.notes)
+    notes = (*(str(doubt) for doubt in doubts if not doubt.stops), *found.notes)
     found = replace(found, notes=notes, doubts=doubts)
-    if all(doubt.settled for doubt in doubts):
+    if not (stopping := tuple(str(doubt) for doubt in doubts if doubt.stops)):
         return found
-    return replace(
-        found,
-        verdict="check the input",
-        explanation="The scores or labels may have been misread, and then the figures mean nothing.",
-        findings=tuple(str(doubt) for doubt in doubts if not doubt.settled),
-    )
+    explanation = "The scores or labels may have been misread, and then the figures mean nothing."
+    return replace(found, verdict="check the input", explanation=explanation, findings=stopping)

@@ -1,28 +1,26 @@
 """The result of a check, as tables, as text and as JSON."""
 
 import math
-import textwrap
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from smartcal.assessment._measure import FIGURES, Measures
+import pandas as pd
+
+from smartcal.assessment._describe import describe_check
+from smartcal.assessment._measure import Measures
 from smartcal.assessment._words import Verdict
-from smartcal.display import aligned, format_figure, printable, with_interval
+from smartcal.display import as_text
 from smartcal.doubts import Doubt
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-_PRINTED = ("slope", "observed_over_expected", "ici")
-_MOST_PRINTED = 20
-_WIDTH = 100
+from smartcal.stats import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Assessment:
     """Whether a model's probabilities come true. `assess` makes one, and ``print`` shows all of it.
 
-    The figures are about the second of two classes, or about whether the top class of more is right.
+    The figures are about the positive class, or else the second of two. With more classes and no positive
+    one, the log loss, the Brier score and the AUC are over all classes, and the other figures are about
+    whether the top class is right.
 
     Attributes
     ----------
@@ -43,7 +41,7 @@ class Assessment:
         What the probabilities are of, such as "the top class".
     by_segment : dict of column to dict of level to Assessment
     by_class : dict of label to Assessment
-        Each class against the rest; empty for two classes.
+        Each class against the rest, or each of many labels; empty for two classes.
     doubts : tuple of Doubt
         Signs that the scores or labels were misread.
 
@@ -66,22 +64,22 @@ class Assessment:
     doubts: tuple[Doubt, ...] = ()
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """A row for each of `FIGURES`: its ``value``, and its 95% interval from ``low`` to ``high``."""
-        return _frame(self._measures.figures, index=["value", "low", "high"]).T
+        return figure_table(self._measures.figures)
 
     @property
-    def curve(self) -> "pd.DataFrame":
+    def curve(self) -> pd.DataFrame:
         """The smooth curve: ``predicted``, ``observed``, and a 95% band from ``low`` to ``high``.
 
-        Each point stands for a ``share`` of the rows, in which the event had the raw ``frequency``.
+        Each point stands for a ``share`` of the rows, 10 or more, in which the event had the raw ``frequency``.
         """
-        return _frame(self._measures.curve)
+        return pd.DataFrame(self._measures.curve)
 
     @property
-    def decision_curve(self) -> "pd.DataFrame":
+    def decision_curve(self) -> pd.DataFrame:
         """For each ``threshold``: ``net_benefit`` from ``low`` to ``high``, and that of ``act_on_all``."""
-        return _frame(self._measures.decision_curve)
+        return pd.DataFrame(self._measures.decision_curve).drop(columns="shown")
 
     @property
     def counts(self) -> dict[str, Any]:
@@ -102,9 +100,10 @@ class Assessment:
         Returns
         -------
         dict
-            ``segments`` and ``classes`` are lists of the same kind of dict, without the curves.
+            ``segments`` and ``classes`` are lists of the same kind of dict, without the curves. The
+            decision curve leaves out thresholds that have under 10 rows between them.
         """
-        curves = {"curve": self._measures.curve, "decision_curve": self._measures.decision_curve}
+        curves = {"curve": self._measures.curve, "decision_curve": self._measures.shown_decision_curve}
         return {
             **self._summary(),
             "doubts": [doubt.to_dict() for doubt in self.doubts],
@@ -133,42 +132,12 @@ class Assessment:
         return f"<Assessment of {self._measures.n_rows:,} rows: {self.verdict}>"
 
     def __str__(self) -> str:
-        figures = [[FIGURES[name][0], *format_figure(f)] for name, f in self._measures.figures.items()]
-        blocks = [verdict_lines(self), aligned([[f"For {self.subject}", "value", "95% interval"], *figures])]
-        return "\n\n".join("\n".join(lines) for lines in blocks + part_blocks(self) if lines)
-
-
-def part_blocks(found: Assessment, lead: str = "") -> list[list[str]]:
-    """The tables of the segments and of the classes, and the notes."""
-    blocks = [
-        _part_lines(lead + printable(column), levels, "rows") for column, levels in found.by_segment.items()
-    ]
-    blocks += [_part_lines(f"{lead}Class", found.by_class, "events")] if found.by_class else []
-    return [*blocks, [textwrap.fill(lead + note, _WIDTH) for note in found.notes]]
-
-
-def verdict_lines(found: Assessment, lead: str = "") -> list[str]:
-    lines = [textwrap.fill(f"{lead}{found.verdict.capitalize()}. {found.explanation}", _WIDTH)]
-    return lines + [textwrap.fill(f"- {text}", _WIDTH, subsequent_indent="  ") for text in found.findings]
-
-
-def _part_lines(title: str, parts: dict[Any, Assessment], counted: str) -> list[str]:
-    worst = sorted(parts, key=lambda name: parts[name].p_value)[:_MOST_PRINTED]
-    rows = [[title, "rows", *(FIGURES[name][0] for name in _PRINTED), "verdict"]]
-    for name, part in parts.items():
-        if name in worst:
-            figures = [with_interval(part._measures.figures[figure]) for figure in _PRINTED]
-            rows.append([printable(name), f"{part.counts[counted]:,}", *figures, part.verdict])
-    left_out = len(parts) - len(worst)
-    return aligned(rows) + [f"({left_out} more, with weaker signs of a fault)"] * bool(left_out)
+        return as_text(block for blocks in describe_check({"": self.to_dict()}).values() for block in blocks)
 
 
 def figure_as_json(figure: tuple[float, float, float]) -> dict[str, float | None]:
-    names = ("value", "low", "high")
-    return {name: float(x) if math.isfinite(x) else None for name, x in zip(names, figure, strict=True)}
+    return {name: float(x) if math.isfinite(x) else None for name, x in zip(Figure._fields, figure, strict=True)}
 
 
-def _frame(columns: dict[str, Any], index: list[str] | None = None) -> "pd.DataFrame":
-    import pandas as pd
-
-    return pd.DataFrame(columns, index=index)
+def figure_table(figures: dict[str, Figure]) -> pd.DataFrame:
+    return pd.DataFrame(figures, index=Figure._fields).T

@@ -2,26 +2,24 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import narwhals as nw
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from smartcal.assessment._assess import assess_sample
-from smartcal.assessment._assessment import Assessment, figure_as_json, part_blocks, verdict_lines
-from smartcal.assessment._event import Event, Figure
-from smartcal.assessment._measure import FIGURES
-from smartcal.assessment._row_figures import around, auc_by_row, brier_by_row, log_loss_by_row
-from smartcal.display import aligned, printable, with_interval
-from smartcal.doubts import Doubt, doubts_about, guesses_about
+from smartcal.assessment._assess import Reader, assess_sample, outcomes_at
+from smartcal.assessment._assessment import Assessment, figure_as_json, figure_table
+from smartcal.assessment._describe import describe_check
+from smartcal.assessment._means import Means
+from smartcal.display import as_text
+from smartcal.doubts import Doubt
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Sample, Schema, Segments, listing, read_sample, read_seed
-
-if TYPE_CHECKING:
-    import pandas as pd
+from smartcal.inputs import BaseRate, Label, Sample, Schema, Segments, listing, read_seed
+from smartcal.stats import Figure
 
 MOST_MODELS = 8
-_BY_ROW = {"auc": auc_by_row, "brier": brier_by_row, "log_loss": log_loss_by_row}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,21 +41,14 @@ class Comparison:
     _differences: dict[str, dict[str, Figure]]
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """The models' tables side by side, each under its name."""
-        import pandas as pd
-
         return pd.concat({name: found.table for name, found in self.assessments.items()}, axis=1)
 
     @property
-    def differences(self) -> "pd.DataFrame":
+    def differences(self) -> pd.DataFrame:
         """Each later model's AUC, Brier score and log loss less the first's, with a paired 95% interval."""
-        import pandas as pd
-
-        tables = {
-            name: pd.DataFrame(rows, index=Figure._fields).T for name, rows in self._differences.items()
-        }
-        return pd.concat(tables, axis=1)
+        return pd.concat({name: figure_table(rows) for name, rows in self._differences.items()}, axis=1)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything as JSON values.
@@ -79,33 +70,23 @@ class Comparison:
         return f"<Comparison of {listing(list(self.assessments))}>"
 
     def __str__(self) -> str:
-        names, table = [printable(name) for name in self.assessments], self.table
-        named = list(zip(names, self.assessments.values(), strict=True))
-        blocks = [verdict_lines(found, f"{name}: ") for name, found in named]
-        rows = [
-            [title, *(with_interval(Figure(*table[name].loc[key])) for name in self.assessments)]
-            for key, (title, _) in FIGURES.items()
-        ]
-        changes = [
-            [FIGURES[key][0], "", *(with_interval(found[key]) for found in self._differences.values())]
-            for key in _BY_ROW
-        ]
-        blank = [""] * len(names)
-        heading = [f"For {named[0][1].subject}", *names]
-        blocks.append(aligned([heading, *rows, ["", *blank], [f"Less {names[0]}'s", *blank], *changes]))
-        blocks += [lines for name, found in named for lines in part_blocks(found, f"{name}: ")]
-        return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+        return as_text(block for blocks in describe_check(**self.to_dict()).values() for block in blocks)
 
 
 def compare(
-    scores: "Mapping[str, ArrayLike] | pd.DataFrame",
+    scores: Mapping[str, ArrayLike] | pd.DataFrame,
     y: ArrayLike,
+    *,
     segments: Segments | None = None,
     groups: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    *,
+    counts: ArrayLike | None = None,
+    base_rate: BaseRate | None = None,
     input_kind: str = "probabilities",
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
+    multi_label: bool = False,
+    doubts: Iterable[Doubt] | None = None,
     random_state: int | np.random.Generator | None = 0,
 ) -> Comparison:
     """Check two to eight models side by side, on the same rows.
@@ -113,8 +94,10 @@ def compare(
     Parameters
     ----------
     scores : mapping of name to array-like of shape (n,) or (n, K), or a frame with a column for each model
-        The others are compared with the first.
-    y, segments, groups, sample_weight, input_kind, classes, random_state
+        The others are compared with the first. A frame may be of pandas, polars or Arrow.
+    y, segments, groups, sample_weight, counts, base_rate, input_kind, classes, positive, multi_label
+        As in `assess`.
+    doubts, random_state
         As in `assess`.
 
     Returns
@@ -127,25 +110,22 @@ def compare(
     >>> found.differences["new"].loc["brier", "value"].round(3).item()
     -0.1
     """
-    if not hasattr(scores, "items"):
+    if isinstance(scores, Mapping | pd.DataFrame):
+        given = [(str(name), values) for name, values in scores.items()]
+    elif isinstance(frame := nw.from_native(scores, pass_through=True), nw.DataFrame):
+        given = [(name, frame.select(name).to_native()) for name in frame.columns]
+    else:
         raise InputError("scores must be a dict of scores by model, or a frame with a column for each.")
-    given = list(scores.items())
-    _check_names([str(name) for name, _ in given])
-    models = {}
+    _check_names([name for name, _ in given])
+    reader, models = Reader(input_kind, classes, positive, multi_label), {}
+    columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
+    doubts = None if doubts is None else tuple(doubts)
     for name, values in given:
         try:
-            sample, schema = read_sample(
-                values, y, sample_weight=sample_weight, groups=groups, segments=segments,
-                input_kind=input_kind, classes=classes,
-            )  # fmt: skip
+            models[name] = reader.read(values, y, doubts, **columns)
         except InputError as error:
             raise InputError(f"{name!r}: {error}") from error
-        models[str(name)] = (
-            sample,
-            schema,
-            doubts_about(sample, schema, values, guesses_about(schema, classes)),
-        )
-    return compare_samples(models, seed=read_seed(random_state))
+    return compare_samples(models, base_rate=base_rate, seed=read_seed(random_state))
 
 
 def _check_names(names: list[str]) -> None:
@@ -156,50 +136,31 @@ def _check_names(names: list[str]) -> None:
 
 
 def compare_samples(
-    models: Mapping[str, tuple[Sample, Schema, Iterable[Doubt]]], *, seed: int = 0
+    models: Mapping[str, tuple[Sample, Schema, Iterable[Doubt]]],
+    *,
+    base_rate: BaseRate | None = None,
+    events: str = "events",
+    seed: int = 0,
 ) -> Comparison:
-    """`compare` for rows that have passed the input gate.
-
-    Parameters
-    ----------
-    models : mapping of name to (Sample, Schema, doubts)
-        The same rows, in the same order, with each model's scores.
-    seed : int, default=0
-
-    Returns
-    -------
-    Comparison
-
-    Examples
-    --------
-    >>> from smartcal.inputs import read_sample
-    >>> rows = (*read_sample([0.2, 0.7, 0.4, 0.9], [0, 1, 1, 0]), ())
-    >>> compare_samples({"a": rows, "b": rows})
-    <Comparison of 'a', 'b'>
-    """
+    """`compare` for the same rows, in the same order, that have passed the gate with each model's scores."""
     _check_names(list(models))
     (first, (sample, schema, _)), *others = models.items()
-    baseline = _row_values(Event.of_class(sample.present()))
-    differences: dict[str, dict[str, Figure]] = {}
+    rows = outcomes_at(sample, schema, base_rate)
+    baseline, differences = Means.of(rows), {}
     for name, (sample, its_schema, _) in others:
+        own = outcomes_at(sample, its_schema, base_rate)
         ours, theirs = schema.classes.tolist(), its_schema.classes.tolist()
-        if ours != theirs and (len(ours) == 2 or set(ours) != set(theirs)):
+        # The labels of a row pair up by position; classes only have to be the same ones.
+        same = ours == theirs if schema.many_labels else set(ours) == set(theirs)
+        if not same or own.wording != rows.wording:
             raise InputError(
                 f"{first!r} scores the classes {listing(ours)} but {name!r} scores {listing(theirs)}. "
                 "Models can be compared only on the same classes, in the same order."
             )
-        event, differences[name] = Event.of_class(sample.present()), {}
-        for key, values in _row_values(event).items():
-            change = (values - baseline[key])[event.rows]
-            differences[name][key] = around(event.share @ change, event.margin(change - event.share @ change))
+        means = Means.of(own)
+        differences[name] = {key: means.change_from(baseline, key) for key in ("auc", "brier", "log_loss")}
     found = {
-        name: assess_sample(rows, read, doubts=doubts, seed=seed)
-        for name, (rows, read, doubts) in models.items()
+        name: assess_sample(*read, base_rate=base_rate, events=events, seed=seed)
+        for name, read in models.items()
     }
     return Comparison(found, differences)
-
-
-def _row_values(event: Event) -> dict[str, Array]:
-    """In the sample's order, in which two models' rows pair up."""
-    position = np.argsort(event.rows)
-    return {key: by_row(event)[position] for key, by_row in _BY_ROW.items()}

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from smartcal.assessment._event import NORMAL_REACH, Event
-from smartcal.assessment._logistic import fit_logistic
+from smartcal.assessment._event import Event
+from smartcal.display import FEWEST_SHOWN
 from smartcal.inputs import LOG_FLOOR, SMALLEST_PROBABILITY, Array
-from smartcal.metrics.arrays import effective_rows, share_below, wilson_interval
+from smartcal.stats import NORMAL_CRITICAL_VALUE, effective_rows, fit_logistic, share_below, wilson_interval
 
 _MOST_CELLS = 300
 _MOST_KNOTS = 12
@@ -104,6 +104,11 @@ class Curve:
     influence: Array
 
     @classmethod
+    def of(cls, event: Event) -> "Curve":
+        cells = Cells.of(event)
+        return cls.fit(event, cells, cells.spline(rarer_outcomes(event)))
+
+    @classmethod
     def fit(cls, event: Event, cells: Cells, columns: Array) -> "Curve":
         _, fitted, inverse = fit_logistic(columns, cells.y, cells.share, ridge=_RIDGE / len(event))
         fitted = np.clip(fitted, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
@@ -138,6 +143,28 @@ class Curve:
         floor = np.diag(self.cells.share * variance * self.event.share.min())
         spreads = [self.influence @ covariance @ self.influence.T for covariance in (self.covariance, floor)]
         logit_variance = np.einsum("ac,sab,bc->sc", self.columns, spreads, self.columns).max(axis=0)
-        inverse_rows = logit_variance * variance * (self.event.reach / NORMAL_REACH) ** 2
+        inverse_rows = logit_variance * variance * (self.event.critical_value / NORMAL_CRITICAL_VALUE) ** 2
         low, high = wilson_interval(self.observed, 1 / np.maximum(inverse_rows, SMALLEST_PROBABILITY))
         return np.minimum(low, self.observed), np.clip(high, self.observed, 1)
+
+    def points(self) -> dict[str, Array]:
+        """The curve as it is shown. Cells are joined so that no point gives away one row."""
+        cells, (low, high) = self.cells, self.band()
+        point = joined_bins(np.bincount(cells.of_row))
+        share = np.bincount(point, cells.share)
+        named = {"predicted": cells.p, "observed": self.observed, "low": low, "high": high}
+        means = {
+            name: np.minimum(np.bincount(point, cells.share * values) / share, 1)
+            for name, values in (named | {"frequency": cells.y}).items()
+        }
+        return means | {"share": share}
+
+
+def joined_bins(rows: Array, least: float = FEWEST_SHOWN) -> Array:
+    """New numbers for bins with this many ``rows``, joining neighbours until each has ``least``."""
+    joined, filled, left = np.zeros(len(rows), dtype=np.intp), 0.0, rows.sum()
+    for k in range(1, len(rows)):
+        filled, left = filled + rows[k - 1], left - rows[k - 1]
+        starts = filled >= least and left >= least
+        joined[k], filled = joined[k - 1] + starts, 0.0 if starts else filled
+    return joined

@@ -13,9 +13,9 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from smartcal.assessment._curve import Cells, Curve
-from smartcal.assessment._event import LEVEL, NORMAL_REACH, Event, Figure
-from smartcal.assessment._row_figures import brier_by_row
+from smartcal.assessment._event import Event
 from smartcal.inputs import SMALLEST_PROBABILITY, Array
+from smartcal.stats import LEVEL, NORMAL_CRITICAL_VALUE, Figure
 
 _DRAWS = 400
 # R's span. It narrows beyond this many rows, where the bias of so stiff a curve would exceed its noise.
@@ -60,7 +60,7 @@ class _Noise:
         return self.relative(self._event.margin(values - mean), mean)
 
     def relative(self, margin: float, value: float) -> Array:
-        return self._normal * (margin / NORMAL_REACH / value if value else 0.0)
+        return self._normal * (margin / NORMAL_CRITICAL_VALUE / value if value else 0.0)
 
 
 def _scales(estimate: float, signal: Array, noise: Array, size: Size, relative: Array) -> tuple[float, float]:
@@ -73,18 +73,18 @@ def _scales(estimate: float, signal: Array, noise: Array, size: Size, relative: 
     signal, noise = (signal / unit).astype(np.float32), noise.astype(np.float32)
 
     @cache
-    def reach(true_size: float) -> float:
+    def margin(true_size: float) -> float:
         errors = size(signal * np.float32(true_size) + noise) - true_size * (1 - relative)
         return float(np.sort(np.abs(errors))[int(LEVEL * _DRAWS)])
 
-    floor = reach(0.0)
+    floor = margin(0.0)
     low = 0.0
     if estimate > floor:
         tolerance = 0.02 * max(floor, 1e-3 * estimate)
-        low = brentq(lambda true_size: true_size + reach(true_size) - estimate, 0, estimate, xtol=tolerance)
+        low = brentq(lambda true_size: true_size + margin(true_size) - estimate, 0, estimate, xtol=tolerance)
     high = estimate + floor
     for _ in range(2):
-        high = estimate + reach(high)
+        high = estimate + margin(high)
     return low / unit, high / unit
 
 
@@ -201,7 +201,7 @@ def _smooth_ece(curve: Curve, noise: _Noise) -> Figure:
 def _brier_parts(curve: Curve, noise: _Noise, in_cells: Array) -> dict[str, Figure]:
     """The Brier score is the miscalibration, less the discrimination, plus the uncertainty."""
     event, cells = curve.event, curve.cells
-    brier, uncertainty = float(event.share @ brier_by_row(event)), event.rate * (1 - event.rate)
+    brier, uncertainty = float(event.share @ (event.p - event.y) ** 2), event.rate * (1 - event.rate)
 
     def size(gap: Array) -> Array:
         return np.sqrt(_mean(gap**2, cells))

@@ -1,16 +1,19 @@
-"""Everything that is measured on one event."""
+"""Everything that is measured on some rows, and the name of each figure."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from smartcal.assessment._curve import Cells, Curve, rarer_outcomes
-from smartcal.assessment._event import Event, Figure
+from smartcal.assessment._curve import Curve, rarer_outcomes
+from smartcal.assessment._event import Event
 from smartcal.assessment._gap_figures import gap_figures
+from smartcal.assessment._means import Means
 from smartcal.assessment._net_benefit import net_benefit
+from smartcal.assessment._outcomes import Outcomes
 from smartcal.assessment._row_figures import row_figures
 from smartcal.assessment._significance import p_value
 from smartcal.inputs import Array
+from smartcal.stats import Figure
 
 #: The title and the meaning of each row of `Assessment.table`.
 FIGURES = {
@@ -21,12 +24,29 @@ FIGURES = {
     "e90": ("E90", "Nine rows in ten have a smaller gap"),
     "smooth_ece": ("Smooth ECE", "The mean gap, by a kernel that sets its own width"),
     "auc": ("AUC", "How well the scores rank the rows: 0.5 is chance, 1 is perfect"),
-    "brier": ("Brier score", "Mean squared error: miscalibration - discrimination + uncertainty"),
-    "miscalibration": ("Miscalibration", "The part that a perfect calibrator would remove"),
-    "discrimination": ("Discrimination", "What telling the rows apart earns; higher is better"),
+    "brier": ("Brier score", "The mean squared error; lower is better"),
+    "miscalibration": ("Miscalibration", "The part of the Brier score that a perfect calibrator would remove"),
+    "discrimination": ("Discrimination", "What telling the rows apart takes off it; higher is better"),
     "uncertainty": ("Uncertainty", "The Brier score of always forecasting the overall rate"),
     "log_loss": ("Log loss", "The mean surprise at the outcome; lower is better"),
 }
+_TITLES = {name: title for name, (title, _) in FIGURES.items()} | {"ece": "ECE", "accuracy": "Accuracy"}
+_OF_ALL_CLASSES = {
+    "log_loss": "Log loss",
+    "accuracy": "Accuracy",
+    "brier": "Brier score, summed over the classes",
+    "auc": "AUC, mean over the classes",
+    "ece": "ECE, mean over the classes",
+    "confidence_ece": "Top-class ECE",
+}
+
+
+def title_of(name: str, top_class: bool) -> str:
+    """What a figure is called, where the figures of an event are about the ``top_class`` or not."""
+    if not top_class or name in _OF_ALL_CLASSES:
+        return (_OF_ALL_CLASSES if top_class else _TITLES)[name]
+    title = _TITLES[name.removeprefix("top_class_")]
+    return f"Top-class {title if title.startswith(('ICI', 'E90', 'AUC', 'Brier')) else title[0].lower() + title[1:]}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,35 +63,44 @@ class Measures:
     expected: float
     #: See `rarer_outcomes`.
     evidence: float
+    #: The forecasts: one a row, or one for each label of a row.
+    n_forecasts: int
     #: The rows with a forecast of 0 or 1, and those of them in which it failed.
     n_certain: int
     n_certain_wrong: int
 
     @classmethod
-    def of(cls, event: Event, seed: int) -> "Measures":
-        cells, evidence = Cells.of(event), rarer_outcomes(event)
-        curve = Curve.fit(event, cells, cells.spline(evidence))
-        figures, (low, high) = {**row_figures(event), **gap_figures(curve, seed)}, curve.band()
-        certain = ~np.isfinite(event.logit)
+    def of(cls, outcomes: Outcomes, seed: int, *, against_rest: bool = False) -> "Measures":
+        """With ``against_rest`` the log loss too is that of the class of interest, and not of all."""
+        event = Event.of(outcomes)
+        curve, certain = Curve.of(event), ~np.isfinite(event.logit)
+        found = Means.of_event(event).figures() | row_figures(event) | gap_figures(curve, seed)
+        figures = {name: found[name] for name in FIGURES}
+        if outcomes.sample.n_classes > 2 and not against_rest:
+            whole = Means.of(outcomes).figures()
+            if outcomes.about is None:
+                prefixed = {"auc": "top_class_auc", "brier": "top_class_brier"}
+                figures = {prefixed.get(name, name): figure for name, figure in figures.items()}
+            figures |= whole
         return cls(
-            figures={name: figures[name] for name in FIGURES},
-            curve={
-                "predicted": cells.p,
-                "observed": curve.observed,
-                "low": low,
-                "high": high,
-                "share": cells.share,
-                "frequency": cells.y,
-            },
+            figures=figures,
+            curve=curve.points(),
             decision_curve=net_benefit(event),
             p_value=p_value(curve),
-            n_rows=len(event),
+            n_rows=outcomes.n_rows,
             n_events=int(event.y.sum()),
-            n_groups=None if event.groups is None else event.n_units,
+            n_groups=event.n_units if outcomes.grouped else None,
             weighted=event.weighted,
             observed=event.rate,
             expected=float(event.share @ event.p),
-            evidence=evidence,
+            evidence=rarer_outcomes(event),
+            n_forecasts=len(event),
             n_certain=int(certain.sum()),
             n_certain_wrong=int(np.count_nonzero((event.logit[certain] > 0) != event.y[certain])),
         )
+
+    @property
+    def shown_decision_curve(self) -> dict[str, Array]:
+        """At the thresholds that may leave a report."""
+        shown = self.decision_curve["shown"]
+        return {name: values[shown] for name, values in self.decision_curve.items() if name != "shown"}

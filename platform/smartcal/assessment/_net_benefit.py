@@ -2,13 +2,17 @@
 
 import numpy as np
 
+from smartcal.assessment._curve import joined_bins
 from smartcal.assessment._event import Event
 from smartcal.display import RARE
 from smartcal.inputs import Array
 
 
 def net_benefit(event: Event) -> dict[str, Array]:
-    """Vickers and Elkin's true positives, less false positives at the threshold's odds, for each row."""
+    """Vickers and Elkin's true positives, less false positives at the threshold's odds, for each row.
+
+    Between two thresholds that are marked ``shown`` lie no rows or many, so no step gives away one row.
+    """
     thresholds = np.arange(1, 100) / 100
     if 0 < event.rate < RARE:
         fine = [
@@ -25,9 +29,13 @@ def net_benefit(event: Event) -> dict[str, Array]:
     # As in Wilson's interval, the variance moves with the value. That matters where few events are found.
     squares, cubes = (np.bincount(bins, event.share**power, 2 * n_steps) for power in (2, 3))
     second, third = centred**2 @ squares, (centred**2 * centred) @ cubes
-    lean = event.reach**2 / 2 * third / np.where(second > 0, second, 1)
-    margin = np.sqrt(event.reach**2 * np.maximum(variance, 0) + lean**2)
+    lean = event.critical_value**2 / 2 * third / np.where(second > 0, second, 1)
+    margin = np.sqrt(event.critical_value**2 * np.maximum(variance, 0) + lean**2)
+    rows = np.bincount(bins % n_steps, minlength=n_steps)
+    above = len(event) - np.cumsum(rows)[:-1]
+    shown = np.isin(above, [0, len(event), *above[np.diff(joined_bins(rows)) > 0]])
     return {
+        "shown": shown,
         "threshold": thresholds,
         "net_benefit": benefit,
         "low": benefit + lean - margin,

@@ -7,7 +7,7 @@ import numpy as np
 from smartcal.assessment._assessment import Assessment
 from smartcal.display import COLOR, GUIDE, RARE, percent_axes
 from smartcal.inputs import Array, check_choice
-from smartcal.metrics.arrays import share_below
+from smartcal.stats import share_below
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,7 +79,8 @@ def plot_calibration_curve(
         ax.plot([x[0], x[0]], [curve["low"][0], curve["high"][0]], color=color, lw=6, alpha=0.3)
     if details:
         _draw_frequencies(ax, curve, int(np.clip(counts["rows"] // _ROWS_A_POINT, 2, _POINTS)), low, color)
-        edges = (np.geomspace if scale == "log" else np.linspace)(low, high, _HISTOGRAM_BINS + 1)
+        n_bins = int(np.clip(counts["rows"] // _ROWS_A_POINT, _POINTS, _HISTOGRAM_BINS))
+        edges = (np.geomspace if scale == "log" else np.linspace)(low, high, n_bins + 1)
         heights = np.histogram(np.minimum(x, high), edges, weights=share)[0]
         heights *= _HISTOGRAM_HEIGHT / heights.max()
         ax.stairs(
@@ -126,12 +127,13 @@ def plot_decision_curve(
     >>> plot_decision_curve(found, ax=Figure().subplots()).get_ylabel()
     'Net benefit'
     """
-    ax, curve, rate = percent_axes(ax, "x"), found._measures.decision_curve, found.counts["observed"]
-    x, top = curve["threshold"], max(1.1 * rate, min(curve["high"].max(), 1.3 * rate)) or 0.01
+    ax, curve, rate = percent_axes(ax, "x"), found._measures.shown_decision_curve, found.counts["observed"]
+    x, top = curve["threshold"], max(1.1 * rate, min(curve["high"].max(initial=0), 1.3 * rate)) or 0.01
     if not ax.lines:
-        ax.plot(x, curve["act_on_all"], color=GUIDE, lw=1, ls="--", label="Act on all")
+        every = found._measures.decision_curve["threshold"]
+        ax.plot(every, found._measures.decision_curve["act_on_all"], color=GUIDE, lw=1, ls="--", label="Act on all")
         ax.axhline(0, color=GUIDE, lw=1, label="Act on none")
-        ax.set(xlabel="Threshold for acting", ylabel="Net benefit", ylim=(-0.25 * top, top), xlim=(x[0], 1))
+        ax.set(xlabel="Threshold for acting", ylabel="Net benefit", ylim=(-0.25 * top, top), xlim=(every[0], 1))
         if 0 < rate < RARE:
             ax.set_xscale("log")
             percent_axes(ax, "x")

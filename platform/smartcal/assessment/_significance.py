@@ -1,11 +1,13 @@
-"""One test of whether each forecast could be the event's true probability."""
+"""Tests of whether each forecast could be the event's true probability."""
 
 import numpy as np
 from scipy.special import chdtrc, pdtrc
 
 from smartcal.assessment._curve import Curve
 from smartcal.assessment._event import Event
-from smartcal.inputs import SMALLEST_PROBABILITY, Array
+from smartcal.assessment._outcomes import Outcomes
+from smartcal.inputs import SMALLEST_PROBABILITY, TINY, Array
+from smartcal.stats import design_effect
 
 # Each test's share of the false alarms.
 _LINE, _BENDS, _SURPRISES = 0.6, 0.3, 0.1
@@ -29,8 +31,8 @@ def p_value(curve: Curve) -> float:
         seen, expected = (columns @ covariance @ columns.T for covariance in covariances)
         by_seen, by_expected = (np.linalg.pinv(spread, _RANK_TOLERANCE, True) for spread in (seen, expected))
         if event.groups is not None:
-            # The second takes rows for independent, so it is scaled by the design effect (Rao and Scott).
-            by_expected /= max(np.trace(by_expected @ seen) / len(columns), 1)
+            # The second takes rows for independent, so it is scaled by what the groups add.
+            by_expected /= design_effect(np.linalg.eigvals(by_expected @ seen).real)
         return float(chdtrc(len(columns), max(min(score @ by_seen @ score, score @ by_expected @ score), 0)))
 
     plain = event.groups is None and not event.weighted
@@ -39,6 +41,15 @@ def p_value(curve: Curve) -> float:
         score_test(curve.columns),
     )
     return min(line / _LINE, bends / _BENDS, _surprises(event) / _SURPRISES, 1.0)
+
+
+def p_value_across(outcomes: Outcomes, cells: Array) -> float:
+    """Tests the rates of many independent cells at once, of which each may be too small to show its fault."""
+    design, (p, happened) = outcomes.design, outcomes.forecasts()
+    gaps = np.bincount(cells, design.share * (happened - p))
+    # As in the score tests, the variance is the larger of the modelled and the seen one.
+    variance = np.maximum(*(design.squared_totals(v, cells) for v in (np.sqrt(p * (1 - p)), happened - p)))
+    return float(chdtrc(len(gaps), np.sum(gaps**2 / np.maximum(variance, TINY))))
 
 
 def _likelihood_ratio(line: Curve) -> float:

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from smartcal.assessment._measure import Measures
-from smartcal.display import percent, points, with_interval
+from smartcal.display import counted, percent, points, with_interval
 
 Verdict = Literal[
     "miscalibrated",
@@ -44,7 +44,7 @@ def judge(measures: Measures, level: float, among_many: bool) -> Verdict:
 def explain(measures: Measures, verdict: Verdict) -> str:
     ici = measures.figures["ici"]
     if verdict == "cannot tell":
-        rarer = min(measures.n_events, measures.n_rows - measures.n_events)
+        rarer = min(measures.n_events, measures.n_forecasts - measures.n_events)
         if measures.n_groups is not None and measures.n_groups < _LEAST_EVIDENCE <= rarer:
             return f"There {_are(measures.n_groups, 'group')}, too few to show a fault or to rule one out."
         worth = f", worth {measures.evidence:.0f} by their weights" * (rarer >= _LEAST_EVIDENCE)
@@ -64,26 +64,30 @@ def explain(measures: Measures, verdict: Verdict) -> str:
 
 
 def gain(measures: Measures) -> str:
-    brier, part = measures.figures["brier"].value, measures.figures["miscalibration"]
-    if not brier:
-        return "The Brier score is 0, so calibration has nothing to gain."
+    figures, part = measures.figures, measures.figures["miscalibration"]
+    name = "top-class Brier score" if "top_class_brier" in figures else "Brier score"
+    if not (brier := figures.get("top_class_brier", figures["brier"]).value):
+        return f"The {name} is 0, so calibration has nothing to gain."
     most = percent(min(part.high / brier, 1))
     if not part.low:
-        return f"Calibration could lower the Brier score by {most} at most."
+        return f"Calibration could lower the {name} by {most} at most."
     return (
-        f"Calibration could lower the Brier score by about {percent(part.value / brier)}, and {most} at most."
+        f"Calibration could lower the {name} by about {percent(part.value / brier)}, and {most} at most."
     )
 
 
-def faults(measures: Measures, outcome: str) -> list[str]:
+def faults(measures: Measures, outcome: str, events: str) -> list[str]:
     """What is wrong with forecasts that failed the test. ``outcome`` completes "80% of the rows ..."."""
     slope, ratio = measures.figures["slope"], measures.figures["observed_over_expected"]
     found = []
     if ratio.high < 1 or ratio.low > 1 or math.isnan(ratio.value):
         side = "high" if measures.expected > measures.observed else "low"
+        expected = measures.expected * measures.n_forecasts
+        tally = f" That is {measures.n_events:,} {events} where {expected:,.0f} were expected."
         found.append(
             f"The probabilities are too {side} on the whole: they average {percent(measures.expected, 3)}, "
             f"but {percent(measures.observed, 3)} of the rows {outcome}."
+            + tally * (not measures.weighted and expected >= 2)
         )
     if slope.high < 1 or slope.low > 1:
         fault = (
@@ -99,7 +103,7 @@ def faults(measures: Measures, outcome: str) -> list[str]:
         if said != seen:
             found.append(f"The gap is widest near {said}, where about {seen} of the rows {outcome}.")
     if measures.n_certain_wrong:
-        found.append(f"A probability of 0 or 1 was wrong in {_count(measures.n_certain_wrong, 'row')}.")
+        found.append(f"A probability of 0 or 1 was wrong in {counted(measures.n_certain_wrong, 'row')}.")
     return found
 
 
@@ -112,15 +116,11 @@ def caveats(measures: Measures) -> list[str]:
         )
     if measures.n_certain:
         found.append(
-            f"The slope and the intercept leave out {_count(measures.n_certain, 'row')} with a probability "
+            f"The slope and the intercept leave out {counted(measures.n_certain, 'row')} with a probability "
             "of 0 or 1, which has no logit."
         )
     return found
 
 
-def _count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
-
-
 def _are(n: int, noun: str) -> str:
-    return f"{'is' if n == 1 else 'are'} {_count(n, noun)}"
+    return f"{'is' if n == 1 else 'are'} {counted(n, noun)}"

@@ -1,0 +1,89 @@
+"""A check in words and tables. It is made from the check's JSON, so the text and the page say the same."""
+
+from typing import Any
+
+from smartcal.assessment._measure import FIGURES, title_of
+from smartcal.assessment._outcomes import MISSING
+from smartcal.display import Block, Cell, Heading, Headline, Paragraph, Table, printable
+
+Json = dict[str, Any]
+
+_OF_PARTS = ("slope", "observed_over_expected", "ici")
+_MOST_LISTED = 20
+_LOOKS = {
+    "miscalibrated": "bad",
+    "check the input": "bad",
+    "nearly calibrated": "good",
+    "no sign of miscalibration": "good",
+}
+_PART_LOOKS = {"miscalibrated": "worse", "possibly miscalibrated": "before"}
+
+
+def describe_check(models: dict[str, Json], differences: Json | None = None) -> dict[Any, list[Block]]:
+    """The sections: "verdict", "figures", and one for each (segment column,) and for the classes, (None,).
+
+    ``models`` holds each one's `Assessment.to_dict`. A lone model has an empty name.
+    """
+    verdicts: list[Block] = []
+    for name, found in models.items():
+        verdict, lead = found["verdict"], f"{printable(name)}: " * bool(name)
+        look, anchor = _LOOKS.get(verdict, ""), "verdict" * (not verdicts)
+        verdicts += [Headline(lead + verdict.capitalize(), found["explanation"], found["findings"], look, anchor)]
+        verdicts += [Paragraph(lead + note, look="note") for note in found["notes"]]
+    sections: dict[Any, list[Block]] = {"verdict": verdicts, "figures": describe_figures(models, "figures")}
+    first, *others = map(printable, models)
+    if differences:
+        top_class = "top_class_brier" in next(iter(models.values()))["figures"]
+        rows = [
+            [title_of(key, top_class), *(Cell.of(own[key], "+") for own in differences.values())]
+            for key in next(iter(differences.values()))
+        ]
+        paired = "The differences are on the same rows, so they are surer than the intervals above suggest."
+        table = Table([f"Less {first}'s", *others], rows, "differences")
+        sections["figures"] += [Heading(f"Differences from {first}"), Paragraph(paired, look="help"), table]
+    parts: dict[str | None, dict[Any, dict[str, Json]]] = {}
+    for name, found in models.items():
+        for part in (*found["segments"], *found["classes"]):
+            level = part["level"] if "column" in part else part["class"]
+            parts.setdefault(part.get("column"), {}).setdefault(level, {})[name] = part
+    return sections | {(column,): _describe_parts(column, levels) for column, levels in parts.items()}
+
+
+def describe_figures(models: dict[str, Json], anchor: str) -> list[Block]:
+    """The models' figures side by side."""
+    first = next(iter(models.values()))
+    names, top_class = list(first["figures"]), "top_class_brier" in first["figures"]
+    rows = [[title_of(k, top_class), *(Cell.of(m["figures"][k]) for m in models.values())] for k in names]
+    header = ["" if top_class else f"For {first['subject']}"]
+    header += [printable(name) or "Value (95% interval)" for name in models]
+    meanings = [FIGURES[name.removeprefix("top_class_")][1] for name in names if len(models) < 3]
+    return [Heading("Figures"), Table(header, rows, anchor, meanings=meanings)]
+
+
+def _describe_parts(column: str | None, levels: dict[Any, dict[str, Json]]) -> list[Block]:
+    worst = sorted(levels, key=lambda level: min(part["p_value"] for part in levels[level].values()))
+    listed = [(level, *model) for level in levels if level in worst[:_MOST_LISTED] for model in levels[level].items()]
+    rows = [
+        [
+            printable(level) + f" ({printable(name)})" * bool(name),
+            f"{part['rows']:,}",
+            f"{part['events']:,}",
+            *(Cell.of(part["figures"][key]) for key in _OF_PARTS),
+            Cell(part["verdict"], look=_PART_LOOKS.get(part["verdict"], "soft")),
+        ]
+        for level, name, part in listed
+    ]
+    title, top_class = "Class" if column is None else printable(column), "top_class_brier" in listed[0][2]["figures"]
+    titles = [title_of(key, top_class) for key in _OF_PARTS]
+    header = [title, "Rows", "Right" if top_class else "Events", *titles, "Verdict"]
+    reading = "The verdicts allow for the number of segments and classes tested; the intervals do not."
+    blocks: list[Block] = [
+        Heading(f"By {'class' if column is None else title}"),
+        Paragraph("Each class against the rest. " * (column is None) + reading, look="help"),
+        Table(header, rows, words=[len(header) - 1]),
+    ]
+    if column is not None and MISSING in levels:
+        blocks.append(Paragraph(f"{MISSING} holds empty cells, and levels of under 10 independent rows."))
+    if len(levels) > _MOST_LISTED:
+        blocks.append(Paragraph(f"{len(levels) - _MOST_LISTED} more have weaker signs of a fault."))
+    return blocks

@@ -1,0 +1,93 @@
+"""The figures that are a mean over the rows, so that two models' values pair up: losses, accuracy and AUC."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from smartcal.assessment._event import Event
+from smartcal.assessment._outcomes import Outcomes
+from smartcal.inputs import LOG_FLOOR, Array
+from smartcal.metrics.arrays import row_brier, row_log_loss
+from smartcal.stats import LEVEL, UNDEFINED, Design, Figure, auc_by_row
+
+_LARGEST_LOSS = {"log_loss": -LOG_FLOOR, "brier": 2.0}
+
+
+def losses_by_row(outcomes: Outcomes) -> dict[str, Array]:
+    """The log loss over all classes. The Brier score of the class of interest, or summed over all."""
+    y, proba, k = outcomes.sample.y, outcomes.proba, outcomes.about
+    brier = row_brier(y, proba) if k is None else (proba[:, k] - (y == k)) ** 2
+    return {"log_loss": row_log_loss(y, proba), "brier": brier}
+
+
+def ranking_by_row(outcomes: Outcomes) -> Array:
+    """For the AUC of the class of interest, or the mean over all classes against the rest. NaN if none."""
+    sample, share = outcomes.sample, outcomes.design.share
+    present = np.flatnonzero(sample.class_weight)
+    classes = [k for k in present if outcomes.about in (None, k) and len(present) > 1]
+    if not classes:
+        return np.full(len(sample), np.nan)
+    logs = sample.scores.log_proba
+    # The logit of two classes tells rows apart also where their probabilities round to 1.
+    scores = (logs[:, k] - logs[:, 1 - k] if sample.n_classes == 2 else logs[:, k] for k in classes)
+    each = (auc_by_row(own, sample.y == k, share) for k, own in zip(classes, scores, strict=True))
+    return sum(each, np.zeros(len(sample))) / len(classes)
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """Row values by figure. Their weighted mean is the figure, and varies as the figure does."""
+
+    design: Design
+    by_row: dict[str, Array]
+    #: How many independent pairs of an event and a non-event there are.
+    n_pairs: int
+
+    @classmethod
+    def of(cls, outcomes: Outcomes) -> "Means":
+        y, design = outcomes.sample.y, outcomes.design
+        n_pairs = min(len(y) - np.bincount(y).max(), design.n_units)
+        return cls(design, {**losses_by_row(outcomes), "auc": ranking_by_row(outcomes)}, n_pairs)
+
+    @classmethod
+    def of_event(cls, event: Event) -> "Means":
+        """As if the event and its absence were the only two classes."""
+        happened, n_events = event.y > 0, int(event.y.sum())
+        n_pairs = min(n_events, len(event) - n_events, event.n_units)
+        surprise = np.logaddexp(0, np.where(happened, -event.logit, event.logit))
+        by_row = {
+            "log_loss": np.minimum(surprise, -LOG_FLOOR),
+            "brier": (event.p - event.y) ** 2,
+            "auc": auc_by_row(event.level, happened, event.share) if n_pairs else np.full(len(event), np.nan),
+        }
+        return cls(event, by_row, n_pairs)
+
+    def figure(self, name: str, other_error: float = 0.0) -> Figure:
+        values = self.by_row[name]
+        if name == "accuracy":
+            return self.design.proportion(values, other_error)
+        mean = float(self.design.share @ values)
+        if np.isnan(mean):
+            return UNDEFINED
+        margin = self.design.margin(values - mean, other_error)
+        if name == "auc":
+            return self._auc(float(np.clip(mean, 0, 1)), margin)
+        # Losses are skewed, so the interval is symmetric on the log scale.
+        factor = float(np.exp(min(margin / mean, -LOG_FLOOR))) if mean else 1.0
+        return Figure(mean, mean / factor, max(min(mean * factor, _LARGEST_LOSS[name]), mean))
+
+    def figures(self) -> dict[str, Figure]:
+        return {name: self.figure(name) for name in self.by_row}
+
+    def change_from(self, before: "Means", name: str, other_error: float = 0.0) -> Figure:
+        """The paired difference from another model on the same rows."""
+        return self.design.mean(self.by_row[name] - before.by_row[name], other_error)
+
+    def _auc(self, auc: float, margin: float) -> Figure:
+        if np.isclose(auc, round(auc), rtol=0, atol=1e-12):
+            # Each of the independent pairs came out the same way.
+            bound = ((1 - LEVEL) / 2) ** (1 / self.n_pairs)
+            return Figure(1.0, bound, 1.0) if round(auc) else Figure(0.0, 0.0, 1 - bound)
+        _, low, high = Figure.around(logit(auc), margin / (auc * (1 - auc)))
+        return Figure(auc, min(float(expit(low)), auc), max(float(expit(high)), auc))

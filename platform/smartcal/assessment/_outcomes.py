@@ -1,0 +1,177 @@
+"""The rows that every estimate judges: probabilities, and what happened."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from smartcal.display import FEWEST_SHOWN, percent, quoted
+from smartcal.inputs import Array, LabelScores, Sample, Schema, Scores, at_base_rate, draw_rows
+from smartcal.stats import Design
+
+#: The level of rows whose segment is empty, or too small to be named.
+MISSING = "(missing)"
+# Many labels are judged on at most this many of their rows' labels.
+_MOST_CELLS = 2_000_000
+_LISTED_SHARES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Rows of one label each. A row of many labels has an entry for each, and these form a group."""
+
+    sample: Sample
+    schema: Schema
+    #: The class that the figures are about. None is all of more than two, or else each row's top class.
+    about: int | None
+    #: Each entry's row in the sample that it came from.
+    origin: Array
+    #: Whether the caller gave groups.
+    grouped: bool
+    #: With many labels, each entry's label.
+    labels: Array | None = None
+    #: The classes' shares among the rows as given, if the weights have been changed to a stated base rate.
+    given_shares: Array | None = None
+
+    @classmethod
+    def of(cls, sample: Sample, schema: Schema) -> "Outcomes":
+        """The rows that weigh something, from a sample that has passed the gate."""
+        grouped = sample.groups is not None
+        # Rounding in the last digits would move rows between bins when the weights are scaled.
+        digits, power = np.frexp(sample.weight / sample.weight.max())
+        sample = sample.with_weight(np.ldexp(np.rint(digits * 2**32), power - 32))
+        if not schema.many_labels:
+            about = 1 if schema.positive is None and sample.n_classes == 2 else schema.positive
+            return cls(sample.present(), schema, about, np.flatnonzero(sample.weight), grouped)
+        scores, y = cast(LabelScores, sample.scores), (sample.y == 1).ravel().astype(np.int8)
+        cells, weight = draw_rows(y, (sample.weight[:, None] * ~np.isnan(sample.y)).ravel(), _MOST_CELLS, 0)
+        row, label = np.divmod(cells, sample.n_classes)
+        segments, positions = (None if v is None else v[row] for v in (scores.segments, sample.positions))
+        entries = scores.two_classes(scores.matrix[row, label]).with_segments(segments)
+        groups = row if sample.groups is None else sample.groups[row]
+        flat = Sample(entries, y[cells].astype(np.intp), weight, groups, positions)
+        return cls(flat, schema, 1, row, grouped, label)
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    def take(self, rows: Array) -> "Outcomes":
+        """Some of the entries. The classes' shares among them were not stated."""
+        labels = None if self.labels is None else self.labels[rows]
+        return replace(
+            self, sample=self.sample.take(rows), origin=self.origin[rows], labels=labels, given_shares=None
+        )
+
+    def with_probabilities(self, proba: Array) -> "Outcomes":
+        """With other probabilities, which have a row for each of the sample that these came from."""
+        if self.labels is None:
+            own = proba[self.origin]
+        else:
+            own = proba[self.origin, self.labels, None] * [-1, 1] + [1, 0]
+        return replace(self, sample=self.sample.with_scores(Scores(own, segments=self.sample.scores.segments)))
+
+    def at_base_rate(self, stated: Sequence[Array | None]) -> "Outcomes":
+        """Weighted to a population with these class shares: one set of them, or a set for each label."""
+        if all(shares is None for shares in stated):
+            return self
+        weight = self.sample.weight.copy()
+        for label, shares in enumerate(stated):
+            rows = np.arange(len(self)) if self.labels is None else np.flatnonzero(self.labels == label)
+            if shares is not None and len(rows):
+                weight[rows] = at_base_rate(self.sample.take(rows), shares).weight
+        weighted = replace(self, sample=self.sample.with_weight(weight)).take(np.flatnonzero(weight))
+        return replace(weighted, given_shares=self.class_shares)
+
+    @cached_property
+    def design(self) -> Design:
+        sample, fixed = self.sample, self.given_shares is not None and self.labels is None
+        share = sample.weight / sample.total_weight
+        return Design(share=share, groups=sample.groups, strata=sample.y if fixed else None)
+
+    @property
+    def proba(self) -> Array:
+        return self.sample.scores.proba
+
+    @property
+    def class_shares(self) -> Array:
+        return self.sample.class_weight / self.sample.total_weight
+
+    @property
+    def n_rows(self) -> int:
+        return len(self) if self.labels is None else len(np.unique(self.origin))
+
+    @property
+    def columns(self) -> Array:
+        """Each entry's class of interest: ``about``, or its top class."""
+        return self.proba.argmax(axis=1) if self.about is None else np.full(len(self), self.about)
+
+    def forecasts(self) -> tuple[Array, Array]:
+        """Each entry's probability of its class of interest, and whether that came true."""
+        columns = self.columns
+        return self.proba[np.arange(len(self)), columns], self.sample.y == columns
+
+    @property
+    def wording(self) -> tuple[str, str]:
+        """What the probabilities are of, and the end of "80% of the rows ..."."""
+        if self.labels is not None:
+            name = quoted(self.schema.classes[self.labels[0]]) if not np.ptp(self.labels) else "a label"
+            return name, f"have {name}"
+        if self.about is None:
+            return "the top class", "have the right top class"
+        name = quoted(self.schema.classes.tolist()[self.about])
+        return "being right" if self.schema.confidence and self.about else name, f"are {name}"
+
+    @property
+    def population(self) -> str:
+        """In words, which rows the figures describe."""
+        stated = self.given_shares is not None
+        if self.labels is not None:
+            rates = ", at the stated base rates" * stated
+            return f"The figures are for all labels together{rates}. Each known label of a row counts once."
+        shares = self._in_words(self.class_shares)
+        if self.given_shares is not None:
+            given = self._in_words(self.given_shares)
+            return f"The figures are for the stated base rate ({shares}), not for the rows as given ({given})."
+        if self.schema.confidence:
+            return f"The figures are for the chance that the predicted class is right ({shares})."
+        return f"The figures are for rows like those given ({shares})."
+
+    def _in_words(self, shares: Array) -> str:
+        names, commonest = self.schema.classes.tolist(), np.argsort(-shares, kind="stable")[:_LISTED_SHARES]
+        listed = np.sort(commonest).tolist() if self.about is None else [self.about]
+        more = ", ..." * (self.about is None and len(names) > _LISTED_SHARES)
+        return ", ".join(f"{percent(shares[k], 3)} of class {names[k]!r}" for k in listed) + more
+
+    def of_class(self, position: int) -> "Outcomes":
+        """One class against the rest, or one of many labels."""
+        if self.labels is None:
+            return replace(self, about=position)
+        own = self.take(np.flatnonzero(self.labels == position))
+        return own if self.grouped else replace(own, sample=replace(own.sample, groups=None))
+
+    def levels(self) -> Iterator[tuple[str, list[str | None], Array]]:
+        """For each segment column: its name, its levels' names and each entry's level, counted without gaps.
+
+        Levels of under 10 independent rows join the missing ones, which have no name if they are as few.
+        """
+        segments, segmentation = self.sample.scores.segments, self.schema.segmentation
+        if segments is None or segmentation is None:
+            return
+        for column, codes in zip(segmentation.columns, segments.T, strict=True):
+            names, missing = column.level_names, MISSING
+            while missing in names:
+                missing = f"({missing})"
+            codes = np.where(codes < 0, len(names), codes)
+            codes = np.where(self._units_in(codes)[codes] < FEWEST_SHOWN, len(names), codes)
+            present, cells = np.unique(codes, return_inverse=True)
+            named = zip(present, self._units_in(cells) >= FEWEST_SHOWN, strict=True)
+            every = (*names, missing)
+            yield column.name, [every[code] if enough else None for code, enough in named], cells
+
+    def _units_in(self, cells: Array) -> Array:
+        if self.sample.groups is None:
+            return np.bincount(cells)
+        n_cells = cells.max() + 1
+        return np.bincount(np.unique(self.sample.groups * n_cells + cells) % n_cells)

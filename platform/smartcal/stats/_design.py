@@ -1,0 +1,150 @@
+"""The sampling error of weighted means, over independent rows or groups."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from smartcal.inputs import TINY, Array
+
+#: The coverage of every interval.
+LEVEL = 0.95
+NORMAL_CRITICAL_VALUE = float(special.ndtri((1 + LEVEL) / 2))
+
+
+class Figure(NamedTuple):
+    """A value and its interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, value: float, margin: float) -> "Figure":
+        return cls(float(value), float(value - margin), float(value + margin))
+
+
+UNDEFINED = Figure(np.nan, np.nan, np.nan)
+
+
+def effective_rows(weight: Array) -> float:
+    """How many rows of equal weight would tell as much (Kish)."""
+    return float(1 / np.sum((weight / weight.sum()) ** 2)) if weight.any() else 0.0
+
+
+def wilson_interval(share: Array | float, n_rows: Array | float) -> tuple[Array, Array]:
+    """A 95% interval of a share, which stays inside [0, 1]."""
+    z = NORMAL_CRITICAL_VALUE
+    centre = (n_rows * share + z**2 / 2) / (n_rows + z**2)
+    half = z * np.sqrt(n_rows * np.abs(share * (1 - share)) + z**2 / 4) / (n_rows + z**2)
+    return np.maximum(centre - half, 0), np.minimum(centre + half, 1)
+
+
+def design_effect(ratios: Array) -> float:
+    """What groups do to a variance, from its ratios to that of independent rows in several contrasts.
+
+    It is Rao and Scott's correction with a median, which one contrast that is far off cannot move.
+    """
+    return max(float(np.median(ratios)), 1.0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Design:
+    """How rows were drawn: what each stands for, and which depend on each other."""
+
+    #: The weights, which sum to 1.
+    share: Array
+    groups: Array | None = None
+    #: Kinds of rows whose shares were stated, so that a mean does not vary with them.
+    strata: Array | None = None
+
+    @cached_property
+    def weighted(self) -> bool:
+        return bool(np.ptp(self.share))
+
+    @cached_property
+    def n_units(self) -> int:
+        """How many independent rows or groups there are."""
+        return len(self.share) if self.groups is None else int(np.count_nonzero(np.bincount(self.groups)))
+
+    @cached_property
+    def effective_units(self) -> float:
+        """How many independent rows or groups of equal weight would tell as much."""
+        return effective_rows(self.unit_sums(self.share))
+
+    @cached_property
+    def freedom(self) -> float:
+        return max(self.effective_units - 1, 1)
+
+    @cached_property
+    def critical_value(self) -> float:
+        """How many standard errors an interval reaches to each side."""
+        return float(special.stdtrit(self.freedom, (1 + LEVEL) / 2))
+
+    def unit_sums(self, values: Array) -> Array:
+        return values if self.groups is None else np.bincount(self.groups, values)
+
+    def error(self, influence: Array) -> float:
+        """The standard error of a figure whose error is the weighted mean of the rows' ``influence``."""
+        if self.strata is not None:
+            sums, mass = (np.bincount(self.strata, self.share * each) for each in (influence, 1))
+            influence = influence - (sums / np.maximum(mass, TINY))[self.strata]
+        sums = self.unit_sums(self.share * influence)
+        return float(np.sqrt(sums @ sums * (1 + 1 / self.freedom)))
+
+    def margin(self, influence: Array, other_error: float = 0.0) -> float:
+        """Half of that figure's interval. ``other_error`` is independent of these rows' own."""
+        return self.critical_value * float(np.hypot(self.error(influence), other_error))
+
+    def mean(self, values: Array, other_error: float = 0.0) -> Figure:
+        mean = float(self.share @ values)
+        return Figure.around(mean, self.margin(values - mean, other_error))
+
+    def proportion(self, happened: Array, other_error: float = 0.0) -> Figure:
+        """Wilson's interval, on as many rows as the spread is worth."""
+        rate = float(happened[0] if happened.min() == happened.max() else self.share @ happened)
+        margin, variance = self.margin(happened - rate, other_error), rate * (1 - rate)
+        n_rows = variance * (self.critical_value / margin) ** 2 if margin * variance else self.effective_units
+        low, high = wilson_interval(rate, n_rows)
+        return Figure(rate, min(float(low), rate), max(float(high), rate))
+
+    def squared_totals(self, values: Array, cells: Array, n_cells: int = 0) -> Array:
+        """Per cell, the sum over independent units of the square of their weighted ``values``."""
+        terms = self.share * values
+        if self.groups is None:
+            return np.bincount(cells, terms**2, n_cells)
+        return self._by_group(terms, cells, max(n_cells, cells.max() + 1)).power(2).sum(axis=0)
+
+    def covariance(self, values: Array, cells: Array, n_cells: int) -> Array:
+        """The sum over independent units of the outer product of their weighted ``values`` by cell."""
+        if self.groups is None:
+            return np.diag(self.squared_totals(values, cells, n_cells))
+        by_group = self._by_group(self.share * values, cells, n_cells)
+        return (by_group.T @ by_group).toarray() * (1 + 1 / self.freedom)
+
+    def _by_group(self, terms: Array, cells: Array, n_cells: int) -> sparse.csr_array:
+        assert self.groups is not None
+        return sparse.csr_array((terms, (self.groups, cells)), (self.groups.max() + 1, n_cells))
+
+    def rates(self, forecast: Array, happened: Array, cells: Array, risk: float) -> tuple[Array, ...]:
+        """Per cell: the mean forecast, the observed rate, and the ends of an interval that misses at ``risk``.
+
+        It is Clopper and Pearson's, on as many rows as the spread of the residuals is worth (Korn and
+        Graubard), so it holds also for a cell with next to no events. ``cells`` has no gaps.
+        """
+        mass = np.bincount(cells, self.share)
+        predicted, observed = (
+            (np.bincount(cells, self.share * values) / mass).clip(0, 1) for values in (forecast, happened)
+        )
+        residual = happened - forecast - (observed - predicted)[cells]
+        variance = self.squared_totals(residual / mass[cells], cells)
+        units = 1 / self.squared_totals(1 / mass[cells], cells)
+        # Where few events show the spread, this draws the count towards that of the units.
+        prior = special.ndtri(risk / 2) ** 2 / 4 / units
+        n = (observed * (1 - observed) + prior) / (variance + prior / units)
+        hits, misses = n * observed, n * (1 - observed)
+        low = special.betaincinv(np.maximum(hits, 1e-12), misses + 1, risk / 2)
+        high = special.betainccinv(hits + 1, np.maximum(misses, 1e-12), risk / 2)
+        return predicted, observed, np.where(hits > 0, low, 0.0), np.where(misses > 0, high, 1.0)
