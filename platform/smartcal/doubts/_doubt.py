@@ -22,6 +22,8 @@ Kind = Literal[
     "labels equal the top class",
     "repeated rows",
     "probabilities as logits",
+    "tallied weights",
+    "stale base rate",
 ]
 
 

@@ -50,6 +50,7 @@ from smartcal.inputs._scores import (
     Scores,
     acceptable_rows,
     read_matrix,
+    share_like_probabilities,
     unchecked_scores,
 )
 from smartcal.inputs._segments import Segmentation, SegmentColumn, Segments, plain_segments, segmented
@@ -122,6 +123,7 @@ __all__ = [
     "read_weight",
     "row_blocks",
     "segmented",
+    "share_like_probabilities",
     "subsample",
     "take_rows",
     "unchecked_scores",

@@ -12,7 +12,7 @@ from smartcal.inputs._confidence import CONFIDENCE, OUTCOMES, check_confidence, 
 from smartcal.inputs._frames import as_pandas, column_names
 from smartcal.inputs._labels import Label, encode, factorise, infer_classes, read_classes, read_labels
 from smartcal.inputs._multi_label import label_names, paired_by_name, read_label_outcomes, read_label_scores
-from smartcal.inputs._names import class_named_in, find_class
+from smartcal.inputs._names import class_named_in
 from smartcal.inputs._positive import find_positive, usual_positive
 from smartcal.inputs._sample import Sample
 from smartcal.inputs._schema import INPUT_KINDS, Layout, Schema, as_scores, class_array
@@ -60,7 +60,8 @@ def read_later_sample(
     counts: Any = None,
 ) -> Sample:
     """Further labelled rows, read as the fitted ones were. They get levels if the schema has segments."""
-    checked = schema.read_scores(scores, None if schema.segmentation is None else segments)
+    wanted = schema.segmentation is not None or schema.rebuilds
+    checked = schema.read_scores(scores, segments if wanted else None)
     n_rows = len(checked)
     if schema.confidence:
         codes = read_outcomes(y, schema.layout.predicted, segments, n_rows)
@@ -68,7 +69,7 @@ def read_later_sample(
         codes = schema.read_labels(y, n_rows)
     if len(codes) != n_rows:
         raise InputError(f"The labels have {len(codes)} rows but the scores have {n_rows}.")
-    return weighted_rows(checked, codes, sample_weight, groups, counts)
+    return replace(weighted_rows(checked, codes, sample_weight, groups, counts), later=True)
 
 
 def weighted_rows(scores: Scores, y: Array, sample_weight: Any, groups: Any, counts: Any) -> Sample:
@@ -95,18 +96,27 @@ def _read_one_label(
     matrix, columns = read_matrix(scores), column_names(scores)
     _refuse_multi_label(y, matrix.shape)
     checked, lone = as_scores(matrix, kind, None), matrix.shape[1] == 1
-    codes, labels = read_codes(y, classes, columns, checked.proba.shape, checked.proba)
+    codes, labels = read_codes(y, classes, columns, checked.proba.shape, checked.proba, lone=lone)
     position = usual_positive(labels, lone=lone) if positive is None else find_positive(positive, labels)
-    if lone and position == 0 and classes is None and not _scores_second(checked, codes, labels, columns):
-        codes, labels, position = 1 - codes, labels[::-1], 1
+    if lone and position == 0:
+        # A lone score is the positive class's, unless its name or ``classes`` gives it to the other one.
+        named = columns is not None and class_named_in(columns[0], labels) == labels[1]
+        if not (named or classes is not None) or _falls(checked, codes):
+            if classes is not None:
+                raise InputError(
+                    f"A single score column is the second class's, {labels[1]!r}, but it is higher for the "
+                    f"positive class. Put {labels[0]!r} last in classes=, or leave that argument out."
+                )
+            codes, labels, position = 1 - codes, labels[::-1], 1
     layout = Layout(columns, lone_class=0 if not lone and len(labels) == 2 and position == 0 else 1)
-    return checked, codes, Schema(class_array(labels), kind, checked.floor, layout=layout, positive=position)
+    schema = Schema(class_array(labels), kind, checked.floor, layout=layout, positive=position)
+    return checked, codes, schema.noting_logits(matrix)
 
 
-def _scores_second(scores: Scores, y: Array, labels: list[Label], columns: tuple[str, ...] | None) -> bool:
-    """Whether a lone column is named after the second class and rises with it, whatever is positive."""
-    named = columns and find_class(class_named_in(columns[0], labels), labels) == 1
-    return bool(named and (y - y.mean()) @ scores.proba[:, 1] > 0)
+def _falls(scores: Scores, y: Array) -> bool:
+    """Whether the second class's score is lower in its own rows, by over a standard error."""
+    score, centred = scores.proba[:, 1], y - y.mean()
+    return bool(centred @ score < -np.sqrt(len(y)) * centred.std() * score.std() - 1e-9)
 
 
 def _read_confidence(scores: Any, y: Any, segments: Any, classes: Any) -> tuple[Scores, Array, Schema]:
@@ -138,7 +148,8 @@ def _read_many_labels(scores: Any, y: Any, kind: str, labels: Any) -> tuple[Scor
         LabelScores(matrix, from_logits=kind == "logits"),
         Layout(columns, outcomes=outcome_columns),
     )
-    return checked, outcomes, Schema(names, kind, checked.floor, task="many_labels", layout=layout)
+    schema = Schema(names, kind, checked.floor, task="many_labels", layout=layout)
+    return checked, outcomes, schema.noting_logits(matrix)
 
 
 def _refuse_multi_label(y: Any, shape: tuple[int, ...]) -> None:
@@ -153,26 +164,34 @@ def _refuse_multi_label(y: Any, shape: tuple[int, ...]) -> None:
         row = first_row(counts != 1)
         raise InputError(
             f"One-hot labels need one 1 in each row, but row {row} (counting from 0) has {counts[row]}. If a "
-            "row can have several labels or none, use MultiLabelSmartCal (--multi-label)."
+            "row can have several labels or none, use MultiLabelSmartCal."
         )
 
 
 def read_labelled_probabilities(y: Any, proba: Any, sample_weight: Any, classes: Any) -> tuple[Array, ...]:
     """Label codes, (n, K) probabilities and weights, for a metric."""
-    checked = read_probabilities(read_matrix(proba))
-    codes, _ = read_codes(y, classes, column_names(proba), checked.shape, checked)
+    checked = read_probabilities(matrix := read_matrix(proba))
+    codes, _ = read_codes(y, classes, column_names(proba), checked.shape, checked, lone=matrix.shape[1] == 1)
     return codes, checked, read_weight(sample_weight, len(checked))
 
 
 def read_codes(
-    y: Any, classes: Any, columns: tuple[str, ...] | None, shape: tuple[int, ...], proba: Array | None = None
+    y: Any,
+    classes: Any,
+    columns: tuple[str, ...] | None,
+    shape: tuple[int, ...],
+    proba: Array | None = None,
+    *,
+    lone: bool = False,
 ) -> tuple[Array, list[Label]]:
     """Each row's column in a matrix of this ``shape``, and each column's label."""
     n_rows, n_classes = shape
     labels = read_labels(y, n_rows, n_classes)
     if classes is None:
-        target = getattr(y, "name", None)
-        named = infer_classes(labels, columns, n_classes, proba, target if isinstance(target, str) else None)
+        target = (column_names(y) or (None,))[0]
+        named = infer_classes(
+            labels, columns, n_classes, proba, None if labels.one_hot else target, lone=lone
+        )
     else:
         named = read_classes(classes, n_classes)
     return encode(labels, named), named

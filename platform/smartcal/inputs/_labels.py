@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import Array, as_array, as_column, as_floats, first_row, listing
+from smartcal.inputs._arrays import Array, RowError, as_array, as_column, as_floats, first_row, listing
 from smartcal.inputs._frames import as_pandas, column_names
 from smartcal.inputs._names import (
     class_hinted_in,
@@ -18,6 +18,7 @@ from smartcal.inputs._names import (
     names_contradict,
     natural_key,
     shared_length,
+    tidy_text,
 )
 
 Label = str | int | float | bool
@@ -42,12 +43,41 @@ def read_labels(y: Any, n_rows: int, n_classes: int) -> Labels:
     array = as_array(y, "y")
     if array.ndim == 2 and array.shape[1] > 1:
         return _read_one_hot(y, n_rows, n_classes)
-    values, codes = factorise(as_column(array, "y", n_rows), "y")
-    return Labels([_plain(value) for value in values], codes)
+    cells, codes = _distinct(as_column(array, "y", n_rows), "y")
+    values = _tidied([_plain(cell) for cell in cells], np.bincount(codes), n_classes)
+    if "" in values:
+        raise _missing("y", np.isin(codes, [k for k, value in enumerate(values) if value == ""]))
+    distinct = sorted(set(values))
+    position = {value: k for k, value in enumerate(distinct)}
+    return Labels(distinct, np.array([position[value] for value in values])[codes])
+
+
+def _tidied(values: list[Label], counts: Array, n_classes: int) -> list[Label]:
+    """Each label as its class is spelt. Numbers among texts become texts."""
+    if not any(isinstance(value, str) for value in values):
+        return values
+    texts = [tidy_text(label_key(value)) for value in values]
+    # Letter case tells classes apart only if there are score columns for them.
+    keys = texts if len(set(texts)) <= n_classes else [text.casefold() for text in texts]
+    commonest = {keys[k]: k for k in np.argsort(counts, kind="stable")}
+    # A class with one spelling keeps it, so that predictions equal the caller's labels.
+    kept = len(commonest) == len(values) and all(isinstance(value, str) for value in values) and all(texts)
+    return values if kept else [texts[commonest[key]] for key in keys]
 
 
 def factorise(column: Array, what: str) -> tuple[list[Any], Array]:
     """The sorted distinct values and each row's position among them; a missing value is an error."""
+    distinct, codes = _distinct(column, what)
+    if column.dtype.kind != "O":
+        return distinct, codes
+    try:
+        order = sorted(range(len(distinct)), key=distinct.__getitem__)
+    except TypeError as error:
+        raise InputError(f"{what} mixes types ({listing(distinct)}); convert them to one.") from error
+    return [distinct[i] for i in order], np.argsort(order)[codes]
+
+
+def _distinct(column: Array, what: str) -> tuple[list[Any], Array]:
     if column.dtype.kind != "O":
         values, codes = np.unique(column, return_inverse=True)
         distinct = values.tolist()
@@ -60,16 +90,12 @@ def factorise(column: Array, what: str) -> tuple[list[Any], Array]:
         distinct = list(seen)
     missing = np.array([_is_missing(value) for value in distinct])
     if missing.any():
-        raise InputError(
-            f"{what} is missing in row {first_row(missing[codes])} (counting from 0). Drop or fill such rows."
-        )
-    if column.dtype.kind != "O":
-        return distinct, codes
-    try:
-        order = sorted(range(len(distinct)), key=distinct.__getitem__)
-    except TypeError as error:
-        raise InputError(f"{what} mixes types ({listing(distinct)}); convert them to one.") from error
-    return [distinct[i] for i in order], np.argsort(order)[codes]
+        raise _missing(what, missing[codes])
+    return distinct, codes
+
+
+def _missing(what: str, rows: Array) -> RowError:
+    return RowError(f"{what} is missing in ", first_row(rows), ". Drop or fill such rows.")
 
 
 def _is_missing(value: Any) -> bool:
@@ -119,11 +145,13 @@ def infer_classes(
     n_classes: int,
     proba: Array | None = None,
     target: str | None = None,
+    *,
+    lone: bool = False,
 ) -> list[Label]:
     """The label of each score column: by the columns' names, else sorted, else counted from 0 or 1.
 
     Where the labels sort in two ways, the probabilities ``proba`` choose between them. ``target`` is the
-    name of the labels' column.
+    name of the labels' column. A ``lone`` score whose labels are all 1 is the chance of a 1.
     """
     values = labels.values
     if columns is not None and not labels.positional:
@@ -137,7 +165,7 @@ def infer_classes(
         if columns is not None and len(columns) > 1 and names_contradict(columns, order):
             raise InputError(
                 f"The score columns {listing(columns)} are named after some of the labels {listing(values)}, "
-                "but not in that order. Pass classes=[...] (--classes) with the label of each score column."
+                "but not in that order. Pass classes=[...] with the label of each score column."
             )
         return order
     if any(isinstance(value, float) and not value.is_integer() for value in values):
@@ -146,21 +174,24 @@ def infer_classes(
             "swapped? fit takes (scores, y), and metrics take (y, probabilities)."
         )
     if len(values) > n_classes:
-        raise InputError(
-            f"y holds {len(values)} different labels ({listing(values)}) but the scores cover "
-            f"{n_classes} classes. Give one score column for each class."
+        rarest = int(np.bincount(labels.codes, minlength=len(values)).argmin())
+        raise RowError(
+            f"There are {len(values)} different labels ({listing(values)}) but the scores cover {n_classes} "
+            f"classes. The rarest, {values[rarest]!r}, is in ",
+            first_row(labels.codes == rarest),
+            ". Correct the labels, or give one score column for each class.",
         )
     if n_classes == 2 and isinstance(values[0], bool):
         return [False, True]
     if all(not isinstance(value, str) and value == int(value) for value in values):
         low, high = int(values[0]), int(values[-1])
-        if low == 0 and high < n_classes:
+        if (low == 0 and high < n_classes) or (lone and low == 1):
             return list(range(n_classes))
         if low >= 1 and high == n_classes:
             return list(range(1, n_classes + 1))
     raise InputError(
         f"The scores cover {n_classes} classes but the labels are only {listing(values)}, so it is unclear "
-        "which column is which. Pass classes=[...] (--classes) with the label of each score column."
+        "which column is which. Pass classes=[...] with the label of each score column."
     )
 
 
@@ -212,8 +243,6 @@ def encode(labels: Labels, classes: list[Label]) -> Array:
     codes = columns[labels.codes]
     if codes.min() < 0:
         row = first_row(codes < 0)
-        raise InputError(
-            f"Row {row} (counting from 0) has the label {labels.values[labels.codes[row]]!r}, which is not "
-            f"among the classes {listing(classes)}."
-        )
+        label = labels.values[labels.codes[row]]
+        raise RowError(f"The label {label!r} in ", row, f" is not among the classes {listing(classes)}.")
     return codes

@@ -11,6 +11,7 @@ _SCORE_WORD = r"(p|pr|prob|probs|proba|probability|score|risk|pred|prediction|lo
 _SCORE_SUFFIX = re.compile(rf"([\W_]+{_SCORE_WORD})+$")
 _BEFORE_A_CLASS = re.compile(rf"(^|[\W_])({_SCORE_WORD}|class|label|target|y)[\W_]+$")
 _NEGATION = re.compile(r"(^|[\W_])(not|non|no)[\W_]+$")
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 # What tools put before a class: __label__cat, 2:cat, and LABEL_1 or class_1 for the class 1.
 _CLASS_PREFIX = re.compile(r"^(__label__|\d+:(?=\D)|(label|class)_(?=\d+$))")
@@ -24,9 +25,14 @@ def label_key(label: Any) -> str:
     return text[:-2] if re.fullmatch(r"-?\d+\.0", text) else text
 
 
+def tidy_text(text: str) -> str:
+    """The text without invisible characters, and with single spaces between its words only."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+
+
 def _spelling(name: Any) -> str:
     """Also one spelling for any letter case and spacing."""
-    return "_".join(unicodedata.normalize("NFKC", label_key(name)).casefold().split())
+    return unicodedata.normalize("NFKC", tidy_text(label_key(name))).casefold().replace(" ", "_")
 
 
 def _bare_spelling(name: Any) -> str:
@@ -65,6 +71,14 @@ def find_classes(labels: Sequence[Any], classes: Sequence[Any]) -> list[int | No
 def find_class(label: Any, classes: Sequence[Any]) -> int | None:
     """`find_classes` for one label."""
     return find_classes([label], classes)[0]
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    """The positions of those ``wanted`` columns that are among ``names``, in any letter case."""
+    exact = {name: position for position, name in enumerate(names)}
+    loose = {} if exact.keys() >= set(wanted) else _positions(names, _spelling)
+    found = (exact[name] if name in exact else loose.get(_spelling(name)) for name in wanted)
+    return list(dict.fromkeys(position for position in found if position is not None))
 
 
 def natural_key(label: Any) -> tuple[Any, ...]:

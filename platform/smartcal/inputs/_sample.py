@@ -30,6 +30,8 @@ class Sample:
     counted: float = 0
     #: Whether the caller's weights were unequal whole numbers, as counts would be.
     whole_weights: bool = False
+    #: Whether the rows were read by the schema of an earlier fit.
+    later: bool = False
 
     @property
     def n_classes(self) -> int:
@@ -74,7 +76,7 @@ class Sample:
     def take(self, rows: Array | slice) -> "Sample":
         groups, positions = (None if each is None else each[rows] for each in (self.groups, self.positions))
         taken = self.scores.take(rows), self.y[rows], self.weight[rows], groups, positions
-        return Sample(*taken, self.counted, self.whole_weights)
+        return Sample(*taken, self.counted, self.whole_weights, self.later)
 
     def present(self) -> "Sample":
         """The rows that weigh something."""

@@ -7,12 +7,12 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.inputs._arguments import check_choice, check_integer, check_number
-from smartcal.inputs._arrays import Array, as_array, listing
+from smartcal.inputs._arrays import Array, RowError, as_array, as_column, first_row, listing
 from smartcal.inputs._confidence import CONFIDENCE
-from smartcal.inputs._frames import as_pandas, column_names
-from smartcal.inputs._labels import Label, encode, read_classes, read_labels
+from smartcal.inputs._frames import as_pandas, column_names, named_columns
+from smartcal.inputs._labels import Label, encode, factorise, read_classes, read_labels
 from smartcal.inputs._multi_label import Names, in_label_order, read_label_outcomes, read_label_scores
-from smartcal.inputs._names import class_named_in, find_classes, named_by, names_contradict
+from smartcal.inputs._names import class_named_in, find_classes, find_columns, named_by, names_contradict
 from smartcal.inputs._positive import find_positive
 from smartcal.inputs._scores import (
     LOG_FLOOR,
@@ -21,6 +21,8 @@ from smartcal.inputs._scores import (
     logit_scores,
     probability_scores,
     read_matrix,
+    read_probabilities,
+    share_like_probabilities,
 )
 from smartcal.inputs._segments import Segmentation
 
@@ -62,6 +64,8 @@ class Schema:
     layout: Layout = field(default_factory=Layout)
     #: The position of the class that a bare base rate or a cut-off is about; None where that is unclear.
     positive: int | None = None
+    #: The share of the fitted rows of logits that could have been taken for probabilities.
+    like_probabilities: float = 0.0
 
     @property
     def columns(self) -> Names | None:
@@ -74,6 +78,18 @@ class Schema:
     @property
     def many_labels(self) -> bool:
         return self.task == "many_labels"
+
+    @property
+    def rebuilds(self) -> bool:
+        """Whether two classes' probabilities are rebuilt from a predicted class and its confidence."""
+        return self.task == "one_label" and self.layout.predicted is not None
+
+    def noting_logits(self, matrix: Array) -> "Schema":
+        """With ``like_probabilities`` taken from these scores."""
+        if self.input_kind != "logits":
+            return self
+        share = share_like_probabilities(matrix, summing=not self.many_labels)
+        return replace(self, like_probabilities=round(share, 2))
 
     def of_one_label(self) -> "Schema":
         """The schema of one of many labels, taken as a task of two classes."""
@@ -104,18 +120,65 @@ class Schema:
         return self if positive is None else replace(self, positive=find_positive(positive, known))
 
     def read_scores(self, values: Any, segments: Any = None) -> Scores:
+        """New rows, with their levels. A frame may hold other columns beside the fitted ones."""
         values = as_pandas(values)
-        scores = self._label_scores(values) if self.many_labels else self._class_scores(values)
-        if segments is None:
+        if self.many_labels:
+            scores = self._label_scores(self.score_columns(values))
+        elif self.rebuilds:
+            scores = self._rebuilt_scores(values, segments)
+        else:
+            scores = self._class_scores(self.score_columns(values))
+        if segments is None or (self.segmentation is None and self.rebuilds):
             return scores
         if self.segmentation is None:
             raise InputError("The calibrator was fitted without segments, so it takes none.")
         return scores.with_segments(self.segmentation.codes(segments, len(scores)))
 
+    def score_columns(self, values: Any) -> Any:
+        """The fitted columns of a frame that holds them; otherwise all of ``values``."""
+        values = as_pandas(values)
+        names, fitted = column_names(values), self.columns
+        if names is None or fitted is None or names == fitted or values.ndim == 1:
+            return values
+        found = find_columns(fitted, names)
+        if len(found) == len(fitted):
+            return values.iloc[:, found].set_axis(fitted, axis=1)
+        if len(found) == 1 and len(fitted) == 2 and self.task == "one_label":
+            return values.iloc[:, found]
+        if len(names) > len(self.classes):
+            missing = [name for name in fitted if name not in names]
+            raise InputError(f"The scores lack the fitted columns {listing(missing)}; got {listing(names)}.")
+        return values
+
     def _label_scores(self, values: Any) -> Scores:
         matrix, labels = read_label_scores(values, self.input_kind), tuple(self.classes.tolist())
         matrix = in_label_order(matrix, labels, column_names(values), self.columns, "scores")
         return LabelScores(matrix, from_logits=self.input_kind == "logits")
+
+    def _rebuilt_scores(self, values: Any, segments: Any) -> Scores:
+        """From a confidence and its predicted class, or from both classes' probabilities as they are."""
+        name, classes = str(self.layout.predicted), self.classes.tolist()
+        scores, by_name = self.score_columns(values), named_columns(segments)
+        if read_matrix(scores).shape[1] > 1:
+            return self._class_scores(scores)
+        table = (by_name or {}) | (named_columns(values) or {})
+        if found := find_columns([name], list(table)):
+            predicted = list(table.values())[found[0]]
+        elif segments is not None and not by_name and not (self.segmentation and self.segmentation.columns):
+            predicted = segments
+        else:
+            raise InputError(
+                f"This calibrator was fitted on the confidence in the predicted class {name!r}. Give a frame "
+                "with both columns, or the predicted class as segments=, or both classes' probabilities."
+            )
+        proba = read_probabilities(read_matrix(scores))
+        guesses, codes = factorise(as_column(as_array(predicted, name), name, len(proba)), name)
+        position = np.array([-1 if k is None else k for k in find_classes(guesses, classes)])[codes]
+        if position.min() < 0:
+            row = first_row(position < 0)
+            found_text = f"The predicted class {guesses[codes[row]]!r} in "
+            raise RowError(found_text, row, f" is not among the classes {listing(classes)}.")
+        return probability_scores(np.where(position == 1, proba[:, 1], proba[:, 0])[:, None])
 
     def _class_scores(self, values: Any) -> Scores:
         matrix, n_classes = read_matrix(values), len(self.classes)
@@ -125,46 +188,53 @@ class Schema:
                 f"The scores have shape {matrix.shape} but the calibrator was fitted on {n_classes} classes; "
                 f"expected shape (n, {n_classes}).{hint}"
             )
-        names = None if self.confidence else column_names(values)
-        if names is not None:
-            matrix = self._in_fitted_order(matrix, names)
-        elif matrix.shape[1] == 1 and self.layout.lone_class == 0:
-            matrix = self._other_class(matrix)
+        names = column_names(values)
+        if matrix.shape[1] > 1:
+            matrix = matrix if names in (None, self.columns) else matrix[:, self._class_order(names or ())]
+        elif not self.confidence and self._is_first_class(names and names[0]):
+            if self.input_kind != "logits":
+                read_probabilities(matrix)  # An error then quotes the caller's own value.
+            matrix = -matrix if self.input_kind == "logits" else 1.0 - matrix
         return as_scores(matrix, self.input_kind, self.log_floor)
-
-    def _other_class(self, matrix: Array) -> Array:
-        return -matrix if self.input_kind == "logits" else 1.0 - matrix
 
     def scores_first_class(self, column: str) -> bool:
         """Whether the name of a lone column shows that it scores the first of two classes."""
         fitted, classes = self.columns or (), self.classes.tolist()
-        if column in fitted:
-            return len(fitted) == 2 and column == fitted[0]
+        if found := find_columns([column], fitted):
+            return len(fitted) == 2 and found == [0]
         named = class_named_in(column, classes)
         return len(classes) == 2 and (self.layout.lone_class == 0 if named is None else named == classes[0])
 
-    def _for_second_class(self, matrix: Array, column: str) -> Array:
-        if not self.scores_first_class(column):
-            return matrix
+    def _is_first_class(self, column: Any) -> bool:
+        """`scores_first_class` for a lone column with or without a name, which is refused if unclear."""
+        if column is None:
+            return self.layout.lone_class == 0
         fitted, (first, second) = self.columns or (), self.classes.tolist()
+        if self.input_kind == "logits" and len(fitted) == 2 and find_columns([column], fitted):
+            raise InputError(f"One of two logits does not give a probability. Give both: {listing(fitted)}.")
+        if not self.scores_first_class(column):
+            return False
         # With no name to show what the fitted column scored, it may have been this very one.
-        known = self.layout.lone_class == 0 or (
-            fitted and class_named_in(fitted[0], [first, second]) == second
-        )
-        if len(fitted) < 2 and not known:
+        named_second = len(fitted) == 1 and class_named_in(fitted[0], [first, second]) == second
+        if len(fitted) < 2 and not (self.layout.lone_class == 0 or named_second):
             raise InputError(
                 f"{column!r} is named after the class {first!r}, but the calibrator takes a single column "
                 f"for {second!r}. Give both classes' scores, or an unnamed array."
             )
-        return self._other_class(matrix)
+        return True
 
-    def _order_by_class(self, names: tuple[str, ...]) -> list[int]:
-        """Where each class's column is, when there are no fitted names to go by."""
+    def _class_order(self, names: Names) -> list[int]:
+        """Where each class's column is, among columns that lack the fitted names."""
         classes, numbers = self.classes.tolist(), [str(k) for k in range(len(names))]
         if named := named_by(classes, names):
             return [named.index(label) for label in classes]
         if set(names) == set(numbers):
             return [names.index(number) for number in numbers]
+        if self.columns is not None:
+            raise InputError(
+                f"The score columns are {listing(names)} but the calibrator was fitted on "
+                f"{listing(self.columns)}. Rename them, or pass an array in the order {listing(classes)}."
+            )
         if names_contradict(names, classes):
             raise InputError(
                 f"The score columns {listing(names)} do not match the calibrator's classes "
@@ -172,26 +242,12 @@ class Schema:
             )
         return list(range(len(names)))
 
-    def _in_fitted_order(self, matrix: Array, names: tuple[str, ...]) -> Array:
-        expected = self.columns or ()
-        if names == expected:
-            return matrix
-        if len(names) == 1:
-            return self._for_second_class(matrix, names[0])
-        if len(expected) < len(names):
-            return matrix[:, self._order_by_class(names)]
-        if set(names) != set(expected):
-            raise InputError(
-                f"The score columns are {listing(names)} but the calibrator was fitted on "
-                f"{listing(expected)}. Rename them, or pass an array in the fitted order."
-            )
-        return matrix[:, [names.index(name) for name in expected]]
-
     def read_labels(self, y: Any, n_rows: int | None = None) -> Array:
         """Each row's score column; with many labels, (n, L) outcomes in their order."""
         if self.many_labels:
-            labels = tuple(self.classes.tolist())
-            return in_label_order(read_label_outcomes(y), labels, column_names(y), self.layout.outcomes, "Y")
+            labels, fitted = tuple(self.classes.tolist()), self.layout.outcomes
+            y = replace(self, layout=Layout(fitted)).score_columns(y)
+            return in_label_order(read_label_outcomes(y), labels, column_names(y), fitted, "Y")
         n_rows = len(as_array(y, "y")) if n_rows is None else n_rows
         return encode(read_labels(y, n_rows, len(self.classes)), self.classes.tolist())
 
@@ -203,6 +259,7 @@ class Schema:
             "positive": self.positive,
             "input_kind": self.input_kind,
             "log_floor": self.log_floor,
+            "like_probabilities": self.like_probabilities,
             "layout": layout,
             "segments": None if self.segmentation is None else self.segmentation.to_list(),
         }
@@ -222,7 +279,9 @@ class Schema:
         check_integer("positive", positive or 0, 0, len(classes) - 1)
         segmentation = None if data["segments"] is None else Segmentation.from_list(data["segments"])
         kind, floor = data["input_kind"], float(data["log_floor"])
-        return cls(class_array(classes), kind, floor, segmentation, data["task"], layout, positive)
+        share = data.get("like_probabilities", 0.0)
+        check_number("like_probabilities", share, 0, 1)
+        return cls(class_array(classes), kind, floor, segmentation, data["task"], layout, positive, share)
 
 
 def as_scores(matrix: Array, input_kind: str, floor: float | None) -> Scores:

@@ -29,7 +29,6 @@ _NEGLIGIBLE_LOG = -40.0
 _LARGEST_LOGIT = 8e307
 # Logits further than this below their row's largest are masks, and count as minus infinity.
 _DEEPEST_LOG = -1e6
-_LOGITS_HINT = 'If these are logits or decision values, pass input_kind="logits" (--logits).'
 
 
 class Scores:
@@ -39,6 +38,8 @@ class Scores:
     rows several times faster than over many short ones. ``segments`` holds each row's (n, C) level codes,
     where -1 is a missing or unseen value.
     """
+
+    _source: "Scores | None" = None
 
     def __init__(
         self,
@@ -66,6 +67,11 @@ class Scores:
         logits -= np.log(total)
         np.maximum(logits, floor, out=logits)
         return cls(proba.T, logits.T, floor=floor, from_logits=from_logits)
+
+    @property
+    def source(self) -> "Scores":
+        """All of the rows that the gate read, of which these may be a fold."""
+        return self if self._source is None else self._source
 
     @property
     def log_proba(self) -> Array:
@@ -99,14 +105,15 @@ class Scores:
 
         logs = None if self._log_proba is None else pick(self._log_proba)
         segments = None if self.segments is None else self.segments[rows]
-        return Scores(
-            pick(self.proba), logs, floor=self.floor, from_logits=self.from_logits, segments=segments
-        )
+        return self._derived(pick(self.proba), logs, segments)
 
     def with_segments(self, segments: Array | None) -> "Scores":
-        return Scores(
-            self.proba, self._log_proba, floor=self.floor, from_logits=self.from_logits, segments=segments
-        )
+        return self._derived(self.proba, self._log_proba, segments)
+
+    def _derived(self, proba: Array, logs: Array | None, segments: Array | None) -> "Scores":
+        derived = Scores(proba, logs, floor=self.floor, from_logits=self.from_logits, segments=segments)
+        derived._source = self.source
+        return derived
 
     def __len__(self) -> int:
         return self.n_rows
@@ -187,20 +194,51 @@ def _check_range(matrix: Array) -> None:
     if matrix.min() < -_RANGE_SLACK or matrix.max() > 1 + _RANGE_SLACK:
         outside = ~_in_range(matrix)
         row = first_row(outside)
-        percent = " If they are percentages, divide by 100." * bool(matrix.min() >= 0 and matrix.max() <= 100)
-        found = f" holds {matrix[row][outside[row]][0]:g}. {_LOGITS_HINT}{percent}"
+        found = f" holds {matrix[row][outside[row]][0]:g}. {_range_remedy(matrix)}"
         raise RowError("Probabilities must lie in [0, 1], but ", row, found)
+
+
+def _range_remedy(matrix: Array) -> str:
+    """What values outside [0, 1] may be. Any numbers pass as logits, so that is advised only where likely."""
+    logits = 'If they are logits or decision values, fit with input_kind="logits".'
+    lone, low, high = matrix.shape[1] == 1, matrix.min(), matrix.max()
+    if high <= _RANGE_SLACK and lone:
+        # Log-odds that are all negative seldom come close to 0, as the logs of likely events do.
+        logs = "If they are logarithms of probabilities, give their exponentials."
+        return logs if high > -1 else f"{logs} {logits}"
+    if high > _RANGE_SLACK and (np.mean(_in_range(matrix)) > 0.9 or -0.25 < low < high < 1.25):
+        return "Most of the values look like probabilities. Correct, clip or drop the others."
+    if low < 0:
+        return logits
+    if lone:
+        return "If they are percentages, divide by 100. If they are ratings or points, scale them to [0, 1]."
+    if np.allclose(matrix.sum(axis=1), 100, atol=2):
+        return "If they are percentages, divide by 100."
+    return "If they are votes or odds, divide each row by its sum; if they are logits, give their softmax."
 
 
 def _check_sums(proba: Array, total: Array) -> None:
     suspects = np.flatnonzero(np.abs(total - 1) > _SUM_SLACK)
     if len(suspects) and len(wrong := suspects[~_sums_to_one(proba[suspects], total[suspects])]):
-        raise RowError(
-            "Each row of probabilities must sum to 1, but ",
-            wrong[0],
-            f" sums to {total[wrong[0]]:.4g}. {_LOGITS_HINT} If they are one-vs-rest scores, divide each row "
-            "by its sum.",
+        # Scores of rival classes fall as the others rise, so their sum varies less than they do.
+        together = total.max() > 1 + _SUM_SLACK and total.var() > 1.2 * proba.var(axis=0).sum()
+        remedy = (
+            "The columns rise and fall together, like several models' scores for one class. Give one "
+            "model's, or compare them."
+            if together
+            else "If each column scores one of the classes, divide each row by its sum."
         )
+        found = f" sums to {total[wrong[0]]:.4g}. {remedy}"
+        raise RowError("Each row of probabilities must sum to 1, but ", wrong[0], found)
+
+
+def share_like_probabilities(matrix: Array, *, summing: bool) -> float:
+    """The share of rows that lie in [0, 1] and, with ``summing`` and several columns, sum to 1."""
+    rows = np.flatnonzero((matrix[:, -1] >= 0) & (matrix[:, -1] <= 1))
+    like = _in_range(part := matrix[rows]).all(axis=1)
+    if summing and matrix.shape[1] > 1:
+        like[like] = _sums_to_one(*_clipped(part[like]))
+    return float(like.sum() / len(matrix))
 
 
 def _check_largest_logits(largest: Array) -> None:
