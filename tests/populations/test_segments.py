@@ -3,13 +3,16 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
 import smartcal
-from smartcal import InputError, SmartCal, SmartCalWarning, maps, metrics
-from smartcal.inputs import Segmentation, plain_segments
+from smartcal import ConformalClassifier, DecisionRule, InputError, SmartCal, SmartCalWarning, maps, metrics
+from smartcal.inputs import Segmentation, plain_segments, read_later_sample, read_sample
 from smartcal.tuning._pooling import Pooled, Rows, Term, fit_jointly
 from tests.support.scores import distorted, draw_labels
 
@@ -17,13 +20,18 @@ from tests.support.scores import distorted, draw_labels
 def regions(n, seed, shifts=(-0.8, 0.0, 0.8), slopes=(1.0, 0.5, 1.5)):
     """Scores, labels, each row's region, and the truth."""
     rng = np.random.default_rng(seed)
-    logit, region = rng.normal(-0.5, 1.5, n), rng.integers(len(shifts), size=n)
-    truth = expit(np.take(slopes, region) * logit + np.take(shifts, region))
-    return expit(logit), rng.random(n) < truth, region, truth
+    odds, region = rng.normal(-0.5, 1.5, n), rng.integers(len(shifts), size=n)
+    truth = expit(np.take(slopes, region) * odds + np.take(shifts, region))
+    return expit(odds), rng.random(n) < truth, region, truth
 
 
 def has_corrections(cal):
     return any(isinstance(part, maps.Segmented) for part in cal.calibration_.map.walk())
+
+
+def levels_of(segments, n=None):
+    n = n or len(segments)
+    return read_sample(np.full(n, 0.5), np.arange(n) % 2, segments=segments)[1].segmentation
 
 
 def fit(scores, y, segments, groups=None, **options):
@@ -51,11 +59,10 @@ def test_segments_find_their_own_maps_and_survive_the_file(tmp_path):
     new, _, new_region, truth = regions(9000, 1)
     proba = cal.predict_proba(new, {"region": names[new_region], "spare": idle, "idle": idle})[:, 1]
     assert np.abs(proba - truth).mean() < 0.015
-    assert not cal.calibration_.map.biases[0].any()
+    assert "idle" not in (tmp_path / "c.json").read_text()
     for level in range(3):
         assert (np.diff(proba[new_region == level][np.argsort(new[new_region == level])]) > 0).all()
-    with pytest.warns(SmartCalWarning, match="no segments were given"):
-        overall = cal.predict_proba(new[:4])
+    overall = cal.without_segments().predict_proba(new[:4])
     unknown = {"region": ["east", None, np.nan, " "], "idle": [99] * 4}
     np.testing.assert_allclose(cal.predict_proba(new[:4], unknown), overall)
     np.testing.assert_allclose(overall, SmartCal(budget=2).fit(scores, y).predict_proba(new[:4]))
@@ -76,7 +83,7 @@ def test_copies_of_a_row_are_no_evidence_for_their_segment():
     scores, y, _, _ = regions(300, 0, shifts=[0], slopes=[1])
     case = np.repeat(np.arange(300), 10)
     with pytest.warns(SmartCalWarning, match="copies"):
-        assert has_corrections(fit(scores[case], y[case], case % 20))
+        assert has_corrections(fit(scores[case], y[case], case % 20, on_doubt="warn"))
     assert not has_corrections(fit(scores[case], y[case], case % 20, groups=case))
 
 
@@ -99,7 +106,6 @@ def test_amounts_share_strength_with_their_neighbours(whole):
     age = age.round() if whole else age
     truth = expit(logit + (age - 150) / 100)
     cal = fit(expit(logit), rng.random(3000) < truth, age)
-    assert (cal.calibration_.schema.segmentation.columns[0].edges is None) == whole
     assert np.abs(cal.predict_proba(expit(logit), age)[:, 1] - truth).mean() < 0.045
 
 
@@ -131,7 +137,7 @@ def test_segments_keep_what_is_preserved(preserve, base_rate):
         (pd.Series([7, 8, 9], dtype="Int64"), np.array([7.0, 8.0, 9.0], dtype=np.float32)),
         (np.array([False, True, True]), ["false", "TRUE", True]),
         (pd.Categorical([0.5, 1.5, 2.5]), ["0.5", 1.5, 2.5]),
-        ([0.5, 1.5, 2.5], ["0.4", 1.6, np.inf]),
+        (pd.Series([2**60, 2**60 + 1, 7], dtype="Int64"), [str(2**60), 2**60 + 1, 7]),
         (
             pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-03"]),
             ["2024-01-01", datetime.date(2024, 1, 2), pd.Timestamp("2024-01-03")],
@@ -139,21 +145,142 @@ def test_segments_keep_what_is_preserved(preserve, base_rate):
     ],
 )
 def test_a_level_is_found_in_any_spelling(fitted, later):
-    segmentation = Segmentation.from_list(Segmentation.fit(fitted, 3).to_list())
-    assert segmentation.codes(fitted, 3).min() == 0
-    assert Segmentation.fit(json.loads(json.dumps(plain_segments(fitted, 3))), 3) == segmentation
-    np.testing.assert_array_equal(segmentation.codes(later, 3), segmentation.codes(fitted, 3))
+    fitted = pd.Series(fitted).repeat(10)
+    segmentation = Segmentation.from_list(levels_of(fitted).to_list())
+    assert segmentation.codes(fitted, 30).min() == 0
+    assert levels_of(json.loads(json.dumps(plain_segments(fitted, 30)))) == segmentation
+    np.testing.assert_array_equal(segmentation.codes(later, 3), segmentation.codes(fitted, 30)[::10])
 
 
-def test_whole_numbers_that_hardly_repeat_are_amounts():
-    (column,) = Segmentation.fit(np.arange(100) * 1000, 100).columns
-    assert column.level_names == (
-        "up to 19500",
-        "19500 to 39500",
-        "39500 to 59500",
-        "59500 to 79500",
-        "over 79500",
-    )
+@pytest.mark.parametrize(
+    "values",
+    [np.arange(200) * 1000, np.arange(200) / 7, np.arange(200) % 4 / 10, np.arange(200) % 5],
+    ids=["whole amounts", "fractions", "few fractions", "codes"],
+)
+def test_numbers_are_read_alike_as_text(values):
+    found = levels_of(values)
+    assert found.columns[0].n_levels >= 4
+    assert levels_of(values.astype(str)) == found
+    np.testing.assert_array_equal(found.codes(values.astype(str), 200), found.codes(values, 200))
+    np.testing.assert_array_equal(found.codes(values.astype(np.float32), 200), found.codes(values, 200))
+
+
+def test_two_spellings_of_a_number_stay_apart():
+    assert levels_of(["1.1", "1.10", "1.2"] * 10).columns[0].levels == ("1.1", "1.10", "1.2")
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_frames_of_any_library(frame):
+    scores, y, region, _ = regions(1500, 0)
+    columns = {"idle": np.arange(1500) % 7, "region": np.array(list("nsw"))[region]}
+    cal, reference = fit(scores, y, frame(columns)), fit(scores, y, columns)
+    assert cal.to_document() == reference.to_document()
+    expected = reference.predict_proba(scores, columns)
+    np.testing.assert_array_equal(cal.predict_proba(scores, frame(columns)), expected)
+    np.testing.assert_array_equal(cal.predict_proba(scores, frame(columns)["region"]), expected)
+
+
+def test_unused_columns_are_not_stored_and_may_still_be_passed(tmp_path):
+    scores, y, region, _ = regions(3000, 0)
+    matrix = np.column_stack([np.arange(3000) % 7 + 770, region, np.arange(3000) % 3 + 880])
+    fit(scores, y, matrix).save(tmp_path / "c.json")
+    cal = smartcal.load(tmp_path / "c.json")
+    assert [item.get("levels") for item in cal.to_document()["schema"]["segments"]] == [
+        None, ["0", "1", "2"], None,
+    ]  # fmt: skip
+    expected = cal.predict_proba(scores, region)
+    for same in (matrix, matrix.tolist(), pd.DataFrame(matrix), pd.DataFrame(matrix, columns=list("abc"))):
+        np.testing.assert_array_equal(cal.predict_proba(scores, same), expected)
+    with pytest.raises(InputError, match="must hold the columns"):
+        cal.predict_proba(scores, matrix[:, :2])
+    idle = fit(scores, y, matrix[:, 0])
+    np.testing.assert_array_equal(idle.predict_proba(scores, matrix[:, 0]), idle.predict_proba(scores))
+
+
+def test_an_update_starts_using_a_column():
+    scores, y, region, _ = regions(3000, 0, shifts=(-1, 1), slopes=(1, 1))
+    shop = np.arange(3000) // 1500
+    earlier = fit(scores, y, {"shop": np.zeros(3000), "region": region})
+    assert earlier.calibration_.schema.segmentation.names == ("region",)
+    truth = expit(logit(scores) + 2 * region - 1 + 2 * shop - 1)
+    later = np.random.default_rng(1).random(3000) < truth
+    updated = fit(scores, later, {"shop": shop, "region": region}, start_from=earlier)
+    assert np.abs(updated.predict_proba(scores, {"shop": shop, "region": region})[:, 1] - truth).mean() < 0.03
+    with pytest.raises(InputError, match="needs each row's 'region'"):
+        fit(scores, later, None, start_from=earlier)
+
+
+@pytest.fixture(scope="module")
+def by_region():
+    scores, y, region, _ = regions(3000, 0)
+    return scores, y, np.array(["North", "South", "West"])[region]
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (SmartCal(budget=2), "predict_proba"),
+        (DecisionRule(min_recall=0.8, calibrator=SmartCal(budget=2)), "predict"),
+        (ConformalClassifier(), "predict_sets"),
+    ],
+)
+def test_segments_that_are_left_out_or_renamed_stop(by_region, model, method):
+    scores, y, region = by_region
+    apply = getattr(model.fit(scores, y, segments=region), method)
+    with pytest.raises(InputError, match="needs each row's 'segment'"):
+        apply([0.3])
+    with pytest.raises(InputError, match=r"33% of the rows find no level.* They hold 'S', and .*'South'"):
+        apply(scores[:300], segments=["North", "S", "West"] * 100)
+    with pytest.raises(InputError, match="They hold None"):
+        apply(scores[:30], segments=[None] * 30)
+    assert len(apply([0.3], segments=["East"])) == 1
+    assert len(apply(scores[:2000], segments=["East"] * 100 + ["North"] * 1900)) == 2000
+
+
+def test_many_rare_levels_at_the_fit_allow_many_later():
+    scores, y, region, _ = regions(3000, 0)
+    cal = fit(scores, y, np.where(np.arange(3000) % 2, region.astype(str), [f"a{i}" for i in range(3000)]))
+    later = np.where(np.arange(3000) % 2, region.astype(str), [f"b{i}" for i in range(3000)])
+    assert cal.predict_proba(scores, later).shape == (3000, 2)
+    with pytest.raises(InputError, match="against 50% at the fit"):
+        cal.predict_proba(scores, ["c"] * 3000)
+
+
+def test_the_overall_map_keeps_only_what_still_holds(by_region):
+    scores, y, region = by_region
+    sets = ConformalClassifier().fit(scores, y, segments=region).without_segments()
+    ids, plain = np.arange(3000), ConformalClassifier().fit(scores, y)
+    np.testing.assert_array_equal(sets.predict_sets(scores, ids), plain.predict_sets(scores, ids))
+    smart = SmartCal(budget=2)
+    costs = DecisionRule(costs=[[0, 1], [3, 0]], calibrator=smart).fit(scores, y, segments=region)
+    overall = costs.without_segments()
+    np.testing.assert_array_equal(overall.predict(scores), overall.predict_proba(scores)[:, 1] > 0.25)
+    for model in (DecisionRule(min_recall=0.8, calibrator=smart), ConformalClassifier(calibrator=smart)):
+        with pytest.raises(InputError, match="not for those of the overall map"):
+            model.fit(scores, y, segments=region).without_segments()
+
+
+def test_segments_that_nothing_can_use_are_refused(by_region):
+    scores, y, region = by_region
+    frozen = FrozenEstimator(smartcal.make_calibrator("platt").fit(scores[::-1] ** 2, y[::-1]))
+    for model in (
+        smartcal.make_calibrator("platt"),
+        DecisionRule(min_recall=0.8, calibrator="platt"),
+        DecisionRule(min_recall=0.8, calibrator=frozen),
+        ConformalClassifier(per_segment=False),
+    ):
+        with pytest.raises(InputError, match="segments= would change nothing"):
+            model.fit(scores, y, segments=region)
+
+
+def test_sets_around_a_frozen_calibrator_add_columns_and_levels(by_region):
+    earlier = fit(*by_region[:2], {"region": by_region[2]})
+    scores, y, region, _ = regions(3000, 1)
+    later = {"shop": np.arange(3000) % 2, "region": np.array(["North", "South", "West"])[region]}
+    later["region"][:150] = "East"
+    sets = ConformalClassifier(calibrator=FrozenEstimator(earlier)).fit(scores, y, segments=later)
+    np.testing.assert_allclose(sets.predict_proba(scores, later), earlier.predict_proba(scores, later))
+    assert [len(table) for table in sets.calibration_.sets.segment_thresholds] == [3, 5]
 
 
 @pytest.mark.parametrize(
@@ -168,12 +295,12 @@ def test_whole_numbers_that_hardly_repeat_are_amounts():
 )
 def test_bad_segments_are_named(later, message):
     with pytest.raises(InputError, match=message):
-        Segmentation.fit({"region": ["a", "b"], "age": [0.5, 1.5]}, 2).codes(later, 2)
+        levels_of({"region": ["a", "b"] * 25, "age": np.arange(50) / 3}, 50).codes(later, 2)
 
 
 def test_an_empty_column_is_refused():
     with pytest.raises(InputError, match="'age' is missing in every row"):
-        Segmentation.fit({"region": ["a", "b"], "age": [None, np.nan]}, 2)
+        levels_of({"region": ["a", "b"], "age": [None, np.nan]})
 
 
 def test_with_no_time_the_corrections_take_some_of_the_rows():
@@ -186,7 +313,11 @@ def test_with_no_time_the_corrections_take_some_of_the_rows():
 
 def test_too_many_corrections_are_refused():
     with pytest.raises(InputError, match="over the limit"):
-        fit(np.full((5100, 1000), 1e-3), np.arange(5100) % 1000, np.arange(5100).astype(str))
+        fit(
+            np.full((1020, 1000), 1e-3),
+            np.arange(1020) % 1000,
+            (np.arange(1020)[:, None] // 10).repeat(50, 1),
+        )
 
 
 def answers(n, seed):
@@ -205,7 +336,7 @@ def test_confidence_alone_becomes_the_chance_of_being_right(tmp_path):
     assert loaded.classes_.tolist() == ["wrong", "right"]
     np.testing.assert_allclose(loaded.predict_proba([0.9, 0.9], ["a", "c"])[:, 1], [0.8, 0.4], atol=0.04)
     np.testing.assert_array_equal(
-        loaded.calibration_.schema.read_sample(confidence, y, segments=predicted).y, y == predicted
+        read_later_sample(loaded.calibration_.schema, confidence, y, segments=predicted).y, y == predicted
     )
     said = fit(confidence, np.where(y == predicted, "right", "wrong"), predicted, input_kind="confidence")
     assert said.to_document() == cal.to_document()

@@ -1,17 +1,27 @@
 """The fitted value that estimators make, and that saving, applying, exporting, reporting and serving take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from smartcal.calibration._population import Population
+from smartcal.calibration._segment_tables import corrected_columns, moved_map, moved_sets, sources_of
 from smartcal.calibration._summary import FitSummary
 from smartcal.doubts import Doubt, doubts_about_scores, stop_at_doubts
 from smartcal.errors import InputError
 from smartcal.guarantees import Rule, Sets
-from smartcal.inputs import Array, BaseRate, LabelScores, Schema, Scores, read_base_rate, read_label_rates
+from smartcal.inputs import (
+    Array,
+    BaseRate,
+    LabelScores,
+    Schema,
+    Scores,
+    Segmentation,
+    read_base_rate,
+    read_label_rates,
+)
 from smartcal.maps import FittedMap, PerLabel, log_ratio, with_bias
 from smartcal.version import VERSION
 
@@ -26,6 +36,18 @@ class Record:
     doubts: tuple[Doubt, ...] = ()
     #: The release of SmartCal that fitted it; None where the file does not say.
     version: str | None = VERSION
+
+
+def _seal(value: Any) -> None:
+    """Make every array in a value read-only, since attributes hand them out and copies share them."""
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    elif isinstance(value, list | tuple) and value and not isinstance(value[0], str | Calibration):
+        for item in value:
+            _seal(item)
+    elif is_dataclass(value):
+        for item in fields(value):
+            _seal(getattr(value, item.name))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +89,18 @@ class Calibration:
     labels: tuple["Calibration", ...] = ()
     record: Record = field(default_factory=Record)
 
+    def __post_init__(self) -> None:
+        # Each of many labels has sealed its own map.
+        for part in (
+            self.schema,
+            self.summary,
+            self.population,
+            self.rule,
+            self.sets,
+            self.labels or self.map,
+        ):
+            _seal(part)
+
     @classmethod
     def of_labels(cls, schema: Schema, labels: Sequence["Calibration"], **rest: Any) -> "Calibration":
         """The calibration of many labels, from each label's own."""
@@ -102,7 +136,66 @@ class Calibration:
         rows = self.schema.read_scores(scores, segments)
         given = rows.matrix.ravel("K") if isinstance(rows, LabelScores) else scores
         stop_at_doubts(doubts_about_scores(given, self.schema.input_kind))
+        self.check_segments(rows.segments, segments)
         return rows
+
+    def read_segments(self, segments: Any, n_rows: int) -> Array | None:
+        """The (n, C) levels of new rows, checked as `read_scores` checks them."""
+        known = self.schema.segmentation
+        if known is None and segments is not None and self.schema.layout.predicted is None:
+            raise InputError("The calibrator was fitted without segments, so it takes none.")
+        codes = None if known is None or segments is None else known.codes(segments, n_rows)
+        self.check_segments(codes, segments)
+        return codes
+
+    def check_segments(self, codes: Array | None, segments: Any) -> None:
+        """Refuse rows that lack the segments in use, or of which far more find no level than at the fit."""
+        if self.schema.segmentation is not None:
+            self.schema.segmentation.check(codes, segments)
+
+    def for_segments(self, segmentation: Segmentation | None) -> "Calibration":
+        """With its tables indexed by these columns and levels. Others are dropped; new ones add nothing."""
+        if segmentation == self.schema.segmentation:
+            return self
+        sources = sources_of(segmentation or Segmentation(()), self.schema.segmentation or Segmentation(()))
+
+        def moved(part: Calibration) -> Calibration:
+            schema, sets = replace(part.schema, segmentation=segmentation), part.sets
+            return replace(
+                part, schema=schema, map=moved_map(part.map, sources), sets=sets and moved_sets(sets, sources)
+            )
+
+        whole = replace(self, schema=replace(self.schema, segmentation=segmentation))
+        return whole.with_parts([moved(part) for part in self.parts])
+
+    def pruned(self) -> "Calibration":
+        """Without the segment columns that neither the map nor the sets use."""
+        if (known := self.schema.segmentation) is None:
+            return self
+        used = corrected_columns(self.map)
+        if self.sets is not None and self.sets.segment_thresholds:
+            used |= {index for index, column in enumerate(known.columns) if column.n_levels}
+        return self.for_segments(known.keeping(used))
+
+    def without_segments(self) -> "Calibration":
+        """With the overall map and thresholds. A guarantee for the corrected probabilities is refused."""
+        if self.schema.segmentation is None:
+            return self
+        parts = []
+        for part in self.parts:
+            if corrected_columns(part.map):
+                if part.sets is not None or (part.rule is not None and part.rule.guarantee is not None):
+                    what = "rule's guarantee" if part.sets is None else "sets' coverage"
+                    raise InputError(
+                        f"The {what} holds for the probabilities that each row's segments correct, and not "
+                        "for those of the overall map. Pass segments=, or fit again without them."
+                    )
+                # What the rule was seen to do no longer applies.
+                text = "The rule chooses the class with the least expected cost, under the overall map."
+                rule = part.rule and replace(part.rule.at_other_base_rate(), explanation=text)
+                part = replace(part, rule=rule)
+            parts.append(part)
+        return self.with_parts(parts).for_segments(self.schema.segmentation.keeping(()))
 
     def choose(self, proba: Array) -> Array:
         """Each row's class by position: the rule's choice, or the most probable. Many labels: booleans."""

@@ -1,5 +1,6 @@
 """The calibrator file: a calibration, and check rows that prove that a reader applies it rightly."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -91,13 +92,14 @@ def _from_sections(data: dict[str, Any], schema: Schema, record: Record) -> Cali
 
 def to_document(calibration: Calibration) -> dict[str, Any]:
     """The content of the calibrator file, as JSON values."""
+    calibration = calibration.pruned()
     schema, record = calibration.schema, calibration.record
     check = {"scores": _check_rows(schema).tolist()}
     if (codes := _check_segments(schema, len(check["scores"]))) is not None:
         check["segments"] = codes.tolist()
     body = {
         "made_by": record.version,
-        "about": record.about,
+        "about": copy.deepcopy(record.about),
         "notes": list(record.notes),
         "doubts": [asdict(doubt) for doubt in record.doubts],
         "schema": schema.to_dict(),
@@ -117,11 +119,13 @@ def from_document(document: Any, source: str = "The calibrator") -> Calibration:
             verify(_checked_content(document), document["sha256"])
             check = dict(document["check"])
         notes, doubts = map(str, document["notes"]), (Doubt(**doubt) for doubt in document["doubts"])
-        record = Record(dict(document["about"]), tuple(notes), tuple(doubts), document["made_by"])
+        record = Record(
+            copy.deepcopy(dict(document["about"])), tuple(notes), tuple(doubts), document["made_by"]
+        )
         calibration = _from_sections(document, Schema.from_dict(document["schema"]), record)
         if check is not None:
             _verify_check_rows(calibration, check)
-    return calibration
+        return calibration.pruned()
 
 
 def _verify_check_rows(calibration: Calibration, check: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """The one template of a fit: read the rows, doubt them, fit a map, add a rule or sets, and record it all."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,10 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 
-from smartcal.calibration import Calibration, FitSummary, Population, Record
+from smartcal.calibration import Calibration, FitSummary, Population, Record, as_calibration
 from smartcal.deadline import NO_DEADLINE, Deadline
 from smartcal.doubts import Doubt, OnDoubt, doubts_about, guesses_about, stop_at_doubts, warn_of_doubts
 from smartcal.errors import InputError, SmartCalWarning
+from smartcal.estimator._earlier import (
+    against_earlier,
+    check_goals_kept,
+    check_levels_kept,
+    doubts_about_reuse,
+    notes_on_levels,
+)
 from smartcal.estimator._goals import Goals, with_rule, with_sets
 from smartcal.estimator._rule import WithRule
 from smartcal.estimator._sets import WithSets
@@ -43,6 +51,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
     positive: Label | None = None
     on_doubt: OnDoubt = "raise"
     random_state: Any = 0
+    start_from: Any = None
     #: Whether a row can have several labels or none.
     _many_labels: ClassVar[bool] = False
 
@@ -102,11 +111,13 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         DoubtError
             If the rows point to another reading than the one taken, unless ``on_doubt`` is "warn".
         """
-        self.check_params()
+        fitting = self._starting_from(self.earlier())
+        fitting.check_params()
         deadline = Deadline.after(self.seconds_allowed())
         columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
-        sample, schema = self.read_sample(scores, y, **columns)
-        return self.fit_sample(sample, schema, self.doubts_about(sample, schema, scores), deadline)
+        sample, schema = fitting.read_sample(scores, y, **columns)
+        doubts = fitting.doubts_about(sample, schema, scores)
+        return self._fit_through(fitting, sample, schema, doubts, deadline)
 
     def read_sample(self, scores: ArrayLike, y: ArrayLike, **columns: Any) -> tuple[Sample, Schema]:
         """The rows as `fit` reads them. ``columns`` are its other arguments."""
@@ -118,12 +129,19 @@ class Estimator(WithRule, WithSets, BaseEstimator):
             raise InputError(f"The earlier calibrator is for another kind of task. Update it with {kind}.")
         schema, segments = earlier.schema.as_told(**reading), columns.get("segments")
         sample = read_later_sample(schema, scores, y, **columns)
-        if segments is None or not (schema.segmentation is None or self._learns()):
+        learns, codes = self._learns(), sample.scores.segments
+        # An update may bring new levels. A map that is kept cannot learn them.
+        if segments is None or not learns:
+            earlier.check_segments(codes, segments)
+        if segments is None or not (learns or schema.segmentation is None or self._sets_by_segment()):
             return sample, schema
-        n_rows = len(schema.read_scores(scores))
+        predicted = schema.layout.predicted if schema.confidence else None
+        n_rows = len(schema.read_scores(scores, None if schema.segmentation is None else segments))
         sample, found = segmented(
-            sample, segments, n_rows, schema.segmentation, first_is_class=schema.confidence
+            sample, segments, n_rows, schema.segmentation, predicted=predicted, keep_known=not learns
         )
+        if codes is not None:
+            check_levels_kept(earlier, found, sample, codes)
         return sample, replace(schema, segmentation=found)
 
     def doubts_about(self, sample: Sample, schema: Schema, scores: Any) -> tuple[Doubt, ...]:
@@ -137,13 +155,41 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         self, sample: Sample, schema: Schema, doubts: Sequence[Doubt] = (), deadline: Deadline | None = None
     ) -> Self:
         """`fit` to rows that have passed the gate, with the doubts of whoever read them."""
-        self.check_params()
+        fitting = self._starting_from(self.earlier())
+        fitting.check_params()
+        deadline = deadline or Deadline.after(self.seconds_allowed())
+        return self._fit_through(fitting, sample, schema, doubts, deadline)
+
+    def check_sample(self, sample: Sample, schema: Schema, doubts: Sequence[Doubt] = ()) -> tuple[Doubt, ...]:
+        """Raise what `fit_sample` would before it fits anything, or else give the doubts that it records."""
+        earlier, goals = self.earlier(), self.goals()
+        self._check_segments_are_used(schema)
+        goals.check(sample.present(), schema)
         doubts = (*doubts, *self._own_doubts(sample, schema))
+        if earlier is not None:
+            doubts = against_earlier(doubts, earlier, sample)
+            if any(goal.held_share(learns=True) for goal in (goals.rule, goals.sets) if goal):
+                doubts += doubts_about_reuse(earlier, sample)
         if self._stops_at_doubts():
             stop_at_doubts(doubts)
+        return doubts
+
+    def _fit_through(
+        self, fitting: Self, sample: Sample, schema: Schema, doubts: Sequence[Doubt], deadline: Deadline
+    ) -> Self:
+        """Fit the copy, and take over its results. A fit that fails leaves this estimator as it was."""
+        earlier, doubts = fitting.earlier(), fitting.check_sample(sample, schema, doubts)
         warn_of_doubts(doubts, stacklevel=3)
-        found = self.calibrate(sample, schema, deadline or Deadline.after(self.seconds_allowed()))
-        found = found.noting(*_notes_on_rows(sample, schema))
+        notes = _notes_on_rows(sample, schema)
+        if earlier is not None:
+            notes += notes_on_levels(earlier, schema.segmentation)
+            fitting = fitting._starting_from(earlier := earlier.for_segments(schema.segmentation))
+        found = fitting._with_goals(sample, schema, deadline)
+        if earlier is not None and fitting._learns():
+            check_goals_kept(earlier, found, sample)
+        found = found.pruned().noting(*notes)
+        params = self.get_params(deep=False)
+        vars(self).update({name: value for name, value in vars(fitting).items() if name not in params})
         self.calibration_ = replace(found, record=replace(found.record, doubts=doubts))
         self._start_draws(is_copy=False)
         for note in self.notes_:
@@ -151,7 +197,12 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         return self
 
     def calibrate(self, sample: Sample, schema: Schema, deadline: Deadline = NO_DEADLINE) -> Calibration:
-        """The calibration of checked rows, with no doubts and no warnings, as a fold needs it."""
+        """The calibration of checked rows, as a fold needs it: silent, and with all the segment columns."""
+        earlier = self.earlier()
+        fitting = self._starting_from(earlier and earlier.for_segments(schema.segmentation))
+        return fitting._with_goals(sample, schema, deadline)
+
+    def _with_goals(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
         sample, goals, learns, seed = (
             sample.present(),
             self.goals(),
@@ -171,7 +222,40 @@ class Estimator(WithRule, WithSets, BaseEstimator):
 
     def earlier(self) -> Calibration | None:
         """The calibration that a fit starts from or keeps, and by whose schema it reads the rows."""
-        return None
+        return None if self.start_from is None else as_calibration(self.start_from, "start_from")
+
+    def _starting_from(self, earlier: Calibration | None) -> Self:
+        """A copy whose `earlier` is this one, so that a fit reads a file only once."""
+        fitting = copy.copy(self)
+        if earlier is not None:
+            fitting.start_from = earlier
+        return fitting
+
+    def without_segments(self) -> Self:
+        """A copy that gives every row the overall map, and needs no segments.
+
+        Sets take their overall thresholds, and then cover over all rows but not within each segment.
+
+        Returns
+        -------
+        calibrator
+            Of the same type. This one is left as it is.
+
+        Raises
+        ------
+        InputError
+            If sets or a rule's guarantee were fitted on probabilities that the segments correct.
+
+        Examples
+        --------
+        >>> import numpy as np, smartcal
+        >>> scores, region = np.tile([0.4, 0.6], 1000), np.repeat(["north", "south"], 1000)
+        >>> y = np.random.default_rng(0).random(2000) < scores + np.where(region == "north", 0.2, -0.2)
+        >>> cal = smartcal.SmartCal(budget=2).fit(scores, y, segments=region)
+        >>> cal.predict_proba([0.6], ["north"]).round(1), cal.without_segments().predict_proba([0.6]).round(1)
+        (array([[0.2, 0.8]]), array([[0.4, 0.6]]))
+        """
+        return copy.copy(self).holding(self._fitted.without_segments())
 
     def goals(self) -> Goals:
         """What a fit gives besides probabilities. An update gives whatever the earlier calibration had."""
@@ -194,6 +278,22 @@ class Estimator(WithRule, WithSets, BaseEstimator):
     def _learns(self) -> bool:
         """Whether the map depends on the rows, so that a guarantee needs others."""
         return True
+
+    def _corrects_segments(self) -> bool:
+        """Whether the map takes segments. An update and a segment get their corrections in one way."""
+        return "start_from" in self.get_params(deep=False)
+
+    def _sets_by_segment(self) -> bool:
+        return (sets := self.goals().sets) is not None and sets.per_segment
+
+    def _check_segments_are_used(self, schema: Schema) -> None:
+        if schema.segmentation is None or schema.layout.predicted is not None:
+            return
+        if not (self._corrects_segments() or self._sets_by_segment()):
+            raise InputError(
+                "This calibrator has one map for all rows, so segments= would change nothing. Leave them "
+                "out, or calibrate with SmartCal."
+            )
 
     def _has_base_rate(self) -> bool:
         return False

@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
 from smartcal.calibration import Calibration
-from smartcal.doubts import doubts_about_scores, stop_at_doubts
 from smartcal.errors import InputError
 from smartcal.estimator._fitted import Fitted
 from smartcal.guarantees import Draws, Sets, blocks, keys_of_ids, read_sets
-from smartcal.inputs import Array, Schema, Scores, Segments
+from smartcal.inputs import Array, Scores, Segments
 
 # Later rows' draws must be independent of the split, of the fit and of the threshold's draws.
 _PREDICTION_STREAM = 2
@@ -73,16 +72,13 @@ class WithSets(Fitted):
             Booleans.
         """
         calibration, fitted_sets = self._fitted, self._sets
-        rows, pieces = _read_in_blocks(calibration.schema, scores)
-        stop_at_doubts(doubts_about_scores(scores, calibration.schema.input_kind))
-        codes = _segment_codes(calibration, segments, rows)
+        rows, pieces = _read_in_blocks(calibration, scores, segments)
         id_keys = None if row_ids is None else keys_of_ids(row_ids, rows, fitted_sets.seed)
         if id_keys is None:
             self._draws.start(rows)
         sets = np.empty((rows, len(self.classes_)), dtype=bool)
         for span, block in pieces:
             keys = self._draws.keys(block.proba) if id_keys is None else id_keys[span]
-            block = block if codes is None else block.with_segments(codes[span])
             sets[span] = fitted_sets.predict(calibration.map, block, keys)[0]
         return sets
 
@@ -127,24 +123,22 @@ class WithSets(Fitted):
         return self._sets.expected_accuracy[matrix.sum(axis=1)]
 
 
-def _segment_codes(calibration: Calibration, segments: Segments | None, rows: int) -> Array | None:
-    segmentation = calibration.schema.segmentation
-    if segments is not None and segmentation is None:
-        raise InputError("The calibrator was fitted without segments, so it takes none.")
-    return None if segments is None or segmentation is None else segmentation.codes(segments, rows)
-
-
-def _read_in_blocks(schema: Schema, scores: ArrayLike) -> tuple[int, Iterator[tuple[slice, Scores]]]:
-    """The number of rows, and the checked scores in pieces, so that a large matrix is never copied whole."""
-    if not isinstance(scores, np.ndarray | pd.DataFrame) or scores.ndim != 2 or not scores.size:
-        whole = schema.read_scores(scores)
+def _read_in_blocks(
+    calibration: Calibration, scores: ArrayLike, segments: Segments | None
+) -> tuple[int, Iterator[tuple[slice, Scores]]]:
+    """The number of rows, and `read_scores` in pieces, so that a large matrix is never copied whole."""
+    is_narrow = len(calibration.schema.classes) == 2
+    if is_narrow or not isinstance(scores, np.ndarray | pd.DataFrame) or scores.ndim != 2 or not scores.size:
+        whole = calibration.read_scores(scores, segments)
         return len(whole), ((span, whole.take(span)) for span in blocks(*whole.proba.shape))
+    codes, overall = calibration.read_segments(segments, len(scores)), calibration.for_segments(None)
 
     def read(span: slice) -> tuple[slice, Scores]:
         try:
-            return span, schema.read_scores(getattr(scores, "iloc", scores)[span])
+            block = overall.read_scores(getattr(scores, "iloc", scores)[span])
         except InputError:
-            schema.read_scores(scores)  # fails too, and counts rows from the top of the whole matrix
-            raise
+            # The whole matrix decides, and its errors count rows from the top.
+            block = overall.read_scores(scores).take(span)
+        return span, block.with_segments(None if codes is None else codes[span])
 
     return len(scores), map(read, blocks(*scores.shape))

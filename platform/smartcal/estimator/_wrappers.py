@@ -1,7 +1,8 @@
 """Estimators around another: one that keeps a fitted calibration, and the base of rules and sets."""
 
+import copy
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -28,6 +29,12 @@ class LoadedCalibrator(Estimator):
 
     def earlier(self) -> Calibration:
         return self.calibration_
+
+    def _starting_from(self, earlier: Calibration | None) -> Self:
+        return copy.copy(self).holding(earlier or self.calibration_)
+
+    def _corrects_segments(self) -> bool:
+        return self.calibration_.schema.segmentation is not None
 
     def _reading(self) -> dict[str, Any]:
         return {**super()._reading(), "multi_label": self.calibration_.schema.many_labels}
@@ -70,6 +77,18 @@ class Wrapper(Estimator):
     def earlier(self) -> Calibration | None:
         return self._inner().earlier()
 
+    def _starting_from(self, earlier: Calibration | None) -> Self:
+        fitting = copy.copy(self)
+        if earlier is not None:
+            inner = self._inner()._starting_from(earlier)
+            fitting.calibrator = (
+                FrozenEstimator(inner) if isinstance(self.calibrator, FrozenEstimator) else inner
+            )
+        return fitting
+
+    def _corrects_segments(self) -> bool:
+        return self._inner()._corrects_segments()
+
     def goals(self) -> Goals:
         return self._inner().goals()
 
@@ -79,7 +98,7 @@ class Wrapper(Estimator):
     def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
         inner = self._inner()
         calibration = inner._calibrate(sample, schema, deadline)
-        self.calibrator_ = inner.holding(calibration)
+        self.calibrator_ = inner.holding(calibration.pruned())
         return calibration
 
     def _reading(self) -> dict[str, Any]:

@@ -1,11 +1,19 @@
 """What is fitted on top of a map, on rows that the map never saw: decision rules and prediction sets."""
 
 from smartcal.guarantees._by_size import POOLED_ROWS, blocks, chance_of_truth, read_sets, size_table
-from smartcal.guarantees._conformity import METHODS, SetRule, adaptive_scores, break_ties, threshold_of
+from smartcal.guarantees._conformity import (
+    METHODS,
+    SetRule,
+    adaptive_scores,
+    break_ties,
+    rows_needed,
+    threshold_of,
+)
 from smartcal.guarantees._decision import Decision, read_costs
 from smartcal.guarantees._draws import Draws, fresh_keys, keys_of_ids, tie_breakers, uniforms
 from smartcal.guarantees._matching import SizeMatch, fit_size_match
 from smartcal.guarantees._rule import Guarantee, Rule, RuleGoal, Split, cost_threshold, fit_rule
+from smartcal.guarantees._set_thresholds import row_thresholds
 from smartcal.guarantees._sets import SetGoal, Sets, fit_sets
 
 __all__ = [
@@ -33,6 +41,8 @@ __all__ = [
     "keys_of_ids",
     "read_costs",
     "read_sets",
+    "row_thresholds",
+    "rows_needed",
     "size_table",
     "threshold_of",
     "tie_breakers",

@@ -10,6 +10,7 @@ from smartcal.inputs._arrays import (
     listing,
     row_blocks,
 )
+from smartcal.inputs._bands import LEAST_LEVEL_ROWS
 from smartcal.inputs._base_rate import (
     BaseRate,
     at_base_rate,
@@ -53,13 +54,15 @@ from smartcal.inputs._scores import (
     share_like_probabilities,
     unchecked_scores,
 )
-from smartcal.inputs._segments import Segmentation, SegmentColumn, Segments, plain_segments, segmented
+from smartcal.inputs._segment_cells import Segments, plain_segments
+from smartcal.inputs._segments import Segmentation, SegmentColumn, common_codes, segmented
 from smartcal.inputs._weights import as_evidence, read_counts, read_weight
 
 __all__ = [
     "COLUMN_SPELLINGS",
     "CONFIDENCE",
     "INPUT_KINDS",
+    "LEAST_LEVEL_ROWS",
     "LOG_FLOOR",
     "MOMENT",
     "NUMBER",
@@ -95,6 +98,7 @@ __all__ = [
     "class_named_in",
     "classes_named_in",
     "column_names",
+    "common_codes",
     "draw_rows",
     "find_class",
     "find_classes",

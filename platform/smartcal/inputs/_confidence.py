@@ -33,7 +33,7 @@ def read_outcomes(y: Any, predicted: str | None, segments: Any, n_rows: int) -> 
     if column is None:
         raise InputError(
             "A confidence is judged by whether its predicted class is the true one. Pass the predicted class "
-            'as segments (--predicted), or give y as "right" and "wrong".'
+            'as segments=, or give y as "right" and "wrong".'
         )
     guesses, guess_codes = factorise(as_column(column, "The predicted class", n_rows), "The predicted class")
     if len(guesses) > 2 and set(truths) <= {0, 1}:

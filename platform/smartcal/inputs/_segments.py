@@ -1,74 +1,55 @@
-"""Segment columns, and the level that each row has in them."""
+"""Segment columns, and the level that each row has in them. No level rests on only a few rows."""
 
-import numbers
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from scipy.special import bdtrc
 
+from smartcal.display import percent
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import Array, as_array, as_floats, listing
-from smartcal.inputs._levels import distinct_levels, find_levels, level_key, plain_value
+from smartcal.inputs._arguments import check_number
+from smartcal.inputs._arrays import Array, as_floats, listing
+from smartcal.inputs._bands import (
+    FEWEST_BANDS,
+    LEAST_LEVEL_ROWS,
+    band_of,
+    edges_if_amounts,
+    level_rows,
+    quantile_cuts,
+    round_between,
+)
+from smartcal.inputs._levels import distinct_levels, find_levels
 from smartcal.inputs._sample import Sample
+from smartcal.inputs._segment_cells import Cells, given_columns, is_default_name
 
 MOST_SEGMENT_COLUMNS = 100
 
-#: One column, a matrix or frame of several, or columns by name.
-Segments = ArrayLike | Mapping[str, ArrayLike]
-
-_BANDS = 5
-# Numbers are cut into twice as many bands from each of these numbers of rows.
-_FINER_FROM = (2_000, 20_000)
-# Whole numbers are amounts, not codes, if more than this share of the rows hold a value of their own.
-_MOST_UNIQUE_SHARE = 1 / 3
-_FEW_LEVELS = 20
-
-
-class _Cells(NamedTuple):
-    """One column as given. Row i holds ``values[positions[i]]``, where a missing value is None."""
-
-    values: list[Any]
-    positions: Array
-    #: Whether the column's type says that it holds categories.
-    categorical: bool
-
-    @classmethod
-    def of(cls, name: str, column: Any, n_rows: int) -> "_Cells":
-        array = as_array(column, "segments")
-        if array.shape != (n_rows,):
-            raise InputError(
-                f"The segment column {name!r} has shape {array.shape} but the scores have {n_rows} rows; "
-                f"expected shape ({n_rows},)."
-            )
-        if array.dtype.kind == "O":
-            seen: dict[Any, int] = {}
-            try:
-                positions = np.array([seen.setdefault(cell, len(seen)) for cell in array.tolist()])
-            except TypeError as error:
-                raise InputError(
-                    f"The segment column {name!r} must hold one plain value for each row: {error}."
-                ) from error
-            distinct = list(seen)
-        else:
-            unique, positions = np.unique(array, return_inverse=True)
-            distinct = list(unique) if array.dtype.kind in "mM" else unique.tolist()
-        categorical = getattr(getattr(column, "dtype", None), "name", None) == "category"
-        return cls([plain_value(value) for value in distinct], positions, categorical)
+# A batch is refused if the odds that a row finds no level clearly exceed this factor of the fit's, plus this.
+_ODDS_FACTOR, _ODDS_SLACK = 3.0, 0.1
+# The limit on the share where the fit's is unknown.
+_NEARLY_ALL = 0.9
+_CLEAR_P = 0.001
+# Rounding moves an edge by at most this share of the way to the next.
+_EDGE_SLACK = 0.1
 
 
 @dataclass(frozen=True)
 class SegmentColumn:
     """A column of categories, spelt as text in ``levels``; or of numbers, cut at ``edges``.
 
-    A number's level is how many edges are below it. A missing or unseen value has the level -1.
+    A number's level is how many edges are below it. A missing, rare or unseen value has the level -1.
     """
 
     name: str
     levels: tuple[str, ...] | None = None
     edges: tuple[float, ...] | None = None
+    #: Its place among the columns that the fit was given.
+    position: int = 0
+    #: The share of the fitted rows that had no level. None if the rows in each level were never counted.
+    unmatched: float | None = None
 
     @property
     def n_levels(self) -> int:
@@ -81,171 +62,155 @@ class SegmentColumn:
             return self.levels
         if not self.edges:
             return ("any",)
-        ends = [f"{edge:.6g}" for edge in self.edges]
+        ends = [f"{edge:.12g}" for edge in self.edges]
         return (f"up to {ends[0]}", *(f"{low} to {high}" for low, high in pairwise(ends)), f"over {ends[-1]}")
 
     def neighbourhoods(self, counts: Array) -> Array | None:
         """Each level's wider band, given the rows in each level, if the levels are many and in an order."""
-        if self.n_levels <= _BANDS or not counts.any():
+        if self.n_levels <= FEWEST_BANDS or not counts.any():
             return None
-        if self.levels is None:
-            values = np.arange(self.n_levels, dtype=np.float64)
-        elif all(level.removeprefix("-").isdecimal() for level in self.levels):
-            values = np.array([float(level) for level in self.levels])
-        else:
+        values = np.arange(self.n_levels) if self.levels is None else _as_amounts(self.levels)
+        if values is None:
             return None
-        return np.searchsorted(_band_edges(values, counts, _BANDS), values)
+        order = np.argsort(values)
+        return np.searchsorted(values[order][quantile_cuts(counts[order], FEWEST_BANDS)], values)
 
-    @classmethod
-    def fit(cls, name: str, cells: _Cells) -> "SegmentColumn":
-        given = [value for value in cells.values if value is not None]
-        numeric = all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in given)
-        if numeric and not cells.categorical:
-            values = np.array(cells.values, dtype=np.float64)
-            finite = np.isfinite(values)
-            values, counts = values[finite], np.bincount(cells.positions)[finite]
-            unique_share = np.count_nonzero(counts == 1) / max(counts.sum(), 1)
-            if (values % 1).any() or (len(values) > _FEW_LEVELS and unique_share > _MOST_UNIQUE_SHARE):
-                n_bands = _BANDS << sum(len(cells.positions) >= rows for rows in _FINER_FROM)
-                return cls(name, edges=tuple(_band_edges(values, counts, n_bands).tolist()))
-        return cls(name, levels=distinct_levels(sorted(given) if numeric else sorted(given, key=level_key)))
-
-    def codes(self, cells: _Cells) -> Array:
+    def codes(self, cells: Cells) -> Array:
         if self.levels is not None:
             return np.array(find_levels(cells.values, self.levels), dtype=np.intp)[cells.positions]
+        if cells.amounts is not None:
+            return band_of(cells.amounts, self.edges or ())[cells.positions]
         by_row = np.array(cells.values, dtype=object)[cells.positions]
-        values = as_floats(by_row, f"The values of the segment column {self.name!r}")
-        return np.where(np.isnan(values), -1, np.searchsorted(self.edges or (), values))
+        return band_of(as_floats(by_row, f"The values of the segment column {self.name!r}"), self.edges or ())
 
+    def positions_in(self, other: "SegmentColumn") -> Array:
+        """Each level's position among those of the same column in another fit; -1 if it is not there."""
+        if self.levels is not None and other.levels is not None:
+            code_of = {level: code for code, level in enumerate(other.levels)}
+            return np.array([code_of.get(level, -1) for level in self.levels], dtype=np.intp)
+        mine, theirs = self.edges, other.edges
+        same = (
+            mine is not None
+            and theirs is not None
+            and (mine in (theirs, _rounded(theirs)) or _rounded(mine) == theirs)
+        )
+        return np.arange(self.n_levels) if same else np.full(self.n_levels, -1)
 
-def _band_edges(values: Array, counts: Array, n_bands: int) -> Array:
-    """Edges that cut distinct values into bands of about equal count, halfway between two values."""
-    order = np.argsort(values)
-    values, reached = values[order], np.cumsum(counts[order]) / counts.sum()
-    if len(values) <= n_bands:
-        last = np.arange(len(values) - 1)
-    else:
-        quantiles = np.searchsorted(reached, np.arange(1, n_bands) / n_bands - 1e-12)
-        last = np.unique(np.minimum(quantiles, len(values) - 2))
-    return values[last] / 2 + values[last + 1] / 2
+    def is_far_from_fit(self, codes: Array) -> bool:
+        """Whether far more of these rows have no level than of the fitted ones. A few rows never are."""
+        limit, count = _NEARLY_ALL, np.count_nonzero(codes < 0)
+        if (share := self.unmatched) is not None:
+            raised = _ODDS_FACTOR * share + _ODDS_SLACK * (1 - share)
+            limit = raised / (raised + 1 - share)
+        return bool(count >= LEAST_LEVEL_ROWS and bdtrc(count - 1, len(codes), limit) < _CLEAR_P)
 
+    def to_dict(self) -> dict[str, Any]:
+        cuts = {"edges": list(self.edges or ())} if self.levels is None else {"levels": list(self.levels)}
+        return {"name": self.name, **cuts, "unmatched": self.unmatched}
 
-def _columns(segments: Any) -> tuple[dict[str, Any], bool]:
-    """The columns by name, and whether the names are the user's own."""
-    if isinstance(segments, Mapping) or hasattr(segments, "columns"):
-        keys = list(segments if isinstance(segments, Mapping) else segments.columns)
-        columns = {str(key): segments[key] for key in keys}
-        if len(columns) < len(keys):
-            raise InputError(f"Each segment column needs a name of its own; got {listing(keys)}.")
-        return columns, type(getattr(segments, "columns", None)).__name__ != "RangeIndex"
-    matrix = as_array(segments, "segments")
-    if matrix.ndim == 1:
-        name = getattr(segments, "name", None)
-        return {name if isinstance(name, str) and name else "segment": segments}, False
-    if matrix.ndim > 2:
-        raise InputError(f"segments must have shape (n,) or (n, columns); got {matrix.shape}.")
-    names = ["segment"] if matrix.shape[1] == 1 else [f"segment_{c}" for c in range(matrix.shape[1])]
-    return dict(zip(names, matrix.T, strict=True)), False
-
-
-def plain_segments(segments: Segments, n_rows: int) -> dict[str, list[Any]] | list[Any]:
-    """Segments as JSON values that are read as the original is: columns by name, or else rows."""
-    given, named = _columns(segments)
-    columns = {}
-    for name, column in given.items():
-        cells = _Cells.of(name, column, n_rows)
-        as_text = cells.categorical or any(value in (np.inf, -np.inf) for value in cells.values)
-        values = [level_key(v) if as_text and v is not None else v for v in cells.values]
-        columns[name] = [values[position] for position in cells.positions]
-    if named or getattr(segments, "name", None) in columns:
-        return columns
-    return (
-        next(iter(columns.values()))
-        if len(columns) == 1
-        else list(map(list, zip(*columns.values(), strict=True)))
-    )
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], position: int) -> "SegmentColumn":
+        levels = tuple(map(str, data["levels"])) if "levels" in data else None
+        edges = None if "levels" in data else tuple(map(float, data["edges"]))
+        if len(set(levels or ())) < len(levels or ()) or any(a > b for a, b in pairwise(edges or ())):
+            raise InputError("a segment column has a level twice, or edges out of order.")
+        check_number("unmatched", data.get("unmatched") or 0, 0, 1)
+        return cls(str(data["name"]), levels, edges, position, data.get("unmatched"))
 
 
 @dataclass(frozen=True)
 class Segmentation:
-    """The segment columns that a calibrator was fitted with."""
+    """Segment columns. After a fit it holds only those in use, and with none it ignores any segments."""
 
     columns: tuple[SegmentColumn, ...]
+    #: For each column that the fit was given, used or not, whether it was cut into bands.
+    banded: tuple[bool, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
-    @classmethod
-    def fit(cls, segments: Any, n_rows: int, *, first_is_class: bool = False) -> "Segmentation":
-        """Find each column's levels. With ``first_is_class`` the first is never cut into bands."""
-        given, _ = _columns(segments)
-        if not 0 < len(given) <= MOST_SEGMENT_COLUMNS:
-            raise InputError(f"segments must have 1 to {MOST_SEGMENT_COLUMNS} columns; got {len(given)}.")
-        columns: list[SegmentColumn] = []
-        for name, column in given.items():
-            cells = _Cells.of(name, column, n_rows)
-            if all(value is None for value in cells.values):
-                raise InputError(f"The segment column {name!r} is missing in every row. Leave it out.")
-            if first_is_class and not columns:
-                cells = cells._replace(categorical=True)
-            columns.append(SegmentColumn.fit(name, cells))
-        return cls(tuple(columns))
+    def keeping(self, indexes: Collection[int]) -> "Segmentation":
+        return replace(self, columns=tuple(self.columns[index] for index in sorted(indexes)))
 
-    def _matched(self, segments: Any) -> list[Any]:
-        """The given columns in the fitted order: by name if they have names, or else by position."""
-        given, named = _columns(segments)
-        if named and set(self.names) <= given.keys():
-            return [given[name] for name in self.names]
-        unnamed = ("segment", *(f"segment_{c}" for c in range(len(self.names))))
-        if len(given) != len(self.names) or (named and not set(self.names) <= set(unnamed)):
-            raise InputError(
-                f"segments must hold the columns {listing(self.names)}; got {listing(list(given))}."
-            )
-        return list(given.values())
+    def keys_in(self, given: list[str], named: bool) -> list[str]:
+        """Which of the given columns each of these is: by name, or if either has none, by position."""
+        if set(self.names) <= set(given) and (named or len(given) == 1 or not self.columns):
+            return list(self.names)
+        unmatched = [name for name in self.names if name not in given]
+        if not named or all(map(is_default_name, unmatched)):
+            if len(given) == len(self.banded):
+                return [c.name if named and c.name in given else given[c.position] for c in self.columns]
+            if len(given) == len(self.columns):
+                return given
+        raise InputError(f"segments must hold the columns {listing(self.names)}; got {listing(given)}.")
+
+    def _cells(self, segments: Any, n_rows: int) -> list[Cells]:
+        given, named = given_columns(segments)
+        keys = self.keys_in(list(given), named)
+        return [Cells.of(name, given[key], n_rows) for name, key in zip(self.names, keys, strict=True)]
 
     def codes(self, segments: Any, n_rows: int) -> Array:
-        """(n, C) levels, where -1 is a missing or unseen value."""
-        pairs = zip(self.columns, self._matched(segments), strict=True)
-        return np.stack([column.codes(_Cells.of(column.name, given, n_rows)) for column, given in pairs]).T
+        """(n, C) levels, where -1 is a missing, rare or unseen value."""
+        if not self.columns:
+            return np.empty((n_rows, 0), dtype=np.intp)
+        return np.stack(list(map(SegmentColumn.codes, self.columns, self._cells(segments, n_rows)))).T
 
-    def extended(self, segments: Any, n_rows: int) -> "Segmentation":
-        """These columns, with any new categories after the known ones."""
-        columns = []
-        for column, given in zip(self.columns, self._matched(segments), strict=True):
-            if column.levels is not None:
-                found = SegmentColumn.fit(
-                    "", _Cells.of(column.name, given, n_rows)._replace(categorical=True)
-                )
-                column = SegmentColumn(column.name, distinct_levels(found.levels or (), column.levels))
-            columns.append(column)
-        return Segmentation(tuple(columns))
+    def check(self, codes: Array | None, segments: Any) -> None:
+        """Refuse rows that come without these columns, or of which far too many find no level."""
+        if not self.columns:
+            return
+        if codes is None:
+            raise InputError(
+                f"This calibrator needs each row's {listing(self.names)}. Pass segments=, or ask for the "
+                "overall map with without_segments()."
+            )
+        for index, column in enumerate(self.columns):
+            if not column.is_far_from_fit(codes[:, index]):
+                continue
+            n_rows = len(next(iter(given_columns(segments)[0].values())))
+            cells = self._cells(segments, n_rows)[index]
+            rows = np.bincount(cells.positions[column.codes(cells) < 0])
+            values = [cells.values[v] for v in np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)]]
+            then = "" if column.unmatched is None else f", against {percent(column.unmatched)} at the fit"
+            takes = "numbers" if column.levels is None else listing(column.levels)
+            raise InputError(
+                f"In the segment column {column.name!r}, {percent(float(np.mean(codes[:, index] < 0)))} of "
+                f"the rows find no level{then}. They hold {listing(values)}, and the calibrator takes "
+                f"{takes}. Spell them as at the fit, update the calibrator with start_from=, or ask for the "
+                "overall map with without_segments()."
+            )
 
     def to_list(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "name": c.name,
-                **({"edges": list(c.edges or ())} if c.levels is None else {"levels": list(c.levels)}),
-            }
-            for c in self.columns
-        ]
+        used = {column.position: column.to_dict() for column in self.columns}
+        return [used.get(position, {"banded": banded}) for position, banded in enumerate(self.banded)]
 
     @classmethod
     def from_list(cls, data: list[dict[str, Any]]) -> "Segmentation":
-        return cls(
-            tuple(
-                SegmentColumn(str(item["name"]), levels=tuple(map(str, item["levels"])))
-                if "levels" in item
-                else SegmentColumn(str(item["name"]), edges=tuple(map(float, item["edges"])))
-                for item in data
-            )
-        )
+        columns = (SegmentColumn.from_dict(item, j) for j, item in enumerate(data) if "banded" not in item)
+        return cls(tuple(columns), tuple(bool(item.get("banded", "edges" in item)) for item in data))
 
 
 def predicted_column(segments: Any, name: str | None) -> tuple[str, Any]:
     """The name and the values of the predicted class: the column called ``name``, or else the first."""
-    given, _ = _columns(segments)
-    return (name, given[name]) if name is not None and name in given else next(iter(given.items()))
+    given, named = given_columns(segments)
+    if name is not None and name in given:
+        return name, given[name]
+    if not given or (named and name is not None and not is_default_name(name)):
+        column = "" if name is None else f" in the column {name!r}"
+        raise InputError(f"segments must hold the predicted class{column}; got {listing(list(given))}.")
+    return next(iter(given.items()))
+
+
+def common_codes(sample: Sample) -> Array:
+    """The sample's (n, C) levels, with -1 for those that have too few independent rows in it."""
+    assert sample.scores.segments is not None
+    codes, present = sample.scores.segments.copy(), sample.weight > 0
+    groups = None if sample.groups is None else sample.groups[present]
+    for column in codes.T:
+        rows = level_rows(column[present], groups, int(column.max(initial=0)) + 1)
+        column[rows[column] < LEAST_LEVEL_ROWS] = -1
+    return codes
 
 
 def segmented(
@@ -255,14 +220,85 @@ def segmented(
     known: Segmentation | None = None,
     *,
     first_is_class: bool = False,
+    predicted: str | None = None,
+    keep_known: bool = False,
 ) -> tuple[Sample, Segmentation]:
     """The sample with each row's levels, which are found here or added to the ``known`` ones.
 
-    ``segments`` has an entry for each of the caller's ``n_rows`` rows.
+    ``segments`` has an entry for each of the caller's ``n_rows`` rows. A predicted class, which is the column
+    called ``predicted`` or with ``first_is_class`` the first, is never cut into bands. Known levels whose
+    rows were never counted stay only with ``keep_known``, or if they have enough of these rows.
     """
-    if known is None:
-        segmentation = Segmentation.fit(segments, n_rows, first_is_class=first_is_class)
-    else:
-        segmentation = known.extended(segments, n_rows)
-    codes = segmentation.codes(segments, n_rows)[sample.positions]
-    return sample.with_scores(sample.scores.with_segments(codes)), segmentation
+    given, named = given_columns(segments)
+    if not 0 < len(given) <= MOST_SEGMENT_COLUMNS:
+        raise InputError(f"segments must have 1 to {MOST_SEGMENT_COLUMNS} columns; got {len(given)}.")
+    earlier = dict(zip(known.keys_in(list(given), named), known.columns, strict=True)) if known else {}
+    present, columns, codes = sample.present(), [], []
+    for position, (key, values) in enumerate(given.items()):
+        cells = Cells.of(key, values, n_rows)
+        if known is None and cells.amounts is not None and np.isnan(cells.amounts).all():
+            raise InputError(f"The segment column {key!r} is missing in every row. Leave it out.")
+        own = Cells(cells.distinct, cells.positions[present.positions], cells.categorical)
+        if key == predicted or (first_is_class and not position):
+            own = replace(own, categorical=True)
+        old = earlier.get(key)
+        column = _found(key, own, present) if old is None else _updated(old, own, present, keep_known)
+        codes.append(column.codes(cells)[sample.positions])
+        unmatched = round(float(np.mean(codes[-1][sample.weight > 0] < 0)), 3)
+        if not (keep_known and old is not None and old.unmatched is None):
+            column = replace(column, unmatched=max(unmatched, column.unmatched or 0.0))
+        columns.append(replace(column, position=position))
+    found = Segmentation(tuple(columns), tuple(column.levels is None for column in columns))
+    if len(set(found.names)) < len(columns):
+        raise InputError(f"Each segment column needs a name of its own; got {listing(found.names)}.")
+    return sample.with_scores(sample.scores.with_segments(np.stack(codes).T)), found
+
+
+def _found(name: str, cells: Cells, sample: Sample) -> SegmentColumn:
+    """A new column, from the ``cells`` of the sample's rows."""
+    if cells.amounts is not None and not cells.categorical:
+        edges = edges_if_amounts(cells.amounts[cells.positions], sample)
+        if edges is not None:
+            return SegmentColumn(name, edges=edges) if edges else SegmentColumn(name, levels=())
+    return SegmentColumn(name, levels=_common_levels(cells, sample, (), 0))
+
+
+def _updated(old: SegmentColumn, cells: Cells, sample: Sample, keep_known: bool) -> SegmentColumn:
+    """An earlier fit's column with any new levels."""
+    keeps_all = keep_known or old.unmatched is not None
+    if old.levels is not None:
+        return replace(old, levels=_common_levels(cells, sample, old.levels, old.n_levels * keeps_all))
+    if keeps_all:
+        return old
+    column = replace(old, edges=_rounded(old.edges or ()))
+    if level_rows(column.codes(cells), sample.groups, column.n_levels).min() >= LEAST_LEVEL_ROWS:
+        return column
+    fresh = _found(old.name, cells, sample)
+    return replace(old, levels=fresh.levels, edges=fresh.edges)
+
+
+def _common_levels(cells: Cells, sample: Sample, known: tuple[str, ...], n_kept: int) -> tuple[str, ...]:
+    """The first ``n_kept`` of the ``known`` levels, and all others that have enough rows."""
+    rows = np.bincount(cells.positions)
+    # A level is spelt as most of its rows spell it.
+    values = [cells.values[v] for v in np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)]]
+    levels = distinct_levels([value for value in values if value is not None], known)
+    codes = SegmentColumn("", levels).codes(cells)
+    common = level_rows(codes, sample.groups, len(levels)) >= LEAST_LEVEL_ROWS
+    kept = [level for code, level in enumerate(known) if code < n_kept or common[code]]
+    new = [level for level, ok in zip(levels[len(known) :], common[len(known) :], strict=True) if ok]
+    return (*kept, *(sorted(new) if _as_amounts(new) is None else sorted(sorted(new), key=float)))
+
+
+def _as_amounts(levels: Sequence[str]) -> Array | None:
+    return Cells(np.array(levels, dtype=object), np.arange(len(levels)), categorical=False).amounts
+
+
+def _rounded(edges: tuple[float, ...]) -> tuple[float, ...]:
+    """Round numbers near these edges, which may each lie halfway between two rows' values."""
+    gaps = np.diff(edges) if len(edges) > 1 else np.abs(edges)
+    slack = _EDGE_SLACK * np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
+    return tuple(
+        round_between(edge - room, edge + room, np.empty(0)) if room else edge
+        for edge, room in zip(edges, slack.tolist(), strict=False)
+    )

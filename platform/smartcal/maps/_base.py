@@ -6,8 +6,8 @@ than by a computed index, and makes new arrays with ``np.empty_like`` or ``np.ze
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,6 +42,17 @@ class FittedMap(ABC):
             for part in value if isinstance(value, list | tuple) else [value]:
                 if isinstance(part, FittedMap):
                     yield from part.walk()
+
+    def rewritten(self, change: Callable[["FittedMap"], "FittedMap"]) -> "FittedMap":
+        """With ``change`` applied to every map inside this one, and then to this one."""
+        inner: dict[str, Any] = {}
+        for item in fields(self):
+            value = getattr(self, item.name)
+            if isinstance(value, FittedMap):
+                inner[item.name] = value.rewritten(change)
+            elif isinstance(value, list) and value and isinstance(value[0], FittedMap):
+                inner[item.name] = [part.rewritten(change) for part in value]
+        return change(replace(self, **inner) if inner else self)
 
     def apply_in_blocks(self, scores: Scores) -> Scores:
         """`apply` in bounded memory, however many temporaries the formula needs."""
