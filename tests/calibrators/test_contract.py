@@ -1,6 +1,5 @@
 """Every registered calibrator, and SmartCal itself, goes through every input rule."""
 
-import json
 import pickle
 from functools import partial
 
@@ -14,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 import smartcal
 from smartcal import InputError, SmartCal, SmartCalWarning, list_calibrators, make_calibrator, metrics
 from smartcal.calibrators import REGISTRY, grid_settings
+from smartcal.inputs import read_sample
 from tests.support.scores import assert_probabilities, distorted, votes
 
 P, Y, _ = distorted(150, 3)
@@ -112,7 +112,7 @@ def awkward_cases():
 
 def check_awkward_cases(new):
     for name, (scores, y) in awkward_cases().items():
-        fitted = new().fit(scores, y)
+        fitted = new().set_params(on_doubt="warn").fit(scores, y)
         k = len(fitted.classes_)
         for rows in (scores, np.eye(k), np.full((1, k), 1 / k)):
             assert_probabilities(fitted.predict_proba(rows), (len(rows), k))
@@ -181,17 +181,22 @@ def test_bad_scores_are_refused_at_fit_and_at_prediction(make):
         fitted["probabilities"].predict_proba(P2)
 
 
-@every_setting
-def test_a_weight_of_two_is_a_repeated_row(setting):
+# Meta-Cal holds out rows, and a repeated row may be split.
+@pytest.mark.parametrize("setting", [s for s in grid_settings() if s.calibrator != "meta_cal"], ids=str)
+def test_a_fit_takes_a_weight_of_two_for_a_repeated_row(setting):
     weight = np.random.default_rng(0).integers(0, 4, 150)
     for scores, y in ((P, Y), (P2, Y2), votes(150)):
-        weighted = setting.make().fit(scores, y, sample_weight=weight).predict_proba(scores)
-        if setting.calibrator == "meta_cal":  # It holds out rows, and a repeated row may be split.
-            present = weight > 0
-            same = setting.make().fit(scores[present], y[present], sample_weight=weight[present])
-        else:
-            same = setting.make().fit(scores.repeat(weight, axis=0), y.repeat(weight))
-        np.testing.assert_allclose(weighted, same.predict_proba(scores), atol=1e-6)
+        rows = read_sample(scores, y)[0]
+        weighted = rows.with_weight(1.0 * weight).present()
+        same = rows.take(np.arange(150).repeat(weight))
+        found = [setting.make().fit_map(each).transform(rows.scores) for each in (weighted, same)]
+        np.testing.assert_allclose(*found, atol=1e-6)
+
+
+def test_scaling_the_weights_changes_nothing(make):
+    weight = np.random.default_rng(0).uniform(0.2, 3, 150)
+    expected = answer(make(), P, Y, sample_weight=weight)
+    np.testing.assert_allclose(answer(make(), P, Y, sample_weight=weight / weight.sum()), expected, atol=1e-6)
 
 
 @every_setting
@@ -200,7 +205,6 @@ def test_saved_and_row_by_row_predictions_are_the_same(setting, tmp_path):
         fitted = setting.make().fit(scores, y)
         expected = fitted.predict_proba(scores)
         fitted.save(tmp_path / "c.json")
-        assert json.loads((tmp_path / "c.json").read_text())["version"] == 1
         np.testing.assert_array_equal(smartcal.load(tmp_path / "c.json").predict_proba(scores), expected)
         alone = np.vstack([fitted.predict_proba(scores[[row]]) for row in range(12)])
         np.testing.assert_allclose(alone, expected[:12], atol=1e-11)

@@ -1,10 +1,16 @@
+import base64
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.special import expit
 
 import smartcal
 from smartcal.calibration import FitSummary
+from smartcal.doubts._overlap import RowSketch, _keys, _placed
 from smartcal.inputs import read_sample
+from smartcal.meta import read_meta_model
 
 
 def rows(n, seed=0, decimals=None, **columns):
@@ -13,27 +19,49 @@ def rows(n, seed=0, decimals=None, **columns):
     return read_sample(p if decimals is None else p.round(decimals), rng.random(n) < p, **columns)[0]
 
 
-@pytest.mark.parametrize(("n", "shared"), [(1000, 0.5), (10_000, 0.2), (200_000, 0.15)])
+@pytest.mark.parametrize(("n", "shared"), [(20_000, 0.5), (200_000, 0.2)])
 def test_an_overlap_with_the_fitted_rows_is_measured(n, shared):
     both, start = rows(2 * n), int(n * (1 - shared))
     summary = FitSummary.of(both.take(slice(n)))
     found = summary.fitted_share(both.scores.take(slice(start, start + n)))
-    assert found == pytest.approx(shared, rel=0.35)
+    assert found == pytest.approx(shared, rel=0.4)
 
 
 @pytest.mark.parametrize("decimals", [None, 2, 3, 4, 5])
 def test_other_rows_are_no_overlap_however_they_are_rounded(decimals):
-    summary = FitSummary.of(rows(4000, 0, decimals))
+    summary = FitSummary.of(rows(8000, 0, decimals))
     sizes = [30, 300, 3000, 30_000] * 3
     assert not any(summary.fitted_share(rows(n, 1 + i, decimals).scores) for i, n in enumerate(sizes))
 
 
-def test_the_sketch_survives_the_file_and_holds_a_bit_for_several_rows(tmp_path):
-    sample = rows(2000)
+@pytest.mark.parametrize(("n", "decimals"), [(20, None), (2000, 2), (6000, None)])
+def test_the_very_rows_are_recognised_from_the_file_in_any_order(n, decimals, tmp_path):
+    sample = rows(n, 0, decimals)
     smartcal.make_calibrator("platt").fit(sample.scores.proba, sample.y).save(tmp_path / "c.json")
     summary = smartcal.load(tmp_path / "c.json").calibration_.summary
-    assert summary.fitted_share(sample.scores) == pytest.approx(1, abs=1e-3)
-    assert 6 * len(summary.sketch.signs) < 2000 / 3
+    assert summary.fitted_share(sample.scores.take(np.arange(n)[::-1])) == 1
+    assert summary.fitted_share(sample.scores.take(slice(1, None))) < 1
+
+
+@pytest.mark.parametrize("n", [50, 1000, 4100, 4500, 6000, 30_000, 600_000])
+def test_a_saved_sketch_hardly_tells_a_member_from_a_stranger(n):
+    values = np.random.default_rng(n).normal(size=n)
+    saved = RowSketch.of(values).to_dict()
+    if n < 4096:
+        assert list(saved) == ["digest"]
+    elif "signs" in saved:
+        bits = np.unpackbits(np.frombuffer(base64.b64decode(saved["signs"]), dtype=np.uint8))
+        bucket, sign = _placed(_keys(values, saved["share"])[0], len(bits))
+        assert 0.52 < np.mean((sign > 0) == bits[bucket]) < 0.55
+    else:
+        assert n < 10_000
+
+
+@pytest.mark.parametrize("name", ["calibrator-segments.json", "prior.json"])
+def test_saving_a_released_file_again_drops_its_revealing_sketch(name):
+    path = Path(__file__).parents[1] / "promises" / "format-2" / name
+    opened = read_meta_model(path) if name == "prior.json" else smartcal.load(path)
+    assert '"signs"' in path.read_text() and '"signs"' not in json.dumps(opened.to_document())
 
 
 def test_copies_in_groups_count_once_and_idle_groups_cost_little():

@@ -48,8 +48,10 @@ def test_lac_matches_mapie(rows, alpha, n_classes):
     expected = theirs.conformalize(proba[:rows], y[:rows]).predict_set(proba[rows:])[1][:, :, 0]
     ours = ConformalClassifier(method="lac", alpha=alpha, calibrator=None, allow_empty=True)
     ours.fit(proba[:rows], y[:rows])
-    np.testing.assert_allclose(1 - ours.thresholds_, theirs._mapie_classifier.quantiles_[0], atol=1e-8)
-    np.testing.assert_array_equal(ours.predict_sets(proba[rows:]), expected)
+    np.testing.assert_allclose(1 - ours.thresholds_, theirs._mapie_classifier.quantiles_[0], atol=5e-4)
+    # The threshold is rounded down, which adds a label to a few sets.
+    sets = ours.predict_sets(proba[rows:])
+    assert (sets >= expected).all() and (sets != expected).mean() < 1e-3
 
 
 @pytest.mark.parametrize("method", ["aps", "raps", "lac"])
@@ -136,11 +138,16 @@ def test_a_class_with_too_few_rows_is_in_every_set_and_named():
     assert fitted.predict_sets(PROBA).all(axis=0).tolist() == [False, False, True, False]
 
 
-def test_only_weights_that_keep_the_guarantee_are_taken():
-    with pytest.raises(InputError, match="unequal weights void"):
-        ConformalClassifier().fit(PROBA, Y, sample_weight=1 + IDS % 2)
+def test_weights_are_relative_and_counts_are_repeated_rows():
     weighted = ConformalClassifier().fit(PROBA, Y, sample_weight=np.where(IDS < 400, 2.5, 0))
     assert weighted.to_document() == ConformalClassifier().fit(PROBA[:400], Y[:400]).to_document()
+    one, other = (ConformalClassifier().fit(PROBA, Y, scale * (1.5 + IDS % 2)) for scale in (1, 1e-6))
+    np.testing.assert_allclose(one.thresholds_, other.thresholds_)
+    counts = IDS % 3
+    repeated = ConformalClassifier().fit(PROBA.repeat(counts, axis=0), Y.repeat(counts))
+    np.testing.assert_array_equal(
+        ConformalClassifier().fit(PROBA, Y, counts=counts).thresholds_, repeated.thresholds_
+    )
 
 
 def test_the_threshold_comes_from_whole_groups_that_the_calibrator_never_saw():
@@ -149,7 +156,8 @@ def test_the_threshold_comes_from_whole_groups_that_the_calibrator_never_saw():
     seen = np.isclose(PROBA[:, None], fitted.calibrator_.seen_, rtol=1e-9, atol=0).all(axis=2).any(axis=1)
     assert seen.sum() == 450
     assert set(seen.reshape(-1, 5).sum(axis=1)) == {0, 5}
-    assert fitted.thresholds_[0] == pytest.approx(np.sort(PROBA[IDS, Y][~seen])[14])
+    # Of 30 groups and a new one, a tenth may be missed: 15.5 rows, of which the new group may be 5.
+    assert fitted.thresholds_[0] == pytest.approx(np.sort(PROBA[IDS, Y][~seen])[10], rel=2e-3)
 
 
 def test_a_frozen_calibrator_is_kept_and_every_row_sets_the_threshold(tmp_path):
@@ -160,14 +168,14 @@ def test_a_frozen_calibrator_is_kept_and_every_row_sets_the_threshold(tmp_path):
     assert fitted.by_size_.rows.sum() == 600
     with pytest.raises(InputError, match="already fitted.*FrozenEstimator"):
         ConformalClassifier(calibrator=given).fit(PROBA, Y)
-    with pytest.raises(InputError, match="fitted on probabilities"):
+    with pytest.raises(InputError, match="takes probabilities"):
         ConformalClassifier(calibrator=FrozenEstimator(given), input_kind="logits").fit(PROBA, Y)
 
 
 def test_a_smartcal_in_front_is_cloned_and_keeps_its_leaderboard():
     given = smartcal.SmartCal(budget=3)
     fitted = ConformalClassifier(calibrator=given).fit(PROBA, NAMES[Y])
-    assert not hasattr(given, "map_")
+    assert not hasattr(given, "calibration_")
     assert len(fitted.calibrator_.leaderboard_) >= 3
     np.testing.assert_array_equal(fitted.predict_proba(PROBA), fitted.calibrator_.predict_proba(PROBA))
 

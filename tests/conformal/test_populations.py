@@ -10,10 +10,11 @@ from sklearn.frozen import FrozenEstimator
 
 import smartcal
 from smartcal import InputError, SmartCalWarning, make_calibrator
-from smartcal.conformal import ConformalClassifier, _auto, _by_size, coverage, metrics_by_size
+from smartcal.calibration import as_calibration
+from smartcal.conformal import ConformalClassifier, coverage, metrics_by_size
 from smartcal.doubts import DoubtWarning
-from smartcal.guarantees._conformity import threshold_of
-from smartcal.guarantees._set_thresholds import ClassScores
+from smartcal.errors import DoubtError
+from smartcal.estimator import LoadedCalibrator
 from tests.support.set_simulations import smooth, tree
 
 FITTED, LIVE = [0.45, 0.45, 0.1], [0.1, 0.1, 0.8]
@@ -26,6 +27,10 @@ def shifted(rng, rows, shares):
     return softmax(np.log(FITTED) + clarity * seen - clarity**2 / 2, axis=1), y
 
 
+def from_document(document):
+    return LoadedCalibrator().holding(as_calibration(document))
+
+
 def reloaded(fitted, tmp_path):
     fitted.save(tmp_path / "sets.json")
     return smartcal.load(tmp_path / "sets.json")
@@ -35,7 +40,7 @@ def test_a_copy_made_anew_for_each_row_covers_even_when_the_rows_are_all_alike()
     proba, y = tree(np.random.default_rng(0), 5000)
     fitted = ConformalClassifier(calibrator=None).fit(proba[:4000], y[:4000])
     document, pickled = fitted.to_document(), pickle.dumps(fitted)
-    copies = [ConformalClassifier.from_document(document) for _ in range(100)]
+    copies = [from_document(document) for _ in range(100)]
     copies += [pickle.loads(pickled) for _ in range(300)]
     sets = np.array([each.predict_sets([[1, 0, 0, 0]])[0] for each in copies])
     assert sets[:100, 1:].std(axis=0).all()
@@ -47,11 +52,9 @@ def test_a_file_loaded_anew_for_each_batch_does_not_repeat_its_draws():
     proba, y = tree(np.random.default_rng(0), 3000)
     document = ConformalClassifier(calibrator=None).fit(proba, y).to_document()
     proba[99::100] = [1, 0, 0, 0]
-    last = [
-        ConformalClassifier.from_document(document).predict_sets(batch)[-1] for batch in np.split(proba, 30)
-    ]
+    last = [from_document(document).predict_sets(batch)[-1] for batch in np.split(proba, 30)]
     assert np.array(last)[:, 1:].std(axis=0).all()
-    alone = {ConformalClassifier.from_document(document).predict_sets(proba[:50]).tobytes() for _ in range(2)}
+    alone = {from_document(document).predict_sets(proba[:50]).tobytes() for _ in range(2)}
     assert len(alone) == 2
 
 
@@ -85,22 +88,6 @@ def test_sets_cover_at_a_stated_base_rate(params, tmp_path):
     np.testing.assert_allclose(loaded.predict_proba(proba).mean(axis=0), LIVE, atol=0.02)
     np.testing.assert_array_equal(loaded.predict_sets(proba, range(len(y))), sets)
     assert loaded.to_document() == fitted.to_document()
-    assert fitted.to_document()["version"] == 2 or not np.ptp(fitted.thresholds_)
-
-
-def test_thresholds_at_a_base_rate_cover_with_few_rows_and_thinning_only_adds():
-    # Class k's scores are uniform from 0 to top[k], so the coverage of any threshold is known exactly.
-    rng, top, shares = np.random.default_rng(0), np.array([1, 0.3, 0.6]), np.array([0.2, 0.7, 0.1])
-    y, covered = np.repeat([0, 1, 2], [300, 15, 1]), []
-    for _ in range(500):
-        scores = ClassScores.of(rng.random(len(y)) * top[y], y)
-        exact, thinned = (each.thresholds(shares, 0.15) for each in (scores, scores.thinned()))
-        assert (thinned <= exact).all()
-        covered.append(shares @ (1 - exact / top))
-    assert 0.85 - 0.006 < np.mean(covered) < 0.85 + 0.7 / 15
-    scores, y = rng.random(199), np.arange(199) % 2
-    own = ClassScores.of(scores, y).thresholds(np.bincount(y) / 199, 0.1)
-    assert np.sort(scores)[18] <= own.min() <= own.max() <= threshold_of(scores, 0.1)
 
 
 def test_a_class_too_rare_for_its_stated_share_is_in_every_set():
@@ -139,19 +126,21 @@ def test_sets_cover_within_each_segment(calibrator, columns, tmp_path):
     assert covered.between(0.875, 0.925 if len(columns) == 1 else 0.97).all(), covered
 
 
-def test_unseen_segments_get_the_overall_threshold_and_small_or_absent_ones_a_warning():
+def test_unseen_and_rare_segments_get_the_overall_threshold_and_small_ones_full_sets():
     proba, y, segments = by_region(np.random.default_rng(0), 4000)
-    region = np.where(np.arange(4000) < 4, "isle", segments.region)
+    region = np.select([np.arange(4000) < 12, np.arange(4000) < 15], ["isle", "rock"], segments.region)
     with pytest.warns(SmartCalWarning, match="too few .*isle"):
-        fitted = ConformalClassifier().fit(proba, y, segments=region)
-    overall, ids = ConformalClassifier(per_segment=False).fit(proba, y, segments=region), range(4000)
-    plain, south = overall.predict_sets(proba, ids), region == "south"
-    assert coverage(y[south], plain[south]) < 0.8
-    assert fitted.predict_sets(proba, ids, region)[:4].all()
-    np.testing.assert_array_equal(fitted.predict_sets(proba, ids, ["moon"] * 4000), plain)
-    with pytest.warns(SmartCalWarning, match="no segments were given"):
-        fitted.predict_sets(proba)
-    with pytest.raises(InputError, match="thresholds by segment.*--base-rate"):
+        fitted = ConformalClassifier(alpha=0.3).fit(proba, y, segments=region)
+    overall, ids = (
+        ConformalClassifier(alpha=0.3, per_segment=False).fit(proba, y, segments=region),
+        range(4000),
+    )
+    plain, south = overall.predict_sets(proba, ids, region), region == "south"
+    assert coverage(y[south], plain[south]) < 0.65
+    sets = fitted.predict_sets(proba, ids, np.where(np.arange(4000) == 15, "moon", region))
+    assert sets[:12].all()
+    np.testing.assert_array_equal(sets[12:16], plain[12:16])
+    with pytest.raises(InputError, match="thresholds by segment.*base_rate="):
         fitted.with_base_rate([1 / 6] * 6)
 
 
@@ -164,42 +153,20 @@ def test_segments_cover_at_a_stated_base_rate():
     np.testing.assert_allclose([covered[new_site].mean(), covered[~new_site].mean()], 0.9, atol=0.025)
 
 
-def test_sampled_rows_keep_a_rare_class_without_overstating_it(monkeypatch):
-    proba, y = shifted(np.random.default_rng(0), 30_000, [0.498, 0.498, 0.004])
-    whole = ConformalClassifier(calibrator=None, method="lac", alpha=0.01).fit(proba, y).by_size_
-    monkeypatch.setattr(_by_size, "_COUNTED_CELLS", 0)
-    monkeypatch.setattr(_by_size, "_COUNTED_ROWS", 1500)
-    part = ConformalClassifier(calibrator=None, method="lac", alpha=0.01).fit(proba, y).by_size_
-    assert part.rows.sum() <= 1500
-    assert part.coverage[0] == pytest.approx(whole.coverage[0], abs=0.01)
-
-    monkeypatch.setattr(_auto, "_MOST_CELLS", 4500)
-    monkeypatch.setattr(_auto, "find_spec", lambda name: None)
-    board = ConformalClassifier(calibrator="auto", objective="set_size").fit(proba, y).leaderboard_
-    # Temperature scaling keeps the top class. Unweighted, the sample's accuracy would be 0.02 lower.
-    accuracy = board.accuracy[board.calibrator == "temperature"].iloc[0]
-    assert accuracy == pytest.approx((proba.argmax(axis=1) == y).mean(), abs=0.012)
-
-
 @pytest.mark.parametrize("calibrator", [None, "temperature", smartcal.SmartCal(budget=2)])
 def test_reversed_scores_are_doubted_once(calibrator):
     proba, y = smooth(np.random.default_rng(0), 600, 2)
+    with pytest.raises(DoubtError):
+        ConformalClassifier(calibrator=calibrator).fit(proba[:, ::-1], y)
     with pytest.warns(DoubtWarning) as caught:
-        fitted = ConformalClassifier(calibrator=calibrator).fit(proba[:, ::-1], y)
+        fitted = ConformalClassifier(calibrator=calibrator, on_doubt="warn").fit(proba[:, ::-1], y)
     assert [doubt.kind for doubt in fitted.doubts_] == ["reversed"]
     assert sum(each.category is DoubtWarning for each in caught) == 1
 
 
-def test_a_plain_file_keeps_its_summary_and_stays_at_version_1(tmp_path):
+def test_a_plain_file_keeps_its_summary(tmp_path):
     fitted = ConformalClassifier().fit(*smooth(np.random.default_rng(0), 600))
-    assert fitted.to_document()["version"] == 1
     assert reloaded(fitted, tmp_path).calibration_.summary.rows == fitted.calibration_.summary.rows == 300
-
-
-def test_an_export_says_that_it_holds_no_sets(tmp_path):
-    fitted = ConformalClassifier().fit(*smooth(np.random.default_rng(0), 600))
-    with pytest.warns(SmartCalWarning, match="not the prediction sets"):
-        fitted.export(tmp_path / "c.py")
 
 
 def test_size_matching_gives_way_where_it_would_swell_the_sets():
@@ -210,6 +177,7 @@ def test_size_matching_gives_way_where_it_would_swell_the_sets():
     y = rng.multinomial(1, proba).argmax(axis=1)
     with pytest.warns(SmartCalWarning, match="Plain APS is used"):
         matched = ConformalClassifier(calibrator="size_matched").fit(proba, y)
+    assert "Plain APS is used" in matched.to_document()["notes"][0]
     np.testing.assert_array_equal(
         matched.predict_sets(proba), ConformalClassifier().fit(proba, y).predict_sets(proba)
     )

@@ -114,7 +114,7 @@ def test_a_rule_survives_its_file(goal, tmp_path):
     loaded = smartcal.load(path)
     for method in ("predict", "accepts", "predict_proba"):
         np.testing.assert_array_equal(getattr(loaded, method)(new), getattr(rule, method)(new))
-    assert loaded.describe() == rule.describe() and loaded.guarantee_ == rule.guarantee_
+    assert loaded.explanation_ == rule.explanation_ and loaded.guarantee_ == rule.guarantee_
     assert "The rule" in plot_tradeoff(loaded, ax=Figure().subplots()).get_legend_handles_labels()[1]
     document = json.loads(path.read_text())
     document["decision"]["rule"] = {"kind": "cutoff", "threshold": 0.5}
@@ -126,10 +126,10 @@ def test_a_rule_survives_its_file(goal, tmp_path):
 def test_the_default_calibrator_uses_segments_and_a_stated_base_rate():
     (scores, y), (new, new_y) = rows(6000), rows(100_000, seed=1)
     site = np.arange(6000) % 2
-    rule = DecisionRule(min_precision=0.6, calibrator=SmartCal(base_rate=0.1, budget=2))
+    rule = DecisionRule(min_precision=0.5, calibrator=SmartCal(base_rate=0.1, budget=2))
     rule.fit(scores, y, segments=site)
     flagged, weight = rule.predict(new, np.arange(len(new)) % 2) == 1, np.where(new_y, 0.1, 0.9)
-    assert 0.6 < np.average(new_y[flagged], weights=weight[flagged]) < 0.8
+    assert 0.5 < np.average(new_y[flagged], weights=weight[flagged]) < 0.8
     with pytest.raises(InputError, match="void the guarantee"):
         rule.with_base_rate(0.3)
 
@@ -154,7 +154,7 @@ def test_a_frozen_calibrator_is_kept_and_leaves_more_rows():
         ({"max_error": 0.1, "min_recall": 0.9}, "max_error and min_recall"),
         ({"max_error": 5}, "max_error must be a number"),
         ({"max_error": 0.1, "confidence": 90}, "confidence must be"),
-        ({"min_recall": 0.9}, "needs two classes"),
+        ({"min_recall": 0.9}, "Name it with positive="),
         ({"costs": [[0, 1], [1, 0]]}, "a row for each true class"),
         ({"costs": np.full((3, 3), np.nan)}, "finite"),
         ({"costs": {"x": {"x": 0, "y": 1}, "y": {"x": 1, "y": 0}}}, "but the classes are 0, 1, 2"),

@@ -6,15 +6,21 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, softmax
-from sklearn.base import clone
 
 import smartcal
 from smartcal import InputError, MultiLabelSmartCal, SmartCal, SmartCalWarning, make_calibrator, metrics
 from smartcal.calibration import ShiftError
-from smartcal.inputs import read_base_rate
+from smartcal.inputs import read_base_rate, read_sample
 from tests.support.scores import distorted
 
 RELEASED = Path(__file__).parents[1] / "promises" / "format-1"
+
+
+def shares_of(given, classes):
+    schema = read_sample(
+        np.eye(len(classes)), classes, classes=classes, positive=classes[1] if len(classes) == 2 else None
+    )[1]
+    return read_base_rate(given, schema, None)
 
 
 def draw(n, shares, rng, trained_at=None, gap=2.0):
@@ -38,7 +44,7 @@ def draw(n, shares, rng, trained_at=None, gap=2.0):
     ],
 )
 def test_every_spelling_of_a_base_rate_agrees(given):
-    np.testing.assert_allclose(read_base_rate(given, ["good", "bad"]), [0.75, 0.25])
+    np.testing.assert_allclose(shares_of(given, ["good", "bad"]), [0.75, 0.25])
 
 
 @pytest.mark.parametrize(
@@ -59,7 +65,7 @@ def test_every_spelling_of_a_base_rate_agrees(given):
 )
 def test_a_bad_base_rate_is_named(given, classes, message):
     with pytest.raises(InputError, match=message):
-        read_base_rate(given, classes)
+        shares_of(given, classes)
 
 
 @pytest.mark.parametrize("trained_on_thinned", [False, True])
@@ -100,7 +106,6 @@ def test_with_base_rate_is_bayes_rule_and_survives_the_file(tmp_path):
     assert cal.base_rate_ is None
     np.testing.assert_allclose(changed.base_rate_, shares)
     assert len(list(changed.calibration_.map.walk())) == len(list(cal.calibration_.map.walk())) + 2
-    assert clone(cal.with_base_rate(shares)).base_rate == pytest.approx(dict(enumerate(shares)))
 
 
 def test_a_changed_population_is_damage(tmp_path):
@@ -131,7 +136,7 @@ def test_a_class_without_rows():
     with pytest.warns(SmartCalWarning, match="no rows"):
         cal = SmartCal(base_rate=[0.2, 0.7, 0.1], classes=[0, 1, 2], budget=2).fit(scores[y < 2], y[y < 2])
     assert np.isfinite(cal.with_base_rate([0.5, 0.5, 0]).predict_proba(scores)).all()
-    with pytest.warns(SmartCalWarning), pytest.raises(InputError, match="none of 1"):
+    with pytest.raises(InputError, match="none of 1"):
         SmartCal(base_rate=0.1, classes=[0, 1]).fit([0.1, 0.2, 0.3], [0, 0, 0])
 
 

@@ -26,6 +26,9 @@ class Population:
     residual: Array | None = None
     #: How many rows of equal weight would tell as much as each class's fitted rows.
     rows: Array | None = None
+    #: The class counts of independent rows that would tell the sampled shares as well. An update that keeps
+    #: a stated base rate keeps these too, so that later rows are compared with those it was stated for.
+    sampled: Array | None = None
 
     @classmethod
     def of(cls, sample: Sample, fitted: FittedMap, stated: Array | None = None) -> "Population":

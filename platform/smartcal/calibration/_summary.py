@@ -1,6 +1,6 @@
 """What a calibrator remembers of the rows that it was fitted on: totals only, never a row."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -121,13 +121,17 @@ class FitSummary:
         return (logit < self.low) | (logit > self.high)
 
     def fitted_share(self, scores: Scores) -> float:
-        """About what share of these rows was fitted on; 0 unless that is clear."""
+        """1 for the very rows that were fitted on; otherwise about what share was, if that is clear."""
         return 0.0 if self.sketch is None else self.sketch.share_of(lead_logit(scores))
+
+    def recognising(self, scores: Scores) -> "FitSummary":
+        """With the sketch of these rows, of which only some fitted the map."""
+        return replace(self, sketch=RowSketch.of(_leads(scores)[0]))
 
     def to_dict(self) -> dict[str, Any]:
         data = {name: np.asarray(value).tolist() for name, value in vars(self).items() if name != "sketch"}
         if self.sketch is not None:
-            data["sketch"] = asdict(self.sketch)
+            data["sketch"] = self.sketch.to_dict()
         data["joint_shares"] = [[float(f"{share:.6g}") for share in row] for row in data["joint_shares"]]
         return data
 

@@ -21,16 +21,20 @@ class Isotonic(Calibrator):
     """Pool-adjacent-violators, kept half a row away from 0 and 1."""
 
     name = "isotonic"
+    version = 2
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         axis, margin = natural_axis(context), 0.5 / (context.total_weight + 1)
         xs, ys = [], []
         for tally in tallies(context, axis):
             starts, mass, hits = _pool(tally)
-            ends = np.unique(np.concatenate([starts[:-1], starts[1:] - 1]))
             levels = np.clip(hits / mass, margin / (context.n_classes - 1), 1 - margin)
-            xs.append(tally.x[ends])
-            ys.append(levels[np.searchsorted(starts, ends, side="right") - 1])
+            low, centre, high = tally.cells
+            # A block begins just inside its first cell, since the block before may end on that cell's edge.
+            ends = np.column_stack([(low + (centre - low) / 256)[starts[:-1]], high[starts[1:] - 1]])
+            x, kept = np.unique(ends, return_index=True)
+            xs.append(x)
+            ys.append(np.repeat(levels, 2)[kept])
         return maps.Curves(xs, ys, "linear", axis)
 
 
@@ -38,14 +42,15 @@ class CenteredIsotonic(Calibrator):
     """Straight lines between the centres of the isotonic blocks, so that there are no flat steps."""
 
     name = "centered_isotonic"
+    version = 2
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         axis, n_classes = natural_axis(context), context.n_classes
         xs, ys = [], []
         for tally in tallies(context, axis):
             starts, mass, hits = _pool(tally)
-            xs.append(np.add.reduceat(tally.x * tally.mass, starts[:-1]) / mass)
-            # Only the end blocks can be pure; imagined rows there keep them off 0 and 1.
+            xs.append(np.add.reduceat(tally.cells.centre * tally.mass, starts[:-1]) / mass)
+            # Only the end blocks can be pure; pseudo-counts there keep them off 0 and 1.
             hits[0] += 0.4 / (n_classes - 1)
             mass[0] += 0.4 / (n_classes - 1)
             mass[-1] += 0.4
@@ -78,19 +83,19 @@ class VennAbers(Calibrator):
     """Inductive Venn-Abers: the isotonic fits with the new row as a miss and as a hit, merged into one."""
 
     name = "venn_abers"
+    version = 2
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         axis = natural_axis(context)
-        tie = 6e-13 if axis == "probability" else 6e-10
         xs, ys = [], []
         for tally in tallies(context, axis):
             upper = _level_with_one_more_hit(tally)
-            mirrored = Tally(tally.x, tally.mass[::-1], (tally.mass - tally.hits)[::-1])
+            mirrored = Tally(tally.cells, tally.mass[::-1], (tally.mass - tally.hits)[::-1])
             lower = 1.0 - _level_with_one_more_hit(mirrored)[::-1]
-            # Gaps alternate with the scores seen; on a score, each fit is that of a neighbouring gap.
+            # Gaps alternate with the cells seen; in a cell, each fit is that of a neighbouring gap.
             upper, lower = np.repeat(upper, 2)[:-1], np.repeat(lower, 2)[1:]
             levels = upper / (1.0 - lower + upper)
-            edges = (tally.x[:, None] + [-tie, tie]).ravel()
+            edges = np.column_stack([tally.cells.low, tally.cells.high]).ravel()
             changes = np.abs(np.diff(levels)) > 1e-13
             xs.append(np.maximum.accumulate(edges[changes]))
             ys.append(levels[np.append(True, changes)])

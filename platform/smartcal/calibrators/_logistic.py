@@ -51,6 +51,7 @@ class Platt(Calibrator):
     """The sigmoid of an affine map, fitted to Platt's soft targets; optionally binned afterwards."""
 
     name = "platt"
+    version = 2
     space = {
         "input": Choice(("logit", "probability")),
         "binning": Choice(("none", "top_label", "per_class")),
@@ -114,6 +115,7 @@ class Spline(Calibrator):
     """Logistic regression on the logit and cubic B-splines of it, with a penalty on their bending."""
 
     name = "spline"
+    version = 2
     space = {"penalty": Real(0.03, 100.0)}
     grid = ({}, {"penalty": 0.3}, {"penalty": 30.0})
     _N_KNOTS = 8
@@ -122,8 +124,11 @@ class Spline(Calibrator):
 
     def _knots(self, scores: Scores) -> Array:
         position = np.arcsinh(maps.axis_values(scores, "logit", top_label=False))
-        low = position.min(axis=1)
-        return np.linspace(low, np.maximum(position.max(axis=1), low + 1e-6), self._N_KNOTS, axis=1)
+        low, high = position.min(axis=1), position.max(axis=1)
+        # The ends are widened to round numbers, so that neither is a row's score.
+        step = 2.0 ** np.floor(np.log2(np.maximum(high - low, 1e-4) / 64))
+        ends = (np.floor(low / step + 0.4) - 0.5) * step, (np.ceil(high / step - 0.4) + 0.5) * step
+        return np.linspace(*ends, self._N_KNOTS, axis=1)
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         knots = context.shared("spline knots", lambda: self._knots(context.scores))

@@ -8,9 +8,9 @@ from smartcal import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._space import Choice, Integer, Real
 from smartcal.calibrators.solver import FitContext, fit_binned_temperatures, fit_temperature
-from smartcal.inputs import assign_folds, read_seed
-from smartcal.metrics.arrays import equal_count_edges
-from smartcal.stats import fit_mixture_weights
+from smartcal.inputs import Array, assign_folds, read_seed
+from smartcal.metrics.arrays import edges_between
+from smartcal.stats import cells_of, fit_mixture_weights
 
 
 class IdentityCalibrator(Calibrator):
@@ -65,6 +65,7 @@ class AdaptiveTemperature(Calibrator):
     """One temperature for each quantile bin of confidence, entropy or both, shrunk to the global one."""
 
     name = "adaptive_temperature"
+    version = 2
     space = {
         "mode": Choice(("confidence", "entropy", "both")),
         "bins": Integer(2, 12, legal=(1, 100)),
@@ -86,13 +87,18 @@ class AdaptiveTemperature(Calibrator):
         scores = context.scores
         confidence = entropy = np.empty(0)
         if self.mode != "entropy":
-            confidence = equal_count_edges(scores.proba.max(axis=1), context.weight, self.bins)
+            confidence = self._edges(scores.proba.max(axis=1), context.weight)
         if self.mode != "confidence":
-            entropy = equal_count_edges(scores.entropy, context.weight, self.bins)
+            most = math.log(context.n_classes)
+            entropy = most * self._edges(scores.entropy / most, context.weight)
         bins = maps.temperature_bins(scores, confidence, entropy)
         n_bins = (len(confidence) + 1) * (len(entropy) + 1)
         inverses = fit_binned_temperatures(context, bins, n_bins, self.shrinkage)
         return maps.BinnedTemperature(confidence, entropy, inverses)
+
+    def _edges(self, shares: Array, weight: Array) -> Array:
+        cells, position = cells_of(shares)
+        return edges_between(cells.centre, np.bincount(position, weight), self.bins)
 
     def keeps_order(self) -> bool:
         return True
@@ -102,6 +108,7 @@ class MetaCal(Calibrator):
     """Temperature scaling below an entropy threshold set on held-out rows, the uniform distribution above."""
 
     name = "meta_cal"
+    version = 2
     space = {
         "constraint": Choice(("miscoverage", "accuracy")),
         "alpha": Real(0.01, 0.2, legal=(0.0, 1.0), when={"constraint": ("miscoverage",)}),
@@ -121,8 +128,9 @@ class MetaCal(Calibrator):
         inverse = fit_temperature(context.on(context.rows.take(accepted)) if len(accepted) > 1 else context)
         return maps.EntropyGate(threshold, maps.Temperature(inverse))
 
-    def _threshold(self, context: FitContext, rows: np.ndarray) -> float:
-        levels, level = np.unique(context.scores.entropy[rows].round(12), return_inverse=True)
+    def _threshold(self, context: FitContext, rows: Array) -> float:
+        most = math.log(context.n_classes)
+        cells, level = cells_of(context.scores.entropy[rows] / most)
         is_right = context.scores.proba[rows].argmax(axis=1) == context.y[rows]
         right = np.cumsum(np.bincount(level, context.weight[rows] * is_right))
         if self.constraint == "miscoverage":
@@ -131,4 +139,4 @@ class MetaCal(Calibrator):
         else:
             seen = np.cumsum(np.bincount(level, context.weight[rows]))
             last = int(np.flatnonzero(right >= self.accuracy * seen).max(initial=0))
-        return float(levels[last]) + 1e-11 if last < len(levels) - 1 else math.log(context.n_classes) + 1.0
+        return most * float(cells.high[last]) if last < len(cells.high) - 1 else most + 1.0

@@ -1,6 +1,5 @@
 """Chooses the calibrator before the conformal step, by the cross-validated quality of its sets."""
 
-import warnings
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -9,7 +8,6 @@ from smartcal import meta
 from smartcal.calibrators import Calibrator, FitContext, Setting
 from smartcal.conformal._cpac import CPAC, TUNING_FOLDS, CpacTraining, fit_cpac, tune_cpac
 from smartcal.conformal._selection import held_out_metrics, is_eligible, rank_candidates
-from smartcal.errors import SmartCalWarning
 from smartcal.guarantees import SetRule, SizeMatch, fit_size_match
 from smartcal.inputs import Array, Sample, subsample
 from smartcal.maps import FittedMap
@@ -49,8 +47,10 @@ def _trial_rows(sample: Sample, seed: int) -> Sample:
     return subsample(sample, _MOST_CELLS // sample.n_classes, seed)
 
 
-def fit_size_matched(sample: Sample, rule: SetRule, seed: int) -> tuple[FittedMap, SizeMatch | None]:
-    """Temperature scaling, and the first match that keeps the sets about as small as they are without."""
+def fit_size_matched(
+    sample: Sample, rule: SetRule, seed: int
+) -> tuple[FittedMap, SizeMatch | None, list[str]]:
+    """Temperature scaling, and the first match that keeps the sets about as small as they are, or a note."""
     fitted, trial = Setting.of("temperature").make().fit_map(sample), _trial_rows(sample, seed)
     proba, rows = fitted.transform(sample.scores), (fitted.transform(trial.scores), trial.y, trial.weight)
     plain, sizes = held_out_metrics(rule, *rows, seed), []
@@ -58,15 +58,13 @@ def fit_size_matched(sample: Sample, rule: SetRule, seed: int) -> tuple[FittedMa
         match = fit_size_match(proba, sample.y, sample.weight, rule.alpha, share)
         matched = held_out_metrics(replace(rule, match=match), *rows, seed)
         if is_eligible(matched, plain):
-            return fitted, match
+            return fitted, match, []
         sizes.append(matched["set_size"])
-    warnings.warn(
+    note = (
         f"Size matching would raise the mean set size from {plain['set_size']:.3g} to {min(sizes):.3g}: "
-        "the top probability says too little about how many labels a row needs. Plain APS is used instead.",
-        SmartCalWarning,
-        stacklevel=5,
+        "the top probability says too little about how many labels a row needs. Plain APS is used instead."
     )
-    return fitted, None
+    return fitted, None, [note]
 
 
 def choose(

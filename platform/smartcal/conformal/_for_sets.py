@@ -35,29 +35,32 @@ class ForSets(Estimator):
 
     def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
         if self.base_rate is None:
-            fitted, self.rule_, about = self._fit(sample)
-            return calibration_of(fitted, sample, schema, about)
+            fitted, about, notes = self._fit(sample)
+            return calibration_of(fitted, sample, schema, about, notes)
         # These choose by the sets, so they must see the rows as the population of use would give them.
         stated = read_base_rate(self.base_rate, schema, sample.class_weight)
         first = make_calibrator("temperature").fit_map(sample)
         shift = maps.with_bias(first, maps.log_ratio(stated, Population.of(sample, first).in_use))
         shifted = at_base_rate(sample.with_scores(shift.apply(sample.scores)), stated).present()
-        fitted, self.rule_, about = self._fit(shifted)
-        return calibration_of(maps.Chain([shift, fitted]), sample, schema, about, stated=stated)
+        fitted, about, notes = self._fit(shifted)
+        return calibration_of(maps.Chain([shift, fitted]), sample, schema, about, notes, stated)
 
-    def _fit(self, sample: Sample) -> tuple[maps.FittedMap, SetRule, dict[str, Any]]:
+    def _fit(self, sample: Sample) -> tuple[maps.FittedMap, dict[str, Any], list[str]]:
+        """The map, its record and notes. It also sets ``rule_``."""
         method, rule, seed = self.method, self.rule, read_seed(self.random_state)
         if isinstance(method, CPAC):
             tuned = tune_cpac(method, sample, rule, self.objective, seed)
             fitted, params = fit_cpac(method, sample, rule, seed, tuned)
+            self.rule_ = rule
             return (
                 fitted,
-                rule,
                 {"calibrator": "cpac" if method.loss == "size" else "ps_full", "params": params},
+                [],
             )
         if method == "auto":
-            fitted, rule, records = choose(sample, rule, self.objective, seed)
+            fitted, self.rule_, records = choose(sample, rule, self.objective, seed)
             about = {name: records[0][name] for name in ("calibrator", "params")}
-            return fitted, rule, {**about, "objective": self.objective, "candidates": records}
-        fitted, match = fit_size_matched(sample, rule, seed)
-        return fitted, replace(rule, match=match), {"calibrator": "size_matched" if match else "temperature"}
+            return fitted, {**about, "objective": self.objective, "candidates": records}, []
+        fitted, match, notes = fit_size_matched(sample, rule, seed)
+        self.rule_ = replace(rule, match=match)
+        return fitted, {"calibrator": "size_matched" if match else "temperature"}, notes

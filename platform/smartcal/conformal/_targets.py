@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from smartcal.guarantees import pool_starts
 from smartcal.inputs import Array
 
 TargetName = Literal["power", "exponential", "logarithmic"]
@@ -54,17 +55,6 @@ def size_errors(
         gaps, counts = np.add.reduceat(gaps, starts), np.add.reduceat(counts, starts)
     np.abs(gaps, out=gaps)
     return gaps.sum(axis=0) / counts.sum(), (1 / len(counts) / counts) @ gaps
-
-
-def pool_starts(counts: Array, min_rows: int) -> list[int]:
-    """Where each run of neighbouring sizes with ``min_rows`` rows begins; a short last run joins in."""
-    starts, held = [0], 0
-    for index, count in enumerate(counts.tolist()):
-        held += count
-        if held >= min_rows:
-            starts.append(index + 1)
-            held = 0
-    return starts[:-1] or [0]
 
 
 @lru_cache(maxsize=8)

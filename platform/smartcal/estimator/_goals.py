@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from smartcal.calibration import Calibration
-from smartcal.guarantees import RuleGoal, SetGoal, Split, fit_rule, fit_sets
+from smartcal.guarantees import RuleGoal, SetGoal, Split, check_enough_units, fit_rule, fit_sets
 from smartcal.inputs import Sample, Schema, hold_out, listing
 
 # The split and the rule's draws must be independent of the calibrator's own draws, which use the bare seed.
@@ -29,15 +29,19 @@ class Goals:
         if self.rule is not None:
             self.rule.check(schema.of_one_label() if schema.many_labels else schema)
         if self.sets is not None:
-            self.sets.check(schema, sample)
+            self.sets.check(schema)
 
     def split(self, sample: Sample, *, learns: bool, has_base_rate: bool, seed: int) -> Split:
         """One split serves both: neither a rule nor sets depend on the other's threshold."""
         share = max((goal.held_share(learns) for goal in (self.rule, self.sets) if goal), default=0.0)
-        if not share:
-            return Split(sample, sample, sample)
-        by_class = self.rule is None and self.sets is not None and (self.sets.rule.per_class or has_base_rate)
-        return Split(sample, *hold_out(sample, share, by_class, np.random.default_rng([seed, _SPLIT_STREAM])))
+        rows = Split(sample, sample, sample)
+        if share:
+            by_class = not self.rule and self.sets is not None and (self.sets.rule.per_class or has_base_rate)
+            rng = np.random.default_rng([seed, _SPLIT_STREAM])
+            rows = Split(sample, *hold_out(sample, share, by_class, rng))
+        if self.sets is not None:
+            check_enough_units(rows.held if learns else sample, sample, self.sets.rule.alpha)
+        return rows
 
 
 def with_rule(calibration: Calibration, goal: RuleGoal, rows: Split, seed: int) -> Calibration:

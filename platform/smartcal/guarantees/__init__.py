@@ -1,6 +1,13 @@
 """What is fitted on top of a map, on rows that the map never saw: decision rules and prediction sets."""
 
-from smartcal.guarantees._by_size import POOLED_ROWS, blocks, chance_of_truth, read_sets, size_table
+from smartcal.guarantees._by_size import (
+    POOLED_ROWS,
+    blocks,
+    chance_of_truth,
+    pool_starts,
+    read_sets,
+    size_table,
+)
 from smartcal.guarantees._conformity import (
     METHODS,
     SetRule,
@@ -15,6 +22,7 @@ from smartcal.guarantees._matching import SizeMatch, fit_size_match
 from smartcal.guarantees._rule import Guarantee, Rule, RuleGoal, Split, cost_threshold, fit_rule
 from smartcal.guarantees._set_thresholds import row_thresholds
 from smartcal.guarantees._sets import SetGoal, Sets, fit_sets
+from smartcal.guarantees._shortfalls import check_enough_units
 
 __all__ = [
     "METHODS",
@@ -33,12 +41,14 @@ __all__ = [
     "blocks",
     "break_ties",
     "chance_of_truth",
+    "check_enough_units",
     "cost_threshold",
     "fit_rule",
     "fit_sets",
     "fit_size_match",
     "fresh_keys",
     "keys_of_ids",
+    "pool_starts",
     "read_costs",
     "read_sets",
     "row_thresholds",

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from smartcal.errors import InputError
 from smartcal.guarantees._matching import fit_sigmoid
+from smartcal.guarantees._rows import LEAST_ROWS
 from smartcal.inputs import TINY, Array, Sample, Scores, row_blocks, subsample
 
 COLUMNS = {"size": int, "rows": int, "coverage": float, "accuracy": float}
@@ -29,7 +30,22 @@ def count_by_size(
         sets, proba = predict(counted.scores.take(span), keys[: len(counted)][span])
         outcomes.append((sets.sum(axis=1), sets[np.arange(len(y)), y], chance_of_truth(y, sets, proba)))
     sizes, covered, correct = map(np.concatenate, zip(*outcomes, strict=True))
-    return size_table(sizes, counted.weight, coverage=covered, accuracy=correct)
+    # A size with few rows shows the mean of its neighbours too, and so no single row's outcome.
+    seen, position, counts = np.unique(sizes, return_inverse=True, return_counts=True)
+    pool = np.searchsorted(pool_starts(counts, LEAST_ROWS), np.arange(len(seen)), side="right") - 1
+    pooled = size_table(pool[position], counted.weight, coverage=covered, accuracy=correct)
+    return pooled.iloc[pool].assign(size=seen, rows=counts).reset_index(drop=True)
+
+
+def pool_starts(counts: Array, min_rows: int) -> list[int]:
+    """Where each run of neighbouring sizes with ``min_rows`` rows begins; a short last run joins in."""
+    starts, held = [0], 0
+    for index, count in enumerate(counts.tolist()):
+        held += count
+        if held >= min_rows:
+            starts.append(index + 1)
+            held = 0
+    return starts[:-1] or [0]
 
 
 def expected_accuracies(by_size: pd.DataFrame, n_classes: int) -> Array:
@@ -39,7 +55,7 @@ def expected_accuracies(by_size: pd.DataFrame, n_classes: int) -> Array:
     smallness = -np.log(np.arange(1, n_classes + 1))
     intercept, slope = fit_sigmoid(smallness, hits[1:], rows[1:])
     curve = np.concatenate([[0.0], expit(intercept + slope * smallness)])
-    return (hits + POOLED_ROWS * curve) / (rows + POOLED_ROWS)
+    return np.append(0.0, ((hits + POOLED_ROWS * curve) / (rows + POOLED_ROWS))[1:])
 
 
 def blocks(rows: int, n_classes: int) -> list[slice]:

@@ -91,12 +91,6 @@ class SetRule:
         masses *= masses < own[:, None]
         return masses.sum(axis=1) + (1 - uniforms(keys)) * own
 
-    def thresholds(self, true_scores: Array, y: Array, n_classes: int) -> Array:
-        """One threshold per class, all equal unless the rule is per class."""
-        if self.per_class:
-            return np.array([threshold_of(true_scores[y == k], self.alpha) for k in range(n_classes)])
-        return np.full(n_classes, threshold_of(true_scores, self.alpha))
-
     def sets(self, scored: "ScoredRows", thresholds: Array) -> Array:
         """The labels whose score reaches their threshold. ``thresholds`` is (K,), (n, 1) or (n, K)."""
         first = thresholds[..., :1]
@@ -107,13 +101,16 @@ class SetRule:
         return sets
 
     def own_sets(self, proba: Array, y: Array, keys: Array, weight: Array | None = None) -> Array:
-        """The sets of the rows that also set the thresholds. ``weight`` is the same within each class."""
+        """The sets of the rows that also set the thresholds. They compare maps, and guarantee nothing."""
         scored = self.scored(proba, keys)
-        if weight is None or self.per_class or not np.ptp(weight):
-            return self.sets(scored, self.thresholds(scored.of(y), y, proba.shape[1]))
-        return self.sets(
-            scored, np.quantile(scored.of(y), [self.alpha], weights=weight, method="inverted_cdf")
-        )
+        true = scored.of(y)
+        if self.per_class:
+            return self.sets(
+                scored, np.array([threshold_of(true[y == k], self.alpha) for k in range(proba.shape[1])])
+            )
+        if weight is None or not np.ptp(weight):
+            return self.sets(scored, np.array([threshold_of(true, self.alpha)]))
+        return self.sets(scored, np.quantile(true, [self.alpha], weights=weight, method="inverted_cdf"))
 
 
 class ScoredRows(NamedTuple):

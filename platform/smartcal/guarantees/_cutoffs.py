@@ -8,6 +8,7 @@ from scipy.special import bdtr
 
 from smartcal.guarantees._decision import NEVER
 from smartcal.inputs import Array
+from smartcal.stats import round_down
 
 _CANDIDATES = 400
 # Scores that differ by less than this are tied: another machine's arithmetic could swap them.
@@ -54,9 +55,9 @@ class Search:
 
 
 def candidates(score: Array, count: int = _CANDIDATES) -> Array:
-    """Falling thresholds between the scores, closer together at the top, and 0."""
+    """Falling thresholds between the rounded scores, closer together at the top, and 0."""
     values, ties = np.unique_counts(score.round(_DECIMALS))
-    edges = np.concatenate([[1.0], values[::-1], [0.0]])
+    edges = np.concatenate([[1.0], round_down(values, values)[::-1], [0.0]])
     gaps, steps = np.arange(len(edges) - 1), max(count // len(edges), 1)
     if len(gaps) > count:
         ranks = np.concatenate(
@@ -123,6 +124,9 @@ def bound_misses(positives: Array, rate: float, risk: float) -> Search:
     count = len(positives)
     allowed = np.count_nonzero(bdtr(np.arange(count), count, rate) <= risk)
     if allowed:
-        return Search(float(np.sort(positives)[allowed - 1]) * (1 - _MARGIN), True)
+        safe = np.sort(positives)[[allowed - 1]]
+        # The margin keeps rows that are tied with this one above the threshold on any machine.
+        below = round_down(safe, np.unique(positives.round(_DECIMALS)))
+        return Search(min(float(below[0]), float(safe[0]) * (1 - _MARGIN)), True)
     best = next((float(level) for level in _LEVELS if (1 - level) ** count <= risk), None)
     return Search(0.0, False, best, least_rows(rate, risk) / count if count else None)

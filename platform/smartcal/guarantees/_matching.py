@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from smartcal.inputs import Array
+from smartcal.stats import Expansion, minimise
 
 # The mass left beyond a row's wanted size. It is small so that masses fall steeply from rank to rank,
 # and APS's draw seldom moves a row to a neighbouring size.
@@ -50,7 +50,9 @@ def fit_size_match(proba: Array, y: Array, weight: Array, alpha: float, capped_s
     log_odds = _log_odds(proba.max(axis=1))
     intercept, slope = fit_sigmoid(log_odds, weight * (proba.argmax(axis=1) == y), weight)
     confidence = expit(intercept + slope * log_odds)
-    least = max(float(np.quantile(confidence, capped_share, weights=weight, method="inverted_cdf")), 1e-6)
+    least = np.quantile(confidence, capped_share, weights=weight, method="inverted_cdf")
+    # Rounded, since the quantile is one row's own.
+    least = max(float(f"{least:.3g}"), 1e-6)
     confidence = np.maximum(confidence, least)
     covering = (
         tau for tau in _TAUS if np.mean(weight * (ranks <= confidence ** (-1 / tau) + 0.5)) >= 1 - alpha
@@ -62,12 +64,15 @@ def fit_sigmoid(x: Array, hits: Array, rows: Array) -> tuple[float, float]:
     """Intercept and slope of a logistic regression on counts, with a weak prior on (0, 1)."""
     design, prior, precision = np.stack([np.ones(len(x)), x]), np.array([0.0, 1.0]), np.array([0.04, 1.0])
 
-    def loss(theta: Array) -> tuple[float, Array]:
+    def problem(theta: Array) -> Expansion:
         z, pull = theta @ design, precision * (theta - prior)
+        p = expit(z)
+        gradient = design @ (rows * p - hits) + pull
+        hessian = (design * (rows * p * (1 - p))) @ design.T + np.diag(precision)
         value = rows @ np.logaddexp(0, z) - hits @ z + pull @ (theta - prior) / 2
-        return value, design @ (rows * expit(z) - hits) + pull
+        return value, lambda: (gradient, np.linalg.solve(hessian, gradient))
 
-    intercept, slope = minimize(loss, prior, jac=True, method="L-BFGS-B").x
+    intercept, slope = minimise(problem, prior).point
     return float(intercept), float(slope)
 
 

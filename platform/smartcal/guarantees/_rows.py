@@ -4,15 +4,19 @@ import numpy as np
 
 from smartcal.inputs import Array, Sample
 
+#: Nothing that is saved rests on fewer rows than this, or it would tell about single people.
+LEAST_ROWS = 10
 
-def heaviest_unit(sample: Sample, weight: Array) -> float:
-    return float(np.bincount(sample.units, weight).max())
+
+def heaviest_unit(units: Array, weight: Array) -> float:
+    """The weight of the heaviest group or, without groups, row."""
+    return float(np.bincount(units, weight).max(initial=0.0))
 
 
 def independent_rows(sample: Sample, weight: Array, heaviest: float, rng: np.random.Generator) -> Array:
     """Positions of rows that are independent draws from the population that the weights describe.
 
-    Each row gets a stretch of [0, ``heaviest``) as long as its weight, and a group's rows lie end to end.
+    Each row gets an interval of [0, ``heaviest``) as long as its weight, and a group's rows lie end to end.
     One uniform draw for each group picks the row that it falls on, if any. This is rejection sampling.
     """
     units = sample.units

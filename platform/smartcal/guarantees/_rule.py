@@ -10,7 +10,7 @@ from smartcal.display import percent, quoted
 from smartcal.errors import InputError
 from smartcal.guarantees._cutoffs import Outcomes, bound_misses, bound_mistakes, candidates, least_rows
 from smartcal.guarantees._decision import Decision, read_costs
-from smartcal.guarantees._rows import heaviest_unit, independent_rows
+from smartcal.guarantees._rows import LEAST_ROWS, heaviest_unit, independent_rows
 from smartcal.inputs import Array, Sample, Schema, at_base_rate, check_choice
 from smartcal.maps import FittedMap
 
@@ -19,8 +19,6 @@ Goal = Literal["max_error", "min_precision", "min_recall"]
 # The guarantee's share of the rows if a calibrator needs the rest, and if only the tests' order does.
 _SHARE_BESIDE_FIT, _SHARE_BESIDE_PLAN = 0.7, 0.9
 _CURVE_POINTS = 120
-# The curve is saved, and a step of fewer rows would show single rows' scores and labels.
-_ROWS_A_STEP = 10
 
 
 @dataclass(frozen=True)
@@ -178,7 +176,7 @@ def _fit_guarantee(
     def counted(sample: Sample) -> Array:
         return sample.weight * (sample.y == positive) if goal == "min_recall" else sample.weight
 
-    heaviest = heaviest_unit(rows.everything, counted(rows.everything))
+    heaviest = heaviest_unit(rows.everything.units, counted(rows.everything))
     drawn = held.take(independent_rows(rows.held, counted(rows.held), heaviest, rng))
     if goal == "min_recall":
         search = bound_misses(drawn.score, rate, risk)
@@ -254,9 +252,13 @@ def _tradeoff(
         columns = {"share": share, "precision": _ratio(right, share), "recall": _ratio(right, right[-1:])}
     if costs is not None:
         columns["cost"] = costs.ravel() @ np.array([wrong[-1] - wrong, wrong, right[-1] - right, right])
+    # The curve is saved, and a step of a few rows would show their scores and labels.
     kept, last = (thresholds == chosen) | (thresholds == 0), 0
-    for position, count in enumerate(np.searchsorted(np.sort(-outcomes.score), -thresholds, side="right")):
-        if min(count - last, len(outcomes.score) - count) >= _ROWS_A_STEP:
+    counts = np.searchsorted(np.sort(-outcomes.score), -thresholds, side="right")
+    for position, (count, room) in enumerate(
+        zip(counts, np.abs(counts[:, None] - counts[kept]).min(axis=1), strict=True)
+    ):
+        if min(count - last, room) >= LEAST_ROWS:
             kept[position], last = True, count
     kept &= thresholds <= 1
     return {"threshold": thresholds[kept].tolist(), **{name: _stored(v[kept]) for name, v in columns.items()}}
@@ -316,7 +318,8 @@ def _shortfall(guarantee: Guarantee, least: int, n_rows: int, label: str) -> str
     if guarantee.rows_needed is not None:
         return f"{text} About {guarantee.rows_needed:,} such rows would be needed, instead of {n_rows:,}."
     if guarantee.goal == "min_recall":
-        return f"{text} It takes {least:,} rows that are {label} and fit nothing."
+        return f"{text} It takes {least:,} rows that are {label} and are kept from the fit."
     return (
-        f"{text} It takes at least {least:,} passing rows that fit nothing, and no threshold looks that good."
+        f"{text} It takes at least {least:,} passing rows that are kept from the fit, and no threshold looks "
+        "that good."
     )

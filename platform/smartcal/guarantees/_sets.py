@@ -12,13 +12,8 @@ from smartcal.guarantees._by_size import COLUMNS, blocks, count_by_size, expecte
 from smartcal.guarantees._conformity import SetRule
 from smartcal.guarantees._draws import fresh_keys
 from smartcal.guarantees._matching import SizeMatch
-from smartcal.guarantees._set_thresholds import (
-    ClassScores,
-    class_thresholds,
-    row_thresholds,
-    segment_thresholds,
-)
-from smartcal.guarantees._shortfalls import classes_in_every_set, small_segments, too_few_rows
+from smartcal.guarantees._set_thresholds import ClassScores, Thresholds, TrueScores, row_thresholds
+from smartcal.guarantees._shortfalls import classes_in_every_set, small_segments
 from smartcal.inputs import Array, Sample, Schema, Scores, at_base_rate, read_seed
 from smartcal.maps import FittedMap
 from smartcal.serialisation import canonical_json
@@ -40,8 +35,8 @@ class SetGoal:
         """The share of the rows that sets the threshold; 0 if no row needs keeping from the others."""
         return self.threshold_share if learns and not self.reuse_rows else 0.0
 
-    def check(self, schema: Schema, sample: Sample) -> None:
-        """Refuse rows for which the coverage would not hold, or has no meaning."""
+    def check(self, schema: Schema) -> None:
+        """Refuse a task for which a set has no meaning."""
         if schema.confidence:
             raise InputError(
                 "Prediction sets need a score for every class, which a confidence alone does not give. To "
@@ -51,11 +46,6 @@ class SetGoal:
             raise InputError(
                 "A prediction set holds a row's one true label, and these rows can have several or none. To "
                 "find each label at a stated rate, fit a rule with min_recall=."
-            )
-        if np.ptp(sample.weight[sample.weight > 0]):
-            raise InputError(
-                "Unequal weights void the coverage guarantee. Leave out sample_weight=, or fit a weighted "
-                "calibrator on other rows and pass it as calibrator=FrozenEstimator(fitted)."
             )
 
 
@@ -155,16 +145,16 @@ def fit_sets(
             for span in blocks(len(held), held.n_classes)
         ]
     )
-    thresholds, tables = class_thresholds(rule, true_scores, held.y, held.n_classes, shares), []
-    notes = too_few_rows(held.y, schema.classes, rule, share)
-    if shares is not None:
-        notes += classes_in_every_set(thresholds, schema.classes, rule)
+    rows = TrueScores.of(true_scores, held)
+    setter = Thresholds(rule, rows, held.n_classes, shares)
+    thresholds, tables = setter.overall(), []
+    notes = classes_in_every_set(thresholds, schema.classes, rule, held, share)
     if goal.per_segment and segmentation and codes is not None:
-        tables = segment_thresholds(rule, true_scores, held.y, codes, segmentation, thresholds, shares)
+        tables = setter.by_segment(segmentation, thresholds)
         notes += small_segments(tables, thresholds, segmentation, rule)
-    class_scores = None if rule.per_class or tables else ClassScores.of(true_scores, held.y).thinned()
+    class_scores = None if rule.per_class or tables else ClassScores.of(rows, held.n_classes)
     sets = Sets(rule, goal.per_segment, seed, thresholds, tables, class_scores)
-    in_use = held if shares is None else at_base_rate(held, shares)
+    in_use = held if shares is None else at_base_rate(held, shares).present()
     by_size = count_by_size(in_use, lambda scores, keys: sets.predict(fitted, scores, keys), keys, seed)
     expected = expected_accuracies(by_size, held.n_classes)
     return replace(sets, by_size=by_size.to_dict("list"), expected_accuracy=expected), notes

@@ -1,37 +1,65 @@
-"""Says where sets have too few rows for their threshold, and so hold a label always."""
+"""Says where sets have too few rows for a threshold, and so would always hold a label."""
+
+import math
 
 import numpy as np
 
-from smartcal.guarantees._conformity import SetRule, rows_needed
-from smartcal.inputs import Array, Segmentation, listing
+from smartcal.errors import InputError
+from smartcal.guarantees._conformity import ROUNDING, SetRule, rows_needed
+from smartcal.guarantees._rows import LEAST_ROWS, heaviest_unit
+from smartcal.inputs import Array, Sample, Segmentation, listing
 
 _CLASSES_NAMED = 10
 
 
-def too_few_rows(y: Array, classes: Array, rule: SetRule, share: float) -> list[str]:
-    """``y`` holds the threshold's rows, which are ``share`` of those given."""
-    needed, counts = rows_needed(rule.alpha), np.bincount(y, minlength=len(classes))
-    short = np.flatnonzero(counts < needed)
-    in_all = "" if share == 1 else f" ({int(np.ceil(needed / share))} given to fit)"
-    if len(y) < needed and not rule.per_class:
-        problem = f"the threshold{in_all}, but there are {len(y)}: every set will hold every label"
-    elif rule.per_class and len(short):
-        named = ", ".join(f"{classes.tolist()[k]!r} has {counts[k]}" for k in short[:_CLASSES_NAMED])
+def check_enough_units(held: Sample, given: Sample, alpha: float) -> None:
+    """Stop if groups or weights leave the ``held`` part of the rows unable to exclude a label."""
+    needed, units = rows_needed(alpha), held.units
+    worth = held.total_weight / heaviest_unit(units, held.weight) * (1 + ROUNDING)
+    if worth >= 1 / alpha - 1 or (held.groups is None and len(held) < needed):
+        return
+    what = "rows" if held.groups is None else "groups"
+    n_held, n_given = int(units.max()) + 1, int(given.units.max()) + 1
+    wanted = math.ceil(max(needed, (1 / alpha - 1) * n_held / worth) * n_given / n_held)
+    message = (
+        f"Sets that cover at alpha={alpha:g} need about {wanted:,} {what} like these, and there are "
+        f"{n_given:,}. Give more {what}, or raise alpha= to {math.ceil(100 / (worth + 1)) / 100:g}."
+    )
+    if n_held >= needed:
+        remedy = (
+            "Cap the largest values of sample_weight="
+            if held.groups is None
+            else "To cover every group alike, give each row 1 / (its group's size) as sample_weight="
+        )
+        message += f" The heaviest holds {1 / worth:.0%} of the weight that sets the threshold. {remedy}."
+    raise InputError(message)
+
+
+def classes_in_every_set(
+    thresholds: Array, classes: Array, rule: SetRule, held: Sample | None = None, share: float = 1.0
+) -> list[str]:
+    """``held`` are the threshold's rows, which are ``share`` of those given."""
+    short, needed = np.flatnonzero(thresholds == 0), rows_needed(rule.alpha)
+    if not len(short):
+        return []
+    advice = f"every set will hold {'every label' if len(short) == len(classes) else 'these labels'}"
+    advice += ". Add rows or raise alpha."
+    if held is None or not (rule.per_class or len(held) < needed):
+        names = listing(classes[short].tolist())
+        return [f"At this base rate alpha={rule.alpha:g} needs more threshold rows of {names}: {advice}"]
+    what = "rows" if held.groups is None else "groups"
+    if held.groups is not None or np.ptp(held.weight):
+        what += " of equal weight"
+    in_all = "" if share == 1 else f" ({math.ceil(needed / share)} given to fit)"
+    problem = f"the threshold{in_all}, but there are {len(held)}"
+    if rule.per_class:
+        named = ", ".join(
+            f"{classes.tolist()[k]!r} has {len(np.unique(held.units[held.y == k]))}"
+            for k in short[:_CLASSES_NAMED]
+        )
         more = f", and {len(short) - _CLASSES_NAMED} more fall short" if len(short) > _CLASSES_NAMED else ""
-        problem = f"each class's threshold{in_all}, but {named}{more}: every set will hold these labels"
-    else:
-        return []
-    return [f"alpha={rule.alpha:g} needs at least {needed} rows for {problem}. Add rows or raise alpha."]
-
-
-def classes_in_every_set(thresholds: Array, classes: Array, rule: SetRule) -> list[str]:
-    """Under a base rate, one row of a class must not stand for more than alpha of the population."""
-    if rule.per_class or not len(short := classes[thresholds == 0]):
-        return []
-    return [
-        f"At this base rate alpha={rule.alpha:g} needs more threshold rows of {listing(short.tolist())}: "
-        "every set will hold these labels. Add rows or raise alpha."
-    ]
+        problem = f"each class's threshold{in_all}, but {named}{more}"
+    return [f"alpha={rule.alpha:g} needs at least {needed} {what} for {problem}: {advice}"]
 
 
 def small_segments(
@@ -46,7 +74,7 @@ def small_segments(
     if not short:
         return []
     return [
-        f"alpha={rule.alpha:g} needs at least {rows_needed(rule.alpha)} rows for each threshold, and "
-        f"{len(short)} segments have too few ({listing(short)}): their sets will be full, or nearly. "
-        "Join small segments, or pass per_segment=False."
+        f"alpha={rule.alpha:g} needs at least {max(rows_needed(rule.alpha), LEAST_ROWS)} independent rows "
+        f"for each threshold, and {len(short)} segments have too few ({listing(short)}): their sets will be "
+        "full, or nearly. Join small segments, or pass per_segment=False."
     ]

@@ -14,14 +14,10 @@ from smartcal.meta._training import (
     train_meta_model,
 )
 
-#: The name of `MetaDataset` in release 0.1.0.
-Experience = MetaDataset
-
 __all__ = [
     "FEATURE_VERSION",
     "KINDS",
     "OBJECTIVES",
-    "Experience",
     "MetaDataset",
     "MetaModel",
     "Outcomes",

@@ -91,7 +91,9 @@ class MetaModel(ABC):
         """Up to ``query.length`` settings, in the order in which to try them."""
 
     def to_document(self) -> dict[str, Any]:
-        return stamp_document(FORMAT, VERSION, {"kind": self.kind, **self.content})
+        # A prior is written anew, which leaves out any sketch that says too much about single rows.
+        prior = {} if self.prior is None else {"prior": self.prior.to_dict()}
+        return stamp_document(FORMAT, VERSION, {"kind": self.kind, **self.content, **prior})
 
     def save(self, path: PathLike) -> None:
         write_document(path, FORMAT, VERSION, self.to_document())

@@ -14,22 +14,26 @@ from smartcal.stats._design import (
 from smartcal.stats._logistic import fit_logistic
 from smartcal.stats._mixture import fit_mixture_weights
 from smartcal.stats._newton import TOLERANCE, Expansion, Problem, minimise
+from smartcal.stats._rounding import Cells, cells_of, round_down
 
 __all__ = [
     "LEVEL",
     "NORMAL_CRITICAL_VALUE",
     "TOLERANCE",
     "UNDEFINED",
+    "Cells",
     "Design",
     "Expansion",
     "Figure",
     "Problem",
     "auc_by_row",
+    "cells_of",
     "design_effect",
     "effective_rows",
     "fit_logistic",
     "fit_mixture_weights",
     "minimise",
+    "round_down",
     "share_below",
     "wilson_interval",
 ]

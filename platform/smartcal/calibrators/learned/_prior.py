@@ -1,14 +1,14 @@
 """A prior over calibration maps, as data: two small networks, and the maps of a team's own tasks."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from smartcal.calibration._summary import lead_logit
+from smartcal.calibration import lead_logit
 from smartcal.calibrators.learned import classes, curve
 from smartcal.doubts import RowSketch
 from smartcal.errors import InputError
@@ -20,9 +20,7 @@ VERSION = 1
 SHIPPED = Path(__file__).parent / "shipped.json"
 # Standardised meta-features are clipped here, so an unusual task gets the nearest known prior.
 _FARTHEST = 3.5
-# Fine enough to show an overlap in under a hundred rows.
-_ROWS_A_BIT = 0.5
-# Each sketch hashes the new rows again, so a larger input is thinned to about this many.
+# Past maps are not used on so many rows, so it is enough to compare a part.
 _MOST_COMPARED_ROWS = 20_000
 
 
@@ -64,12 +62,12 @@ class PastMaps:
     #: The last is that of all the tasks pooled.
     maps: list[FittedMap]
     chances: Array
-    #: Of each task's rows, where they are distinct enough.
+    #: Of each task's rows.
     sketches: list[RowSketch | None] = field(default_factory=list)
 
     @staticmethod
-    def sketch(scores: Scores) -> RowSketch | None:
-        return RowSketch.of(lead_logit(scores), _ROWS_A_BIT)
+    def sketch(scores: Scores) -> RowSketch:
+        return RowSketch.of(lead_logit(scores))
 
     def that_never_saw(self, scores: Scores) -> "PastMaps | None":
         """Those fitted on none of these rows. Any other would know the labels that a fold holds out."""
@@ -83,7 +81,7 @@ class PastMaps:
         return {
             "maps": [one.to_dict() for one in self.maps],
             "chances": self.chances.tolist(),
-            "sketches": [sketch and asdict(sketch) for sketch in self.sketches],
+            "sketches": [sketch and sketch.to_dict() for sketch in self.sketches],
         }
 
     @classmethod
