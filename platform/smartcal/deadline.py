@@ -28,5 +28,8 @@ class Deadline:
         """The deadline of a step that may take this part of the time that is left."""
         return Deadline.after(part * self.left)
 
+    def half(self) -> "Deadline":
+        return self.share(0.5)
+
 
 NO_DEADLINE = Deadline()

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 import smartcal
 from smartcal import InputError, SmartCal, SmartCalWarning, make_calibrator, maps
-from smartcal.inputs import Scores, Segmentation
+from smartcal.inputs import Scores, Segmentation, SegmentColumn
 from smartcal.tuning._compact import stored_numbers
 from smartcal.tuning._correction import Correction
 from tests.support.scores import distorted
@@ -116,7 +116,9 @@ def test_any_stack_of_corrections_is_read_back_exactly():
         maps.Chain([inner, tilts[1]]),
         Scores(distorted(50, 3)[0], segments=rng.integers(-1, 4, (50, 1))),
     )
-    rebuilt = Correction.of(stack, 3, Segmentation.fit(list("abcd"), 4)).to_map()
+    rebuilt = Correction.of(
+        stack, 3, Segmentation((SegmentColumn("segment", levels=tuple("abcd")),))
+    ).to_map()
     np.testing.assert_allclose(rebuilt.transform(scores), stack.transform(scores), atol=1e-4)
 
 

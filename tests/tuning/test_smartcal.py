@@ -12,7 +12,7 @@ from smartcal import InputError, SmartCal, SmartCalWarning, metrics
 from smartcal.calibrators import REGISTRY, Setting
 from smartcal.calibrators.solver import _newton
 from smartcal.inputs import read_sample
-from smartcal.tuning import Folds, Plan, search_folds, tune
+from smartcal.tuning import FitConstraints, Folds, SearchPlan, search_folds, tune
 from smartcal.tuning._compact import rounded
 from tests.support.scores import distorted, votes
 
@@ -90,9 +90,11 @@ def test_weights_count_in_fitting_and_in_selection():
 def test_a_map_that_says_nothing_cannot_win_a_binned_metric():
     sample, _ = read_sample(P, Y)
     useless = Setting.of("empirical_binning", bins=1)
-    tuned = tune(sample, search_folds(sample, 0), Plan("ece", 2, [useless, Setting.of("beta")], 0))
+    tuned = tune(
+        sample, search_folds(sample, 0), SearchPlan(2, [useless, Setting.of("beta")]), FitConstraints("ece")
+    )
     assert metrics.ece(Y, useless.make().fit(P, Y).predict_proba(P)) < 0.001
-    assert list(tuned.weights) == [Setting.of("beta")]
+    assert [entry.calibrator for entry in tuned.leaderboard if entry.weight] == ["beta"]
 
 
 def test_hopeless_settings_are_dropped_early_and_still_count():
@@ -102,8 +104,8 @@ def test_hopeless_settings_are_dropped_early_and_still_count():
         Setting.of("empirical_binning", bins=1),
         Setting.of("dirichlet"),
     ]
-    tuned = tune(sample, Folds(sample, 5, 0), Plan("log_loss", 3, shortlist, 0))
-    assert [trial.state.name for trial in tuned.study.trials] == ["COMPLETE", "PRUNED", "COMPLETE"]
+    tuned = tune(sample, Folds(sample, 5, 0), SearchPlan(3, shortlist), FitConstraints())
+    assert [trial.state.name for trial in tuned.history.study.trials] == ["COMPLETE", "PRUNED", "COMPLETE"]
 
 
 @pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")

@@ -1,17 +1,28 @@
-"""Tuning: a shortlist, Optuna trials on held-out folds, a blend, and a refit on all rows."""
+"""Chooses and fits a map. The rows pass once through these stages, and the estimators only call them.
+
+1. Search: `_shortlist` names settings, and `_search` tries them on `_folds`.
+2. Blend: `_blend` weighs the best of them, and refits those on all rows.
+3. Order: `_order` keeps what ``preserve`` asks for. `_selection` runs these three.
+4. Population: `_base_rate`, then segments in `_correction`, then `_update`.
+
+For many labels, `_label_curves` takes the place of the first three.
+"""
 
 from smartcal.tuning._classifier import SmartCalClassifier
-from smartcal.tuning._folds import Folds
+from smartcal.tuning._constraints import FitConstraints
+from smartcal.tuning._folds import Folds, search_folds
 from smartcal.tuning._multi_label import MultiLabelSmartCal
+from smartcal.tuning._search import SearchPlan
+from smartcal.tuning._selection import tune
 from smartcal.tuning._shortlist import DEFAULT_BUDGET, shortlist_length
 from smartcal.tuning._smartcal import SmartCal
-from smartcal.tuning._tune import Plan, search_folds, tune
 
 __all__ = [
     "DEFAULT_BUDGET",
+    "FitConstraints",
     "Folds",
     "MultiLabelSmartCal",
-    "Plan",
+    "SearchPlan",
     "SmartCal",
     "SmartCalClassifier",
     "search_folds",

@@ -1,7 +1,6 @@
 """Updates a two-class map from a few rows, by averaging over what may have happened to it."""
 
 import time
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp, softmax
@@ -10,8 +9,8 @@ from smartcal.calibration import scores_at
 from smartcal.inputs import SMALLEST_PROBABILITY, Array, Sample
 from smartcal.maps import FittedMap
 from smartcal.metrics.arrays import LOSSES
-from smartcal.tuning._correction import Aim
-from smartcal.tuning._selection import Entry, Selection, replacing_earlier
+from smartcal.tuning._constraints import FitConstraints, has_segments
+from smartcal.tuning._selection import Entry, Selection
 from smartcal.tuning._table import Table
 
 # More rows tell a change more finely than the grid below, and seldom leave it in doubt.
@@ -30,10 +29,11 @@ _SURELY_UNCHANGED = 0.7
 _SURELY_FRESH = 0.98
 
 
-def can_average(sample: Sample, aim: Aim) -> bool:
+def can_average(sample: Sample, constraints: FitConstraints) -> bool:
     """Whether the rows are few, independent and from the population of use, and one curve can be the map."""
-    is_curve = sample.n_classes == 2 and aim.segmentation is None and aim.preserve != "prediction"
-    return is_curve and len(sample) <= _MOST_ROWS and sample.groups is None and aim.stated is None
+    is_curve = sample.n_classes == 2 and not has_segments(sample) and constraints.preserve != "prediction"
+    are_plain = len(sample) <= _MOST_ROWS and sample.groups is None and constraints.stated is None
+    return constraints.blend and is_curve and are_plain
 
 
 def _changes() -> tuple[Array, Array]:
@@ -63,13 +63,13 @@ def _changed(earlier: FittedMap, changes: Array, raw: Array, table: Table) -> Ar
     return np.clip(changed, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
 
 
-def averaged(fresh: Selection, earlier: FittedMap, sample: Sample, metric: str) -> Selection:
-    """The posterior mean of the earlier map, its changed forms and the fresh fit.
+def averaged(fresh: Selection, earlier: FittedMap, sample: Sample, metric: str) -> tuple[FittedMap, Entry]:
+    """The posterior mean of the earlier map, its changed forms and the fresh fit; and the earlier's entry.
 
     It is written as one curve, so that the file does not grow with each update.
     """
     started, table, (changes, log_prior) = time.perf_counter(), Table(sample), _changes()
-    (rows, fresh_losses), evidence = fresh.held_out_losses(), fresh.tuned.folds.evidence
+    rows, fresh_losses, evidence = fresh.held_out_rows, fresh.held_out_losses(), fresh.folds.evidence
     proba = _changed(earlier, changes, table.raw_of(rows.scores), table)
     log_joint = log_prior + np.log(np.where(rows.y == 1, proba, 1 - proba)) @ evidence
     fresh_gain = -fresh_losses @ evidence - logsumexp(log_joint)
@@ -80,8 +80,5 @@ def averaged(fresh: Selection, earlier: FittedMap, sample: Sample, metric: str) 
         values = (1 - weight) * posterior @ _changed(earlier, changes, table.raw, table)
         fitted, second = table.curve(values + weight * table.values(fresh.fitted)), posterior @ proba
     loss = LOSSES[metric](rows.y, np.column_stack([1 - second, second]), rows.weight)
-    entry = Entry("start_from", {}, loss, 1 - weight, time.perf_counter() - started)
-    if weight >= _SURELY_FRESH:
-        return replacing_earlier(fresh, entry)
-    # The search's notes are about the fresh map, so they hold only where it leads.
-    return replace(fresh.joined_by(entry, fitted), notes=fresh.notes if weight > 0.5 else [])
+    kept = 0.0 if weight >= _SURELY_FRESH else 1 - weight
+    return fitted, Entry("start_from", {}, loss, kept, time.perf_counter() - started)

@@ -1,14 +1,22 @@
-"""Turns the candidates' held-out predictions into the members of a blend, and their weights."""
+"""The second stage. Weighs the candidates by their held-out predictions, and refits the best as a blend."""
+
+import math
 
 import numpy as np
 from scipy.special import softmax
 
-from smartcal.inputs import Array
+from smartcal import maps
+from smartcal.calibrators import FitContext, Setting, not_converged
+from smartcal.deadline import Deadline
+from smartcal.inputs import Array, Sample
+from smartcal.maps import FittedMap, matching_bias, with_bias
 from smartcal.metrics import arrays
 from smartcal.stats import fit_mixture_weights
-from smartcal.tuning._compact import is_binned, stored_numbers
-from smartcal.tuning._folds import Folds
-from smartcal.tuning._search import IDENTITY, LEARNED, Candidate
+from smartcal.tuning._compact import is_binned, rounded, stored_numbers
+from smartcal.tuning._constraints import FitConstraints
+from smartcal.tuning._folds import HELD_OUT_CELLS, Folds
+from smartcal.tuning._search import IDENTITY, LEARNED, Candidate, Search
+from smartcal.tuning._time_limit import rows_in_time
 
 MAX_MEMBERS = 6
 _LEAST_WEIGHT = 0.01
@@ -17,11 +25,11 @@ _LEAST_WEIGHT = 0.01
 _SHARPNESS = {"log_loss": 0.3, "brier": 0.9}
 # A binned metric has no scale of its own; its noise is about this share of its value.
 _BINNED_NOISE = 0.15
-# Imagined rows that only one candidate explains.
-_IMAGINED_ROWS = 0.15
+# Made-up rows that only one candidate explains.
+_PSEUDO_COUNT = 0.15
 # Up to this many rows, ``learned`` is favoured in full.
 _FEW_ROWS = 50
-# Its imagined rows, the power of the rows at which those fade, and its head start: two classes, and more.
+# Its pseudo-count, the power of the rows at which that fades, and its head start: two classes, and more.
 _LEARNED_PRIOR = ((20.0, 1.0, 3.0), (5.0, 1.5, 1.5))
 # Fewer rows than this cannot show that a member with this much weight adds nothing. Under so many,
 # ``identity`` is also favoured in a search without ``learned``.
@@ -30,6 +38,8 @@ _MANY_ROWS, _HEAVY = 1_000, 0.1
 _NEAR_TIE = 0.0005
 # About 500 KB of a calibrator file. Only the leading member may exceed it.
 _MOST_NUMBERS = 60_000
+# From so many rows and up to so many classes, a predicted total that is off by this share is corrected.
+_TOTALS_ROWS, _TOTALS_CLASSES, _TOTALS_TOLERANCE = 10_000, 10, 0.02
 
 
 def choose_members(
@@ -46,9 +56,11 @@ def choose_members(
         weights = _heaviest(np.exp((losses.min() - losses) / (_BINNED_NOISE * losses.min() + 1e-9)), sizes)
     else:
         likelihood, evidence = np.array([candidate.likelihood for candidate in candidates]), folds.evidence
-        favoured, imagined, head_start = _favourite(candidates, evidence.sum(), folds.n_classes)
+        favoured, pseudo_count, head_start = _favourite(candidates, evidence.sum(), folds.n_classes)
         weights = softmax(head_start * favoured - _SHARPNESS[metric] * evidence.sum() * losses)
-        stacked = fit_mixture_weights(likelihood, evidence, np.maximum(imagined * favoured, _IMAGINED_ROWS))
+        stacked = fit_mixture_weights(
+            likelihood, evidence, np.maximum(pseudo_count * favoured, _PSEUDO_COUNT)
+        )
         weights = _heaviest(weights + stacked, sizes)
         staying = favoured | ((weights >= _HEAVY) & (evidence.sum() < _MANY_ROWS))
         weights = _without_idle(weights, likelihood, evidence, staying)
@@ -71,7 +83,7 @@ def _eligible(candidates: list[Candidate], metric: str, folds: Folds) -> list[Ca
 
 
 def _favourite(candidates: list[Candidate], n_rows: float, n_classes: int) -> tuple[Array, float, float]:
-    """Which candidate is favoured, its imagined rows, and its head start in the softmax.
+    """Which candidate is favoured, its pseudo-count, and its head start in the softmax.
 
     It is ``learned``, or without it ``identity``, and the more so the fewer the real rows.
     """
@@ -80,8 +92,8 @@ def _favourite(candidates: list[Candidate], n_rows: float, n_classes: int) -> tu
     )
     if not is_learned.any():
         return is_identity & (n_rows < _MANY_ROWS), min(max(280.0 / n_rows, 0.7), 4.0), 0.0
-    (rows, power, lead), fewness = _LEARNED_PRIOR[n_classes > 2], min(1.0, _FEW_ROWS / n_rows)
-    return is_learned, rows * fewness**power, lead * fewness**1.5
+    (rows, power, lead), scarcity = _LEARNED_PRIOR[n_classes > 2], min(1.0, _FEW_ROWS / n_rows)
+    return is_learned, rows * scarcity**power, lead * scarcity**1.5
 
 
 def _heaviest(weights: Array, sizes: Array) -> Array:
@@ -103,3 +115,54 @@ def _without_idle(weights: Array, likelihood: Array, evidence: Array, staying: A
             if np.log(weights @ likelihood / (without @ likelihood)) @ evidence <= 0:
                 weights = without
     return weights
+
+
+def refitted(
+    members: dict[Candidate, float], search: Search, constraints: FitConstraints, deadline: Deadline
+) -> tuple[FittedMap, Sample, list[str]]:
+    """The blend fitted on all rows or on as many as there is time for; those rows; and notes."""
+    context, seconds = search.folds.context, search.refit_seconds_a_row(list(members))
+    # Drawing the rows and the later stages take the other half of the time.
+    speed, until = (1 / seconds, deadline.half()) if seconds else (math.inf, Deadline())
+    rows, notes = rows_in_time(search.sample, speed, until, len(context), constraints.seed, "the fit")
+    if len(rows) > len(context):
+        context = context.on(rows)
+    blend = _mixed([_refit(context, member.setting, notes) for member in members], members)
+    # Whoever asked for one method, or is told to leave the scores alone, gets just that.
+    is_plain = not constraints.blend or len(search.names) == 1 or isinstance(blend, maps.Identity)
+    if len(search.sample) >= _TOTALS_ROWS and not (is_plain or context.keep_order):
+        blend = _with_class_totals(blend, search.folds.context.rows)
+    return rounded(blend), context.rows, notes
+
+
+def on_folds(members: dict[Candidate, float]) -> list[FittedMap]:
+    """The blend as fitted without each fold's rows."""
+    return [_mixed(list(fitted), members) for fitted in zip(*(m.on_folds for m in members), strict=True)]
+
+
+def _mixed(fitted: list[FittedMap], members: dict[Candidate, float]) -> FittedMap:
+    return maps.Mixture(np.array(list(members.values())), fitted) if len(fitted) > 1 else fitted[0]
+
+
+def _refit(context: FitContext, setting: Setting, notes: list[str]) -> FittedMap:
+    before = len(context.unconverged)
+    fitted = context.cached(setting, lambda: setting.make().fit_map(context))
+    if len(context.unconverged) > before:
+        notes.append(not_converged(setting.calibrator))
+    if context.scores.proba.size > HELD_OUT_CELLS:
+        # Each member's features, kept side by side, would be many times the input.
+        context.release_features()
+    return fitted
+
+
+def _with_class_totals(blend: FittedMap, rows: Sample) -> FittedMap:
+    """The blend, shifted if its total for a class is off.
+
+    A few dozen events hardly tell members apart, so a blend can be far off in their number at little loss.
+    """
+    if rows.n_classes > _TOTALS_CLASSES or not rows.class_weight.all():
+        return blend
+    proba = blend.transform(rows.scores)
+    if np.abs(rows.class_weight / (rows.weight @ proba) - 1).max() < _TOTALS_TOLERANCE:
+        return blend
+    return with_bias(blend, matching_bias(proba, rows.weight, rows.class_weight / rows.total_weight))

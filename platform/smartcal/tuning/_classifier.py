@@ -3,8 +3,9 @@
 import copy
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,27 +21,31 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
+from smartcal.calibration import Calibration
+from smartcal.doubts import OnDoubt
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs import (
     Array,
     BaseRate,
+    Label,
     Sample,
     assign_folds,
     check_integer,
+    read_counts,
     read_sample,
     read_seed,
+    read_weight,
     take_rows,
 )
+from smartcal.meta import MetaModel
 from smartcal.serialisation import PathLike
-from smartcal.tuning._preserve import Preserve
+from smartcal.tuning._constraints import Preserve
 from smartcal.tuning._smartcal import SmartCal
-
-if TYPE_CHECKING:
-    from smartcal.calibration import Calibration
-    from smartcal.estimator import Estimator
-    from smartcal.meta import MetaModel
+from smartcal.tuning._update import StartFrom
 
 _OWN_PARAMS = ("estimator", "cv", "n_jobs")
+# The scores come with the classifier's own classes, so their columns cannot have been misread.
+_ABOUT_COLUMNS = ("reversed", "other class order", "never under one half", "falling in every row")
 
 
 class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -57,6 +62,8 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         still counts once.
     metric, budget, time_limit, calibrators, meta_model, blend, preserve, base_rate, start_from, device
         As for `SmartCal`, with the same defaults. ``time_limit`` leaves out the classifier's own fits.
+    positive, on_doubt
+        As for `SmartCal`.
     n_jobs : int, default=None
         How many folds are fitted at once.
     random_state : int or None, default=0
@@ -90,12 +97,14 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         budget: int | None = None,
         time_limit: float | None = None,
         calibrators: Sequence[str] | None = None,
-        meta_model: "MetaModel | PathLike | None" = None,
+        meta_model: MetaModel | PathLike | None = None,
         blend: bool = True,
         preserve: Preserve = "auto",
         base_rate: BaseRate | None = None,
-        start_from: "Estimator | PathLike | None" = None,
+        start_from: StartFrom | None = None,
         device: str | None = None,
+        positive: Label | None = None,
+        on_doubt: OnDoubt = "raise",
         n_jobs: int | None = None,
         random_state: int | None = 0,
     ) -> None:
@@ -111,6 +120,8 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.base_rate = base_rate
         self.start_from = start_from
         self.device = device
+        self.positive = positive
+        self.on_doubt = on_doubt
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -132,6 +143,8 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         segments: ArrayLike | None = None,
+        *,
+        counts: ArrayLike | None = None,
         **fit_params: object,
     ) -> Self:
         """Fit the classifier, unless it is frozen, and the calibrator of its scores.
@@ -146,6 +159,8 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             For the splitter and the calibrator.
         segments : array-like, frame or dict, default=None
             As for `SmartCal`. Pass them to `predict_proba` too.
+        counts : array-like of shape (n,), or int, default=None
+            How many independent rows each row stands for. The classifier gets them as weights.
         **fit_params
             For the classifier's ``fit``; those with an entry for each row are cut to each fold. With
             scikit-learn's metadata routing, all metadata go to whichever of the classifier and the splitter
@@ -166,19 +181,19 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         labels = column_or_1d(y, warn=True)
         check_classification_targets(labels)
         X, labels = indexable(X, labels)
-        weight = None if sample_weight is None else np.asarray(sample_weight, dtype=np.float64)
-
         if isinstance(base, FrozenEstimator):
-            fitted, copies = base, np.ones(len(labels))
+            fitted, rows = base, np.arange(len(labels))
             scores = _scores(fitted, X, fitted.classes_)
         else:
+            is_weighted = sample_weight is not None or counts is not None
+            weight = read_weight(sample_weight, len(labels), counts) if is_weighted else None
             for_fit, for_split = self._routed(base, weight, groups, fit_params)
             groups = for_split.get("groups") if groups is None else groups
             fitted = clone(base).fit(X, labels, **for_fit)
-            # Checks the weights and groups, which are indexed below.
-            uniform = np.full((len(labels), len(fitted.classes_)), 1 / len(fitted.classes_))
             if len(fitted.classes_) < 2:
                 raise InputError("y holds only one class; calibration needs at least two.")
+            # The folds go by the checked labels, weights and groups.
+            uniform = np.full((len(labels), len(fitted.classes_)), 1 / len(fitted.classes_))
             given, _ = read_sample(
                 uniform, labels, sample_weight=weight, groups=groups, classes=fitted.classes_
             )
@@ -190,22 +205,25 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 for train, test in splits
             )
             rows = np.concatenate([np.arange(len(labels))[test] for _, test in splits])
-            scores, labels, segments = np.concatenate(parts), labels[rows], take_rows(segments, rows)
+            scores, segments = np.concatenate(parts), take_rows(segments, rows)
+            sample_weight = None if sample_weight is None else read_weight(sample_weight, len(labels))[rows]
+            counts = None if counts is None else read_counts(counts, len(labels))[rows]
             # The copies of a row stay on one side of the calibrator's own folds.
-            copies = np.bincount(rows)[rows]
-            weight = given.weight[rows]
-            groups = take_rows(given.groups, rows) if groups is not None or copies.max() == 1 else rows
+            groups = (
+                take_rows(given.groups, rows) if groups is not None or np.bincount(rows).max() == 1 else rows
+            )
 
         kind = "probabilities" if hasattr(fitted, "predict_proba") else "logits"
         calibrator.set_params(input_kind=kind, classes=fitted.classes_)
-        sample, schema = calibrator.read_sample(
-            scores, labels, sample_weight=weight, groups=groups, segments=segments
-        )
+        columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
+        sample, schema = calibrator.read_sample(scores, labels[rows], **columns)
         # The copies of a row share its weight.
-        sample = sample.with_weight(sample.weight / copies)
-        self.calibrator_ = calibrator.fit_sample(
-            sample, schema, calibrator.doubts_about(sample, schema, scores)
-        )
+        sample = sample.with_weight(sample.weight / np.bincount(rows)[rows[sample.positions]])
+        if kind == "logits":
+            # A lone decision value is for the second class, whichever is positive.
+            schema = replace(schema, layout=replace(schema.layout, lone_class=1))
+        doubts = [d for d in calibrator.doubts_about(sample, schema, scores) if d.kind not in _ABOUT_COLUMNS]
+        self.calibrator_ = calibrator.fit_sample(sample, schema, doubts)
         self.estimator_, self.classes_ = fitted, fitted.classes_
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(fitted, name):
@@ -237,9 +255,35 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return [(np.flatnonzero(fold_of != f), np.flatnonzero(fold_of == f)) for f in np.unique(fold_of)]
 
     @property
-    def calibration_(self) -> "Calibration":
+    def calibration_(self) -> Calibration:
         """What was fitted to the classifier's scores."""
+        check_is_fitted(self)
         return self.calibrator_.calibration_
+
+    def save(self, path: PathLike) -> None:
+        """Write the calibrator's file, which holds nothing of the classifier.
+
+        What `smartcal.load` makes of it takes the classifier's ``predict_proba``, or for a classifier
+        without one its ``decision_function``.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        check_is_fitted(self)
+        self.calibrator_.save(path)
+
+    def export(self, path: PathLike, **options: Any) -> None:
+        """Write the calibrator in a form that runs without SmartCal, on the scores that `save` names.
+
+        Parameters
+        ----------
+        path : str or path
+        **options
+            As for `SmartCal.export`.
+        """
+        check_is_fitted(self)
+        self.calibrator_.export(path, **options)
 
     def raw_scores(self, X: ArrayLike) -> Array:
         """The classifier's own scores, as ``calibrator_`` takes them.

@@ -1,19 +1,23 @@
 """Slopes and biases on top of a map, for all rows and for each segment, fitted by pooling."""
 
-import time
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from smartcal import maps
+from smartcal.deadline import Deadline
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Sample, Segmentation, assign_folds, subsample
+from smartcal.inputs import Array, Sample, Segmentation, as_evidence, assign_folds, common_codes, subsample
 from smartcal.maps import FittedMap, Tilt, log_ratio
+from smartcal.tuning._base_rate import weighted_for
+from smartcal.tuning._constraints import FitConstraints, has_segments
+from smartcal.tuning._folds import N_FOLDS
 from smartcal.tuning._pooling import (
     Kind,
+    LogitRows,
     Pooled,
-    Rows,
     Term,
     held_out_loss,
     marginal_loss,
@@ -21,8 +25,8 @@ from smartcal.tuning._pooling import (
     pool,
     without_common_slope,
 )
-from smartcal.tuning._preserve import Preserve, orders_classes
-from smartcal.tuning._selection import own_shares, weighted_for
+from smartcal.tuning._selection import Selection
+from smartcal.tuning._time_limit import CORRECTION_SPEED, rows_in_time
 
 #: Levels times classes, over all segment columns. The file holds a number for each.
 MOST_CORRECTIONS = 5_000_000
@@ -36,23 +40,17 @@ _DRIFT_CHANCES: dict[Kind, float] = {"bias": 0.2, "slope": 0.1}
 _FACTORS = np.delete(np.geomspace(1 / 8, 8, 17), 8)
 _RESCALING_CHANCE, _RESCALING_SPREAD = 0.2, 0.6
 _RESCALING_CELLS = 20_000
-# For each second that a time limit leaves, at one segment column. One core takes about half of it.
-_CELLS_A_SECOND = 600_000
+# However short the time limit.
 _LEAST_ROWS = 5_000
-_N_FOLDS = 5
 _DECIMALS = 5
 
 
-@dataclass(frozen=True, eq=False)
-class Aim:
-    """What a fit is for, and what it must respect."""
+class Uncorrected(NamedTuple):
+    """A map, the rows to correct it on, and the class shares that it is for if those were stated."""
 
-    segmentation: Segmentation | None
-    #: The class shares where the map will be used, if they were stated.
+    fitted: FittedMap
+    rows: Sample
     stated: Array | None
-    preserve: Preserve
-    seed: int
-    deadline: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,16 +104,14 @@ class Correction:
         rounded = ([table.round(_DECIMALS) + 0.0 for table in tables] for tables in (slopes, biases))
         return maps.Segmented(self.overall.to_map(), *rounded)
 
-    def plus(self, pooled: Pooled, centre: Array) -> "Correction":
+    def plus(self, pooled: Pooled, centre: Array, label: int) -> "Correction":
         """With one more term, whose slopes are relative to the overall one and turn about ``centre``."""
         term, (base, slope, bias) = pooled.term, self.overall
+        own = np.split(pooled.coefficients, term.n_labels, axis=1)[label % term.n_labels]
         if term.kind == "bias":
-            more_slope, more_bias = (
-                np.zeros(term.n_levels),
-                _for_every_class(pooled.coefficients.T, len(bias)),
-            )
+            more_slope, more_bias = np.zeros(own.shape[1]), _for_every_class(own.T, len(bias))
         else:
-            change = np.maximum(pooled.coefficients[0], maps.Segmented.SMALLEST_SLOPE - 1)
+            change = np.maximum(own[0], maps.Segmented.SMALLEST_SLOPE - 1)
             more_slope, more_bias = change * slope, -np.outer(change, centre)
         if term.column is None:
             return replace(self, overall=Tilt(base, slope + more_slope[0], bias + more_bias[0]))
@@ -139,49 +135,53 @@ def check_size(segmentation: Segmentation | None, n_classes: int) -> None:
         )
 
 
-def _terms(sample: Sample, segmentation: Segmentation | None, drift: bool) -> list[Term]:
+def _terms(samples: list[Sample], segmentation: Segmentation | None, drift: bool) -> list[Term]:
+    """The terms for these rows, stacked. Several labels share each term, and each may depart from it."""
+    label = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
     terms = []
+
+    def add(levels: Array, n_sets: int, chances: dict[Kind, float], *source: Any) -> None:
+        for n_labels in sorted({1, len(samples)}):
+            own = np.where(levels < 0, -1, label % n_labels * n_sets + levels)
+            for kind, chance in chances.items():
+                terms.append(Term(kind, own, n_sets * n_labels, chance, *source, n_labels=n_labels))
+
     if drift:
-        everyone = np.zeros(len(sample), dtype=np.intp)
-        terms += [Term(kind, everyone, 1, chance) for kind, chance in _DRIFT_CHANCES.items()]
-    if segmentation is None or sample.scores.segments is None:
+        add(np.zeros_like(label), 1, _DRIFT_CHANCES)
+    if segmentation is None or not has_segments(samples[0]):
         return terms
-    for index, (column, codes) in enumerate(zip(segmentation.columns, sample.scores.segments.T, strict=True)):
-        counts = np.bincount(codes + 1, minlength=column.n_levels + 1)[1:]
-        if np.count_nonzero(np.bincount(codes + 1)) < 2:
+    segments = np.concatenate([common_codes(sample) for sample in samples])
+    for index, (column, codes) in enumerate(zip(segmentation.columns, segments.T, strict=True)):
+        counts = np.bincount(codes + 1, minlength=column.n_levels + 1)
+        if np.count_nonzero(counts) < 2:
             continue
         # Neighbouring ages or amounts share a correction besides having their own.
-        for sets in (np.arange(column.n_levels), column.neighbourhoods(counts)):
+        for sets in (np.arange(column.n_levels), column.neighbourhoods(counts[1:])):
             if sets is not None:
-                levels, n_sets = np.append(sets, -1)[codes], int(sets.max()) + 1
-                terms += [
-                    Term(kind, levels, n_sets, chance, index, sets)
-                    for kind, chance in _SEGMENT_CHANCES.items()
-                ]
+                add(np.append(sets, -1)[codes], int(sets.max()) + 1, _SEGMENT_CHANCES, index, sets)
     return terms
 
 
-def _rows(start: Correction, sample: Sample) -> tuple[Rows, Array]:
+def _logit_rows(start: Correction, sample: Sample) -> tuple[LogitRows, Array]:
     """The rows under the map so far, and the (K,) logits about which a change of slope turns."""
     logits = start.to_map().apply_in_blocks(sample.scores).log_proba.T
     feature = start.overall.slope * start.overall.base.apply_in_blocks(sample.scores).log_proba.T
-    # Weights count as repeated rows when fitting, but a row is one piece of evidence however heavy.
-    weight = sample.weight * min(1.0, sample.total_weight / (sample.weight @ sample.weight))
+    weight = as_evidence(sample.weight, sample.y)
     if sample.n_classes > 2:
         centre = -start.overall.bias
-        return Rows(logits, feature - centre[:, None], sample.y, weight, sample.groups), centre
+        return LogitRows(logits, feature - centre[:, None], sample.y, weight, sample.groups), centre
     information = np.exp(logits.sum(axis=0)) * weight
     logits, feature = np.diff(logits, axis=0), np.diff(feature, axis=0)
     middle = feature[0] @ information / information.sum()
-    return Rows(logits, feature - middle, sample.y, weight, sample.groups), np.array([0.0, middle])
+    return LogitRows(logits, feature - middle, sample.y, weight, sample.groups), np.array([0.0, middle])
 
 
 def _likely_factor(start: Correction, sample: Sample, seed: int) -> float | None:
     """The factor that undoes a rescaling of the raw logits, if there more likely was one than not."""
     part = subsample(sample, max(_RESCALING_CELLS // sample.n_classes, 500), seed)
     shift = Term("bias", np.zeros(len(part), dtype=np.intp), 1, _DRIFT_CHANCES["bias"])
-    rows = _rows(start, part)[0]
-    candidates = [rows, *(_rows(start.rescaled(factor), part)[0] for factor in _FACTORS)]
+    rows = _logit_rows(start, part)[0]
+    candidates = [rows, *(_logit_rows(start.rescaled(factor), part)[0] for factor in _FACTORS)]
     losses = np.array([marginal_loss(shift, candidate) for candidate in candidates])
     losses /= overdispersion(shift, rows, rows.outcome(rows.logits)[2])
     prior = _RESCALING_CHANCE * softmax(-((np.log(_FACTORS) / _RESCALING_SPREAD) ** 2) / 2)
@@ -189,51 +189,83 @@ def _likely_factor(start: Correction, sample: Sample, seed: int) -> float | None
     return None if unchanged > 0.5 else round(float(np.exp(posterior @ np.log(_FACTORS))), _DECIMALS)
 
 
-def affordable_rows(sample: Sample, aim: Aim) -> tuple[Sample, list[str]]:
-    """As many of the rows as there is time to correct a map on, and a note if those are not all."""
-    n_columns = len(aim.segmentation.columns) if aim.segmentation else 1
-    most = (aim.deadline - time.perf_counter()) * _CELLS_A_SECOND / sample.n_classes / ((1 + n_columns) / 2)
-    if len(sample) <= max(most, _LEAST_ROWS):
-        return sample, []
-    part = subsample(sample, int(max(most, _LEAST_ROWS)), aim.seed)
-    return part, [f"To meet the time limit, the corrections used {len(part):,} of the {len(sample):,} rows."]
+def corrected(
+    labels: list[Uncorrected], constraints: FitConstraints, deadline: Deadline, *, drift: bool
+) -> tuple[list[FittedMap], float]:
+    """The maps with what their rows call for, and the optimism of their mean log loss on those rows.
 
-
-def corrected(fitted: FittedMap, sample: Sample, aim: Aim, *, drift: bool) -> tuple[FittedMap, float]:
-    """The map with what these rows call for, and by how much it flatters their mean log loss.
-
+    There is one map, or one for each of many labels, whose ``groups`` then tell which rows are the same.
     With ``drift`` the overall slope and bias may change too. Nothing changes unless held-out rows gain.
     """
-    slopes_only, shift = orders_classes(aim.preserve, sample.n_classes), np.zeros(sample.n_classes)
-    if aim.stated is not None and slopes_only:
-        sample = weighted_for(sample, aim.stated)
-    elif aim.stated is not None:
-        # Other class shares add the same to every row's logits, so the rows can be fitted as they are.
-        shift = log_ratio(own_shares(sample), aim.stated)
-    terms = [t for t in _terms(sample, aim.segmentation, drift) if t.kind == "slope" or not slopes_only]
+    unchanged, n_classes = [label.fitted for label in labels], labels[0].rows.n_classes
+    slopes_only, segmentation = constraints.orders_classes(n_classes), constraints.segmentation
+    samples, shifts, starts = [], [], []
+    for fitted, sample, stated in labels:
+        shift = np.zeros(n_classes)
+        if stated is not None and slopes_only:
+            sample = weighted_for(sample, stated)
+        elif stated is not None:
+            # Other class shares add the same to every row's logits, so the rows can be fitted as they are.
+            shift = log_ratio(sample.class_weight / sample.total_weight, stated)
+        inner = fitted.inner if isinstance(fitted, maps.KeepTop) else fitted
+        starts.append(Correction.of(inner, n_classes, segmentation).with_bias(shift))
+        samples.append(sample)
+        shifts.append(shift)
+    terms = [t for t in _terms(samples, segmentation, drift) if t.kind == "slope" or not slopes_only]
     if not terms:
-        return fitted, 0.0
-    keeps_top = isinstance(fitted, maps.KeepTop)
-    inner = fitted.inner if isinstance(fitted, maps.KeepTop) else fitted
-    correction = Correction.of(inner, sample.n_classes, aim.segmentation).with_bias(shift)
+        return unchanged, 0.0
     # Far out, rescaled scores round to the same probability, which would tie them.
-    factor = _likely_factor(correction, sample, aim.seed) if drift and aim.preserve != "ranking" else None
+    may_rescale = drift and constraints.preserve != "ranking"
+    factor = _likely_factor(starts[0], samples[0], constraints.seed) if may_rescale else None
     if factor is not None:
-        correction = correction.rescaled(factor)
-    rows, centre = _rows(correction, sample)
-    if not drift:
-        rows = without_common_slope(rows)
-    chosen, flattery = pool(terms, rows), 0.0
+        starts = [start.rescaled(factor) for start in starts]
+    parts, centres = zip(*map(_logit_rows, starts, samples), strict=True)
+    rows = LogitRows.stacked(parts) if drift else without_common_slope(LogitRows.stacked(parts))
+    chosen, optimism = pool(terms, rows), 0.0
     if chosen:
-        gain, flattery = held_out_loss(chosen, rows, assign_folds(sample, _N_FOLDS, aim.seed), aim.deadline)
-        chosen, flattery = (chosen, flattery) if gain > 0 else ([], 0.0)
+        gain, optimism = held_out_loss(chosen, rows, _folds(samples, constraints.seed), deadline)
+        chosen, optimism = (chosen, optimism) if gain > 0 else ([], 0.0)
     if factor is not None:
-        # One fitted number flatters the summed loss by about 1.
-        flattery += 1 / rows.weight.sum()
+        # One fitted number lowers the summed loss of its own rows by about 1.
+        optimism += 1 / rows.weight.sum()
     elif not chosen:
-        return fitted, 0.0
+        return unchanged, 0.0
     # The overall slope comes last, since the segments' slopes are relative to it as it was.
-    for pooled in sorted(chosen, key=lambda pooled: (pooled.term.column is None, pooled.term.kind)):
-        correction = correction.plus(pooled, centre)
-    found = correction.with_bias(-shift).to_map()
-    return maps.KeepTop(found) if keeps_top or aim.preserve == "prediction" else found, flattery
+    chosen.sort(key=lambda pooled: (pooled.term.column is None, pooled.term.kind))
+    found = []
+    for label, correction in enumerate(starts):
+        for pooled in chosen:
+            correction = correction.plus(pooled, centres[label], label)
+        fitted = correction.with_bias(-shifts[label]).to_map()
+        found.append(maps.KeepTop(fitted) if constraints.preserve == "prediction" else fitted)
+    return found, optimism
+
+
+def _folds(samples: list[Sample], seed: int) -> Array:
+    """A fold for each stacked row. A row's labels are held out together."""
+    if len(samples) == 1:
+        return assign_folds(samples[0], N_FOLDS, seed)
+    groups = np.concatenate([sample.units if sample.groups is None else sample.groups for sample in samples])
+    return np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % N_FOLDS
+
+
+def corrected_in_time(
+    fitted: FittedMap, sample: Sample, constraints: FitConstraints, deadline: Deadline, *, drift: bool
+) -> tuple[FittedMap, float, list[str]]:
+    """`corrected` for one map, on as many rows as there is time for, with a note if those are not all."""
+    n_columns = len(constraints.segmentation.columns) if constraints.segmentation else 1
+    speed = CORRECTION_SPEED / sample.n_classes / ((1 + n_columns) / 2)
+    rows, notes = rows_in_time(sample, speed, deadline, _LEAST_ROWS, constraints.seed, "the corrections")
+    start = Uncorrected(fitted, rows, constraints.stated)
+    (found,), optimism = corrected([start], constraints, deadline, drift=drift)
+    return found, optimism, notes
+
+
+def with_segments(
+    overall: Selection, sample: Sample, constraints: FitConstraints, deadline: Deadline
+) -> Selection:
+    """With a correction for each segment that calls for one."""
+    fitted, optimism, notes = corrected_in_time(overall.fitted, sample, constraints, deadline, drift=False)
+    return replace(
+        overall, fitted=fitted, uncorrected=overall.fitted, optimism=optimism, notes=overall.notes + notes
+    )

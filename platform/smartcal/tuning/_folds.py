@@ -1,13 +1,22 @@
 """Cross-validation folds that share everything that does not depend on the setting."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from smartcal.calibrators import Calibrator, FitContext
-from smartcal.inputs import TINY, Array, Sample, Scores, assign_folds
+from smartcal.calibrators.learned import Prior
+from smartcal.deadline import NO_DEADLINE, Deadline
+from smartcal.inputs import Array, Sample, Scores, as_evidence, assign_folds, subsample
 from smartcal.maps import FittedMap
+from smartcal.tuning._time_limit import SEARCH_SPEED
 
+N_FOLDS = 5
+# The search sees at most this much of a large sample; the refit sees all of it.
+_SEARCH_ROWS, _SEARCH_CELLS, _LEAST_SEARCH_ROWS = 50_000, 6_000_000, 1_000
+# Held-out rows beyond about this many rank the candidates no better.
+_HELD_OUT_ROWS, HELD_OUT_CELLS = 10_000, 500_000
 # A gain on held-out rows is clear if it is this many standard errors, and this much in summed log loss.
 _CLEAR_ERRORS = 2.5
 CLEAR_GAIN = 4.0
@@ -36,10 +45,8 @@ class Folds:
         self.rows = np.concatenate(held_out) if held_out else np.empty(0, dtype=np.intp)
         self.y, self.weight = sample.y[self.rows], sample.weight[self.rows]
         self.n_classes = sample.n_classes
-        # Weights count as repeated rows when fitting, but a row held out is one test however heavy. The
-        # rows of rare classes hold most of the information, so their weights set the scale.
-        informative = self.weight * (1.0 + 1e-9 - sample.class_weight / sample.total_weight)[self.y] ** 2
-        self.evidence = self.weight * min(1.0, informative.sum() / max(informative @ self.weight, TINY))
+        #: What each counts for in a test. In a draw from a large sample, one row may weigh as several.
+        self.evidence = as_evidence(self.weight, self.y)
         ends = np.cumsum([len(rows) for rows in held_out], dtype=np.intp)
         self._folds = [
             _Fold(self.context.without(rows), sample.scores.take(rows), slice(end - len(rows), end))
@@ -73,8 +80,34 @@ class Folds:
         return table
 
     def clearly_gains(self, gain: Array) -> bool:
-        """Whether these gains, one for each held-out row, are more than luck. A group is one test."""
-        gain, groups = gain * self.evidence, self.context.rows.groups
-        if groups is not None:
-            gain = np.bincount(np.unique(groups[self.rows], return_inverse=True)[1], gain)
-        return bool(gain.sum() > max(CLEAR_GAIN, _CLEAR_ERRORS * gain.std() * np.sqrt(len(gain))))
+        """Whether these gains, one for each held-out row, are more than luck."""
+        groups = self.context.rows.groups
+        return is_clear(gain * self.evidence, None if groups is None else groups[self.rows])
+
+
+def is_clear(gain: Array, groups: Array | None) -> bool:
+    """Whether the rows' weighted gains in log loss add up to more than luck. A group is one test."""
+    if groups is not None:
+        gain = np.bincount(np.unique_inverse(groups)[1], gain)
+    return bool(gain.sum() > max(CLEAR_GAIN, _CLEAR_ERRORS * gain.std() * np.sqrt(len(gain))))
+
+
+def search_folds(
+    sample: Sample,
+    seed: int,
+    kind: type[Folds] = Folds,
+    *,
+    device: str | None = None,
+    deadline: Deadline = NO_DEADLINE,
+    keep_order: bool = False,
+    prior: Prior | None = None,
+) -> Folds:
+    """Folds of as many rows as a search needs, and can afford before the ``deadline``."""
+    n_classes, cells = sample.n_classes, min(_SEARCH_CELLS, SEARCH_SPEED * deadline.left)
+    part = subsample(sample, min(_SEARCH_ROWS, max(int(cells) // n_classes, _LEAST_SEARCH_ROWS)), seed)
+    wanted = min(_HELD_OUT_ROWS, HELD_OUT_CELLS / n_classes)
+    # A rare event needs every fold, however many rows there are.
+    if part.total_weight - part.class_weight.max() < 0.02 * part.total_weight and n_classes < 10:
+        wanted = len(part)
+    n_used = math.ceil(wanted * N_FOLDS / len(part))
+    return kind(FitContext(part, device, keep_order, prior), N_FOLDS, seed, n_used)

@@ -6,20 +6,29 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from smartcal import maps
-from smartcal.calibration import Calibration, FitSummary, Population, Record
+from smartcal.calibration import Calibration, FitSummary, Record
 from smartcal.deadline import Deadline
-from smartcal.doubts import OnDoubt
+from smartcal.doubts import Doubt, OnDoubt
 from smartcal.errors import InputError
 from smartcal.estimator import Estimator, LoadedCalibrator
-from smartcal.inputs import TINY, Array, LabelScores, Sample, Schema, find_class, listing, read_seed
-from smartcal.tuning._label_pooling import Tally, fit_label_curves
+from smartcal.inputs import (
+    Array,
+    BaseRate,
+    LabelScores,
+    Sample,
+    Schema,
+    find_class,
+    listing,
+    read_label_rates,
+    read_seed,
+)
+from smartcal.tuning._constraints import FitConstraints
+from smartcal.tuning._correction import check_size
+from smartcal.tuning._label_fit import fit_labels
+from smartcal.tuning._stale_rate import stale_base_rate
+from smartcal.tuning._update import StartFrom
 
 _SUMMARY_CELLS = 200_000
-# Groups whose rows are this much alike are worth a second fit.
-_NOTABLE_INFLATION = 1.1
-# Standard errors by which a label's scores must be lower where it is present; chance does not reach it.
-_CLEARLY_LOWER = 4.0
 
 
 class MultiLabelSmartCal(Estimator):
@@ -34,10 +43,15 @@ class MultiLabelSmartCal(Estimator):
         Each label's own probability or logit. Rows need not sum to 1.
     labels : array-like of shape (L,), default=None
         The name of each score column's label. By default the column names of ``Y``, or else of the scores.
+    base_rate : sequence or dict, default=None
+        Each label's rate where the calibrator will be used, or the rates of some labels by name.
+    start_from : calibrator, path or dict, default=None
+        An earlier calibrator of these labels, or its file. Each curve stays near the earlier one unless the
+        new rows say otherwise. Stated base rates are kept, and a rule is fitted again to the same goal.
     on_doubt : {"raise", "warn"}, default="raise"
         As for `SmartCal`.
     random_state : int or None, default=0
-        Draws the rows of a large input that the file's summary describes. The curves do not depend on it.
+        Draws the rows of a large input that corrections and the file's summary rest on.
 
     Attributes
     ----------
@@ -70,11 +84,15 @@ class MultiLabelSmartCal(Estimator):
         *,
         input_kind: str = "probabilities",
         labels: ArrayLike | None = None,
+        base_rate: BaseRate | None = None,
+        start_from: StartFrom | None = None,
         on_doubt: OnDoubt = "raise",
         random_state: int | None = 0,
     ) -> None:
         self.input_kind = input_kind
         self.labels = labels
+        self.base_rate = base_rate
+        self.start_from = start_from
         self.on_doubt = on_doubt
         self.random_state = random_state
 
@@ -86,20 +104,26 @@ class MultiLabelSmartCal(Estimator):
     def _reading(self) -> dict[str, Any]:
         return {**super()._reading(), "classes": self.labels}
 
+    def _rates(self, schema: Schema) -> list[float | None]:
+        names = schema.classes.tolist()
+        return [None] * len(names) if self.base_rate is None else read_label_rates(self.base_rate, names)
+
+    def _has_base_rate(self) -> bool:
+        earlier = self.earlier()
+        inherited = earlier is not None and any(part.stated_shares is not None for part in earlier.parts)
+        return inherited or self.base_rate is not None
+
+    def _own_doubts(self, sample: Sample, schema: Schema) -> tuple[Doubt, ...]:
+        earlier, restated = self.earlier(), [rate is not None for rate in self._rates(schema)]
+        return () if earlier is None else stale_base_rate(earlier, sample, restated)
+
     def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
-        scores = cast(LabelScores, sample.scores)
-        tallies = [
-            Tally.of(scores.of_label(j), outcome, sample.weight) for j, outcome in enumerate(sample.y.T)
-        ]
-        curves = fit_label_curves(tallies)
-        if (inflation := _inflation(sample, maps.PerLabel(list(curves)))) > _NOTABLE_INFLATION:
-            curves = fit_label_curves(tallies, inflation)
-        labels = [
-            Calibration(schema.of_one_label(), curve, population=_population(tally))
-            for curve, tally in zip(curves, tallies, strict=True)
-        ]
-        summary = FitSummary.of(_some_cells(sample, read_seed(self.random_state)))
-        record = Record({"calibrator": "multi_label"}, tuple(_notes(tallies, tuple(schema.classes.tolist()))))
+        check_size(schema.segmentation, sample.n_classes)
+        seed = read_seed(self.random_state)
+        summary = FitSummary.of(_some_cells(sample, seed))
+        constraints = FitConstraints(seed=seed, preserve="ranking", segmentation=schema.segmentation)
+        labels, notes = fit_labels(sample, schema, self._rates(schema), self.earlier(), constraints)
+        record = Record({"calibrator": "multi_label"}, tuple(notes))
         return Calibration.of_labels(schema, labels, summary=summary, record=record)
 
     def calibrator_for(self, label: str | int) -> LoadedCalibrator:
@@ -122,21 +146,6 @@ class MultiLabelSmartCal(Estimator):
         return LoadedCalibrator().holding(own.noting(label=names[position]))
 
 
-def _population(tally: Tally) -> Population | None:
-    rows = np.array([tally.weight.sum() - tally.hits.sum(), tally.hits.sum()])
-    return Population(rows / rows.sum(), rows=rows) if rows.any() else None
-
-
-def _inflation(sample: Sample, fitted: maps.FittedMap) -> float:
-    """How many rows tell as much as an independent one, going by how alike each group's errors are."""
-    if sample.groups is None:
-        return 1.0
-    errors = np.nan_to_num(sample.y - fitted.transform(sample.scores), copy=False)
-    errors *= sample.weight[:, None]
-    together = sum(float(np.sum(np.bincount(sample.groups, column) ** 2)) for column in errors.T)
-    return together / max(float(np.vdot(errors, errors)), TINY)
-
-
 def _some_cells(sample: Sample, seed: int) -> Sample:
     """Labelled cells of all labels together, as two-class rows."""
     scores, usable = cast(LabelScores, sample.scores), np.flatnonzero(~np.isnan(sample.y).all(axis=1))
@@ -149,28 +158,3 @@ def _some_cells(sample: Sample, seed: int) -> Sample:
     return Sample(
         scores.two_classes(scores.matrix[cell]), sample.y[cell].astype(np.intp), sample.weight[cell[0]]
     )
-
-
-def _notes(tallies: list[Tally], labels: tuple[str, ...]) -> list[str]:
-    unseen, contrary = [], []
-    for tally, label in zip(tallies, labels, strict=True):
-        total, hits = tally.weight.sum(), tally.hits.sum()
-        if not hits:
-            unseen.append(label)
-        elif hits < total:
-            # A rank test: how far the label's own rows lie below the middle, in standard errors.
-            rank = (np.cumsum(tally.weight) - tally.weight / 2) / total - 0.5
-            variance = tally.weight @ rank**2 / total * hits * (1 - hits / total)
-            if tally.hits @ rank < -_CLEARLY_LOWER * np.sqrt(variance):
-                contrary.append(label)
-    notes = []
-    if unseen:
-        notes.append(
-            f"No row has the label {listing(unseen)}. Such a label's curve rests on the other labels."
-        )
-    if contrary:
-        notes.append(
-            f"The scores for {listing(contrary)} are clearly lower in the rows that have the label. Check "
-            "that the columns of the scores and of Y are in one order, and that 1 means present."
-        )
-    return notes

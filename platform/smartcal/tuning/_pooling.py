@@ -1,6 +1,6 @@
 """Biases and slopes for sets of rows, pooled towards zero: a logistic model with random effects."""
 
-import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.special import expit, softmax
 
+from smartcal.deadline import Deadline
 from smartcal.inputs import TINY, Array
 
 Kind = Literal["bias", "slope"]
@@ -23,7 +24,7 @@ _MOST_STEPS = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class LogitRows:
     """Labelled rows with logits, (K, n), or (1, n) for the second class of two."""
 
     logits: Array
@@ -33,6 +34,13 @@ class Rows:
     #: What each row counts for as evidence.
     weight: Array
     groups: Array | None = None
+
+    @classmethod
+    def stacked(cls, parts: Sequence["LogitRows"]) -> "LogitRows":
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(column, axis=-1) for column in columns))
 
     def outcome(self, logits: Array) -> tuple[Array, Array, Array]:
         """Each row's log loss, the probabilities, and those less the outcomes."""
@@ -62,6 +70,8 @@ class Term:
     #: The segment column that the sets come from, and the set of each of its levels; None for all rows.
     column: int | None = None
     set_of_level: Array | None = None
+    #: Where the rows of several labels are stacked, how many of them have sets of their own: all, or 1.
+    n_labels: int = 1
 
     @cached_property
     def _members(self) -> sparse.csr_array:
@@ -75,15 +85,15 @@ class Term:
     def totals(self, by_row: Array) -> Array:
         return by_row @ self._members
 
-    def effect(self, coefficients: Array, rows: Rows) -> Array:
+    def effect(self, coefficients: Array, rows: LogitRows) -> Array:
         """What (K or 1, levels) coefficients add to the logits."""
         by_row = np.pad(coefficients, ((0, 0), (0, 1))).take(self.levels, axis=1)
         return by_row if self.kind == "bias" else by_row * rows.feature
 
-    def row_gradient(self, error: Array, rows: Rows) -> Array:
+    def row_gradient(self, error: Array, rows: LogitRows) -> Array:
         return error if self.kind == "bias" else np.einsum("kn,kn->n", error, rows.feature)[None]
 
-    def curvature(self, proba: Array, rows: Rows) -> Array:
+    def curvature(self, proba: Array, rows: LogitRows) -> Array:
         """The diagonal of the Hessian of the summed loss."""
         if self.kind == "bias":
             return self.totals(proba * (1 - proba) * rows.weight)
@@ -101,7 +111,7 @@ class Pooled:
     coefficients: Array
 
 
-def overdispersion(term: Term, rows: Rows, error: Array) -> float:
+def overdispersion(term: Term, rows: LogitRows, error: Array) -> float:
     """How many rows tell as much as an independent one, going by how alike each group's errors are."""
     if rows.groups is None:
         return 1.0
@@ -117,7 +127,7 @@ class _Evidence:
     The marginal likelihood is the loss of predicting each row from those before it.
     """
 
-    def __init__(self, term: Term, rows: Rows, proba: Array, error: Array) -> None:
+    def __init__(self, term: Term, rows: LogitRows, proba: Array, error: Array) -> None:
         by_row = term.row_gradient(error, rows) * rows.weight
         self.inflation = overdispersion(term, rows, error)
         self._gradient = term.totals(by_row).ravel() / self.inflation
@@ -148,7 +158,7 @@ class _Evidence:
         return float(kept / (1 - kept) / typical / self.inflation)
 
 
-def fit_jointly(start: list[Pooled], rows: Rows) -> list[Pooled]:
+def fit_jointly(start: list[Pooled], rows: LogitRows) -> list[Pooled]:
     """The coefficients of greatest posterior density, by L-BFGS in units of their standard errors."""
     if not start:
         return []
@@ -180,14 +190,14 @@ def fit_jointly(start: list[Pooled], rows: Rows) -> list[Pooled]:
     return unpacked(optimize.minimize(objective, point, jac=True, method="L-BFGS-B", options=options).x)
 
 
-def logits_of(terms: list[Pooled], rows: Rows) -> Array:
+def logits_of(terms: list[Pooled], rows: LogitRows) -> Array:
     logits = rows.logits.copy()
     for pooled in terms:
         logits += pooled.term.effect(pooled.coefficients, rows)
     return logits
 
 
-def without_common_slope(rows: Rows) -> Rows:
+def without_common_slope(rows: LogitRows) -> LogitRows:
     """The rows after one slope for all of them, which no segment should get the credit for.
 
     A flexible map looks too timid on the very rows that it was fitted to, in every segment alike.
@@ -196,7 +206,7 @@ def without_common_slope(rows: Rows) -> Rows:
     return replace(rows, logits=logits_of(fit_jointly([Pooled(everyone, 1.0, np.zeros((1, 1)))], rows), rows))
 
 
-def _weighed(term: Term, rows: Rows, outcome: tuple[Array, Array, Array]) -> tuple[float, Pooled | None]:
+def _weighed(term: Term, rows: LogitRows, outcome: tuple[Array, Array, Array]) -> tuple[float, Pooled | None]:
     """The log odds that a term matters, and a start for its fit unless it is too unlikely."""
     loss, proba, error = outcome
     evidence = _Evidence(term, rows, proba, error)
@@ -210,13 +220,13 @@ def _weighed(term: Term, rows: Rows, outcome: tuple[Array, Array, Array]) -> tup
     return evidence.log_odds, replace(found, variance=evidence.variance) if likely else None
 
 
-def marginal_loss(term: Term, rows: Rows) -> float:
+def marginal_loss(term: Term, rows: LogitRows) -> float:
     """The rows' summed loss, less what a term that may or may not matter is expected to explain."""
     outcome = rows.outcome(rows.logits)
     return float(outcome[0] @ rows.weight - np.logaddexp(0, _weighed(term, rows, outcome)[0]))
 
 
-def pool(terms: list[Term], rows: Rows) -> list[Pooled]:
+def pool(terms: list[Term], rows: LogitRows) -> list[Pooled]:
     """The terms that the rows call for, fitted. Each is weighed on what the stronger ones leave."""
     chosen: list[Pooled] = []
     current, outcome = rows, rows.outcome(rows.logits)
@@ -228,20 +238,22 @@ def pool(terms: list[Term], rows: Rows) -> list[Pooled]:
     return fit_jointly(chosen, rows) if len(chosen) > 1 else chosen
 
 
-def held_out_loss(terms: list[Pooled], rows: Rows, folds: Array, deadline: float) -> tuple[float, float]:
-    """The gain in summed loss on rows left out of the fit, and how much fitting them flatters the mean loss.
+def held_out_loss(
+    terms: list[Pooled], rows: LogitRows, folds: Array, deadline: Deadline
+) -> tuple[float, float]:
+    """The gain in summed loss on rows left out of the fit, and the optimism of the fit's mean loss.
 
     Folds are taken in turn until the ``deadline``, and always the first.
     """
     before, fitted_on = rows.outcome(rows.logits)[0], rows.outcome(logits_of(terms, rows))[0]
-    gain = flattery = weight = 0.0
+    gain = optimism = weight = 0.0
     for fold in np.unique(folds):
         left_out = np.where(folds == fold, rows.weight, 0.0)
         without = fit_jointly(terms, replace(rows, weight=rows.weight - left_out))
         losses = rows.outcome(logits_of(without, rows))[0]
         gain += (before - losses) @ left_out
-        flattery += (losses - fitted_on) @ left_out
+        optimism += (losses - fitted_on) @ left_out
         weight += left_out.sum()
-        if time.perf_counter() > deadline:
+        if deadline.passed:
             break
-    return gain, flattery / weight
+    return gain, optimism / weight

@@ -1,6 +1,8 @@
-"""Tries settings on held-out folds: the shortlist first, then whatever Optuna proposes."""
+"""The first stage. Tries settings on held-out folds: the shortlist first, then whatever Optuna proposes."""
 
+import logging
 import time
+import uuid
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,12 +14,14 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from smartcal.calibrators import REGISTRY, Choice, Dimension, Integer, Real, Setting
+from smartcal.deadline import NO_DEADLINE, Deadline
 from smartcal.errors import SmartCalWarning
-from smartcal.inputs import Array
+from smartcal.inputs import Array, Sample
 from smartcal.maps import FittedMap
 from smartcal.metrics import arrays
+from smartcal.tuning._constraints import FitConstraints
 from smartcal.tuning._folds import Folds
-from smartcal.tuning._history import History
+from smartcal.tuning._time_limit import REFIT_COST
 
 IDENTITY, LEARNED = Setting.of("identity"), Setting.of("learned")
 
@@ -25,6 +29,20 @@ IDENTITY, LEARNED = Setting.of("identity"), Setting.of("learned")
 # (in summed loss) that would leave it no weight in a blend.
 _HOPELESS_ERRORS = 3.0
 _HOPELESS_MARGIN = 10.0
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    """What to try: the ``shortlist``, then the sampler's proposals among ``names``, ``budget`` in all."""
+
+    budget: int
+    shortlist: list[Setting]
+    #: By default the shortlist's own calibrators.
+    names: list[str] | None = None
+    #: Makes the sampler from a seed. By default TPE, which learns from the shortlist's trials at once.
+    sampler: Callable[[int], optuna.samplers.BaseSampler] = field(
+        default=lambda seed: optuna.samplers.TPESampler(seed=seed, n_startup_trials=2, multivariate=False)
+    )
 
 
 @dataclass(eq=False)
@@ -43,28 +61,76 @@ class Candidate:
     on_folds: list[FittedMap] = field(default_factory=list)
 
 
+class History:
+    """Most searches never ask Optuna for a proposal, and making a study would take a tenth of their time."""
+
+    def __init__(self, sampler: optuna.samplers.BaseSampler) -> None:
+        self._sampler = sampler
+        self._study: optuna.Study | None = None
+        self._waiting: list[optuna.trial.FrozenTrial] = []
+
+    def add(self, trial: optuna.trial.FrozenTrial) -> None:
+        self._waiting.append(trial)
+
+    @property
+    def study(self) -> optuna.Study:
+        if self._study is None:
+            self._study = _quiet_study(self._sampler)
+        self._study.add_trials(self._waiting)
+        self._waiting = []
+        return self._study
+
+
+def _quiet_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+    """A study whose creation Optuna does not announce; the user's own logging settings stay untouched."""
+    name = f"smartcal-{uuid.uuid4().hex}"
+    logger = logging.getLogger("optuna.storages._in_memory")
+
+    def about_another_study(record: logging.LogRecord) -> bool:
+        return name not in record.getMessage()
+
+    logger.addFilter(about_another_study)
+    try:
+        return optuna.create_study(study_name=name, direction="minimize", sampler=sampler)
+    finally:
+        logger.removeFilter(about_another_study)
+
+
 class Search:
     """``candidates`` starts with ``identity``, which always competes and costs no trial."""
 
-    def __init__(
-        self,
-        folds: Folds,
-        metric: str,
-        names: list[str],
-        sampler: optuna.samplers.BaseSampler,
-        suits: Callable[[Setting], bool],
-    ) -> None:
-        self.folds, self.metric, self._suits = folds, metric, suits
-        self.history = History(sampler)
-        self._names = CategoricalDistribution(names)
+    def __init__(self, sample: Sample, folds: Folds, plan: SearchPlan, constraints: FitConstraints) -> None:
+        self.sample, self.folds, self.metric, self._plan = sample, folds, constraints.metric, plan
+        self.history = History(plan.sampler(constraints.seed))
+        self.names = plan.names or list(dict.fromkeys(s.calibrator for s in plan.shortlist or [IDENTITY]))
+        self._names = CategoricalDistribution(self.names)
         self._table = folds.new_table()
         self._leader: Array | None = None
-        self.candidates = {IDENTITY: self._evaluate(IDENTITY, np.inf)}
+        self.candidates = {IDENTITY: self._evaluate(IDENTITY, NO_DEADLINE)}
+
+    def run(self, deadline: Deadline) -> list[str]:
+        """Make the trials, leaving time for the refit but no more than half. Gives a note if time ran out."""
+        plan, halfway = self._plan, deadline.half()
+        for number in range(plan.budget):
+            refit = len(self.sample) * self.refit_seconds_a_row(self.complete())
+            # The first trial always runs to its end, or a short limit would leave nothing to choose.
+            until = Deadline(max(deadline.at - refit, halfway.at)) if number else NO_DEADLINE
+            if until.passed:
+                return [f"The time limit ended the search after {number} of {plan.budget} trials."]
+            if number < len(plan.shortlist):
+                self._try_setting(plan.shortlist[number], until)
+            else:
+                self._try_proposal(until)
+        return []
+
+    def refit_seconds_a_row(self, candidates: list[Candidate]) -> float:
+        seconds = sum(candidate.seconds for candidate in candidates if candidate.setting != IDENTITY)
+        return REFIT_COST * seconds / (len(self.folds) * len(self.folds.context))
 
     def complete(self) -> list[Candidate]:
         return [candidate for candidate in self.candidates.values() if candidate.status == "complete"]
 
-    def try_setting(self, setting: Setting, deadline: float) -> None:
+    def _try_setting(self, setting: Setting, deadline: Deadline) -> None:
         """One trial of a given setting."""
         state, value = self._outcome(setting, deadline)
         params: dict[str, Any] = {"calibrator": setting.calibrator}
@@ -79,7 +145,7 @@ class Search:
         )
         self.history.add(trial)
 
-    def try_proposal(self, deadline: float) -> None:
+    def _try_proposal(self, deadline: Deadline) -> None:
         """One trial of the sampler's choosing."""
         trial = self.history.study.ask({"calibrator": self._names})
         name = trial.params["calibrator"]
@@ -90,7 +156,7 @@ class Search:
         state, value = self._outcome(Setting.of(name, **params), deadline)
         self.history.study.tell(trial, value, state)
 
-    def _outcome(self, setting: Setting, deadline: float) -> tuple[TrialState, float | None]:
+    def _outcome(self, setting: Setting, deadline: Deadline) -> tuple[TrialState, float | None]:
         if setting not in self.candidates:
             self.candidates[setting] = self._evaluate(setting, deadline)
         candidate = self.candidates[setting]
@@ -103,10 +169,11 @@ class Search:
                 return TrialState.PRUNED, None
         return TrialState.COMPLETE, candidate.loss
 
-    def _evaluate(self, setting: Setting, deadline: float) -> Candidate:
+    def _evaluate(self, setting: Setting, deadline: Deadline) -> Candidate:
         started = time.perf_counter()
         candidate = Candidate(setting, "unsuitable")
-        if self._suits(setting):
+        in_order = not self.folds.context.keep_order or setting.make().keeps_order()
+        if in_order and setting.suits(self.sample.total_weight, self.sample.n_classes):
             try:
                 self._cross_validate(candidate, deadline)
             except (np.linalg.LinAlgError, FloatingPointError) as error:
@@ -116,15 +183,14 @@ class Search:
         candidate.seconds = time.perf_counter() - started
         return candidate
 
-    def _cross_validate(self, candidate: Candidate, deadline: float) -> None:
+    def _cross_validate(self, candidate: Candidate, deadline: Deadline) -> None:
         folds, table, calibrator = self.folds, self._table, candidate.setting.make()
         row_loss = arrays.row_log_loss if self.metric == "log_loss" else arrays.row_brier
         for index in range(len(folds)):
             candidate.on_folds.append(folds.fit_fold(calibrator, index))
             done = slice(folds.predict_fold(candidate.on_folds[-1], index, table).stop)
             if index < len(folds) - 1 and (
-                time.perf_counter() > deadline
-                or (index < 2 and self._hopeless(row_loss(folds.y[done], table[done])))
+                deadline.passed or (index < 2 and self._hopeless(row_loss(folds.y[done], table[done])))
             ):
                 candidate.status, candidate.on_folds = "pruned", []
                 return

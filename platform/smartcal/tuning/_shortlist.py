@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from smartcal.calibrators import Setting, grid_settings, list_calibrators
+from smartcal.calibrators import REGISTRY, Setting, grid_settings, list_calibrators
+from smartcal.errors import InputError
 from smartcal.inputs import Sample, listing
 from smartcal.meta import MetaModel, Ranked, advise
-from smartcal.tuning._preserve import Preserve, order_keeping, orders_classes
-from smartcal.tuning._search import LEARNED
+from smartcal.tuning._constraints import FitConstraints
+from smartcal.tuning._search import LEARNED, SearchPlan
 
 #: The most settings that a search with no budget takes from the meta-model and Optuna.
 DEFAULT_BUDGET = 9
@@ -38,24 +39,23 @@ def shortlist_length(budget: int) -> int:
     return budget if budget <= 5 else min(budget - 1, 4 + (budget + 1) // 2)
 
 
-def first_settings(
+def plan_search(
     sample: Sample,
-    metric: str,
+    constraints: FitConstraints,
     budget: int | None,
     pool: list[str],
     model: MetaModel,
     classifier: str | None,
-    preserve: Preserve,
-) -> tuple[list[Setting], int, list[str]]:
-    """The settings to start from, the number of trials, and what the user should know of them."""
+) -> tuple[SearchPlan, list[str]]:
+    """The settings to start from and the number of trials, and what the user should know of them."""
     asked = [name for name in pool if name != "identity"]
-    in_order = orders_classes(preserve, sample.n_classes)
+    in_order = constraints.orders_classes(sample.n_classes)
     # Whoever picks some calibrators wants them explored, so that search never stops early.
     is_whole_pool = set(pool) == set(list_calibrators())
     if model.is_portfolio and is_whole_pool:
         pool = [name for name in pool if name != LEARNED.calibrator]
     if in_order:
-        pool = list(dict.fromkeys(setting.calibrator for setting in order_keeping(grid_settings(pool))))
+        pool = list(dict.fromkeys(setting.calibrator for setting in _order_keeping(grid_settings(pool))))
     # Its prior was trained on the knowledge base's own tasks, so the results there cannot judge it.
     first = (
         [LEARNED]
@@ -67,12 +67,12 @@ def first_settings(
         simple = (first + [setting for setting in _SIMPLE if setting.calibrator in pool])[:budget]
         note = f"There are too few rows to tell calibrators apart ({shortage})"
         if simple:
-            return simple, len(simple), [f"{note}, so only the simplest maps were tried."]
+            return SearchPlan(len(simple), simple), [f"{note}, so only the simplest maps were tried."]
         notes.append(f"{note}, and none of the simplest maps is in the pool.")
     if sample.n_classes == 2 and sample.class_weight.min() < _RARE * sample.total_weight and "beta" in pool:
         first.append(_LOGISTIC)
     length = shortlist_length(budget or DEFAULT_BUDGET)
-    advice = advise(sample, metric, length, pool, model, classifier, in_order=in_order)
+    advice = advise(sample, constraints.metric, length, pool, model, classifier, in_order=in_order)
     ranked, untried = (
         [item.setting for item in items if item.setting not in first]
         for items in (advice.ranked, advice.untried)
@@ -92,7 +92,19 @@ def first_settings(
             f"None of {listing(asked)} suits {len(sample):,} rows of {sample.n_classes:,} classes, so the "
             "scores are left as they are. make_calibrator fits any calibrator regardless."
         )
-    return settings, budget, notes + advice.notes
+    return SearchPlan(budget, settings), notes + advice.notes
+
+
+def _order_keeping(settings: list[Setting]) -> list[Setting]:
+    """The settings that keep the order of the classes within a row; having none is an error."""
+    kept = [setting for setting in settings if setting.make().keeps_order()]
+    if settings and not kept:
+        able = ", ".join(name for name, cls in REGISTRY.items() if cls().keeps_order())
+        raise InputError(
+            f'With more than two classes, preserve="ranking" needs one of {able} among the calibrators. '
+            'preserve="prediction" works with any.'
+        )
+    return kept
 
 
 def _expected_to_gain(ranked: list[Ranked], sample: Sample) -> int:

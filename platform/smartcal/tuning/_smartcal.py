@@ -1,24 +1,24 @@
 """The estimator that picks, tunes and blends calibrators."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from functools import partial
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from smartcal import maps
-from smartcal.calibration import Calibration, FitSummary, Population, Record, as_calibration
+from smartcal.calibration import Calibration, FitSummary, Population, Record
 from smartcal.calibrators import read_pool
 from smartcal.calibrators.solver import check_device
 from smartcal.deadline import Deadline
-from smartcal.doubts import OnDoubt
+from smartcal.doubts import Doubt, OnDoubt
 from smartcal.errors import InputError
 from smartcal.estimator import Estimator
 from smartcal.inputs import (
+    Array,
     BaseRate,
     Label,
     Sample,
@@ -33,24 +33,19 @@ from smartcal.inputs import (
 from smartcal.meta import MetaModel, read_meta_model
 from smartcal.metrics.arrays import LOSSES
 from smartcal.serialisation import PathLike
-from smartcal.tuning._averaging import averaged, can_average
-from smartcal.tuning._correction import Aim, affordable_rows, check_size, corrected
-from smartcal.tuning._earlier import (
-    StartFrom,
-    population_after_update,
-    starting_map,
-)
-from smartcal.tuning._preserve import PRESERVE, Preserve, orders_classes
-from smartcal.tuning._selection import Selection, check_stated, select, unless_clearly_beaten
-from smartcal.tuning._shortlist import first_settings
-from smartcal.tuning._tune import Plan, Tuned, search_folds, tune
+from smartcal.tuning._base_rate import check_stated, for_base_rate
+from smartcal.tuning._constraints import FitConstraints, Preserve, has_segments
+from smartcal.tuning._correction import check_size, with_segments
+from smartcal.tuning._folds import search_folds
+from smartcal.tuning._selection import Selection, tune
+from smartcal.tuning._shortlist import plan_search
+from smartcal.tuning._stale_rate import sampled_counts, stale_base_rate
+from smartcal.tuning._update import StartFrom, preserved_by, shares_after_update, updated
 
 if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
-# The share of the time left that the search may take where segments are fitted after it.
-_SEARCH_SHARE = 0.6
 # A curve has knots this far out, so logits beyond the fitted ones keep their order.
 _CURVE_LOG_FLOOR = -1000.0
 
@@ -93,8 +88,8 @@ class SmartCal(Estimator):
         the positive class's share, each class's in order, or shares by label.
     start_from : calibrator, path or dict, default=None
         An earlier calibrator, its file, or the file's parsed JSON. The result stays near it unless the new
-        rows say otherwise, and takes its classes, input kind, segments and any stated base rate. Its
-        rule or sets are fitted again, to the same goal.
+        rows say otherwise, and takes its classes, input kind, segments, ``preserve`` and any stated base
+        rate. Its rule or sets are fitted again, to the same goal.
     device : str, default=None
         A torch device, such as "cuda", for the matrix fits.
     random_state : int or None, default=0
@@ -138,7 +133,7 @@ class SmartCal(Estimator):
         *,
         budget: int | None = None,
         time_limit: float | None = None,
-        input_kind: Literal["probabilities", "logits", "confidence"] = "probabilities",
+        input_kind: str = "probabilities",
         classes: ArrayLike | None = None,
         positive: Label | None = None,
         on_doubt: OnDoubt = "raise",
@@ -176,7 +171,7 @@ class SmartCal(Estimator):
             check_integer("budget", self.budget, 1, 10_000)
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit, 0)
-        check_choice("preserve", self.preserve, PRESERVE)
+        check_choice("preserve", self.preserve, get_args(Preserve))
         check_choice("blend", self.blend, (True, False, np.True_, np.False_))
         if not isinstance(self.classifier, str | None):
             raise InputError(f"classifier must be a name such as 'random_forest'; got {self.classifier!r}.")
@@ -187,9 +182,6 @@ class SmartCal(Estimator):
         read_pool(self.calibrators)
         check_device(self.device)
 
-    def earlier(self) -> Calibration | None:
-        return None if self.start_from is None else as_calibration(self.start_from, "start_from")
-
     def seconds_allowed(self) -> float | None:
         return self.time_limit
 
@@ -197,69 +189,79 @@ class SmartCal(Estimator):
         earlier = self.earlier()
         return self.base_rate is not None or (earlier is not None and earlier.stated_shares is not None)
 
-    def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
-        check_size(schema.segmentation, sample.n_classes)
+    def _own_doubts(self, sample: Sample, schema: Schema) -> tuple[Doubt, ...]:
         earlier = self.earlier()
+        if earlier is None or self.base_rate is not None:
+            return ()
+        return stale_base_rate(earlier, sample, [False])
+
+    def _stated(self, sample: Sample, schema: Schema, earlier: Calibration | None) -> Array | None:
         stated = None if earlier is None else earlier.stated_shares
         if self.base_rate is not None:
             stated = read_base_rate(self.base_rate, schema, sample.class_weight)
         if stated is not None:
             check_stated(sample, stated, schema.classes)
-        aim = Aim(schema.segmentation, stated, self.preserve, read_seed(self.random_state), deadline.at)
+        return stated
 
-        selection, is_fresh = (
-            (self._select(sample, aim), True) if earlier is None else self._update(earlier, sample, aim)
+    def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
+        check_size(schema.segmentation, sample.n_classes)
+        earlier, preserve, seed = self.earlier(), self.preserve, read_seed(self.random_state)
+        if earlier is not None and preserve == "auto":
+            preserve = preserved_by(earlier, sample)
+        stated = self._stated(sample, schema, earlier)
+        constraints = FitConstraints(
+            self.metric, seed, bool(self.blend), preserve, stated, schema.segmentation
         )
-        fitted = selection.fitted
-        if earlier is None or is_fresh or stated is not None:
-            population = Population.of(sample, fitted, stated)
-        else:
-            population = population_after_update(earlier, sample, fitted)
-        if (
-            is_fresh
-            and sample.scores.from_logits
-            and sample.n_classes == 2
-            and isinstance(selection.tuned.fitted, maps.Curves)
-        ):
-            schema = replace(schema, log_floor=min(schema.log_floor, _CURVE_LOG_FLOOR))
 
+        def fit_afresh() -> Selection:
+            search = partial(self._search, constraints)
+            if not has_segments(sample):
+                return for_base_rate(search, sample, constraints, deadline)
+            overall = for_base_rate(search, sample, constraints, deadline.half())
+            return with_segments(overall, sample, constraints, deadline)
+
+        if earlier is None:
+            selection, is_fresh = fit_afresh(), True
+        else:
+            selection, is_fresh = updated(earlier, fit_afresh, sample, constraints, deadline)
+        if earlier is None or is_fresh or stated is not None:
+            population = Population.of(sample, selection.fitted, stated)
+        else:
+            population = shares_after_update(earlier.population, sample, selection.fitted)
+        population = replace(
+            population, sampled=sampled_counts(sample, earlier if self.base_rate is None else None)
+        )
+        if is_fresh and selection.is_curve and sample.scores.from_logits:
+            schema = replace(schema, log_floor=min(schema.log_floor, _CURVE_LOG_FLOOR))
+        return Calibration(
+            schema,
+            selection.fitted,
+            FitSummary.of(sample),
+            population,
+            record=self._record(selection, preserve),
+        )
+
+    def _record(self, selection: Selection, preserve: Preserve) -> Record:
         entries = sorted(
             selection.leaderboard, key=lambda entry: math.inf if entry.loss is None else entry.loss
         )
         # Times stay out of the file, so that the same input and seed give the same bytes.
-        self._history, self._seconds = selection.tuned.history, [entry.seconds for entry in entries]
+        self._history, self._seconds = selection.history, [entry.seconds for entry in entries]
         leaderboard = [{k: v for k, v in entry._asdict().items() if k != "seconds"} for entry in entries]
-        about = {"calibrator": "smartcal", "metric": self.metric, "leaderboard": leaderboard}
-        return Calibration(
-            schema, fitted, FitSummary.of(sample), population, record=Record(about, tuple(selection.notes))
-        )
+        about = {"calibrator": "smartcal", "metric": self.metric, "preserve": preserve}
+        return Record({**about, "leaderboard": leaderboard}, tuple(selection.notes))
 
-    def _select(self, sample: Sample, aim: Aim) -> Selection:
-        deadline = aim.deadline
-        if sample.scores.segments is not None:
-            now = time.perf_counter()
-            deadline = now + _SEARCH_SHARE * (deadline - now)
-        # A shift would undo what these two preserve.
-        shift_is_free = self.preserve != "prediction" and not orders_classes(self.preserve, sample.n_classes)
-        overall = select(
-            lambda rows, until: self._search(rows, aim.seed, until),
-            sample,
-            aim.stated,
-            self.metric,
-            deadline,
-            may_mix=bool(self.blend) and shift_is_free,
-        )
-        if aim.segmentation is None:
-            return overall
-        rows, notes = affordable_rows(sample, aim)
-        found = overall.corrected_to(*corrected(overall.fitted, rows, aim, drift=False))
-        return replace(found, notes=found.notes + notes)
-
-    def _search(self, sample: Sample, seed: int, deadline: float) -> Tuned:
+    def _search(self, constraints: FitConstraints, sample: Sample, deadline: Deadline) -> Selection:
         pool, model = read_pool(self.calibrators), read_meta_model(self.meta_model)
         prior = model.prior and model.prior.for_new(sample.scores)
+        keep_order = constraints.orders_classes(sample.n_classes)
         folds = search_folds(
-            sample, seed, device=self.device, deadline=deadline, preserve=self.preserve, prior=prior
+            sample,
+            constraints.seed,
+            device=self.device,
+            deadline=deadline,
+            keep_order=keep_order,
+            prior=prior,
         )
         if not len(folds):
             what = "row" if sample.groups is None else "group"
@@ -267,40 +269,14 @@ class SmartCal(Estimator):
                 f"There is only one {what}, and choosing a calibrator needs some to hold out. Give more, or "
                 'fit one directly with make_calibrator("temperature").'
             )
-        shortlist, budget, notes = first_settings(
-            sample, self.metric, self.budget, pool, model, self.classifier, self.preserve
-        )
+        plan, notes = plan_search(sample, constraints, self.budget, pool, model, self.classifier)
         if prior is not model.prior:
             notes.append(
                 "The meta-model was trained on some of these rows, so the past maps that were fitted on them "
                 "were not used."
             )
-        plan = Plan(
-            self.metric,
-            budget,
-            shortlist,
-            seed,
-            blend=bool(self.blend),
-            preserve=self.preserve,
-            deadline=deadline,
-        )
-        tuned = tune(sample, folds, plan)
-        return replace(tuned, notes=notes + tuned.notes)
-
-    def _update(self, earlier: Calibration, sample: Sample, aim: Aim) -> tuple[Selection, bool]:
-        """The updated map, and whether it is a fresh one that owes nothing to the earlier."""
-        if self.blend and can_average(sample, aim):
-            start, fresh = starting_map(earlier, sample, aim), self._select(sample, aim)
-            selection = averaged(fresh, start, sample, self.metric)
-            return selection, selection.fitted is fresh.fitted
-        started = time.perf_counter()
-        half = replace(aim, deadline=(started + aim.deadline) / 2)
-        rows, notes = affordable_rows(sample, half)
-        updated, flattery = corrected(starting_map(earlier, rows, aim), rows, half, drift=True)
-        seconds = time.perf_counter() - started
-        selection = unless_clearly_beaten(self._select(sample, aim), updated, flattery, self.metric, seconds)
-        is_fresh = selection.fitted is not updated
-        return selection if is_fresh else replace(selection, notes=notes), is_fresh
+        selection = tune(sample, folds, plan, constraints, deadline)
+        return replace(selection, notes=notes + selection.notes)
 
     @property
     def study_(self) -> "optuna.Study":

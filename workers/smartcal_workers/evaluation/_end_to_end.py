@@ -13,7 +13,7 @@ from smartcal.inputs import Array, Sample
 from smartcal.maps import FittedMap
 from smartcal.meta import MetaModel, shortlist
 from smartcal.metrics.arrays import LOSSES
-from smartcal.tuning import Folds, Plan, search_folds, shortlist_length, tune
+from smartcal.tuning import FitConstraints, Folds, SearchPlan, search_folds, shortlist_length, tune
 
 METRICS = ("ece", "log_loss")
 PAPER_METHODS = (
@@ -48,16 +48,16 @@ class _RememberingFolds(Folds):
         return self._known[key]
 
 
-def _plans(sample: Sample, metric: str, seed: int, contestants: Contestants) -> dict[str, Plan]:
-    def guided(model: MetaModel, budget: int) -> Plan:
-        return Plan(metric, budget, shortlist(sample, metric, shortlist_length(budget), None, model), seed)
+def _plans(sample: Sample, metric: str, contestants: Contestants) -> dict[str, SearchPlan]:
+    def guided(model: MetaModel, budget: int) -> SearchPlan:
+        return SearchPlan(budget, shortlist(sample, metric, shortlist_length(budget), None, model))
 
     pool = [
         name
         for name in list_calibrators()
         if name != "identity" and Setting.of(name).suits(sample.total_weight, sample.n_classes)
     ]
-    blind = Plan(metric, 10, [], seed, names=pool)
+    blind = SearchPlan(10, [], names=pool)
     random = replace(blind, sampler=lambda seed: optuna.samplers.RandomSampler(seed=seed))
     return {
         **{f"SmartCal ({budget})": guided(contestants.model, budget) for budget in (5, 10, 30)},
@@ -75,9 +75,10 @@ def run_task(task: TaskScores, seed: int, contestants: Contestants) -> dict[str,
     peer = _probmetrics(sample, test)
     results = {}
     for metric in METRICS:
-        plans = _plans(sample, metric, seed, contestants)
+        plans = _plans(sample, metric, contestants)
         fitted: dict[str, FittedMap] = {
-            name: tune(sample, folds, plan).fitted for name, plan in plans.items()
+            name: tune(sample, folds, plan, FitConstraints(metric, seed)).fitted
+            for name, plan in plans.items()
         }
         single = {name: Setting.of(name) for name in ("temperature", "beta")}
         single["best single setting"] = contestants.best_single[metric]

@@ -1,21 +1,14 @@
-"""Makes a blend keep the order of the scores, or their top class."""
-
-from collections.abc import Callable
-from typing import Literal, get_args
+"""The third stage. Makes a blend keep the order of the scores, or their top class."""
 
 import numpy as np
 
 from smartcal import maps
 from smartcal.calibration import falling_ranges
-from smartcal.calibrators import REGISTRY, Setting
-from smartcal.errors import InputError
 from smartcal.inputs import Array, Sample
 from smartcal.maps import FittedMap
+from smartcal.tuning._constraints import Preserve
 from smartcal.tuning._folds import CLEAR_GAIN, Folds
 from smartcal.tuning._table import Table
-
-Preserve = Literal["auto", "ranking", "prediction", None]
-PRESERVE = get_args(Preserve)
 
 # A formula of more members than this is slower, and harder to read, than its table.
 _MOST_FORMULAS = 2
@@ -25,31 +18,10 @@ _EXACT_LOGITS = 10.0
 _SLOPES = {"probability": 1, "logit": 1, "beta": 2, "beta_midpoint": 2}
 
 
-def orders_classes(preserve: Preserve, n_classes: int) -> bool:
-    """Whether only maps that treat all classes alike may be tried."""
-    return preserve == "ranking" and n_classes > 2
-
-
-def order_keeping(settings: list[Setting]) -> list[Setting]:
-    """The settings that keep the order of the classes within a row; having none is an error."""
-    kept = [setting for setting in settings if setting.make().keeps_order()]
-    if settings and not kept:
-        able = ", ".join(name for name, cls in REGISTRY.items() if cls().keeps_order())
-        raise InputError(
-            f'With more than two classes, preserve="ranking" needs one of {able} among the calibrators. '
-            'preserve="prediction" works with any.'
-        )
-    return kept
-
-
 def preserving(
-    blend: FittedMap,
-    preserve: Preserve,
-    sample: Sample,
-    folds: Folds,
-    on_folds: Callable[[], list[FittedMap]],
+    blend: FittedMap, preserve: Preserve, sample: Sample, folds: Folds, on_folds: list[FittedMap]
 ) -> tuple[FittedMap, list[str]]:
-    """The map to keep, and notes. ``on_folds`` gives the same blend as fitted on each fold."""
+    """The map to keep, and notes. ``on_folds`` is the same blend as fitted on each fold."""
     if preserve == "prediction":
         return (blend if isinstance(blend, maps.Identity) else maps.KeepTop(blend)), []
     if preserve is None or sample.n_classes > 2:
@@ -61,7 +33,7 @@ def preserving(
     rising = table.rising(free)
     # What the fall gains on the fitted rows is far cheaper to know, and at least what it gains on others.
     may_gain = preserve == "auto" and table.loss(rising) - table.loss(free) > CLEAR_GAIN
-    if may_gain and folds.clearly_gains(_gain_from_falling(table, folds, on_folds())):
+    if may_gain and folds.clearly_gains(_gain_from_falling(table, folds, on_folds)):
         curve = table.curve(table.rising_outside(free))
         if breaks := falling_ranges(curve.x[0], curve.y[0]):
             return curve, [_describe(breaks, table.from_logits)]
@@ -112,5 +84,5 @@ def _describe(breaks: list[tuple[float, float]], from_logits: bool) -> str:
     return (
         f"The calibrator breaks the order of the scores, because held-out rows clearly call for it: it falls "
         f"for raw {'logits' if from_logits else 'scores'} {places}{more}. "
-        'Pass preserve="ranking" (--preserve ranking) to keep the order regardless.'
+        'Pass preserve="ranking" to keep the order regardless.'
     )

@@ -10,10 +10,11 @@ from scipy.special import expit, log_expit, logsumexp
 from smartcal import maps
 from smartcal.calibration import lead_logit
 from smartcal.inputs import LOG_FLOOR, Array, Scores
+from smartcal.maps import FittedMap
 
 # A label's logits are standardised and then squashed, so that one grid serves every label.
-_BIN_WIDTH, _BIN_REACH = 0.125, 8.0
-_N_BINS = int(2 * _BIN_REACH / _BIN_WIDTH) + 1
+_BIN_WIDTH, _BIN_LIMIT = 0.125, 8.0
+_N_BINS = int(2 * _BIN_LIMIT / _BIN_WIDTH) + 1
 _KNOTS = np.array([0.4, 0.8, 1.2, 1.6, 2.0, 2.5, 3.1, 3.8, 4.8, 6.5, 9.0, 14.0])
 _KNOTS = np.concatenate([-_KNOTS[:0:-1], [-0.4, 0.0], _KNOTS])
 
@@ -64,8 +65,8 @@ class Tally(NamedTuple):
         scale = float(f"{spread:.3g}") if spread > 1e-9 else 1.0
         # Rounded, so that a file gives away no row's score.
         centre = round(centre, 2 - int(np.floor(np.log10(scale))))
-        place = np.clip(_squashed((logit - centre) / scale), -_BIN_REACH, _BIN_REACH)
-        bins = np.rint((place + _BIN_REACH) / _BIN_WIDTH).astype(np.intp)
+        place = np.clip(_squashed((logit - centre) / scale), -_BIN_LIMIT, _BIN_LIMIT)
+        bins = np.rint((place + _BIN_LIMIT) / _BIN_WIDTH).astype(np.intp)
         labelled = weight * ~np.isnan(outcome)
         total, hits, sums = (np.bincount(bins, labelled * v, _N_BINS) for v in (1.0, outcome == 1, logit))
         return cls(
@@ -156,8 +157,11 @@ def _fit(features: Array, weight: Array, hits: Array, variances: Array, *, learn
     return _Posterior(shared, own, shared_covariance, own_covariance, coupling)
 
 
-def fit_label_curves(tallies: list[Tally], inflation: float = 1.0) -> list[maps.LogitCurve]:
-    """A rising curve for each label. ``inflation`` rows count as one."""
+def fit_label_curves(tallies: list[Tally], inflation: float = 1.0) -> tuple[list[FittedMap], Array]:
+    """A rising curve for each label, and the optimism of its summed log loss on these rows.
+
+    ``inflation`` rows count as one.
+    """
     centres, scales, logit, weight, hits = (np.array(part) for part in zip(*tallies, strict=True))
     used = weight.any(axis=0)
     logit, weight, hits = logit[:, used], weight[:, used] / inflation, hits[:, used] / inflation
@@ -182,10 +186,11 @@ def fit_label_curves(tallies: list[Tally], inflation: float = 1.0) -> list[maps.
     log_odds = logsumexp(log_expit(drawn), axis=2, b=shares) - logsumexp(log_expit(-drawn), axis=2, b=shares)
     log_odds = np.clip(log_odds, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
 
-    bin_places = np.flatnonzero(used) * _BIN_WIDTH - _BIN_REACH
+    bin_places = np.flatnonzero(used) * _BIN_WIDTH - _BIN_LIMIT
     nearest = np.abs(bin_places[:, None] - _KNOTS).argmin(axis=1)
     # Where a label has no rows, the knots nearer the middle decide.
     mass = information @ np.eye(len(_KNOTS))[nearest] + 1e-3 * np.exp(-np.abs(_KNOTS))
     rising = np.array([isotonic_regression(v, weights=w).x for v, w in zip(log_odds, mass, strict=True)])
     curves = zip(centres, scales, (rising + _LEAST_SLOPE * _KNOTS).round(5), strict=True)
-    return [maps.LogitCurve((centre + scale * knots).round(6), values) for centre, scale, values in curves]
+    optimism = inflation * (information * found.variance(features)).sum(axis=1)
+    return [maps.LogitCurve((c + scale * knots).round(6), values) for c, scale, values in curves], optimism
