@@ -4,7 +4,6 @@ import hashlib
 import shlex
 import socket
 import time
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from smartcal.doubts import Doubt
-from smartcal.errors import InputError, SmartCalWarning
+from smartcal.errors import InputError
 from smartcal.grid import Evaluation, Setting, TaskScores, grid_settings, score_grid, task_features
 from smartcal.inputs import Array, Sample, assign_folds
 from smartcal.meta import FEATURE_VERSION
@@ -61,15 +60,14 @@ def score_settings(
 def _score_blend(task: TaskScores) -> Evaluation:
     """It has no ``cv`` score: it is chosen on those folds, and so competes for no win."""
     calibration, test = task.samples
-    classes = list(range(calibration.n_classes))
-    estimator = SmartCal(
-        input_kind="logits" if task.input_kind == "logits" else "probabilities", classes=classes
-    )
+    estimator = SmartCal(input_kind=task.input_kind, classes=list(range(calibration.n_classes)))
     started = time.perf_counter()
     try:
-        with warnings.catch_warnings(action="ignore", category=SmartCalWarning):
-            estimator.fit(task.calibration_scores, task.calibration_labels)
-            values = all_metrics(test.y, estimator.predict_proba(task.test_scores), test.weight)
+        # The rows were screened before they became a task, so no doubt stops this fit.
+        fitted = estimator.calibrate(*estimator.read_sample(task.calibration_scores, task.calibration_labels))
+        values = all_metrics(
+            test.y, fitted.map.transform(fitted.schema.read_scores(task.test_scores)), test.weight
+        )
     except MemoryError:
         raise
     except Exception as error:  # noqa: BLE001 - recorded as its result

@@ -153,8 +153,8 @@ def test_tasks_read_and_write_and_give_what_the_driver_alone_gives(
         "load_dataset",
         lambda source, **how: read_here.append(source.name) or load_dataset(source, **how),
     )
-    # Each parcel is a batch, and each setting a job, so that rows would overtake what they refer to.
-    monkeypatch.setattr(_writers, "_BATCH_RECORDS", 1)
+    # Each batch is a transaction, and each setting a job, so that rows would overtake what they refer to.
+    monkeypatch.setattr(_writers, "_COMMIT_RECORDS", 1)
     monkeypatch.setattr(_plan, "_CELLS_PER_JOB", 1)
     monkeypatch.setattr("smartcal_workers.build._write_tasks._DEADLINE_SECONDS", 600)
     run_build(recipe, postgres_url, writers=3)
@@ -172,7 +172,7 @@ def test_the_driver_writes_what_the_workers_cannot(postgres, postgres_url, monke
     Store(other).close()
     seen = other if elsewhere == "another database" else other.replace(str(postgres.port), str(free_port()))
     monkeypatch.setattr(Store, "url_for_workers", lambda *_, **__: seen)
-    monkeypatch.setattr(_writers, "_BATCH_RECORDS", 1)
+    monkeypatch.setattr(_writers, "_COMMIT_RECORDS", 1)
     monkeypatch.setattr("smartcal_workers.build._write_tasks._DEADLINE_SECONDS", 600)
     with pytest.warns(SmartCalWarning, match="workers cannot write.*(refused|another database)") as caught:
         summary = run_build(

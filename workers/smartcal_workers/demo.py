@@ -39,7 +39,9 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> None:
 
     say(f"3. Calibrating a {_CLASSIFIER} on {_UNSEEN}, which the knowledge base has not seen")
     task = Trainer(load_dataset(_UNSEEN)).predict(_CLASSIFIER, seed=0)
-    calibrator = SmartCal(meta_model=model).fit(task.calibration_scores, task.calibration_labels)
+    calibrator = SmartCal(meta_model=model, on_doubt="warn").fit(
+        task.calibration_scores, task.calibration_labels
+    )
     calibrator.save(folder / "calibrator.json")
     for member in calibrator.leaderboard_.query("weight > 0").nlargest(10, "weight").itertuples():
         say(f"   {member.weight:4.0%}  {member.calibrator} {member.params or ''}".rstrip())

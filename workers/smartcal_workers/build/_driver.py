@@ -8,11 +8,11 @@ from contextlib import closing
 from typing import NamedTuple
 
 from smartcal_kb import Store, TaskKey
-from smartcal_workers.build._parcel import Parcel
 from smartcal_workers.build._plan import DatasetPlan, Planner
 from smartcal_workers.build._progress import Progress
 from smartcal_workers.build._reading import ReadAhead
 from smartcal_workers.build._remote import on_one_machine
+from smartcal_workers.build._result_batch import ResultBatch
 from smartcal_workers.build._scheduler import Scheduler, Work
 from smartcal_workers.build._write_tasks import WriteTasks
 from smartcal_workers.build._writers import Ticket, Writers
@@ -35,7 +35,7 @@ class Driver:
     def __init__(self, planner: Planner, store: Store, writers: Writers, progress: Progress) -> None:
         self._planner, self._store, self._writers, self._progress = planner, store, writers, progress
         self._recipe = planner.recipe
-        self._scheduler = Scheduler(Parcel.of)
+        self._scheduler = Scheduler(ResultBatch.of)
         self._gpu_fallback_reported = False
         self._reserve: WriteTasks | None = None
 
@@ -53,8 +53,8 @@ class Driver:
         except (KeyboardInterrupt, SystemExit):
             # Written before Ray shuts down, since `ray job stop` allows only a few seconds.
             self._store.patience = 0
-            for work, parcel in self._scheduler.finished():
-                writers.add(parcel, work.owner.after)
+            for work, batch in self._scheduler.finished():
+                writers.add(batch, work.owner.after)
             writers.rescue()
             raise
         finally:
@@ -80,14 +80,14 @@ class Driver:
                     break
             if scheduler.is_idle and not writers.has_room:
                 writers.wait(0.5)
-            for work, parcel in scheduler.collect(timeout=0.1 if scheduler.has_room else 0.5):
-                self._accept(work, parcel)
+            for work, batch in scheduler.collect(timeout=0.1 if scheduler.has_room else 0.5):
+                self._accept(work, batch)
             writers.advance()
             self._progress.refresh()
 
     def _start(self, plan: DatasetPlan) -> Iterator[Work]:
         self._progress.planned(plan)
-        return self._first_jobs(_Owner(plan, self._writers.add(Parcel.of([plan.record()]))))
+        return self._first_jobs(_Owner(plan, self._writers.add(ResultBatch.of([plan.record()]))))
 
     def _first_jobs(self, owner: _Owner) -> Iterator[Work]:
         """Made one by one, so that stored predictions are read only when they are needed."""
@@ -113,12 +113,12 @@ class Driver:
         data = self._scheduler.share(predictions) if len(jobs) > 1 else predictions
         return [Work(job, data, owner) for job in jobs]
 
-    def _accept(self, work: Work, parcel: Parcel) -> None:
+    def _accept(self, work: Work, batch: ResultBatch) -> None:
         plan, after = work.owner
-        owner = _Owner(plan, self._writers.add(parcel, after))
-        self._progress.finished(plan, parcel)
-        for task in parcel.tasks:
-            if task.predictions and task.key not in parcel.evaluated:
+        owner = _Owner(plan, self._writers.add(batch, after))
+        self._progress.finished(plan, batch)
+        for task in batch.tasks:
+            if task.predictions and task.key not in batch.evaluated:
                 for follower in self._evaluations(owner, task.key, task.predictions):
                     self._scheduler.add(follower)
             if work.on_gpu and task.device == "cpu" and not (task.error or self._gpu_fallback_reported):

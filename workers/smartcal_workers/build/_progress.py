@@ -10,8 +10,8 @@ from rich.console import Console
 
 from smartcal.errors import SmartCalWarning
 from smartcal_kb import redact
-from smartcal_workers.build._parcel import Parcel
 from smartcal_workers.build._plan import DatasetPlan
+from smartcal_workers.build._result_batch import ResultBatch
 
 _LINE_SECONDS = 10
 _FAILURES_SHOWN = 20
@@ -101,9 +101,9 @@ class Progress:
         self._left[plan] = [plan.n_missing] * 2
         self._advance(plan, 0)
 
-    def finished(self, plan: DatasetPlan, parcel: Parcel) -> None:
-        settled = parcel.n_evaluations
-        for task in parcel.tasks:
+    def finished(self, plan: DatasetPlan, batch: ResultBatch) -> None:
+        settled = batch.n_evaluations
+        for task in batch.tasks:
             if task.key in plan.stored:  # only its meta-features were computed, and the old ones stay
                 if task.error is not None:
                     self.warn(f"{task.key.dataset}, {task.key.classifier}, meta-features: {task.error}")
@@ -112,10 +112,10 @@ class Progress:
             else:
                 self._failed(f"{task.key.dataset}, {task.key.classifier}", task.error)
                 settled += len(plan.missing[task.key])
-        for failure in parcel.failures:
+        for failure in batch.failures:
             where = f"{failure.task.dataset}, {failure.task.classifier}, {failure.setting.calibrator}"
             self._failed(where, str(failure.error))
-        self.summary.evaluations += parcel.n_evaluations - len(parcel.failures)
+        self.summary.evaluations += batch.n_evaluations - len(batch.failures)
         if settled:
             self._advance(plan, settled)
 

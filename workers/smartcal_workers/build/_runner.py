@@ -11,10 +11,10 @@ from smartcal.errors import InputError
 from smartcal_kb import Store
 from smartcal_kb.errors import KnowledgeBaseError, NotFoundError, UnavailableError
 from smartcal_workers.build._cluster import connect_ray, is_cluster
-from smartcal_workers.build._parcel import Parcel
 from smartcal_workers.build._plan import DatasetPlan, Planner
 from smartcal_workers.build._progress import BuildSummary, Progress
 from smartcal_workers.build._recipe import Recipe
+from smartcal_workers.build._result_batch import ResultBatch
 from smartcal_workers.build._writers import Writers
 
 _OUTAGE_SECONDS = 3600
@@ -115,7 +115,7 @@ def _first_with_work(
     for plan in plans:
         if plan.missing or plan.stale:
             return plan
-        writers.add(Parcel.of([plan.record()]))
+        writers.add(ResultBatch.of([plan.record()]))
         writers.advance()
         progress.planned(plan)
         if not plan.error:

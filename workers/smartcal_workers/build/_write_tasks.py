@@ -1,4 +1,4 @@
-"""Writes batches to PostgreSQL in Ray tasks, each on a connection that it holds only meanwhile.
+"""Writes transactions to PostgreSQL in Ray tasks, each on a connection that it holds only meanwhile.
 
 Import this module only once Ray is connected.
 """
@@ -16,10 +16,10 @@ from ray.exceptions import RayError, RayTaskError
 from smartcal.errors import SmartCalError
 from smartcal_kb import Store
 from smartcal_kb.errors import KnowledgeBaseError
-from smartcal_workers.build._parcel import Parcel
 from smartcal_workers.build._remote import Remote, answer, ready
+from smartcal_workers.build._result_batch import ResultBatch
 
-# A task may wait for a CPU behind hours of training, and its batch must not stay uncommitted for that long.
+# A task may wait for a CPU behind hours of training, and its results must not stay uncommitted so long.
 _DEADLINE_SECONDS = 20
 _SLOWEST_BYTES_PER_SECOND = 5 * 2**20
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 60
@@ -27,15 +27,15 @@ _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 60
 
 @lru_cache(maxsize=1)
 def _store(url: str) -> Store:
-    """Kept between batches for its compiled statements."""
+    """Kept between transactions for its compiled statements."""
     return Store(url, create=False)
 
 
-def _write(url: str, build: str, node: str, parcels: list[Parcel]) -> None:
+def _write(url: str, build: str, node: str, batches: list[ResultBatch]) -> None:
     with closing(_store(url)) as store:
         if not store.has_build(build):
             raise KnowledgeBaseError(f"On the node {node}, {store.label} is another database.")
-        store.write((record for parcel in parcels for record in parcel.records()), build)
+        store.write((record for batch in batches for record in batch.records()), build)
 
 
 class WriteTasks:
@@ -62,11 +62,11 @@ class WriteTasks:
     def has_room(self) -> bool:
         return time.monotonic() >= self._paused_until and len(self._running) < (self.most if self.work else 1)
 
-    def submit(self, parcels: list[Parcel]) -> Future[bool]:
-        """The future says whether the batch was committed, once `settle` has seen its task end."""
-        allowed = _DEADLINE_SECONDS + sum(parcel.n_bytes for parcel in parcels) / _SLOWEST_BYTES_PER_SECOND
+    def submit(self, batches: list[ResultBatch]) -> Future[bool]:
+        """The future says whether the transaction was committed, once `settle` has seen its task end."""
+        allowed = _DEADLINE_SECONDS + sum(batch.n_bytes for batch in batches) / _SLOWEST_BYTES_PER_SECOND
         future: Future[bool] = Future()
-        self._running[self._remote.call(self._write, parcels)] = future, time.monotonic() + allowed
+        self._running[self._remote.call(self._write, batches)] = future, time.monotonic() + allowed
         return future
 
     def settle(self, timeout: float = 0) -> None:
@@ -92,7 +92,7 @@ class WriteTasks:
                 self._give_up(future)
 
     def explain_absence(self) -> None:
-        """Call this when the driver has committed a batch. It warns once, if no task has ever written."""
+        """Call this when the driver has committed by itself. It warns once, if no task has ever written."""
         if self._needs_explaining and self._refusal:
             self._needs_explaining = False
             self._warn(f"The workers cannot write, so the driver alone does until they can. {self._refusal}")

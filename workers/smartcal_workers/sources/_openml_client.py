@@ -11,7 +11,6 @@ import json
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ import arff
 import pyarrow as pa
 import pyarrow.parquet as pq
 import requests
+import tenacity
 from urllib3.exceptions import MaxRetryError
 
 from smartcal_workers.sources._arff import read_arff
@@ -37,31 +37,46 @@ class _FetchError(Exception):
         self.status = status
 
 
+class _PassingError(Exception):
+    """A failure that another try may not meet."""
+
+
 def _with_retries(call: Callable[[], Any], what: str, server: str) -> Any:
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_PassingError),
+        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, _PAUSES)),
+        stop=tenacity.stop_after_attempt(len(_PAUSES) + 1),
+        reraise=True,
+    )
+    try:
+        return retrying(lambda: _try_once(call, what, server, retrying.statistics["attempt_number"]))
+    except _PassingError as error:
+        raise _FetchError(f"OpenML did not deliver {what} in {len(_PAUSES) + 1} tries: {error}") from error
+
+
+def _try_once(call: Callable[[], Any], what: str, server: str, attempt: int) -> Any:
     from openml.exceptions import OpenMLPrivateDatasetError, OpenMLServerException, PyOpenMLError
 
-    for attempt, pause in enumerate((*_PAUSES, 0), start=1):
-        try:
-            return call()
-        except (OpenMLServerException, OpenMLPrivateDatasetError) as error:
-            reason = error.message.removesuffix(" - None")
-            if getattr(error, "code", None) != _DATABASE_BUSY:
-                raise _FetchError(f"OpenML refused {what}: {reason}") from error
-        except requests.HTTPError as error:
-            status = 500 if error.response is None else error.response.status_code
-            reason = f"the server answered {status}"
-            if status < 500 and status != requests.codes.too_many_requests:
-                raise _FetchError(f"OpenML refused {what}: {reason}") from error
-        except requests.RequestException as error:
-            cause = error.args[0] if error.args else None
-            if isinstance(cause, MaxRetryError) and attempt > 1:
-                message = f"OpenML cannot be reached at {server}. Are you offline? {cause.reason}"
-                raise _FetchError(message, UNREACHABLE) from error
-            reason = f"the answer stalled or broke off ({type(error).__name__})"
-        except (PyOpenMLError, KeyError, ValueError) as error:  # a well-formed error page gives KeyError
-            reason = "the server sent an error page" if isinstance(error, KeyError) else str(error)[:200]
-        time.sleep(pause)
-    raise _FetchError(f"OpenML did not deliver {what} in {attempt} tries: {reason}")
+    try:
+        return call()
+    except (OpenMLServerException, OpenMLPrivateDatasetError) as error:
+        reason = error.message.removesuffix(" - None")
+        if getattr(error, "code", None) != _DATABASE_BUSY:
+            raise _FetchError(f"OpenML refused {what}: {reason}") from error
+    except requests.HTTPError as error:
+        status = 500 if error.response is None else error.response.status_code
+        reason = f"the server answered {status}"
+        if status < 500 and status != requests.codes.too_many_requests:
+            raise _FetchError(f"OpenML refused {what}: {reason}") from error
+    except requests.RequestException as error:
+        cause = error.args[0] if error.args else None
+        if isinstance(cause, MaxRetryError) and attempt > 1:
+            message = f"OpenML cannot be reached at {server}. Are you offline? {cause.reason}"
+            raise _FetchError(message, UNREACHABLE) from error
+        reason = f"the answer stalled or broke off ({type(error).__name__})"
+    except (PyOpenMLError, KeyError, ValueError) as error:  # a well-formed error page gives KeyError
+        reason = "the server sent an error page" if isinstance(error, KeyError) else str(error)[:200]
+    raise _PassingError(reason)
 
 
 def _download(url: str, file: Path, md5: str | None, api_key: str | None) -> None:

@@ -9,7 +9,7 @@ from smartcal_kb import DatasetRecord, EvaluationRecord, Record, TaskKey, TaskRe
 
 
 @dataclass(frozen=True, eq=False)
-class Parcel:
+class ResultBatch:
     """The evaluations stay pickled from the worker that made them to the one that writes them.
 
     The driver reads only their number, the tasks that they are of, and the failures among them.
