@@ -1,18 +1,26 @@
 """Knowledge bases that release 0.1.0 wrote, dumped as SQL."""
 
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import optuna
 import psycopg2
 import pytest
-from sqlalchemy import inspect
+from sqlalchemy import inspect, text
 
+import smartcal_migrations
+from smartcal import SmartCal
+from smartcal._loading import load_document
+from smartcal.service._tuning import tune
+from smartcal.service._wire import from_npz, to_npz
 from smartcal_kb import Store
 from smartcal_kb._database import Database
 from smartcal_kb.errors import KnowledgeBaseError
 from tests.support.records import KEY, scored
+from tests.support.service import overconfident
 
 DUMPS = Path(__file__).parent / "release-0.1.0"
 
@@ -86,6 +94,64 @@ def test_every_row_survives_and_the_store_carries_on(kb_url):
 
         store.write([scored("spline", brier=0.05)], store.start_build({}, {}))
         assert store.query(best).rows == [("spline", 0.05, 0.05, None), *expected]
+
+
+def queue(url, revision, uploads):
+    """Jobs by id, in a database at this revision, in parts of 4 MiB as the service stored them."""
+    job = text(
+        "INSERT INTO jobs (id, kind, status, attempts, created_at, upload) "
+        "VALUES (:id, :kind, 'queued', 0, '2026-01-01 00:00:00.000000', :upload)"
+    )
+
+    def write(connection):
+        smartcal_migrations.upgrade(connection, revision)
+        for name, upload in uploads.items():
+            connection.execute(
+                job, {"id": name, "kind": "tune" if upload else "train", "upload": upload[: 2**22]}
+            )
+            if rest := upload[2**22 :]:
+                connection.execute(
+                    text("INSERT INTO upload_parts VALUES (:id, 1, :rest)"), {"id": name, "rest": rest}
+                )
+
+    database = Database(url)
+    database.write(write)
+    database.engine.dispose()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
+def test_queued_jobs_keep_their_meaning(kb_url):
+    (scores, y), weight = overconfident(120, 2), 1.0 + np.arange(120) % 4
+    rows, big = {"scores": scores, "y": y, "budget": 1}, np.random.default_rng(0).random(600_000)
+    restore(kb_url)
+    queue(kb_url, "0002", {"train": b"", "first": to_npz(rows | {"sample_weight": weight})})
+    second = {
+        "listed": rows | {"sample_weight": weight.tolist()},
+        "reversed": rows | {"y": 1 - y},
+        "rate": rows | {"y": np.where(y, "b", "a").tolist(), "base_rate": 0.1},
+        "rule": rows | {"sample_weight": weight, "min_recall": 0.5, "classes": [0, 1]},
+        "large": {"scores": big, "y": big > 0.5, "sample_weight": np.full(len(big), 2.5, np.float32)},
+    }
+    queue(kb_url, "0004", {name: to_npz(fields) for name, fields in second.items()})
+
+    with Store(kb_url, upgrade=True) as store:
+
+        store.meta_models.activate(None)  # the dump's is a placeholder
+
+        def fitted(job):
+            return load_document(json.loads(tune(store, job)[1]))
+
+        assert json.loads(store.jobs.upload("train")) == {"choices": 0}
+        repeated = SmartCal(budget=1).fit(scores, y, counts=weight).predict_proba(scores)
+        for job in ("first", "listed"):
+            np.testing.assert_allclose(fitted(job).predict_proba(scores), repeated)
+        assert fitted("reversed").doubts_
+        assert fitted("rate").base_rate_.tolist() == [0.9, 0.1]
+        assert fitted("rule").guarantee_.rows < y.sum()
+        large = from_npz(store.jobs.upload("large"))[1]
+        assert (large["scores"] == big).all()
+        np.testing.assert_allclose(large["counts"] * large["sample_weight"], 2.5)
 
 
 def test_grants_and_a_users_own_views_survive(postgres_url):

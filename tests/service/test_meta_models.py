@@ -71,17 +71,20 @@ def test_a_better_model_goes_live_on_every_replica_and_can_be_rolled_back(postgr
 def test_a_worse_model_is_kept_but_does_not_go_live(tmp_path):
     with Store(tmp_path / "kb.db") as store:
         teach(store, ["only"], best=["meta_cal"])
-        result = retrain(store)
+        result = retrain(store, training_upload(store))
         assert not result["activated"]
         assert "cannot be validated" in result["warnings"][0]
 
         teach(store, [f"team {number}" for number in range(8)], best=["meta_cal"])
-        assert [retrain(store)["activated"] for _ in range(2)] == [True, True]  # a tie is no worse
+        assert [retrain(store, training_upload(store))["activated"] for _ in range(2)] == [
+            True,
+            True,
+        ]  # a tie is no worse
 
         # Each newcomer floods the base with a favourite of its own, which is of no use on any other.
         for name in NAMES[1:]:
             teach(store, [f"flood of {name}"], best=[name], tasks=12)
-        result = retrain(store)
+        result = retrain(store, training_upload(store))
         assert result["validation"]["regret"] > result["validation"]["compared_with"]["regret"]
         assert not result["activated"]
         assert [version.active for version in store.meta_models.versions()] == [False, False, True, False]
@@ -91,20 +94,23 @@ def test_later_tasks_under_a_known_name_are_new_to_the_active_model(tmp_path):
     names = [f"team {number}" for number in range(8)]
     with Store(tmp_path / "kb.db") as store:
         teach(store, names, best=["meta_cal"])
-        assert retrain(store)["activated"]
+        assert retrain(store, training_upload(store))["activated"]
         teach(store, names, best=["temperature"], tasks=6, lead=0.4)
-        validation = retrain(store)["validation"]
+        validation = retrain(store, training_upload(store))["validation"]
     assert validation["regret"] < validation["compared_with"]["regret"]
 
 
 def test_retraining_keeps_the_active_models_networks(tmp_path):
     with Store(tmp_path / "kb.db") as store:
         teach(store, [f"team {number}" for number in range(8)], best=["meta_cal"])
-        document = store.meta_models.document(retrain(store)["meta_model"])
+        document = store.meta_models.document(retrain(store, training_upload(store))["meta_model"])
         document["prior"] = shipped_prior().to_dict()
         document["prior"]["two_classes"]["biases"][-1][0] += 1
         store.meta_models.add(document, {}, activate=True)
-        assert store.meta_models.document(retrain(store)["meta_model"])["prior"] == document["prior"]
+        assert (
+            store.meta_models.document(retrain(store, training_upload(store))["meta_model"])["prior"]
+            == document["prior"]
+        )
 
 
 def test_a_rollback_after_the_request_is_not_overwritten(kb_url):
@@ -115,15 +121,15 @@ def test_a_rollback_after_the_request_is_not_overwritten(kb_url):
         result = retrain(store, asked)
         assert (result["activated"], store.meta_models.active_version()) == (False, None)
         assert "another version was activated" in result["warnings"][0]
-        assert retrain(store)["activated"]
+        assert retrain(store, training_upload(store))["activated"]
 
 
 def test_a_teams_own_tasks_are_scored_apart(tmp_path):
     with Store(tmp_path / "kb.db") as store:
         teach(store, [f"public {number}" for number in range(8)], best=["meta_cal"], shipped=True)
-        assert retrain(store)["validation"]["own_tasks"] is None
+        assert retrain(store, training_upload(store))["validation"]["own_tasks"] is None
         teach(store, ["ours"], best=["link"], tasks=2)
-        validation = retrain(store)["validation"]
+        validation = retrain(store, training_upload(store))["validation"]
     own = validation["own_tasks"]
     assert (own["tasks"], own["log_loss"]["tasks"], validation["log_loss"]["tasks"]) == (2, 2, 10)
     # Held out, the team's family meets a model that has only ever seen another calibrator win.

@@ -19,7 +19,7 @@ Folds = list[tuple[MetaModel, MetaDataset]]
 #: The objectives that "regret" sums up.
 _GATED = ("log_loss", "brier")
 _CONFIDENCE = 0.95
-# With few families the uncertainty would excuse anything. Regret is a log ratio, so this is 0.5% of the loss.
+# Caps the tolerance, which is very wide with few families. Regret is a log ratio: this is 0.5% of the loss.
 _LARGEST_TOLERANCE = 0.005
 
 
@@ -132,9 +132,9 @@ def objection_to(validation: dict[str, Any]) -> str | None:
     return None
 
 
-def retrain(store: Store, upload: bytes = b"") -> dict[str, Any]:
-    """Store a new version, and activate it if it passes the gate. A job queued by 0.1.0 has no upload."""
-    choices = json.loads(upload or training_upload(store))["choices"]
+def retrain(store: Store, upload: bytes) -> dict[str, Any]:
+    """Store a new version, and activate it if it passes the gate."""
+    choices = json.loads(upload)["choices"]
     version = active_version(store)
     results = MetaDataset.from_tables(store.training_tables())
     current = open_meta_model(store, version)
