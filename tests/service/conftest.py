@@ -1,7 +1,17 @@
+from pathlib import Path
+
 import pytest
 
 from smartcal_kb import Store
 from tests.support.service import Server, overconfident
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.slow)  # each starts a server
+
 
 LIMITS = {"max_body_mb": 8, "max_rows": 20_000, "max_classes": 50, "max_budget": 200, "max_queue": 3}
 

@@ -3,14 +3,18 @@
 import json
 import runpy
 import warnings
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import smartcal
-from smartcal import InputError, MultiLabelSmartCal, SmartCal, SmartCalWarning, report
+from smartcal import DoubtError, InputError, MultiLabelSmartCal, SmartCal, SmartCalWarning, report
 from smartcal.assessment import assess, compare
+from smartcal.calibration import ShiftError
 from smartcal.conformal import ConformalClassifier
 from smartcal.decisions import DecisionRule
 from smartcal.doubts import DoubtWarning
@@ -82,9 +86,7 @@ def test_a_job_starts_from_a_published_name_and_never_from_a_file(sqlite_server,
     PLATT.save(path := tmp_path / "calibrator.json")
     with pytest.raises(ServiceError, match="No calibrator is published"):
         client.submit(*data, start_from=str(path))
-    with pytest.raises(InputError, match=r"smartcal.load"):
-        client.submit(*data, start_from=path)
-    with pytest.raises(InputError, match="fitted on 2 classes"):
+    with pytest.raises(InputError, match="2 classes"):
         client.submit(THREE, CLASS, start_from=platt)
 
 
@@ -94,7 +96,69 @@ def test_segments_of_every_type(client):
     assert client.calibrator(job).calibration_.schema.segmentation == local.calibration_.schema.segmentation
     new = SEGMENTS.iloc[:, ::-1].assign(region=SEGMENTS["region"].replace("süd", "unseen"))
     assert_equal(client.predict_proba(job, SCORES, new), local.predict_proba(SCORES, new))
-    assert not np.allclose(client.predict_proba(job, SCORES), local.predict_proba(SCORES, new))
+    overall = client.predict_proba(job, SCORES, without_segments=True)
+    assert_equal(overall, local.without_segments().predict_proba(SCORES))
+    assert not np.allclose(overall, local.predict_proba(SCORES, new))
+    with pytest.raises(InputError, match="segments"):
+        client.predict_proba(job, SCORES)
+
+
+def test_segment_values_survive_the_wire(client):
+    north = (SEGMENTS["region"] == "north").to_numpy()
+    day, other = pd.Timestamp("2024-01-01", tz="UTC"), pd.Timestamp("2025-06-01 12:00", tz="UTC")
+    for fitted, spellings in [
+        (("North", "süd"), [(" NORTH\u00a0", "Süd")]),
+        (("01", "02"), [(1, 2), (1.0, 2.0), (Decimal("1.00"), Decimal("2.00"))]),
+        ((1, 0), [(True, False), ("true", "FALSE")]),
+        (("0.1", "x"), [(np.float32(0.1), np.float32(0.1))]),
+        (
+            (day, other),
+            [
+                ("2024-01-01", "2025-06-01 12:00"),
+                (day.tz_convert("Asia/Tokyo"), other.tz_convert("Asia/Tokyo")),
+            ],
+        ),
+    ]:
+        local = SmartCal(budget=1).fit(SCORES, Y, segments=pd.Series(fitted, name="g")[(~north) * 1])
+        client.publish("spelt", local)
+        for spelling in spellings:
+            column = pd.Series(spelling, name="g")[(~north) * 1].reset_index(drop=True)
+            expected = local.predict_proba(SCORES, column)
+            assert not np.allclose(expected, local.without_segments().predict_proba(SCORES))
+            for form in (
+                column,
+                column.to_frame(),
+                pl.DataFrame({"g": pa.array(column)}),
+                pa.table({"g": column}),
+            ):
+                assert_equal(client.predict_proba("spelt", SCORES, form), expected)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_frames_of_every_kind_and_whole_tables(client, kind):
+    scores = {f"p_{name}": THREE[:, k] for k, name in reversed(list(enumerate(ANIMALS)))}
+    local = SmartCal(budget=1).fit(pd.DataFrame(scores), ANIMALS[CLASS])
+    job = client.wait(client.submit(kind(scores), kind({"y": ANIMALS[CLASS]})["y"], budget=1))
+    spare = {
+        "note": ["x" * 2000] * N,
+        "age": SEGMENTS["age"].to_numpy(),
+        "day": SEGMENTS["joined"].to_numpy(),
+    }
+    for table in (dict(sorted(scores.items())), spare | scores):
+        assert_equal(client.predict_proba(job, kind(table)), local.predict_proba(pd.DataFrame(scores)))
+
+
+def test_counts_and_the_positive_class(client):
+    scores = pd.DataFrame({"p_fraud": SCORES, "p_legit": 1 - SCORES})
+    y, counts = np.where(Y, "fraud", "legit"), 1 + np.arange(N) % 3
+    with pytest.raises(InputError, match="positive="):
+        client.submit(scores, y, min_recall=0.9)
+    local = DecisionRule(min_recall=0.9, positive="fraud", calibrator=SmartCal(budget=1))
+    job = client.wait(client.submit(scores, y, counts=counts, min_recall=0.9, positive="fraud", budget=1))
+    decisions = client.apply(job, scores)["decisions"]
+    assert list(decisions) == list(local.fit(scores, y, counts=counts).predict(scores))
+    assert (decisions[Y == 1] == "fraud").mean() > 0.88
+    assert client.fit(scores, y, counts=2, budget=1).calibration_.record.about["rows"] == 2 * N
 
 
 def test_confidence_alone(client):
@@ -118,15 +182,35 @@ def test_many_labels_of_which_some_are_missing(client):
     assert (
         client.check_drift(job, scores, labels).verdict == report.check_drift(local, scores, labels).verdict
     )
+    assert client.assess(scores, labels, multi_label=True).result == as_json(
+        assess(scores, labels, multi_label=True)
+    )
+    assert_equal(client.estimate_base_rate(job, scores), local.estimate_base_rate(scores))
     for call, reason in [
-        (lambda: client.submit(scores, labels, multi_label=True, base_rate=0.1), "takes no base_rate"),
-        (lambda: client.submit(scores, labels, segments=Y, multi_label=True), "takes no segments"),
+        (lambda: client.submit(scores, labels, multi_label=True, budget=3), "Leave out budget="),
+        (lambda: client.submit(scores, labels, multi_label=True, sets="lac"), "one true label"),
         (lambda: client.submit(scores, labels[1:], multi_label=True), "shape"),
-        (lambda: client.apply(job, scores, Y), "takes no segments"),
-        (lambda: client.estimate_base_rate(job, scores), "takes no base rate"),
     ]:
         with pytest.raises(InputError, match=reason):
             call()
+
+
+def test_many_labels_with_segments_base_rates_rules_and_an_update(client):
+    scores, labels = np.column_stack([SCORES, SCORES[::-1]]), np.column_stack([Y, Y[::-1]])
+    region, rates = SEGMENTS["region"].to_numpy(), {"jazz": 0.3}
+    first, later = (
+        (scores[part], labels[part], None, None, region[part]) for part in (slice(400), slice(400, N))
+    )
+    inner = MultiLabelSmartCal(labels=["rock", "jazz"], base_rate=rates)
+    local = DecisionRule(min_recall=0.7, calibrator=inner).fit(*first)
+    options = {"classes": ["rock", "jazz"], "base_rate": rates, "min_recall": 0.7}
+    job = client.wait(client.submit(*first, multi_label=True, **options))
+    update = client.wait(client.submit(*later, start_from=job))
+    for remote, twin in [(job, local), (update, MultiLabelSmartCal(start_from=local).fit(*later))]:
+        found = client.apply(remote, scores, region)
+        assert_equal(found["probabilities"], twin.predict_proba(scores, region))
+        assert (found["decisions"] == twin.predict(scores, region)).all()
+        assert remote.decision["jazz"]["explanation"] == twin.explanation_["jazz"]
 
 
 def test_base_rates_are_stated_and_estimated(client, platt):
@@ -139,7 +223,11 @@ def test_base_rates_are_stated_and_estimated(client, platt):
     new, options = SCORES[(Y == 1) | (np.arange(N) % 3 == 0)], {"return_interval": True, "confidence": 0.8}
     remote, local = client.estimate_base_rate(platt, new, **options), PLATT.estimate_base_rate(new, **options)
     assert_equal([remote.shares, remote.low, remote.high], [local.shares, local.low, local.high])
+    assert_equal(remote.mean_probability, PLATT.predict_proba(new).mean(axis=0))
     assert remote.notes == local.notes
+    with pytest.raises(ShiftError) as caught:
+        client.estimate_base_rate(platt, moved := 0.4 + SCORES / 10)
+    assert_equal(caught.value.mean_probability, PLATT.predict_proba(moved).mean(axis=0))
 
 
 @pytest.mark.parametrize(
@@ -153,7 +241,7 @@ def test_decision_rules(client, rule):
     local = DecisionRule(**rule, calibrator=SmartCal(budget=2)).fit(THREE, ANIMALS[CLASS])
     job = client.wait(client.submit(THREE, ANIMALS[CLASS], budget=2, **rule))
     found = client.apply(job, THREE)
-    assert job.decision == local.describe()
+    assert job.decision["explanation"] == local.explanation_
     assert list(found["decisions"]) == list(local.predict(THREE))
     assert list(found["accepted"]) == list(local.accepts(THREE))
     assert found["accepted"].any() and found["accepted"].all() == ("costs" in rule)
@@ -161,23 +249,35 @@ def test_decision_rules(client, rule):
         client.submit(THREE, CLASS, min_recall=0.9, **rule)
 
 
-def test_a_conformal_calibrator_gives_sets_and_its_export_warns(sqlite_server, tmp_path):
-    local = ConformalClassifier(calibrator="temperature").fit(THREE, CLASS)
-    sqlite_server.client.publish("sets", local)
-    sets = sqlite_server.client.apply("sets", THREE)["sets"]
-    assert sets[np.arange(N), CLASS].mean() == pytest.approx(0.9, abs=0.05)
-    with pytest.warns(SmartCalWarning, match="not the prediction sets"):
-        sqlite_server.client.export("sets", tmp_path / "sets.py")
+def test_sets_beside_a_rule_and_through_an_update(client):
+    ids, new = [f"row {k}" for k in range(N)], overconfident(N, 3, seed=1)
+    rule = DecisionRule(max_error=0.3, calibrator=SmartCal(budget=1))
+    local = ConformalClassifier(method="raps", alpha=0.2, calibrator=rule).fit(THREE, CLASS)
+    job = client.wait(client.submit(THREE, CLASS, budget=1, sets="raps", alpha=0.2, max_error=0.3))
+    update = client.wait(client.submit(*new, budget=1, start_from=job))
+    for remote, twin in [(job, local), (update, SmartCal(budget=1, start_from=local).fit(*new))]:
+        found = client.apply(remote, THREE, row_ids=ids)
+        assert remote.sets == {"method": "raps", "alpha": 0.2}
+        assert (found["sets"] == twin.predict_sets(THREE, ids)).all()
+        assert (found["sets"][5:9] == client.apply(remote, THREE[5:9], row_ids=ids[5:9])["sets"]).all()
+        assert (found["accepted"] == twin.accepts(THREE)).all()
+    assert 0.75 < client.apply(job, new[0])["sets"][np.arange(N), new[1]].mean() < 0.95
 
 
-def test_misread_rows_are_doubted_and_kept_out_of_the_knowledge_base(sqlite_server):
-    client = sqlite_server.client
-    with pytest.warns(DoubtWarning) as local:
+def test_misread_rows_are_refused_at_submission_and_kept_out_of_the_knowledge_base(sqlite_server):
+    client, before = sqlite_server.client, sqlite_server.client.jobs()
+    with pytest.raises(DoubtError) as local:
         SmartCal(budget=1).fit(1 - SCORES, Y)
+    with pytest.raises(DoubtError) as remote:
+        client.submit(1 - SCORES, Y)
+    assert remote.value.doubts == local.value.doubts and client.jobs() == before
+    answer = sqlite_server.http.post("/v1/jobs", json={"scores": (1 - SCORES).tolist(), "y": Y.tolist()})
+    assert (answer.status_code, answer.json()["detail"]) == (422, str(local.value))
+
     with pytest.warns(DoubtWarning):
-        job = client.wait(client.submit(1 - SCORES, Y, budget=1, gain=True))
-    assert job.doubts == [str(warning.message) for warning in local if warning.category is DoubtWarning]
-    assert job.gain["verdict"] == "check the input"
+        job = client.wait(client.submit(1 - SCORES, Y, budget=1, gain=True, on_doubt="warn"))
+    assert job.doubts == list(map(str, local.value.doubts)) and job.gain["verdict"] == "check the input"
+    assert job.notes == client.calibrator(job).notes_
     for stated in (None, [0, 1]):
         with pytest.raises(InputError, match="cannot be contributed"):
             client.submit(1 - SCORES, Y, classes=stated, contribute_as="flipped")
@@ -186,10 +286,12 @@ def test_misread_rows_are_doubted_and_kept_out_of_the_knowledge_base(sqlite_serv
 
 
 def test_assessments(client):
-    options = {"segments": SEGMENTS["region"], "groups": np.arange(N) // 2, "sample_weight": 1 + Y}
+    options = {"segments": SEGMENTS["region"], "groups": np.arange(N) // 2, "sample_weight": 1.5 + Y}
     remote, local = client.assess(SCORES, Y, **options), assess(SCORES, Y, **options)
     assert (remote.result, str(remote), remote.report) == (as_json(local), str(local), None)
     assert client.assess(1 - SCORES, Y).verdict == "check the input"
+    options = {"base_rate": 0.02, "counts": 1 + Y, "positive": 1}
+    assert client.assess(SCORES, Y, **options).result == as_json(assess(SCORES, Y, **options))
     models = {
         "raw": SCORES,
         "calibrated": pd.DataFrame(PLATT.predict_proba(SCORES), columns=["p_0", "p_1"]),

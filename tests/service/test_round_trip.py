@@ -13,6 +13,7 @@ import pytest
 
 import smartcal
 from smartcal import InputError, SmartCal, SmartCalWarning
+from smartcal.doubts import DoubtWarning
 from smartcal.service import Client, ServiceError
 from tests.support.service import TOKEN, is_running, overconfident, until
 
@@ -38,7 +39,7 @@ def test_recommendations_equal_the_librarys(client):
             {"metric": "ece", "top_k": 3, "classifier": "random_forest"},
         ),
         (logits.tolist(), np.eye(3)[Y], {"input_kind": "logits", "threshold": 0.4}),
-        (SCORES[:, 0], Y == 0, {"calibrators": ("beta", "platt"), "sample_weight": 1 + Y}),
+        (SCORES[:, 0], Y == 0, {"calibrators": ("beta", "platt"), "sample_weight": 1.5 + Y}),
     ]:
         with warnings.catch_warnings(record=True):
             remote, local = (call(scores, y, **options) for call in (client.recommend, smartcal.recommend))
@@ -47,7 +48,7 @@ def test_recommendations_equal_the_librarys(client):
 
 
 def test_tuning_equals_the_librarys(client, server, store, tmp_path):
-    data = (FRAME, NAMES[Y], 1 + Y % 2, [f"patient {row // 3}" for row in range(len(Y))])
+    data = (FRAME, NAMES[Y], 1.5 + Y % 2, [f"patient {row // 3}" for row in range(len(Y))])
     options = {"metric": "brier", "budget": 4, "random_state": 7}
     local = SmartCal(**options).fit(*data)
     job = client.wait(client.submit(*data, **options))
@@ -55,7 +56,7 @@ def test_tuning_equals_the_librarys(client, server, store, tmp_path):
     assert [row["calibrator"] for row in job.leaderboard] == list(local.leaderboard_["calibrator"])
 
     new = FRAME.iloc[:20, ::-1]
-    (tmp_path / "calibrator.json").write_bytes(server.http.get(f"/v1/jobs/{job.id}/calibrator").content)
+    (tmp_path / "calibrator.json").write_bytes(server.http.get(f"/v1/calibrators/{job.id}").content)
     fetched = client.calibrator(job)
     assert list(fetched.classes_) == list(NAMES)
     for remote in (
@@ -98,9 +99,12 @@ def test_errors_equal_the_librarys(sqlite_server, scores, y, options):
 
 def test_warnings_reach_the_caller_every_time(sqlite_server):
     client = sqlite_server.client
-    for call in (client.recommend, client.recommend, lambda *data: client.fit(*data, budget=1)):
+    for _ in range(2):
+        with pytest.warns(DoubtWarning) as caught:
+            client.recommend(1 - SCORES[:, 0], Y == 0)
+        assert len(caught) == 1
         with pytest.warns(SmartCalWarning) as caught:
-            call(SCORES, Y % 2)
+            client.fit(SCORES[Y < 2], Y[Y < 2], budget=1)
         assert sum("no rows of class 2" in str(warning.message) for warning in caught) == 1
 
 
@@ -117,7 +121,7 @@ def test_plain_json_and_numpys_own_archives_work_without_the_client(sqlite_serve
             "/v1/recommend", content=body, headers={"Content-Type": media_type}
         ).json()
         assert [(found["name"], found["score"]) for found in answer["recommendations"]] == expected
-        assert list(answer["recommendations"][0]) == ["name", "score", "params"]  # all that 0.1.0 takes
+        assert list(answer["recommendations"][0]) == ["name", "score", "params", "reason"]
 
 
 def test_scores_are_kept_only_when_contributed(server, store):
@@ -130,7 +134,9 @@ def test_scores_are_kept_only_when_contributed(server, store):
     assert winners.rows == [("churn '24", "knn", 40)]
     assert (store.status()["tasks_with_predictions"], store.status()["failures"]) == (1, 0)
     with pytest.raises(InputError, match="no weights"):
-        server.client.submit(scores, y, 1 + y, contribute_as="weighted")
+        server.client.submit(scores, y, 1.5 + y, contribute_as="weighted")
+    with pytest.raises(InputError, match="no weights or counts"):
+        server.client.submit(scores, y, counts=2, contribute_as="counted")
     with pytest.raises(InputError, match="at least 20 rows"):
         server.client.submit(scores[:30], y[:30], contribute_as="tiny")
 

@@ -15,8 +15,6 @@ import smartcal
 from smartcal.service import Client, ServiceError
 from tests.support.service import Server
 
-pytestmark = pytest.mark.slow
-
 PAGE = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
 
 

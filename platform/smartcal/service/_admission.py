@@ -17,11 +17,11 @@ from smartcal.service._wire import JSON, NPZ, TooLargeError
 SMALL_BYTES = 2**20
 _SMALL_BUDGET = 32 * SMALL_BYTES
 _LARGEST_BODIES_AT_ONCE = 3
-# A caller whose body is a few times the limit still gets to read why it was refused.
+# A refused body is read and dropped up to this multiple of the limit, so that the caller sees the error.
 _MOST_BODIES_DISCARDED = 4
-# A transfer makes progress by moving this much, so a trickle counts as a stall.
+# A transfer that moves less than this counts as stalled.
 _STEP_BYTES = 2**16
-# After this long without progress, others may use the part of an upload's share that it has not filled.
+# Once an upload has been stalled for this long, other requests may use the memory reserved for it.
 _PAUSE_SECONDS = 1.0
 _WAIT_SECONDS = 3.0
 _RECHECK_SECONDS = 0.05

@@ -4,6 +4,7 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
+from typing import Any
 
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
@@ -14,7 +15,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 from threadpoolctl import threadpool_limits
 
-from smartcal import __version__
 from smartcal.errors import InputError
 from smartcal.service import _calibrator_routes, _routes
 from smartcal.service._access import authorise
@@ -22,6 +22,7 @@ from smartcal.service._admission import AdmitRequests, BusyError
 from smartcal.service._child import LostError
 from smartcal.service._messages import Health
 from smartcal.service._monitoring import MeasureRequests
+from smartcal.service._problems import problem_of
 from smartcal.service._protocol import ClosingProtocol
 from smartcal.service._routing import problems
 from smartcal.service._service import Service
@@ -29,6 +30,7 @@ from smartcal.service._settings import Settings
 from smartcal.service._tokens import PROOF_ROUTE, made_token, proof, token_path
 from smartcal.service._warnings import routing_warnings
 from smartcal.service._wire import JSON, TooLargeError, to_json
+from smartcal.version import VERSION
 from smartcal_kb.errors import KnowledgeBaseError, NotFoundError, QueueFullError, UnavailableError
 
 _log = logging.getLogger("smartcal.service")
@@ -58,10 +60,10 @@ async def _answer_error(_: Request, error: Exception) -> Response:
         if not isinstance(error, UnavailableError):
             _log.error("%s", error)
         detail = "The knowledge base is not available. Try again shortly."
-    error_type = (
-        "InputError" if status in (413, 422) else "BusyError" if isinstance(error, BusyError) else None
-    )
-    body = to_json({"detail": detail[:_LONGEST_MESSAGE], "error_type": error_type})
+    problem: dict[str, Any] = {"error_type": "BusyError" if isinstance(error, BusyError) else None}
+    if status in (413, 422):
+        problem = problem_of(error if isinstance(error, InputError) else InputError(detail))
+    body = to_json({"detail": detail[:_LONGEST_MESSAGE], **problem})
     return Response(body, status, {"Retry-After": "5"} if status in (429, 503) else None, JSON)
 
 
@@ -74,7 +76,7 @@ def create_app(service: Service, token: str, on_stop: Callable[[], None]) -> Fas
 
     app = FastAPIOffline(
         title="SmartCal",
-        version=__version__,
+        version=VERSION,
         lifespan=lifespan,
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
@@ -106,7 +108,7 @@ def create_app(service: Service, token: str, on_stop: Callable[[], None]) -> Fas
             status="degraded" if service.is_degraded else "ok",
             database=service.database,
             meta_model=service.live[0],
-            version=__version__,
+            version=VERSION,
         )
 
     @app.get("/metrics", response_class=Response)

@@ -17,22 +17,15 @@ from smartcal.service._messages import (
     ExportFormat,
     Findings,
 )
-from smartcal.service._references import check_name, is_job
+from smartcal.service._references import check_name
 from smartcal.service._request_messages import ApplyRequest, BaseRateRequest, DriftRequest, PublishRequest
 from smartcal.service._routing import Replica, Sent, accepted_type, problems, takes
 from smartcal.service._wire import JSON
-from smartcal_kb.errors import NotFoundError
 
 router = APIRouter()
 
 Reference = Annotated[str, Path(description="A published name, NAME@VERSION, or a tuning job's id.")]
 _FILE = "application/octet-stream"
-
-
-def _checked_job(job: str) -> str:
-    if not is_job(job):
-        raise NotFoundError(f"There is no job {job!r}.")
-    return job
 
 
 @router.get("/calibrators", responses=problems(404))
@@ -83,10 +76,13 @@ async def export_calibrator(
     dialect: str | None = None,
     table: str | None = None,
     columns: Annotated[list[str] | None, Query()] = None,
+    without_segments: bool = False,
 ) -> Response:
     """The calibrator in a form that runs without SmartCal. `dialect`, `table` and `columns` are for SQL."""
     text = await anyio.to_thread.run_sync(service.calibrators.text, name)
-    work = partial(_answers.export, form, {"dialect": dialect, "table": table, "columns": columns})
+    work = partial(
+        _answers.export, form, without_segments, {"dialect": dialect, "table": table, "columns": columns}
+    )
     content, warned = await service.computer.in_process(request, work, text.encode())
     headers = {
         "Content-Disposition": f'attachment; filename="calibrator.{form}"',
@@ -99,7 +95,7 @@ async def export_calibrator(
     "/calibrators/{name}/apply", response_model=Calibrated, **takes(ApplyRequest, 404, binary_answer=True)
 )
 async def apply_by_name(name: Reference, body: Sent, service: Replica) -> Response:
-    """Calibrated probabilities, and any decisions: as JSON, or as .npz if the Accept header names that."""
+    """Calibrated probabilities, and any decisions and sets: as JSON, or as .npz if Accept names that."""
     opened = await anyio.to_thread.run_sync(service.calibrators.open, name)
     media_type = accepted_type(body.request)
     work = partial(_answers.apply, *opened, media_type, service.settings.max_values)
@@ -108,7 +104,7 @@ async def apply_by_name(name: Reference, body: Sent, service: Replica) -> Respon
 
 @router.post("/calibrators/{name}/base-rate", response_model=BaseRates, **takes(BaseRateRequest, 404))
 async def estimate_base_rate(name: Reference, body: Sent, service: Replica) -> Response:
-    """The shares of the classes among unlabelled rows, with intervals."""
+    """The shares of the classes among unlabelled rows, by both readings."""
     opened = await anyio.to_thread.run_sync(service.calibrators.open, name)
     work = partial(_answers.estimate_base_rate, *opened)
     return Response(await service.computer.run(body, BaseRateRequest, work, slow=True), media_type=JSON)
@@ -120,15 +116,3 @@ async def check_drift(name: Reference, body: Sent, service: Replica) -> Response
     opened = await anyio.to_thread.run_sync(service.calibrators.open, name)
     work = partial(_answers.check_drift, *opened)
     return Response(await service.computer.run(body, DriftRequest, work, slow=True), media_type=JSON)
-
-
-@router.get("/jobs/{job}/calibrator", response_model=dict[str, Any], responses=problems(404))
-def fetch_calibrator(job: str, service: Replica) -> Response:
-    """The same as `GET /v1/calibrators/{job}`."""
-    return download_calibrator(_checked_job(job), service)
-
-
-@router.post("/jobs/{job}/apply", response_model=Calibrated, **takes(ApplyRequest, 404, binary_answer=True))
-async def apply_calibrator(job: str, body: Sent, service: Replica) -> Response:
-    """The same as `POST /v1/calibrators/{job}/apply`."""
-    return await apply_by_name(_checked_job(job), body, service)

@@ -3,9 +3,8 @@
 import functools
 import json
 from collections.abc import Callable
-from typing import Any
 
-from smartcal._loading import load_document
+from smartcal.calibration import Calibration, from_document
 from smartcal.service._references import is_job, split_version
 from smartcal_kb import Store
 from smartcal_kb.errors import UnavailableError
@@ -19,7 +18,7 @@ class Calibrators:
     def __init__(self, store: Callable[[], Store]) -> None:
         self._store = store
         self._last_active: dict[str, int] = {}
-        self._load = functools.lru_cache(_CACHED)(lambda pinned: load_document(json.loads(self.text(pinned))))
+        self._load = functools.lru_cache(_CACHED)(lambda pinned: from_document(json.loads(self.text(pinned))))
 
     def text(self, reference: str) -> str:
         """The calibrator's file."""
@@ -27,7 +26,7 @@ class Calibrators:
             return self._store().jobs.calibrator(reference)
         return self._store().published.document(*split_version(reference))
 
-    def open(self, reference: str) -> tuple[Any, int | None]:
+    def open(self, reference: str) -> tuple[Calibration, int | None]:
         """The calibrator, and its version if it is a published one.
 
         A name is looked up on every call, so a rollback holds on all replicas at once. While the database

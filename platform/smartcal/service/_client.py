@@ -9,26 +9,16 @@ from numpy.typing import ArrayLike
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from smartcal.deadline import Deadline
-from smartcal.inputs import BaseRate, Segments, read_seed
-from smartcal.service._calibrator_calls import Calibrator, CalibratorCalls, route, stored_or_sent
-from smartcal.service._connection import Connection, ServiceError, remote_error, repeat_warnings
+from smartcal.estimator import Estimator
+from smartcal.inputs import BaseRate, Label, Segments
+from smartcal.service._calibrator_calls import CalibratorCalls, Source, route, stored_or_sent
+from smartcal.service._connection import Connection, ServiceError, repeat_warnings
 from smartcal.service._messages import CalibratorInfo, Findings, Job, JobKind, JobStatus, MetaModelInfo
-from smartcal.service._rows import (
-    sendable,
-    sendable_classes,
-    sendable_costs,
-    sendable_models,
-    sendable_shares,
-)
+from smartcal.service._problems import library_error
+from smartcal.service._rows import sendable
 
 if TYPE_CHECKING:
     from smartcal.meta import Recommendation
-
-
-def _pool(calibrators: Sequence[str] | None) -> Sequence[str] | None:
-    from smartcal.calibrators import read_pool
-
-    return None if calibrators is None else read_pool(calibrators)
 
 
 def _is_away(error: BaseException) -> bool:
@@ -94,30 +84,30 @@ class Client(CalibratorCalls):
         *,
         input_kind: str = "probabilities",
         classes: ArrayLike | None = None,
+        positive: Label | None = None,
         classifier: str | None = None,
         calibrators: Sequence[str] | None = None,
         sample_weight: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
     ) -> "list[Recommendation]":
         """`smartcal.recommend`, by the service's meta-model.
 
         Parameters
         ----------
-        scores, y, metric, top_k, threshold, input_kind, classes, classifier, calibrators, sample_weight
+        scores, y, metric, top_k, threshold, input_kind, classes, positive, classifier, calibrators
             As in `smartcal.recommend`, with the same defaults.
+        sample_weight, counts
+            As in `SmartCal.fit`.
 
         Returns
         -------
         list of Recommendation
             Best first.
         """
+        answer = self._connection.compute("recommend", sendable(locals()))
         from smartcal.meta import Recommendation
 
-        fields = sendable(scores, y, sample_weight) | {"metric": metric, "top_k": top_k}
-        fields |= {"threshold": threshold, "input_kind": input_kind, "classes": sendable_classes(classes)}
-        fields |= {"classifier": classifier, "calibrators": _pool(calibrators)}
-        answer = self._connection.compute("recommend", fields)
-        pairs = zip(answer["recommendations"], answer["reasons"], strict=True)
-        return [Recommendation(**setting, reason=reason) for setting, reason in pairs]
+        return [Recommendation(**setting) for setting in answer["recommendations"]]
 
     def assess(
         self,
@@ -127,8 +117,12 @@ class Client(CalibratorCalls):
         segments: Segments | None = None,
         groups: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
         input_kind: str = "probabilities",
         classes: ArrayLike | None = None,
+        positive: Label | None = None,
+        base_rate: BaseRate | None = None,
+        multi_label: bool = False,
         random_state: int = 0,
         report: bool = False,
     ) -> Findings:
@@ -138,8 +132,9 @@ class Client(CalibratorCalls):
         ----------
         scores : array-like of shape (n,) or (n, K), or dict
             A dict holds several models' scores for the same rows, by name, and compares them.
-        y, segments, groups, sample_weight, input_kind, classes, random_state
-            As in `smartcal.assessment.assess`, with the same defaults.
+        y, segments, groups, sample_weight, counts, input_kind, classes, positive, base_rate, multi_label
+            As in `smartcal.assess`, with the same defaults.
+        random_state : int, default=0
         report : bool, default=False
             Whether the answer should hold an HTML page too.
 
@@ -147,10 +142,7 @@ class Client(CalibratorCalls):
         -------
         Findings
         """
-        fields = sendable_models(scores) if isinstance(scores, Mapping) else {}
-        fields = sendable(fields.pop("scores", scores), y, sample_weight, groups, segments) | fields
-        fields |= {"input_kind": input_kind, "classes": sendable_classes(classes)}
-        fields |= {"random_state": read_seed(random_state), "report": report}
+        fields = sendable(locals(), models=isinstance(scores, Mapping))
         return Findings(**self._connection.compute("assess", fields))
 
     def submit(
@@ -161,23 +153,28 @@ class Client(CalibratorCalls):
         groups: ArrayLike | None = None,
         segments: Segments | None = None,
         *,
+        counts: ArrayLike | None = None,
         metric: str = "log_loss",
         budget: int | None = None,
         time_limit: float | None = None,
         input_kind: str = "probabilities",
         classes: ArrayLike | None = None,
+        positive: Label | None = None,
         classifier: str | None = None,
         calibrators: Sequence[str] | None = None,
+        on_doubt: Literal["raise", "warn"] = "raise",
         blend: bool = True,
         preserve: Literal["auto", "ranking", "prediction"] | None = "auto",
         base_rate: BaseRate | None = None,
-        start_from: "Job | str | Calibrator | None" = None,
+        start_from: Source | None = None,
         multi_label: bool = False,
         costs: ArrayLike | Mapping[Hashable, Mapping[Hashable, float]] | None = None,
         max_error: float | None = None,
         min_precision: float | None = None,
         min_recall: float | None = None,
         confidence: float | None = None,
+        sets: Literal["aps", "raps", "lac"] | None = None,
+        alpha: float | None = None,
         gain: bool = False,
         random_state: int | None = 0,
         contribute_as: str | None = None,
@@ -186,10 +183,12 @@ class Client(CalibratorCalls):
 
         Parameters
         ----------
-        scores, y, sample_weight, groups, segments
+        scores, y, sample_weight, groups, segments, counts
             As in `SmartCal.fit`.
-        metric, budget, time_limit, input_kind, classes, classifier, calibrators, blend, preserve, base_rate
+        metric, budget, time_limit, input_kind, classes, positive, classifier, calibrators
             As in `SmartCal`, with the same defaults.
+        on_doubt, blend, preserve, base_rate
+            Likewise. A `DoubtError` is raised here, and nothing is queued.
         start_from : Job, str or calibrator, default=None
             The calibrator to stay near: a job, a published name, ``NAME@VERSION``, or a fitted or loaded
             calibrator. A text is never a file's name.
@@ -197,6 +196,10 @@ class Client(CalibratorCalls):
             Whether to fit a `MultiLabelSmartCal`, whose ``labels`` are then ``classes``.
         costs, max_error, min_precision, min_recall, confidence : default=None
             As in `smartcal.decisions.DecisionRule`. With one of the first four the job fits such a rule.
+        sets : {"aps", "raps", "lac"}, default=None
+            Fit prediction sets by this method too.
+        alpha : float, default=None
+            The share of sets that may miss the true label. None is 0.1. Alone, it asks for "aps" sets.
         gain : bool, default=False
             Whether to run `smartcal.report.estimate_gain` too, for the job's ``gain``.
         random_state : int or None, default=0
@@ -208,15 +211,9 @@ class Client(CalibratorCalls):
         Job
             Queued; see `wait`.
         """
-        fields = sendable(scores, y, sample_weight, groups, segments)
-        fields |= {"metric": metric, "budget": budget, "time_limit": time_limit, "input_kind": input_kind}
-        fields |= {"classes": sendable_classes(classes), "classifier": classifier, "blend": blend}
-        fields |= {"calibrators": _pool(calibrators), "preserve": preserve, "multi_label": multi_label}
-        fields |= {"base_rate": sendable_shares(base_rate), "random_state": read_seed(random_state)}
-        fields |= {"start_from": None if start_from is None else stored_or_sent(start_from)}
-        fields |= {"costs": sendable_costs(costs)}
-        fields |= {"max_error": max_error, "min_precision": min_precision, "min_recall": min_recall}
-        fields |= {"confidence": confidence, "gain": gain, "contribute_as": contribute_as}
+        fields = sendable(locals()) | {
+            "start_from": None if start_from is None else stored_or_sent(start_from)
+        }
         return Job(**self._connection.send("POST", "jobs", fields).json())
 
     def fit(
@@ -227,7 +224,7 @@ class Client(CalibratorCalls):
         groups: ArrayLike | None = None,
         segments: Segments | None = None,
         **options: Any,
-    ) -> "Calibrator":
+    ) -> Estimator:
         """`submit`, `wait` and `calibrator` in one call.
 
         Parameters
@@ -282,7 +279,8 @@ class Client(CalibratorCalls):
                 raise TimeoutError(f"The job has not ended after {timeout:g} seconds. It carries on.")
             time.sleep(min(0.05 + (time.monotonic() - started) / 10, 2))
         if latest.status != "done":
-            raise remote_error(latest.error_type, latest.error or f"The job {latest.id} was cancelled.")
+            message = latest.error or f"The job {latest.id} was cancelled."
+            raise library_error(dict(latest), message) or ServiceError(message)
         repeat_warnings(dict(latest))
         return latest
 

@@ -4,6 +4,7 @@ Parsing a large body holds Python's interpreter lock for seconds, which in a thr
 request. In a process it does not, and if memory runs out only that request fails.
 """
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -14,7 +15,7 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from smartcal.service._admission import SMALL_BYTES, Budget, BusyError, Share
-from smartcal.service._child import Child
+from smartcal.service._child import Child, LostError
 from smartcal.service._requests import M, answer
 from smartcal.service._settings import Settings
 from smartcal.service._wire import NPZ, unpacked_size
@@ -24,6 +25,7 @@ T = TypeVar("T")
 # More threads would only compete for the interpreter.
 _THREADS = 2
 _MOST_WAITING_FOR_THE_PROCESS = 32
+_LONGEST_SECONDS = 600
 
 
 class Body(NamedTuple):
@@ -37,7 +39,7 @@ class Computer:
 
     def __init__(self, settings: Settings) -> None:
         self.budget = Budget(settings)
-        self.child = Child()
+        self.child = Child(niceness=5)
         self._settings = settings
         self._threads = anyio.CapacityLimiter(_THREADS)
         self._process = anyio.CapacityLimiter(1)
@@ -63,7 +65,14 @@ class Computer:
             await self.budget.wait_for_answers()
             if await request.is_disconnected():
                 raise ClientDisconnect
-            result: T = await anyio.to_thread.run_sync(self.child.call, work, content)
+            result: T = await anyio.to_thread.run_sync(self._call_child, work, content)
             if isinstance(result, bytes) and len(result) > SMALL_BYTES:
                 request.scope["share"].hold(len(result))
             return result
+
+    def _call_child(self, work: Callable[[bytes], T], content: bytes) -> T:
+        self.child.begin(work, content, time.monotonic() + 2 * _LONGEST_SECONDS)
+        if not self.child.is_done(within=_LONGEST_SECONDS):
+            self.child.end()
+            raise LostError(f"The request ran past the limit of {_LONGEST_SECONDS} seconds.")
+        return self.child.result()

@@ -12,6 +12,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_before_delay
 
 from smartcal.doubts import DoubtWarning
 from smartcal.errors import InputError, SmartCalError, SmartCalWarning
+from smartcal.service._problems import library_error
 from smartcal.service._tokens import PROOF_ROUTE, found_token, is_loopback, local_address, proof
 from smartcal.service._wire import JSON, NPZ, from_npz, to_json, to_npz
 
@@ -41,11 +42,6 @@ class _BusyError(ServiceError):
     """The service has done nothing, and asks for a pause of ``seconds``."""
 
     seconds: float
-
-
-def remote_error(error_type: str | None, message: str, status: int | None = None) -> SmartCalError:
-    """The library's own exception where the service met one."""
-    return InputError(message) if error_type == "InputError" else ServiceError(message, status)
 
 
 def repeat_warnings(answer: Mapping[str, Any], stacklevel: int = 2) -> None:
@@ -133,7 +129,7 @@ class Connection:
             busy = _BusyError(detail, answer.status_code)
             busy.seconds = float(answer.headers["retry-after"])
             raise busy
-        raise remote_error(problem.get("error_type"), detail, answer.status_code)
+        raise library_error(problem, detail) or ServiceError(detail, answer.status_code)
 
     def compute(self, path: str, fields: dict[str, Any]) -> dict[str, Any]:
         """Post the fields, repeat the answer's warnings, and return its fields."""

@@ -25,12 +25,11 @@ class RecommendedSetting(BaseModel):
     name: str
     score: float
     params: dict[str, Any]
+    reason: str
 
 
 class Recommendations(Warned):
     recommendations: list[RecommendedSetting]
-    # Not inside each setting, where the client of release 0.1.0 would fail on a field that it lacks.
-    reasons: list[str] = Field(description="Why each was recommended, in the same order.")
     meta_model: int = Field(description="The version that answered; 0 is the shipped one.")
 
 
@@ -41,16 +40,23 @@ class Versioned(Warned):
 class Calibrated(Versioned):
     probabilities: list[list[float]]
     classes: list[Label]
-    decisions: list[Label] | None = Field(None, description="From a decision rule: each row's class.")
-    accepted: list[bool] | None = Field(None, description="From a decision rule: false where it abstains.")
-    sets: list[list[bool]] | None = Field(None, description="From a conformal calibrator.")
+    decisions: list[Label] | list[list[bool]] | None = Field(
+        None, description="From a decision rule: each row's class, or whether it has each of many labels."
+    )
+    accepted: list[bool] | list[list[bool]] | None = Field(
+        None, description="From a decision rule: false where it abstains."
+    )
+    sets: list[list[bool]] | None = Field(None, description="Which classes each row's prediction set holds.")
 
 
 class BaseRates(Versioned):
     classes: list[Label]
-    shares: list[float]
+    shares: list[float] = Field(
+        description="The shares, if each class's scores are distributed as they were."
+    )
     low: list[float]
     high: list[float]
+    mean_probability: list[float] = Field(description="The shares, if the calibration still holds.")
     notes: list[str]
 
 
@@ -103,7 +109,11 @@ class Job(Warned):
     error, error_type : str or None
         Why it failed, and the name of the library's exception if it raised one.
     warnings, doubts : list of str
-        The library's warnings, and those of them that say the input may be misread.
+        The library's warnings, and the signs that the input was misread.
+    notes : list of str
+        What limited the fit.
+    open_doubts : list of dict or None
+        The doubts that stopped the fit, if any did.
     meta_model : int or None
         The version that tuning used, or that training made.
     leaderboard : list of dict or None
@@ -111,7 +121,9 @@ class Job(Warned):
     gain : dict or None
         The estimated gain with its ``verdict``, if it was asked for.
     decision : dict or None
-        What a decision rule does, and whether its guarantee is met.
+        What a decision rule does, and whether its guarantee is met. With many labels, that for each label.
+    sets : dict or None
+        The ``method`` and ``alpha`` of any prediction sets.
     activated : bool or None
         Whether the new meta-model went live.
     validation : dict or None
@@ -131,10 +143,13 @@ class Job(Warned):
     finished_at: datetime | None
     error: str | None = None
     error_type: str | None = None
+    notes: list[str] = []
+    open_doubts: list[dict[str, Any]] | None = None
     meta_model: int | None = None
     leaderboard: list[dict[str, Any]] | None = None
     gain: dict[str, Any] | None = None
     decision: dict[str, Any] | None = None
+    sets: dict[str, Any] | None = None
     activated: bool | None = None
     validation: dict[str, Any] | None = None
 
@@ -204,4 +219,12 @@ class Health(BaseModel):
 
 class Problem(BaseModel):
     detail: str
-    error_type: str | None = Field(None, description="InputError, or BusyError if it may be sent again.")
+    error_type: str | None = Field(
+        None, description="InputError, DoubtError, ShiftError, or BusyError if it may be sent again."
+    )
+    open_doubts: list[dict[str, Any]] | None = Field(
+        None, description="With DoubtError: what stopped the fit."
+    )
+    mean_probability: list[float] | None = Field(
+        None, description="With ShiftError: the class shares, if the calibration still holds."
+    )

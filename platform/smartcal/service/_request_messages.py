@@ -9,17 +9,22 @@ _Many = Annotated[list[T], Field(fail_fast=True)]
 _Text = Annotated[str, Field(max_length=1000)]
 _Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 Label = _Text | bool | int | float
-_Column = _Many[Label | None]
-_Labels = _Column | _Many[_Many[bool | float | None]]
+_Column = _Many[str | bool | int | float | None]
+_Labels = _Many[Label | None] | _Many[_Many[bool | float | None]]
 _Segments = Annotated[
     _Column | _Many[_Column] | dict[str, _Column] | None,
     Field(description="One column, rows of several, or columns by name. Null is a missing value."),
 ]
 _BaseRate = Annotated[
     float | _Many[float] | dict[str, float] | None,
-    Field(description="The second class's share of two, each class's share, or shares by label."),
+    Field(description="The positive class's share, each class's share, or shares by label."),
 ]
 _LabelColumns = Annotated[_Many[Label] | None, Field(description="The name of y, or of each of its columns.")]
+_Weights = Annotated[_Many[float] | None, Field(description="Relative weights.")]
+_Counts = Annotated[
+    _Many[float] | float | None, Field(description="How many independent rows each row stands for.")
+]
+_MultiLabel = Annotated[bool, Field(description="Each row may have any number of labels.")]
 _Report = Annotated[bool, Field(description="Add an HTML page to the answer.")]
 
 _EXAMPLE: dict[str, Any] = {"scores": [0.9, 0.8, 0.6, 0.4, 0.3, 0.1], "y": [1, 0, 1, 0, 1, 0]}
@@ -30,31 +35,41 @@ class ScoresRequest(BaseModel):
         extra="forbid", strict=True, json_schema_extra={"examples": [{"scores": [0.9, 0.2]}]}
     )
 
-    scores: _Many[_Many[float]] | _Many[float] = Field(
-        description="(n, K), or (n,) for the second of two classes."
+    scores: _Many[_Many[float]] | _Many[float] | dict[str, _Column] = Field(
+        description="(n, K); (n,) for the positive class of two; or a table's columns by name."
     )
     columns: _Many[_Text] | None = Field(None, description="Names of the score columns, as in a data frame.")
 
 
-class ApplyRequest(ScoresRequest):
+class LaterRequest(ScoresRequest):
+    """Rows for a calibrator that has been fitted."""
+
     segments: _Segments = None
+    without_segments: bool = Field(False, description="Use the overall map, with no correction for segments.")
+
+
+class ApplyRequest(LaterRequest):
+    row_ids: _Many[_Text | int | float] | None = Field(
+        None, description="For prediction sets: with its id, a row gets the same set in every request."
+    )
     base_rate: _BaseRate = None
     fitted_base_rate: _BaseRate = None
 
 
-class BaseRateRequest(ScoresRequest):
-    segments: _Segments = None
-    sample_weight: _Many[float] | None = None
+class BaseRateRequest(LaterRequest):
+    sample_weight: _Weights = None
+    counts: _Counts = None
     fitted_base_rate: _BaseRate = None
     confidence: float = Field(0.95, description="The level of the intervals.")
+    return_interval: bool = Field(True, description="If false, an interval too wide to use is an error.")
 
 
-class DriftRequest(ScoresRequest):
+class DriftRequest(LaterRequest):
     y: _Labels | None = Field(None, description="Labels, with null where one has not arrived.")
     label_columns: _LabelColumns = None
-    sample_weight: _Many[float] | None = None
+    sample_weight: _Weights = None
+    counts: _Counts = None
     groups: _Many[Label] | None = None
-    segments: _Segments = None
     time: _Column | None = Field(None, description="Each row's moment: ISO text, a number or a name.")
     time_order: _Many[Label] | None = Field(None, description="The names in time, from first to last.")
     period: str = Field("auto", description="Or day, week, month, quarter or year.")
@@ -67,14 +82,20 @@ class LabelledRequest(ScoresRequest):
 
     y: _Labels = Field(description="Labels, or rows of 0 and 1.")
     label_columns: _LabelColumns = None
-    sample_weight: _Many[float] | None = None
+    sample_weight: _Weights = None
+    counts: _Counts = None
     input_kind: str = Field("probabilities", description="Or logits; for jobs and assess also confidence.")
     classes: _Many[Label] | None = Field(None, description="The label of each score column.")
+    positive: Label | None = Field(
+        None, description="The class that a lone score, a bare base rate or a cut-off is about."
+    )
 
 
 class AssessRequest(LabelledRequest):
     groups: _Many[Label] | None = None
     segments: _Segments = None
+    base_rate: _BaseRate = None
+    multi_label: _MultiLabel = False
     models: _Many[_Name] | None = Field(None, description="To compare models: whose each score column is.")
     random_state: int = 0
     report: _Report = False
@@ -102,7 +123,8 @@ class TuneRequest(ChoosingRequest):
     start_from: _Name | dict[str, Any] | None = Field(
         None, description="A published name, NAME@VERSION, a job's id, or a calibrator file's content."
     )
-    multi_label: bool = Field(False, description="Each row may have any number of labels.")
+    multi_label: _MultiLabel = False
+    on_doubt: str = Field("raise", description="Or warn, to fit rows that look misread.")
     costs: _Many[_Many[float]] | dict[str, dict[str, float]] | None = Field(
         None, description="A decision rule: costs[true][chosen], by position or by label."
     )
@@ -110,6 +132,8 @@ class TuneRequest(ChoosingRequest):
     min_precision: float | None = Field(None, description="A cut-off with this guarantee.")
     min_recall: float | None = Field(None, description="A cut-off with this guarantee.")
     confidence: float | None = Field(None, description="Of the guarantee; 0.9 by default.")
+    sets: str | None = Field(None, description="Prediction sets by this method: aps, raps or lac.")
+    alpha: float | None = Field(None, description="The share of sets that may miss; 0.1 by default.")
     gain: bool = Field(False, description="Also estimate the gain by cross-fitting, which takes longer.")
     random_state: int | None = 0
     contribute_as: _Name | None = Field(

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from smartcal.errors import InputError
-from smartcal.inputs import read_matrix
+from smartcal.inputs import as_pandas, read_matrix
 from smartcal.service._request_messages import DriftRequest, LabelledRequest, ScoresRequest
 from smartcal.service._rows import PER_ROW, as_arrays, named
 from smartcal.service._settings import Settings
@@ -31,7 +31,8 @@ def _validated(message: type[M], fields: Mapping[str, Any]) -> M:
         return message.model_validate(fields)
     except ValidationError as error:
         # Of the forms that a field may take, the one that got furthest is the one that was meant.
-        found = max(error.errors(include_input=False), key=lambda p: (_place(p), p["type"] != "list_type"))
+        problems = error.errors(include_input=False)
+        found = max(problems, key=lambda p: (_place(p), p["type"] not in ("list_type", "dict_type")))
         name = found["loc"][0]
         if found["type"] == "extra_forbidden":
             raise InputError(
@@ -62,15 +63,16 @@ def _read_fields(media_type: str, body: bytes, settings: Settings) -> tuple[dict
     return fields, arrays
 
 
-def _checked_scores(scores: Any, columns: list[str] | None, settings: Settings) -> np.ndarray:
-    matrix = read_matrix(scores)
-    limits = [("rows", len(matrix), settings.max_rows), ("classes", matrix.shape[1], settings.max_classes)]
+def _checked_scores(scores: Any, columns: list[str] | None, settings: Settings) -> Any:
+    """A matrix, or a table's columns by name, among which the library finds the scores."""
+    table = as_pandas(scores) if isinstance(scores, dict) else read_matrix(scores)
+    limits = [("rows", len(table), settings.max_rows), ("classes", table.shape[1], settings.max_classes)]
     for what, amount, limit in limits:
         if amount > limit:
             raise InputError(f"The request has {amount:,} {what}, over the limit of {limit:,}.")
-    if columns is not None and len(columns) != matrix.shape[1]:
-        raise InputError(f"There are {len(columns)} names in columns but {matrix.shape[1]} score columns.")
-    return narrowed(matrix)
+    if columns is not None and len(columns) != table.shape[1]:
+        raise InputError(f"There are {len(columns)} names in columns but {table.shape[1]} score columns.")
+    return scores if isinstance(scores, dict) else narrowed(table)
 
 
 def _check_rows(request: ScoresRequest) -> None:
@@ -86,6 +88,8 @@ def _check_rows(request: ScoresRequest) -> None:
 def parse(message: type[M], media_type: str, body: bytes, settings: Settings) -> M:
     """The message, with arrays for the fields that have an entry for each row."""
     fields, arrays = _read_fields(media_type, body, settings)
+    if np.ndim(arrays.get("counts", [])) == 0:  # one number for all rows
+        fields["counts"] = arrays.pop("counts").item()
     bulk = {name: arrays.pop(name) for name in PER_ROW if name in arrays}
     if oversized := [name for name, array in arrays.items() if array.size > _LONGEST_OPTION]:
         raise TooLargeError(f"{oversized[0]} holds more values than a field of that name can.")
@@ -102,6 +106,11 @@ def parse(message: type[M], media_type: str, body: bytes, settings: Settings) ->
 
 def answer(work: Callable[[M], T], message: type[M], settings: Settings, media_type: str, body: bytes) -> T:
     return work(parse(message, media_type, body, settings))
+
+
+def given(request: BaseModel, *names: str) -> dict[str, Any]:
+    """Those of these fields that have a value."""
+    return {name: getattr(request, name) for name in names if getattr(request, name) is not None}
 
 
 def scores_of(request: ScoresRequest) -> Any:

@@ -16,7 +16,7 @@ _PROBLEMS = {
     408: "The upload stalled.",
     413: "The body is too large.",
     415: "The body is neither JSON nor .npz.",
-    422: "The input is unusable, or over a limit.",
+    422: "The input is unusable, looks misread, or is over a limit.",
     429: "The queue is full.",
     503: "The service is busy, or the knowledge base is not available.",
 }

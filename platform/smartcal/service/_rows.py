@@ -1,20 +1,30 @@
-"""The fields that have an entry for each row: as the client sends them, and as the library is given them.
+"""The library's arguments as the client sends them, and as the server hands them back to the library.
 
-They travel as they were passed, with their names. The server's library then guesses, and doubts, exactly
+Rows travel as they were passed, with their names. The server's library then guesses, and doubts, exactly
 what a local one would.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from smartcal.errors import InputError
-from smartcal.inputs import as_array, as_floats, column_names, plain_segments, read_groups, read_matrix
+from smartcal.inputs import (
+    as_array,
+    as_floats,
+    as_pandas,
+    column_names,
+    plain_segments,
+    read_groups,
+    read_matrix,
+    read_seed,
+)
 from smartcal.service._wire import narrowed
 
-PER_ROW = ("scores", "y", "sample_weight", "groups", "segments", "time")
+#: The fields that have an entry for each row.
+PER_ROW = ("scores", "y", "sample_weight", "counts", "groups", "segments", "time", "row_ids")
 
 
 def _plain(values: Any, what: str) -> Any:
@@ -22,39 +32,45 @@ def _plain(values: Any, what: str) -> Any:
     array = as_array(values, what)
     if array.dtype.kind in "biuf" and array.size:
         return array
-    cells = pd.Series(array.ravel()).astype(object)
+    cells = pd.Series(array.ravel(), dtype=object if array.dtype == object else None).astype(object)
     cells = cells.where(cells.notna(), None).to_numpy().reshape(array.shape)
     return (cells[:, 0] if cells.shape[1:] == (1,) else cells).tolist()
 
 
-def sendable(
-    scores: Any,
-    y: Any = None,
-    sample_weight: Any = None,
-    groups: Any = None,
-    segments: Any = None,
-    time: Any = None,
-) -> dict[str, Any]:
-    """A request's fields, from anything that the library takes."""
-    matrix = read_matrix(scores)
-    fields: dict[str, Any] = {"scores": narrowed(matrix), "columns": column_names(scores)}
-    if y is not None:
-        fields["y"] = _plain(y, "y")
-        if hasattr(y, "columns"):
-            fields["label_columns"] = None if column_names(y) is None else list(y.columns)
-        elif isinstance(name := getattr(y, "name", None), str) and name:
-            fields["label_columns"] = [name]
-    if getattr(getattr(time, "dtype", None), "ordered", False):
-        fields["time_order"] = time.dtype.categories.tolist()
-    return fields | {
-        "sample_weight": None if sample_weight is None else as_floats(sample_weight, "sample_weight"),
-        "groups": read_groups(groups, len(matrix)),
-        "segments": None if segments is None else plain_segments(segments, len(matrix)),
-        "time": None if time is None else _plain(time, "time"),
-    }
+def _shares(base_rate: Any) -> Any:
+    """JSON's keys are text, which the library matches with labels of any type."""
+    if hasattr(base_rate, "items"):
+        return {str(label): share for label, share in base_rate.items()}
+    return np.asarray(base_rate).tolist()
 
 
-def sendable_models(models: Mapping[str, Any]) -> dict[str, Any]:
+def _costs(costs: Any) -> Any:
+    if isinstance(costs, pd.DataFrame) and not isinstance(costs.columns, pd.RangeIndex):
+        costs = dict(costs.iterrows())
+    if isinstance(costs, Mapping):
+        return {str(label): _shares(row) for label, row in costs.items()}
+    return as_floats(costs, "costs").tolist()
+
+
+def _pool(calibrators: Any) -> Any:
+    from smartcal.calibrators import read_pool
+
+    return read_pool(calibrators)
+
+
+def _scores(scores: Any) -> tuple[dict[str, Any], int]:
+    """The fields, and the number of rows. A table with more than scores in it travels as named columns."""
+    scores = as_pandas(scores)
+    try:
+        matrix = read_matrix(scores)
+    except InputError:
+        if column_names(scores) is None or scores.ndim == 1 or scores.empty:
+            raise
+        return {"scores": plain_segments(scores, len(scores))}, len(scores)
+    return {"scores": narrowed(matrix), "columns": column_names(scores)}, len(matrix)
+
+
+def _models(models: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
     """Several models' scores side by side, with the model that each column belongs to."""
     matrices = {str(name): read_matrix(scores) for name, scores in models.items()}
     if len({len(matrix) for matrix in matrices.values()}) != 1:
@@ -66,26 +82,37 @@ def sendable_models(models: Mapping[str, Any]) -> dict[str, Any]:
         for scores, matrix in zip(models.values(), matrices.values(), strict=True)
         for column in column_names(scores) or [""] * matrix.shape[1]
     ]
-    return {"scores": np.hstack(list(matrices.values())), "columns": columns, "models": owners}
+    joined = np.hstack(list(matrices.values()))
+    return {"scores": joined, "columns": columns, "models": owners}, len(joined)
 
 
-def sendable_classes(classes: Any) -> list[Any] | None:
-    return None if classes is None else as_array(classes, "classes").tolist()
-
-
-def sendable_shares(base_rate: Any) -> Any:
-    """JSON's keys are text, which the library matches with labels of any type."""
-    if hasattr(base_rate, "items"):
-        return {str(label): share for label, share in base_rate.items()}
-    return base_rate.tolist() if hasattr(base_rate, "tolist") else base_rate
-
-
-def sendable_costs(costs: Any) -> Any:
-    if isinstance(costs, pd.DataFrame) and not isinstance(costs.columns, pd.RangeIndex):
-        costs = dict(costs.iterrows())
-    if isinstance(costs, Mapping):
-        return {str(label): sendable_shares(row) for label, row in costs.items()}
-    return None if costs is None else as_floats(costs, "costs").tolist()
+def sendable(arguments: Mapping[str, Any], *, models: bool = False) -> dict[str, Any]:
+    """A request's fields, from the ``locals()`` of the client's call. ``models`` marks a dict of scores."""
+    fields = {name: value for name, value in arguments.items() if name not in ("self", "job")}
+    scores, n_rows = (_models if models else _scores)(fields["scores"])
+    y, time = as_pandas(fields.get("y")), as_pandas(fields.get("time"))
+    if (names := column_names(y)) is not None:
+        fields["label_columns"] = list(getattr(y, "columns", names))
+    if getattr(getattr(time, "dtype", None), "ordered", False):
+        fields["time_order"] = time.dtype.categories.tolist()
+    senders: dict[str, Callable[[Any], Any]] = {
+        "y": lambda given: _plain(given, "y"),
+        "time": lambda given: _plain(given, "time"),
+        "row_ids": lambda given: _plain(given, "row_ids"),
+        "sample_weight": lambda given: as_floats(given, "sample_weight"),
+        "counts": lambda given: given if np.isscalar(given) else as_floats(given, "counts"),
+        "groups": lambda given: read_groups(given, n_rows),
+        "segments": lambda given: plain_segments(given, n_rows),
+        "classes": lambda given: as_array(given, "classes").tolist(),
+        "base_rate": _shares,
+        "fitted_base_rate": _shares,
+        "costs": _costs,
+        "calibrators": _pool,
+    }
+    sent = {name: send(fields[name]) for name, send in senders.items() if fields.get(name) is not None}
+    if "random_state" in fields:
+        sent["random_state"] = read_seed(fields["random_state"])
+    return fields | scores | sent
 
 
 def as_arrays(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,7 +123,8 @@ def as_arrays(fields: Mapping[str, Any]) -> dict[str, Any]:
             return {name: converted(column) for name, column in values.items()}
         return np.array(values, dtype=object) if isinstance(values, list) else values
 
-    return {name: converted(fields[name]) for name in ("y", "groups", "segments", "time") if name in fields}
+    names = ("y", "groups", "segments", "time", "row_ids")
+    return {name: converted(fields[name]) for name in names if name in fields}
 
 
 def in_order(time: Any, order: list[Any]) -> pd.Series:
@@ -109,6 +137,6 @@ def in_order(time: Any, order: list[Any]) -> pd.Series:
 
 def named(values: Any, columns: list[Any] | None) -> Any:
     """Scores or labels under the names that came with them."""
-    if values is None or columns is None or columns == [""] * len(columns):
-        return values
+    if values is None or columns is None or columns == [""] * len(columns) or isinstance(values, dict):
+        return as_pandas(values)
     return pd.Series(values, name=columns[0]) if values.ndim == 1 else pd.DataFrame(values, columns=columns)

@@ -49,7 +49,7 @@ class Service:
         error = self._reading.error
         if self._store is None and error is not None and not isinstance(error, UnavailableError):
             self._reading.stop()
-            raise error  # waiting mends neither a malformed address nor another release's schema
+            raise error  # a malformed address or a wrong schema, which a retry cannot fix
 
     def __enter__(self) -> Self:
         for thread in (self._writing, *self._runners):

@@ -1,19 +1,20 @@
-"""A tuning job: checked when it is submitted, and fitted in the worker's process."""
+"""A tuning job: checked when it is submitted, and fitted in the job's process."""
 
+import dataclasses
 import json
 import logging
 from typing import Any
 
-from smartcal import MultiLabelSmartCal
-from smartcal._loading import load_document
-from smartcal.decisions import DecisionRule
-from smartcal.doubts import doubts_about, guesses_about
+import numpy as np
+
+from smartcal.calibration import from_document, to_document
+from smartcal.description import FitDescription, goals_reached
 from smartcal.errors import InputError
-from smartcal.inputs import Sample, Schema, read_sample
-from smartcal.meta import MetaModel
+from smartcal.estimator import Wrapper
+from smartcal.inputs import Sample, Schema
 from smartcal.records import calibration_half, contradictions, scored_records
 from smartcal.service._request_messages import TuneRequest
-from smartcal.service._requests import labels_of, scores_of
+from smartcal.service._requests import given, labels_of, scores_of
 from smartcal.service._rows import as_arrays
 from smartcal.service._warnings import collect_warnings
 from smartcal.service._wire import from_npz, to_json, to_npz
@@ -24,51 +25,27 @@ from smartcal_kb.errors import KnowledgeBaseError
 
 _log = logging.getLogger("smartcal.service")
 
-_RULE = ("costs", "max_error", "min_precision", "min_recall", "confidence")
-_FOR_MULTI_LABEL = {
-    *("scores", "columns", "y", "label_columns", "sample_weight", "groups"),
-    *("multi_label", "input_kind", "classes", "random_state", "gain"),
-}
+_DESCRIBED = {field.name for field in dataclasses.fields(FitDescription)} & TuneRequest.model_fields.keys()
+_PER_ROW = ("sample_weight", "groups", "segments", "counts")
 
 
-def _multi_label(request: TuneRequest) -> MultiLabelSmartCal:
-    for name, field in TuneRequest.model_fields.items():
-        value = getattr(request, name)
-        if name not in _FOR_MULTI_LABEL and (
-            value is not None if field.default is None else value != field.default
-        ):
-            raise InputError(f"A multi-label job takes no {name}.")
-    estimator = MultiLabelSmartCal(labels=request.classes, random_state=request.random_state)
-    return estimator.set_params(input_kind=request.input_kind)
-
-
-def _calibrator(request: TuneRequest, model: MetaModel | None = None) -> SmartCal:
-    names = SmartCal().get_params().keys() & TuneRequest.model_fields.keys()
-    options = {name: getattr(request, name) for name in names}
-    if request.start_from is not None:  # the library would take a text for a path on the server
-        options["start_from"] = load_document(request.start_from, "start_from")
-    return SmartCal(**options, meta_model=model)
-
-
-def _with_rule(request: TuneRequest, calibrator: SmartCal) -> SmartCal | DecisionRule:
-    rule = {name: getattr(request, name) for name in _RULE if getattr(request, name) is not None}
-    if not rule:
-        return calibrator
-    shared = {name: getattr(request, name) for name in ("input_kind", "classes", "random_state")}
-    return DecisionRule(**rule, **shared, calibrator=calibrator)
-
-
-def _per_row(request: TuneRequest) -> dict[str, Any]:
-    names = ("sample_weight", "groups", "segments")
-    return {name: getattr(request, name) for name in names if getattr(request, name) is not None}
+def _description(request: TuneRequest) -> FitDescription:
+    fields = {name: getattr(request, name) for name in _DESCRIBED}
+    if request.start_from is not None:
+        fields["start_from"] = from_document(request.start_from, "start_from")
+    return FitDescription(**fields)
 
 
 def _contribution(request: TuneRequest) -> tuple[Sample, Schema]:
     """The rows for the knowledge base, unless they would teach it something false."""
-    rules = {"input_kind": request.input_kind, "classes": request.classes, **_per_row(request)}
-    sample, schema = read_sample(scores_of(request), labels_of(request), **rules)
+    if _description(request).many_labels:
+        raise InputError("The knowledge base holds tasks of one label a row. Leave out contribute_as=.")
+    reader, scores = SmartCal(**given(request, "input_kind", "classes", "positive")), scores_of(request)
+    sample, schema = reader.read_sample(scores, labels_of(request), **given(request, *_PER_ROW))
     calibration_half(sample)
-    doubts = doubts_about(sample, schema, request.scores, guesses_about(schema, request.classes))
+    if len(sample) != len(scores) or (sample.positions != np.arange(len(sample))).any():
+        raise InputError("The knowledge base holds no weights or counts: leave them out, or contribute_as=.")
+    doubts = reader.doubts_about(sample, schema, scores)
     if against := [doubt for doubt in doubts if not doubt.settled] or contradictions(doubts):
         raise InputError(f"These rows cannot be contributed to the knowledge base. {against[0]}")
     return sample, schema
@@ -84,46 +61,36 @@ def tuning_upload(max_budget: int, earlier: str | None, request: TuneRequest) ->
         if earlier is None:
             return request.start_from
         request.start_from = json.loads(earlier)
+    if (request.budget or 0) > max_budget:
+        raise InputError(f"The budget is {request.budget:,}, over the limit of {max_budget:,}.")
     with collect_warnings():  # the job gives them, when it fits
-        if request.multi_label:
-            _multi_label(request).read_rows(scores_of(request), labels_of(request), **_per_row(request))
-        else:
-            calibrator = _calibrator(request)
-            if (calibrator.budget or 0) > max_budget:
-                raise InputError(f"The budget is {calibrator.budget:,}, over the limit of {max_budget:,}.")
-            calibrator.check_params()
-            _with_rule(request, calibrator).check_params()
-            calibrator.read_sample(scores_of(request), labels_of(request), **_per_row(request))
+        estimator, scores = _description(request).estimator(), scores_of(request)
         if request.contribute_as is not None:
             _contribution(request)
+        sample, schema = estimator.read_sample(scores, labels_of(request), **given(request, *_PER_ROW))
+        estimator.check_sample(sample, schema, estimator.doubts_about(sample, schema, scores))
     return to_npz(dict(request))
-
-
-def _queued_request(upload: bytes) -> TuneRequest:
-    options, arrays = from_npz(upload)
-    fields = json.loads(options)
-    return TuneRequest.model_construct(**fields | as_arrays(fields) | arrays)
 
 
 def tune(store: Store, job: str) -> tuple[dict[str, Any], str]:
     """The job's result, and its calibrator file."""
-    request = _queued_request(store.jobs.upload(job))
-    result: dict[str, Any] = {}
-    if request.multi_label:
-        fitted: Any = _multi_label(request)
-    else:
+    options, arrays = from_npz(store.jobs.upload(job))
+    fields = json.loads(options)
+    request = TuneRequest.model_construct(**fields | as_arrays(fields) | arrays)
+    described, result = _description(request), dict[str, Any]()
+    if not described.many_labels:
         version = result["meta_model"] = active_version(store)
-        fitted = _with_rule(request, _calibrator(request, open_meta_model(store, version)))
-    scores, y = scores_of(request), labels_of(request)
+        described = dataclasses.replace(described, meta_model=open_meta_model(store, version))
+    rows = {"scores": scores_of(request), "y": labels_of(request), **given(request, *_PER_ROW)}
     with collect_warnings() as warned:
-        fitted.fit(scores, y, **_per_row(request))
+        searched = fitted = described.estimator().fit(**rows)
+        calibration = fitted.calibration_
         if request.gain:
             from smartcal.report import estimate_gain
 
-            result["gain"] = estimate_gain(fitted, scores, y, **_per_row(request)).to_dict()
-    searched = fitted
-    if isinstance(fitted, DecisionRule):
-        result["decision"], searched = fitted.calibration_.rule.to_dict(), fitted.calibrator_
+            result["gain"] = estimate_gain(fitted, **rows, doubts=calibration.record.doubts).to_dict()
+    while isinstance(searched, Wrapper):
+        searched = searched.calibrator_
     if isinstance(searched, SmartCal):
         leaderboard = searched.leaderboard_.to_json(orient="records", double_precision=15)
         result["leaderboard"] = json.loads(leaderboard)
@@ -138,4 +105,6 @@ def tune(store: Store, job: str) -> tuple[dict[str, Any], str]:
         sample, schema = _contribution(request)
         origin: dict[str, Any] = {"source": "service", "classifier": request.classifier}
         store.write(scored_records(name, sample, request.scores, schema.input_kind, **origin))
-    return result | warned, to_json(fitted.to_document()).decode()
+    record = calibration.record
+    result |= warned | {"notes": list(record.notes), "doubts": [str(doubt) for doubt in record.doubts]}
+    return result | goals_reached(calibration), to_json(to_document(calibration)).decode()

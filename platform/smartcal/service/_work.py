@@ -6,12 +6,11 @@ from typing import Any
 
 import optuna
 from tenacity import retry, retry_if_exception_type, wait_fixed
-from threadpoolctl import threadpool_limits
 
 from smartcal.errors import InputError
+from smartcal.service._problems import problem_of
 from smartcal.service._retraining import retrain
 from smartcal.service._tuning import tune
-from smartcal.service._warnings import routing_warnings
 from smartcal_kb import Claim, Store, redact
 from smartcal_kb.errors import UnavailableError
 
@@ -26,15 +25,16 @@ def _open_store(kb: str | None) -> Store:
     return Store(kb, patience=3600)
 
 
-def run_job(claim: Claim, kb: str | None) -> Outcome:
+def run_job(claim: Claim, kb: str | None, _: bytes) -> Outcome:
+    """The upload is read here, from the knowledge base, so the process is sent no body."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        with threadpool_limits(1), routing_warnings(), _open_store(kb) as store:
+        with _open_store(kb) as store:
             if claim.kind == "tune":
                 return tune(store, claim.id)
             return retrain(store, store.jobs.upload(claim.id)), None
     except InputError as error:
-        return {"error": str(error), "error_type": type(error).__name__}, None
+        return {"error": str(error), **problem_of(error)}, None
     except Exception as error:  # noqa: BLE001 - reported as the job's failure
         _log.error("Job %s failed:\n%s", claim.id, redact(traceback.format_exc()))
         return {"error": f"{type(error).__name__}: {error}"}, None
