@@ -1,5 +1,5 @@
 # One image for Ray nodes and the service. From the repository's root:
-#   docker build -f deploy/Dockerfile -t smartcal:0.2.0 .
+#   docker build -f deploy/Dockerfile -t smartcal:0.3.0 .
 # Add --build-arg EXTRAS="[torch]" for text, images and GPUs.
 FROM python:3.11-slim AS install
 ARG EXTRAS=""

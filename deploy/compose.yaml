@@ -2,7 +2,7 @@
 name: smartcal
 
 x-smartcal: &smartcal
-  image: smartcal:0.2.0
+  image: smartcal:0.3.0
   pull_policy: never
   init: true
   cap_drop: [ALL]

@@ -25,7 +25,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: head
-              image: smartcal:0.2.0
+              image: smartcal:0.3.0
               env:
                 - name: SMARTCAL_KB
                   valueFrom: {secretKeyRef: {name: smartcal, key: kb-url}}
@@ -46,7 +46,7 @@ spec:
             securityContext: *pod-security
             containers:
               - name: worker
-                image: smartcal:0.2.0
+                image: smartcal:0.3.0
                 resources:
                   requests: {cpu: "8", memory: 16Gi}
                   limits: {cpu: "8", memory: 16Gi}
@@ -65,7 +65,7 @@ spec:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - name: worker
-                image: smartcal:0.2.0
+                image: smartcal:0.3.0
                 resources:
                   requests: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}

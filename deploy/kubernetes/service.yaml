@@ -21,7 +21,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: service
-          image: smartcal:0.2.0
+          image: smartcal:0.3.0
           args: [smartcal, serve, --host, 0.0.0.0]
           env:
             - name: SMARTCAL_KB
@@ -72,7 +72,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: schema
-          image: smartcal:0.2.0
+          image: smartcal:0.3.0
           args: [smartcal, kb, upgrade]
           env:
             - name: SMARTCAL_KB

@@ -9,6 +9,7 @@ from smartcal.doubts import Doubt
 @pytest.mark.parametrize(
     ("message", "expected"),
     [
+        ("Pass segments=, or ask with without_segments().", "Pass --by, or ask with --without-segments."),
         ("Name it with positive=.", "Name it with --positive."),
         ("Leave out sample_weight=, or pass counts=1.", "Leave out --weight, or pass --count 1."),
         ("The rule's goal: give min_precision=0.95.", "The rule's goal: give --min-precision 0.95."),

@@ -131,10 +131,12 @@ def test_many_labels_with_segments_base_rates_rules_and_an_update(command, apply
 def test_preserve_and_no_blend_reach_the_search(fit):
     frame = month().assign(score=lambda frame: (frame["score"] + 0.7) % 1)
     frame.to_csv("a.csv", index=False)
-    fit("--preserve", "ranking")
+    fit("--preserve", "ranking", "--on-doubt", "warn")
     assert not order_breaks(smartcal.load("c.json"))
-    fit("--preserve", "none", "--no-blend", "--calibrators", "histogram")
-    expected = smartcal.SmartCal(budget=2, preserve=None, blend=False, calibrators=["histogram"])
+    fit("--preserve", "none", "--no-blend", "--calibrators", "histogram", "--on-doubt", "warn")
+    expected = smartcal.SmartCal(
+        budget=2, preserve=None, blend=False, calibrators=["histogram"], on_doubt="warn"
+    )
     with pytest.warns(smartcal.SmartCalWarning):
         expected.fit(frame["score"], frame["label"])
     assert smartcal.load("c.json").calibration_.map.to_dict() == expected.calibration_.map.to_dict()

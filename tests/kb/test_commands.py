@@ -61,7 +61,6 @@ def test_sql_formats(smartcal, store, kb_url, monkeypatch):
     query = ("sql", "SELECT dataset, value, NULL AS empty FROM results ORDER BY split", "--kb", kb_url)
     assert smartcal(*query).splitlines() == [
         "dataset              value  empty",
-        "---------------  ---------  -----",
         r"=SUM(A1)\n[red]  -0.333333",
         r"=SUM(A1)\n[red]        inf",
     ]
@@ -73,7 +72,7 @@ def test_sql_formats(smartcal, store, kb_url, monkeypatch):
     rows = list(csv.reader(io.StringIO(smartcal(*query, "--format", "csv"))))
     assert rows[:2] == [["dataset", "value", "empty"], [f"'{key.dataset}", repr(-1 / 3), ""]]
     monkeypatch.setattr(sys, "stdin", io.StringIO("SELECT error FROM failures"))
-    assert smartcal("sql", "-", "--kb", kb_url) == "error\n-----\n"
+    assert smartcal("sql", "-", "--kb", kb_url) == "error\n"
     assert "read-only" in smartcal("sql", "DELETE FROM tasks", "--kb", kb_url, status=2)
     assert "AS" in smartcal("sql", "SELECT 1 AS a, 2 AS a", "--format", "json", "--kb", kb_url, status=2)
 
@@ -113,7 +112,7 @@ def test_sql_writes_files_whole_from_many_batches(smartcal, store, kb_url, tmp_p
     for suffix, read in {"parquet": pd.read_parquet, "csv": pd.read_csv, "json": pd.read_json}.items():
         assert smartcal("sql", query, "--out", tmp_path / f"a.{suffix}", "--kb", kb_url) == ""
         pd.testing.assert_frame_equal(read(tmp_path / f"a.{suffix}"), expected)
-    assert len(smartcal("sql", query, "--kb", kb_url).splitlines()) == 32
+    assert len(smartcal("sql", query, "--kb", kb_url).splitlines()) == 31
 
     smartcal("sql", "SELECT * FROM winners", "--out", tmp_path / "none.parquet", "--kb", kb_url)
     assert pq.read_schema(tmp_path / "none.parquet").names == store.query("SELECT * FROM winners").columns

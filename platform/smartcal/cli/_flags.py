@@ -31,7 +31,7 @@ _PARTS = (
     r"(?<=Settle it with )\w+=.*? \((?P<flag>--.*?)\)(?=\.(?: |$))",
     # Users' text is in quotation marks, or follows a flag.
     rf"(?<!\w)(?:{_TEXT})|“.*?”|--[a-z-]+ [^\s'\"]+=\S*",
-    rf"(?<![^\s(])(?P<name>{_NAMES})(?:=(?P<value>{_VALUE})?|(?P<bare>))(?=[,.;:)]*(?:\s|$))",
+    rf"(?<![^\s(])(?P<name>{_NAMES})(?:=(?P<value>{_VALUE})?|\(\)|(?P<bare>))(?=[,.;:)]*(?:\s|$))",
 )
 
 

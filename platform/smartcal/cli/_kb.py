@@ -32,6 +32,7 @@ def status(
     kb: KbOption = None, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 ) -> None:
     """Show where the knowledge base is and what it holds."""
+    from smartcal.display import text_table
     from smartcal_kb import Store
 
     with Store(kb, create=False) as store:
@@ -39,8 +40,10 @@ def status(
     if as_json:
         typer.echo(json.dumps(facts, indent=2))
         return
-    for name, value in facts.items():
-        typer.echo(f"{name.replace('_', ' '):<24}{'none' if value is None else value}")
+    rows = [
+        [name.replace("_", " "), "none" if value is None else str(value)] for name, value in facts.items()
+    ]
+    typer.echo(text_table(rows))
 
 
 def seed(kb: KbOption = None) -> None:

@@ -17,6 +17,7 @@ Name = Annotated[
 
 def list_versions(name: Name = None, kb: KbOption = None) -> None:
     """List the versions, and mark the active one."""
+    from smartcal.display import text_table
     from smartcal.service.models import list_meta_models
     from smartcal_kb import Store
 
@@ -26,11 +27,16 @@ def list_versions(name: Name = None, kb: KbOption = None) -> None:
         else:
             rows = [(info, info.job) for info in store.published.versions(name)]  # type: ignore[misc]
         names = store.published.versions() if name is None else []
-    typer.echo(f"{'version':>7}  {'active':<6}  {'created (UTC)':<16}  {'regret' if name is None else 'job'}")
-    for info, detail in rows:
-        created = "shipped" if info.created_at is None else f"{info.created_at:%Y-%m-%d %H:%M}"
-        mark = "yes" if info.active else ""
-        typer.echo(f"{info.version:>7}  {mark:<6}  {created:<16}  {'-' if detail is None else detail}")
+    cells = [
+        [
+            str(info.version),
+            "yes" if info.active else "",
+            "shipped" if info.created_at is None else f"{info.created_at:%Y-%m-%d %H:%M}",
+            "-" if detail is None else str(detail),
+        ]
+        for info, detail in rows
+    ]
+    typer.echo(text_table(cells, ["version", "active", "created (UTC)", "job" if name else "regret"], [0]))
     if names:
         listed = ", ".join(f"{info.name}@{info.version}" for info in names)
         typer.echo(f"Published calibrators, which --name chooses: {listed}")

@@ -1,12 +1,11 @@
 """``smartcal sql``, which passes an answer on batch by batch, so that its size does not matter."""
 
-import csv
 import json
 import math
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
 from enum import StrEnum
 from itertools import chain, islice
 from pathlib import Path
@@ -18,13 +17,12 @@ from smartcal.cli._options import KbOption
 from smartcal.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
     import pyarrow as pa
 
 Rows = Sequence[Sequence[Any]]
 
-_ROWS_THAT_SET_WIDTHS = 10_000
-_ROWS_PER_PARQUET_GROUP = 50_000
-_BYTES_PER_PARQUET_GROUP = 32 * 2**20
+_ROWS_PER_TABLE = 1000
 
 
 class Format(StrEnum):
@@ -42,12 +40,16 @@ def sql(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a .parquet, .csv or .json file.")
     ] = None,
+    verbatim: Annotated[
+        bool, typer.Option("--verbatim", help="Do not mark CSV cells that look like formulas as text.")
+    ] = False,
     kb: KbOption = None,
 ) -> None:
     """Query the knowledge base, read-only.
 
     Views: results, winners, best_settings, meta_features, leaderboard, failures, builds.
     """
+    from smartcal.files import write_batches
     from smartcal.serialisation import atomic_write
     from smartcal_kb import Store
 
@@ -62,16 +64,18 @@ def sql(
         batches = chain([first], (batch.rows for batch in answer))
         if output in (Format.json, Format.parquet):
             _check_distinct(columns, output)
-        if out is None:
-            _WRITERS[output](columns, batches, sys.stdout)
-            return
-        with atomic_write(out) as path:
-            if output is Format.parquet:
-                _write_parquet(columns, batches, path)
+        with ExitStack() as stack:
+            path = out and stack.enter_context(atomic_write(out))
+            stream = stack.enter_context(path.open("w", encoding="utf-8", newline="")) if path else sys.stdout
+            if output is Format.csv:
+                frames = (_frame(_arrow_table(columns, rows, blobs=False)) for rows in batches)
+                write_batches(frames, stream.buffer, verbatim=verbatim)
+            elif output is Format.parquet:
+                _write_parquet(columns, batches, stream)
             else:
-                with path.open("w", encoding="utf-8", newline="") as stream:
-                    _WRITERS[output](columns, batches, stream)
-    typer.echo(f"Wrote {out}.", err=True)
+                (_write_json if output is Format.json else _write_table)(columns, batches, stream)
+    if out is not None:
+        typer.echo(f"Wrote {out}.", err=True)
 
 
 def _format_of(path: Path) -> Format:
@@ -96,40 +100,17 @@ def _plain(value: Any) -> Any:
 
 
 def _write_table(columns: list[str], batches: Iterable[Rows], stream: TextIO) -> None:
+    from smartcal.display import printable, text_table
+
     def shown(value: Any) -> str:
-        text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-        return text if text.isprintable() else repr(text)[1:-1]
+        text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else _plain(value)
+        return printable(text, sys.maxsize)
 
-    rows = ([_plain(value) for value in row] for row in chain.from_iterable(batches))
-    head = list(islice(rows, _ROWS_THAT_SET_WIDTHS))
-    widths = [max(len(shown(value)) for value in column) for column in zip(columns, *head, strict=True)]
-    sides = [
-        ">" if any(isinstance(row[i], int | float) for row in head) else "<" for i in range(len(columns))
-    ]
-    line = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True)).format
-    for row in chain([columns, ["-" * width for width in widths]], head, rows):
-        stream.write(line(*map(shown, row)).rstrip() + "\n")
-
-
-def _csv_cell(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value if isinstance(value, float) else _plain(value)
-    return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-
-
-def _csv_column(values: Sequence[Any]) -> Iterable[Any]:
-    """`_csv_cell` for each, called as seldom as may be: most columns hold numbers or a few names."""
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {int, float}:
-        return values
-    cell = {value: _csv_cell(value) for value in set(values)}.__getitem__ if kinds == {str} else _csv_cell
-    return map(cell, values)
-
-
-def _write_csv(columns: list[str], batches: Iterable[Rows], stream: TextIO) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
-    for rows in chain([[columns]], batches):
-        writer.writerows(zip(*map(_csv_column, zip(*rows, strict=True)), strict=True))
+    rows, header = chain.from_iterable(batches), list(map(shown, columns))
+    while (page := list(islice(rows, _ROWS_PER_TABLE))) or header:
+        numbers = {k for row in page for k, value in enumerate(row) if isinstance(value, int | float)}
+        stream.write(text_table([list(map(shown, row)) for row in page], header, numbers) + "\n")
+        header = []
 
 
 def _write_json(columns: list[str], batches: Iterable[Rows], stream: TextIO) -> None:
@@ -140,13 +121,6 @@ def _write_json(columns: list[str], batches: Iterable[Rows], stream: TextIO) -> 
         )
         separator = ",\n"
     stream.write("[]\n" if separator == "[\n" else "\n]\n")
-
-
-_WRITERS: dict[Format, Callable[[list[str], Iterable[Rows], TextIO], None]] = {
-    Format.table: _write_table,
-    Format.csv: _write_csv,
-    Format.json: _write_json,
-}
 
 
 def _arrow_column(values: Sequence[Any]) -> "pa.Array":
@@ -166,6 +140,22 @@ def _arrow_column(values: Sequence[Any]) -> "pa.Array":
     return pa.array(texts, pa.string())
 
 
+def _arrow_table(columns: list[str], rows: Rows, *, blobs: bool = True) -> "pa.Table":
+    import pyarrow as pa
+
+    arrays = [_arrow_column([row[k] for row in rows]) for k in range(len(columns))]
+    return pa.table(
+        [a if blobs or a.type != pa.binary() else pa.array(map(_plain, a.to_pylist())) for a in arrays],
+        columns,
+    )
+
+
+def _frame(table: "pa.Table") -> "pd.DataFrame":
+    import pandas as pd
+
+    return table.to_pandas(types_mapper=pd.ArrowDtype)
+
+
 def _common_type(types: set["pa.DataType"]) -> "pa.DataType":
     import pyarrow as pa
 
@@ -175,29 +165,16 @@ def _common_type(types: set["pa.DataType"]) -> "pa.DataType":
     return pa.float64() if types == {pa.int64(), pa.float64()} else pa.string()
 
 
-def _groups(tables: Iterable["pa.Table"]) -> Iterator[list["pa.Table"]]:
-    group: list[pa.Table] = []
-    rows = size = 0
-    for table in tables:
-        group.append(table)
-        rows, size = rows + len(table), size + table.nbytes
-        if rows >= _ROWS_PER_PARQUET_GROUP or size >= _BYTES_PER_PARQUET_GROUP:
-            yield group
-            group, rows, size = [], 0, 0
-    if group:
-        yield group
-
-
-def _write_parquet(columns: list[str], batches: Iterable[Rows], path: Path) -> None:
+def _write_parquet(columns: list[str], batches: Iterable[Rows], stream: TextIO) -> None:
     """A column's type is known only at the end, as it may start with NULLs, so batches wait on disk."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     types: list[set[pa.DataType]] = [set() for _ in columns]
     sizes = []
-    with tempfile.TemporaryFile(dir=path.parent) as spool:
+    with tempfile.TemporaryFile(dir=Path(stream.name).parent) as spool:
         for rows in filter(None, batches):
-            table = pa.table([_arrow_column(values) for values in zip(*rows, strict=True)], columns)
+            table = _arrow_table(columns, rows)
             for seen, field in zip(types, table.schema, strict=True):
                 seen.add(field.type)
             buffer = pa.BufferOutputStream()
@@ -208,7 +185,6 @@ def _write_parquet(columns: list[str], batches: Iterable[Rows], path: Path) -> N
             sizes.append(spool.write(buffer.getvalue()))
         spool.seek(0)
         schema = pa.schema(zip(columns, map(_common_type, types), strict=True))
-        tables = (pa.ipc.open_stream(spool.read(size)).read_all().cast(schema, safe=False) for size in sizes)
-        with pq.ParquetWriter(path, schema, compression="zstd") as writer:
-            for group in _groups(tables):
-                writer.write_table(pa.concat_tables(group))
+        with pq.ParquetWriter(stream.buffer, schema, compression="zstd") as writer:
+            for size in sizes:
+                writer.write_table(pa.ipc.open_stream(spool.read(size)).read_all().cast(schema, safe=False))

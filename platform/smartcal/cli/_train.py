@@ -56,15 +56,16 @@ def train(
 
 
 def _print_scores(title: str, scores: dict[str, Any]) -> None:
+    from smartcal.display import text_table
     from smartcal.meta import OBJECTIVES
 
-    scored = [name for name in OBJECTIVES if name in scores]
-    if scored:
-        typer.echo(title)
-        typer.echo(f"{'objective':<16}{'tasks':>7}{'within 1%':>11}{'regret':>9}")
-    for name in scored:
-        row = scores[name]
-        typer.echo(f"{name:<16}{row['tasks']:>7}{row['top3_near']:>11.1%}{row['top3_regret']:>+9.4f}")
+    rows = [
+        [name, str(row["tasks"]), f"{row['top3_near']:.1%}", f"{row['top3_regret']:+.4f}"]
+        for name in OBJECTIVES
+        if (row := scores.get(name))
+    ]
+    if rows:
+        typer.echo(f"{title}\n{text_table(rows, ['objective', 'tasks', 'within 1%', 'regret'], [1, 2, 3])}")
 
 
 def _prior_lines(report: dict[str, Any]) -> list[str]:
