@@ -1,88 +1,131 @@
-"""How often real scores are doubted as they are, and with their class columns swapped.
+"""How often a fit stops on real scores as they are, and on the same scores misread.
 
-python -m benchmarks.doubts --tasks DIR --data DIR
+python -m benchmarks.doubts --data DIR --tasks DIR
+
+The classical learners are trained on the first run, and their scores are kept in the folder of ``--tasks``.
 """
 
 import argparse
-import time
-from collections import Counter
+import warnings
+from collections import Counter, defaultdict
 from itertools import chain
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
+import pandas as pd
 
 from benchmarks._real_data import RESULTS, add_arguments, deployed_tasks, stored_tasks
-from smartcal.doubts import GUESSES, doubts_about, find_doubts
+from smartcal.doubts import find_doubts
 from smartcal.inputs import read_sample
+from smartcal.stats import auc_by_row
+
+LEARNERS = ("decision_tree", "naive_bayes", "logistic_regression", "knn", "random_forest")
+MOST_TABLE_ROWS, MOST_FEATURES = 3000, 120
+SIZES = (50, 200, None)
+USEFUL_AUC, WEAK_AUC = 0.7, 0.6
+NOTES = f"""\
+Each cell is the share of tasks on which a doubt stops the fit. For scores as they are, the target is 0.5% at
+most. Their stops were: {{causes}}.
+
+The tasks are every `knowledge` file of `deployed.csv`, `predictions.csv` and `multilabel.csv`, and the
+held-out rows of five classical learners on each `knowledge` table with up to {MOST_FEATURES} features, cut to
+{MOST_TABLE_ROWS:,} rows. The order of the columns is treated as a guess. The mistakes are made on tasks whose
+AUC is above {USEFUL_AUC}, and the copies on up to 2,000 rows. The exchanged columns are those of the two
+commonest classes. With more than two classes, the AUC is the mean over the classes of each against the rest.
+The limits of the checks were chosen with these tasks in view.
+
+Command: `python -m benchmarks.doubts --data DIR --tasks DIR`"""
 
 
-def mean_auc(task):
-    proba = read_sample(task.scores, task.y, **task.reading)[0].scores.proba
-    return np.mean([roc_auc_score(task.y == k, proba[:, k]) for k in np.unique(task.y)])
+def knowledge_files(data, manifest):
+    entries = pd.read_csv(data / manifest)
+    return entries[entries.role == "knowledge"]
 
 
-def open_kinds(task, order):
-    found = find_doubts(task.scores[:, order], task.y, **task.reading, guesses=["class_order"])
-    return [doubt.kind for doubt in found if not doubt.settled]
+def train_learners(data, folder):
+    from smartcal_workers.classifiers import Trainer
+    from smartcal_workers.sources import load_dataset
+
+    folder.mkdir(parents=True)
+    tables = knowledge_files(data, "tabular.csv")
+    for entry in tables[tables.features <= MOST_FEATURES].itertuples():
+        trainer = Trainer(load_dataset(data / entry.file, max_rows=MOST_TABLE_ROWS))
+        for learner in LEARNERS:
+            with warnings.catch_warnings(action="ignore"):
+                scores = trainer.predict(learner)
+            np.savez(folder / f"{entry.name}__{learner}.npz", **vars(scores), family=entry.family)
 
 
-def orders(task):
-    """The true order, the reverse of it, and the true one with the two commonest classes exchanged."""
-    true = np.arange(task.n_classes)
-    pair, exchanged = np.argsort(np.bincount(task.y, minlength=task.n_classes))[-2:], true.copy()
+def tasks(given):
+    """Each task's name, held-out scores and labels, and how they are read."""
+    files = (deployed_tasks(given.data, "knowledge", name) for name in ("deployed.csv", "predictions.csv"))
+    for task in chain(stored_tasks(given.tasks), *files):
+        scores, y = np.vstack([task.scores, task.test_scores]), np.append(task.y, task.test_y)
+        yield task.name, scores, y, task.reading
+    for entry in knowledge_files(given.data, "multilabel.csv").itertuples():
+        with np.load(given.data / entry.file) as arrays:
+            kind = "logits" if entry.kind == "logits" else "probabilities"
+            yield entry.name, arrays[entry.kind], arrays["labels"], {"input_kind": kind, "multi_label": True}
+
+
+def mean_auc(scores, y, reading):
+    proba = read_sample(scores, y, **reading)[0].scores.proba
+    marks = y == 1 if y.ndim == 2 else y[:, None] == np.arange(proba.shape[1])
+    share = np.full(len(y), 1 / len(y))
+    pairs = zip(proba.T, marks.T, strict=True)
+    return np.mean([auc_by_row(column, own, share).mean() for column, own in pairs if np.ptp(own * 1)])
+
+
+def readings(scores, y):
+    """The rows as they are, and as each mistake leaves them."""
+    counts = (y == 1).sum(axis=0) if y.ndim == 2 else np.bincount(y, minlength=scores.shape[1])
+    pair, exchanged = np.argsort(counts)[-2:], np.arange(scores.shape[1])
     exchanged[pair] = pair[::-1]
-    return {"As they are": true, "Columns reversed": true[::-1], "Two columns exchanged": exchanged}
-
-
-def seconds_on(n_rows, n_classes):
-    rng = np.random.default_rng(0)
-    logits = rng.normal(size=(n_rows, n_classes)) * 2
-    y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    rows = read_sample(logits, y, input_kind="logits")
-    start = time.process_time()
-    doubts_about(*rows, logits, GUESSES)
-    return time.process_time() - start
+    every, some = (np.append(np.arange(len(y)), np.arange(0, len(y), step).repeat(9)) for step in (1, 4))
+    return {
+        "As they are": (scores, y),
+        "Columns reversed": (scores[:, ::-1], y),
+        "Two columns exchanged": (scores[:, exchanged], y),
+        **({} if len(y) > 2000 else {"Ten copies of each row": (scores[every], y[every])}),
+        **({} if len(y) > 2000 else {"Ten copies of every fourth row": (scores[some], y[some])}),
+    }
 
 
 def main(given):
-    found = {}
-    for task in chain(stored_tasks(given.tasks), deployed_tasks(given.data, "knowledge")):
-        if len(np.unique(task.y)) < 2:
-            continue
-        auc = mean_auc(task)
-        for name, order in orders(task).items():
-            as_given = name == "As they are"
-            if auc > (0.6 if as_given else 0.7):
-                kinds = open_kinds(task, order)
-                found.setdefault(name, []).append(kinds)
-                if bool(kinds) == as_given:
-                    print(name, task.name, task.scores.shape, f"AUC {auc:.2f}", kinds)
+    if not given.tasks.exists():
+        train_learners(given.data, given.tasks)
+    stopped, kinds = defaultdict(lambda: defaultdict(list)), Counter()
+    for number, (task, scores, y, reading) in enumerate(tasks(given)):
+        auc, order = mean_auc(scores, y, reading), np.random.default_rng(number).permutation(len(y))
+        for size in SIZES:
+            for name, rows in readings(scores[order[:size]], y[order[:size]]).items():
+                right = name == "As they are"
+                if not right and (given.right_only or auc <= USEFUL_AUC):
+                    continue
+                found = [d.kind for d in find_doubts(*rows, **reading, guesses=["class_order"]) if d.stops]
+                stopped[name][size].append(bool(found))
+                if right and auc < WEAK_AUC:
+                    stopped[f"As they are, AUC under {WEAK_AUC}"][size].append(bool(found))
+                if right and found:
+                    kinds.update(found)
+                    print(task, rows[0].shape, f"AUC {auc:.2f}", found)
     lines = [
-        "# Doubts on real scores",
+        "# Stops on real scores",
         "",
-        "| Scores | AUC above | Tasks | Doubted | Target | Doubts |",
-        "|---|---|---|---|---|---|",
+        "| Input | 50 rows | 200 rows | All rows | Together |",
+        "|---" * 5 + "|",
     ]
-    for name, each in found.items():
-        least, target = ("0.6", "under 2%") if name == "As they are" else ("0.7", "over 95%")
-        kinds = ", ".join(f"{kind} {count}" for kind, count in Counter(chain(*each)).most_common())
-        share = np.mean([bool(kinds) for kinds in each])
-        lines.append(f"| {name} | {least} | {len(each)} | {share:.1%} | {target} | {kinds} |")
-    lines += [
-        "",
-        "The tasks are the calibration rows of the `knowledge` tasks of a knowledge base, and half of each",
-        "`knowledge` file of `deployed.csv`. The columns have no names, so their order is a guess. The",
-        "exchanged columns are those of the two commonest classes. With more than two classes, the AUC is",
-        "the mean over the classes of each against the rest.",
-        "",
-        f"The check takes {seconds_on(5_000_000, 2):.1f} processor seconds on 5,000,000 x 2 scores, and "
-        f"{seconds_on(50_000, 100):.1f} on 50,000 x 100.",
-        "",
-        "Command: `python -m benchmarks.doubts --tasks DIR --data DIR`",
-    ]
-    (RESULTS / "doubts.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    for name, by_size in sorted(stopped.items()):
+        columns = [*(by_size[size] for size in SIZES), list(chain(*by_size.values()))]
+        cells = (f"{np.mean(each):.1%} ({sum(each):,} of {len(each):,})" for each in columns)
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+    causes = ", ".join(f"{kind} {count}" for kind, count in kinds.most_common())
+    lines += ["", NOTES.format(causes=causes)]
+    if not given.right_only:
+        (RESULTS / "doubts.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
     print(*lines, sep="\n")
 
 
 if __name__ == "__main__":
-    main(add_arguments(argparse.ArgumentParser(description=__doc__)).parse_args())
+    parser = add_arguments(argparse.ArgumentParser(description=__doc__))
+    parser.add_argument("--right-only", action="store_true", help="Skip the mistakes, and write nothing")
+    main(parser.parse_args())

@@ -64,9 +64,12 @@ def test_reversed_scores_name_the_flag_and_stay_a_note_once_it_is_given():
     assert json.loads(json.dumps(doubt.to_dict()))["message"] == str(doubt)
 
 
-def test_columns_named_after_their_classes_are_no_guess():
+def test_names_do_not_vouch_for_reversed_columns_and_no_advice_swaps_them():
     p, y = binary()
-    assert open_kinds(pd.DataFrame({"p_no": p, "p_yes": 1 - p}), np.array(["no", "yes"])[y]) == []
+    frame, labels = pd.DataFrame({"p_no": p, "p_yes": 1 - p}), np.array(["no", "yes"])[y]
+    (doubt,) = find_doubts(frame, labels)
+    assert (doubt.kind, doubt.stops, doubt.flag) == ("reversed", True, "--classes no,yes")
+    assert open_kinds(frame, labels, classes=["no", "yes"]) == []
 
 
 def test_another_class_order_is_found_and_its_remedy_works():

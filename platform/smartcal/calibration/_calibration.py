@@ -15,7 +15,6 @@ from smartcal.guarantees import Rule, Sets
 from smartcal.inputs import (
     Array,
     BaseRate,
-    LabelScores,
     Schema,
     Scores,
     Segmentation,
@@ -134,8 +133,7 @@ class Calibration:
     def read_scores(self, scores: Any, segments: Any = None) -> Scores:
         """New rows, checked as every outlet must check them."""
         rows = self.schema.read_scores(scores, segments)
-        given = rows.matrix.ravel("K") if isinstance(rows, LabelScores) else scores
-        stop_at_doubts(doubts_about_scores(given, self.schema.input_kind))
+        stop_at_doubts(doubts_about_scores(scores, self.schema))
         self.check_segments(rows.segments, segments)
         return rows
 

@@ -24,6 +24,7 @@ Kind = Literal[
     "probabilities as logits",
     "tallied weights",
     "stale base rate",
+    "fitted rows",
 ]
 
 
@@ -52,8 +53,7 @@ class Doubt:
     argument, flag : str
         What settles it in Python and on the command line. Either is empty where there is nothing to pass.
     settled : bool
-        True if the caller stated everything that the doubt rests on. It is then only a note. Any other
-        doubt makes the verdict "check the input".
+        True if the caller stated everything that the doubt rests on. It is then only a note.
 
     Examples
     --------
@@ -76,7 +76,9 @@ class Doubt:
     def __str__(self) -> str:
         if self.settled:
             return f"{self.finding} {self.cause}"
-        remedy = f"{self.argument} ({self.flag})" if self.argument else self.flag
+        remedy = (
+            f"{self.argument} ({self.flag})" if self.argument and self.flag else self.argument or self.flag
+        )
         return f"{self.finding} {self.cause} Settle it with {remedy}."
 
     def to_dict(self) -> dict[str, str | bool]:

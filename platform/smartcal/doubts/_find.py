@@ -1,39 +1,36 @@
 """The checks, and the words for what each finds."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from typing import cast
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from smartcal.doubts._doubt import GUESSES, Doubt, Guess, Kind
-from smartcal.doubts._label_order import doubts_about_labels
-from smartcal.doubts._repeats import code_keys, rows_per_case, score_keys
-from smartcal.doubts._signal import Auc, Rows, better_order, mean_auc
+from smartcal.doubts._doubt import GUESSES, Doubt, Guess
+from smartcal.doubts._label_order import misplaced_labels
+from smartcal.doubts._misreading import Reading, lone_class_of
+from smartcal.doubts._repeats import code_keys, copies_of_cases, looks_tallied, score_keys
 from smartcal.inputs import (
+    Label,
     LabelScores,
     Sample,
     Schema,
+    Segments,
     check_choice,
-    class_named_in,
-    paired_by_name,
+    classes_named_in,
+    read_label_scores,
     read_matrix,
     read_sample,
+    share_like_probabilities,
 )
 
-# In fewer rows, any of these patterns may be chance.
+# In fewer rows, a pattern of scores and labels may be chance.
 _LEAST_ROWS = 20
-# Scores that rank this well belong to these labels, whatever else is odd about them.
-_USEFUL_AUC = 0.6
-_NO_SIGNAL_AUC, _REVERSED_AUC = 0.58, 0.3
-_CLEAR_Z, _LIKELY_Z = 3.0, 2.0
-# A mean probability this far above its class's share is more than a weak model's usual error.
-_WIDE_GAP = 0.1
-# By the scores' own account, getting every row right is too unlikely below this log probability.
-_LOG_TOO_LUCKY = -12.0
-_SUM_SLACK = 0.02
-_MOST_LISTED = 20
+# A few logits lie in [0, 1] by chance, but they do not also sum to 1 this closely.
+_LEAST_BATCH, _TIGHT_SUM = 5, 1e-6
+# A batch is spared if rows like the fitted ones look like probabilities more often than this over its rows.
+_FALSE_REFUSALS = 0.05
 
 
 def find_doubts(
@@ -42,8 +39,12 @@ def find_doubts(
     *,
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
+    segments: Segments | None = None,
+    counts: ArrayLike | None = None,
     input_kind: str = "probabilities",
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
+    multi_label: bool = False,
     guesses: Collection[Guess] | None = None,
     identifiers: Mapping[str, ArrayLike] | None = None,
 ) -> tuple[Doubt, ...]:
@@ -51,16 +52,16 @@ def find_doubts(
 
     Parameters
     ----------
-    scores : array-like of shape (n,) or (n, K)
-    y : array-like of shape (n,)
-    sample_weight, groups : array-like of shape (n,), default=None
-    input_kind : "probabilities" or "logits", default="probabilities"
-    classes : array-like of shape (K,), default=None
-        As in `SmartCal`.
+    scores, y, sample_weight, groups, segments, counts
+        As for `SmartCal.fit`.
+    input_kind, classes, positive
+        As for `SmartCal`.
+    multi_label : bool, default=False
+        Whether ``y`` is (n, L), and a row can have several labels or none.
     guesses : collection of str, default=None
-        What the reading guessed. "class_order": nothing said which class each column scores.
+        What the reading guessed. "class_order": the caller did not say which class each column scores.
         "score_column", "label_column": another column of the file could have been taken instead.
-        None is "class_order" unless ``classes`` or the columns' names settle it.
+        None is "class_order" unless ``classes`` or ``positive`` settles it.
     identifiers : mapping of name to array-like of shape (n,), default=None
         Other columns of the file that might name the case in each row, as integer codes.
 
@@ -75,41 +76,29 @@ def find_doubts(
     >>> [(doubt.kind, doubt.flag) for doubt in find_doubts(scores, y)]
     [('reversed', '--positive 0')]
     """
+    rows = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
     sample, schema = read_sample(
-        scores, y, sample_weight=sample_weight, groups=groups, input_kind=input_kind, classes=classes,
-    )  # fmt: skip
-    guesses = guesses_about(schema, classes) if guesses is None else guesses
+        scores, y, **rows, input_kind=input_kind, classes=classes, positive=positive, multi_label=multi_label
+    )
+    guesses = guesses_about(schema, classes, positive, scores) if guesses is None else guesses
     return doubts_about(sample, schema, scores, guesses, identifiers)
 
 
-def guesses_about(schema: Schema, classes: ArrayLike | None) -> tuple[Guess, ...]:
-    """What the input gate guessed when it read scores that came with these ``classes``, or with none.
+def guesses_about(
+    schema: Schema, classes: Any, positive: Any = None, scores: Any = None
+) -> tuple[Guess, ...]:
+    """What is left a guess by the caller's own ``classes`` and ``positive``, for these ``scores``.
 
-    Parameters
-    ----------
-    schema : Schema
-    classes : array-like or None
-        The caller's own argument.
-
-    Returns
-    -------
-    tuple of str
-
-    Examples
-    --------
-    >>> guesses_about(read_sample([0.2, 0.7], [0, 1])[1], None)
-    ('class_order',)
+    A column's name says how it is read, but does not vouch for values that run against the labels.
     """
-    if schema.confidence:
-        return ()
     if schema.many_labels:
-        return ("class_order",) if paired_by_name(schema.columns, schema.layout.outcomes) is None else ()
-    names, columns = schema.classes.tolist(), schema.columns or ()
-    # The first and last names show it for all, without comparing every name with every class.
-    named = bool(columns) and all(
-        class_named_in(columns[k], names) == names[k] for k in ((-1,) if len(columns) == 1 else (0, -1))
-    )
-    return () if named or classes is not None else ("class_order",)
+        return ("class_order",)
+    if classes is not None:
+        taken = schema.classes.tolist()
+        stated = schema.columns is None or classes_named_in(schema.columns, taken) in (None, taken)
+    else:
+        stated = positive is not None and schema.positive == lone_class_of(schema, scores)
+    return () if stated else ("class_order",)
 
 
 def doubts_about(
@@ -119,80 +108,52 @@ def doubts_about(
     guesses: Collection[Guess],
     identifiers: Mapping[str, ArrayLike] | None = None,
 ) -> tuple[Doubt, ...]:
-    """`find_doubts` for rows that have passed the input gate.
-
-    Parameters
-    ----------
-    sample, schema : Sample, Schema
-        What the gate made of ``scores``.
-    scores : array-like or None
-        The scores as they were given. None leaves out `doubts_about_scores`.
-    guesses, identifiers
-        As in `find_doubts`.
-
-    Returns
-    -------
-    tuple of Doubt
-
-    Examples
-    --------
-    >>> scores, y = [0.1, 0.3, 0.6, 0.8] * 10, [0, 0, 1, 1, 0, 1, 0, 1] * 5
-    >>> doubts_about(*read_sample(scores, y), scores, ["class_order"])
-    ()
-    """
+    """`find_doubts` for what the gate made of ``scores``. None for them leaves out `doubts_about_scores`."""
     for guess in guesses:
         check_choice("guesses", guess, GUESSES)
-    if np.count_nonzero(sample.weight) < _LEAST_ROWS:
+    found: list[Doubt | None] = [_tallied_weights(sample)]
+    if scores is not None:
+        # A first fit has no earlier rows to show that such logits are usual.
+        found += doubts_about_scores(
+            scores, schema if sample.later else replace(schema, like_probabilities=0)
+        )
+    if np.count_nonzero(sample.weight) >= _LEAST_ROWS:
+        if schema.many_labels:
+            rows, labels = sample.present(), schema.classes.tolist()
+            matrix = cast(LabelScores, rows.scores).matrix
+            found.append(misplaced_labels(matrix, rows.y, labels, settled="class_order" not in guesses))
+        else:
+            found += Reading(sample, schema, scores, guesses).doubts()
+        found.append(None if found[0] else _repeated_rows(sample, identifiers or {}))
+    return tuple(sorted(filter(None, found), key=lambda doubt: doubt.settled))
+
+
+def doubts_about_scores(scores: ArrayLike, schema: Schema | str) -> tuple[Doubt, ...]:
+    """The doubts that need no labels, about scores that are read by ``schema``, or as this kind of input."""
+    if isinstance(schema, str):
+        schema = Schema(np.array([0, 1]), schema)
+    if schema.input_kind != "logits":
         return ()
-    if schema.many_labels:
-        matrix, labels = cast(LabelScores, sample.scores).matrix, schema.classes.tolist()
-        in_order = doubts_about_labels(matrix, sample.y, labels, named="class_order" not in guesses)
-        return (*doubts_about_scores(matrix.ravel("K"), schema.input_kind), *in_order)
-    rows = Rows.drawn_from(sample)
-    reading = _Reading(sample, rows, mean_auc(rows), schema.classes.tolist(), frozenset(guesses))
-    # A confidence is meant to be that of the predicted class.
-    usual = ("never under one half",) if schema.confidence else ()
-    found = [
-        *(() if scores is None else doubts_about_scores(scores, schema.input_kind)),
-        # The first of these explains what the later ones would find.
-        next((d for d in reading.misplaced_scores() if d.kind not in usual), None),
-        reading.hard_predictions(),
-        reading.predicted_labels(),
-        _repeated_rows(sample, identifiers or {}),
-    ]
-    return tuple(sorted((doubt for doubt in found if doubt), key=lambda doubt: doubt.settled))
-
-
-def doubts_about_scores(scores: ArrayLike, input_kind: str) -> tuple[Doubt, ...]:
-    """The doubts that need no labels, for the rows that a calibrator is applied to.
-
-    Parameters
-    ----------
-    scores : array-like of shape (n,) or (n, K)
-    input_kind : "probabilities" or "logits"
-        What they are taken for.
-
-    Returns
-    -------
-    tuple of Doubt
-
-    Examples
-    --------
-    >>> doubts_about_scores([[0.2, 0.8], [0.6, 0.4]], "logits")[0].kind
-    'probabilities as logits'
-    """
-    if input_kind != "logits":
+    given = schema.score_columns(scores)
+    matrix = read_label_scores(given, "logits") if schema.many_labels else read_matrix(given)
+    n_rows, summing = len(matrix), matrix.shape[1] > 1 and not schema.many_labels
+    if matrix.min() < 0 or matrix.max() > 1 or share_like_probabilities(matrix, summing=summing) < 1:
         return ()
-    matrix = read_matrix(scores)
-    if matrix.min() < 0 or matrix.max() > 1:
+    # Decision values x may be given as (0, x), and those on a margin are 1.
+    if matrix.shape[1] == 2 and not matrix[:, 0].any():
         return ()
-    lone = matrix.shape[1] == 1
-    if len(matrix) < _LEAST_ROWS if lone else np.abs(matrix.sum(axis=1) - 1).max() > _SUM_SLACK:
+    if n_rows < _LEAST_BATCH:
+        unlikely = (
+            np.abs(matrix.sum(axis=1) - 1).max() <= _TIGHT_SUM if summing else matrix.size >= _LEAST_ROWS
+        )
+        if not (unlikely and matrix.min() > 0 and matrix.max() < 1):
+            return ()
+    if schema.like_probabilities**n_rows > _FALSE_REFUSALS / n_rows:
         return ()
     return (
         Doubt(
             "probabilities as logits",
-            f"The scores are taken for logits, but all lie in [0, 1]{'' if lone else ' and sum to 1'}.",
+            f"The scores are taken for logits, but all lie in [0, 1]{' and sum to 1' * summing}.",
             "They are probably probabilities. A calibrator takes only the kind that it was fitted on.",
             'the logits, or a fit with input_kind="probabilities"',
             "without --logits",
@@ -200,134 +161,31 @@ def doubts_about_scores(scores: ArrayLike, input_kind: str) -> tuple[Doubt, ...]
     )
 
 
-@dataclass(frozen=True)
-class _Reading:
-    sample: Sample
-    rows: Rows
-    auc: Auc | None
-    classes: list[object]
-    guesses: frozenset[Guess]
-
-    def _doubt(
-        self, kind: Kind, finding: str, cause: str, rests_on: tuple[Guess, ...], order: list[object] | None
-    ) -> Doubt:
-        """``order`` is the likely class of each column, where the rows suggest one."""
-        listed = order is not None and len(order) <= _MOST_LISTED
-        if len(self.classes) == 2:
-            class_flag = f"--positive {order[1]}" if order else "--positive"
-        else:
-            class_flag = f"--classes {','.join(map(str, order))}" if order and listed else "--classes"
-        flags = {"class_order": class_flag, "score_column": "--scores", "label_column": "--label"}
-        guessed = [guess for guess in rests_on if guess in self.guesses]
-        named = guessed or rests_on
-        argument = f"classes={order if listed else '[...]'}" if "class_order" in named else ""
-        return Doubt(kind, finding, cause, argument, " and ".join(flags[g] for g in named), not guessed)
-
-    def misplaced_scores(self) -> Iterator[Doubt]:
-        """Signs that the columns do not score the classes that they were taken for."""
-        auc, proba, names = self.auc, self.sample.scores.proba, self.classes
-        if auc is None:
-            return
-        binary, weak = len(names) == 2, auc.value < _USEFUL_AUC
-        shares = self.sample.class_weight / self.sample.total_weight
-        excess = np.average(self.rows.proba, axis=0, weights=self.rows.weight) - shares
-        varies = np.ptp(self.rows.proba[:, -1]) > 0
-        backwards = binary and (auc.z < -_LIKELY_Z or auc.value < _REVERSED_AUC)
-        either: tuple[Guess, ...] = ("class_order", "score_column")
-        if binary and varies and weak and excess[1] > _WIDE_GAP and proba[:, 1].min() >= 0.5:
-            yield self._doubt(
-                "never under one half",
-                f"The score taken for the probability of {names[1]!r} is never under one half, yet "
-                f"{shares[1]:.0%} of the rows have that class.",
-                "It is probably the confidence in a predicted class, which differs from row to row"
-                + (f", or the probability of {names[0]!r}." if backwards else "."),
-                either,
-                None,
-            )
-        if varies and weak and (excess[0] > _WIDE_GAP or not binary) and _falls_in_every_row(proba):
-            yield self._doubt(
-                "falling in every row",
-                "The scores fall from the first column to the last in every row.",
-                "They are probably sorted by rank, and need pairing with each row's own list of classes"
-                + (", or the two columns are swapped." if backwards else "."),
-                either,
-                None,
-            )
-        if backwards:
-            yield self._doubt(
-                "reversed",
-                f"The scores taken for {names[1]!r} are lower in that class's own rows than in the others "
-                f"(AUC {auc.value:.2f}).",
-                f"They probably belong to {names[0]!r}.",
-                ("class_order",) if "class_order" in self.guesses else GUESSES,
-                names[::-1],
-            )
-        if not binary and (order := better_order(self.rows, weak=weak)) is not None:
-            moved = [names[k] for k in np.flatnonzero(order != np.arange(len(order)))]
-            listing = ", ".join(map(repr, moved[:5])) + (", ..." if len(moved) > 5 else "")
-            yield self._doubt(
-                "other class order",
-                f"The columns taken for {listing} fit other classes better than their own.",
-                "The columns are probably in another order than the classes.",
-                ("class_order",),
-                [names[k] for k in order],
-            )
-        claims_more = auc.claimed - auc.value > _CLEAR_Z * auc.error
-        if auc.value < _NO_SIGNAL_AUC and auc.z < _CLEAR_Z and claims_more:
-            yield self._doubt(
-                "no signal",
-                f"The scores tell the classes apart no better than chance (AUC {auc.value:.2f}, where they "
-                f"claim {auc.claimed:.2f}), so calibration can only flatten them to the classes' shares.",
-                "Unless the model is that weak, they belong to other rows, classes or labels.",
-                GUESSES,
-                None,
-            )
-
-    def hard_predictions(self) -> Doubt | None:
-        # A tree's scores are the same, so this is a doubt only where another column could be meant.
-        if "score_column" not in self.guesses or not np.isin(self.rows.proba, (0, 1)).all():
-            return None
-        return self._doubt(
-            "only 0 and 1",
-            "The scores are only 0 and 1.",
-            "They are probably a predicted class, with the probabilities in another column.",
-            ("score_column",),
-            None,
-        )
-
-    def predicted_labels(self) -> Doubt | None:
-        rows, sample = self.rows, self.sample
-        top = rows.proba.max(axis=1)
-        if self.auc is None or (rows.proba[np.arange(len(top)), rows.y] < top).any():
-            return None
-        too_lucky = np.log(top).sum() < _LOG_TOO_LUCKY
-        if not (too_lucky or ("label_column" in self.guesses and top.min() == 1)):
-            return None
-        proba = sample.scores.proba
-        if ((proba[np.arange(len(sample)), sample.y] < proba.max(axis=1)) & (sample.weight > 0)).any():
-            return None
-        return self._doubt(
-            "labels equal the top class",
-            "The label is the class with the highest score in every row.",
-            "Unless the model is perfect, these labels are its predictions and not the truth.",
-            ("label_column",),
-            None,
-        )
-
-
-def _falls_in_every_row(proba: np.ndarray) -> bool:
-    return all((proba[:, k] >= proba[:, k + 1]).all() for k in range(proba.shape[1] - 1))
+def _tallied_weights(sample: Sample) -> Doubt | None:
+    if not (sample.whole_weights and looks_tallied(sample)):
+        return None
+    return Doubt(
+        "tallied weights",
+        "The weights are whole numbers, and the rows look like a tally of scores and labels.",
+        "They are probably counts. Taken as relative weights, they would stand for far fewer rows.",
+        "counts= in place of sample_weight=, or counts=1 beside it if they are relative",
+        "--count COL in place of --weight, or --count 1 beside it",
+    )
 
 
 def _repeated_rows(sample: Sample, identifiers: Mapping[str, ArrayLike]) -> Doubt | None:
-    if sample.groups is not None or sample.counted:
+    positions = np.arange(len(sample)) if sample.positions is None else sample.positions
+    # Groups say which rows belong together, and counts above 1 say that equal rows are independent.
+    if sample.groups is not None or sample.counted > np.count_nonzero(np.bincount(positions)):
         return None
     cause = "They are probably copies of one case, which count as more evidence than they are."
     for name, codes in identifiers.items():
-        if copies := rows_per_case(sample, code_keys(np.asarray(codes))):
-            finding = f"Each value of {name!r} stands in about {copies:.0f} rows, all with the same label."
+        if copies := copies_of_cases(sample, code_keys(np.asarray(codes)[positions]), of_most=True):
+            finding = f"Each value of {name!r} stands in about {copies[0]} rows, all with the same label."
             return Doubt("repeated rows", finding, cause, "groups=", f"--group {name}")
-    if copies := rows_per_case(sample, score_keys(sample)):
-        finding = f"The same scores and label stand in about {copies:.0f} rows each."
+    if copies := copies_of_cases(sample, score_keys(sample)):
+        size, share = copies
+        which = "each" if share > 0.95 else f"for {max(share, 0.01):.0%} of the distinct scores"
+        finding = f"The same scores and label stand in about {size} rows {which}."
         return Doubt("repeated rows", finding, cause, "groups= naming each row's case", "--group")
     return None

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from smartcal.doubts._doubt import Doubt
-from smartcal.doubts._signal import MOST_MATCHED, cycles
 from smartcal.inputs import Array, listing
+from smartcal.metrics.ranking import MOST_MATCHED, OWN_SEED, cycles
 
 _CELLS, _LEAST_ROWS = 2_000_000, 2_000
 # Standard errors by which a cycle of other pairings must win. Related labels come close without being wrong.
@@ -14,23 +14,18 @@ _CLEAR_Z = 4.0
 _LEAST_RATIO = 1.5
 
 
-def doubts_about_labels(
-    scores: Array, outcomes: Array, labels: Sequence[str], *, named: bool
-) -> tuple[Doubt, ...]:
-    """The doubt that the columns of multi-label scores are in another order than the labels.
-
-    ``scores`` and ``outcomes`` are (n, L), paired in order. ``named`` says that their names paired them.
-    """
+def misplaced_labels(scores: Array, outcomes: Array, labels: Sequence[str], *, settled: bool) -> Doubt | None:
+    """The doubt that columns of (n, L) scores belong to other labels, or to their own labels' absence."""
     from scipy.optimize import linear_sum_assignment
     from scipy.stats import rankdata
 
     n_rows, n_labels = scores.shape
     if n_labels > MOST_MATCHED:
-        return ()
+        return None
     # Rows with a rare label are kept first. Both sides of each pairing see the same rows.
     rarity = 1 / np.maximum(np.count_nonzero(outcomes == 1, axis=0), 1)
     chance = np.einsum("nl,l->n", outcomes == 1, rarity) + 1 / n_rows
-    chance /= np.random.default_rng(0).exponential(size=n_rows)
+    chance /= np.random.default_rng(OWN_SEED).exponential(size=n_rows)
     rows = np.argsort(-chance)[: max(_CELLS // n_labels, _LEAST_ROWS)]
     ranks, known = rankdata(scores[rows], axis=0), ~np.isnan(outcomes[rows])
     ranks = (ranks - ranks.mean(axis=0)) / (ranks.std(axis=0) + 1e-12)
@@ -44,16 +39,24 @@ def doubts_about_labels(
         by_chance = np.sqrt(2 * len(cycle) * np.log(n_labels))
         if (other - own) / np.sqrt(2 * len(cycle)) > max(_CLEAR_Z, by_chance) and other > _LEAST_RATIO * own:
             moved += cycle
-    if not moved:
-        return ()
-    return (
-        Doubt(
+    if moved:
+        return Doubt(
             "other class order",
             f"The scores taken for {listing([labels[k] for k in sorted(moved)], 5)} fit other labels far "
             "better than their own.",
             "The score columns are probably in another order than the labels.",
-            "columns named after their labels, or put in one order",
+            "score columns that are named after their own labels, or stand in their order",
             "--scores",
-            settled=named,
-        ),
-    )
+            settled,
+        )
+    if len(falling := np.flatnonzero(z.diagonal() < -_CLEAR_Z)):
+        return Doubt(
+            "reversed",
+            f"The scores for {listing([labels[k] for k in falling], 5)} are clearly lower in the rows that "
+            "have the label.",
+            "They are probably the chance of its absence, or its 0 and 1 are exchanged.",
+            "the scores of each label's presence",
+            "",
+            settled,
+        )
+    return None

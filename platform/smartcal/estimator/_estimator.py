@@ -147,9 +147,8 @@ class Estimator(WithRule, WithSets, BaseEstimator):
     def doubts_about(self, sample: Sample, schema: Schema, scores: Any) -> tuple[Doubt, ...]:
         """What suggests that these ``scores``, which `read_sample` made into ``sample``, were misread."""
         reading = self._reading()
-        lone = len(schema.classes) == 2 and reading["positive"] is not None and np.shape(scores)[1:] != (2,)
-        told = schema.classes if lone else reading["classes"]
-        return doubts_about(sample, schema, scores, guesses_about(schema, told))
+        guesses = guesses_about(schema, reading["classes"], reading["positive"], scores)
+        return doubts_about(sample, schema, scores, guesses)
 
     def fit_sample(
         self, sample: Sample, schema: Schema, doubts: Sequence[Doubt] = (), deadline: Deadline | None = None

@@ -23,6 +23,7 @@ from smartcal.inputs._folds import assign_folds, draw_rows, hold_out, subsample
 from smartcal.inputs._frames import as_pandas, column_names, named_columns, take_rows
 from smartcal.inputs._gate import (
     read_codes,
+    read_for_metric,
     read_groups,
     read_labelled_probabilities,
     read_later_sample,
@@ -31,7 +32,7 @@ from smartcal.inputs._gate import (
 )
 from smartcal.inputs._labels import Label, Labels, classes_named_in, infer_classes
 from smartcal.inputs._levels import MOMENT, NUMBER, PORTABLE, LevelTables, folded, level_tables
-from smartcal.inputs._multi_label import paired_by_name
+from smartcal.inputs._multi_label import paired_by_name, read_label_scores
 from smartcal.inputs._names import (
     COLUMN_SPELLINGS,
     class_named_in,
@@ -117,8 +118,10 @@ __all__ = [
     "read_base_rate",
     "read_codes",
     "read_counts",
+    "read_for_metric",
     "read_groups",
     "read_label_rates",
+    "read_label_scores",
     "read_labelled_probabilities",
     "read_later_sample",
     "read_matrix",

@@ -16,8 +16,9 @@ def as_pandas(values: Any) -> Any:
     if isinstance(values, Mapping):
         # Without their indexes, so that rows are paired by position.
         return _frame({name: getattr(as_pandas(column), "array", column) for name, column in values.items()})
-    if hasattr(values, "to_pandas"):
-        values = values.to_pandas()
+    if type(values).__module__.startswith(("polars", "pyarrow")) and hasattr(values, "to_pandas"):
+        # As floats, long codes beside a null would be rounded.
+        values = values.to_pandas(integer_object_nulls=True)
     if isinstance(values, np.ndarray) and values.dtype.names:
         return _frame(values)
     column = values.iloc[:, 0] if hasattr(values, "iloc") and values.shape[1:] == (1,) else values

@@ -10,7 +10,15 @@ from smartcal.inputs._arguments import check_choice
 from smartcal.inputs._arrays import Array, as_array, as_column, first_row
 from smartcal.inputs._confidence import CONFIDENCE, OUTCOMES, check_confidence, read_outcomes
 from smartcal.inputs._frames import as_pandas, column_names
-from smartcal.inputs._labels import Label, encode, factorise, infer_classes, read_classes, read_labels
+from smartcal.inputs._labels import (
+    Label,
+    classes_named_in,
+    encode,
+    factorise,
+    infer_classes,
+    read_classes,
+    read_labels,
+)
 from smartcal.inputs._multi_label import label_names, paired_by_name, read_label_outcomes, read_label_scores
 from smartcal.inputs._names import class_named_in
 from smartcal.inputs._positive import find_positive, usual_positive
@@ -96,26 +104,35 @@ def _read_one_label(
     matrix, columns = read_matrix(scores), column_names(scores)
     _refuse_multi_label(y, matrix.shape)
     checked, lone = as_scores(matrix, kind, None), matrix.shape[1] == 1
-    codes, labels = read_codes(y, classes, columns, checked.proba.shape, checked.proba, lone=lone)
-    position = usual_positive(labels, lone=lone) if positive is None else find_positive(positive, labels)
-    if lone and position == 0:
-        # A lone score is the positive class's, unless its name or ``classes`` gives it to the other one.
-        named = columns is not None and class_named_in(columns[0], labels) == labels[1]
-        if not (named or classes is not None) or _falls(checked, codes):
-            if classes is not None:
-                raise InputError(
-                    f"A single score column is the second class's, {labels[1]!r}, but it is higher for the "
-                    f"positive class. Put {labels[0]!r} last in classes=, or leave that argument out."
-                )
-            codes, labels, position = 1 - codes, labels[::-1], 1
+    codes, labels, position = _read_classes_of(checked.proba, y, classes, positive, columns, lone=lone)
     layout = Layout(columns, lone_class=0 if not lone and len(labels) == 2 and position == 0 else 1)
     schema = Schema(class_array(labels), kind, checked.floor, layout=layout, positive=position)
     return checked, codes, schema.noting_logits(matrix)
 
 
-def _falls(scores: Scores, y: Array) -> bool:
-    """Whether the second class's score is lower in its own rows, by over a standard error."""
-    score, centred = scores.proba[:, 1], y - y.mean()
+def _read_classes_of(
+    proba: Array, y: Any, classes: Any, positive: Any, columns: tuple[str, ...] | None, *, lone: bool
+) -> tuple[Array, list[Label], int | None]:
+    """Each row's column of ``proba``, each column's class, and the positive class's position."""
+    codes, labels = read_codes(y, classes, columns, proba.shape, proba, lone=lone)
+    position = usual_positive(labels, lone=lone) if positive is None else find_positive(positive, labels)
+    if not (lone and position == 0):
+        return codes, labels, position
+    # A lone score is the positive class's, unless its name or ``classes`` gives it to the other one.
+    named = columns is not None and class_named_in(columns[0], labels) == labels[1]
+    if (named or classes is not None) and not _falls(proba[:, 1], codes):
+        return codes, labels, 0
+    if classes is not None:
+        raise InputError(
+            f"A single score column is the second class's, {labels[1]!r}, but it is higher for the positive "
+            f"class. Put {labels[0]!r} last in classes=, or leave that argument out."
+        )
+    return 1 - codes, labels[::-1], 1
+
+
+def _falls(score: Array, y: Array) -> bool:
+    """Whether the score is lower where ``y`` is 1, by over a standard error."""
+    centred = y - y.mean()
     return bool(centred @ score < -np.sqrt(len(y)) * centred.std() * score.std() - 1e-9)
 
 
@@ -169,10 +186,23 @@ def _refuse_multi_label(y: Any, shape: tuple[int, ...]) -> None:
 
 
 def read_labelled_probabilities(y: Any, proba: Any, sample_weight: Any, classes: Any) -> tuple[Array, ...]:
-    """Label codes, (n, K) probabilities and weights, for a metric."""
-    checked = read_probabilities(matrix := read_matrix(proba))
-    codes, _ = read_codes(y, classes, column_names(proba), checked.shape, checked, lone=matrix.shape[1] == 1)
-    return codes, checked, read_weight(sample_weight, len(checked))
+    """Label codes, (n, K) probabilities and weights."""
+    sample, _ = read_for_metric(y, proba, sample_weight, None, classes, None)
+    return sample.y, sample.scores.proba, sample.weight
+
+
+def read_for_metric(
+    y: Any, proba: Any, sample_weight: Any, counts: Any, classes: Any, positive: Any
+) -> tuple[Sample, list[Label] | None]:
+    """Rows whose weights include their counts; and the classes, if their order is a guess."""
+    y, proba = as_pandas(y), as_pandas(proba)
+    matrix, columns = read_matrix(proba), column_names(proba)
+    checked, lone = read_probabilities(matrix), matrix.shape[1] == 1
+    codes, labels, _ = _read_classes_of(checked, y, classes, positive, columns, lone=lone)
+    named = columns is not None and classes_named_in(columns, labels) is not None
+    stated = classes is not None or named or (lone and positive is not None)
+    sample = Sample(Scores(checked), codes, read_weight(sample_weight, len(checked), counts))
+    return sample, None if stated else labels
 
 
 def read_codes(

@@ -2,15 +2,15 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from smartcal.calibrators import Setting, grid_settings, read_pool
-from smartcal.doubts import doubts_about, guesses_about, warn_of_doubts
+from smartcal.doubts import OnDoubt, doubts_about, guesses_about, stop_at_doubts, warn_of_doubts
 from smartcal.errors import SmartCalWarning
-from smartcal.inputs import Sample, check_choice, check_integer, check_number, read_sample
+from smartcal.inputs import Label, Sample, check_choice, check_integer, check_number, read_sample
 from smartcal.meta._catalogue import read_meta_model
 from smartcal.meta._features import FEATURE_VERSION, meta_features
 from smartcal.meta._model import Advice, MetaModel, Query, Ranked, SimilarTask
@@ -114,9 +114,14 @@ def shortlist(
 def _advise_user(scores: Any, y: Any, metric: str, length: int, n_similar: int, **options: Any) -> Advice:
     check_choice("metric", metric, OBJECTIVES)
     pool, model = read_pool(options.pop("calibrators", None)), read_meta_model(options.pop("meta_model"))
-    classifier = options.pop("classifier")
+    classifier, on_doubt = options.pop("classifier"), options.pop("on_doubt")
+    check_choice("on_doubt", on_doubt, get_args(OnDoubt))
     sample, schema = read_sample(scores, y, **options)
-    warn_of_doubts(doubts_about(sample, schema, scores, guesses_about(schema, options["classes"])))
+    guesses = guesses_about(schema, options["classes"], options["positive"], scores)
+    doubts = doubts_about(sample, schema, scores, guesses)
+    if on_doubt == "raise":
+        stop_at_doubts(doubts)
+    warn_of_doubts(doubts, stacklevel=3)
     advice = advise(sample, metric, length, pool, model, classifier, n_similar=n_similar, with_identity=True)
     for note in advice.notes:
         warnings.warn(note, SmartCalWarning, stacklevel=3)
@@ -131,8 +136,12 @@ def recommend(
     threshold: float | None = None,
     *,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
     input_kind: Literal["probabilities", "logits"] = "probabilities",
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
+    on_doubt: OnDoubt = "raise",
     classifier: str | None = None,
     calibrators: Sequence[str] | None = None,
     meta_model: MetaModel | PathLike | None = None,
@@ -141,7 +150,7 @@ def recommend(
 
     Parameters
     ----------
-    scores, y
+    scores, y, sample_weight, groups, counts
         As for `SmartCal.fit`.
     metric : str, default="log_loss"
         One of the five losses, or "set_size", "cp_ece" or "uniform_cp_ece".
@@ -149,7 +158,7 @@ def recommend(
         How many settings, which complement each other. None is 5, or no limit with a ``threshold``.
     threshold : float, default=None
         Gives the settings whose score reaches it, and at least one.
-    sample_weight, input_kind, classes, classifier, calibrators, meta_model
+    input_kind, classes, positive, on_doubt, classifier, calibrators, meta_model
         As for `SmartCal`.
 
     Returns
@@ -171,18 +180,10 @@ def recommend(
         check_number("threshold", threshold, 0, 1)
     length = (top_k or 5) if threshold is None else 10_000
     advice = _advise_user(
-        scores,
-        y,
-        metric,
-        length,
-        0,
-        sample_weight=sample_weight,
-        input_kind=input_kind,
-        classes=classes,
-        classifier=classifier,
-        calibrators=calibrators,
-        meta_model=meta_model,
-    )
+        scores, y, metric, length, 0, sample_weight=sample_weight, groups=groups, counts=counts,
+        input_kind=input_kind, classes=classes, positive=positive, on_doubt=on_doubt, classifier=classifier,
+        calibrators=calibrators, meta_model=meta_model,
+    )  # fmt: skip
     ranked = sorted(advice.ranked + advice.untried, key=lambda item: -item.score)[:length]
     if threshold is not None:
         ranked = ([item for item in ranked if item.score >= threshold] or ranked[:1])[:top_k]
@@ -199,8 +200,12 @@ def similar_tasks(
     top_k: int = 5,
     *,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
     input_kind: Literal["probabilities", "logits"] = "probabilities",
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
+    on_doubt: OnDoubt = "raise",
     classifier: str | None = None,
     meta_model: MetaModel | PathLike | None = None,
 ) -> list[SimilarTask]:
@@ -208,10 +213,12 @@ def similar_tasks(
 
     Parameters
     ----------
-    scores, y, metric, sample_weight, input_kind, classes, classifier, meta_model
+    scores, y, metric, sample_weight, groups, counts
         As for `recommend`.
     top_k : int, default=5
         How many tasks.
+    input_kind, classes, positive, on_doubt, classifier, meta_model
+        As for `SmartCal`.
 
     Returns
     -------
@@ -228,7 +235,8 @@ def similar_tasks(
     3
     """
     check_integer("top_k", top_k, 1)
-    options = {"sample_weight": sample_weight, "input_kind": input_kind, "classes": classes}
     return _advise_user(
-        scores, y, metric, 1, top_k, classifier=classifier, meta_model=meta_model, **options
-    ).similar
+        scores, y, metric, 1, top_k, sample_weight=sample_weight, groups=groups, counts=counts,
+        input_kind=input_kind, classes=classes, positive=positive, on_doubt=on_doubt, classifier=classifier,
+        meta_model=meta_model,
+    ).similar  # fmt: skip

@@ -1,19 +1,26 @@
 """The metrics as users call them."""
 
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
 from smartcal.inputs import (
     Array,
+    Label,
     as_array,
     check_choice,
     check_integer,
-    read_labelled_probabilities,
+    listing,
+    read_for_metric,
     read_matrix,
+    weighted_rows,
 )
 from smartcal.metrics import arrays
+from smartcal.metrics.ranking import better_order, mean_auc, thinned
+
+# Metrics run in loops, over weak models too, so they ask for more evidence of another order than a fit does.
+_CLEAR_Z = 3.5
 
 Binning = Literal["equal_width", "equal_count"]
 
@@ -23,7 +30,9 @@ def log_loss(
     proba: ArrayLike,
     sample_weight: ArrayLike | None = None,
     *,
+    counts: ArrayLike | None = None,
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
 ) -> float:
     """Mean of -log p(true class), with p clipped at 1e-15.
 
@@ -32,10 +41,16 @@ def log_loss(
     y : array-like of shape (n,)
         The true classes.
     proba : array-like of shape (n,) or (n, K)
-        One column is the probability of the second class.
+        One column is the probability of the positive class.
     sample_weight : array-like of shape (n,), default=None
+        Relative weights.
+    counts : array-like of shape (n,), default=None
+        How many rows each row stands for.
     classes : array-like of shape (K,), default=None
-        The label of each column, where the labels and the columns' names leave it open.
+        The label of each column. Without it or named columns, the labels are taken in sorted order, and
+        probabilities that clearly run against that order are refused.
+    positive : label, default=None
+        The class that a single column is for.
 
     Returns
     -------
@@ -46,7 +61,7 @@ def log_loss(
     >>> round(log_loss([0, 1, 1, 0], [0.1, 0.9, 0.5, 0.3]), 3)
     0.315
     """
-    return arrays.log_loss(*_read(y, proba, sample_weight, classes))
+    return arrays.log_loss(*_read(y, proba, sample_weight, counts, classes, positive))
 
 
 def brier(
@@ -54,19 +69,16 @@ def brier(
     proba: ArrayLike,
     sample_weight: ArrayLike | None = None,
     *,
+    counts: ArrayLike | None = None,
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
 ) -> float:
     """Mean over rows of the squared error summed over classes: twice scikit-learn's binary default.
 
     Parameters
     ----------
-    y : array-like of shape (n,)
-        The true classes.
-    proba : array-like of shape (n,) or (n, K)
-        One column is the probability of the second class.
-    sample_weight : array-like of shape (n,), default=None
-    classes : array-like of shape (K,), default=None
-        The label of each column, where the labels and the columns' names leave it open.
+    y, proba, sample_weight, counts, classes, positive
+        As for `log_loss`.
 
     Returns
     -------
@@ -81,7 +93,7 @@ def brier(
     >>> round(brier([0, 1, 1, 0], [0.1, 0.9, 0.5, 0.3]), 3)
     0.18
     """
-    return arrays.brier(*_read(y, proba, sample_weight, classes))
+    return arrays.brier(*_read(y, proba, sample_weight, counts, classes, positive))
 
 
 def ece(
@@ -89,7 +101,9 @@ def ece(
     proba: ArrayLike,
     sample_weight: ArrayLike | None = None,
     *,
+    counts: ArrayLike | None = None,
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
     n_bins: int = arrays.N_BINS,
     binning: Binning = "equal_width",
 ) -> float:
@@ -99,13 +113,8 @@ def ece(
 
     Parameters
     ----------
-    y : array-like of shape (n,)
-        The true classes.
-    proba : array-like of shape (n,) or (n, K)
-        One column is the probability of the second class.
-    sample_weight : array-like of shape (n,), default=None
-    classes : array-like of shape (K,), default=None
-        The label of each column, where the labels and the columns' names leave it open.
+    y, proba, sample_weight, counts, classes, positive
+        As for `log_loss`.
     n_bins : int, default=15
     binning : "equal_width" or "equal_count", default="equal_width"
 
@@ -123,7 +132,7 @@ def ece(
     0.25
     """
     _check_bins(n_bins, binning)
-    return arrays.ece_and_mce(*_read(y, proba, sample_weight, classes), n_bins, binning)[0]
+    return arrays.ece_and_mce(*_read(y, proba, sample_weight, counts, classes, positive), n_bins, binning)[0]
 
 
 def confidence_ece(
@@ -131,7 +140,9 @@ def confidence_ece(
     proba: ArrayLike,
     sample_weight: ArrayLike | None = None,
     *,
+    counts: ArrayLike | None = None,
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
     n_bins: int = arrays.N_BINS,
     binning: Binning = "equal_width",
 ) -> float:
@@ -139,13 +150,8 @@ def confidence_ece(
 
     Parameters
     ----------
-    y : array-like of shape (n,)
-        The true classes.
-    proba : array-like of shape (n,) or (n, K)
-        One column is the probability of the second class.
-    sample_weight : array-like of shape (n,), default=None
-    classes : array-like of shape (K,), default=None
-        The label of each column, where the labels and the columns' names leave it open.
+    y, proba, sample_weight, counts, classes, positive
+        As for `log_loss`.
     n_bins : int, default=15
     binning : "equal_width" or "equal_count", default="equal_width"
 
@@ -163,7 +169,7 @@ def confidence_ece(
     0.25
     """
     _check_bins(n_bins, binning)
-    return arrays.confidence_ece(*_read(y, proba, sample_weight, classes), n_bins, binning)
+    return arrays.confidence_ece(*_read(y, proba, sample_weight, counts, classes, positive), n_bins, binning)
 
 
 def mce(
@@ -171,7 +177,9 @@ def mce(
     proba: ArrayLike,
     sample_weight: ArrayLike | None = None,
     *,
+    counts: ArrayLike | None = None,
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
     n_bins: int = arrays.N_BINS,
     binning: Binning = "equal_width",
 ) -> float:
@@ -179,13 +187,8 @@ def mce(
 
     Parameters
     ----------
-    y : array-like of shape (n,)
-        The true classes.
-    proba : array-like of shape (n,) or (n, K)
-        One column is the probability of the second class.
-    sample_weight : array-like of shape (n,), default=None
-    classes : array-like of shape (K,), default=None
-        The label of each column, where the labels and the columns' names leave it open.
+    y, proba, sample_weight, counts, classes, positive
+        As for `log_loss`.
     n_bins : int, default=15
     binning : "equal_width" or "equal_count", default="equal_width"
 
@@ -203,22 +206,33 @@ def mce(
     0.5
     """
     _check_bins(n_bins, binning)
-    return arrays.ece_and_mce(*_read(y, proba, sample_weight, classes), n_bins, binning)[1]
+    return arrays.ece_and_mce(*_read(y, proba, sample_weight, counts, classes, positive), n_bins, binning)[1]
 
 
 def _read(
-    y: ArrayLike, proba: ArrayLike, sample_weight: ArrayLike | None, classes: ArrayLike | None
+    y: Any, proba: Any, sample_weight: Any, counts: Any, classes: Any, positive: Any
 ) -> tuple[Array, Array, Array]:
     try:
-        codes, checked, weight = read_labelled_probabilities(y, proba, sample_weight, classes)
+        sample, guessed = read_for_metric(y, proba, sample_weight, counts, classes, positive)
     except InputError:
         # A fit will not guess the other class. A batch that holds only positives is ordinary for a metric.
         labels = as_array(y, "y")
         all_ones = labels.size == len(labels) and set(map(str, labels.flat)) <= {"1", "1.0"}
         if classes is not None or not all_ones or read_matrix(proba).shape[1] > 2:
             raise
-        codes, checked, weight = read_labelled_probabilities(y, proba, sample_weight, [0, 1])
-    return codes, checked, weight
+        sample, guessed = read_for_metric(y, proba, sample_weight, counts, [0, 1], positive)
+    if guessed is not None:
+        counted = (
+            sample if counts is None else weighted_rows(sample.scores, sample.y, sample_weight, None, counts)
+        )
+        auc = mean_auc(rows := thinned(counted))
+        if auc is not None and (order := better_order(rows, auc, _CLEAR_Z)) is not None:
+            raise InputError(
+                f"The columns were taken for the classes {listing(guessed)}, but clearly fit the order "
+                f"{listing([guessed[k] for k in order])}. Give each column's class with classes=, such as a "
+                "calibrator's classes_. A single column is the second class's."
+            )
+    return sample.y, sample.scores.proba, sample.weight
 
 
 def _check_bins(n_bins: int, binning: str) -> None:

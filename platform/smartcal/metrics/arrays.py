@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 from smartcal.inputs import SMALLEST_PROBABILITY, Array
+from smartcal.stats import effective_rows as effective_rows
+from smartcal.stats import share_below as share_below
+from smartcal.stats import wilson_interval as wilson_interval
 
 N_BINS = 15
 
@@ -114,22 +117,3 @@ def brier_limit(best: Array | float) -> Array:
 def sets_stay_useful(size: Any, accuracy: Any, baseline_size: Any, baseline_accuracy: Any) -> Any:
     """Whether sets may win on CP-ECE against temperature scaling's; full or constant ones would ace it."""
     return (size <= 1.1 * baseline_size) & (accuracy >= baseline_accuracy - 0.01)
-
-
-def wilson_interval(share: Array, n_rows: Array) -> tuple[Array, Array]:
-    """A 95% interval of a share, which stays inside [0, 1]."""
-    z = 1.96
-    centre = (n_rows * share + z**2 / 2) / (n_rows + z**2)
-    half = z * np.sqrt(n_rows * np.abs(share * (1 - share)) + z**2 / 4) / (n_rows + z**2)
-    return np.maximum(centre - half, 0), centre + half
-
-
-def effective_rows(weight: Array) -> float:
-    """How many rows of equal weight would tell as much (Kish)."""
-    return float(1 / np.sum((weight / weight.sum()) ** 2)) if weight.any() else 0.0
-
-
-def share_below(level: Array, weight: Array) -> Array:
-    """Per row, the share of ``weight`` at lower levels. Its own level counts half, as ties do in an AUC."""
-    at_level = np.bincount(level, weight)
-    return ((np.cumsum(at_level) - at_level / 2) / at_level.sum())[level]

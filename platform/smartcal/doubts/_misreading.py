@@ -1,0 +1,166 @@
+"""Signs that scores and labels of one class for each row were taken for something that they are not."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from smartcal.doubts._doubt import GUESSES, Doubt, Guess, Kind
+from smartcal.inputs import Array, Sample, Schema, classes_named_in, column_names, listing, read_matrix
+from smartcal.metrics.ranking import USEFUL_AUC, Auc, better_order, mean_auc, thinned
+
+_NO_SIGNAL_AUC, _CLEAR_Z = 0.58, 3.0
+# A mean probability this far above its class's share is more than a weak model's usual error.
+_WIDE_GAP = 0.1
+# Right scores hardly ever miss a class's share by this much, so less evidence shows that they are reversed.
+_MIRRORED_GAP, _MIRRORED_Z = 0.6, 1.5
+# By the scores' own account, getting every row right is too unlikely below this log probability.
+_LOG_TOO_LUCKY = -12.0
+_MOST_LISTED = 20
+_FLAGS = {"class_order": "--classes", "score_column": "--scores", "label_column": "--label"}
+
+
+def lone_class_of(schema: Schema, scores: Any) -> int | None:
+    """The class that a lone score column is read as; None for several columns, or where that is unknown."""
+    if len(schema.classes) != 2:
+        return None
+    if scores is None or schema.rebuilds:
+        return 1 if len(schema.columns or ()) == 1 else None
+    given = schema.score_columns(scores)
+    if read_matrix(given).shape[1] > 1:
+        return None
+    names = column_names(given)
+    return schema.layout.lone_class if names is None else 1 - schema.scores_first_class(names[0])
+
+
+class Reading:
+    """Rows as the gate read them from ``scores``, and what it guessed in doing so."""
+
+    def __init__(self, sample: Sample, schema: Schema, scores: Any, guesses: Collection[Guess]) -> None:
+        self.sample, self.schema, self.scores, self.guesses = sample, schema, scores, guesses
+        self.rows, self.classes = thinned(sample), schema.classes.tolist()
+
+    def doubts(self) -> list[Doubt | None]:
+        auc = mean_auc(self.rows)
+        if auc is None:
+            return [self._hard_predictions()]
+        # The first sign of misplaced scores explains what the later ones would find.
+        return [next(self._misplaced(auc), None), self._hard_predictions(), self._predicted_labels()]
+
+    def _doubt(
+        self, kind: Kind, finding: str, cause: str, rests_on: tuple[Guess, ...], *remedy: str
+    ) -> Doubt:
+        """``remedy`` is an argument and a flag. By default it is to state what was guessed."""
+        guessed = [guess for guess in rests_on if guess in self.guesses]
+        named = guessed or rests_on
+        usual = ("classes=[...]" if "class_order" in named else "", " and ".join(_FLAGS[g] for g in named))
+        argument, flag = remedy or usual
+        return Doubt(kind, finding, cause, argument, flag, not guessed)
+
+    def _other_order(self, kind: Kind, finding: str, cause: str, order: Array) -> Doubt:
+        """``order`` is the class that each column seems to score."""
+        schema, taken, likely = self.schema, self.classes, [self.classes[k] for k in order]
+        if "class_order" not in self.guesses:
+            return self._doubt(kind, finding, cause, GUESSES[1:])
+        if schema.confidence or schema.rebuilds:
+            cause = "They are probably the chance of being wrong, or the labels are exchanged."
+            return self._doubt(kind, finding, cause, GUESSES, "the confidence in the predicted class", "")
+        if not self.sample.later and lone_class_of(schema, self.scores) is not None:
+            return self._doubt(
+                kind, finding, cause, GUESSES, f"positive={taken[0]!r}", f"--positive {taken[0]}"
+            )
+        named = schema.columns is not None and classes_named_in(schema.columns, taken) == taken
+        if self.sample.later or named:
+            # Another order would contradict the names or the earlier fit, so the input itself must change.
+            cause += " Correct the scores or the labels, unless both are right as they stand."
+            argument, flag = _naming(taken)
+            return self._doubt(kind, finding, cause, GUESSES, f"that correction, or else {argument}", flag)
+        return self._doubt(kind, finding, cause, GUESSES, *_naming(likely))
+
+    def _misplaced(self, auc: Auc) -> Iterator[Doubt]:
+        """Signs that the columns do not score the classes that they were taken for."""
+        rows, proba, names = self.rows, self.sample.scores.proba, self.classes
+        binary, shares = len(names) == 2, self.sample.class_weight / self.sample.total_weight
+        excess = np.average(rows.scores.proba, axis=0, weights=rows.weight) - shares
+        order = better_order(rows, auc, *([_MIRRORED_Z] if binary and excess.max() > _MIRRORED_GAP else []))
+        weak = auc.value < USEFUL_AUC and auc.z < _CLEAR_Z and np.ptp(rows.scores.proba[:, -1]) > 0
+        either: tuple[Guess, ...] = ("class_order", "score_column")
+        if (
+            binary
+            and weak
+            and excess[1] > _WIDE_GAP
+            and proba[:, 1].min() >= 0.5
+            and not self.schema.confidence
+        ):
+            yield self._doubt(
+                "never under one half",
+                f"The score taken for the probability of {names[1]!r} is never under one half, yet "
+                f"{shares[1]:.0%} of the rows have that class.",
+                "It is probably the confidence in a predicted class, which differs from row to row"
+                + (f", or the probability of {names[0]!r}." if order is not None else "."),
+                either,
+                "the probability of one class, which positive= names",
+                "--predicted COL for a confidence, or --positive",
+            )
+        if weak and (excess[0] > _WIDE_GAP or not binary) and (proba[:, :-1] >= proba[:, 1:]).all():
+            yield self._doubt(
+                "falling in every row",
+                "The scores fall from the first column to the last in every row.",
+                "They are probably sorted by rank, and need pairing with each row's own list of classes"
+                + (", or the two columns are swapped." if binary and order is not None else "."),
+                either,
+                "a column for each class, which classes= names",
+                "--scores and --classes",
+            )
+        if order is not None and binary:
+            finding = (
+                f"The scores taken for {names[1]!r} are lower in that class's own rows than in the others "
+                f"(AUC {auc.value:.2f})."
+            )
+            yield self._other_order("reversed", finding, f"They probably belong to {names[0]!r}.", order)
+        elif order is not None:
+            moved = listing([names[k] for k in np.flatnonzero(order != np.arange(len(order)))], 5)
+            finding = f"The columns taken for {moved} fit other classes better than their own."
+            cause = "The columns are probably in another order than the classes."
+            yield self._other_order("other class order", finding, cause, order)
+        if auc.value < _NO_SIGNAL_AUC and auc.z < _CLEAR_Z and auc.claimed - auc.value > _CLEAR_Z * auc.error:
+            yield self._doubt(
+                "no signal",
+                f"The scores tell the classes apart no better than chance (AUC {auc.value:.2f}, where they "
+                f"claim {auc.claimed:.2f}), so calibration can only flatten them to the classes' shares.",
+                "Unless the model is that weak, they belong to other rows, classes or labels.",
+                GUESSES,
+            )
+
+    def _hard_predictions(self) -> Doubt | None:
+        # A tree's scores are the same, so this is a doubt only where another column could be meant.
+        if "score_column" not in self.guesses or not np.isin(self.rows.scores.proba, (0, 1)).all():
+            return None
+        cause = "They are probably a predicted class, with the probabilities in another column."
+        return self._doubt("only 0 and 1", "The scores are only 0 and 1.", cause, ("score_column",))
+
+    def _predicted_labels(self) -> Doubt | None:
+        top = self.rows.scores.proba.max(axis=1)
+        too_lucky = np.log(top).sum() < _LOG_TOO_LUCKY
+        if not (too_lucky or ("label_column" in self.guesses and top.min() == 1)):
+            return None
+        if not (_always_on_top(self.rows) and _always_on_top(self.sample.present())):
+            return None
+        return self._doubt(
+            "labels equal the top class",
+            "The label is the class with the highest score in every row.",
+            "Unless the model is perfect, these labels are its predictions and not the truth.",
+            ("label_column",),
+        )
+
+
+def _always_on_top(rows: Sample) -> bool:
+    proba = rows.scores.proba
+    return bool((proba[np.arange(len(rows)), rows.y] >= proba.max(axis=1)).all())
+
+
+def _naming(classes: list[Any]) -> tuple[str, str]:
+    """The argument and the flag that give the columns these classes."""
+    if len(classes) > _MOST_LISTED:
+        return "classes=[...]", "--classes"
+    return f"classes={classes}", f"--classes {','.join(map(str, classes))}"

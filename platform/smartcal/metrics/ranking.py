@@ -1,0 +1,130 @@
+"""How well each score column ranks its own class, and whether another column does so better."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from smartcal.inputs import Array, Sample
+from smartcal.stats import Design, effective_rows, share_below
+
+_CELLS = 400_000
+#: Simulated scores often come from the seed 0, and rows must be drawn independently of them.
+OWN_SEED = (0, 77)
+# A share this close to 0 or 1 leaves one side of an AUC to rounding errors.
+_SURE = 1e-12
+_MOST_CLASS_ROWS, _LEAST_CLASS_ROWS = 10_000, 3
+# Matching columns to classes takes a table of classes by classes.
+MOST_MATCHED = 2_000
+#: Standard errors by which another order must win. Scores that tell nothing get there in 1 case of 300.
+CLEAR_ORDER_Z = 2.7
+# For weak scores another order must also win by this much more than the best of many does by chance.
+_ORDER_MARGIN = 1.3
+#: Scores that rank this well belong to these labels, whatever else is odd about them.
+USEFUL_AUC = 0.6
+
+
+@dataclass(frozen=True)
+class Auc:
+    """An AUC, its standard error if the scores told nothing, and the AUC that the scores claim to have."""
+
+    value: float
+    error: float
+    claimed: float
+
+    @property
+    def z(self) -> float:
+        return (self.value - 0.5) / self.error
+
+
+def thinned(sample: Sample) -> Sample:
+    """A few rows of every class, weighted to stand for all the rows."""
+    counts = np.bincount(sample.y, sample.weight > 0, sample.n_classes)
+    wanted = min(max(_CELLS // sample.n_classes**2, _LEAST_CLASS_ROWS), _MOST_CLASS_ROWS)
+    if counts.max() <= wanted:
+        return sample.present()
+    chance = np.minimum(wanted / np.maximum(counts, 1), 1.0)[sample.y]
+    rows = np.flatnonzero(
+        (np.random.default_rng(OWN_SEED).random(len(sample)) < chance) & (sample.weight > 0)
+    )
+    return sample.take(rows).with_weight(sample.weight[rows] / chance[rows])
+
+
+def _auc(rows: Sample, label: int, other: int | None = None) -> Auc | None:
+    """Of one class against the rest, or against one ``other`` class. None if either side has no rows."""
+    inside = slice(None) if other is None else np.flatnonzero((rows.y == label) | (rows.y == other))
+    happened, stated, weight = rows.y[inside] == label, rows.scores.proba[inside, label], rows.weight[inside]
+    if happened.all() or not happened.any():
+        return None
+    logs, share = rows.scores.log_proba, weight / weight.sum()
+    values = stated if other is None else logs[inside, label] - logs[inside, other]
+    rank = share_below(np.unique_inverse(values)[1], share) - 0.5
+
+    def by_row(outcome: Array) -> Array:
+        """Values whose mean is the AUC less one half."""
+        rate = share @ outcome
+        return (outcome - rate) * rank * (1 / (rate * (1 - rate)) if _SURE < rate < 1 - _SURE else 0)
+
+    own = by_row(happened)
+    inverse_rows = 1 / effective_rows(share * happened) + 1 / effective_rows(share * ~happened)
+    # Ties narrow the spread of the ranks, and with it the error.
+    error = math.sqrt(max(share @ rank**2, 1e-4) * inverse_rows)
+    if rows.groups is not None:
+        error = max(error, Design(share=share, groups=rows.groups[inside]).error(own - share @ own))
+    return Auc(float(0.5 + share @ own), error, float(0.5 + share @ by_row(stated)))
+
+
+def mean_auc(rows: Sample) -> Auc | None:
+    """The AUC of two classes, or the mean one-vs-rest AUC of more. None if only one class has rows."""
+    if rows.n_classes == 2:
+        return _auc(rows, 1, 0)
+    found = [auc for label in np.unique(rows.y) if (auc := _auc(rows, label)) is not None]
+    if not found:
+        return None
+    # The classes' AUCs share rows: K of them tell as much as K - 1 independent ones.
+    error = math.sqrt(sum(auc.error**2 for auc in found) / (len(found) * (len(found) - 1)))
+    return Auc(float(np.mean([a.value for a in found])), error, float(np.mean([a.claimed for a in found])))
+
+
+def better_order(rows: Sample, auc: Auc, least_z: float = CLEAR_ORDER_Z) -> Array | None:
+    """The class that each column seems to score, if that is clearly not the order taken.
+
+    The best matching of columns to classes proposes cycles of misplaced columns. A cycle stands if, between
+    each two neighbours in it, the two columns clearly favour the wrong class.
+    """
+    n_classes, proba = rows.n_classes, rows.scores.proba
+    if n_classes == 2:
+        return np.array([1, 0]) if auc.z < -least_z else None
+    if n_classes > MOST_MATCHED:
+        return None
+    from scipy.optimize import linear_sum_assignment
+
+    share = rows.weight / np.bincount(rows.y, rows.weight)[rows.y]
+    by_class = sparse.csr_array((share, (rows.y, np.arange(len(share)))), shape=(n_classes, len(share)))
+    centred = proba - np.average(proba, axis=0, weights=share)
+    spread = np.sqrt(np.average(centred**2, axis=0, weights=share))
+    evidence = np.sqrt(np.bincount(rows.y, minlength=n_classes))[:, None]
+    proposed = linear_sum_assignment((evidence * (by_class @ centred) / (spread + 1e-12)).T, maximize=True)[1]
+    order = np.arange(n_classes)
+    for cycle in cycles(proposed):
+        pairs = {frozenset((k, int(proposed[k]))) for k in cycle}
+        tests = [found.z for pair in pairs if (found := _auc(rows, *pair)) is not None]
+        log_cycles = math.lgamma(n_classes + 1) - math.lgamma(n_classes - len(cycle) + 1)
+        by_chance = math.sqrt(2 * (log_cycles - math.log(len(cycle))))
+        needed = max(by_chance + _ORDER_MARGIN * (auc.value < USEFUL_AUC), least_z)
+        if tests and -sum(tests) / math.sqrt(len(tests)) > needed:
+            order[cycle] = proposed[cycle]
+    return order if (order != np.arange(n_classes)).any() else None
+
+
+def cycles(order: Array) -> list[list[int]]:
+    """The cycles of a permutation, without its fixed points."""
+    found, left = [], set(np.flatnonzero(order != np.arange(len(order))).tolist())
+    while left:
+        cycle = [min(left)]
+        while order[cycle[-1]] != cycle[0]:
+            cycle.append(int(order[cycle[-1]]))
+        found.append(cycle)
+        left -= set(cycle)
+    return found
