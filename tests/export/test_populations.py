@@ -1,15 +1,21 @@
 """Exports of calibrators that take segments or many labels, and of decision rules."""
 
 import runpy
+from dataclasses import replace
 
 import numpy as np
+import onnx
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from scipy.special import expit, logit
 
 import smartcal
 from smartcal import SmartCal, maps
 from smartcal.decisions import DecisionRule
+from smartcal.estimator import LoadedCalibrator
+from smartcal.inputs import Layout
 from tests.support.exports import DATABASES, TARGETS
 from tests.support.manual import run_page
 from tests.support.scores import distorted
@@ -58,11 +64,72 @@ def test_segments_of_every_type_in_other_spellings(targets, tmp_path):
     np.testing.assert_allclose(
         [predict_proba(P2[0], by_name)], calibrator.predict_proba(P2[:1], segments[:1])
     )
-    with pytest.warns(UserWarning, match="overall map") as caught:
-        overall = [[predict_proba(P2[0])], calibrator.to_torch()(torch.tensor(P2[:1]))]
-        expected = calibrator.predict_proba(P2[:1])
-    assert len(caught) == 3
-    np.testing.assert_allclose(np.vstack(overall), np.vstack([expected] * 2))
+    with pytest.raises(ValueError, match="needs the row's.*store"):
+        predict_proba(P2[0])
+    with pytest.raises(smartcal.InputError, match="needs each row's"):
+        calibrator.to_torch()(torch.tensor(P2[:1]))
+    with pytest.raises(smartcal.InputError, match="find no level"):
+        calibrator.to_torch()(torch.tensor(P2), segments.assign(store=8))
+
+
+@pytest.mark.parametrize("effect", [0, 3])
+def test_columns_that_the_fit_found_no_use_for_may_still_be_given(targets, tmp_path, effect):
+    rng = np.random.default_rng(1)
+    site, age = rng.choice(["a", "b"], len(RISK)), rng.normal(size=len(RISK))
+    y = rng.random(len(RISK)) < expit(logit(RISK) + effect * (site == "a"))
+    segments = pd.DataFrame({"age": age, "site": site})
+    calibrator = SmartCal(budget=2).fit(P2, y, segments=segments)
+    assert calibrator.calibration_.schema.segmentation.names == (("site",) if effect else ())
+    assert_exports_agree(targets, calibrator, P2, segments)
+    calibrator.export(tmp_path / "c.onnx")
+    feed = {"scores": P2, "segment_0": age, "segment_1": site.astype(object)}
+    [found] = onnxruntime.InferenceSession(tmp_path / "c.onnx").run(None, feed)
+    np.testing.assert_allclose(found, calibrator.predict_proba(P2, segments))
+
+
+def test_a_lone_score_of_the_first_class(targets):
+    plain = smartcal.make_calibrator("platt").fit(RISK, outcomes(1)).calibration_
+    first = LoadedCalibrator().holding(
+        replace(plain, schema=replace(plain.schema, layout=Layout(lone_class=0)))
+    )
+    expected = LoadedCalibrator().holding(plain).predict_proba(1 - RISK[:SHOWN])
+    np.testing.assert_allclose(first.predict_proba(RISK[:1]), expected[:1])
+    for target in TARGETS:
+        scores = P2[:SHOWN, ::-1] if target == "onnx" else RISK[:SHOWN, None]
+        np.testing.assert_allclose(
+            targets.run(target, first, scores)["probabilities"], expected, err_msg=target
+        )
+
+
+def test_a_query_believes_the_name_of_a_lone_column(targets, tmp_path):
+    frame = pd.DataFrame(P2, columns=["p_no", "p_yes"])
+    calibrator = smartcal.make_calibrator("platt").fit(frame, np.where(outcomes(1), "yes", "no"))
+    for name in frame:
+        calibrator.export(tmp_path / "c.sql", dialect="sqlite", columns=[name])
+        found = targets.query("sqlite", tmp_path / "c.sql", frame[[name]][:5])["calibrated_p_yes"]
+        np.testing.assert_allclose(found.to_numpy(float), calibrator.predict_proba(frame[:5])[:, 1])
+
+
+@pytest.mark.parametrize("by_site", [False, True])
+def test_a_predicted_class_and_its_confidence(targets, by_site):
+    given = pd.DataFrame(
+        {"guess": np.where(RISK > 0.5, "SPAM", "ham"), "site": RNG.choice(["a", "b"], len(RISK))}
+    )
+    y, sites = (
+        np.where(outcomes(3 * (given["site"] == "a")), "spam", "ham"),
+        given[["site"]] if by_site else None,
+    )
+    plain = SmartCal(budget=2).fit(P2, y, segments=sites)
+    schema = replace(plain.calibration_.schema, layout=Layout(("confidence",), "guess"))
+    rebuilt, expected = replace(plain.calibration_, schema=schema), plain.predict_proba(P2, sites)
+    for target in TARGETS:
+        for scores in (P2.max(axis=1, keepdims=True), P2):
+            found = targets.run(target, rebuilt, scores, given)["probabilities"]
+            np.testing.assert_allclose(found, expected, atol=1e-9, err_msg=target)
+    for target in set(TARGETS) - {"torch"}:
+        unknown = given[:2].assign(guess=["eggs", None])
+        assert np.isnan(targets.run(target, rebuilt, [[0.9], [0.9]], unknown)["probabilities"]).all()
+    assert np.isnan(targets.run("onnx", rebuilt, [[0.9]], given[["site"]][:1])["probabilities"]).all()
 
 
 def test_a_base_rate_and_an_update(targets):
@@ -97,9 +164,55 @@ def test_many_labels(targets, tmp_path, kind):
     np.testing.assert_allclose(added, calibrator.predict_proba(scores[:2]))
 
 
+def many_labels(n_labels):
+    rng = np.random.default_rng(0)
+    logits, site = (
+        rng.normal(0, 2, (len(RISK), n_labels)),
+        pd.DataFrame({"site": rng.choice(["a", "b"], len(RISK))}),
+    )
+    truth = expit(logits * rng.uniform(0.5, 2, n_labels) + 2 * (site.to_numpy() == "a") - 1)
+    return expit(logits), rng.random(logits.shape) < truth, site
+
+
+@pytest.mark.parametrize("goal", [{"min_recall": 0.8}, {"max_error": 0.1}, {"costs": [[0, 1], [4, 0]]}])
+def test_many_labels_with_segments_base_rates_and_a_rule_for_each(targets, goal):
+    scores, labels, site = many_labels(3)
+    rule = DecisionRule(**goal, calibrator=smartcal.MultiLabelSmartCal(base_rate=[0.4, 0.5, 0.3]))
+    rule.fit(scores, labels, segments=site)
+    assert rule.calibration_.schema.segmentation.names == ("site",)
+    assert_exports_agree(targets, rule, scores, site)
+    given = scores[:SHOWN], site[:SHOWN]
+    choices, accepted = rule.predict(*given), rule.accepts(*given)
+    assert 0 < choices.mean() < 1 and accepted.all() == ("max_error" not in goal)
+    for target in TARGETS:
+        found = targets.run(target, rule, *given)
+        assert found["decision"] == np.where(accepted | (target not in DATABASES), choices, None).tolist(), (
+            target
+        )
+        if "max_error" in goal:
+            np.testing.assert_array_equal(found["accepted"], accepted)
+
+
+def test_a_model_does_not_grow_with_the_number_of_labels(targets):
+    sizes = []
+    for n_labels in (4, 40):
+        scores, labels, site = many_labels(n_labels)
+        calibrator = smartcal.MultiLabelSmartCal().fit(scores, labels, segments=site)
+        found = targets.run("onnx", calibrator, scores, site)["probabilities"]
+        np.testing.assert_allclose(found, calibrator.predict_proba(scores, site), atol=1e-9)
+        sizes.append(len(onnx.load(targets.last_file).graph.node))
+    assert sizes[1] < 2 * sizes[0]
+
+
 @pytest.mark.parametrize(
     ("k", "goal"),
-    [(3, {"costs": [[0, 1, 1], [9, 0, 1], [1, 4, 0]]}), (3, {"max_error": 0.2}), (2, {"min_recall": 0.8})],
+    [
+        (3, {"costs": [[0, 1, 1], [9, 0, 1], [1, 4, 0]]}),
+        (3, {"max_error": 0.2}),
+        (2, {"min_recall": 0.8}),
+        (2, {"min_recall": 0.8, "positive": -1}),
+        (3, {"min_recall": 0.6, "positive": "no\\"}),
+    ],
 )
 def test_a_decision_rule(targets, tmp_path, k, goal):
     scores, y, _ = distorted(1500, k)

@@ -4,7 +4,7 @@ import copy
 import json
 import pickle
 import runpy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -14,8 +14,8 @@ import torch
 from sklearn.exceptions import NotFittedError
 
 import smartcal
-from smartcal import InputError, SmartCalWarning, make_calibrator, maps
-from smartcal.conformal import ConformalClassifier
+from smartcal import InputError, make_calibrator, maps
+from smartcal.estimator import LoadedCalibrator
 from smartcal.export import DIALECTS
 from smartcal.inputs import Scores
 from smartcal.maps import FittedMap
@@ -26,6 +26,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
 P, Y, _ = distorted(150, 3)
 P2, Y2, _ = distorted(150, 2)
 ODD = ['it\'s "odd"; -- %s', "back\\slash\n*/ {x}", "'''\"\"\" ünï 类"]
+
+
+def holding(calibrator, fitted_map):
+    return LoadedCalibrator().holding(replace(calibrator.calibration_, map=fitted_map))
 
 
 def fitted(names, method="link"):
@@ -89,7 +93,6 @@ def test_the_untested_dialects_say_so_and_quote_in_their_own_way(tmp_path):
         (["a", "${env:HOME}"], {"dialect": "spark"}, "cannot hold the text"),
         (["no", "yes"], {"dialect": "oracle"}, "dialect.*'sqlite'.*'oracle'"),
         (["no", "yes"], {"table": ""}, "cannot hold the name ''"),
-        (["no", "yes"], {"columns": ["p_no"]}, "the one for 'yes' alone"),
         (["no", "yes"], {"columns": ["p_yes", "p_no"]}, "in that order"),
         (["a", "b", "c"], {"columns": ["x"]}, "each of 'a', 'b', 'c'"),
     ],
@@ -104,7 +107,7 @@ def test_what_sql_cannot_hold_is_refused_and_the_old_file_stays(tmp_path, names,
 def test_a_calibrator_too_large_for_text_is_sent_to_onnx(targets, tmp_path):
     scores, y, _ = distorted(2100, 700)
     calibrator = make_calibrator("identity").fit(scores, np.arange(len(y)) % 700)
-    calibrator.calibration_.map = maps.KeepTop(maps.Affine(np.eye(700)[::-1] / 2, np.zeros(700)))
+    calibrator = holding(calibrator, maps.KeepTop(maps.Affine(np.eye(700)[::-1] / 2, np.zeros(700))))
     for name in ("c.sql", "c.py"):
         with pytest.raises(InputError, match=r"operations for each row.*Export it to \.onnx"):
             calibrator.export(tmp_path / name)
@@ -116,7 +119,7 @@ def test_a_calibrator_too_large_for_text_is_sent_to_onnx(targets, tmp_path):
 def test_more_classes_than_a_function_takes_arguments(targets, target):
     scores, y, _ = distorted(390, 130)
     calibrator = make_calibrator("temperature").fit(scores, np.arange(len(y)) % 130)
-    calibrator.calibration_.map = maps.Temperature(0.5)
+    calibrator = holding(calibrator, maps.Temperature(0.5))
     found = targets.run(target, calibrator, scores[:3])["probabilities"]
     np.testing.assert_allclose(found, calibrator.predict_proba(scores[:3]), atol=1e-12)
 
@@ -135,7 +138,8 @@ def test_python_and_onnx_keep_names_as_text(tmp_path):
 
 @pytest.mark.parametrize("kind", ["probabilities", "logits"])
 def test_two_classes_take_one_column_in_python_and_torch(tmp_path, kind):
-    calibrator, second = make_calibrator("beta", input_kind=kind).fit(P2[:, 1], Y2), P2[:5, 1]
+    lone = np.log(P2[:, 1] / P2[:, 0]) if kind == "logits" else P2[:, 1]
+    calibrator, second = make_calibrator("beta", input_kind=kind).fit(lone, Y2), lone[:5]
     calibrator.export(tmp_path / "c.py")
     predict_proba, expected = (
         runpy.run_path(tmp_path / "c.py")["predict_proba"],
@@ -146,6 +150,7 @@ def test_two_classes_take_one_column_in_python_and_torch(tmp_path, kind):
         np.testing.assert_allclose(calibrator.to_torch()(torch.tensor(scores)), expected)
 
 
+@pytest.mark.slow
 def test_a_torch_module_moves_copies_and_keeps_its_precision():
     calibrator = make_calibrator("mix_n_match").fit(P, Y)
     module, scores = calibrator.to_torch(), torch.tensor(P, dtype=torch.float32)
@@ -173,8 +178,7 @@ def test_a_map_that_cannot_be_followed_is_refused_but_still_predicts(tmp_path):
         def apply(self, scores):
             return Scores(scores.proba[:, ::-1]) if scores.proba[0, 0] > 0.5 else scores
 
-    calibrator, _ = fitted(["no", "yes"])
-    calibrator.calibration_.map = Branching()
+    calibrator = holding(fitted(["no", "yes"])[0], Branching())
     with pytest.raises(InputError, match="cannot be exported: it branches on the scores' values"):
         calibrator.export(tmp_path / "c.py")
     np.testing.assert_allclose(calibrator.predict_proba([[0.8, 0.2]]), [[0.2, 0.8]])
@@ -199,8 +203,6 @@ def test_wrong_calls_are_explained(tmp_path):
         fitted(ODD)[0].export(tmp_path / "c.json")
     with pytest.raises(InputError, match=r"are for a \.sql file"):
         fitted(ODD)[0].export(tmp_path / "c.py", dialect="sqlite")
-    with pytest.warns(SmartCalWarning, match="not the prediction sets"):
-        ConformalClassifier(calibrator="temperature").fit(P, Y).export(tmp_path / "c.py")
 
 
 def test_the_command_writes_what_the_library_does(command, tmp_path):

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-import smartcal
+from smartcal.calibration import as_calibration
 from smartcal.cli import _file_options as opt
+from smartcal.export import write_export
 
 
 def export(
@@ -30,10 +31,19 @@ def export(
             help="For SQL: a score column, repeated in the order of the classes. Default: the fitted ones.",
         ),
     ] = None,
+    draw: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="For SQL of APS or RAPS sets: a column of uniform draws. Default: the query draws its own.",
+        ),
+    ] = None,
 ) -> None:
     """Write a calibrator as ONNX, SQL or plain Python, to run without SmartCal."""
     opt.check_outputs([out], inputs=[calibrator])
-    smartcal.load(calibrator).export(out, dialect=dialect, table=table, columns=column or None)
+    write_export(
+        as_calibration(calibrator), out, dialect=dialect, table=table, columns=column or None, draw=draw
+    )
     typer.echo(f"Wrote {out}.")
 
 

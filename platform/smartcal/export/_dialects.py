@@ -1,5 +1,6 @@
-"""How the SQL dialects differ, and how names and text are quoted in each."""
+"""How the SQL dialects differ. sqlglot quotes names and text, and is imported only then."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,26 +9,37 @@ from smartcal.errors import InputError
 DialectName = Literal["postgresql", "sqlite", "duckdb", "bigquery", "snowflake", "spark"]
 
 
+def number_literal(value: float) -> str:
+    if math.isnan(value):
+        return "NULL"
+    # Without an exponent, several dialects would read a decimal of fixed precision.
+    return repr(value) if "e" in repr(value) else f"{value!r}e0"
+
+
 @dataclass(frozen=True)
 class Dialect:
     """The limits are below the database's own, or where planning a query takes about a minute."""
 
     title: str
-    #: The names of the 64-bit float type and of the text type.
+    #: sqlglot's name for it, and the name of its 64-bit float type.
+    sqlglot: str
     double: str
-    text: str
+    #: A column of any type as text, with every digit of a number and the offset of a time.
+    as_text: str
+    #: Whether a text matches a regular expression.
+    regex: str = ""
+    #: A uniform draw from 0 to 1.
+    random: str = "RANDOM()"
+    #: The character with a ``code``, or with the escaped ``utf8`` bytes.
+    code_point: str = "CHR({code})"
     #: The word that leaves columns out of ``*``. A dialect without one computes in a subquery for each row.
     exclude: str | None = None
     #: Ends a step, so that the planner does not paste its expressions into every use of them.
     barrier: str = ""
     greatest: str = "GREATEST"
     least: str = "LEAST"
-    quote: str = '"'
-    backslash_escapes: bool = False
-    #: Starts a literal in which a backslash escapes, where a server's setting decides that for plain ones.
-    escape_prefix: str = ""
-    #: Whether ${...} is replaced before the query is parsed, also between quotes.
-    substitutes_variables: bool = False
+    #: What no name or text may hold: Spark replaces ${...} before it parses a query, also between quotes.
+    unquotable: tuple[str, ...] = ("\0",)
     #: Whether any column may hold text, and booleans are numbers.
     loosely_typed: bool = False
     lateral_joins: bool = True
@@ -43,26 +55,42 @@ class Dialect:
 
     def name(self, name: str, *, column: bool = True) -> str:
         """A quoted identifier."""
-        forbidden = self.forbidden if column else "`\\" if self.forbidden else ""
-        if not name or any(letter in forbidden for letter in name):
+        from sqlglot import exp
+
+        if not name or (column and any(letter in self.forbidden for letter in name)):
             self._refuse(name, "cannot hold the name")
         if len(self._checked(name).encode()) > self.most_name_bytes:
             self._refuse(name, f"takes at most {self.most_name_bytes} bytes in a name, so it cannot hold")
-        return self.quote + name.replace(self.quote, 2 * self.quote) + self.quote
+        return exp.to_identifier(name, quoted=True).sql(self.sqlglot)
 
     def string(self, text: str) -> str:
-        """A text literal."""
-        self._checked(text)
-        if self.backslash_escapes or (self.escape_prefix and "\\" in text):
-            escaped = text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
-            if self.backslash_escapes:
-                return "'" + escaped.replace("'", "\\'") + "'"
-            return self.escape_prefix + "'" + escaped.replace("'", "''") + "'"
-        return "'" + text.replace("'", "''") + "'"
+        """A text literal. A backslash stands apart, since a server's setting may decide what it means."""
+        from sqlglot import exp
+
+        parts = (exp.Literal.string(part).sql(self.sqlglot) for part in self._checked(text).split("\\"))
+        return " || {} || ".format(self.character("\\")).join(parts)
+
+    def character(self, letter: str) -> str:
+        """One character, in a form that an editor shows and leaves alone."""
+        if letter == " " or (letter.isalpha() and letter.isascii()):
+            return f"'{letter}'"
+        utf8 = "".join(f"\\x{byte:02x}" for byte in letter.encode())
+        return self.code_point.format(code=ord(letter), utf8=utf8)
+
+    def as_double(self, value: str) -> str:
+        return f"CAST({value} AS {self.double})"
+
+    def matches(self, text: str, pattern: str) -> str:
+        # Snowflake has no groups that do not capture.
+        return self.regex.format(text, self.string(f"^{pattern.replace('(?:', '(')}$"))
+
+    def trim(self, text: str, characters: str, end: str | None = None) -> str:
+        from sqlglot import exp
+
+        return exp.Trim(this=exp.var(text), expression=exp.var(characters), position=end).sql(self.sqlglot)
 
     def _checked(self, text: str) -> str:
-        substituted = self.substitutes_variables and "${" in text
-        if substituted or any(letter == "\0" or "\ud800" <= letter <= "\udfff" for letter in text):
+        if any(part in text for part in self.unquotable) or any("\ud800" <= c <= "\udfff" for c in text):
             self._refuse(text, "cannot hold the text")
         return text
 
@@ -75,10 +103,14 @@ class Dialect:
 DIALECTS: dict[str, Dialect] = {
     "postgresql": Dialect(
         "PostgreSQL",
+        "postgres",
         "DOUBLE PRECISION",
-        "TEXT",
+        # JSON spells a date in the ISO way whatever the session's DateStyle is.
+        "CASE WHEN CAST(PG_TYPEOF({0}) AS TEXT) ~ '^(date|timestamp)' THEN TO_JSON({0}) #>> '{{}}' "
+        "ELSE CAST({0} AS TEXT) END",
+        "{} ~ {}",
+        code_point="E'{utf8}'",
         barrier=" OFFSET 0",
-        escape_prefix="E",
         case_sensitive=True,
         fails_on_underflow=True,
         most_name_bytes=63,
@@ -87,8 +119,11 @@ DIALECTS: dict[str, Dialect] = {
     ),
     "sqlite": Dialect(
         "SQLite",
+        "sqlite",
         "REAL",
-        "TEXT",
+        "CASE TYPEOF({0}) WHEN 'real' THEN QUOTE({0}) ELSE CAST({0} AS TEXT) END",
+        random="(RANDOM() & 9007199254740991) / 9007199254740992.0",
+        code_point="CHAR({code})",
         barrier=" LIMIT -1 OFFSET 0",
         greatest="MAX",
         least="MIN",
@@ -100,26 +135,45 @@ DIALECTS: dict[str, Dialect] = {
     ),
     "duckdb": Dialect(
         "DuckDB",
+        "duckdb",
         "DOUBLE",
-        "VARCHAR",
-        "EXCLUDE",
+        "CAST({} AS VARCHAR)",
+        "REGEXP_MATCHES({}, {})",
+        exclude="EXCLUDE",
         most_name_bytes=10_000,
         most_characters=5_000_000,
         tested=True,
     ),
     "bigquery": Dialect(
         "BigQuery",
+        "bigquery",
         "FLOAT64",
-        "STRING",
-        "EXCEPT",
-        quote="`",
-        backslash_escapes=True,
+        "CAST({} AS STRING)",
+        "REGEXP_CONTAINS({}, {})",
+        "RAND()",
+        exclude="EXCEPT",
         forbidden='!"$()*,./;?@[\\]^`{}~\n\r',
     ),
     "snowflake": Dialect(
-        "Snowflake", "DOUBLE", "VARCHAR", "EXCLUDE", backslash_escapes=True, case_sensitive=True
+        "Snowflake",
+        "snowflake",
+        "DOUBLE",
+        "CAST({} AS VARCHAR)",
+        "REGEXP_LIKE({}, {})",
+        "UNIFORM(0::FLOAT, 1::FLOAT, RANDOM())",
+        exclude="EXCLUDE",
+        case_sensitive=True,
     ),
     "spark": Dialect(
-        "Spark 4", "DOUBLE", "STRING", "EXCEPT", quote="`", backslash_escapes=True, substitutes_variables=True
+        "Spark 4",
+        "spark",
+        "DOUBLE",
+        "CASE TYPEOF({0}) WHEN 'timestamp' THEN DATE_FORMAT(CAST({0} AS STRING), 'yyyy-MM-dd HH:mm:ssxxx') "
+        "ELSE CAST({0} AS STRING) END",
+        "{} RLIKE {}",
+        "RAND()",
+        "'\\U{code:08x}'",
+        exclude="EXCEPT",
+        unquotable=("\0", "${"),
     ),
 }

@@ -1,6 +1,7 @@
 """The few operations that every formula comes down to, and that every export target implements."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self, TypeVar
 
@@ -33,6 +34,8 @@ class Node:
     matmul    An (outputs, inputs) matrix       The matrix times each group
     sort                                        The columns in rising order
     cumsum                                      The running total
+    by_rank                                     The first input's column at the rank of each of the
+                                                second's
     piecewise `Pieces`                          That function of each value
     ========= ================================= =====================================================
     """
@@ -46,7 +49,10 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Pieces:
-    """``level[i] + (x - start[i]) * slope[i]``, where i is ``np.searchsorted(edges, x, side)``."""
+    """``level[i] + (x - start[i]) * slope[i]``, where i is ``np.searchsorted(edges, x, side)``.
+
+    The arrays of `stacked` pieces have a row for each column of x.
+    """
 
     edges: Array
     side: Literal["left", "right"]
@@ -68,9 +74,23 @@ class Pieces:
             slope = np.nan_to_num(np.divide(np.diff(y), run, out=np.zeros(len(run)), where=run > 0))
         return cls(x, "right", np.append(y[0], y), np.append(x[0], x), np.pad(slope, 1))
 
+    @classmethod
+    def stacked(cls, each: Sequence["Pieces"]) -> Self:
+        most = max(len(pieces.edges) for pieces in each)
+
+        def padded(name: str, **how: Any) -> Array:
+            return np.stack([np.pad(getattr(p, name), (0, most - len(p.edges)), **how) for p in each])
+
+        tables = (padded(name, mode="edge") for name in ("level", "start", "slope"))
+        return cls(padded("edges", constant_values=np.inf), each[0].side, *tables)
+
     @property
     def stepped(self) -> bool:
         return not self.slope.any()
+
+    @property
+    def content(self) -> tuple[Any, ...]:
+        return (self.side, *(table.tobytes() for table in (self.edges, self.level, self.start, self.slope)))
 
     def __call__(self, x: Any) -> Any:
         piece = np.searchsorted(self.edges, x, self.side)
@@ -113,7 +133,8 @@ class Graph:
         self, op: str, inputs: Iterable[Node], width: int, data: Any = None, boolean: bool = False
     ) -> Node:
         inputs = tuple(inputs)
-        key = (op, inputs, width, boolean, data.tobytes() if isinstance(data, np.ndarray) else data)
+        content = data.content if isinstance(data, Pieces) else data
+        key = (op, inputs, width, boolean, data.tobytes() if isinstance(data, np.ndarray) else content)
         if key not in self._made:
             node = self._made[key] = Node(op, inputs, width, data, boolean)
             self.nodes.append(node)
@@ -131,14 +152,17 @@ class Graph:
 
     def gather(self, cells: Array) -> Node:
         """A node whose columns are these cells."""
-        cells, starts = cells.ravel(), np.array(self._starts)
-        owner = np.searchsorted(starts, cells, "right") - 1
+        listed = cells.ravel().tolist()
+        first = self.nodes[bisect_right(self._starts, listed[0]) - 1]
+        if listed == list(range(self._first_cell[first], self._first_cell[first] + first.width)):
+            return first
+        owner = [bisect_right(self._starts, cell) - 1 for cell in listed]
         used, which = np.unique(owner, return_inverse=True)
         parts = [self.nodes[number] for number in used]
         if len({part.boolean for part in parts}) > 1:
             raise TypeError("an array mixes booleans with numbers")
         offsets = np.cumsum([0, *(part.width for part in parts)])
-        positions = offsets[which] + cells - starts[owner]
+        positions = offsets[which] + listed - np.array([self._first_cell[part] for part in parts])[which]
         if all(part.op == "constant" for part in parts):
             return self.constant(np.concatenate([part.data for part in parts])[positions])
         boolean = parts[0].boolean

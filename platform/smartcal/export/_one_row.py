@@ -9,7 +9,7 @@ import numpy as np
 
 from smartcal.calibration import Calibration
 from smartcal.errors import InputError
-from smartcal.export._program import Blueprint
+from smartcal.export._program import segment_columns, takes_lone_score
 from smartcal.export._python import row_function
 from smartcal.inputs import Array
 
@@ -34,7 +34,7 @@ def _plain_row(scores: object) -> list[float] | None:
 
 def _compile(calibration: Calibration, width: int) -> Callable[..., Any] | None:
     try:
-        return row_function(Blueprint(replace(calibration, rule=None, sets=None)), width)
+        return row_function(replace(calibration, rule=None, sets=None), width)
     except InputError:  # A map of the user's own need not be exportable.
         return None
 
@@ -42,8 +42,10 @@ def _compile(calibration: Calibration, width: int) -> Callable[..., Any] | None:
 def one_row(calibration: Calibration, scores: object) -> Array | None:
     """The (1, 2) probabilities; or None if the general path must answer, as it must for any bad input."""
     schema = calibration.schema
-    is_curve = len(schema.classes) == 2 and not schema.many_labels and schema.segmentation is None
-    if not is_curve or schema.layout.lone_class == 0 or (row := _plain_row(scores)) is None:
+    if not takes_lone_score(schema) or segment_columns(schema) or (row := _plain_row(scores)) is None:
+        return None
+    like_probabilities = schema.input_kind == "logits" and len(row) == 2 and 0 < min(row) <= max(row) < 1
+    if like_probabilities or (schema.rebuilds and len(row) == 1):
         return None
     compiled, key = _COMPILED.setdefault(calibration, {}), len(row)
     if key not in compiled:

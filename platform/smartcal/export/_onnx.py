@@ -7,11 +7,16 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from smartcal.calibration import Calibration
+from smartcal.export._batching import batched
 from smartcal.export._graph import Node, Pieces
-from smartcal.export._program import Blueprint, spellings
+from smartcal.export._onnx_levels import level_code
+from smartcal.export._program import predicted_column, segment_columns, trace
+from smartcal.inputs import SegmentColumn, level_tables
+from smartcal.version import VERSION
 
-# Versions from 2022, so that a runtime need not be recent.
-_OPSET, _ML_OPSET, _IR_VERSION = 17, 2, 8
+# Versions from 2022, so that a runtime need not be recent. Only matching text takes one from 2023.
+_OPSET, _TEXT_OPSET, _ML_OPSET = 17, 20, 2
 _OPERATORS = {
     "add": "Add",
     "subtract": "Sub",
@@ -33,7 +38,14 @@ _OPERATORS = {
     "logical_not": "Not",
     "where": "Where",
 }
+_OUTPUT_TYPES = {
+    "probabilities": TensorProto.DOUBLE,
+    "decision": TensorProto.INT64,
+    "accepted": TensorProto.BOOL,
+    "sets": TensorProto.BOOL,
+}
 _REDUCTIONS = {
+    "add": "ReduceSum",
     "maximum": "ReduceMax",
     "minimum": "ReduceMin",
     "logical_or": "ReduceMax",
@@ -42,14 +54,18 @@ _REDUCTIONS = {
 
 
 class _Builder:
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint = blueprint
+    def __init__(self, calibration: Calibration) -> None:
+        self._calibration, self._columns = calibration, segment_columns(calibration.schema)
+        self._predicted = predicted_column(calibration.schema)
+        reads_text = self._predicted is not None or any(c.levels is not None for c in self._columns)
+        self.opset = _TEXT_OPSET if reads_text else _OPSET
+        self._inputs: dict[str, Any] = {}
         self._nodes: list[Any] = []
         self._made: dict[Any, str] = {}
         self._constants: dict[Any, Any] = {}
         self._values: dict[Node, str] = {}
 
-    def _add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+    def add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
         key = (operator, inputs, name, repr(attributes))
         if key not in self._made:
             self._made[key] = name or f"v{len(self._nodes)}"
@@ -63,55 +79,121 @@ class _Builder:
             self._constants[key] = numpy_helper.from_array(array, f"c{len(self._constants)}")
         return self._constants[key].name
 
-    def _integers(self, values: Any) -> str:
+    def integers(self, values: Any) -> str:
         return self._constant(values, np.int64)
 
     def _reshape(self, x: str, *shape: int) -> str:
-        return self._add("Reshape", x, self._integers([0, *shape]))
+        return self.add("Reshape", x, self.integers([0, *shape]))
+
+    def _spread(self, x: str, *widths: int) -> str:
+        """``x`` with a row for each row of scores."""
+        shape = self.add("Concat", self.add("Shape", "scores", end=1), self.integers(widths), axis=0)
+        return self.add("Expand", x, shape)
 
     def _rows(self, node: Node) -> str:
-        """The node's value with a row for each row of scores, which a constant lacks."""
-        if node.op != "constant":
-            return self._values[node]
-        shape = self._add("Concat", self._add("Shape", "scores", end=1), self._integers([node.width]), axis=0)
-        return self._add("Expand", self._constant(node.data), shape)
+        return (
+            self._spread(self._constant(node.data), node.width)
+            if node.op == "constant"
+            else self._values[node]
+        )
+
+    def _declare(self, name: str, kind: int, *widths: int | str, optional: bool = False) -> str:
+        declared = helper.make_tensor_type_proto(kind, ["n", *widths])
+        declared = helper.make_optional_type_proto(declared) if optional else declared
+        self._inputs[name] = helper.make_value_info(name, declared)
+        return name
+
+    def _optional(self, name: str, kind: int, default: str) -> str:
+        """An (n,) input that the caller may leave out."""
+
+        def branch(operator: str, x: str) -> Any:
+            result = helper.make_tensor_value_info(f"{name}_{operator}", kind, ["n"])
+            return helper.make_graph(
+                [helper.make_node(operator, [x], [result.name])], result.name, [], [result]
+            )
+
+        given = self.add("OptionalHasElement", self._declare(name, kind, optional=True))
+        read, other = branch("OptionalGetElement", name), branch("Identity", default)
+        return self.add("If", given, then_branch=read, else_branch=other)
+
+    def _code(self, column: SegmentColumn, text: str) -> str:
+        code = level_code(level_tables(column.levels or ()), self, text)
+        return self._reshape(self._spread(code), 1)
+
+    def _scores(self) -> str:
+        """Of a predicted class and its confidence, each class's score."""
+        if self._predicted is None:
+            return self._declare("scores", TensorProto.DOUBLE, len(self._calibration.schema.classes))
+        given = self._declare("scores", TensorProto.DOUBLE, "columns")
+        nothing = self._spread(self._constant("", object))
+        code = self._code(self._predicted, self._optional("predicted", TensorProto.STRING, nothing))
+        other = self.add("Sub", self._constant(1.0), given)
+        both = self.add("Where", self.add("Equal", code, self._constant([0.0, 1.0])), given, other)
+        both = self.add("Where", self.add("Less", code, self._constant(0.0)), self._constant(np.nan), both)
+        is_lone = self.add("Equal", self.add("Shape", given, start=1), self.integers(1))
+        return self.add("Where", is_lone, both, given)
 
     def _segments(self) -> str:
-        columns = []
-        for position, column in enumerate(self._blueprint.segments):
-            value = f"segment_{position}"
-            if column.levels is not None:
-                codes = spellings(column) or {"": -1}
-                table: dict[str, Any] = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
-                value = self._add("LabelEncoder", value, domain="ai.onnx.ml", default_int64=-1, **table)
-                value = self._add("Cast", value, to=TensorProto.DOUBLE)
-            columns.append(self._reshape(value, 1))
-        return self._add("Concat", *columns, axis=1)
+        found = []
+        for column in self._columns:
+            name = f"segment_{column.position}"
+            found.append(self._reshape(name, 1) if column.levels is None else self._code(column, name))
+        return self.add("Concat", *found, axis=1)
+
+    def _draw(self) -> str:
+        # Every session of a process may start from one seed, so the scores stir the model's own draws.
+        weights = self._constant(
+            np.random.default_rng(0).uniform(1e3, 1e4, len(self._calibration.schema.classes))
+        )
+        scores = self.add("Min", self.add("Abs", self._scores()), self._constant(1e3))
+        stirred = self.add("MatMul", scores, weights)
+        stirred = self.add("Add", stirred, self.add("RandomUniformLike", stirred))
+        own = self.add("Sub", stirred, self.add("Floor", stirred))
+        return self._reshape(self._optional("draw", TensorProto.DOUBLE, own), 1)
 
     def _piecewise(self, pieces: Pieces, x: str) -> str:
         """A binary search, since comparing with every edge would take memory for each row and edge."""
-        rounds = len(pieces.edges).bit_length()
-        edges = np.pad(pieces.edges, (0, 2**rounds - len(pieces.edges)), constant_values=np.inf)
-        piece = self._integers(0)
+        rounds = pieces.edges.shape[-1].bit_length()
+
+        def entry(table: Any, piece: str, before: int = 0) -> str:
+            rows = np.atleast_2d(table)
+            padded = np.pad(
+                rows, ((0, 0), (before, 2**rounds - rows.shape[1] - before)), constant_values=np.inf
+            )
+            if not before:  # Only an x of inf goes past the last piece.
+                padded[:, rows.shape[1] :] = rows[:, -1:]
+            return self.add("Gather", self._constant(padded.ravel()), piece)
+
+        piece = self.integers(2**rounds * np.arange(len(np.atleast_2d(pieces.edges))))
         for step in (2**power for power in reversed(range(rounds))):
-            further = self._add("Add", piece, self._integers(step))
-            edge = self._add("Gather", self._constant(np.roll(edges, 1)), further)
-            passed = self._add("Less" if pieces.side == "left" else "LessOrEqual", edge, x)
-            piece = self._add("Where", passed, further, piece)
-        level = self._add("Gather", self._constant(pieces.level), piece)
+            further = self.add("Add", piece, self.integers(step))
+            passed = self.add(
+                "Less" if pieces.side == "left" else "LessOrEqual", entry(pieces.edges, further, 1), x
+            )
+            piece = self.add("Where", passed, further, piece)
+        level = entry(pieces.level, piece)
         if pieces.stepped:
             return level
-        start, slope = (self._add("Gather", self._constant(t), piece) for t in (pieces.start, pieces.slope))
-        return self._add("Add", level, self._add("Mul", self._add("Sub", x, start), slope))
+        run = self.add("Sub", x, entry(pieces.start, piece))
+        return self.add("Add", level, self.add("Mul", run, entry(pieces.slope, piece)))
 
     def _reduce(self, node: Node, x: str) -> str:
         groups = self._reshape(x, node.width, node.inputs[0].width // node.width)
-        if node.data == "add":
-            return self._add("ReduceSum", groups, self._integers([2]), keepdims=0)
         if node.boolean:
-            groups = self._add("Cast", groups, to=TensorProto.DOUBLE)
-        result = self._add(_REDUCTIONS[node.data], groups, axes=[2], keepdims=0)
-        return self._add("Cast", result, to=TensorProto.BOOL) if node.boolean else result
+            groups = self.add("Cast", groups, to=TensorProto.DOUBLE)
+        if node.data == "add" or self.opset == _TEXT_OPSET:
+            result = self.add(_REDUCTIONS[node.data], groups, self.integers([2]), keepdims=0)
+        else:
+            result = self.add(_REDUCTIONS[node.data], groups, axes=[2], keepdims=0)
+        return self.add("Cast", result, to=TensorProto.BOOL) if node.boolean else result
+
+    def _sorted(self, x: str, width: int) -> tuple[str, str]:
+        """The values in rising order, and where each came from."""
+        results = (f"{x}_sorted", f"{x}_order")
+        if results not in self._made:
+            self._made[results] = x
+            self._nodes.append(helper.make_node("TopK", [x, self.integers([width])], results, largest=0))
+        return results
 
     def _operand(self, node: Node, user: Node) -> str:
         # ONNX Runtime's optimiser rounds a lone constant to float32: it drops x * (1 - 1e-9) and
@@ -124,66 +206,69 @@ class _Builder:
 
     def _value(self, node: Node) -> str:
         if node.op == "input":
-            return "scores" if node.data == "scores" else self._segments()
+            return {"scores": self._scores, "segments": self._segments, "draw": self._draw}[node.data]()
         if node.op == "concat":
-            return self._add("Concat", *map(self._rows, node.inputs), axis=1)
+            return self.add("Concat", *map(self._rows, node.inputs), axis=1)
         operands = [self._operand(operand, node) for operand in node.inputs]
         x = operands[0]
         match node.op:
             case "take":
-                return self._add("Gather", x, self._integers(node.data), axis=1)
+                return self.add("Gather", x, self.integers(node.data), axis=1)
             case "reduce":
                 return self._reduce(node, x)
             case "matmul":
                 groups = self._reshape(x, node.width // len(node.data), node.data.shape[1])
-                return self._reshape(self._add("MatMul", groups, self._constant(node.data.T)), node.width)
+                return self._reshape(self.add("MatMul", groups, self._constant(node.data.T)), node.width)
             case "sort":
-                name, inputs = f"v{len(self._nodes)}", [x, self._integers([node.width])]
-                self._nodes.append(helper.make_node("TopK", inputs, [name, f"{name}_order"], largest=0))
-                return name
+                return self._sorted(x, node.width)[0]
+            case "by_rank":
+                return self.add("ScatterElements", x, self._sorted(operands[1], node.width)[1], x, axis=1)
             case "cumsum":
-                return self._add("CumSum", x, self._integers(1))
+                return self.add("CumSum", x, self.integers(1))
             case "piecewise":
                 return self._piecewise(node.data, x)
-        return self._add(_OPERATORS[node.op], *operands)
+        return self.add(_OPERATORS[node.op], *operands)
 
     def graph(self) -> Any:
-        blueprint, width, declare = self._blueprint, len(self._blueprint.names), helper.make_tensor_value_info
-        program = blueprint.trace(width)
+        schema = self._calibration.schema
+        program = trace(self._calibration, len(schema.classes))
+        program = batched(program) if schema.many_labels else program
+        self._scores()
+        used = {column.position for column in self._columns}
+        # A program may feed every column that the fit was given, also those that it found no use for.
+        for position, banded in enumerate(schema.segmentation.banded if schema.segmentation else ()):
+            kind = TensorProto.DOUBLE if banded else TensorProto.STRING
+            self._declare(f"segment_{position}", kind, optional=position not in used)
         for node in program.nodes:
             if node.op != "constant":
                 self._values[node] = self._value(node)
-        inputs = [declare("scores", TensorProto.DOUBLE, ["n", width])]
-        for position, column in enumerate(blueprint.segments):
-            kind = TensorProto.DOUBLE if column.levels is None else TensorProto.STRING
-            inputs.append(declare(f"segment_{position}", kind, ["n"]))
-        self._add("Identity", self._rows(program.outputs["probabilities"]), name="probabilities")
-        outputs = [declare("probabilities", TensorProto.DOUBLE, ["n", width])]
-        for name, kind in (("decision", TensorProto.INT64), ("accepted", TensorProto.BOOL)):
-            if name in program.outputs:
-                self._add("Cast", self._reshape(self._rows(program.outputs[name])), name=name, to=kind)
-                outputs.append(declare(name, kind, ["n"]))
-        return helper.make_graph(self._nodes, "calibrator", inputs, outputs, list(self._constants.values()))
+        outputs = []
+        for name, node in program.outputs.items():
+            flat = name in ("decision", "accepted") and not schema.many_labels
+            widths, kind = [] if flat else [node.width], _OUTPUT_TYPES[name]
+            self.add("Cast", self._reshape(self._rows(node), *widths), name=name, to=kind)
+            outputs.append(helper.make_tensor_value_info(name, kind, ["n", *widths]))
+        inputs, constants = list(self._inputs.values()), list(self._constants.values())
+        return helper.make_graph(self._nodes, "calibrator", inputs, outputs, constants)
 
 
-def onnx_model(blueprint: Blueprint, version: str) -> bytes:
+def onnx_model(calibration: Calibration) -> bytes:
     """The model's file. Its metadata holds the names of the classes and the columns, as JSON."""
-    graph = _Builder(blueprint).graph()
-    opsets = [helper.make_opsetid("", _OPSET)]
+    builder, schema = _Builder(calibration), calibration.schema
+    graph, opsets = builder.graph(), [helper.make_opsetid("", builder.opset)]
     if any(node.domain for node in graph.node):
         opsets.append(helper.make_opsetid("ai.onnx.ml", _ML_OPSET))
-    model = helper.make_model(
-        graph,
-        opset_imports=opsets,
-        ir_version=_IR_VERSION,
-        producer_name="SmartCal",
-        producer_version=version,
+    model = helper.make_model_gen_version(
+        graph, opset_imports=opsets, producer_name="SmartCal", producer_version=VERSION
     )
+    named = {column.position: column.name for column in segment_columns(schema)}
     about = {
-        "classes": blueprint.names,
-        "columns": blueprint.columns,
-        "input_kind": blueprint.schema.input_kind,
-        "segments": [column.name for column in blueprint.segments],
+        "classes": schema.classes.tolist(),
+        "columns": schema.columns,
+        "input_kind": schema.input_kind,
+        "segments": [
+            named.get(at) for at in range(len(schema.segmentation.banded) if schema.segmentation else 0)
+        ],
     }
     helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(model)

@@ -1,7 +1,5 @@
-"""A calibrator's whole path from one row of scores to its outputs, as a list of operations."""
+"""A calibration's whole path from one row of scores to its outputs, as a list of operations."""
 
-import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,20 +8,31 @@ import numpy as np
 from smartcal.calibration import Calibration
 from smartcal.errors import InputError
 from smartcal.export._graph import Graph, Node, needed
+from smartcal.export._sets import sets_of
 from smartcal.export._traced import Traced
-from smartcal.guarantees import Decision
-from smartcal.inputs import LabelScores, Schema, Scores, SegmentColumn, acceptable_rows, unchecked_scores
+from smartcal.inputs import (
+    LabelScores,
+    Schema,
+    Scores,
+    SegmentColumn,
+    acceptable_rows,
+    level_key,
+    unchecked_scores,
+)
 
 # Some databases sort NaN above every number, so a value is known if it is at most this.
 _LARGEST_AMOUNT = 1e308
+#: The code of a value for which a target cannot tell what the library would find. Its row is refused.
+UNDECIDED = -2
 
 
 @dataclass(frozen=True)
 class Program:
     """``nodes`` in an order in which they can be computed.
 
-    The inputs are "scores" and, with segments, "segments". The ``outputs`` are "probabilities" and, for a
-    decision rule, "decision" and perhaps "accepted". ``acceptable`` says whether the library takes the row.
+    The inputs are "scores", "segments", "predicted" (the position of the class that a lone score is for)
+    and "draw". The ``outputs`` are "probabilities", and perhaps "decision", "accepted" and "sets".
+    ``acceptable`` says whether the library takes the row.
     """
 
     nodes: list[Node]
@@ -31,107 +40,92 @@ class Program:
     acceptable: Node
 
 
-@dataclass(frozen=True)
-class Blueprint:
-    """What the exports need to know of a calibration."""
-
-    calibration: Calibration
-
-    @property
-    def schema(self) -> Schema:
-        return self.calibration.schema
-
-    @property
-    def decision(self) -> Decision | None:
-        return None if self.calibration.rule is None else self.calibration.rule.decision
-
-    @property
-    def names(self) -> list[Any]:
-        """The class or label of each output column."""
-        return self.schema.classes.tolist()
-
-    @property
-    def columns(self) -> tuple[str, ...] | None:
-        """The names of the score columns at fit time."""
-        return self.schema.columns
-
-    @property
-    def takes_one_column(self) -> bool:
-        """Whether one class's score is enough."""
-        return not self.schema.many_labels and len(self.names) == 2
-
-    @property
-    def segments(self) -> tuple[SegmentColumn, ...]:
-        """The segment columns that the user gives."""
-        return () if self.schema.segmentation is None else self.schema.segmentation.columns
-
-    def trace(self, width: int, *, guarded: bool = True, coded: bool = False) -> Program:
-        """The program for ``width`` score columns.
-
-        If ``guarded``, a row that is not acceptable gets NaN probabilities, the decision -1 and no
-        acceptance; otherwise the caller must stop at it. A segment column comes as a level's code. One of
-        numbers comes as the number, unless ``coded``.
-        """
-        graph = Graph()
-        scores, segments = (
-            Traced.of(graph, graph.add("input", (), size, name), (1, size))
-            for name, size in (("scores", width), ("segments", len(self.segments)))
-        )
-        try:
-            acceptable, outputs = self._follow(scores, segments if coded else self._codes(segments), guarded)
-        except (TypeError, AttributeError) as error:  # The stand-in lacks something that arrays have.
-            raise InputError(
-                f"This calibrator holds a map that cannot be exported: {error}. Keep its formula to the "
-                "rules in docs/exporting.md, or save the calibrator and load it with SmartCal."
-            ) from error
-        results, check = {name: value.node() for name, value in outputs.items()}, acceptable.node()
-        return Program(needed(graph.nodes, [check, *results.values()]), results, check)
-
-    def _codes(self, segments: Any) -> Any:
-        codes = segments.copy()
-        for column, values in zip(self.segments, codes.T, strict=True):
-            if column.levels is None:
-                band = np.searchsorted(column.edges or (), values)
-                values[:] = np.where(values <= _LARGEST_AMOUNT, band, -1)
-        return codes
-
-    def _follow(self, matrix: Any, codes: Any, guarded: bool) -> tuple[Any, dict[str, Any]]:
-        kind = self.schema.input_kind
-        many, codes = self.schema.many_labels, codes if self.segments else None
-        acceptable: Any = acceptable_rows(matrix.T if many else matrix, kind).all(axis=0, keepdims=True)
-
-        def guard(value: Any, otherwise: float) -> Any:
-            return np.where(acceptable, value, otherwise) if guarded else value
-
-        # A harmless row stands in for a bad one, which could make a database stop with an error.
-        matrix = guard(matrix, 1 / max(matrix.shape[1], 2))
-        if many:
-            scores: Scores = LabelScores(matrix, from_logits=kind == "logits")
-        else:
-            scores = unchecked_scores(matrix, kind, self.schema.log_floor)
-        proba = self.calibration.map.transform(scores.with_segments(codes))
-        outputs = {"probabilities": guard(proba, np.nan)}
-        if self.decision is not None:
-            outputs["decision"] = guard(self.decision.choose(proba), -1)
-            if self.decision.abstains:
-                outputs["accepted"] = self.decision.accepts(proba) & acceptable
-        return acceptable, outputs
+def segment_columns(schema: Schema) -> tuple[SegmentColumn, ...]:
+    """The segment columns that an export reads."""
+    return () if schema.segmentation is None else schema.segmentation.columns
 
 
-_OTHER_SPELLINGS: tuple[tuple[str, Callable[[str], list[str]]], ...] = (
-    (r"-?\d+", lambda level: [f"{level}.0"]),
-    (r"True|False", lambda level: [level.lower(), level.upper()]),
-    (r"\d{4}-\d\d-\d\d", lambda level: [f"{level} 00:00:00"]),
-    (r"\d{4}-\d\d-\d\dT.+", lambda level: [level.replace("T", " ", 1)]),
-)
+def takes_lone_score(schema: Schema) -> bool:
+    return not schema.many_labels and len(schema.classes) == 2
 
 
-def spellings(column: SegmentColumn) -> dict[str, int]:
-    """The code for each text that a level may have become: 7 may be "7.0", and True "true"."""
-    levels = column.levels or ()
-    codes = {level: code for code, level in enumerate(levels)}
-    for code, level in enumerate(levels):
-        for pattern, others in _OTHER_SPELLINGS:
-            for text in others(level) if re.fullmatch(pattern, level) else ():
-                codes.setdefault(text, code)
-    return codes
+def predicted_column(schema: Schema) -> SegmentColumn | None:
+    """The column that says which of two classes a lone score is for, with the classes as its levels."""
+    if not schema.rebuilds:
+        return None
+    return SegmentColumn(str(schema.layout.predicted), tuple(map(level_key, schema.classes.tolist())))
+
+
+def takes_draw(calibration: Calibration) -> bool:
+    return calibration.sets is not None and calibration.sets.rule.method != "lac"
+
+
+def trace(
+    calibration: Calibration,
+    width: int,
+    *,
+    lone_class: int | None = 1,
+    guarded: bool = True,
+    coded: bool = False,
+) -> Program:
+    """The program for ``width`` score columns. A lone one is for ``lone_class``; None reads "predicted".
+
+    If ``guarded``, a row that is not acceptable gets NaN probabilities, the decision -1, no acceptance and
+    an empty set; otherwise the caller must stop at it. A segment column comes as a level's code. One of
+    numbers comes as the number, unless ``coded``.
+    """
+    graph, columns = Graph(), segment_columns(calibration.schema)
+    widths = {"scores": width, "segments": len(columns), "predicted": 1, "draw": 1}
+    given: dict[str, Any] = {
+        name: Traced.of(graph, graph.add("input", (), size, name), (1, size)) for name, size in widths.items()
+    }
+    matrix, codes, checks = given["scores"], given["segments"].copy(), []
+    for column, values in zip(columns, codes.T, strict=True):
+        if column.levels is None and not coded:
+            values[:] = np.where(values <= _LARGEST_AMOUNT, np.searchsorted(column.edges or (), values), -1)
+        elif guarded:
+            checks.append(values > UNDECIDED)
+    if lone_class != 1:
+        other = -matrix if calibration.schema.input_kind == "logits" else 1.0 - matrix
+        matrix = other if lone_class == 0 else np.where(given["predicted"] == 0, other, matrix)
+        checks += [given["predicted"][0] >= 0] * (lone_class is None)
+    draw = given["draw"][0] if takes_draw(calibration) else None
+    if draw is not None and guarded:
+        checks.append((draw >= 0) & (draw <= 1))
+        draw = np.where(checks[-1], draw, 0.0)
+    try:
+        acceptable, outputs = _follow(calibration, matrix, codes if columns else None, draw, checks, guarded)
+    except (TypeError, AttributeError) as error:  # The stand-in lacks something that arrays have.
+        raise InputError(
+            f"This calibrator holds a map that cannot be exported: {error}. Keep its formula to the "
+            "rules in docs/exporting.md, or save the calibrator and load it with SmartCal."
+        ) from error
+    results, check = {name: value.node() for name, value in outputs.items()}, acceptable.node()
+    return Program(needed(graph.nodes, [check, *results.values()]), results, check)
+
+
+def _follow(
+    calibration: Calibration, matrix: Any, codes: Any, draw: Any, checks: list[Any], guarded: bool
+) -> tuple[Any, dict[str, Any]]:
+    schema, kind = calibration.schema, calibration.schema.input_kind
+    valid = acceptable_rows(matrix.T if schema.many_labels else matrix, kind).all(axis=0, keepdims=True)
+    acceptable: Any = np.concatenate([valid, *checks]).all(axis=0, keepdims=True)
+
+    def guard(value: Any, otherwise: float, condition: Any = acceptable) -> Any:
+        return np.where(condition, value, otherwise) if guarded else value
+
+    # A harmless row stands in for a bad one, which could make a database stop with an error.
+    matrix = guard(matrix, 1 / max(matrix.shape[1], 2), valid)
+    if schema.many_labels:
+        scores: Scores = LabelScores(matrix, from_logits=kind == "logits", segments=codes)
+    else:
+        scores = unchecked_scores(matrix, kind, schema.log_floor).with_segments(codes)
+    proba = calibration.map.transform(scores)
+    outputs = {"probabilities": guard(proba, np.nan)}
+    if calibration.has_rule:
+        outputs["decision"] = guard(1.0 * calibration.choose(proba), -1)
+    if any(part.rule and part.rule.decision.abstains for part in calibration.parts):
+        outputs["accepted"] = calibration.accepts(proba) & acceptable
+    if calibration.sets is not None:
+        outputs["sets"] = sets_of(calibration.sets, calibration.map, scores, draw) & acceptable
+    return acceptable, outputs

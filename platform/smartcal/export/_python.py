@@ -1,12 +1,16 @@
 """A calibrator as Python source that needs only the standard library."""
 
+import inspect
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from smartcal.calibration import Calibration
 from smartcal.export._graph import Pieces
-from smartcal.export._program import Blueprint, spellings
+from smartcal.export._program import predicted_column, segment_columns, takes_lone_score, trace
 from smartcal.export._terms import Term, Terms, Value
+from smartcal.inputs import MOMENT, NUMBER, PORTABLE, Schema, level_tables
+from smartcal.version import VERSION
 
 _BETWEEN = {
     "add": " + ",
@@ -37,7 +41,7 @@ _RULES = {
     "logits": "logits with no NaN or +inf, and not all -inf",
 }
 _LABEL_RULES = {"probabilities": "probabilities from 0 to 1", "logits": "logits with no NaN or +inf"}
-_BOTH_COLUMNS = {"probabilities": "[1.0 - scores[0], scores[0]]", "logits": "[0.0, scores[0]]"}
+_OTHER_SCORE = {"probabilities": "1.0 - scores[0]", "logits": "0.0"}
 
 _PREDICT_PROBA = '''
 def predict_proba(row{segments}):
@@ -49,64 +53,105 @@ def predict(row{segments}):
     """The class that the rule chooses."""
     return CLASSES[int(_outputs(row{passed})[1][0])]
 '''
+_PREDICT_LABELS = '''
+def predict(row{segments}):
+    """For each label in CLASSES, whether its rule chooses it."""
+    return [choice == 1 for choice in _outputs(row{passed})[1]]
+'''
 _ACCEPTS = '''
 def accepts(row{segments}):
     """Whether the rule stands by its choice, rather than abstaining."""
-    return _outputs(row{passed})[2][0]
+    return _outputs(row{passed})[2]{one}
+'''
+_PREDICT_SET = '''
+def predict_set(row{segments}, draw=None):
+    """A list of the classes in the row's set. APS and RAPS take a uniform draw, by default a new one."""
+    draw = SystemRandom().random() if draw is None else float(draw)
+    if not 0 <= draw <= 1:
+        raise ValueError(f"draw must be from 0 to 1; got {{draw}}.")
+    return [label for label, inside in zip(CLASSES, _outputs(row{passed}, draw)[-1]) if inside]
 '''
 _OUTPUTS = """
-def _outputs(row{passed}):
+def _outputs(row{passed}, draw=None):
     scores = [float(score) for score in row]{widen}
     if len(scores) != {width}:
         raise ValueError(f"A row needs {width} scores; got {{len(scores)}}.")
-    outputs = _formula(*scores{codes})
+    outputs = _formula(*scores{codes}, draw)
     if outputs is None:
         raise ValueError(f"A row must hold {rule}; got {{list(row)}}.")
     return outputs
 """
+_WIDEN = """
+    if len(scores) == 1:
+        scores = [scores[0], {other}] if {scored} == 0 else [{other}, scores[0]]"""
+_LISTED = """
+def _listed(segments):
+    is_lone = isinstance(segments, (str, bytes)) or not hasattr(segments, "__len__")
+    return [segments] if is_lone else list(segments)
+"""
+_PREDICTED_CLASS = '''
+def _predicted(segments):
+    """The class that a lone confidence is in, by position, from a dict or a lone value."""
+    if hasattr(segments, "keys"):
+        value = segments[PREDICTED]
+    elif SEGMENTS or len(_listed(segments)) != 1:
+        raise ValueError(f"A confidence needs segments as a dict that holds {PREDICTED!r}; got {segments!r}.")
+    else:
+        [value] = _listed(segments)
+    position = find_level(plain_value(value), _CLASS_TABLES)
+    if position < 0:
+        raise ValueError(f"A confidence needs its predicted class, one of {CLASSES}; got {value!r}.")
+    return position
+'''
 _CODES = '''
 def _codes(segments):
-    """From a dict by name, a list in the order of SEGMENTS, or a lone value. None is a missing value."""
+    """From a dict by name, a list as at the fit or in the order of SEGMENTS, or a lone value."""
     if segments is None:
-        warnings.warn("No segments were given, so the row gets the overall map.", stacklevel=4)
-        segments = [None] * len(SEGMENTS)
-    elif hasattr(segments, "keys"):
-        segments = [segments[name] for name in SEGMENTS]
-    elif isinstance(segments, str) or not hasattr(segments, "__len__"):
-        segments = [segments]
-    if len(segments) != len(SEGMENTS):
+        raise ValueError(f"This calibrator needs the row's {SEGMENTS} as segments; a missing one is [None].")
+    values = [segments[name] for name in SEGMENTS] if hasattr(segments, "keys") else _listed(segments)
+    if len(values) == _AMONG:
+        values = [values[position] for position in _POSITIONS]
+    if len(values) != len(SEGMENTS):
         raise ValueError(f"segments needs a value for each of {SEGMENTS}; got {segments}.")
-    codes = []
-    for value, levels in zip(segments, _LEVELS):
-        text = "" if value is None or (isinstance(value, float) and value != value) else str(value).strip()
-        codes.append(float(text or nan) if levels is None else levels.get(text, -1))
-    return codes
+    pairs = zip(map(plain_value, values), _LEVELS)
+    return [find_level(v, tables) if tables else nan if v is None else float(v) for v, tables in pairs]
 '''
 
 
 class _Formula:
     """Writes ``_formula``, which takes each input as an argument and gives None for a bad row."""
 
-    def __init__(self, blueprint: Blueprint, width: int) -> None:
-        self._terms = Terms(blueprint.trace(width, guarded=False), "Python")
+    def __init__(self, calibration: Calibration, width: int, lone_class: int = 1) -> None:
+        self._terms = Terms(trace(calibration, width, lone_class=lone_class, guarded=False), "Python")
         self._arguments = [f"scores_{column}" for column in range(width)]
-        self._arguments += [f"segments_{column}" for column in range(len(blueprint.segments))]
+        self._arguments += [
+            f"segments_{column}" for column in range(len(segment_columns(calibration.schema)))
+        ]
+        self.outputs = list(self._terms.outputs)
         self._names: dict[Value, str] = {}
         self._tables: dict[Pieces, str] = {}
 
     def source(self) -> str:
-        terms = self._terms
+        terms, outputs = self._terms, list(self._terms.outputs.values())
         named = terms.named([terms.acceptable, *terms.results], lambda term: term.op == "piecewise")
-        named = [term for term in named if term.op != "input"]
-        checks = set(terms.ordered([terms.acceptable]))
-        lines = [self._assignment(term) for term in named if term in checks]
-        lines += [f"if not {self._text(terms.acceptable)}:", "    return None"]
-        lines += [self._assignment(term) for term in named if term not in checks]
-        lists = (f"[{', '.join(map(self._text, values))}]" for values in terms.outputs.values())
-        lines.append(f"return ({', '.join(lists)},)")
-        body = "".join(f"    {line}\n" for line in lines)
+
+        def assignments(values: list[Value]) -> list[str]:
+            wanted = set(terms.ordered(values)) - set(self._names)
+            return [self._assignment(term) for term in named if term in wanted and term.op != "input"]
+
+        def result(columns: list[list[Value]], condition: str = "") -> list[str]:
+            lines = assignments([value for column in columns for value in column])
+            lists = (f"[{', '.join(map(self._text, column))}]" for column in columns)
+            return [*lines, f"{condition}return ({', '.join(lists)},)"]
+
+        lines = [*assignments([terms.acceptable]), f"if not {self._text(terms.acceptable)}: return None"]
+        if "sets" in terms.outputs:
+            lines += result(outputs[:-1], "if draw_0 is None: ")
+        body = "".join(f"    {line}\n" for line in lines + result(outputs))
         tables = "".join(_tables(name, pieces) for pieces, name in self._tables.items())
-        return f"\ndef _formula({', '.join(self._arguments)}):\n{body}\n\n{tables}".rstrip() + "\n"
+        return (
+            f"\ndef _formula({', '.join(self._arguments)}, draw_0=None):\n{body}\n\n{tables}".rstrip() + "\n"
+        )
 
     def _assignment(self, term: Term) -> str:
         text = self._text(term)
@@ -145,39 +190,61 @@ def _tables(name: str, pieces: Pieces) -> str:
     return text
 
 
-def python_source(blueprint: Blueprint, version: str) -> str:
+def _segment_reader(schema: Schema) -> tuple[dict[str, Any], list[str]]:
+    """The constants and the functions that read a row's segments and its predicted class."""
+    columns, predicted = segment_columns(schema), predicted_column(schema)
+    if not columns and predicted is None:
+        return {} if schema.segmentation is None else {"SEGMENTS": []}, []
+    constants = {
+        "SEGMENTS": [column.name for column in columns],
+        "PREDICTED": predicted and predicted.name,
+        "_POSITIONS": [column.position for column in columns],
+        "_AMONG": len(schema.segmentation.banded) if schema.segmentation else 0,
+        "_LEVELS": [None if c.levels is None else tuple(level_tables(c.levels)) for c in columns],
+        "_CLASS_TABLES": predicted and tuple(level_tables(predicted.levels or ())),
+        "NUMBER": NUMBER,
+        "MOMENT": MOMENT,
+    }
+    functions = [_CODES] * bool(columns) + [_PREDICTED_CLASS] * (predicted is not None)
+    return constants, [*functions, _LISTED, *("\n" + inspect.getsource(function) for function in PORTABLE)]
+
+
+def python_source(calibration: Calibration) -> str:
     """A module with ``predict_proba(row)``. The user's names enter it only as ASCII string literals."""
-    width, kind, segments = len(blueprint.names), blueprint.schema.input_kind, blueprint.segments
-    widen = f"\n    if len(scores) == 1:\n        scores = {_BOTH_COLUMNS[kind]}"
+    schema, kind, width = calibration.schema, calibration.schema.input_kind, len(calibration.schema.classes)
+    about_segments, readers = _segment_reader(schema)
+    scored = "_predicted(segments)" if schema.rebuilds else schema.layout.lone_class
     blanks = {
         "width": width,
-        "rule": (_LABEL_RULES if blueprint.schema.many_labels else _RULES)[kind],
-        "widen": widen if blueprint.takes_one_column else "",
-        "segments": ", segments=None" if segments else "",
-        "passed": ", segments" if segments else "",
-        "codes": ", *_codes(segments)" if segments else "",
+        "rule": (_LABEL_RULES if schema.many_labels else _RULES)[kind],
+        "widen": _WIDEN.format(other=_OTHER_SCORE[kind], scored=scored) * takes_lone_score(schema),
+        "segments": ", segments=None" * bool(about_segments),
+        "passed": ", segments" * bool(about_segments),
+        "codes": ", *_codes(segments)" * bool(segment_columns(schema)),
+        "one": "[0]" * (not schema.many_labels),
     }
-    constants: dict[str, Any] = {
-        "CLASSES": blueprint.names,
-        "COLUMNS": blueprint.columns and list(blueprint.columns),
-        "INPUT_KIND": kind,
+    formula = _Formula(calibration, width)
+    by_output = {
+        "probabilities": _PREDICT_PROBA,
+        "decision": _PREDICT_LABELS if schema.many_labels else _PREDICT,
+        "accepted": _ACCEPTS,
+        "sets": _PREDICT_SET,
     }
-    templates = [_PREDICT_PROBA]
-    if blueprint.decision is not None:
-        templates += [_PREDICT, _ACCEPTS] if blueprint.decision.abstains else [_PREDICT]
-    functions = [template.format(**blanks) for template in (*templates, _OUTPUTS)]
-    if segments:
-        constants["SEGMENTS"] = [column.name for column in segments]
-        constants["_LEVELS"] = [None if column.levels is None else spellings(column) for column in segments]
-        functions.append(_CODES)
-    head = f'"""A calibrator exported by SmartCal {version}. It needs only the standard library."""\n\n'
-    head += "import warnings\n" * bool(segments) + _IMPORTS + "\n"
+    functions = [
+        template.format(**blanks) for template in (*map(by_output.__getitem__, formula.outputs), _OUTPUTS)
+    ]
+    columns = schema.columns and list(schema.columns)
+    constants = {"CLASSES": schema.classes.tolist(), "COLUMNS": columns, "INPUT_KIND": kind, **about_segments}
+    head = f'"""A calibrator exported by SmartCal {VERSION}. It needs only the standard library."""\n\n'
+    head += "from __future__ import annotations\n\nimport re\n" * bool(readers) + _IMPORTS
+    head += "from random import SystemRandom\n" * ("sets" in formula.outputs) + "\n"
     head += "".join(f"{name} = {value!a}\n" for name, value in constants.items())
-    return "\n".join([head, *functions, _Formula(blueprint, width).source()])
+    return "\n".join([head, *functions, *readers, formula.source()])
 
 
-def row_function(blueprint: Blueprint, width: int) -> Callable[..., Sequence[list[float]] | None]:
+def row_function(calibration: Calibration, width: int) -> Callable[..., Sequence[list[float]] | None]:
     """``_formula`` itself, compiled. Its source holds numbers and names of our own, and no other text."""
     module: dict[str, Any] = {}
-    exec(_IMPORTS + _Formula(blueprint, width).source(), module)
+    lone_class = calibration.schema.layout.lone_class if width == 1 else 1
+    exec(_IMPORTS + _Formula(calibration, width, lone_class).source(), module)
     return module["_formula"]

@@ -8,12 +8,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from smartcal.calibration import Calibration
 from smartcal.errors import InputError
-from smartcal.export._dialects import Dialect
+from smartcal.export._dialects import Dialect, number_literal
 from smartcal.export._graph import Pieces
-from smartcal.export._program import Blueprint, Program, spellings
-from smartcal.export._terms import Term, Terms, Value, in_groups
-from smartcal.inputs import SegmentColumn, listing, names_contradict
+from smartcal.export._program import takes_lone_score
+from smartcal.export._sql_terms import TINY, SqlTerms
+from smartcal.export._terms import Term, Value, in_groups
+from smartcal.inputs import Schema, listing, names_contradict
+from smartcal.version import VERSION
 
 _PREFIX = "calibrated_"
 _BETWEEN = {
@@ -39,56 +42,15 @@ _FORMS = {
 }
 # A search among more pieces than this nests its CASE expressions.
 _MOST_BRANCHES = 16
-# The exponential of anything less is below the smallest normal float.
-_SMALLEST_EXPONENT = -708.0
-# The product of two numbers of at least this size is far from underflow.
-_TINY = 1e-100
-
-
-class _TermsWithoutUnderflow(Terms):
-    """Rounds to 0 what could underflow, since PostgreSQL would stop the query with an error."""
-
-    def __init__(self, program: Program, target: str) -> None:
-        self._maybe_tiny: set[Value] = set()
-        super().__init__(program, target)
-
-    def term(self, op: str, inputs: Sequence[Value], data: Any = None) -> Value:
-        make, known = super().term, [abs(value) for value in inputs if not isinstance(value, Term)]
-        if op == "multiply":
-            if min(known, default=1.0) < _TINY:
-                return 0.0
-            # Adding and taking away a number erases whatever is far smaller than it.
-            inputs = [
-                make("subtract", [make("add", [x, _TINY]), _TINY]) if x in self._maybe_tiny else x
-                for x in inputs
-            ]
-        result = make(op, inputs, data)
-        if op == "exp":
-            result = make("where", [make("less", [inputs[0], _SMALLEST_EXPONENT]), 0.0, result])
-        tiny_input = (op == "multiply" and not known) or any(x in self._maybe_tiny for x in inputs)
-        lifted = op == "log" or (op in ("add", "subtract") and max(known, default=0.0) >= _TINY)
-        if op in ("input", "exp", "piecewise") or (tiny_input and not lifted):
-            self._maybe_tiny.add(result)
-        return result
-
-
-def _number(value: float) -> str:
-    if math.isnan(value):
-        return "NULL"
-    # Without an exponent, several dialects would read a decimal of fixed precision.
-    return repr(value) if "e" in repr(value) else f"{value!r}e0"
 
 
 class _Query:
-    def __init__(self, blueprint: Blueprint, dialect: Dialect, columns: Sequence[str]) -> None:
-        self._blueprint, self._dialect, self._columns = blueprint, dialect, columns
-        kind = _TermsWithoutUnderflow if dialect.fails_on_underflow else Terms
-        self._terms = kind(blueprint.trace(len(columns)), "SQL")
-        results = self._terms.results
+    def __init__(self, calibration: Calibration, dialect: Dialect, terms: SqlTerms) -> None:
+        self._calibration, self._dialect, self._terms = calibration, dialect, terms
         # Each input is read in the first step, where the table is in reach.
-        inputs = [term for term in self._terms.ordered(results) if term.op == "input"]
-        roots = [*inputs, *inputs, *results, *self._terms.outputs.get("decision", [])]
-        named = self._terms.named(roots, lambda term: term.op == "piecewise")
+        inputs = [term for term in terms.ordered(terms.results) if term.op == "input"]
+        roots = [*inputs, *inputs, *terms.results, *terms.outputs.get("decision", [])]
+        named = terms.named(roots, lambda term: term.op in ("piecewise", "sql"))
         self._names: dict[Value, str] = {term: f"_sc{number}" for number, term in enumerate(named, 1)}
         self._uses = {term: self._named_in(term.inputs) for term in named}
 
@@ -102,20 +64,14 @@ class _Query:
     def _text(self, value: Value) -> str:
         if isinstance(value, Term):
             return self._names.get(value) or self._definition(value)
-        return f"(1 = {value:d})" if isinstance(value, bool) else _number(value)
-
-    def _double(self, text: str) -> str:
-        return f"CAST({text} AS {self._dialect.double})"
+        return f"(1 = {value:d})" if isinstance(value, bool) else number_literal(value)
 
     def _definition(self, term: Term) -> str:
         op, operands = term.op, [self._text(operand) for operand in term.inputs]
-        if op == "input":
-            name, position = term.data
-            if name == "scores":
-                return self._amount(self._columns[position])
-            return self._segment(self._blueprint.segments[position])
+        if op in ("input", "sql"):
+            return term.data if op == "input" else term.data(*operands)
         if op == "piecewise":
-            return self._double(self._search(term.data, operands[0], range(len(term.data.level))))
+            return self._dialect.as_double(self._search(term.data, operands[0], range(len(term.data.level))))
         if op in ("maximum", "minimum"):
             return (
                 f"{self._dialect.greatest if op == 'maximum' else self._dialect.least}({', '.join(operands)})"
@@ -123,26 +79,7 @@ class _Query:
         text = f"({_BETWEEN[op].join(operands)})" if op in _BETWEEN else _FORMS[op].format(*operands)
         # PostgreSQL would take a choice between two literals for a NUMERIC.
         literal = op == "where" and not any(isinstance(value, Term) for value in term.inputs[1:])
-        return self._double(text) if literal else text
-
-    def _amount(self, name: str) -> str:
-        column = f"t.{self._dialect.name(name)}"
-        number = self._double(column)
-        # SQLite casts any text to a number, which is 0 if the text is none.
-        return f"CASE WHEN {number} = {column} THEN {number} END" if self._dialect.loosely_typed else number
-
-    def _segment(self, column: SegmentColumn) -> str:
-        dialect = self._dialect
-        if column.levels is None:
-            return self._amount(column.name)
-        codes = spellings(column)
-        if dialect.loosely_typed:
-            codes = {
-                str(int(text == "True")): codes[text] for text in ("True", "False") if text in codes
-            } | codes
-        cases = "".join(f" WHEN {dialect.string(text)} THEN {code}" for text, code in codes.items())
-        value = f"TRIM(CAST(t.{dialect.name(column.name)} AS {dialect.text}))"
-        return self._double(f"CASE {value}{cases} ELSE -1 END" if cases else "-1")
+        return self._dialect.as_double(text) if literal else text
 
     def _search(self, pieces: Pieces, x: str, among: range) -> str:
         if len(among) == 1:
@@ -152,18 +89,18 @@ class _Query:
         below = "<=" if pieces.side == "left" else "<"
         cases = ""
         for part in parts:
-            edge = _number(float(pieces.edges[part[-1]]))
+            edge = number_literal(float(pieces.edges[part[-1]]))
             cases += f"\n      WHEN {x} {below} {edge} THEN {self._search(pieces, x, part)}"
         return f"CASE{cases}\n      ELSE {self._search(pieces, x, last)} END"
 
     def _piece(self, pieces: Pieces, x: str, piece: int) -> str:
         level, start, slope = (float(part[piece]) for part in (pieces.level, pieces.start, pieces.slope))
         if slope == 0:
-            return _number(level)
-        run = f"({x} - {_number(start)})"
-        if self._dialect.fails_on_underflow and abs(start) < _TINY:
-            run = f"GREATEST({run}, {_number(_TINY**2 / abs(slope))})"
-        return f"{_number(level)} + {run} * {_number(slope)}"
+            return number_literal(level)
+        run = f"({x} - {number_literal(start)})"
+        if self._dialect.fails_on_underflow and abs(start) < TINY:
+            run = f"GREATEST({run}, {number_literal(TINY**2 / abs(slope))})"
+        return f"{number_literal(level)} + {run} * {number_literal(slope)}"
 
     def _steps(self, in_order: bool) -> list[tuple[list[Term], list[Term]]]:
         """What each step computes, and what it hands on from the step before.
@@ -198,18 +135,28 @@ class _Query:
 
     def _added(self, read: Sequence[str]) -> Iterator[tuple[str, str]]:
         """Each added column's name and expression, given an expression for each of the results."""
-        names, dialect = self._blueprint.names, self._dialect
-        yield from zip((f"{_PREFIX}p_{name}" for name in names), read, strict=False)
-        if "decision" in self._terms.outputs:
-            as_numbers = all(type(name) in (int, float) for name in names)
-            labels = [repr(name) if as_numbers else dialect.string(str(name)) for name in names]
-            cases = "".join(f" WHEN {position} THEN {label}" for position, label in enumerate(labels))
-            choice = f"CASE {read[len(names)]}{cases} END"
-            if "accepted" in self._terms.outputs:
-                yield f"{_PREFIX}decision", f"CASE WHEN {read[-1]} THEN {choice} END"
-                yield f"{_PREFIX}accepted", f"COALESCE({read[-1]}, 1 = 0)"
-            else:
-                yield f"{_PREFIX}decision", choice
+        schema, remaining = self._calibration.schema, iter(read)
+        outputs = {key: [next(remaining) for _ in values] for key, values in self._terms.outputs.items()}
+        names = schema.classes.tolist()
+        for name, proba in zip(names, outputs["probabilities"], strict=True):
+            yield f"{_PREFIX}p_{name}", proba
+        suffixes = [f"_{name}" for name in names] if schema.many_labels else [""]
+        accepted = outputs.get("accepted", [])
+        for at, decision in enumerate(outputs.get("decision", [])):
+            choice = self._label(decision, [0, 1] if schema.many_labels else names)
+            yield (
+                f"{_PREFIX}decision{suffixes[at]}",
+                f"CASE WHEN {accepted[at]} THEN {choice} END" if accepted else choice,
+            )
+        for suffix, stands in zip(suffixes, accepted, strict=False):
+            yield f"{_PREFIX}accepted{suffix}", f"COALESCE({stands}, 1 = 0)"
+        for name, inside in zip(names, outputs.get("sets", []), strict=False):
+            yield f"{_PREFIX}in_set_{name}", inside
+
+    def _label(self, position: str, names: list[Any]) -> str:
+        as_numbers = all(type(name) in (int, float) for name in names)
+        labels = [repr(name) if as_numbers else self._dialect.string(str(name)) for name in names]
+        return f"CASE {position}{''.join(f' WHEN {at} THEN {label}' for at, label in enumerate(labels))} END"
 
     def _select(self, first: str, read: Sequence[str]) -> str:
         added = list(self._added(read))
@@ -266,23 +213,22 @@ def _too_large(dialect: Dialect, size: str, most: int) -> InputError:
     )
 
 
-def _score_columns(blueprint: Blueprint, given: Sequence[str] | None) -> Sequence[str]:
-    """The table's score columns, in the order of the classes."""
-    names, fitted = blueprint.names, blueprint.columns
-    if given is None and blueprint.schema.confidence:
+def _score_columns(schema: Schema, given: Sequence[str] | None) -> Sequence[str]:
+    """The table's score columns: one for each class in their order, or a lone one."""
+    names, fitted = schema.classes.tolist(), schema.columns
+    if given is None and schema.confidence:
         return fitted or ["confidence"]
     if given is None:
-        word = "logit" if blueprint.schema.input_kind == "logits" else "p"
+        word = "logit" if schema.input_kind == "logits" else "p"
         return fitted or [f"{word}_{name}" for name in names]
     columns = [given] if isinstance(given, str) else [str(name) for name in given]
     if fitted and sorted(columns) == sorted(fitted):
         return fitted
-    if len(columns) == 1 and blueprint.takes_one_column:
-        if blueprint.schema.confidence or not blueprint.schema.scores_first_class(columns[0]):
-            return columns
-    elif len(set(columns)) == len(columns) == len(names) and not names_contradict(columns, names):
+    if len(columns) == 1 and takes_lone_score(schema):
         return columns
-    lone = f", or the one for {names[1]!r} alone" if blueprint.takes_one_column else ""
+    if len(set(columns)) == len(columns) == len(names) and not names_contradict(columns, names):
+        return columns
+    lone = ", or one of them alone" if takes_lone_score(schema) else ""
     raise InputError(
         f"columns must name the score column of each of {listing(names)}, in that order{lone}; "
         f"got {listing(columns)}."
@@ -290,17 +236,18 @@ def _score_columns(blueprint: Blueprint, given: Sequence[str] | None) -> Sequenc
 
 
 def sql_query(
-    blueprint: Blueprint, version: str, dialect: Dialect, table: str, columns: Sequence[str] | None
+    calibration: Calibration, dialect: Dialect, table: str, columns: Sequence[str] | None, draw: str | None
 ) -> str:
     """The query, with no closing semicolon, so that it can be the body of a view or a subquery."""
     quoted = ".".join(dialect.name(part, column=False) for part in table.split("."))
-    text = _Query(blueprint, dialect, _score_columns(blueprint, columns)).text(quoted)
+    terms = SqlTerms(calibration, dialect, _score_columns(calibration.schema, columns), draw)
+    text = _Query(calibration, dialect, terms).text(quoted)
     if len(text) > dialect.most_characters:
         raise _too_large(dialect, f"{len(text):,} characters", dialect.most_characters)
     untested = (
         "" if dialect.tested else " This dialect is untested: compare a few rows with `smartcal apply`."
     )
     return (
-        f"{text}\n/* Exported by SmartCal {version} for {dialect.title}. A row of missing or impossible "
+        f"{text}\n/* Exported by SmartCal {VERSION} for {dialect.title}. A row of missing or impossible "
         f"scores gets NULL.{untested} */\n"
     )

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 from smartcal.calibration import Calibration
 from smartcal.errors import InputError, import_extra
-from smartcal.export._dialects import DIALECTS, DialectName
-from smartcal.export._program import Blueprint
+from smartcal.export._dialects import DIALECTS
+from smartcal.export._program import takes_draw
 from smartcal.export._python import python_source
 from smartcal.export._sql import sql_query
 from smartcal.inputs import check_choice
 from smartcal.serialisation import PathLike, atomic_write
-from smartcal.version import VERSION
 
 if TYPE_CHECKING:
     import torch
@@ -22,28 +21,32 @@ def write_export(
     calibration: Calibration,
     path: PathLike,
     *,
-    dialect: DialectName | None = None,
+    dialect: str | None = None,
     table: str | None = None,
     columns: Sequence[str] | None = None,
+    draw: str | None = None,
 ) -> None:
     """What an estimator's ``export`` does."""
     suffix = Path(path).suffix.lower()
     if suffix not in (".onnx", ".sql", ".py"):
         raise InputError(f"Cannot export to {path}: the name must end in .onnx, .sql or .py.")
-    if suffix != ".sql" and any(option is not None for option in (dialect, table, columns)):
-        raise InputError(f"dialect, table and columns are for a .sql file; leave them out for {path}.")
-    blueprint, version = Blueprint(calibration), VERSION
+    if suffix != ".sql" and any(option is not None for option in (dialect, table, columns, draw)):
+        raise InputError(
+            f"dialect=, table=, columns= and draw= are for a .sql file; leave them out for {path}."
+        )
+    if draw is not None and not takes_draw(calibration):
+        raise InputError("Only sets by APS or RAPS take a draw; leave out draw=.")
     if suffix == ".onnx":
         from smartcal.export._onnx import onnx_model
 
-        content = onnx_model(blueprint, version)
+        content = onnx_model(calibration)
     elif suffix == ".py":
-        content = python_source(blueprint, version).encode()
+        content = python_source(calibration).encode()
     else:
         name = "postgresql" if dialect is None else dialect
         check_choice("dialect", name, tuple(DIALECTS))
         table = "scored" if table is None else str(table)
-        content = sql_query(blueprint, version, DIALECTS[name], table, columns).encode()
+        content = sql_query(calibration, DIALECTS[name], table, columns, draw).encode()
     with atomic_write(path) as temporary:
         temporary.write_bytes(content)
 
@@ -53,4 +56,4 @@ def torch_module(calibration: Calibration) -> "torch.nn.Module":
     import_extra("torch", "to_torch")
     from smartcal.export._torch import TorchCalibrator
 
-    return TorchCalibrator(Blueprint(calibration))
+    return TorchCalibrator(calibration)

@@ -59,7 +59,9 @@ class Terms:
 
     def __init__(self, program: Program, target: str) -> None:
         size = sum(
-            node.width * (node.data.shape[1] if node.op == "matmul" else 1)
+            node.width
+            * (node.data.shape[1] if node.op == "matmul" else 1)
+            * node.width ** (node.op == "by_rank")
             for node in program.nodes
             if node.op not in ("constant", "take", "concat")
         )
@@ -75,7 +77,10 @@ class Terms:
             values[node] = self._columns(node, [values[operand] for operand in node.inputs])
         self.acceptable = values[program.acceptable][0]
         self.outputs = {name: values[node] for name, node in program.outputs.items()}
-        self.results = [value for column in self.outputs.values() for value in column]
+
+    @property
+    def results(self) -> list[Value]:
+        return [value for column in self.outputs.values() for value in column]
 
     def ordered(self, results: Sequence[Value]) -> list[Term]:
         """The terms that these depend on, each after its inputs."""
@@ -123,11 +128,25 @@ class Terms:
             "add", [self._apply("multiply", pair) for pair in zip(weights, values, strict=True)]
         )
 
+    def input(self, name: str, column: int) -> Value:
+        return self.term("input", (), (name, column))
+
+    def _sorted(self, values: list[Value]) -> list[Value]:
+        for low, high in _sorting_network(len(values)):
+            pair = values[low], values[high]
+            values[low], values[high] = self._apply("minimum", pair), self._apply("maximum", pair)
+        return values
+
+    def _at_rank(self, key: Value, ascending: list[Value], rising: list[Value]) -> Value:
+        reached = (self._apply("less_equal", [other, key]) for other in ascending)
+        choices = zip(reached, rising, strict=True)
+        return self._fold("maximum", [self._apply("where", [*choice, rising[0]]) for choice in choices])
+
     def _columns(self, node: Node, operands: list[list[Value]]) -> list[Value]:
         values = list(operands[0]) if operands else []
         match node.op:
             case "input":
-                return [self.term("input", (), (node.data, column)) for column in range(node.width)]
+                return [self.input(node.data, column) for column in range(node.width)]
             case "constant":
                 return node.data.tolist()
             case "take":
@@ -140,10 +159,10 @@ class Terms:
                 rows = node.data.tolist()
                 return [self._dot(row, group) for group in _groups(values, len(rows[0])) for row in rows]
             case "sort":
-                for low, high in _sorting_network(len(values)):
-                    pair = values[low], values[high]
-                    values[low], values[high] = self._apply("minimum", pair), self._apply("maximum", pair)
-                return values
+                return self._sorted(values)
+            case "by_rank":
+                ascending = self._sorted(list(operands[1]))
+                return [self._at_rank(key, ascending, values) for key in operands[1]]
             case "cumsum":
                 # Doubling the reach takes log K rounds, and each round is a step of a SQL query.
                 for reach in (2**power for power in range((len(values) - 1).bit_length())):

@@ -1,17 +1,17 @@
 """A calibrator as a torch module. Every value in it is an (n, width) tensor of doubles or booleans."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
-from smartcal.errors import InputError, SmartCalWarning
+from smartcal.calibration import Calibration
+from smartcal.errors import InputError
+from smartcal.export._batching import batched
 from smartcal.export._graph import Node
-from smartcal.export._program import Blueprint
-from smartcal.inputs import Array
+from smartcal.export._program import takes_lone_score, trace
+from smartcal.inputs import Array, Segments
 
 _NAMES = {"equal": "eq"}
 _REDUCTIONS = {"add": "sum", "maximum": "amax", "minimum": "amin", "logical_and": "all", "logical_or": "any"}
@@ -27,12 +27,11 @@ def _tables(node: Node) -> dict[str, Array]:
 class TorchCalibrator(torch.nn.Module):
     """What ``to_torch`` returns. It has buffers and no parameters, and computes in float64."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, calibration: Calibration) -> None:
         super().__init__()
-        self.classes = blueprint.names
-        self._takes_one_column, self._input_kind = blueprint.takes_one_column, blueprint.schema.input_kind
-        self._segmentation = blueprint.schema.segmentation if blueprint.segments else None
-        program = blueprint.trace(len(self.classes), coded=True)
+        self.classes, self._calibration = calibration.schema.classes.tolist(), calibration
+        program = trace(calibration, len(self.classes), coded=True)
+        program = batched(program) if calibration.schema.many_labels else program
         position = {node: at for at, node in enumerate(program.nodes)}
         self._outputs = {name: position[node] for name, node in program.outputs.items()}
         # Plain tuples, since a long chain of nodes is too deep to pickle or copy.
@@ -57,46 +56,57 @@ class TorchCalibrator(torch.nn.Module):
                 self._buffers[name] = values.to(self._buffers[name].device)
         return self
 
-    def forward(self, scores: torch.Tensor, segments: ArrayLike | None = None) -> torch.Tensor:
+    def forward(self, scores: torch.Tensor, segments: Segments | None = None) -> torch.Tensor:
         """(n, K) float64 probabilities. A row that the library would refuse gets NaN."""
         return self._run("probabilities", scores, segments)
 
-    def predict(self, scores: torch.Tensor, segments: ArrayLike | None = None) -> torch.Tensor:
-        """For a decision rule, (n,) positions in ``classes``: its choices, or -1 for a bad row."""
-        return self._run("decision", scores, segments)[:, 0].long()
+    def predict(self, scores: torch.Tensor, segments: Segments | None = None) -> torch.Tensor:
+        """A rule's choices: (n,) positions in ``classes``, or (n, L) of 0 and 1. A bad row gets -1."""
+        return self._for_each_rule(self._run("decision", scores, segments)).long()
 
-    def accepts(self, scores: torch.Tensor, segments: ArrayLike | None = None) -> torch.Tensor:
-        """For a decision rule, (n,) booleans: whether it stands by its choice."""
+    def accepts(self, scores: torch.Tensor, segments: Segments | None = None) -> torch.Tensor:
+        """Booleans: whether the rule stands by each of `predict`'s choices."""
         if "accepted" not in self._outputs:
             return self.predict(scores, segments) >= 0
-        return self._run("accepted", scores, segments)[:, 0]
+        return self._for_each_rule(self._run("accepted", scores, segments))
 
-    def _read_scores(self, scores: torch.Tensor) -> torch.Tensor:
-        matrix = torch.as_tensor(scores, dtype=torch.float64)
-        if self._takes_one_column and matrix.ndim in (1, 2) and matrix.shape[1:] in ((), (1,)):
-            second = matrix.reshape(-1, 1)
-            first = torch.zeros_like(second) if self._input_kind == "logits" else 1.0 - second
-            return torch.cat([first, second], dim=1)
+    def predict_sets(
+        self, scores: torch.Tensor, segments: Segments | None = None, draw: Any = None
+    ) -> torch.Tensor:
+        """(n, K) booleans. ``draw`` holds (n,) uniform numbers for APS and RAPS; by default torch draws."""
+        return self._run("sets", scores, segments, draw)
+
+    def _for_each_rule(self, values: torch.Tensor) -> torch.Tensor:
+        return values if self._calibration.labels else values[:, 0]
+
+    def _read_scores(self, scores: torch.Tensor, segments: Segments | None) -> torch.Tensor:
+        matrix, schema = torch.as_tensor(scores, dtype=torch.float64), self._calibration.schema
+        if takes_lone_score(schema) and matrix.ndim in (1, 2) and matrix.shape[1:] in ((), (1,)):
+            lone, scored = matrix.reshape(-1, 1), [schema.layout.lone_class]
+            if schema.rebuilds:
+                # The class that the library gives a high confidence to.
+                scored = schema.read_scores(np.full(len(lone), 0.75), segments).proba.argmax(axis=1).tolist()
+            other = torch.zeros_like(lone) if schema.input_kind == "logits" else 1.0 - lone
+            return torch.where(lone.new_tensor(scored)[:, None] == lone.new_tensor([0, 1]), lone, other)
         if matrix.shape[1:] != (len(self.classes),):
             raise InputError(f"scores must have shape (n, {len(self.classes)}); got {tuple(matrix.shape)}.")
         return matrix
 
-    def _read_segments(self, segments: ArrayLike | None, scores: torch.Tensor) -> torch.Tensor | None:
-        if self._segmentation is None:
-            if segments is not None:
-                raise InputError("The calibrator was fitted without segments, so it takes none.")
-            return None
-        if segments is None:
-            message = "No segments were given, so every row gets the overall map."
-            warnings.warn(message, SmartCalWarning, stacklevel=2)
-            return scores.new_full((len(scores), len(self._segmentation.columns)), -1.0)
-        return scores.new_tensor(self._segmentation.codes(segments, len(scores)))
-
-    def _run(self, output: str, scores: torch.Tensor, segments: ArrayLike | None) -> torch.Tensor:
+    def _run(
+        self, output: str, scores: torch.Tensor, segments: Segments | None, draw: Any = None
+    ) -> torch.Tensor:
         if output not in self._outputs:
-            raise InputError("This module is a calibrator's; only a decision rule's makes choices.")
-        scores = self._read_scores(scores)
-        given = {"scores": scores, "segments": self._read_segments(segments, scores)}
+            raise InputError(f"This calibrator has no {'sets' if output == 'sets' else 'decision rule'}.")
+        scores = self._read_scores(scores, segments)
+        codes = self._calibration.read_segments(segments, scores.shape[0])
+        given = {"scores": scores, "segments": None if codes is None else scores.new_tensor(codes)}
+        if draw is not None:
+            given["draw"] = (
+                torch.as_tensor(draw, dtype=torch.float64).to(scores.device).reshape(len(scores), 1)
+            )
+        elif "sets" in self._outputs:
+            # Other outputs leave torch's generator as it is.
+            given["draw"] = (torch.rand_like if output == "sets" else torch.zeros_like)(scores[:, :1])
         values: dict[int, torch.Tensor] = {}
         for at, (op, inputs, width, detail, spent) in enumerate(self._steps[: self._outputs[output] + 1]):
             operands = [values[i] for i in inputs]
@@ -108,7 +118,7 @@ class TorchCalibrator(torch.nn.Module):
                 values[at] = self._step(at, op, operands, width, detail)
             for i in spent:
                 del values[i]
-        return values[self._outputs[output]]
+        return values[self._outputs[output]].expand(scores.shape[0], -1)
 
     def _step(self, at: int, op: str, operands: list[torch.Tensor], width: int, detail: Any) -> torch.Tensor:
         def table(part: str = "data") -> torch.Tensor:
@@ -126,11 +136,16 @@ class TorchCalibrator(torch.nn.Module):
                 return (x.unflatten(1, (-1, table().shape[1])) @ table().T).flatten(1)
             case "sort":
                 return x.sort(dim=1).values
+            case "by_rank":
+                return x.scatter(1, operands[1].argsort(dim=1), x)
             case "cumsum":
                 return x.cumsum(dim=1)
             case "piecewise":
                 side, stepped = detail
-                piece = torch.searchsorted(table("edges"), x.contiguous(), right=side == "right")
-                level = table("level")[piece]
-                return level if stepped else level + (x - table("start")[piece]) * table("slope")[piece]
+                piece = torch.searchsorted(table("edges"), x.T.contiguous(), right=side == "right").T
+
+                def entry(part: str) -> torch.Tensor:
+                    return table(part)[piece] if table(part).ndim == 1 else table(part).T.gather(0, piece)
+
+                return entry("level") if stepped else entry("level") + (x - entry("start")) * entry("slope")
         return getattr(torch, _NAMES.get(op, op))(*operands)

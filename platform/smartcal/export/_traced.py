@@ -99,6 +99,9 @@ class Traced(NDArrayOperatorsMixin):
     def __array_ufunc__(
         self, ufunc: Any, method: str, *operands: Any, out: Any = None, **options: Any
     ) -> Any:
+        options.pop("order", None)
+        if method == "outer":
+            method, operands = "__call__", (operands[0][..., None], operands[1])
         if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
             raise UntraceableError(f"it uses {ufunc.__name__} in a way that exports lack")
         return _stored(_UFUNCS[ufunc.__name__](*operands), out and out[0])
@@ -180,6 +183,12 @@ def _along(op: str, x: Traced, axis: int = -1) -> Traced:
     return result
 
 
+def by_rank(rising: Any, keys: Any) -> Any:
+    """One row of values that rise with the sorted ``keys``, in the order of the keys themselves."""
+    node = keys.graph.add("by_rank", [rising.node(), keys.node()], keys.size)
+    return Traced.of(keys.graph, node, keys.shape)
+
+
 def _matmul(left: Any, right: Any) -> Traced:
     if not isinstance(right, Traced) and right.ndim <= 2 and left.ndim <= 2:
         return _matmul(right.T, left.T).T
@@ -229,9 +238,9 @@ def _copyto(target: Traced, source: Any, where: Any = None) -> None:
 
 
 def _power(x: Any, exponent: Any) -> Traced:
-    if not (np.isscalar(exponent) and exponent in (2, 3)):
-        raise UntraceableError("it raises to a power other than 2 or 3")
-    return x * x if exponent == 2 else x * x * x
+    if not np.isscalar(exponent) or (exponent not in (2, 3) and exponent >= 0):  # type: ignore[operator]
+        raise UntraceableError("it raises to a power other than 2, 3 or a negative number")
+    return x * x if exponent == 2 else x * x * x if exponent == 3 else np.exp(np.log(x) * exponent)
 
 
 def _arcsinh(x: Any) -> Traced:

@@ -31,7 +31,7 @@ from smartcal.inputs._gate import (
     weighted_rows,
 )
 from smartcal.inputs._labels import Label, Labels, classes_named_in, infer_classes
-from smartcal.inputs._levels import MOMENT, NUMBER, PORTABLE, LevelTables, folded, level_tables
+from smartcal.inputs._levels import MOMENT, NUMBER, PORTABLE, LevelTables, folded, level_key, level_tables
 from smartcal.inputs._multi_label import paired_by_name, read_label_scores
 from smartcal.inputs._names import (
     COLUMN_SPELLINGS,
@@ -107,6 +107,7 @@ __all__ = [
     "hold_out",
     "infer_classes",
     "is_usual_positive",
+    "level_key",
     "level_tables",
     "listing",
     "named_by",

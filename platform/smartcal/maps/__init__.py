@@ -1,6 +1,6 @@
 """Fitted maps from scores to scores: the few formulas that every calibrator is made of, and saved as."""
 
-from smartcal.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing, look_up
+from smartcal.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing, look_up, top_class_mask
 from smartcal.maps._curves import Curves, axis_values
 from smartcal.maps._keep_top import KeepTop
 from smartcal.maps._labels import LogitCurve, PerLabel
@@ -50,5 +50,6 @@ __all__ = [
     "squared_distances",
     "squashed",
     "temperature_bins",
+    "top_class_mask",
     "with_bias",
 ]
