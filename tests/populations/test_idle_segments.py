@@ -1,10 +1,10 @@
-import math
-
 import numpy as np
 
 from smartcal import maps
+from smartcal.deadline import NO_DEADLINE
 from smartcal.inputs import read_sample
-from smartcal.tuning._correction import Aim, corrected
+from smartcal.tuning import FitConstraints
+from smartcal.tuning._correction import Uncorrected, corrected
 from tests.support.scores import distorted
 
 
@@ -13,6 +13,5 @@ def test_a_slope_that_every_segment_shares_is_not_credited_to_them():
     _, y, truth = distorted(2000, 6)
     sample, schema = read_sample(truth, y, segments=np.random.default_rng(0).integers(20, size=2000))
     timid = maps.Temperature(0.6)
-    assert (
-        corrected(timid, sample, Aim(schema.segmentation, None, None, 0, math.inf), drift=False)[0] is timid
-    )
+    constraints = FitConstraints(segmentation=schema.segmentation)
+    assert corrected([Uncorrected(timid, sample, None)], constraints, NO_DEADLINE, drift=False)[0] == [timid]

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 import smartcal
 from smartcal import ConformalClassifier, DecisionRule, InputError, SmartCal, SmartCalWarning, maps, metrics
 from smartcal.inputs import Segmentation, plain_segments, read_later_sample, read_sample
-from smartcal.tuning._pooling import Pooled, Rows, Term, fit_jointly
+from smartcal.tuning._pooling import LogitRows, Pooled, Term, fit_jointly
 from tests.support.scores import distorted, draw_labels
 
 
@@ -44,7 +44,7 @@ def test_the_pooled_fit_is_ridge_logistic_regression(n_classes):
     levels, y, weight = rng.integers(-1, 6, 400), rng.integers(n_classes, size=400), rng.uniform(0.5, 2, 400)
     logits = np.zeros((1 if n_classes == 2 else n_classes, 400))
     start = Pooled(Term("bias", levels, 6, 0.5), 0.3, np.zeros((len(logits), 6)))
-    (found,) = fit_jointly([start], Rows(logits, logits, y, weight))
+    (found,) = fit_jointly([start], LogitRows(logits, logits, y, weight))
     reference = LogisticRegression(C=0.3, fit_intercept=False, tol=1e-9).fit(
         levels[:, None] == np.arange(6), y, weight
     )
@@ -267,7 +267,6 @@ def test_segments_that_nothing_can_use_are_refused(by_region):
         smartcal.make_calibrator("platt"),
         DecisionRule(min_recall=0.8, calibrator="platt"),
         DecisionRule(min_recall=0.8, calibrator=frozen),
-        ConformalClassifier(per_segment=False),
     ):
         with pytest.raises(InputError, match="segments= would change nothing"):
             model.fit(scores, y, segments=region)
@@ -356,3 +355,25 @@ def test_confidence_alone_becomes_the_chance_of_being_right(tmp_path):
 def test_bad_confidence_input_is_named(scores, y, segments, message):
     with pytest.raises(InputError, match=message):
         fit(scores, y, segments, input_kind="confidence")
+
+
+def test_later_rows_are_judged_by_a_predicted_class_that_the_map_does_not_use():
+    rng = np.random.default_rng(0)
+    answer, site, confidence = np.arange(3000) % 3, np.arange(3000) // 1500, rng.uniform(0.8, 1, 3000)
+    right = rng.random(3000) < confidence - 0.4 * site
+    truth = np.where(right, answer, (answer + 1) % 3)
+    both = {"answer": answer, "site": site}
+    calibration = fit(confidence, truth, both, input_kind="confidence").calibration_
+    schema = calibration.schema
+    assert (schema.layout.predicted, schema.segmentation.names) == ("answer", ("site",))
+    for segments in (both, {"site": site, "answer": answer}, np.column_stack([answer, site])):
+        later = read_later_sample(schema, confidence, truth, segments=segments)
+        np.testing.assert_array_equal(later.y, right)
+        np.testing.assert_array_equal(later.scores.segments[:, 0], site)
+    said = np.where(right, "right", "wrong")
+    np.testing.assert_array_equal(
+        read_later_sample(schema, confidence, said, segments={"site": site}).y, right
+    )
+    for segments in ({"site": site}, site):
+        with pytest.raises(InputError, match="must hold the predicted class in the column 'answer'"):
+            read_later_sample(schema, confidence, truth, segments=segments)

@@ -34,7 +34,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(saved):
         (lambda d: d.update(format="smartcal.meta-model"), "not a SmartCal calibrator file"),
         (lambda d: d["map"]["y"][0].__setitem__(1, 0.123), "checksum"),
         (lambda d: d["check"]["probabilities"][0].__setitem__(0, 0.999), "check rows"),
-        (lambda d: d.pop("schema"), "'schema' is missing"),
+        (lambda d: d.pop("schema"), "checksum"),
     ],
 )
 def test_a_changed_file_is_refused(saved, change, message):

@@ -33,14 +33,18 @@ from smartcal.inputs import (
     Sample,
     Schema,
     Segments,
+    as_array,
+    as_pandas,
     check_choice,
     listing,
+    named_columns,
     read_later_sample,
     read_sample,
     read_seed,
     segmented,
 )
 from smartcal.maps import FittedMap
+from smartcal.version import VERSION
 
 
 class Estimator(WithRule, WithSets, BaseEstimator):
@@ -135,8 +139,13 @@ class Estimator(WithRule, WithSets, BaseEstimator):
             earlier.check_segments(codes, segments)
         if segments is None or not (learns or schema.segmentation is None or self._sets_by_segment()):
             return sample, schema
-        predicted = schema.layout.predicted if schema.confidence else None
-        n_rows = len(schema.read_scores(scores, None if schema.segmentation is None else segments))
+        if schema.layout.predicted and not schema.confidence and schema.segmentation is None:
+            # The predicted class is then part of the score.
+            given = named_columns(segments) or {}
+            segments = {name: column for name, column in given.items() if name != schema.layout.predicted}
+            if not segments:
+                return sample, schema
+        n_rows, predicted = len(as_array(as_pandas(y), "y")), schema.layout.predicted
         sample, found = segmented(
             sample, segments, n_rows, schema.segmentation, predicted=predicted, keep_known=not learns
         )
@@ -189,7 +198,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         found = found.pruned().noting(*notes)
         params = self.get_params(deep=False)
         vars(self).update({name: value for name, value in vars(fitting).items() if name not in params})
-        self.calibration_ = replace(found, record=replace(found.record, doubts=doubts))
+        self.calibration_ = replace(found, record=replace(found.record, doubts=doubts, version=VERSION))
         self._start_draws(is_copy=False)
         for note in self.notes_:
             warnings.warn(note, SmartCalWarning, stacklevel=3)
@@ -211,6 +220,8 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         goals.check(sample, schema)
         rows = goals.split(sample, learns=learns, has_base_rate=self._has_base_rate(), seed=seed)
         calibration = self._calibrate(rows.planning if learns else sample, schema, deadline)
+        if learns and rows.planning is not sample and calibration.summary and not schema.many_labels:
+            calibration = replace(calibration, summary=calibration.summary.recognising(sample.scores))
         if goals.rule is not None:
             calibration = with_rule(calibration, goals.rule, rows, seed)
         if goals.sets is not None:
@@ -288,7 +299,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
     def _check_segments_are_used(self, schema: Schema) -> None:
         if schema.segmentation is None or schema.layout.predicted is not None:
             return
-        if not (self._corrects_segments() or self._sets_by_segment()):
+        if not self._corrects_segments() and self.goals().sets is None:
             raise InputError(
                 "This calibrator has one map for all rows, so segments= would change nothing. Leave them "
                 "out, or calibrate with SmartCal."

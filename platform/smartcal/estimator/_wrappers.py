@@ -69,6 +69,11 @@ class Wrapper(Estimator):
             )
         return clone(given)
 
+    def holding(self, calibration: Calibration) -> Self:
+        bare = calibration.with_parts([replace(part, rule=None, sets=None) for part in calibration.parts])
+        self.calibrator_: Estimator = LoadedCalibrator().holding(bare.pruned())
+        return super().holding(calibration)
+
     def check_params(self) -> None:
         super().check_params()
         self._inner().check_params()

@@ -8,7 +8,8 @@ from smartcal.errors import InputError
 from smartcal.inputs._arrays import Array, as_array, as_column, listing
 from smartcal.inputs._labels import factorise
 from smartcal.inputs._names import find_classes
-from smartcal.inputs._segments import predicted_column
+from smartcal.inputs._segment_cells import given_columns
+from smartcal.inputs._segments import Segmentation, predicted_column
 
 CONFIDENCE = "confidence"
 OUTCOMES = ("wrong", "right")
@@ -24,17 +25,19 @@ def check_confidence(matrix: Array, classes: Any) -> None:
         )
 
 
-def read_outcomes(y: Any, predicted: str | None, segments: Any, n_rows: int) -> Array:
+def read_outcomes(
+    y: Any, predicted: str | None, segments: Any, n_rows: int, known: Segmentation | None = None
+) -> Array:
     """1 where the predicted class is the true one. ``y`` may instead say "wrong" or "right" itself."""
     truths, truth_codes = factorise(as_column(as_array(y, "y"), "y", n_rows), "y")
-    column = None if segments is None else as_array(predicted_column(segments, predicted)[1], "segments")
-    if set(truths) <= set(OUTCOMES) and (column is None or not np.isin(column.astype(str), OUTCOMES).any()):
+    if set(truths) <= set(OUTCOMES) and not _answers_are_outcomes(segments, predicted):
         return np.array([OUTCOMES.index(truth) for truth in truths])[truth_codes]
-    if column is None:
+    if segments is None:
         raise InputError(
             "A confidence is judged by whether its predicted class is the true one. Pass the predicted class "
             'as segments=, or give y as "right" and "wrong".'
         )
+    column = as_array(predicted_column(segments, predicted, known)[1], "segments")
     guesses, guess_codes = factorise(as_column(column, "The predicted class", n_rows), "The predicted class")
     if len(guesses) > 2 and set(truths) <= {0, 1}:
         raise InputError(
@@ -49,3 +52,10 @@ def read_outcomes(y: Any, predicted: str | None, segments: Any, n_rows: int) -> 
         )
     matched = np.array([-1 if position is None else position for position in positions])
     return (matched[guess_codes] == truth_codes).astype(np.intp)
+
+
+def _answers_are_outcomes(segments: Any, predicted: str | None) -> bool:
+    """Whether "right" or "wrong" is itself a predicted class, as beside "left"."""
+    given = {} if segments is None else given_columns(segments)[0]
+    column = given.get(predicted or "", next(iter(given.values()), []))
+    return bool(np.isin(as_array(column, "segments").astype(str), OUTCOMES).any())

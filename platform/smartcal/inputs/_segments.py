@@ -191,13 +191,18 @@ class Segmentation:
         return cls(tuple(columns), tuple(bool(item.get("banded", "edges" in item)) for item in data))
 
 
-def predicted_column(segments: Any, name: str | None) -> tuple[str, Any]:
-    """The name and the values of the predicted class: the column called ``name``, or else the first."""
+def predicted_column(segments: Any, name: str | None, known: Segmentation | None = None) -> tuple[str, Any]:
+    """The name and the values of the predicted class: the column called ``name``, or else the first.
+
+    The first will not do if it has another name, or stands for another of the fit's ``known`` columns.
+    """
     given, named = given_columns(segments)
     if name is not None and name in given:
         return name, given[name]
-    if not given or (named and name is not None and not is_default_name(name)):
-        column = "" if name is None else f" in the column {name!r}"
+    taken = zip(known.columns, known.keys_in(list(given), named), strict=True) if known else ()
+    is_other = any(key == next(iter(given)) and c.position and c.name != name for c, key in taken)
+    if not given or is_other or (named and name is not None and not is_default_name(name)):
+        column = " first" if name is None or is_default_name(name) else f" in the column {name!r}"
         raise InputError(f"segments must hold the predicted class{column}; got {listing(list(given))}.")
     return next(iter(given.items()))
 
