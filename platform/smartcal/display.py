@@ -35,13 +35,13 @@ def counted(n: float, noun: str) -> str:
     return f"{n:,.0f} {noun}{'s' * (round(n) != 1)}"
 
 
-def format_figure(figure: tuple[float, float, float], sign: str = "") -> tuple[str, str]:
+def format_figure(figure: tuple[float, float, float], sign: str = "", least: int = 2) -> tuple[str, str]:
     """A value and its interval as text, to the digits that the interval's width supports."""
     value, low, high = figure
     if math.isnan(value):
         return "n/a", ""
-    width = high - low if 0 < high - low < math.inf else 1.0
-    decimals = int(np.clip(1 - math.floor(math.log10(width)), 2, 7))
+    width = high - low if 1e-12 < high - low < math.inf else 1.0
+    decimals = int(np.clip(1 - math.floor(math.log10(width)), least, 7))
     value_text, low_text, high_text = (
         f"{x:{sign * bool(round(x, decimals))}z.{decimals}f}" if abs(x) < 1e6 else f"{x:.2g}" for x in figure
     )
@@ -88,10 +88,10 @@ class Cell(NamedTuple):
     look: str = ""
 
     @classmethod
-    def of(cls, figure: dict[str, Any], sign: str = "", look: str = "") -> "Cell":
+    def of(cls, figure: dict[str, Any], sign: str = "", look: str = "", least_decimals: int = 2) -> "Cell":
         """From a figure as JSON holds it."""
         value, low, high = (math.nan if figure[k] is None else figure[k] for k in ("value", "low", "high"))
-        return cls(*format_figure((value, low, high), sign), look)
+        return cls(*format_figure((value, low, high), sign, least_decimals), look)
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,10 @@ class Table:
     @property
     def cells(self) -> list[list[Cell]]:
         return [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in self.rows]
+
+    @property
+    def with_intervals(self) -> set[int]:
+        return {k for row in self.cells for k, cell in enumerate(row) if cell.interval}
 
 
 class Plot(NamedTuple):
@@ -179,7 +183,7 @@ def as_text(blocks: Iterable[Block]) -> str:
             parts.append("Note: " * (block.look == "note") + block.text)
         elif isinstance(block, Table):
             cells = block.cells
-            left = {0, *block.words, *(k for row in cells for k, cell in enumerate(row) if cell.interval)}
+            left = {0, *block.words, *block.with_intervals}
             rows = [[f"{c.text} ({c.interval})" if c.interval else c.text for c in row] for row in cells]
             parts.append(text_table(rows, block.header, set(range(len(rows[0]))) - left))
     return "\n\n".join(parts)

@@ -136,7 +136,9 @@ class Assessment:
 
 
 def figure_as_json(figure: tuple[float, float, float]) -> dict[str, float | None]:
-    return {name: float(x) if math.isfinite(x) else None for name, x in zip(Figure._fields, figure, strict=True)}
+    return {
+        name: float(x) if math.isfinite(x) else None for name, x in zip(Figure._fields, figure, strict=True)
+    }
 
 
 def figure_table(figures: dict[str, Figure]) -> pd.DataFrame:

@@ -60,7 +60,9 @@ def binned_change(
     widen = design.critical_value / NORMAL_CRITICAL_VALUE * np.sqrt(1 + 1 / design.freedom)
     multipliers = widen * rng.standard_normal((n_units, _DRAWS))
     bins = [Bins.of(name, side) for side in sides]
-    (before, old), (after, new) = (_draws(*each, units, multipliers) for each in zip(bins, sides, strict=True))
+    (before, old), (after, new) = (
+        _draws(*each, units, multipliers) for each in zip(bins, sides, strict=True)
+    )
     new = new + rng.normal(0, other_error, _DRAWS)
     first, second = _spanning(before, old, 0), _spanning(after, new, 0)
     change, low, high = _spanning(after - before, new - old, -1)

@@ -28,9 +28,14 @@ def describe_check(models: dict[str, Json], differences: Json | None = None) -> 
     for name, found in models.items():
         verdict, lead = found["verdict"], f"{printable(name)}: " * bool(name)
         look, anchor = _LOOKS.get(verdict, ""), "verdict" * (not verdicts)
-        verdicts += [Headline(lead + verdict.capitalize(), found["explanation"], found["findings"], look, anchor)]
+        verdicts += [
+            Headline(lead + verdict.capitalize(), found["explanation"], found["findings"], look, anchor)
+        ]
         verdicts += [Paragraph(lead + note, look="note") for note in found["notes"]]
-    sections: dict[Any, list[Block]] = {"verdict": verdicts, "figures": describe_figures(models, "figures")}
+    sections: dict[Any, list[Block]] = {
+        "verdict": verdicts,
+        "figures": [Heading("Figures"), describe_figures(models, "figures")],
+    }
     first, *others = map(printable, models)
     if differences:
         top_class = "top_class_brier" in next(iter(models.values()))["figures"]
@@ -49,7 +54,7 @@ def describe_check(models: dict[str, Json], differences: Json | None = None) -> 
     return sections | {(column,): _describe_parts(column, levels) for column, levels in parts.items()}
 
 
-def describe_figures(models: dict[str, Json], anchor: str) -> list[Block]:
+def describe_figures(models: dict[str, Json], anchor: str) -> Table:
     """The models' figures side by side."""
     first = next(iter(models.values()))
     names, top_class = list(first["figures"]), "top_class_brier" in first["figures"]
@@ -57,12 +62,17 @@ def describe_figures(models: dict[str, Json], anchor: str) -> list[Block]:
     header = ["" if top_class else f"For {first['subject']}"]
     header += [printable(name) or "Value (95% interval)" for name in models]
     meanings = [FIGURES[name.removeprefix("top_class_")][1] for name in names if len(models) < 3]
-    return [Heading("Figures"), Table(header, rows, anchor, meanings=meanings)]
+    return Table(header, rows, anchor, meanings=meanings)
 
 
 def _describe_parts(column: str | None, levels: dict[Any, dict[str, Json]]) -> list[Block]:
     worst = sorted(levels, key=lambda level: min(part["p_value"] for part in levels[level].values()))
-    listed = [(level, *model) for level in levels if level in worst[:_MOST_LISTED] for model in levels[level].items()]
+    listed = [
+        (level, *model)
+        for level in levels
+        if level in worst[:_MOST_LISTED]
+        for model in levels[level].items()
+    ]
     rows = [
         [
             printable(level) + f" ({printable(name)})" * bool(name),
@@ -73,7 +83,10 @@ def _describe_parts(column: str | None, levels: dict[Any, dict[str, Json]]) -> l
         ]
         for level, name, part in listed
     ]
-    title, top_class = "Class" if column is None else printable(column), "top_class_brier" in listed[0][2]["figures"]
+    title, top_class = (
+        "Class" if column is None else printable(column),
+        "top_class_brier" in listed[0][2]["figures"],
+    )
     titles = [title_of(key, top_class) for key in _OF_PARTS]
     header = [title, "Rows", "Right" if top_class else "Events", *titles, "Verdict"]
     reading = "The verdicts allow for the number of segments and classes tested; the intervals do not."

@@ -25,7 +25,10 @@ FIGURES = {
     "smooth_ece": ("Smooth ECE", "The mean gap, by a kernel that sets its own width"),
     "auc": ("AUC", "How well the scores rank the rows: 0.5 is chance, 1 is perfect"),
     "brier": ("Brier score", "The mean squared error; lower is better"),
-    "miscalibration": ("Miscalibration", "The part of the Brier score that a perfect calibrator would remove"),
+    "miscalibration": (
+        "Miscalibration",
+        "The part of the Brier score that a perfect calibrator would remove",
+    ),
     "discrimination": ("Discrimination", "What telling the rows apart takes off it; higher is better"),
     "uncertainty": ("Uncertainty", "The Brier score of always forecasting the overall rate"),
     "log_loss": ("Log loss", "The mean surprise at the outcome; lower is better"),

@@ -70,7 +70,9 @@ class Outcomes:
             own = proba[self.origin]
         else:
             own = proba[self.origin, self.labels, None] * [-1, 1] + [1, 0]
-        return replace(self, sample=self.sample.with_scores(Scores(own, segments=self.sample.scores.segments)))
+        return replace(
+            self, sample=self.sample.with_scores(Scores(own, segments=self.sample.scores.segments))
+        )
 
     def at_base_rate(self, stated: Sequence[Array | None]) -> "Outcomes":
         """Weighted to a population with these class shares: one set of them, or a set for each label."""
@@ -133,7 +135,9 @@ class Outcomes:
         shares = self._in_words(self.class_shares)
         if self.given_shares is not None:
             given = self._in_words(self.given_shares)
-            return f"The figures are for the stated base rate ({shares}), not for the rows as given ({given})."
+            return (
+                f"The figures are for the stated base rate ({shares}), not for the rows as given ({given})."
+            )
         if self.schema.confidence:
             return f"The figures are for the chance that the predicted class is right ({shares})."
         return f"The figures are for rows like those given ({shares})."

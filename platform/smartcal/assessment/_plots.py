@@ -131,9 +131,18 @@ def plot_decision_curve(
     x, top = curve["threshold"], max(1.1 * rate, min(curve["high"].max(initial=0), 1.3 * rate)) or 0.01
     if not ax.lines:
         every = found._measures.decision_curve["threshold"]
-        ax.plot(every, found._measures.decision_curve["act_on_all"], color=GUIDE, lw=1, ls="--", label="Act on all")
+        ax.plot(
+            every,
+            found._measures.decision_curve["act_on_all"],
+            color=GUIDE,
+            lw=1,
+            ls="--",
+            label="Act on all",
+        )
         ax.axhline(0, color=GUIDE, lw=1, label="Act on none")
-        ax.set(xlabel="Threshold for acting", ylabel="Net benefit", ylim=(-0.25 * top, top), xlim=(every[0], 1))
+        ax.set(
+            xlabel="Threshold for acting", ylabel="Net benefit", ylim=(-0.25 * top, top), xlim=(every[0], 1)
+        )
         if 0 < rate < RARE:
             ax.set_xscale("log")
             percent_axes(ax, "x")

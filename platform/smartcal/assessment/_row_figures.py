@@ -35,7 +35,9 @@ def _slope(event: Event) -> Figure:
     spread = np.sqrt(event.share @ centred**2)
     columns = np.stack([np.ones(len(event)), centred / spread])
     coefficients, fitted, inverse = fit_logistic(columns, event.y, event.share)
-    return Figure.around(coefficients[1] / spread, event.margin(inverse[1] @ columns * (event.y - fitted)) / spread)
+    return Figure.around(
+        coefficients[1] / spread, event.margin(inverse[1] @ columns * (event.y - fitted)) / spread
+    )
 
 
 def _intercept(event: Event) -> Figure:

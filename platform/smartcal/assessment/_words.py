@@ -71,9 +71,7 @@ def gain(measures: Measures) -> str:
     most = percent(min(part.high / brier, 1))
     if not part.low:
         return f"Calibration could lower the {name} by {most} at most."
-    return (
-        f"Calibration could lower the {name} by about {percent(part.value / brier)}, and {most} at most."
-    )
+    return f"Calibration could lower the {name} by about {percent(part.value / brier)}, and {most} at most."
 
 
 def faults(measures: Measures, outcome: str, events: str) -> list[str]:
@@ -87,7 +85,8 @@ def faults(measures: Measures, outcome: str, events: str) -> list[str]:
         found.append(
             f"The probabilities are too {side} on the whole: they average {percent(measures.expected, 3)}, "
             f"but {percent(measures.observed, 3)} of the rows {outcome}."
-            + tally * (not measures.weighted and expected >= 2)
+            + tally
+            * (not measures.weighted and expected >= 2)
         )
     if slope.high < 1 or slope.low > 1:
         fault = (

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import smartcal
 from smartcal.cli import _file_options as opt
 from smartcal.cli._evidence import findings, read_unseen
 from smartcal.cli._progress import progress
@@ -37,6 +36,7 @@ def report(
     ] = False,
     base_rate: opt.BaseRate = None,
     fitted_base_rate: opt.FittedBaseRate = None,
+    without_segments: opt.WithoutSegments = False,
     per_class: opt.PerClass = False,
     seed: opt.Seed = 0,
     as_json: opt.AsJson = False,
@@ -44,13 +44,15 @@ def report(
     options: "FileOptions",
 ) -> None:
     """Check a calibrator on newer rows, with labels or without: has it drifted, and does it still help?"""
+    from smartcal.calibration import as_calibration
     from smartcal.report import check_drift, format_gain, write_report
 
     opt.check_outputs([out], inputs=[calibrator, file, options.labels_from])
     if period != "auto" and options.time is None:
         raise InputError("--period needs the column of dates. Name it with --time.")
     with progress("Reading") as step:
-        model = with_base_rate(smartcal.load(calibrator), base_rate, fitted_base_rate)
+        model = with_base_rate(as_calibration(calibrator), base_rate, fitted_base_rate)
+        model = model.without_segments() if without_segments else model
         rows = read_unseen(file, options, model, unlabelled=True)
         step("Measuring")
         drift = check_drift(
@@ -66,7 +68,7 @@ def report(
             json.dumps({**(drift.gain.to_dict() if drift.gain else {}), "drift": drift.to_dict()}, indent=2)
         )
     else:
-        typer.echo("\n\n".join([str(drift), *([format_gain(drift.gain).rstrip()] if drift.gain else [])]))
+        typer.echo("\n\n".join([str(drift), *([format_gain(drift.gain)] if drift.gain else [])]))
     if out is not None:
         typer.echo(f"Wrote {out}.", err=True)
     if fail_on_drift and drift.alarm:

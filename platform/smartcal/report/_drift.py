@@ -1,52 +1,53 @@
 """Whether a calibrator still suits newer rows: by their labels where there are any, else by their scores."""
 
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import InitVar, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 
-from smartcal.calibration import BaseRateEstimate
-from smartcal.doubts import Doubt
-from smartcal.errors import SmartCalWarning
-from smartcal.inputs import Array, Sample, read_seed
-from smartcal.metrics.arrays import effective_rows, wilson_interval
-from smartcal.report._doubting import doubts_of
-from smartcal.report._drift_text import drift_text
-from smartcal.report._gain import Gain, gain_of
-from smartcal.report._given import Given, unwrapped
-from smartcal.report._held_out import HeldOut, predict_rows
+from smartcal.assessment import Outcomes
+from smartcal.calibration import Calibration, ShiftError, estimate_shares
+from smartcal.display import FEWEST_SHOWN, as_text, percent
+from smartcal.doubts import Doubt, doubts_about
+from smartcal.inputs import Array, Scores, Segments, read_seed, read_weight
+from smartcal.report._describe import describe_drift
+from smartcal.report._gain import Gain, gain_of, records
+from smartcal.report._held_out import (
+    HeldOut,
+    by_own_levels,
+    fitted_and_scores,
+    keeps_top_class,
+    own_segments,
+    refuse_fitted_rows,
+    sets_of,
+)
 from smartcal.report._periods import Period, read_periods
 from smartcal.report._score_shift import Baseline, ScoreShift
 from smartcal.report._verdict import MIN_ROWS, doubt_explanation
 from smartcal.report._watching import (
     LEVEL,
     DriftVerdict,
-    Stretch,
+    PeriodResult,
     judge,
     period_figures,
     read_partly_labelled,
 )
-from smartcal.report._words import percent, records
+from smartcal.stats import wilson_interval
 
+_PERIOD_FIGURES = [
+    *("predicted", "observed", "observed_low", "observed_high", "log_loss", "accuracy"),
+    *("expected_log_loss", "expected_accuracy", "psi", "psi_by_chance", "outside_range"),
+]
 _MOST_FINDINGS = 5
 _ONLY_LABELS = "Only labels can confirm whether the probabilities still come true."
 _NO_SUMMARY = (
-    "This calibrator keeps no summary of its fitted rows, as files from release 0.1.0 do not. Its scores "
-    "cannot be compared with them, and its own error can only be guessed. Fit it again to get both."
+    "This calibrator keeps no summary of its fitted rows. Its scores cannot be compared with them, and its "
+    "own error can only be guessed. Fit it again to get both."
 )
-
-
-@dataclass(frozen=True, eq=False)
-class _Figures:
-    scores: ScoreShift | None = None
-    periods: pd.DataFrame | None = None
-    measure: Callable[[], Gain] | None = None
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,28 @@ class Drift:
     ----------
     verdict : str
         "drifted" if the labels contradict the probabilities. "scores have moved" if the scores differ from
-        the fitted ones and no labels vouch for them. Otherwise "no sign of drift", or "too few rows", "too
-        few groups", "cannot tell" or "check the input".
+        the fitted ones and no labels show that they are still calibrated. Otherwise "no sign of drift", or
+        "too few rows", "too few groups", "cannot tell" or "check the input".
     explanation : str
     findings : tuple of str
         The clearest departures.
     notes : tuple of str
-        What else bears on the verdict, such as an overlap with the fitted rows.
+        What else bears on the verdict.
     doubts : tuple of Doubt
     classes : tuple
         The labels, in the order of ``scores.base_rate``.
+    subject : str
+        What the rates are of: the positive class, or "the top class".
+    positive : int or None
+        That class's position in ``classes``.
+    scores : ScoreShift or None
+        What the scores alone say, over all the rows.
+    periods : DataFrame or None
+        With ``time``, a row for each ``period``. It gives the period's ``rows`` and how many are
+        ``labelled``; its ``verdict``, whether that is ``by_labels``, and its first ``finding``; the
+        ``predicted`` and ``observed`` rate, with a 95% interval; ``log_loss`` and ``accuracy`` beside their
+        ``expected_`` values; ``psi``, ``psi_by_chance`` and ``outside_range``. A period of under 10 rows has
+        no figures.
 
     Examples
     --------
@@ -80,27 +93,11 @@ class Drift:
     notes: tuple[str, ...] = ()
     doubts: tuple[Doubt, ...] = ()
     classes: tuple[object, ...] = ()
-    # Not a field, so that dataclasses.asdict gives plain values and copies no rows.
-    _figures: InitVar[_Figures | None] = None
-
-    def __post_init__(self, _figures: _Figures | None) -> None:
-        vars(self)["_found"] = _figures or _Figures()
-
-    @property
-    def scores(self) -> ScoreShift | None:
-        """What the scores alone say, over all the rows."""
-        return vars(self)["_found"].scores
-
-    @property
-    def periods(self) -> pd.DataFrame | None:
-        """A row for each ``period``; None without ``time``.
-
-        It gives the period's ``rows`` and how many are ``labelled``; its ``verdict``, whether that is
-        ``by_labels``, and its first ``finding``; the ``predicted`` and ``observed`` rate of the second class
-        of two, or else of the top class, with a 95% interval; ``log_loss`` and ``accuracy`` beside their
-        ``expected_`` values; ``psi``, ``psi_by_chance`` and ``outside_range``.
-        """
-        return vars(self)["_found"].periods
+    subject: str = ""
+    positive: int | None = None
+    scores: ScoreShift | None = field(default=None, repr=False, compare=False)
+    periods: pd.DataFrame | None = field(default=None, repr=False, compare=False)
+    _measure: Callable[[], Gain] | None = field(default=None, repr=False, compare=False)
 
     @property
     def alarm(self) -> bool:
@@ -110,8 +107,7 @@ class Drift:
     @cached_property
     def gain(self) -> Gain | None:
         """The gain over the raw scores on the labelled rows, weighted as given. None without any."""
-        measure = vars(self)["_found"].measure
-        return measure and measure()
+        return None if self._measure is None else self._measure()
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes and ``alarm`` as JSON values.
@@ -126,6 +122,8 @@ class Drift:
             "findings": list(self.findings),
             "alarm": self.alarm,
             "classes": list(self.classes),
+            "subject": self.subject,
+            "positive": self.positive,
             "scores": self.scores and self.scores.to_dict(),
             "periods": None if self.periods is None else records(self.periods),
             "notes": list(self.notes),
@@ -133,17 +131,18 @@ class Drift:
         }
 
     def __str__(self) -> str:
-        return drift_text(self)
+        return as_text(block for blocks in describe_drift(self.to_dict()).values() for block in blocks)
 
 
 def check_drift(
-    calibrator: BaseEstimator,
+    calibrator: Any,
     scores: ArrayLike,
     y: ArrayLike | None,
     *,
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
-    segments: ArrayLike | None = None,
+    segments: Segments | None = None,
+    counts: ArrayLike | None = None,
     time: ArrayLike | None = None,
     period: Period = "auto",
     doubts: Sequence[Doubt] | None = None,
@@ -157,13 +156,13 @@ def check_drift(
 
     Parameters
     ----------
-    calibrator : estimator
+    calibrator : fitted estimator, Calibration or path
     scores : array-like of shape (n,) or (n, K)
         From the population that the calibrator is for, so at any base rate that it was given. For a
         `SmartCalClassifier`, the features.
     y : array-like of shape (n,), or None if there are no labels
         None or NaN where a label has not arrived. Such rows still count for the scores.
-    sample_weight, groups, segments, doubts
+    sample_weight, groups, segments, counts, doubts
         As in `estimate_gain`.
     time : array-like of shape (n,), default=None
         Each row's date, or a number or a name of its period.
@@ -175,6 +174,11 @@ def check_drift(
     Returns
     -------
     Drift
+
+    Raises
+    ------
+    InputError
+        If the calibrator recognises labelled rows that it was fitted on.
 
     References
     ----------
@@ -192,17 +196,29 @@ def check_drift(
     'drifted'
     """
     seed = read_seed(random_state)
-    fitted, given = unwrapped(calibrator, Given(scores, y, sample_weight, groups, segments))
-    read, labelled = read_partly_labelled(fitted, given)
-    periods = None if time is None else read_periods(time, period, np.shape(given.scores)[0])
-    rows = predict_rows(fitted, read.present(), given)
-    labelled = labelled[read.sample.weight > 0]
-    known = rows if labelled.all() else rows.take(np.flatnonzero(labelled))
+    calibration, scores = fitted_and_scores(calibrator, scores)
+    schema, baseline = calibration.schema, Baseline.of(calibration)
+    checked = calibration.read_scores(scores, own_segments(schema, segments))
+    columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
+    sample, is_known = read_partly_labelled(schema, checked, scores, y, columns)
+    periods = None if time is None else read_periods(time, period, len(checked))
+    raw = by_own_levels(sample, schema, segments if is_known.any() else None, len(checked))
+    rows = HeldOut.of(
+        raw,
+        calibration.map.transform(sample.scores),
+        sets=sets_of(calibration, sample.scores) if is_known.any() else None,
+        keeps_top=keeps_top_class(calibration, sample.scores),
+    )
+    labelled = is_known[raw.origin] if raw.labels is None else is_known[raw.origin, raw.labels]
+    known = rows.take(np.flatnonzero(labelled))
+    if labelled.any():
+        refuse_fitted_rows(calibration, known.raw)
     if doubts is None:
-        doubts = doubts_of(fitted, known.read, given, guessed=False)
+        given = (
+            replace(sample, y=np.where(is_known, sample.y, np.nan)) if schema.many_labels else known.sample
+        )
+        doubts = doubts_about(given, schema, scores, ()) if labelled.any() else ()
 
-    summary, base_rate = fitted.calibration_.summary, getattr(fitted, "base_rate_", None)
-    baseline = None if summary is None else Baseline.of(summary, base_rate)
     split = periods is not None and len(periods[1]) > 1
     # The whole gets half of the level, and the periods share the other half.
     whole = judge(rows, labelled, baseline, LEVEL / 2 if split else LEVEL)
@@ -211,53 +227,59 @@ def check_drift(
     if doubted := doubt_explanation(doubts):
         verdict, explanation = "check the input", doubted
 
-    estimate = (
-        None if summary is None or read.multi_label else _base_rate(fitted, given, known.sample, rows.classes)
-    )
-    notes = (
-        [str(doubt) for doubt in doubts if doubt.settled] + [*rows.notes] + [_NO_SUMMARY] * (summary is None)
-    )
+    notes = [str(doubt) for doubt in doubts if not doubt.stops] + [_NO_SUMMARY] * (baseline is None)
+    shift = None
+    if raw.n_rows >= FEWEST_SHOWN:
+        shift, remarks = _with_base_rates(whole.shift, calibration, checked, known.raw, sample_weight, counts)
+        notes = [*remarks, *notes]
     if verdict != "scores have moved":
         moved = [] if table is None else table[table["verdict"] == "scores have moved"].itertuples()
         notes += [f"{row.period}: {row.finding}" for row in moved][-_MOST_FINDINGS:] or whole.score_findings
     if labelled.any() and not labelled.all():
         notes.append(_of_missing_labels(labelled, whole))
-    measure = partial(gain_of, replace(known, notes=()), fitted, doubts, seed) if labelled.any() else None
+    measure = partial(gain_of, known, calibration, doubts, seed) if labelled.any() else None
     return Drift(
         verdict,
         explanation,
         tuple(findings[:_MOST_FINDINGS]),
         tuple(notes),
         tuple(doubts),
-        tuple(rows.classes.tolist()),
-        _Figures(replace(whole.shift, base_rate=estimate), table, measure),
+        tuple(schema.classes.tolist()),
+        raw.wording[0],
+        None if schema.many_labels else raw.about,
+        shift,
+        table,
+        measure,
     )
 
 
-def _base_rate(calibrator: Any, given: Given, known: Sample, classes: Array) -> BaseRateEstimate:
-    """The estimate from the scores, with a note if the labels that have arrived contradict it."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SmartCalWarning)  # the estimate carries their text
-        segments = given.segments if calibrator.calibration_.schema.segmentation else None
-        estimate = calibrator.estimate_base_rate(
-            given.scores, segments, sample_weight=given.sample_weight, return_interval=True
-        )
-    if len(known) < MIN_ROWS:
-        return estimate
-    shares = known.class_weight / known.total_weight
-    low, high = wilson_interval(shares, np.array(effective_rows(known.weight)))
-    apart = np.maximum(low - estimate.high, estimate.low - high)
-    k = 1 if len(shares) == 2 else int(apart.argmax())
-    if apart[k] <= 0:
-        return estimate
-    note = (
-        f"Among the labelled rows {percent(shares[k])} are {classes.tolist()[k]!r}, against the "
-        f"{percent(estimate.shares[k])} estimated from the scores. Go by the labels."
-    )
-    return replace(estimate, notes=(*estimate.notes, note))
+def _with_base_rates(
+    shift: ScoreShift, calibration: Calibration, scores: Scores, known: Outcomes, weight: Any, counts: Any
+) -> tuple[ScoreShift, list[str]]:
+    """With both readings of the classes' shares, and what speaks against the one that assumes label shift."""
+    mean = np.average(calibration.map.transform(scores), 0, read_weight(weight, len(scores), counts))
+    shift = replace(shift, mean_probability=mean)
+    if any(part.summary is None for part in calibration.parts):
+        return shift, []
+    try:
+        estimate = estimate_shares(calibration, scores, sample_weight=weight, counts=counts)
+    except ShiftError:
+        return shift, ["No mix of the fitted classes explains these scores, so no base rate is estimated."]
+    if len(known) >= MIN_ROWS and known.labels is None:
+        shares = known.class_shares
+        low, high = wilson_interval(shares, known.design.effective_units)
+        apart = np.maximum(low - estimate.high, estimate.low - high)
+        k = (known.about or 0) if len(shares) == 2 else int(apart.argmax())
+        if apart[k] > 0:
+            name = known.schema.classes.tolist()[k]
+            return shift, [
+                f"Among the labelled rows {percent(shares[k], 3)} are {name!r}. That contradicts the base "
+                "rate that the scores suggest, so none is estimated. Go by the labels."
+            ]
+    return replace(shift, base_rate=estimate), list(estimate.notes)
 
 
-def _of_missing_labels(labelled: Array, whole: Stretch) -> str:
+def _of_missing_labels(labelled: Array, whole: PeriodResult) -> str:
     counts = f"{labelled.sum():,} of {len(labelled):,} labels have arrived"
     if not whole.by_labels:
         return f"{counts}, too few to test the probabilities."
@@ -269,21 +291,24 @@ def _period_table(
     labelled: Array,
     baseline: Baseline | None,
     periods: tuple[Array, list[str]],
-    whole: Stretch,
+    whole: PeriodResult,
 ) -> pd.DataFrame:
-    codes, names = periods[0][rows.read.positions], periods[1]
+    codes, names = periods[0][rows.sample.positions], periods[1]
     order = np.argsort(codes, kind="stable")
     numbers, starts = np.unique(codes[order], return_index=True)
     figures = []
     for number, inside in zip(numbers, np.split(order, starts[1:]), strict=True):
         part, known = rows.take(inside), labelled[inside]
-        stretch = whole if len(names) == 1 else judge(part, known, baseline, LEVEL / 2 / len(numbers))
-        figures.append({"period": names[number], **period_figures(part, known, stretch)})
-    return pd.DataFrame(figures)
+        result = whole if len(names) == 1 else judge(part, known, baseline, LEVEL / 2 / len(numbers))
+        figures.append({"period": names[number], **period_figures(part, known, result)})
+    table = pd.DataFrame(
+        figures, columns=["period", "rows", "labelled", "verdict", "by_labels", *_PERIOD_FIGURES, "finding"]
+    )
+    return table.astype(dict.fromkeys(_PERIOD_FIGURES, float))
 
 
 def _conclusion(
-    whole: Stretch, periods: pd.DataFrame | None, all_labelled: bool
+    whole: PeriodResult, periods: pd.DataFrame | None, all_labelled: bool
 ) -> tuple[DriftVerdict, str, list[str]]:
     def where(verdict: str) -> tuple[str, list[str]]:
         """In which periods it holds, and its findings with the latest first."""

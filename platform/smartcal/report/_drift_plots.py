@@ -4,13 +4,11 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
-from smartcal.display import GUIDE, percent_axes, printable, quoted
+from smartcal.display import AFTER, BEFORE, GUIDE, percent, percent_axes, printable
 from smartcal.errors import InputError
 from smartcal.inputs import check_choice
 from smartcal.report._drift import Drift
-from smartcal.report._plots import AFTER, BEFORE
 from smartcal.report._score_shift import MATERIAL_PSI
-from smartcal.report._words import percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +29,7 @@ def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = Non
     drift : Drift
         From `check_drift` with ``time``.
     figure : "rate", "log_loss", "accuracy" or "psi", default="rate"
-        "rate" is that of the second class of two, or else of the top class, with 95% intervals.
+        "rate" is that of the positive class, or else of the top class, with 95% intervals.
     ax : matplotlib Axes, default=None
         None makes a new figure.
 
@@ -71,7 +69,7 @@ def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = Non
             ax.plot(x, table[seen], "o", color=BEFORE, ms=4.5, label="Observed")
         if figure == "rate":
             ax.vlines(x, table["observed_low"], table["observed_high"], color=BEFORE, lw=1.2)
-        subject = f"Rate of {quoted(drift.classes[1])}" if len(drift.classes) == 2 else "Top class right"
+        subject = "Top class right" if drift.subject == "the top class" else f"Rate of {drift.subject}"
         ax.set_ylabel(
             {"rate": subject, "log_loss": "Log loss", "accuracy": "Accuracy"}[figure], parse_math=False
         )
@@ -89,7 +87,7 @@ def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = Non
     return ax
 
 
-def draw_score_bins(drift: Drift, ax: "Axes") -> None:
+def draw_score_bins(drift: Drift, subject: str, ax: "Axes") -> None:
     assert drift.scores is not None and drift.scores.bins is not None
     bins = drift.scores.bins
     edges = np.arange(len(bins) + 1)
@@ -97,10 +95,7 @@ def draw_score_bins(drift: Drift, ax: "Axes") -> None:
     ax.stairs(bins["fitted"], edges, baseline=None, color=BEFORE, lw=1.8, label="When fitted")
     ticks = np.unique(np.linspace(0, len(bins), 6).round().astype(int))
     ends = [*bins["low"], 1.0]
-    ax.set_xticks(
-        ticks, [percent(ends[k], 0 if ends[k] in (0, 1) or 0.1 <= ends[k] <= 0.9 else 1) for k in ticks]
-    )
-    subject = quoted(drift.classes[1]) if len(drift.classes) == 2 else "the top class"
+    ax.set_xticks(ticks, [percent(ends[k]) for k in ticks])
     ax.set_xlabel(f"Raw probability of {subject}, in bins of equal count", parse_math=False)
     ax.set_ylabel("Share of the rows")
     percent_axes(ax, "y")

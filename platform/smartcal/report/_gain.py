@@ -1,9 +1,9 @@
-"""What calibration gains on held-out rows: estimates, intervals and a verdict."""
+"""What calibration gains: a paired comparison of raw and calibrated scores on held-out rows."""
 
+import json
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,30 +11,44 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
-from smartcal.calibration import order_breaks
-from smartcal.doubts import Doubt
-from smartcal.estimator import LoadedCalibrator
-from smartcal.inputs import check_integer, check_number, read_seed
-from smartcal.metrics.arrays import effective_rows, row_log_loss
-from smartcal.report._bootstrap import (
-    Bootstrap,
-    Estimate,
-    auc_by_row,
-    ece_given,
-    ece_if_calibrated,
-    ece_terms,
+from smartcal.assessment import (
+    Means,
+    Outcomes,
+    binned_change,
+    binned_names,
+    error_if_calibrated,
+    losses_by_row,
+    ranking_by_row,
 )
-from smartcal.report._cross_fit import Plan, predict_out_of_fold, read_for_fit, time_limit_of, within_limit
-from smartcal.report._doubting import doubts_of
-from smartcal.report._given import Given, is_multi_label, read_rows, unwrapped
-from smartcal.report._held_out import ROW_LOSSES, HeldOut, predict_rows
-from smartcal.report._segments import segment_table
-from smartcal.report._verdict import Verdict, gain_verdict, population
-from smartcal.report._words import records
-from smartcal.tuning import SmartCal, SmartCalClassifier
+from smartcal.calibration import Calibration, as_calibration, order_breaks
+from smartcal.deadline import Deadline
+from smartcal.display import FEWEST_SHOWN, as_text
+from smartcal.doubts import Doubt, doubts_about
+from smartcal.errors import InputError
+from smartcal.estimator import Estimator, LoadedCalibrator
+from smartcal.inputs import TINY, Array, Segments, check_integer, check_number, read_seed
+from smartcal.report._cross_fit import CrossFit
+from smartcal.report._describe import describe_gain
+from smartcal.report._held_out import (
+    HeldOut,
+    by_own_levels,
+    fitted_and_scores,
+    keeps_top_class,
+    own_segments,
+    read_labelled,
+    refuse_fitted_rows,
+    sets_of,
+    stated_shares,
+    within_limit,
+)
+from smartcal.report._verdict import Recommended, Verdict, gain_verdict
+from smartcal.stats import LEVEL, Figure, effective_rows
+from smartcal.tuning import SmartCalClassifier
 
-BRIER_CONVENTION = "summed over the classes: for two, twice the binary convention"
+_COLUMNS = [side + end for side in ("before", "after", "change") for end in ("", "_low", "_high")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +59,18 @@ class Gain:
     ----------
     verdict : str
         "helps", "no clear gain", "too few rows", "too few groups" or "check the input".
+    recommended : str
+        "calibrated" or "raw": whichever is expected to have the lower log loss, proven or not.
     explanation : str
+        What was measured, what to use, and how sure that is.
     table : DataFrame
         A row for each metric. The columns are ``before``, ``after`` and ``change``, each with the ``_low``
         and ``_high`` end of a 95% interval, and ``if_calibrated``: the ECE that a perfectly calibrated model
-        would show on this many rows. The Brier score is summed over the classes, so for two it is twice
-        the binary convention.
+        would show on this many rows. The figures are those of `assess`.
     doubts : tuple of Doubt
         Ways in which the input does not look like what it was taken for.
+    notes : tuple of str
+        What limits this evidence, and what is odd about input that was read as the caller asked.
     order_breaks : tuple of (low, high)
         For two classes, the ranges of raw scores in which the fitted map gives a higher score a lower
         probability. Empty also if the calibrator has not been fitted.
@@ -65,17 +83,19 @@ class Gain:
     >>> rng = np.random.default_rng(0)
     >>> scores = rng.random(1000)
     >>> gain = estimate_gain(smartcal.make_calibrator("beta"), scores, rng.random(1000) < scores**3)
-    >>> gain.verdict, list(gain.table.index)
-    ('helps', ['log_loss', 'brier', 'ece', 'accuracy', 'auc'])
+    >>> gain.verdict, gain.recommended, list(gain.table.index)
+    ('helps', 'calibrated', ['log_loss', 'brier', 'ece', 'accuracy', 'auc'])
     """
 
     verdict: Verdict
+    recommended: Recommended
     explanation: str
     table: pd.DataFrame
     _rows: HeldOut = field(repr=False)
     doubts: tuple[Doubt, ...] = ()
+    notes: tuple[str, ...] = ()
     order_breaks: tuple[tuple[float, float], ...] = ()
-    against_earlier: tuple[float, float, float] | None = None
+    against_earlier: Figure | None = None
 
     @property
     def coverage(self) -> float | None:
@@ -91,32 +111,31 @@ class Gain:
     @cached_property
     def top_class_changed(self) -> float:
         """The share of rows whose most probable class is another after calibration."""
-        raw, calibrated = self._rows.sample.scores.proba, self._rows.calibrated
+        raw, calibrated = self._rows.raw.proba, self._rows.calibrated.proba
         # Where raw scores tie for the top, any of them is as good as the first.
         return self._mean(raw[np.arange(len(raw)), calibrated.argmax(axis=1)] < raw.max(axis=1))
 
     @property
     def population(self) -> str:
         """In words, which rows the figures describe: those given, or those of a stated base rate."""
-        return population(self._rows)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What limits this evidence, and what is odd about input that was read as the caller asked."""
-        return (*(str(doubt) for doubt in self.doubts if doubt.settled), *self._rows.notes)
+        raw = self._rows.raw
+        as_given = self._rows.folds.any() and raw.given_shares is None and raw.schema.task == "one_label"
+        return raw.population + " If the shares differ where it will be used, state a base rate." * bool(
+            as_given
+        )
 
     @cached_property
     def segments(self) -> pd.DataFrame | None:
-        """A row for each segment, or each label of a multi-label calibrator, worst first. None without any.
+        """A row for each segment, and each label of a multi-label calibrator, worst first. None without any.
 
-        ``before`` and ``after`` are the mean predicted probability less the observed rate, of the second
-        class of two or else of the top class. Their intervals hold for all segments together in 95% of
-        samples. Each side also has its ``predicted_``, ``observed_`` and ``log_loss_`` column.
+        ``before`` and ``after`` are the mean predicted probability less the observed rate, of the positive
+        class or else of the top class. Their intervals hold for all segments together in 95% of samples.
+        Each side also has its ``predicted_``, ``observed_`` and ``log_loss_`` column.
         """
-        return segment_table(self._rows)
+        return _segment_table(self._rows)
 
-    def _mean(self, row_values: np.ndarray) -> float:
-        return float(np.average(row_values, weights=self._rows.sample.weight))
+    def _mean(self, row_values: Array) -> float:
+        return float(self._rows.raw.design.share @ row_values)
 
     def to_dict(self) -> dict[str, Any]:
         """All the evidence as JSON values.
@@ -126,18 +145,20 @@ class Gain:
         dict
             The attributes by name, with ``table`` as ``metrics``. Those that are None are left out.
         """
+        raw, earlier = self._rows.raw, self.against_earlier
         found = {
             "verdict": self.verdict,
+            "recommended": self.recommended,
             "explanation": self.explanation,
+            "task": raw.schema.task,
+            "subject": raw.wording[0],
             "metrics": {name: row.dropna().to_dict() for name, row in self.table.iterrows()},
-            "brier_convention": BRIER_CONVENTION,
             "population": self.population,
             "top_class_changed": self.top_class_changed,
             "order_breaks": [list(ends) for ends in self.order_breaks],
             "doubts": [doubt.to_dict() for doubt in self.doubts],
             "notes": list(self.notes),
-            "against_earlier": self.against_earlier
-            and dict(zip(("change", "low", "high"), self.against_earlier, strict=True)),
+            "against_earlier": earlier and dict(zip(("change", "low", "high"), earlier, strict=True)),
             "coverage": self.coverage,
             "set_size": self.set_size,
             "segments": None if self.segments is None else records(self.segments),
@@ -148,6 +169,32 @@ class Gain:
         return f"{self.verdict.capitalize()}. {self.explanation}"
 
 
+def format_gain(gain: Gain) -> str:
+    """The verdict, the metrics and all else that a `Gain` holds, as plain text.
+
+    Parameters
+    ----------
+    gain : Gain
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> from smartcal import make_calibrator
+    >>> gain = estimate_gain(make_calibrator("platt"), [0.2, 0.4, 0.6, 0.8] * 5, [0, 1, 0, 1] * 5)
+    >>> format_gain(gain)[:66]
+    'Too few rows. A verdict needs at least 100 rows; these data have 2'
+    """
+    return as_text(block for blocks in describe_gain(gain.to_dict()).values() for block in blocks)
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table's rows as JSON values, with None for NaN."""
+    return json.loads(table.to_json(orient="records", double_precision=15))
+
+
 def estimate_gain(
     calibrator: BaseEstimator,
     scores: ArrayLike,
@@ -155,7 +202,8 @@ def estimate_gain(
     *,
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
-    segments: ArrayLike | None = None,
+    segments: Segments | None = None,
+    counts: ArrayLike | None = None,
     folds: int = 5,
     time_limit: float | None = None,
     doubts: Sequence[Doubt] | None = None,
@@ -172,9 +220,9 @@ def estimate_gain(
     scores : array-like of shape (n,) or (n, K)
         For a `SmartCalClassifier`, the features.
     y : array-like of shape (n,), or (n, L) for a multi-label calibrator
-    sample_weight, groups : array-like of shape (n,), default=None
+    sample_weight, groups, counts : array-like of shape (n,), default=None
     segments : array-like, frame or dict, default=None
-        Passed to the fits, if they take segments. Either way the evidence is given for each.
+        Passed to the fits. The evidence is given for each, also if the calibrator does not use them.
     folds : int, default=5
     time_limit : float, default=None
         Seconds for the whole call; None is the calibrator's own limit. Rows are sampled and folds left out
@@ -197,30 +245,37 @@ def estimate_gain(
     >>> estimate_gain(smartcal.make_calibrator("platt"), scores, rng.random(1000) < scores).verdict
     'no clear gain'
     """
-    started = time.perf_counter()
     check_integer("folds", folds, 2, 100)
-    seconds = _read_time_limit(time_limit_of(calibrator) if time_limit is None else time_limit)
-    given, plan = (
-        Given(scores, y, sample_weight, groups, segments),
-        Plan(folds, read_seed(random_state), on_fold, seconds, started),
-    )
-    read = read_for_fit(calibrator, given)
-    rows = predict_out_of_fold(calibrator, read, given, plan)
-    wrapper = isinstance(calibrator, SmartCalClassifier)
-    if doubts is None:
-        doubts = doubts_of(calibrator, read or rows.read, Given(None, y) if wrapper else given)
-    fitted = getattr(calibrator, "calibrator_", None) if wrapper else calibrator
-    return gain_of(rows, fitted, doubts, plan.seed, _earlier_probabilities(calibrator, rows, given))
+    if isinstance(calibrator, LoadedCalibrator) or not isinstance(calibrator, Estimator | SmartCalClassifier):
+        raise InputError(
+            f"A {type(calibrator).__name__} cannot be fitted in folds. Pass one of SmartCal's estimators, or "
+            "use measure_gain on rows that it has not seen."
+        )
+    columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
+    fitted = _calibration_if_fitted(calibrator)
+    own_limit = calibrator.seconds_allowed() if isinstance(calibrator, Estimator) else calibrator.time_limit
+    deadline = _deadline(own_limit if time_limit is None else time_limit)
+    run, earlier = CrossFit(folds, read_seed(random_state), deadline, on_fold, fitted, []), None
+    if isinstance(calibrator, Estimator):
+        sample, schema = calibrator.read_sample(scores, y, **columns)
+        doubts = calibrator.doubts_about(sample, schema, scores) if doubts is None else doubts
+        rows = run.of_estimator(calibrator, sample, schema)
+        earlier = _earlier_losses(calibrator, rows, scores, segments)
+    else:
+        rows = run.of_classifier(calibrator, scores, y, columns)
+        doubts = doubts_about(rows.sample, rows.raw.schema, None, ()) if doubts is None else doubts
+    return gain_of(rows, fitted, doubts, run.seed, run.notes, earlier)
 
 
 def measure_gain(
-    calibrator: BaseEstimator,
+    calibrator: Any,
     scores: ArrayLike,
     y: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
-    segments: ArrayLike | None = None,
+    segments: Segments | None = None,
+    counts: ArrayLike | None = None,
     time_limit: float | None = None,
     doubts: Sequence[Doubt] | None = None,
     random_state: int | None = 0,
@@ -229,9 +284,9 @@ def measure_gain(
 
     Parameters
     ----------
-    calibrator : estimator
+    calibrator : fitted estimator, Calibration or path
         If it is for a stated base rate, the rows are weighted to that.
-    scores, y, sample_weight, groups, segments, doubts, random_state
+    scores, y, sample_weight, groups, segments, counts, doubts, random_state
         As in `estimate_gain`.
     time_limit : float, default=None
         Seconds for the whole call. Rows are sampled to meet it.
@@ -239,6 +294,11 @@ def measure_gain(
     Returns
     -------
     Gain
+
+    Raises
+    ------
+    InputError
+        If the calibrator recognises rows that it was fitted on.
 
     Examples
     --------
@@ -250,89 +310,146 @@ def measure_gain(
     >>> measure_gain(fitted, scores[1000:], y[1000:]).verdict
     'helps'
     """
-    seed, seconds = read_seed(random_state), _read_time_limit(math.inf if time_limit is None else time_limit)
-    fitted, given = unwrapped(calibrator, Given(scores, y, sample_weight, groups, segments))
-    read = read_rows(fitted, given)
-    doubts = doubts_of(fitted, read, given) if doubts is None else doubts
-    read, notes = within_limit(read.present(), seconds, seed, evenly=False)
-    rows = predict_rows(fitted, read, given).noting(*notes).in_population(getattr(fitted, "base_rate_", None))
-    return gain_of(rows, fitted, doubts, seed, _earlier_probabilities(fitted, rows, given))
-
-
-def _read_time_limit(seconds: float) -> float:
-    if seconds != math.inf:
-        check_number("time_limit", seconds, 0)
-    return seconds
-
-
-def _earlier_probabilities(calibrator: Any, rows: HeldOut, given: Given) -> np.ndarray | None:
-    """What the calibrator that an update starts from says of the rows, for the same population."""
-    updating = [
-        model
-        for model in (calibrator, getattr(calibrator, "calibrator", None))
-        if isinstance(model, SmartCal)
-    ]
-    if not updating or updating[0].start_from is None:
-        return None
-    earlier = LoadedCalibrator().holding(updating[0].earlier())
-    if rows.given_shares is not None and earlier.fitted_base_rate_ is not None:
-        earlier = earlier.with_base_rate(rows.sample.class_weight / rows.sample.total_weight)
-    part, schema = given.take(rows.read.positions), earlier.calibration_.schema
-    return earlier.calibration_.map.transform(
-        schema.read_scores(part.scores, part.segments if schema.segmentation else None)
+    seed, deadline = read_seed(random_state), _deadline(time_limit)
+    calibration, scores = fitted_and_scores(calibrator, scores)
+    columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
+    sample, schema = read_labelled(calibration, scores, y, columns), calibration.schema
+    refuse_fitted_rows(calibration, Outcomes.of(sample, schema))
+    # The fit has settled which column is which, so nothing is a guess.
+    doubts = doubts_about(sample, schema, scores, ()) if doubts is None else doubts
+    sample, notes = within_limit(sample.present(), deadline.left, seed, evenly=False)
+    rows = HeldOut.of(
+        by_own_levels(sample, schema, segments, len(y)).at_base_rate(stated_shares(calibration)),  # type: ignore[arg-type]
+        calibration.map.transform(sample.scores),
+        sets=sets_of(calibration, sample.scores),
+        keeps_top=keeps_top_class(calibration, sample.scores),
     )
+    return gain_of(
+        rows, calibration, doubts, seed, notes, _earlier_losses(calibrator, rows, scores, segments)
+    )
+
+
+def _deadline(seconds: float | None) -> Deadline:
+    if seconds not in (None, math.inf):
+        check_number("time_limit", seconds, 0)
+    return Deadline.after(seconds)
+
+
+def _calibration_if_fitted(estimator: Estimator | SmartCalClassifier) -> Calibration | None:
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return None
+    return estimator.calibration_
+
+
+def _earlier_losses(calibrator: Any, rows: HeldOut, scores: Any, segments: Any) -> Array | None:
+    """The rows' log loss under the calibrator that an update starts from, for the same population."""
+    params = calibrator.get_params() if isinstance(calibrator, BaseEstimator) else {}
+    starts = [value for name, value in params.items() if name.endswith("start_from") and value is not None]
+    if not starts:
+        return None
+    earlier, raw = as_calibration(starts[0]), rows.raw
+    if raw.given_shares is not None and earlier.population is not None:
+        earlier = replace(earlier, rule=None, sets=None).with_base_rate(raw.class_shares)
+    proba = earlier.map.transform(earlier.schema.read_scores(scores, own_segments(earlier.schema, segments)))
+    of_given_rows = replace(raw, origin=np.asarray(raw.sample.positions))
+    return losses_by_row(of_given_rows.with_probabilities(proba))["log_loss"]
 
 
 def gain_of(
-    rows: HeldOut, calibrator: Any, doubts: Sequence[Doubt], seed: int, earlier: np.ndarray | None = None
+    rows: HeldOut,
+    calibration: Calibration | None,
+    doubts: Sequence[Doubt],
+    seed: int,
+    notes: Sequence[str] = (),
+    earlier: Array | None = None,
 ) -> Gain:
-    rng = np.random.default_rng(seed)
-    # A few changed decisions may have been missed altogether: the rule of three, as a spread.
-    missed = 0.0 if rows.keeps_top else 1.5 / effective_rows(rows.sample.weight)
-    spread = {**rows.fit_spread, "accuracy": missed}
-    figures: dict[str, dict[str, float]] = {}
-    bootstrap = Bootstrap(rows.sample, rng, fixed_shares=rows.given_shares is not None)
-    for name, before, after in _estimates(rows, bootstrap):
-        after = after.blurred(spread.get(name, 0.0), rng)
-        record = figures[name] = {}
-        most = np.inf if name in ROW_LOSSES else 1.0
-        for column, estimate in (("before", before), ("after", after), ("change", after - before)):
-            low, high = np.clip(estimate.interval(), -most if column == "change" else 0, most)
-            record |= {column: estimate.value, f"{column}_low": low, f"{column}_high": high}
-        if name.endswith("ece"):
-            _add_ece_floor(record, name, rows, rng)
-    table = pd.DataFrame(list(figures.values()), index=pd.Index(list(figures), name="metric"))
-    ordered = (
-        hasattr(calibrator, "calibration_") and rows.sample.n_classes == 2 and not is_multi_label(calibrator)
+    """``earlier`` is each row's log loss under the calibrator that an update started from."""
+    rng, sides = np.random.default_rng(seed), (rows.raw, rows.calibrated)
+    before, after = _paired_means(rows)
+    # A few changed decisions may have been missed altogether: the rule of three, as a standard error.
+    errors = {
+        **rows.fit_error,
+        "accuracy": 0.0 if rows.keeps_top else 1.5 / effective_rows(rows.sample.weight),
+    }
+    figures, binned = {}, binned_names(rows.raw)
+    for name in ("log_loss", "brier", *binned, "accuracy", "auc"):
+        error = errors.get(name, 0.0)
+        if name in binned:
+            figures[name] = binned_change(name, sides, error, rng)
+        else:
+            figures[name] = (
+                before.figure(name),
+                after.figure(name, error),
+                after.change_from(before, name, error),
+            )
+    table = pd.DataFrame(
+        [np.ravel(each) for each in figures.values()], pd.Index(figures, name="metric"), _COLUMNS
     )
-    breaks = tuple(order_breaks(calibrator)) if ordered else ()
-    against = None
-    if earlier is not None:
-        old, new = (bootstrap.mean(row_log_loss(rows.sample.y, p)) for p in (earlier, rows.calibrated))
-        change = new.blurred(spread.get("log_loss", 0.0), rng) - old
-        against = (change.value, *change.interval())
-    return Gain(*gain_verdict(rows, table, doubts), table, rows, tuple(doubts), breaks, against)
+    table = table.dropna().assign(
+        if_calibrated=pd.Series({name: error_if_calibrated(name, rows.calibrated, rng) for name in binned})
+    )
+    is_curve = calibration is not None and not calibration.labels and rows.sample.n_classes == 2
+    update = None if earlier is None else after.by_row["log_loss"] - earlier
+    return Gain(
+        *gain_verdict(rows, figures, doubts),
+        table,
+        rows,
+        tuple(doubts),
+        (*(str(doubt) for doubt in doubts if not doubt.stops), *notes),
+        tuple(order_breaks(calibration)) if is_curve else (),
+        None if update is None else after.design.mean(update, errors.get("log_loss", 0.0)),
+    )
 
 
-def _add_ece_floor(record: dict[str, float], name: str, rows: HeldOut, rng: np.random.Generator) -> None:
-    raw, calibrated, weight = rows.sample.scores.proba, rows.calibrated, rows.sample.weight
-    record["if_calibrated"] = ece_if_calibrated(name, rows.sample, calibrated, rng)
-    # Noise hides a change of ECE near 0. If a side may be perfect, cover the change that implies.
-    if not record["before_low"]:
-        record["change_high"] = max(record["change_high"], ece_given(name, calibrated, raw, weight))
-    if not record["after_low"]:
-        record["change_low"] = min(record["change_low"], -ece_given(name, raw, calibrated, weight))
+def _paired_means(rows: HeldOut) -> tuple[Means, Means]:
+    """The means of a check, before and after, and the accuracy."""
+    before, after = Means.of(rows.raw), Means.of(rows.calibrated)
+    for means, side in ((before, rows.raw), (after, rows.calibrated)):
+        means.by_row["accuracy"] = 1.0 * (side.proba.argmax(axis=1) == side.sample.y)
+    if rows.folds.any():
+        # Across folds the maps differ, which would show a change in ranking that no single calibrator makes.
+        change = np.zeros(len(rows.folds))
+        for fold in np.unique(rows.folds):
+            part = rows.take(inside := np.flatnonzero(rows.folds == fold))
+            change[inside] = np.nan_to_num(ranking_by_row(part.calibrated) - ranking_by_row(part.raw))
+        after.by_row["auc"] = before.by_row["auc"] + change
+    return before, after
 
 
-def _estimates(rows: HeldOut, bootstrap: Bootstrap) -> Iterator[tuple[str, Estimate, Estimate]]:
-    sample, y = rows.sample, rows.sample.y
-    raw, calibrated = sample.scores.proba, rows.calibrated
-    for name, row_loss in ROW_LOSSES.items():
-        yield name, bootstrap.mean(row_loss(y, raw)), bootstrap.mean(row_loss(y, calibrated))
-    for name in ("ece",) if sample.n_classes == 2 else ("confidence_ece", "ece"):
-        before, after = (bootstrap.binned_error(*ece_terms(name, y, proba)) for proba in (raw, calibrated))
-        yield name, before, after
-    yield "accuracy", bootstrap.mean(raw.argmax(axis=1) == y), bootstrap.mean(calibrated.argmax(axis=1) == y)
-    raw_auc, calibrated_auc = (auc_by_row(sample, proba, rows.folds) for proba in (raw, calibrated))
-    if raw_auc is not None and calibrated_auc is not None:
-        yield "auc", bootstrap.mean(raw_auc), bootstrap.mean(calibrated_auc)
+def _segment_table(rows: HeldOut) -> pd.DataFrame | None:
+    """`Gain.segments`. The intervals hold together, by Bonferroni's rule over all the segments."""
+    raw, design = rows.raw, rows.raw.design
+    columns = list(raw.levels())
+    if raw.labels is not None:
+        present, cells = np.unique(raw.labels, return_inverse=True)
+        columns.insert(0, ("label", raw.schema.classes[present].tolist(), cells))
+    if not any(name is not None for _, names, _ in columns for name in names):
+        return None
+    risk, tables = (1 - LEVEL) / sum(len(names) for _, names, _ in columns), []
+    for column, names, cells in columns:
+        # A row of many labels has several entries in its segment.
+        n_rows = np.bincount(np.unique(raw.origin * len(names) + cells) % len(names))
+        table, mass = {"column": column, "segment": names, "rows": n_rows}, np.bincount(cells, design.share)
+        for side, own in (("before", raw), ("after", rows.calibrated)):
+            predicted, observed, low, high = design.rates(*own.forecasts(), cells, risk)
+            table |= {
+                f"predicted_{side}": predicted,
+                f"observed_{side}": observed,
+                side: predicted - observed,
+                f"{side}_low": predicted - high,
+                f"{side}_high": predicted - low,
+                f"log_loss_{side}": np.bincount(cells, design.share * losses_by_row(own)["log_loss"]) / mass,
+            }
+        tables.append(pd.DataFrame(table))
+    whole = pd.concat(tables).dropna(subset="segment").query(f"rows >= {FEWEST_SHOWN}")
+    worst = np.maximum(_gap_significance(whole, "before"), _gap_significance(whole, "after"))
+    return whole.iloc[np.argsort(-worst, kind="stable")].reset_index(drop=True)
+
+
+def _gap_significance(table: pd.DataFrame, side: str) -> Array:
+    """Above 0, how far a gap's interval is from 0. Otherwise, from -1 up, how nearly it leaves 0 out."""
+    gap, low, high = (table[side + end].to_numpy() for end in ("", "_low", "_high"))
+    clear = np.where(gap > 0, low, -high)
+    return np.where(clear > 0, clear, clear / np.maximum(np.abs(gap) - clear, TINY))

@@ -3,9 +3,9 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Sequence
 
+from smartcal.display import Block, Plot
 from smartcal.serialisation import PathLike, atomic_write
 
 _STYLE = {
@@ -19,8 +19,8 @@ _STYLE = {
 }
 
 
-def render(template: str, context: Mapping[str, object], path: PathLike) -> None:
-    """Fill a template of this package, escaping every value, and write it."""
+def write_page(path: PathLike, title: str, blocks: Sequence[Block]) -> None:
+    """Write a description as a page, escaping every value."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -29,29 +29,21 @@ def render(template: str, context: Mapping[str, object], path: PathLike) -> None
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    page = environment.get_template(template).render(context)
+    page = environment.get_template("page.html.jinja").render(title=title, blocks=blocks, image=_image)
     with atomic_write(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def image(
-    draw: Callable[..., Any],
-    width: float = 4.0,
-    height: float = 3.65,
-    margins: tuple[float, float] = (0.5, 0.22),
-) -> str:
-    """A plot as an SVG data URL. Inside an ``img`` element nothing in it can act on the page.
-
-    Sizes are in inches, and ``margins`` are those below and above the axes.
-    """
+def _image(plot: Plot) -> str:
+    """A plot as an SVG data URL. Inside an ``img`` element nothing in it can act on the page."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    buffer = io.BytesIO()
+    buffer, (width, height), margins = io.BytesIO(), plot.size, plot.margins
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         figure = Figure(figsize=(width, height))
-        draw(
+        plot.draw(
             ax=figure.add_axes(
                 (0.86 / width, margins[0] / height, 1 - 1.08 / width, 1 - sum(margins) / height)
             )

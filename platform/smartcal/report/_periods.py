@@ -46,7 +46,7 @@ def read_periods(time: Any, period: Period, n_rows: int) -> tuple[Array, list[st
     if len(names) > MOST_PERIODS:
         raise InputError(
             f"time gives {len(names):,} periods, over the limit of {MOST_PERIODS}. Give dates such as "
-            "2024-01-31 and a longer period (--period)."
+            "2024-01-31 and a longer period=."
         )
     return order[codes], names
 

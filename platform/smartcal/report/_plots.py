@@ -4,22 +4,24 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from scipy.special import expit, logit
 
-from smartcal.display import COLOR, GUIDE, percent_axes, quoted
+from smartcal.assessment import Outcomes, joined_bins
+from smartcal.calibration import Calibration, scores_at
+from smartcal.display import AFTER, GUIDE, RARE, percent_axes, quoted
 from smartcal.errors import InputError
-from smartcal.inputs import Array, check_choice, check_integer, read_sample
-from smartcal.metrics.arrays import bin_of, wilson_interval
-from smartcal.report._given import Given, is_multi_label, unwrapped
+from smartcal.inputs import Array, LabelScores, Scores, check_choice, check_integer, read_sample
+from smartcal.metrics.arrays import bin_of
+from smartcal.report._held_out import fitted_and_scores
+from smartcal.stats import wilson_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BEFORE, AFTER, NOTE = "#c2571a", COLOR, "#5b6574"
-RARE = 0.05
+NOTE = "#5b6574"
 # A bin with fewer rows than this is drawn hollow, and the line passes it by.
 THIN_BIN = 20
-_MAP_POINTS = 1_500
+_MAP_POINTS, _MAP_BINS, _MOST_CURVES = 400, 30, 30
 _EVENTS_TO_HALVE, _MOST_HALVINGS = 50, 6
 
 
@@ -39,7 +41,8 @@ def plot_reliability(
 ) -> "Axes":
     """Observed frequency against predicted probability, with a 95% band and each bin's rows.
 
-    A bin of under 20 rows is a small hollow point with its interval, apart from the line and the band.
+    A bin of under 20 rows is a small hollow point with its interval, apart from the line and the band. One
+    of under 10 joins its neighbour, so that no point gives away a single row.
 
     Parameters
     ----------
@@ -48,7 +51,7 @@ def plot_reliability(
     ax : matplotlib Axes, default=None
         None makes a new figure.
     of_class : label, default=None
-        None is the second of two classes (the first if that one is rare), or the top class of more.
+        None is the second of two classes (the first if only that one is rare), or the top class of more.
     sample_weight : array-like of shape (n,), default=None
     classes : array-like of shape (K,), default=None
     n_bins : int, default=None
@@ -74,22 +77,35 @@ def plot_reliability(
     """
     check_choice("scale", scale, ("auto", "linear", "log"))
     sample, schema = read_sample(proba, y, sample_weight=sample_weight, classes=classes)
-    sample, names = sample.take(sample.weight > 0), schema.classes.tolist()
-    shares = sample.class_weight / sample.total_weight
-    if of_class is not None and of_class not in names:
-        raise InputError(f"of_class must be one of the classes {names[:20]}; got {of_class!r}.")
-    k = _shown_class(shares) if of_class is None else names.index(of_class)
-    column = sample.scores.proba.argmax(axis=1) if k is None else np.full(len(sample), k)
-    predicted, happened = sample.scores.proba[np.arange(len(sample)), column], sample.y == column
-    log = scale == "log" or (scale == "auto" and k is not None and shares[k] < RARE)
+    rows, names = Outcomes.of(sample, schema), schema.classes.tolist()
+    if of_class is not None:
+        if of_class not in names:
+            raise InputError(f"of_class must be one of the classes {names[:20]}; got {of_class!r}.")
+        rows = rows.of_class(names.index(of_class))
+    elif len(names) == 2 and rows.class_shares[0] < RARE:
+        rows = rows.of_class(0)
+    return draw_reliability(rows, ax, n_bins=n_bins, scale=scale, counts=counts, color=color, label=label)
+
+
+def draw_reliability(
+    outcomes: Outcomes,
+    ax: "Axes | None",
+    *,
+    n_bins: int | None = None,
+    scale: str = "auto",
+    counts: bool = True,
+    color: str = AFTER,
+    label: str | None = None,
+) -> "Axes":
+    sample, k, (predicted, happened) = outcomes.sample, outcomes.about, outcomes.forecasts()
+    log = scale == "log" or (scale == "auto" and k is not None and outcomes.class_shares[k] < RARE)
     n_bins = int(np.clip(len(sample) // 50, 5, 10)) if n_bins is None else n_bins
     check_integer("n_bins", n_bins, 1, 1_000)
-
     if log:
-        bins = _rare_event_bins(predicted, sample.weight, n_bins)
+        plain = _rare_event_bins(predicted, sample.weight, n_bins)
     else:
-        bins = bin_of(predicted[None], sample.weight, n_bins, "equal_width")[0]
-    occupied, bins = np.unique(bins, return_inverse=True)
+        plain = bin_of(predicted[None], sample.weight, n_bins, "equal_width")[0]
+    bins = joined_bins(np.bincount(plain))[plain]
     rows, mass = np.bincount(bins), np.bincount(bins, sample.weight)
     x, frequency = (np.bincount(bins, sample.weight * values) / mass for values in (predicted, happened))
     effective = mass**2 / np.bincount(bins, sample.weight**2)
@@ -115,15 +131,17 @@ def plot_reliability(
     if counts and log:
         _write_event_counts(ax, x, np.maximum(frequency, edge), np.bincount(bins, happened), rows)
     elif counts:
-        _draw_row_counts(ax, (occupied + 0.5) / n_bins, rows, 1 / n_bins)
-    subject = "the top class" if k is None else quoted(names[k])
-    ax.set_xlabel(f"Predicted probability of {subject}", parse_math=False)
+        _draw_row_counts(ax, (np.minimum(x * n_bins, n_bins - 1) // 1 + 0.5) / n_bins, rows, 1 / n_bins)
+    ax.set_xlabel(f"Predicted probability of {outcomes.wording[0]}", parse_math=False)
     ax.set_ylabel("How often it was right" if k is None else "Observed frequency")
     return ax
 
 
-def plot_calibration_map(calibrator: BaseEstimator, scores: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
-    """Calibrated against raw probability: a curve for two classes, and for more each row's top class.
+def plot_calibration_map(calibrator: Any, scores: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
+    """Calibrated against raw probability: a curve for two classes, or one for each of many labels.
+
+    With more classes it is the mean over rows with a like raw probability of the positive or the top class,
+    and a band of one standard deviation.
 
     Parameters
     ----------
@@ -146,48 +164,40 @@ def plot_calibration_map(calibrator: BaseEstimator, scores: ArrayLike, *, ax: "A
     >>> plot_calibration_map(fitted, [0.1, 0.5, 0.9], ax=Figure().subplots()).get_ylabel()
     'Calibrated probability'
     """
-    fitted, given = unwrapped(calibrator, Given(scores, None))
-    names, many = fitted.calibration_.schema.classes.tolist(), is_multi_label(fitted)
-    if many:
-        cells = fitted.read_scores(scores)
-        labels = np.resize(np.arange(cells.shape[1]), cells.size)
-        raw = fitted.calibration_.schema.read_scores(cells.ravel()).with_segments(labels[:, None])
+    calibration, scores = fitted_and_scores(calibrator, scores)
+    return draw_map(calibration, calibration.schema.read_scores(scores), ax)
+
+
+def draw_map(calibration: Calibration, scores: Scores, ax: "Axes | None") -> "Axes":
+    """No point is that of one row: a curve is drawn on a grid over the rounded range of the scores."""
+    schema, k = calibration.schema, calibration.schema.positive
+    if schema.many_labels or len(schema.classes) == 2:
+        k = 1 if k is None or schema.many_labels else k
+        seen = scores.proba if isinstance(scores, LabelScores) else scores.proba[:, k]
+        least = _least(len(scores))
+        low, high = logit(np.clip([seen.min(), seen.max()], least, 1 - least)) * 2
+        grid = np.linspace(np.floor(low) / 2, np.ceil(high) / 2, _MAP_POINTS)
+        signed, logits = grid if k else -grid, schema.input_kind == "logits"
+        at = scores_at(signed if logits else expit(signed), logits, schema.log_floor)
+        curves = np.array([part.map.transform(at)[:, k] for part in calibration.parts[:_MOST_CURVES]])
+        rare = np.interp(seen, expit(grid), curves.mean(axis=0)).mean() < RARE
+        ax = _square(ax, float(np.clip(min(expit(grid[0]), curves.min()), least, 0.01)) if rare else 0.0, 1.0)
+        ax.plot(
+            expit(grid), curves.T, color=AFTER, **({"lw": 1, "alpha": 0.5} if len(curves) > 1 else {"lw": 2})
+        )
     else:
-        raw = fitted.calibration_.schema.read_scores(given.scores)
-    return draw_map(
-        raw.proba, fitted.calibration_.map.transform(raw), names, None, ax, cloud=many or len(names) > 2
-    )
-
-
-def draw_map(
-    raw: Array, calibrated: Array, names: list[Any], shares: Array | None, ax: "Axes | None", *, cloud: bool
-) -> "Axes":
-    shares = calibrated.mean(axis=0) if shares is None else shares
-    k = _shown_class(shares)
-    column = raw.argmax(axis=1) if k is None else np.full(len(raw), k)
-    before, after = (proba[np.arange(len(raw)), column] for proba in (raw, calibrated))
-    order = np.argsort(before)
-    ranks = np.linspace(0, len(raw) - 1, _MAP_POINTS).astype(int)
-    if not cloud:
-        # A rare class has few rows at its high scores, and the curve must pass through them too.
-        steps = np.linspace(before.min(), before.max(), _MAP_POINTS // 5)
-        ranks = np.concatenate([ranks, np.searchsorted(before[order], steps)])
-    rows = order[np.unique(ranks)]
-    log = k is not None and shares[k] < RARE
-    floor = float(np.clip(min(before.min(), after.min()), _least(len(raw)), 0.01)) if log else 0.0
-    ax = _square(ax, floor, 1.0)
-    style: dict[str, Any] = (
-        {"ls": "", "marker": "o", "ms": 3, "mew": 0, "alpha": 0.35} if cloud else {"lw": 2}
-    )
-    ax.plot(before[rows], after[rows], color=AFTER, **style)
-    subject = "the top class" if k is None else quoted(names[k])
-    ax.set_xlabel(f"Raw probability of {subject}", parse_math=False)
+        at_rows = np.arange(len(scores)), scores.proba.argmax(axis=1) if k is None else k
+        before, after = scores.proba[at_rows], calibration.map.transform(scores.with_segments(None))[at_rows]
+        plain = bin_of(before[None], np.ones(len(before)), _MAP_BINS, "equal_width")[0]
+        bins = joined_bins(np.bincount(plain))[plain]
+        x, y, square = (np.bincount(bins, values) / np.bincount(bins) for values in (before, after, after**2))
+        spread, ax = np.sqrt(np.maximum(square - y**2, 0)), _square(ax, 0.0, 1.0)
+        ax.fill_between(x, y - spread, y + spread, color=AFTER, alpha=0.16, lw=0)
+        ax.plot(x, y, "o-", color=AFTER, ms=3, lw=1.5)
+    named = "the top class" if k is None else "a label" if schema.many_labels else quoted(schema.classes[k])
+    ax.set_xlabel(f"Raw probability of {'being right' if schema.confidence else named}", parse_math=False)
     ax.set_ylabel("Calibrated probability")
     return ax
-
-
-def _shown_class(shares: Array) -> int | None:
-    return None if len(shares) > 2 else 0 if shares[0] < RARE else 1
 
 
 def _least(n_rows: int) -> float:

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from smartcal.calibration import BaseRateEstimate, FitSummary, independent_rows
-from smartcal.inputs import Array, Sample
+from smartcal.assessment import Outcomes, joined_bins
+from smartcal.calibration import BaseRateEstimate, Calibration, FitSummary, independent_rows
+from smartcal.display import percent
+from smartcal.inputs import Array, Sample, Schema
+from smartcal.report._gain import records
 from smartcal.report._held_out import HeldOut
-from smartcal.report._words import percent, records
 
 # Enough rows show any move. One counts from this PSI, about a shift by a fifth of a standard deviation.
 MATERIAL_PSI = 0.05
@@ -43,7 +45,9 @@ class ScoreShift:
         Each bin's ``low`` and ``high`` raw probability, of the second class of two or else of the top class,
         and its share of the rows when ``fitted`` and ``now``.
     base_rate : BaseRateEstimate or None
-        The classes' shares, if nothing else has moved.
+        The classes' shares, if nothing else has moved. None where the scores show that more has.
+    mean_probability : ndarray or None
+        The classes' shares if, instead, the calibration still holds.
 
     Examples
     --------
@@ -59,13 +63,16 @@ class ScoreShift:
     outside_range: float | None = None
     bins: pd.DataFrame | None = field(default=None, repr=False, compare=False)
     base_rate: BaseRateEstimate | None = None
+    mean_probability: Array | None = field(default=None, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as JSON values."""
-        rate = self.base_rate
-        names = ("shares", "low", "high", "notes")
-        listed = None if rate is None else {name: np.asarray(getattr(rate, name)).tolist() for name in names}
-        return {**vars(self), "bins": None if self.bins is None else records(self.bins), "base_rate": listed}
+        rate, bins, mean = self.base_rate, self.bins, self.mean_probability
+        return vars(self) | {
+            "bins": None if bins is None else records(bins),
+            "base_rate": rate and {name: np.asarray(value).tolist() for name, value in vars(rate).items()},
+            "mean_probability": None if mean is None else mean.tolist(),
+        }
 
 
 @dataclass(frozen=True)
@@ -88,13 +95,7 @@ class Shares:
 
     def p_value(self, other: "Shares") -> float:
         pooled = (self.values * self.rows + other.values * other.rows) / (self.rows + other.rows)
-        expected = pooled * min(self.rows, other.rows)
-        # Neighbours are joined until each cell expects enough. What is left over joins the last.
-        cells, filled = np.zeros(len(pooled), dtype=np.intp), 0.0
-        for k in range(1, len(pooled)):
-            filled += expected[k - 1]
-            starts = filled >= _LEAST_EXPECTED and expected[k:].sum() >= _LEAST_EXPECTED
-            cells[k], filled = cells[k - 1] + starts, 0.0 if starts else filled
+        cells = joined_bins(pooled * min(self.rows, other.rows), _LEAST_EXPECTED)
         if not cells[-1]:
             return 1.0
         seen = np.array([np.bincount(cells, side.values) * side.rows for side in (self, other)])
@@ -119,11 +120,15 @@ class Baseline:
     rows: float
 
     @classmethod
-    def of(cls, summary: FitSummary, base_rate: Array | None) -> "Baseline":
-        fitted = summary.class_shares
-        if base_rate is None:
+    def of(cls, calibration: Calibration) -> "Baseline | None":
+        if (summary := calibration.summary) is None:
+            return None
+        fitted, parts = summary.class_shares, calibration.parts
+        if all(part.stated_shares is None for part in parts):
             top = Shares(summary.top_class_shares, summary.rows) if len(fitted) > 2 else None
             return cls(summary, Shares(summary.joint_shares.sum(axis=0), summary.rows), top, summary.rows)
+        # The summary of many labels is that of all of them together.
+        base_rate = np.mean([part.population.in_use for part in parts if part.population], axis=0)
         seen = fitted > 0
         stated = base_rate[seen] / base_rate[seen].sum()
         factor = stated / fitted[seen]
@@ -135,16 +140,16 @@ class Baseline:
         return Shares.of(self.summary.bin_of(sample.scores), sample, len(self.bins.values))
 
 
-def expected_figures(rows: HeldOut) -> tuple[float, float]:
+def expected_figures(rows: Outcomes) -> tuple[float, float]:
     """The log loss and the accuracy, if the probabilities come true."""
-    share, proba = rows.sample.weight / rows.sample.total_weight, rows.calibrated
-    right = proba[:, 1] if rows.read.schema.confidence else proba.max(axis=1)
-    return float(-share @ np.einsum("nk,nk->n", proba, np.log(proba))), float(share @ right)
+    share, proba = rows.design.share, rows.proba
+    right = proba[:, 1] if rows.schema.confidence else proba.max(axis=1)
+    return float(-share @ np.einsum("nk,nk->n", proba, rows.sample.scores.log_proba)), float(share @ right)
 
 
 def score_shift(rows: HeldOut, baseline: Baseline | None, level: float) -> tuple[ScoreShift, list[str]]:
     """The figures, and each way in which the scores have moved, at ``level`` for all together."""
-    sample, names, expected = rows.sample, rows.classes.tolist(), expected_figures(rows)
+    sample, names, expected = rows.sample, rows.raw.schema.classes.tolist(), expected_figures(rows.calibrated)
     if baseline is None:
         return ScoreShift(*expected), []
     fitted, bins, findings = baseline.bins, baseline.bins_of(sample), []
@@ -152,14 +157,14 @@ def score_shift(rows: HeldOut, baseline: Baseline | None, level: float) -> tuple
     psi = bins.psi(fitted)
     if bins.differs(fitted, level):
         size = next(word for least, word in _SIZES if psi >= least)
-        findings.append(f"{_direction(bins, fitted, rows)} (PSI {psi:.2f}, a {size} move).")
+        findings.append(f"{_direction(bins, fitted, rows.raw.schema)} (PSI {psi:.2f}, a {size} move).")
     if (before := baseline.top_classes) is not None:
         now = Shares.of(sample.scores.proba.argmax(axis=1), sample, len(names))
         if now.differs(before, level):
             k = int(np.argmax((now.values - before.values) ** 2 / (now.values + before.values + 1e-12)))
             findings.append(
-                f"The top score is that of {names[k]!r} in {percent(now.values[k])} of rows, against "
-                f"{percent(before.values[k])} when fitted."
+                f"The top score is that of {names[k]!r} in {percent(now.values[k], 3)} of rows, against "
+                f"{percent(before.values[k], 3)} when fitted."
             )
     outside = float(np.average(baseline.summary.outside_range(sample.scores), weights=sample.weight))
     # Of unchanged rows, the number beyond the two ends of the fitted ones is beta-binomial.
@@ -173,12 +178,12 @@ def score_shift(rows: HeldOut, baseline: Baseline | None, level: float) -> tuple
     return ScoreShift(*expected, psi, by_chance, bins.p_value(fitted), outside, table), findings
 
 
-def _direction(now: Shares, before: Shares, rows: HeldOut) -> str:
+def _direction(now: Shares, before: Shares, schema: Schema) -> str:
     """By where the rows now stand among the fitted ones, which is uniform if nothing has moved."""
     rank = np.cumsum(before.values) - before.values / 2 - 0.5
-    names = rows.classes.tolist()
+    names = schema.classes.tolist()
     subject = f"The scores of {names[1]!r}" if len(names) == 2 else "The top scores"
-    if rows.read.multi_label or rows.read.schema.confidence:
+    if schema.task != "one_label":
         subject = "The scores"
     change = now.values - before.values
     # Each is in standard deviations of the rank, or of its distance from the middle.

@@ -1,35 +1,32 @@
-"""The words that the figures bear out."""
+"""The verdict and the advice that the figures of a gain bear out."""
 
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
+from smartcal.assessment import finds_fault
 from smartcal.doubts import Doubt
 from smartcal.inputs import SMALLEST_PROBABILITY, Array, Sample
-from smartcal.metrics.arrays import effective_rows
 from smartcal.report._held_out import HeldOut
-from smartcal.report._words import percent
+from smartcal.stats import Figure, effective_rows
 
 Shortfall = Literal["too few rows", "too few groups"]
 Verdict = Literal["helps", "no clear gain", "check the input"] | Shortfall
+Recommended = Literal["calibrated", "raw"]
 
 MIN_ROWS, MIN_RARE_ROWS, MIN_GROUPS = 100, 10, 10
 # Keeping clear of 0 moves every loss by a hair, in one direction; that is no gain.
 _NEGLIGIBLE = 1e-4
 _MOST_RISE = 10.0
-_LISTED_SHARES = 5
 
 
 def shortfall(sample: Sample, expected: Array | None = None) -> tuple[Shortfall, str] | None:
     """Why the rows allow no verdict, if they do not. Rare rows that were ``expected`` count too."""
     n_rows = effective_rows(sample.weight)
     # Weights that stand for a sample or a base rate make a class heavier, but give it no more rows.
-    counts = np.bincount(sample.y, sample.weight > 0)
-    n_rare = min(
-        effective_rows(sample.weight[sample.y != k]) for k in (counts.argmax(), sample.class_weight.argmax())
-    )
+    commonest = np.bincount(sample.y).argmax(), sample.class_weight.argmax()
+    n_rare = min(effective_rows(sample.weight[sample.y != k]) for k in commonest)
     n_rare = n_rare if expected is None else max(n_rare, n_rows * (1 - expected.max()))
     weighted = " (in effect, given their weights)" if np.ptp(sample.weight) else ""
     n_groups = np.inf if sample.groups is None else len(np.unique(sample.groups))
@@ -45,64 +42,62 @@ def shortfall(sample: Sample, expected: Array | None = None) -> tuple[Shortfall,
 
 
 def doubt_explanation(doubts: Sequence[Doubt]) -> str | None:
-    """The open doubts in words, if there are any."""
-    found = [str(doubt) for doubt in doubts if not doubt.settled]
+    """The doubts that point to another reading, in words, if there are any."""
+    found = [str(doubt) for doubt in doubts if doubt.stops]
     return " ".join([*found, "Until then, the figures may mean nothing."]) if found else None
 
 
-def gain_verdict(rows: HeldOut, table: pd.DataFrame, doubts: Sequence[Doubt]) -> tuple[Verdict, str]:
+def gain_verdict(
+    rows: HeldOut, figures: dict[str, tuple[Figure, Figure, Figure]], doubts: Sequence[Doubt]
+) -> tuple[Verdict, Recommended, str]:
+    """The raw scores go through the very tests of a check, so the two cannot contradict each other.
+
+    "Helps" needs the check to find a fault. Once it has, only a proven harm recommends the raw scores.
+    """
+    faulty, before = finds_fault(rows.raw), max(figures["log_loss"][0].value, SMALLEST_PROBABILITY)
+    change, low, high = (end / before for end in figures["log_loss"][2])
+    nothing, harms, proven = max(-low, high) <= _NEGLIGIBLE, low > _NEGLIGIBLE, high < -_NEGLIGIBLE
+    # On real tasks large gains are common and large harms are not, so the expected change lies below the
+    # measured one. It stays under 0 until the measured rise reaches a standard error: half of the margin.
+    seems_worse = change > (high - change) / rows.raw.design.critical_value
+    recommended: Recommended = "raw" if harms or (not faulty and (nothing or seems_worse)) else "calibrated"
     if doubted := doubt_explanation(doubts):
-        return "check the input", doubted
+        return "check the input", recommended, doubted
     if lacking := shortfall(rows.sample):
-        return lacking
-    loss, brier = table.loc["log_loss"], table.loc["brier"]
-    before = max(loss["before"], SMALLEST_PROBABILITY)
-    change, low, high = loss[["change", "change_low", "change_high"]] / before
+        return lacking[0], recommended, f"{lacking[1]} The {recommended} scores are the better guess."
+
     # Percentages mislead where a fall would pass 100%, or the loss before is next to nothing.
     unit, digits = (1.0, ".1%") if low >= -1 and high <= _MOST_RISE else (before, ".3g")
 
     def amount(share: float, sign: str = "") -> str:
-        return f"{share * unit:{sign}{digits}}"
+        return f"{share * unit:{sign}z{digits}}"
 
     opening = (
-        f"On held-out rows{'' if rows.given_shares is None else ' at the stated base rate'}, calibration"
+        f"On held-out rows{' at the stated base rate' * (rows.raw.given_shares is not None)}, calibration"
     )
-    span = f"95% interval {amount(low, '+')} to {amount(high, '+')}"
-    if high < -_NEGLIGIBLE and brier["change_low"] <= _NEGLIGIBLE * brier["before"]:
-        fall = f"{amount(-change)} (95% interval {amount(-high)} to {amount(-low)})"
-        return "helps", f"{opening} lowers the log loss by {fall}."
-    if high < -_NEGLIGIBLE:
-        finding = f"lowers the log loss by {amount(-change)} but clearly raises the Brier score"
-    elif low > _NEGLIGIBLE:
-        finding = f"clearly raises the log loss, by {amount(change)} ({span})"
-    elif max(-low, high) <= _NEGLIGIBLE:
+    span = f"(95% interval {amount(low, '+')} to {amount(high, '+')})"
+    fall = f"lowers the log loss by {amount(-change)} (95% interval {amount(-high)} to {amount(-low)})"
+    brier_before, _, brier_change = figures["brier"]
+    if proven and brier_change.low > _NEGLIGIBLE * brier_before.value:
+        finding = f"{fall} but clearly raises the Brier score"
+        advice = "Use the calibrated scores, unless the Brier score is what counts."
+    elif proven and faulty:
+        return "helps", recommended, f"{opening} {fall}."
+    elif proven:
+        finding, advice = fall, "Use the calibrated scores: they are probably better."
+    elif harms:
+        finding = f"clearly raises the log loss, by {amount(change)} {span}"
+        advice = "The raw scores are better than this calibrator's" + ", but fit another" * faulty + "."
+    elif nothing:
         finding = "changes next to nothing"
-    else:
-        finding = f"changes the log loss by {amount(change, '+')} ({span}), which may be chance"
-    advice = (
-        "Leave the scores as they are" if rows.folds.any() else "There is no case for using this calibrator"
-    )
-    return "no clear gain", f"{opening} {finding}. {advice}."
-
-
-def population(rows: HeldOut) -> str:
-    """Which rows the figures describe."""
-    if rows.read.multi_label:
-        return "The figures are for all labels together, each known label of each row counting once."
-    shares = _in_words(rows.sample.class_weight / rows.sample.total_weight, rows.classes)
-    if rows.given_shares is not None:
-        return (
-            f"The figures are for the stated base rate ({shares}), not for the rows as given "
-            f"({_in_words(rows.given_shares, rows.classes)})."
+        advice = (
+            "Mending them takes more rows, or another calibrator." if faulty else "The raw scores will do."
         )
-    if rows.read.schema.confidence:
-        return f"The figures are for the chance that the predicted class is right ({shares})."
-    advice = " If the classes' shares differ where it will be used, state them with base_rate (--base-rate)."
-    return f"The figures are for rows like those given ({shares}).{advice if rows.folds.any() else ''}"
-
-
-def _in_words(shares: Array, classes: Array) -> str:
-    names = classes.tolist()
-    listed = [1] if len(names) == 2 else np.sort(np.argsort(-shares, kind="stable")[:_LISTED_SHARES])
-    more = ", ..." if len(names) > _LISTED_SHARES else ""
-    return ", ".join(f"{percent(shares[k])} of class {names[k]!r}" for k in listed) + more
+    else:
+        finding = f"changes the log loss by {amount(change, '+')} {span}"
+        odds = "are probably better, though that is not proven"
+        if recommended == "calibrated" and change >= 0:
+            odds = "may be no better, but a loss is likely to be small and a gain could be larger"
+        advice = f"Use the {recommended} scores: they {odds}."
+    check = "finds the raw scores miscalibrated" if faulty else "finds no fault in the raw scores"
+    return "no clear gain", recommended, f"{opening} {finding}. A check {check}. {advice}"

@@ -1,0 +1,205 @@
+"""A gain and a check of drift in words and tables. They are made from the JSON, so all outlets agree."""
+
+from typing import Any
+
+import numpy as np
+
+from smartcal.assessment import title_of
+from smartcal.display import Block, Cell, Heading, Headline, Paragraph, Table, counted, percent, printable
+
+Json = dict[str, Any]
+
+_LOOKS = {"helps": "good", "drifted": "bad", "check the input": "bad", "scores have moved": "warn"}
+_MOST_BREAKS, _MOST_SEGMENTS, _MOST_CLASSES = 3, 10, 5
+
+
+def describe_gain(gain: Json, lead: str = "") -> dict[str, list[Block]]:
+    """The sections of `Gain.to_dict`. A ``lead`` goes before a verdict that is not the page's main one."""
+    verdict = gain["verdict"]
+    title, look = (lead + verdict, "") if lead else (verdict.capitalize(), _LOOKS.get(verdict, ""))
+    sections: dict[str, list[Block]] = {
+        "verdict": [Headline(title, gain["explanation"], _update(gain), look, "verdict")],
+        "metrics": _metrics(gain),
+        "sets": [],
+        "segments": _segments(gain) if gain.get("segments") else [],
+        "changes": [Paragraph(_changes(gain), "changes")],
+        "notes": [
+            Paragraph(gain["population"], "population"),
+            *(Paragraph(n, look="note") for n in gain["notes"]),
+        ],
+    }
+    if "coverage" in gain:
+        cover = (
+            f"Sets cover {gain['coverage']:.1%} of these rows, with {gain['set_size']:.2f} labels on average."
+        )
+        sections["sets"] = [Heading("Prediction sets"), Paragraph(cover)]
+    return sections
+
+
+def _update(gain: Json) -> list[str]:
+    if "against_earlier" not in gain:
+        return []
+    change, low, high = gain["against_earlier"].values()
+    outcome = "better than" if high < 0 else "worse than" if low > 0 else "not clearly different from"
+    return [
+        f"The update is {outcome} the calibrator that it started from: the log loss changes by "
+        f"{change:+z.4f} (95% interval {low:+z.4f} to {high:+z.4f})."
+    ]
+
+
+def _figure(row: Json, side: str, scale: float = 1.0) -> Json:
+    return {
+        name: scale * row[side + end] for name, end in (("value", ""), ("low", "_low"), ("high", "_high"))
+    }
+
+
+def _metrics(gain: Json) -> list[Block]:
+    rows, top_class = [], "confidence_ece" in gain["metrics"]
+    for name, found in gain["metrics"].items():
+        title = title_of(name, top_class)
+        if name == "accuracy" and gain["task"] == "confidence":
+            # The model's own accuracy cannot change. This is how often one half tells right from wrong.
+            title = "Right or wrong foreseen"
+        rose, fell = found["change_low"] > 1e-7, found["change_high"] < -1e-7
+        clear = (rose or fell) and not gain["verdict"].startswith("too few")
+        look = "" if not clear else "better" if rose == (name in ("accuracy", "auc")) else "worse"
+        sides = [Cell.of(_figure(found, side)) for side in ("before", "after")]
+        chance = f"{found['if_calibrated']:#.2g}" if "if_calibrated" in found else ""
+        rows.append([title, *sides, Cell.of(_figure(found, "change"), "+", look), chance])
+    reading = (
+        "The ranges are 95% intervals. Lower is better, except for accuracy and AUC. ECE is the mean gap between "
+        "probability and frequency. Chance alone gives perfectly calibrated scores the one in the last column."
+    )
+    header = ["" if top_class else f"For {gain['subject']}", "Before", "After", "Change", "By chance"]
+    return [Heading("Before and after"), Table(header, rows, "metrics"), Paragraph(reading, look="help")]
+
+
+def _changes(gain: Json) -> str:
+    """What calibration does to decisions and to the order of the scores."""
+    amount = percent(gain["top_class_changed"]) if gain["top_class_changed"] else "none"
+    text = {
+        "one_label": f"Calibration changes the predicted class of {amount} of the rows.",
+        "many_labels": f"Calibration changes {amount} of the predicted labels.",
+        "confidence": f"In {amount} of the rows, calibration changes whether the prediction is more likely right or wrong.",
+    }[gain["task"]]
+    if not (breaks := gain["order_breaks"]):
+        return text
+    spans = ", between ".join(" and ".join(map(_score, ends)) for ends in breaks[:_MOST_BREAKS])
+    more = f", and in {counted(len(breaks) - _MOST_BREAKS, 'more place')}" * (len(breaks) > _MOST_BREAKS)
+    return f"{text} The order breaks: a higher raw score gets a lower probability between {spans}{more}."
+
+
+def _score(value: float) -> str:
+    return f"1 - {1 - value:.2g}" if 0.999 < value < 1 else f"{value:.3g}"
+
+
+def _segments(gain: Json) -> list[Block]:
+    """The worst before calibration, making room for those that are clearly off after it."""
+    every, sides = gain["segments"], ("before", "after")
+    off = {
+        side: [k for k, row in enumerate(every) if row[f"{side}_low"] > 0 or row[f"{side}_high"] < 0]
+        for side in sides
+    }
+    chosen = sorted(
+        list(dict.fromkeys([*off["after"][: _MOST_SEGMENTS // 2], *range(len(every))]))[:_MOST_SEGMENTS]
+    )
+    several = len({row["column"] for row in every}) > 1
+    rows = [
+        [
+            f"{printable(every[k]['column'])}: " * several + printable(every[k]["segment"]),
+            f"{every[k]['rows']:,}",
+            percent(every[k]["observed_before"], 3),
+            *(Cell.of(_figure(every[k], side, 100), "+", "worse" * (k in off[side]), 1) for side in sides),
+        ]
+        for k in chosen
+    ]
+    what = "segment" if gain["task"] != "many_labels" else "label or segment" if several else "label"
+    kinds = {"label or segment": f"{len(every):,} labels and segments"}.get(what, counted(len(every), what))
+    before, after = (len(off[side]) for side in sides)
+    tally = (
+        f"Of {kinds}, {before or 'none'} {'are' if before > 1 else 'is'} clearly off before calibration and "
+        f"{after or 'none'} after. The gap is the mean probability of {gain['subject']} less the observed rate, "
+        "in percentage points."
+    )
+    reading = "The intervals are widened so that all of them hold together in 95% of samples."
+    table = Table(["", "Rows", "Observed", "Gap before", "Gap after"], rows, "segments")
+    return [
+        Heading(f"The worst {'labels' if what == 'label' else 'segments'}"),
+        Paragraph(tally),
+        table,
+        Paragraph(reading, look="help"),
+    ]
+
+
+def describe_drift(drift: Json) -> dict[str, list[Block]]:
+    """The sections of `Drift.to_dict`."""
+    verdict = drift["verdict"]
+    return {
+        "verdict": [
+            Headline(
+                verdict.capitalize(),
+                drift["explanation"],
+                drift["findings"],
+                _LOOKS.get(verdict, ""),
+                "drift",
+            )
+        ],
+        "scores": [] if drift["scores"] is None else _scores(drift),
+        "periods": [] if drift["periods"] is None else [_periods(drift["periods"])],
+        "notes": [Paragraph(note, look="note") for note in drift["notes"]],
+    }
+
+
+def _scores(drift: Json) -> list[Block]:
+    """The figures that need no labels. An estimated share never stands without the other reading."""
+    shift, held, rows = drift["scores"], "if calibration still holds", []
+    if shift["psi"] is not None:
+        p_value = "p < 0.001" if shift["p_value"] < 0.001 else f"p = {shift['p_value']:.2g}"
+        chance = f"against the fitted scores; {shift['psi_by_chance']:.3f} by chance, {p_value}"
+        rows += [["PSI", f"{shift['psi']:.3f}", chance]]
+        rows += [["Outside the fitted range", percent(shift["outside_range"]), "of the scores"]]
+    mean, rate = shift["mean_probability"], shift["base_rate"]
+    commonest = np.sort(np.argsort(mean)[::-1][:_MOST_CLASSES])
+    for k in commonest if drift["positive"] is None else [drift["positive"]]:
+        name = printable(repr(drift["classes"][k]))
+        rows += [[f"Mean calibrated probability of {name}", percent(mean[k], 3), f"its share, {held}"]]
+        if rate is not None:
+            value, low, high = (percent(rate[key][k], 3) for key in ("shares", "low", "high"))
+            rows += [[f"Estimated share of {name}", value, f"{low} to {high}, if only the shares have moved"]]
+    rows += [["Expected log loss", f"{shift['expected_log_loss']:.4g}", held]]
+    rows += [["Expected accuracy", percent(shift["expected_accuracy"], 3), held]]
+    reading = (
+        "These figures use every row and no label. The population stability index (PSI) is 0 for unchanged "
+        "scores. From 0.1 a move is usually called moderate, and from 0.25 large."
+    )
+    return [
+        Heading("What the scores alone say"),
+        Paragraph(reading, look="help"),
+        Table([], rows, "scores", [2]),
+    ]
+
+
+def _periods(periods: list[Json]) -> Table:
+    """Columns that would be empty, or say nothing new, are left out."""
+    formats: dict[str, tuple[str, Any]] = {
+        "period": ("Period", printable),
+        "rows": ("Rows", "{:,}".format),
+        "labelled": ("Labelled", "{:,}".format),
+        "predicted": ("Predicted", lambda share: percent(share, 3)),
+        "observed": ("Observed", lambda share: percent(share, 3)),
+        "expected_log_loss": ("Expected loss", "{:#.3g}".format),
+        "log_loss": ("Log loss", "{:#.3g}".format),
+        "psi": ("PSI", "{:.3f}".format),
+    }
+    shown = {key: form for key, form in formats.items() if any(row[key] is not None for row in periods)}
+    if all(row["labelled"] == row["rows"] for row in periods) or not any(row["labelled"] for row in periods):
+        del shown["labelled"]
+    some_labels, rows = any(row["by_labels"] for row in periods), []
+    for row in periods:
+        verdict = Cell(row["verdict"], look="worse" if row["verdict"] in _LOOKS else "soft")
+        if some_labels and verdict.text == "no sign of drift" and not row["by_labels"]:
+            verdict = verdict._replace(text="scores unchanged, labels lacking")
+        rows.append(
+            [*("" if row[key] is None else form(row[key]) for key, (_, form) in shown.items()), verdict]
+        )
+    return Table([*(title for title, _ in shown.values()), "Verdict"], rows, "periods", [len(shown)])
