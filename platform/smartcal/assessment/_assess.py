@@ -119,7 +119,7 @@ class Reader(Estimator):
     input_kind: str
     classes: ArrayLike | None
     positive: Label | None
-    multi_label: bool
+    multi_label: bool = False
 
     def _reading(self) -> dict[str, Any]:
         return {**super()._reading(), "multi_label": self.multi_label}
