@@ -104,23 +104,21 @@ def test_columns_and_their_classes(read, table, options, columns, classes):
             {},
             "no score columns among 'age'. Name them with --scores",
         ),
-        ({"score": Z, "ratio": P, "label": BITS}, {}, "line 2 holds 2.5.*--logits"),
+        ({"score": Z, "ratio": P, "label": BITS}, {}, "line 2 holds 2.5.*logits"),
         ({"score": P, "outcome": BITS}, {}, "--label one of: 'score', 'outcome'"),
         ({"score": P, "label": BITS}, {"weight": "w"}, "no column 'w'. Give --weight one of"),
         ({"score": P, "label": BITS}, {"scores": ["label"]}, "only one role"),
-        ({"score": P, "label": BITS}, {"positive": "2"}, "--positive must be one of the labels 0, 1"),
-        ({"p_0": Q, "p_1": P, "label": BITS}, {"positive": "0"}, "--positive is for a single score column"),
-        ({"score": P, "label": ["fraud", "legit"] * 2}, {}, "higher for 'fraud'.*--positive"),
-        ({"score": P, "label": ["a", "b", "a.", "b"]}, {}, "3 labels .* scores for 2 classes"),
+        ({"score": P, "label": BITS}, {"positive": "2"}, "positive must be one of the classes 0, 1"),
+        ({"score": P, "label": ["a", "b", "a.", "b"]}, {}, "3 different labels .* 2 classes.*--ignore-label"),
         (
             {"score": [0.5, "high", 0.5, 0.5], "label": BITS},
             {},
             "line 3: 'high' in column 'score' is not a number",
         ),
         ({"score": P, "w": [1, 1, -1, 1], "label": BITS}, {"weight": "w"}, "line 4 holds -1"),
-        ({"u": A, "v": B, "w": C, "label": [1, 2, 1, 2]}, {}, "--classes"),
-        ({"p_ant": A, "p_cat": B, "p_dog": C, "label": PETS}, {}, "--classes"),
-        ({"p_a": A, "p_b": B, "p_c": C, "label": ["a", "b", "c", "a."]}, {}, "4 labels.*3 classes.*line 5"),
+        ({"u": A, "v": B, "w": C, "label": [1, 2, 1, 2]}, {}, "classes="),
+        ({"p_ant": A, "p_cat": B, "p_dog": C, "label": PETS}, {}, "classes="),
+        ({"p_a": A, "p_b": B, "p_c": C, "label": ["a", "b", "c", "a."]}, {}, "4 different labels.*3 classes.*line 2"),
         ({"score": P, "label": BITS}, {"classes": "0,"}, "--classes has an empty name"),
     ],
 )
@@ -185,9 +183,8 @@ def test_later_columns_of_other_classes_are_refused(read):
 def test_later_binary_files(read):
     schema = read_sample(pd.DataFrame({"score": P}), [True, False] * 2)[1]
     assert read({"Score": P, "label": BITS}, schema).y.tolist() == [True, False] * 2
-    np.testing.assert_allclose(
-        read({"p_false": Q, "label": BITS}, schema, scores=["p_false"]).scores[:, 0], P
-    )
+    with pytest.raises(InputError, match="'p_false' is named after the class False"):
+        read({"p_false": Q, "label": BITS}, schema, scores=["p_false"])
     with pytest.raises(InputError, match="no column 'score'. Give --scores one of"):
         read({"risk": P, "label": BITS}, schema)
     with pytest.raises(InputError, match="line 4: the label 2 is not one of the classes"):
@@ -198,7 +195,7 @@ def test_later_binary_files(read):
 def test_one_column_for_a_calibrator_fitted_on_two(read, column, scores, scored):
     schema = read_sample(pd.DataFrame({"p0": Q, "p1": P}), BITS)[1]
     rows = read({column: scores, "label": BITS}, schema, scores=[column])
-    np.testing.assert_allclose(rows.scores[:, 0], P)
+    np.testing.assert_allclose(schema.read_scores(rows.scores).proba[:, 1], P)
     assert f"of {scored} from {column!r}" in rows.description
 
 

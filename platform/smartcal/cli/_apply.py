@@ -1,6 +1,9 @@
 """``smartcal apply``."""
 
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,7 +41,7 @@ def apply(
     from smartcal.files import apply_to_file
 
     opt.check_outputs([out], inputs=[calibrator, file])
-    with progress("Reading") as step:
+    with _exiting_on_terminate(), progress("Reading") as step:
         model = with_base_rate(smartcal.load(calibrator), base_rate, fitted_base_rate)
         calibration = as_calibration(model)
         if without_segments:
@@ -48,6 +51,16 @@ def apply(
             verbatim=verbatim, on_rows=lambda n_rows: step(f"Calibrated {n_rows:,} rows"),
         )  # fmt: skip
     typer.echo(description, err=True)
+
+
+@contextmanager
+def _exiting_on_terminate() -> Iterator[None]:
+    """Unwind on SIGTERM, which would otherwise leave a partial copy of the rows beside the output."""
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def register(app: typer.Typer) -> None:

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -34,7 +34,10 @@ LabelsFrom = Annotated[
 Id = Annotated[
     str | None, option("The column that pairs the two files' rows, or FIRST=SECOND.", "COL", "--id")
 ]
-IgnoreLabel = Annotated[list[str] | None, option("Leave out rows with this label, such as -100.", "LABEL")]
+IgnoreLabel = Annotated[
+    list[str] | None,
+    option("Leave out rows with this label, such as -100. With --multi-label, such marks or tags.", "LABEL"),
+]
 Predicted = Annotated[
     str | None,
     option("The column of predicted classes, if the score is the confidence in that class.", "COL"),
@@ -54,6 +57,10 @@ Count = Annotated[
 ]
 Events = Annotated[
     str | None, option("In place of labels: a column of how many of --count had the event.", "COL")
+]
+Blank = Annotated[
+    Literal["no", "unknown"] | None,
+    option("With --multi-label: what an empty outcome means.", None, "--blank"),
 ]
 MultiLabel = Annotated[bool, option("A row can have several labels, or none.", None, "--multi-label")]
 WithoutSegments = Annotated[
@@ -85,6 +92,7 @@ Classifier = Annotated[str | None, option("What made the scores, such as random_
 MetaModel = Annotated[str | None, option("A file from `smartcal train`. Default: the shipped one.", "FILE")]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the folds, the search and the bootstrap.")]
 PerClass = Annotated[bool, option("Add a reliability diagram for each class.", None, "--per-class")]
+OnDoubt = Annotated[Literal["raise", "warn"], typer.Option(help="Stop, or go on, if the rows look misread.")]
 AsJson = Annotated[bool, option("Print JSON.", None, "--json")]
 
 #: Each field of ``FileOptions``, with its flag and its default.
@@ -102,6 +110,7 @@ _FLAGS: dict[str, tuple[Any, Any]] = {
     "count": (Count, None),
     "events": (Events, None),
     "multi_label": (MultiLabel, False),
+    "blank": (Blank, None),
     "group": (Group, None),
     "by": (By, None),
     "time": (Time, None),
@@ -109,6 +118,7 @@ _FLAGS: dict[str, tuple[Any, Any]] = {
     "sheet": (Sheet, None),
     "encoding": (Encoding, None),
 }
+_ALONG = {"weight": ("count", "events"), "multi_label": ("blank",)}
 #: For scores that a calibrator already describes: without labels, and with them.
 SCORE_FLAGS = ("scores", "predicted", "skip_incomplete", "sheet", "encoding")
 LATER_FLAGS = (*SCORE_FLAGS, "label", "labels_from", "id", "ignore_label", "positive", "classes")
@@ -117,7 +127,7 @@ FIRST_FLAGS = (*LATER_FLAGS, "logits")
 
 def file_flags(*more: str, base: Sequence[str] = FIRST_FLAGS) -> Callable[[Command], Command]:
     """Give a command the flags that describe a file. It receives them as its argument ``options``."""
-    names = (*base, *more, *(("count", "events") if "weight" in more else ()))
+    names = (*base, *more, *(other for name in more for other in _ALONG.get(name, ())))
     flags = {name: flag for name, flag in _FLAGS.items() if name in names}
 
     def decorate(command: Command) -> Command:

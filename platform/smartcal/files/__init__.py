@@ -1,9 +1,7 @@
 """Tables of scores, labels and features in files, as people save them."""
 
 from smartcal.files._applying import apply_to_file
-from smartcal.files._classes import is_usual_positive
 from smartcal.files._compared_rows import read_compared_rows
-from smartcal.files._multi_label import read_multi_label_rows
 from smartcal.files._opening import TABLE_SUFFIXES
 from smartcal.files._options import FileOptions
 from smartcal.files._reading import Predictions, read_predictions, read_table
@@ -11,20 +9,15 @@ from smartcal.files._rows import ScoredRows
 from smartcal.files._scored_rows import read_rows
 from smartcal.files._writing import write_batches
 
-read_scored_rows = read_rows
-
 __all__ = [
     "TABLE_SUFFIXES",
     "FileOptions",
     "Predictions",
     "ScoredRows",
     "apply_to_file",
-    "is_usual_positive",
     "read_compared_rows",
-    "read_multi_label_rows",
     "read_predictions",
     "read_rows",
-    "read_scored_rows",
     "read_table",
     "write_batches",
 ]

@@ -12,12 +12,10 @@ import pyarrow as pa
 
 from smartcal.calibration import Calibration, as_calibration
 from smartcal.errors import InputError
-from smartcal.files._multi_label import label_score_reader
+from smartcal.files import _limits
+from smartcal.files._layout import TableLayout, open_scores, rows_as_in_file
 from smartcal.files._opening import part_files
 from smartcal.files._options import FileOptions
-from smartcal.files._reading import check_complete
-from smartcal.files._roles import Roles, open_scores
-from smartcal.files._score_reader import ScoreReader, rows_as_in_file
 from smartcal.files._table import listed
 from smartcal.files._writing import write_batches
 from smartcal.guarantees import keys_of_ids
@@ -65,61 +63,74 @@ def apply_to_file(
     "Calibrated the probabilities of 1 from 'score'."
     """
     calibration = as_calibration(calibrator)
-    schema = calibration.schema
-    table, _, notes = open_scores(path, options, schema.columns or ())
-    if options.by and schema.segmentation is None:
-        raise InputError("The calibrator was fitted without --by, so it takes none.")
-    roles = Roles.find(table, options, schema)
-    if schema.many_labels:
-        reader = label_score_reader(table, schema, options, roles.columns)
-    else:
-        reader = ScoreReader.matching(table, schema, options, roles.columns)
-    table = reader.table
+    schema, classes = calibration.schema, calibration.schema.classes.tolist()
+    layout = TableLayout.of_fit(open_scores(path, options, schema.columns or (), schema), options, schema, ())
+    table, empty = layout.table, listed([*layout.scores, *filter(None, [layout.predicted])], 3)
+    table.check_single(layout.columns)
     first_id = np.uint64(0) if calibration.sets is None else _first_row_id(path)
-    n_done = n_outside = 0
+    seen, n_outside = _EvenSample(_limits.batch_rows(len(classes))), 0
 
     def batches() -> Iterator[pd.DataFrame]:
-        nonlocal n_done, n_outside
-        n_read = 0
-        skipped: list[Array] = []
+        nonlocal n_outside
+        n_read, skipped = 0, list[int]()
         for batch in table.batches():
-            cells = table.select(batch, list(dict.fromkeys([*reader.sources, *roles.columns])))
-            scores = reader.read(cells)
-            row_ids = np.arange(n_read, n_read + len(batch), dtype=np.uint64) + first_id
-            n_read += len(batch)
-            if (empty := np.isnan(scores)).any():
-                keep = ~empty.any(axis=1)
-                skipped.append(batch.index[~keep].to_numpy())
+            cells = table.select(batch, layout.columns)
+            scores = layout.read_scores(cells)
+            row_ids = np.arange(n_read, n_read := n_read + len(batch), dtype=np.uint64) + first_id
+            if not (keep := ~np.isnan(scores).any(axis=1)).all():
+                skipped += batch.index[~keep].tolist()
                 if not options.skip_incomplete:
-                    check_complete(table, skipped[0], listed(reader.sources, 3), skip=False)
+                    layout.check_complete(skipped, scores[~keep], empty, skip=False)
                 batch, cells, scores, row_ids = batch[keep], cells[keep], scores[keep], row_ids[keep]
             if len(batch):
+                seen.add(scores, segments := layout.read_segments(cells))
                 with rows_as_in_file(table, batch.index):
-                    read = schema.read_scores if n_done else calibration.read_scores
-                    rows = read(scores, roles.segments(cells))
+                    rows = schema.read_scores(layout.for_gate(scores), segments)
                 n_outside += _count_outside(calibration, rows)
-                n_done += len(batch)
                 yield _with_columns(path, batch, _new_columns(calibration, rows, row_ids), prefix)
             on_rows(n_read)
-        if not n_done:
+        if not seen.n_rows:
             raise InputError(f"{path} has no complete rows.")
-        if skipped:
-            check_complete(table, np.concatenate(skipped), listed(reader.sources, 3), skip=True)
+        table.check_complete(skipped, empty, skip=True)
+        # What holds of a batch as a whole is checked for the file, since a sorted file's parts differ.
+        scores, segments = seen.rows()
+        with rows_as_in_file(table, ()):
+            calibration.read_scores(layout.for_gate(scores), segments)
 
-    classes = schema.classes.tolist()
     write_batches(batches(), out, verbatim=verbatim, names=classes)
-    what = f"the confidence from {reader.columns[0]!r}" if schema.confidence else reader.describe(classes)
-    what += f", by {listed(list(roles.by), 4)}" if roles.by else ""
+    what, notes = layout.describe(classes), list(table.notes)
+    what += f", by {listed(list(layout.by), 4)}" if layout.by else ""
     if (shares := calibration.stated_shares) is not None:
         stated = [f"{100 * share:.3g}% {label!r}" for label, share in zip(classes, shares, strict=True)]
         what += f", for rows that are {', '.join(stated[:6])}{', ...' * (len(stated) > 6)}"
     if n_outside:
         score = "score" if len(classes) == 2 or schema.many_labels else "top score"
-        note = f"{n_outside:,} of {n_done:,} rows ({100 * n_outside / n_done:.3g}%) have a {score} "
         ends = None if calibration.summary is None else calibration.summary.score_range
         which = "" if ends is None else f", which as a probability is {ends[0]:.3g} to {ends[1]:.6g}"
-        notes.append(f"{note}outside the fitted range{which}.")
+        notes.append(
+            f"{n_outside:,} of {seen.n_rows:,} rows ({100 * n_outside / seen.n_rows:.3g}%) have a {score} "
+            f"outside the fitted range{which}."
+        )
     return " ".join([f"Calibrated {what}.", *notes])
+
+
+class _EvenSample:
+    """About ``size`` of a stream's rows, each as likely as any other; all of them if there are fewer."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.n_rows, self._rng = size, 0, np.random.default_rng(0)
+        self._parts: list[tuple[Array, Array, Any]] = []
+
+    def add(self, scores: Array, segments: pd.DataFrame | None) -> None:
+        self.n_rows += len(scores)
+        draws = self._rng.random(len(scores))
+        keep = draws * self.n_rows < self.size
+        self._parts.append((draws[keep], scores[keep], None if segments is None else segments[keep]))
+
+    def rows(self) -> tuple[Array, pd.DataFrame | None]:
+        draws, scores, segments = zip(*self._parts, strict=True)
+        keep = np.concatenate(draws) * self.n_rows < self.size
+        return np.concatenate(scores)[keep], None if segments[0] is None else pd.concat(segments)[keep]
 
 
 def _count_outside(calibration: Calibration, rows: Scores) -> int:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from smartcal.errors import InputError
+from smartcal.files._labels import USUAL_NAMES
+from smartcal.files._layout import TableLayout, open_scores
 from smartcal.files._options import FileOptions
 from smartcal.files._rows import ScoredRows
 from smartcal.files._scored_rows import read_rows
@@ -23,7 +25,8 @@ def read_compared_rows(path: Path, options: FileOptions, models: Sequence[str]) 
     path : Path
     options : FileOptions
     models : sequence of str
-        Each model's score columns, as ``--scores`` would name them.
+        Each model's score columns, as ``--scores`` would name them. A lone pattern names a model in each
+        column that it matches.
 
     Returns
     -------
@@ -37,6 +40,12 @@ def read_compared_rows(path: Path, options: FileOptions, models: Sequence[str]) 
     ...     read_compared_rows(Path(folder, "a.csv"), FileOptions(), ["old", "new"])["new"].columns
     ('new',)
     """
+    if len(models) == 1:
+        table = open_scores(path, options, options.label.split(",") if options.label else USUAL_NAMES, None)
+        taken = [*table.matches(options.label or ""), *TableLayout.of_flags(table, options).columns]
+        models = table.listed_columns(models, "--compare", taken)
+    if len(set(models)) < max(len(models), 2):
+        raise InputError("--compare needs two or more different models, such as --compare old,new.")
     found = {model: read_rows(path, replace(options, scores=[model])) for model in models}
     first = found[models[0]]
     shared = first.positions
@@ -57,6 +66,6 @@ def _in_order(rows: ScoredRows, classes: list[Any]) -> ScoredRows:
             f"The models score different classes: {listed(classes)}, and {listed(rows.classes)}."
         )
     mirrored = -scores if rows.input_kind == "logits" else 1 - scores
-    return replace(
-        rows, scores=mirrored if scores.shape[1] == 1 else scores[:, np.array(order)], classes=classes
-    )
+    scores = mirrored if scores.shape[1] == 1 else scores[:, np.array(order)]
+    y = rows.y[:, np.array(order)] if rows.multi_label else rows.y
+    return replace(rows, scores=scores, y=y, classes=classes, layout={})

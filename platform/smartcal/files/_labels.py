@@ -1,40 +1,58 @@
-"""A column of labels or ids, as its distinct values and a code for each row."""
+"""Which column holds the true labels, and the cells of such a column."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from smartcal.files._cells import as_cells, as_text, name_key, parse_label
-from smartcal.inputs import Array, find_classes
+from smartcal.errors import InputError
+from smartcal.files._cells import as_cells, as_text, name_key, parse_label, parse_nested, parse_number
+from smartcal.files._table import Table, listed
+from smartcal.inputs import Array, find_classes, read_labels
 
-Label = int | str
+USUAL_NAMES = ("label", "labels", "target", "y", "y_true")
+_RARER_NAMES = (
+    "actual",
+    "gold",
+    "ground_truth",
+    "obs",
+    "observed",
+    "true_class",
+    "true_label",
+    "truth",
+    "y_test",
+)
+_MARKS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "x": 1.0}
+MULTI_LABEL_HINT = "If a row can have several labels or none, give --multi-label."
+GRADES_HINT = "If each row counts several cases and their events, give --count and --events."
 
 
 @dataclass(frozen=True)
-class LabelColumn:
-    """Row i has the label ``values[codes[i]]``, or none where its code is -1. Every value has a row."""
+class CodedColumn:
+    """Row i holds ``values[codes[i]]``, or nothing where its code is -1. Each value is interpreted once."""
 
     values: list[Any]
     codes: Array
 
     @classmethod
-    def read(cls, column: pd.Series) -> "LabelColumn":
-        """Each distinct cell is interpreted once."""
-        cells = cls.of_cells(column)
-        return cells.mapped([parse_label(value) for value in cells.values])
-
-    @classmethod
-    def of_cells(cls, column: pd.Series) -> "LabelColumn":
+    def of_cells(cls, column: pd.Series) -> "CodedColumn":
         """The cells as they are spelt."""
         cells = None if column.dtype == object else pa.chunked_array(pa.array(column)).combine_chunks()
         if cells is None or cells.type not in ("string", "large_string", "double", "int64", "int32", "bool"):
             cells = pa.array([as_text(cell) for cell in as_cells(column)], pa.string())
         coded = cells.dictionary_encode()
         return cls(coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy())
+
+    @classmethod
+    def of_labels(cls, column: pd.Series) -> "CodedColumn":
+        """The cells as whole numbers, or if any is not one, as tidy text."""
+        cells = cls.of_cells(column)
+        return cells.mapped(one_type([parse_label(value) for value in cells.values]))
 
     @property
     def missing(self) -> Array:
@@ -44,44 +62,130 @@ class LabelColumn:
     def counts(self) -> Array:
         return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
-    def mapped(self, values: Sequence[Any]) -> "LabelColumn":
-        """With each value replaced. Values that become equal merge, and None is no label."""
+    def mapped(self, values: Sequence[Any]) -> "CodedColumn":
+        """With each value replaced. Values that become equal merge, and None is no value."""
         code = {value: k for k, value in enumerate(dict.fromkeys(v for v in values if v is not None))}
-        return LabelColumn(list(code), np.array([*(code.get(value, -1) for value in values), -1])[self.codes])
+        return CodedColumn(list(code), np.array([*(code.get(value, -1) for value in values), -1])[self.codes])
 
-    def take(self, rows: Array) -> "LabelColumn":
-        taken = LabelColumn(self.values, self.codes[rows])
-        return taken.mapped(
-            [value if n else None for value, n in zip(self.values, taken.counts, strict=True)]
-        )
+    def take(self, rows: Array) -> "CodedColumn":
+        taken = CodedColumn(self.values, self.codes[rows])
+        return taken.mapped([v if n else None for v, n in zip(self.values, taken.counts, strict=True)])
 
-    def of_one_type(self) -> "LabelColumn":
-        return self.mapped(one_type(self.values))
+    def for_classes(self, n_classes: int) -> "CodedColumn":
+        """With the spellings merged that the gate merges, given so many classes. No row may be missing."""
+        if len(self.values) <= n_classes or not isinstance(self.values[0], str):
+            return self
+        found = read_labels(self.to_array(), len(self.codes), n_classes)
+        return CodedColumn(found.values, found.codes)
 
-    def with_case_merged(self) -> "LabelColumn":
-        """Labels that differ only in letter case take their commonest spelling."""
-        spelling: dict[str, Any] = {}
-        for code in np.argsort(-self.counts, kind="stable"):
-            spelling.setdefault(name_key(self.values[code]), self.values[code])
-        return self.mapped([spelling[name_key(value)] for value in self.values])
-
-    def spelt_like(self, names: Sequence[Any]) -> "LabelColumn":
-        """Each label in the spelling that it has among ``names``, if it is among them."""
-        found = zip(self.values, find_classes(self.values, names), strict=True)
-        return self.mapped([value if k is None else names[k] for value, k in found])
+    def spelt_like(self, classes: Sequence[Any]) -> "CodedColumn":
+        """With each value that the gate takes for one of the classes spelt as that class."""
+        found = zip(self.values, find_classes(self.values, classes), strict=True)
+        return self.mapped([value if k is None else classes[k] for value, k in found])
 
     def positions(self, classes: Sequence[Any]) -> Array:
-        """Each row's position among the classes; -1 for another label or none."""
-        return np.array([*(-1 if k is None else k for k in find_classes(self.values, classes)), -1])[
-            self.codes
-        ]
+        """Each row's position among the classes; -1 for another value or none."""
+        found = [-1 if k is None else k for k in find_classes(self.values, classes)]
+        return np.array([*found, -1])[self.codes]
 
     def to_array(self) -> Array:
-        """The labels, with None for a row that has none."""
+        """The values, with None for a row that has none."""
         whole = all(type(value) is int for value in self.values) and not self.missing.any()
         return (np.array(self.values) if whole else np.array([*self.values, None], dtype=object))[self.codes]
 
 
 def one_type(labels: Sequence[Any]) -> list[Any]:
     """Whole numbers become text if any label is text."""
-    return [str(label) for label in labels] if any(isinstance(label, str) for label in labels) else [*labels]
+    as_words = any(isinstance(label, str) for label in labels)
+    return [str(label) if as_words and label is not None else label for label in labels]
+
+
+def label_candidates(table: Table, taken: Collection[str] = ()) -> list[str]:
+    """The columns with a name that true labels usually have."""
+    for names in (USUAL_NAMES, _RARER_NAMES):
+        found = [c for name in names for c in table.matches(name) if c not in table.spent and c not in taken]
+        if found:
+            return list(dict.fromkeys(found))
+    return []
+
+
+def label_columns(table: Table, given: str | None, taken: Collection[str] = ()) -> list[str]:
+    """The one column of labels, or a column for each class or label."""
+    if given is not None:
+        if not table.matches(given) and Path(given).suffix and Path(given).is_file():
+            raise InputError(f"--label names a column. Give a file of labels as --labels-from {given}.")
+        return table.listed_columns([given], "--label")
+    found = label_candidates(table, taken)
+    if len(found) != 1:
+        raise InputError(
+            f"{table.path}: which column holds the true labels? Give --label one of: "
+            f"{listed(found or table.data_columns)}; or several, as a,b,c or 'y_*'. If they are in another "
+            f"file, give --labels-from. {GRADES_HINT}"
+        )
+    return found
+
+
+def read_truth(table: Table, cells: pd.DataFrame) -> CodedColumn:
+    """The labels in these columns. A one-hot label is the position of its 1, or the name of that column."""
+    if cells.shape[1] > 1:
+        marks = np.column_stack([read_marks(table, column) for _, column in cells.items()])
+        names = one_type([parse_label(name) for name in without_shared_words(list(cells))])
+    else:
+        labels = CodedColumn.of_labels(cells.iloc[:, 0])
+        if (lists := marks_in_lists(labels)) is None:
+            return labels
+        marks, names = lists, list(range(lists.shape[1]))
+    empty = np.isnan(marks).all(axis=1)
+    if (bad := ~empty & (np.nansum(marks, axis=1) != 1)).any():
+        raise InputError(
+            f"{table.locate(cells.index[bad][:3])}: one-hot labels need exactly one 1 in "
+            f"{listed(list(cells), 4)}. {MULTI_LABEL_HINT}"
+        )
+    return CodedColumn(names, np.where(empty, -1, (marks == 1).argmax(axis=1)))
+
+
+def read_marks(table: Table, column: pd.Series, blank: float = np.nan, unknown: Sequence[Any] = ()) -> Array:
+    """A column of 0 and 1, or of true and false. Empty cells are ``blank``, and ``unknown`` ones NaN."""
+    cells = CodedColumn.of_labels(column)
+    ignored = find_classes(cells.values, unknown)
+    values = [_as_mark(cell) if k is None else np.nan for cell, k in zip(cells.values, ignored, strict=True)]
+    marks = np.array([*values, blank])[cells.codes]
+    if (bad := marks < 0).any():
+        row = int(bad.argmax())
+        cell = str(cells.values[cells.codes[row]])[:60]
+        raise InputError(
+            f"{table.locate([column.index[row]])}: {cell!r} in column {column.name!r} should be 0 or 1. If "
+            "it means that one of many labels is unknown, give it to --ignore-label, with --multi-label."
+        )
+    return marks
+
+
+def marks_in_lists(column: CodedColumn, unknown: Sequence[Any] = ()) -> Array | None:
+    """(n, L) marks, with NaN for an empty cell, if each cell is a list of as many 0 and 1."""
+    rows: list[list[float]] = []
+    for items in map(parse_nested, column.values):
+        if not isinstance(items, list) or len(items) < 2 or len(items) != len((rows or [items])[0]):
+            return None
+        rows.append(
+            [np.nan if unknown and parse_label(item) in unknown else _as_mark(item) for item in items]
+        )
+        if -1 in rows[-1]:
+            return None
+    return np.array([*rows, [np.nan] * len(rows[0])])[column.codes] if rows else None
+
+
+def _as_mark(cell: Any) -> float:
+    """0, 1, NaN for an empty cell, or -1 for anything else."""
+    try:
+        value = _MARKS[name_key(cell)] if name_key(cell) in _MARKS else parse_number(cell, ".")
+    except ValueError:
+        return -1.0
+    return value if value in (0, 1) or np.isnan(value) else -1.0
+
+
+def without_shared_words(columns: Sequence[str]) -> list[str]:
+    """``cat`` and ``dog`` for ``is_cat`` and ``is_dog``."""
+    words = [re.split(r"(?<=[_.=:])", name) for name in columns]
+    while min(map(len, words)) > 1 and len({each[0] for each in words}) == 1:
+        words = [each[1:] for each in words]
+    return ["".join(each) or name for each, name in zip(words, columns, strict=True)]

@@ -16,7 +16,7 @@ import pandas as pd
 from smartcal.files import _limits
 from smartcal.files._cells import as_cells, as_text, is_number, parse_label, parse_nested, parse_number
 from smartcal.files._table import Table, loose_name, numbered_groups
-from smartcal.inputs import natural_key
+from smartcal.inputs import find_classes, natural_key
 
 #: The cells of one column, as Python values, given a batch.
 Cells = Callable[[pd.DataFrame], list[Any]]
@@ -27,9 +27,9 @@ _DEEPEST, _MOST_FIELDS, _LONGEST_SPARSE_VECTOR = 4, 1_000, 2_000
 _SUM_SLACK = 0.02
 
 
-def unpacked(table: Table, truth: Collection[str]) -> Table:
-    """The table with its derived columns. The columns in ``truth`` are labels, and pair with nothing."""
-    found = _Unpacker(table.head)
+def unpacked(table: Table, truth: Collection[str], classes: Sequence[Any]) -> Table:
+    """The table with its derived columns. ``truth`` holds labels, such as ``classes``, and is left alone."""
+    found = _Unpacker(table.head, classes)
     nested = {
         name: _each(lambda batch, name=name: as_cells(batch[name]), parse_nested)  # type: ignore[misc]
         for name in table.columns
@@ -96,14 +96,19 @@ def _are_pairs(items: list[Any], name: Any, score: Any) -> bool:
 
 
 class _Unpacker:
-    def __init__(self, head: pd.DataFrame) -> None:
-        self.head = head
+    def __init__(self, head: pd.DataFrame, classes: Sequence[Any]) -> None:
+        self.head, self.classes = head, classes
         self.columns: dict[str, Cells] = {}
         self.families: dict[str, tuple[str, ...]] = {}
         self.spent: set[str] = set()
 
     def _sample(self, cells: Cells) -> list[Any]:
         return [cell for cell in cells(self.head) if cell is not None and cell != ""]
+
+    def _preference(self, keys: list[Any]) -> tuple[bool, bool]:
+        """Sorts rival lists of classes, such as ids and names: first the one that the labels use."""
+        unknown = set(find_classes([parse_label(key) for key in keys], self.classes)) == {None}
+        return unknown, all(map(_is_score, keys))
 
     def unpack(self, siblings: dict[str, Cells], depth: int) -> None:
         """Unpack the columns of one record, or of the table itself at depth 0."""
@@ -113,11 +118,12 @@ class _Unpacker:
             for name in siblings
             if _are_classes(firsts[name]) and self._names_classes(name, firsts[name])
         ]
+        lists.sort(key=lambda name: self._preference(firsts[name]))
         for name, cells in siblings.items():
             if _are_scores(firsts[name]) and name not in lists:
                 keys = [other for other in lists if len(firsts[other]) == len(firsts[name])]
                 if paired := next((key for key in keys if self._zip(name, siblings[key], cells)), None):
-                    self.spent.add(paired)
+                    self.spent.update([paired, *keys])
                     continue
             self._unpack(name, cells, depth)
 
@@ -137,7 +143,7 @@ class _Unpacker:
             self._unpack(
                 name, _each(cells, lambda cell: cell[0] if len(cell) == 1 else None, list), depth + 1
             )
-        elif lists and (pairs := _pair_reader(sample)):
+        elif lists and (pairs := _pair_reader(sample, self._preference)):
             self._by_class(name, _each(cells, pairs, list))
         elif records and {"type", "values"} <= sample[0].keys() <= {"type", "size", "indices", "values"}:
             self.columns[name] = _each(cells, _spark_vector, dict)
@@ -245,7 +251,9 @@ def _sums_to_one(rows: list[list[Any]]) -> bool:
     return all(abs(sum(parse_number(cell, ".") for cell in row) - 1) < _SUM_SLACK for row in rows)
 
 
-def _pair_reader(sample: list[list[Any]]) -> Callable[[list[Any]], list[tuple[Any, Any]]] | None:
+def _pair_reader(
+    sample: list[list[Any]], preference: Callable[[list[Any]], Any]
+) -> Callable[[list[Any]], list[tuple[Any, Any]]] | None:
     """For lists of ``(class, score)`` or of records such as ``{"label": ..., "score": ...}``."""
     items = max(sample, key=len)
     if not items:
@@ -256,7 +264,7 @@ def _pair_reader(sample: list[list[Any]]) -> Callable[[list[Any]], list[tuple[An
                 tuple(item) for item in row if isinstance(item, list | tuple) and len(item) == 2
             ]
     elif all(isinstance(item, dict) and item.keys() == items[0].keys() for item in items):
-        fields = sorted(items[0], key=lambda key: not isinstance(items[0][key], str))
+        fields = sorted(items[0], key=lambda key: preference([item[key] for item in items]))
         scores = [key for key in fields if _SCORE_WORD.search(loose_name(key))]
         scores = scores or [key for key in fields if isinstance(items[0][key], float)]
         for name in (key for key in fields if len(scores) == 1 and key not in scores):

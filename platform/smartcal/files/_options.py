@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+from smartcal.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class FileOptions:
         In place of labels, the column that says how many of each row's ``count`` had the event.
     multi_label : bool, default=False
         Whether a row can have several labels or none.
+    blank : "no" or "unknown", default=None
+        What an empty cell among the outcomes of many labels means.
 
     Examples
     --------
@@ -71,3 +76,16 @@ class FileOptions:
     count: str | None = None
     events: str | None = None
     multi_label: bool = False
+    blank: Literal["no", "unknown"] | None = None
+
+    def check(self) -> None:
+        """Refuse flags that do not go together."""
+        if self.id and not self.labels_from:
+            raise InputError("--id pairs the rows with those of a second file. Name that with --labels-from.")
+        if self.blank and not self.multi_label:
+            raise InputError("--blank is about the outcomes of many labels, so it goes with --multi-label.")
+        for flag in ("positive", "predicted", "events"):
+            if self.multi_label and getattr(self, flag):
+                raise InputError(f"--{flag} does not go with many labels in a row (--multi-label).")
+        if self.events and (self.label or self.labels_from or not self.count):
+            raise InputError("--events takes the place of labels, and needs --count to say out of how many.")

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -13,8 +12,8 @@ import pyarrow as pa
 
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.files._arrays import class_list, read_arrays
-from smartcal.files._cells import as_cells, as_text, is_number, tidy
-from smartcal.files._labels import LabelColumn
+from smartcal.files._cells import as_cells, as_text, is_error, is_no_number, is_number, tidy
+from smartcal.files._labels import CodedColumn
 from smartcal.files._opening import open_table, readable
 from smartcal.files._table import Table, listed
 
@@ -82,12 +81,12 @@ def read_table(
         return pd.DataFrame(texts, index=cells.index)
     if label is None:
         return pd.DataFrame({name: typed_column(table, cells[name]) for name in cells})
-    labels = LabelColumn.read(cells[label])
+    labels = CodedColumn.of_labels(cells[label])
     if not labels.values:
         raise InputError(f"{table.path}: the column {label!r} is empty.")
-    check_complete(table, cells.index[labels.missing], f"{label!r}", skip_incomplete)
+    table.check_complete(cells.index[labels.missing], f"{label!r}", skip_incomplete)
     cells, labels = cells[~labels.missing], labels.take(~labels.missing)
-    if not table.typed and len((merged := labels.with_case_merged()).values) < len(labels.values):
+    if not table.typed and len((merged := labels.for_classes(1)).values) < len(labels.values):
         spellings = listed(sorted(set(labels.values) - set(merged.values), key=str))
         message = f"{table.path}: the labels {spellings} were merged with those that differ only in case."
         warnings.warn(message, SmartCalWarning, stacklevel=2)
@@ -96,7 +95,7 @@ def read_table(
         labels = labels.mapped([str(value) for value in labels.values])
     columns = {name: typed_column(table, cells[name]) for name in cells if name != label}
     frame = pd.DataFrame(columns, index=range(len(cells)))
-    frame.insert(cells.columns.get_loc(label), target, labels.of_one_type().to_array().tolist())
+    frame.insert(cells.columns.get_loc(label), target, labels.to_array().tolist())
     return frame
 
 
@@ -136,16 +135,6 @@ def read_predictions(path: str | os.PathLike[str]) -> Predictions:
     )
 
 
-def check_complete(table: Table, empty_rows: Collection[int], what: str, skip: bool) -> None:
-    """Name the rows with an empty cell: in an error, or in a warning if the user asked to skip them."""
-    if not len(empty_rows):
-        return
-    problem = f"{table.locate(empty_rows)}: no value for {what}."
-    if not skip:
-        raise InputError(f"{problem} Fill it in, or leave such rows out with --skip-incomplete.")
-    warnings.warn(f"{problem} Left out.", SmartCalWarning, stacklevel=3)
-
-
 def typed_column(table: Table, column: pd.Series) -> pd.Series:
     """Numbers as numbers, unless a leading zero shows that they are codes; the rest as text."""
     if table.typed and column.dtype != object:
@@ -153,12 +142,14 @@ def typed_column(table: Table, column: pd.Series) -> pd.Series:
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
         return pd.Series(table.numbers(column)) if pa.types.is_decimal(values.type) else values.to_pandas()
-    cells = LabelColumn.of_cells(column)
+    cells = CodedColumn.of_cells(column)
     texts = [as_text(cell).strip() for cell in cells.values]
     if not any(len(text) > 1 and text[0] == "0" and text.isdigit() for text in texts):
         try:
             return pd.Series(table.numbers(column))
         except InputError as error:
+            if all(is_number(text) or is_no_number(text) or is_error(text) for text in texts):
+                raise
             filled = [texts[code] for code in cells.codes[:200] if code >= 0 and texts[code]]
             if sum(map(is_number, filled)) > 0.9 * len(filled):
                 warnings.warn(f"{error} The whole column was read as text.", SmartCalWarning, stacklevel=3)

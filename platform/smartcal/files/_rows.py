@@ -1,7 +1,7 @@
 """The rows of a file, ready for a calibrator."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from smartcal.doubts import Doubt
 from smartcal.estimator import Estimator
-from smartcal.inputs import Array, Layout, Sample, Schema, read_sample
+from smartcal.inputs import Array, Sample, Schema, read_sample
 
 _BY_ROW = ("scores", "y", "weight", "groups", "counts", "positions", "segments", "time")
 
@@ -37,28 +37,31 @@ class ScoredRows:
     positions : ndarray of shape (n,)
         Each row's line or row number in the file.
     segments : DataFrame or None
+    counts : ndarray of shape (n,), int or None
+    positive : label or None
+    multi_label : bool
     findings : tuple of Doubt
         What does not look like scores and labels, also where the flags have settled it.
     """
 
     scores: pd.DataFrame | Array
     y: Any
-    weight: Array | None
-    groups: Array | None
     classes: list[Any]
     input_kind: str
     columns: tuple[str, ...]
     description: str
     label: str
     positions: Array
-    segments: pd.DataFrame | None = None
+    weight: Array | None = None
+    groups: Array | None = None
     time: Array | None = None
-    findings: tuple[Doubt, ...] = ()
+    segments: pd.DataFrame | None = None
     counts: Array | int | None = None
     positive: Any = None
     multi_label: bool = False
-    #: Where the scores stood in the file, if their names do not show it.
-    layout: Layout | None = None
+    findings: tuple[Doubt, ...] = ()
+    #: The fields of the schema's layout that the file shows, and ``scores`` and ``y`` do not.
+    layout: dict[str, Any] = field(default_factory=dict)
 
     @property
     def doubts(self) -> tuple[Doubt, ...]:
@@ -88,7 +91,7 @@ class ScoredRows:
             sample, schema = read_sample(**self.arguments, **self.reading, multi_label=self.multi_label)
         else:
             sample, schema = estimator.read_sample(self.scores, self.y, **self.keywords)
-        return sample, schema if self.layout is None else replace(schema, layout=self.layout)
+        return sample, replace(schema, layout=replace(schema.layout, **self.layout))
 
     def take(self, keep: Array) -> "ScoredRows":
         """The rows that the booleans ``keep`` mark."""
@@ -102,4 +105,7 @@ class ScoredRows:
         if self.y is not None and self.y.ndim == 1:
             codes, labels = pd.factorize(self.y)
             rows["y"] = pd.Categorical.from_codes(codes, [str(label) for label in labels])
+            rows = rows[codes >= 0]
+        if np.ndim(self.counts):
+            rows = rows.assign(count=np.asarray(self.counts)[rows.index])
         return hashlib.sha256(np.sort(pd.util.hash_pandas_object(rows, index=False)).tobytes()).hexdigest()

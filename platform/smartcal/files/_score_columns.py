@@ -6,16 +6,17 @@ from itertools import takewhile
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from smartcal.errors import InputError
 from smartcal.files._cells import as_cells, parse_number
-from smartcal.files._labels import Label
+from smartcal.files._labels import MULTI_LABEL_HINT, CodedColumn
 from smartcal.files._matrix import list_width, read_matrix
+from smartcal.files._options import FileOptions
 from smartcal.files._spare_columns import as_words
 from smartcal.files._table import Table, is_unnamed, listed, loose_name, numbered_groups
 from smartcal.files._top_class import separates
-from smartcal.files._truth import MULTI_LABEL_HINT
-from smartcal.inputs import COLUMN_SPELLINGS, Array, named_by
+from smartcal.inputs import COLUMN_SPELLINGS, Array, Label, named_by
 
 Columns = tuple[str, ...]
 
@@ -24,6 +25,9 @@ _SCORE_WORD = re.compile(
 )
 _PROBABILITY_WORD = re.compile(r"prob|score|risk|conf")
 _UNLIKELY = 5
+_MOST_BESIDE = 10
+_CLEAR_Z = 3.0
+_COMPARE_HINT = "If each is a model of its own, `smartcal check` takes them as --compare."
 
 
 def given_columns(table: Table, given: Sequence[str], taken: Sequence[str]) -> Columns:
@@ -41,6 +45,8 @@ def given_columns(table: Table, given: Sequence[str], taken: Sequence[str]) -> C
 
 def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], logits: bool) -> Columns:
     """The one group of columns that looks like scores for ``labels``; an error lists several or none."""
+    if not all(any(name.endswith(str(label)) for name in table.all_columns) for label in labels[:100]):
+        labels = list({loose_name(label): label for label in labels}.values())  # letter case does not count
     free = [name for name in table.data_columns if name not in taken]
     runs = _unnamed_runs(table, free)
     names = [*free, *(name for run in runs for name in run[1:])]
@@ -90,12 +96,19 @@ def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], lo
         return best[0]
     if best:
         options = " or ".join(f"[{listed(group, 4)}]" for group in best[:10])
-        hint = f" {MULTI_LABEL_HINT}" * (len(labels) > 2 and best[0] in singles)
-        raise InputError(f"{table.path}: the scores could be {options}. Choose with --scores.{hint}")
+        if len(labels) > 2 and best[0] in singles:
+            raise InputError(
+                f"{table.path} has {len(labels)} labels, but no set of columns that sums to 1 among "
+                f"{listed(scalars)}. Name a column for each class with --scores. {MULTI_LABEL_HINT}"
+            )
+        raise InputError(
+            f"{table.path}: the scores could be {options}. Choose with --scores. {_COMPARE_HINT}"
+        )
+    signed = [name for name, cells in heads.items() if (cells < 0).any() and (cells > 0).any()]
+    hint = ", and add --logits if they are logits" * bool(signed and not logits)
     raise InputError(
         f"{table.path}: found no score columns among {listed(free or table.columns)}. "
-        f"Name them with --scores{'' if logits else ', and add --logits if they are logits'}. "
-        "If the labels are in another file, give --labels-from."
+        f"Name them with --scores{hint}. If the labels are in another file, give --labels-from."
     )
 
 
@@ -131,18 +144,38 @@ def find_label_columns(
             if best
             else f"found no score for each label among {listed(free)}"
         )
-        raise InputError(
-            f"{table.path}: {problem}. Name them with --scores, and add --logits if they are logits."
-        )
+        raise InputError(f"{table.path}: {problem}. Name them with --scores.")
     return best[0]
 
 
-def is_named_logits(table: Table, given: Sequence[str]) -> bool:
+def check_one_model(
+    table: Table, columns: Columns, scores: Array, labels: CodedColumn, options: FileOptions
+) -> None:
+    """Refuse log-probabilities that would be misread, and several models taken for a model's classes."""
+    said_to_be_logs = re.search(r"log_?(prob|lik)|top_score$", loose_name(columns[0]))
+    if scores.shape[1] == 1 and said_to_be_logs and scores.max() <= 0 > scores.min():
+        raise InputError(
+            f"{table.path}: {columns[0]!r} holds log-probabilities, which are neither probabilities nor "
+            "logits. Save each class's probability, which is the exponential, in a column of its own."
+        )
+    if len(columns) == 1 or len(labels.values) != 2 or options.classes or named_by(labels.values, columns):
+        return
+    ranks, marks = pd.DataFrame(scores).rank().to_numpy() - (len(scores) + 1) / 2, labels.codes
+    z = (marks - marks.mean()) @ ranks / (ranks.std(axis=0) * marks.std() * len(marks) ** 0.5 + 1e-12)
+    if (z > _CLEAR_Z).all() or (z < -_CLEAR_Z).all():
+        raise InputError(
+            f"{table.path}: {listed(columns, 4)} all rise with the same label, so they are not the scores of "
+            f"different classes. Choose one with --scores. {_COMPARE_HINT} If they do score different "
+            "classes, name those with --classes."
+        )
+
+
+def is_named_logits(table: Table, options: FileOptions) -> bool:
     """In NumPy's formats an array's name is the format's own statement of what it holds."""
     if table.path.suffix.lower() not in (".npz", ".npy"):
         return False
-    if given:
-        return [loose_name(name) for name in given] == ["logits"]
+    if options.scores:
+        return [loose_name(name) for name in options.scores] == ["logits"]
     return "logits" in table.columns and "probs" not in table.columns
 
 
@@ -211,11 +244,26 @@ def _named_groups(
                 column: found[1] for name, column in by_name.items() if (found := pattern.fullmatch(name))
             }
             narrow = tuple(column for column, core in cores.items() if core in keys)
-            belong = fits(tuple(cores)) if fits else bool(prefix or suffix or numbered)
-            groups.append(tuple(cores) if belong else narrow)
+            if fits is None:
+                groups.append(tuple(cores) if prefix or suffix or numbered else narrow)
+            else:
+                groups.append(_completed(narrow, tuple(cores), fits))
         if groups := [g for g in groups if len(g) > 1 and not any(set(g) < set(other) for other in groups)]:
             return groups
     return []
+
+
+def _completed(named: Columns, like: Columns, fits: Callable[[Columns], bool]) -> Columns:
+    """The ``named`` columns, with those ``like`` them that it takes for a row to sum to 1."""
+    if fits(like):
+        return like
+    shares = [name for name in like if name in named or fits((name,))]
+    places = [k for k, name in enumerate(shares) if name in named]
+    # Classes without rows stand among the others or next to them, and other fractions further out.
+    starts = range(places[0], max(-1, places[0] - _MOST_BESIDE), -1)
+    ends = range(places[-1] + 1, min(len(shares), places[-1] + _MOST_BESIDE) + 1)
+    spans = sorted((tuple(shares[start:end]) for start in starts for end in ends), key=len)
+    return next(filter(fits, [named, *spans]), named)
 
 
 def _affixes(names: Sequence[str], labels: Sequence[str]) -> list[tuple[str, str]]:

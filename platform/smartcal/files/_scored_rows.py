@@ -1,6 +1,6 @@
-"""Reads a file of scores and labels, for fitting a calibrator or for checking a fitted one."""
+"""Reads a file of scores and labels: finds its layout, and hands its rows to the gate."""
 
-from collections.abc import Sequence
+import csv
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,51 +8,63 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.special import expit, softmax
 
 from smartcal.doubts import Doubt, Guess, doubts_about, doubts_about_scores, guesses_about
 from smartcal.errors import InputError
 from smartcal.files._cells import parse_label
-from smartcal.files._classes import ClassOrder, as_classes, column_classes, given_classes, spelt_alike
 from smartcal.files._grades import by_outcome
-from smartcal.files._labels import LabelColumn
-from smartcal.files._long import case_rows, pivoted
-from smartcal.files._multi_label import read_multi_label_rows
+from smartcal.files._labels import (
+    GRADES_HINT,
+    MULTI_LABEL_HINT,
+    USUAL_NAMES,
+    CodedColumn,
+    label_candidates,
+    label_columns,
+    one_type,
+    read_truth,
+    without_shared_words,
+)
+from smartcal.files._layout import TableLayout, check_classes, open_scores, rows_as_in_file
+from smartcal.files._long import pivoted
+from smartcal.files._multi_label import Outcomes
 from smartcal.files._options import FileOptions
-from smartcal.files._roles import Roles, as_objects, open_scores
+from smartcal.files._reading import typed_column
 from smartcal.files._rows import ScoredRows
-from smartcal.files._score_columns import find_columns, given_columns, has_other_scores, is_named_logits
-from smartcal.files._score_reader import ScoreReader, rows_as_in_file
+from smartcal.files._score_columns import (
+    check_one_model,
+    find_columns,
+    find_label_columns,
+    given_columns,
+    has_other_scores,
+    is_named_logits,
+)
+from smartcal.files._second_file import joined
 from smartcal.files._spare_columns import class_columns, id_columns, is_prediction_name
 from smartcal.files._table import Table, listed
-from smartcal.files._top_class import find_predicted
-from smartcal.files._truth import USUAL_NAMES, label_candidates, label_columns, read_truth
+from smartcal.files._top_class import find_predicted, is_rival, order_shown
 from smartcal.inputs import (
     Array,
-    Layout,
     Sample,
     Schema,
-    find_class,
+    classes_named_in,
     find_classes,
+    named_by,
+    natural_key,
     read_later_sample,
-    read_sample,
 )
-
-# Standard errors by which another column must agree with the scores to be a rival for the labels.
-_CLEARLY_AGREES = 3.0
 
 
 def read_rows(
     path: Path, options: FileOptions, schema: Schema | None = None, *, unlabelled: bool = False
 ) -> ScoredRows:
-    """Read and check a file's labelled scores.
+    """Read and check a file's labelled scores, for any kind of task.
 
     Parameters
     ----------
     path : Path
     options : FileOptions
     schema : Schema, default=None
-        A calibrator's ``schema_``, to read the rows as its own were read.
+        A calibration's schema, to read the rows as its own were read.
     unlabelled : bool, default=False
         With a ``schema``: keep rows that have no label, and accept a file with no label column.
 
@@ -68,179 +80,160 @@ def read_rows(
     ...     print(read_rows(Path(folder, "a.csv"), FileOptions()).description)
     Read 2 rows: the probabilities of 'bad' from 'p_bad', and the labels from 'label'.
     """
-    if options.multi_label if schema is None else schema.many_labels:
-        return read_multi_label_rows(path, options, schema, unlabelled=unlabelled)
-    if options.multi_label:
-        raise InputError("The calibrator is for one label in each row, so leave out --multi-label.")
-    expected = (
-        options.label.split(",") if options.label else [*USUAL_NAMES, *((schema and schema.columns) or ())]
-    )
-    table, truth, notes = open_scores(path, options, expected)
-    if options.events:
-        classes = given_classes(options.classes) if options.classes else [0, 1]
+    if schema is not None:
+        if options.multi_label and not schema.many_labels:
+            raise InputError("The calibrator is for one label in each row, so leave out --multi-label.")
+        schema = schema.as_told("probabilities", _given_classes(options), options.positive)
+        options = replace(options, multi_label=schema.many_labels)
+    options.check()
+    usual = [*USUAL_NAMES, *((schema and schema.columns) or ()), *filter(None, [options.events])]
+    table = open_scores(path, options, options.label.split(",") if options.label else usual, schema)
+    truth: list[str] = []
+    if options.labels_from is not None:
+        table, truth = joined(table, options)
+    elif options.events:
+        classes = _given_classes(options) or [0, 1]
         if schema is not None:
             classes = schema.classes.tolist()[:: -1 if schema.positive == 0 else 1]
-        table, events = by_outcome(table, options, classes)
-        truth = [events]
-    reading = _Reading(table, options, truth, notes)
-    rows = reading.first() if schema is None else reading.later(schema, unlabelled)
+        table, truth = by_outcome(table, options, classes)
+    elif options.label:
+        truth = label_columns(table, options.label)
+    if schema is None:
+        rows = _Reading(TableLayout.of_flags(table, options), options, truth).first()
+    else:
+        rows = _Reading(TableLayout.of_fit(table, options, schema, truth), options, truth).later(
+            schema, unlabelled
+        )
     # The cells as text are several times the scores' size, and Arrow would keep their memory.
-    del reading, table
+    del table
     pa.default_memory_pool().release_unused()
     return rows
 
 
 @dataclass
 class _Reading:
-    """One pass from an opened table to its rows. ``cells``, ``labels`` and ``scores`` shrink together."""
+    """One pass from a table to its rows. ``cells``, ``labels`` and ``scores`` have an entry for each."""
 
-    table: Table
+    layout: TableLayout
     options: FileOptions
     #: The label columns.
     truth: list[str]
-    notes: list[str]
-    #: Which of the file's rows have no label that the user asked to ignore.
-    wanted: Array = field(init=False)
     #: Spare columns that may name each row's case, and those that hold classes.
-    ids: list[str] = field(init=False)
-    spare: list[str] = field(init=False)
+    ids: list[str] = field(default_factory=list)
+    spare: list[str] = field(default_factory=list)
     cells: pd.DataFrame = field(init=False)
-    labels: LabelColumn = field(init=False)
+    labels: CodedColumn = field(init=False)
     scores: Array = field(init=False)
+
+    @property
+    def table(self) -> Table:
+        return self.layout.table
+
+    @property
+    def _label_is_guessed(self) -> bool:
+        return not (self.options.label or self.options.labels_from or self.options.events)
 
     def first(self) -> ScoredRows:
         """Work out the layout from the file and the flags."""
         table, options = self.table, self.options
-        roles = Roles.find(table, options, None)
-        predicted = table.column(options.predicted, "--predicted") if options.predicted else None
-        self.truth = self.truth or label_columns(table, options.label, [predicted or ""])
-        if clash := [name for name in self.truth if name in roles.by or name == predicted]:
+        self.truth = self.truth or label_columns(table, None, [self.layout.predicted or ""])
+        if clash := [name for name in self.truth if name in self.layout.by or name == self.layout.predicted]:
             raise InputError(f"{clash[0]!r} holds the true labels, and each column can have only one role.")
-        labels = self._read_labels(table.load(self.truth))
-        taken = [*self.truth, *roles.columns, *([predicted] if predicted else [])]
-        logits = options.logits or is_named_logits(table, options.scores)
-        columns = given_columns(table, options.scores, taken) or find_columns(
-            table, sorted(labels.values), taken, logits
-        )
-        reader = ScoreReader(table, columns, logits)
-        self._load(reader, roles, labels, [predicted] if predicted else [])
+        taken, logits = [*self.truth, *self.layout.columns], options.logits or is_named_logits(table, options)
+        given = given_columns(table, options.scores, taken)
+        if options.multi_label:
+            outcomes = Outcomes.read(table, table.load(self.truth), options)
+            width = None if outcomes.from_tags else outcomes.marks.shape[1]
+            columns = given or find_label_columns(table, outcomes.names, width, taken, logits)
+            self.layout = replace(self.layout, scores=columns, names=columns, logits=logits)
+            return self._of_many_labels(outcomes, None)
+        wanted = self._read_labels()
+        if not self.labels.values:
+            raise InputError(f"{table.path}: the column {self.truth[0]!r} is empty.")
+        columns = given or find_columns(table, self.labels.values, taken, logits)
+        self.layout = replace(self.layout, scores=columns, names=columns, logits=logits)
+        self._load()
         lone = self.scores.shape[1] == 1
-        if lone and not predicted and (wide := self._pivoted(reader)):
-            return wide.first()
-        self._keep_complete(reader, roles, self.labels.missing, predicted)
-        if lone and not logits and not predicted:
-            predicted = self._find_predicted(columns[0])
-        if predicted is None:
-            return self._of_scores(reader, roles, self._order(columns))
-        if not lone or logits:
-            raise InputError(
-                "--predicted goes with one score column: the confidence in that class, from 0 to 1."
-            )
-        guesses = LabelColumn.read(self.cells[predicted]).spelt_like(self.labels.values)
-        classes = list(dict.fromkeys([*self.labels.values, *guesses.values]))
-        if len(classes) != 2 and options.predicted is None:
-            raise InputError(
-                f"{table.path} has no score for each of its {len(classes)} classes, only the confidence "
-                f"{columns[0]!r} in the predicted class {predicted!r}. Add --predicted {_quoted(predicted)} "
-                "to calibrate it as the chance of being right, or save every class's probability."
-            )
-        if len(classes) != 2:
-            return self._of_confidence(reader, roles, predicted)
-        order = self._order_of_two(classes)
-        reader = replace(reader, predicted=predicted, classes=order.classes)
-        self.scores = reader.read(self.cells)
-        return self._of_scores(reader, roles, order)
+        if lone and not self.layout.predicted and self.spare:
+            wide = pivoted(table, self.cells, columns[0], self.spare, self.ids, self.labels, logits)
+            if wide is not None:
+                layout = TableLayout.of_flags(wide, options)
+                return _Reading(layout, replace(options, scores=columns), self.truth).first()
+        self._keep_complete(wanted, self.labels.missing)
+        self.labels = self.labels.for_classes(max(self.scores.shape[1], 2))
+        check_one_model(table, columns, self.scores, self.labels, options)
+        predicted = self.layout.predicted or (self._find_predicted() if lone and not logits else None)
+        return self._of_scores() if predicted is None else self._of_confidence(predicted)
 
     def later(self, schema: Schema, unlabelled: bool) -> ScoredRows:
         """Read the rows as a calibrator's own were read."""
-        options, classes = self.options, schema.classes.tolist()
-        _check_stated_classes(options, classes)
-        known = [*self.truth, *Roles.find(self.table, options, schema).columns]
-        stated = self.truth or (label_columns(self.table, options.label) if options.label else [])
-        reader = ScoreReader.matching(self.table, schema, options, [*known, *stated])
-        table = self.table = reader.table
-        roles = Roles.find(table, options, schema)
-        taken = [*reader.sources, *roles.columns]
-        if stated or not unlabelled or label_candidates(table, taken):
-            self.truth = stated or label_columns(table, None, taken)
-        labels = self._read_labels(table.load(self.truth), unlabelled) if self.truth else None
-        self._load(reader, roles, labels, [])
-        predicted = next(iter(roles.by)) if schema.confidence else None
-        self._keep_complete(reader, roles, self.labels.missing & (not unlabelled), predicted)
-        segments = roles.segments(self.cells)
-        if segments is not None and schema.confidence:
-            self.labels = self.labels.spelt_like(segments.iloc[:, 0].unique().tolist()).of_one_type()
-        else:
-            self.labels = as_classes(table, self.cells.index, self.labels, classes)
-        what = _describe_confidence(reader, predicted) if predicted else reader.describe(classes)
-        kind = "confidence" if schema.confidence else schema.input_kind
-        rows = self._rows(self.scores, classes, kind, reader, roles, what, segments)
-        with rows_as_in_file(table, self.cells.index):
-            schema.read_scores(self.scores)
-        if rows.y is None:
-            return replace(rows, findings=doubts_about_scores(self.scores, schema.input_kind))
-        known_rows = ~self.labels.missing
-        with rows_as_in_file(table, self.cells.index[known_rows]):
-            labelled = rows.take(known_rows)
-            known_segments = labelled.segments if schema.segmentation else None
-            sample = read_later_sample(schema, **{**labelled.arguments, "segments": known_segments})
-        guessed = not (options.classes or options.positive) and guesses_about(schema, None)
-        return replace(rows, findings=self._doubts(sample, schema, reader, bool(guessed), known_rows))
-
-    def _read_labels(self, cells: pd.DataFrame, may_be_empty: bool = False) -> LabelColumn:
-        labels, ignored = read_truth(self.table, cells, self.truth), self.options.ignore_label
-        codes = find_classes([parse_label(label) for label in ignored], labels.values)
-        self.wanted = ~np.isin(labels.codes, [code for code in codes if code is not None])
-        if ignored:
-            self.notes.append(f"Left out {np.sum(~self.wanted):,} rows labelled {listed(ignored)}.")
-        labels = labels.mapped([None if k in codes else value for k, value in enumerate(labels.values)])
-        if not labels.values and not may_be_empty:
-            raise InputError(f"{self.table.path}: the column {self.truth[0]!r} is empty.")
-        return spelt_alike(self.table, labels.of_one_type(), self.options)
-
-    def _load(self, reader: ScoreReader, roles: Roles, labels: LabelColumn | None, more: list[str]) -> None:
-        """Load the columns in use, and the spare ones that may show that they were misread."""
-        used = [*reader.sources, *roles.columns, *more]
-        taken = [*self.truth, *reader.sources, *more]
-        self.ids = id_columns(self.table, taken)
-        self.spare = class_columns(self.table, labels.values, taken) if labels else []
-        self.cells = self.table.load([*used, *self.ids, *self.spare])
-        self.labels = labels or LabelColumn([], np.full(len(self.cells), -1))
-        if labels and not self.wanted.all():
-            self.cells, self.labels = self.cells[self.wanted], labels.take(self.wanted)
-        self.scores = reader.read(self.cells)
-
-    def _keep_complete(
-        self, reader: ScoreReader, roles: Roles, no_label: Array, predicted: str | None
-    ) -> None:
-        gaps: dict[str, Any] = {
-            listed(self.truth, 3): no_label,
-            listed(reader.sources, 3): np.isnan(self.scores).any(axis=1),
-        }
-        if predicted:
-            gaps[repr(predicted)] = LabelColumn.read(self.cells[predicted]).missing
-        keep = roles.complete_rows(self.cells, gaps, self.options.skip_incomplete)
-        if not keep.all():
-            self.cells, self.labels, self.scores = self.cells[keep], self.labels.take(keep), self.scores[keep]
-
-    def _spare_labels(self) -> dict[str, LabelColumn]:
-        return {name: LabelColumn.read(self.cells[name]) for name in self.spare}
-
-    def _pivoted(self, reader: ScoreReader) -> "_Reading | None":
-        """The reading of the table with one row for each case, if it has one for each case and class."""
-        (column,), ids = (
-            reader.columns,
-            [LabelColumn.of_cells(self.cells[name]) for name in self.ids if self.spare],
+        table, classes = self.table, schema.classes.tolist()
+        fitted = [table.matches(name) for name in schema.layout.outcomes or ()]
+        self.truth = self.truth or [found[0] for found in fitted if all(fitted)]
+        if not self.truth and (not unlabelled or label_candidates(table, self.layout.columns)):
+            self.truth = label_columns(table, None, self.layout.columns)
+        if schema.many_labels:
+            outcomes = Outcomes.read(table, table.load(self.truth), self.options) if self.truth else None
+            return self._of_many_labels(outcomes, schema)
+        wanted = self._read_labels(classes if unlabelled else None) if self.truth else None
+        self._load()
+        self._keep_complete(wanted, self.labels.missing & (not unlabelled))
+        if not schema.confidence:
+            check_classes(table, self.cells.index, self.labels, classes, "label")
+            self.labels = self.labels.spelt_like(classes)
+        y = self.labels.to_array() if self.labels.values else None
+        return self._as_fitted(
+            self._rows(self.layout.for_gate(self.scores), y, classes, schema), schema, ~self.labels.missing
         )
-        for name, key in self._spare_labels().items():
-            if (rows := case_rows(self.scores[:, 0], key, ids, self.labels, reader.logits)) is not None:
-                wide = pivoted(self.table, column, name, key, np.flatnonzero(self.wanted)[rows])
-                note = f"Each case has a row for each {name!r}; these were joined into one."
-                options = replace(self.options, scores=[column], ignore_label=())
-                return _Reading(wide, options, self.truth, [*self.notes, note])
-        return None
 
-    def _find_predicted(self, column: str) -> str | None:
+    def _read_labels(self, classes: list[Any] | None = None) -> Array:
+        """Read the labels, and say which rows are not to be ignored. With ``classes``, NA may be no label."""
+        labels = read_truth(self.table, self.table.load(self.truth))
+        ignored = [parse_label(label) for label in self.options.ignore_label]
+        wanted = labels.positions(ignored) < 0
+        if ignored:
+            note = f"Left out {np.sum(~wanted):,} rows labelled {listed(self.options.ignore_label)}."
+            self.layout = replace(self.layout, table=self.table.noting(note))
+        absent = [word for word in ("NA", "NaN", "null", "None") if classes and word not in classes]
+        found = zip(labels.values, find_classes(labels.values, [*ignored, *absent]), strict=True)
+        labels = labels.mapped(one_type([parse_label(value) if k is None else None for value, k in found]))
+        self.labels = labels.take(np.arange(len(wanted)))
+        return wanted
+
+    def _load(self) -> None:
+        """Load the columns in use, and the spare ones that may show that they were misread."""
+        taken = [*self.truth, *self.layout.scores, self.layout.predicted or ""]
+        self.table.check_single([*self.truth, *self.layout.columns])
+        has_labels = bool(self.truth) and not self.options.multi_label
+        self.ids = id_columns(self.table, taken)
+        self.spare = class_columns(self.table, self.labels.values, taken) if has_labels else []
+        self.cells = self.table.load([*self.layout.columns, *self.ids, *self.spare])
+        self.labels = self.labels if has_labels else CodedColumn([], np.full(len(self.cells), -1))
+        self.scores = self.layout.read_scores(self.cells)
+
+    def _keep_complete(self, wanted: Array | None, no_label: Array) -> Array:
+        """Keep the ``wanted`` rows that lack nothing, and say which those were."""
+        layout, cells = self.layout, self.cells
+        gaps = {listed(self.truth, 3): no_label, listed(layout.scores, 3): np.isnan(self.scores).any(axis=1)}
+        for name in (layout.weight, layout.count):
+            gaps |= {repr(name): np.isnan(self.table.numbers(cells[name]))} if isinstance(name, str) else {}
+        for name in filter(None, (layout.predicted, layout.group, layout.time)):
+            gaps[repr(name)] = CodedColumn.of_labels(cells[name]).missing
+        wanted = np.ones(len(cells), dtype=bool) if wanted is None else wanted
+        lacking = np.any(list(gaps.values()), axis=0) & wanted
+        what = " or ".join(name for name, rows in gaps.items() if (rows & wanted).any())
+        layout.check_complete(cells.index[lacking], self.scores[lacking], what, self.options.skip_incomplete)
+        if not (keep := wanted & ~lacking).any():
+            raise InputError(f"{self.table.path} has no complete rows.")
+        if not keep.all():
+            self.cells, self.labels, self.scores = cells[keep], self.labels.take(keep), self.scores[keep]
+        return keep
+
+    def _spare_labels(self) -> dict[str, CodedColumn]:
+        return {name: CodedColumn.of_labels(self.cells[name]) for name in self.spare}
+
+    def _find_predicted(self) -> str | None:
+        column = self.layout.scores[0]
         found = find_predicted(self.table, column, self.scores[:, 0], self.labels, self._spare_labels())
         if found and self._label_is_guessed and not is_prediction_name(found):
             raise InputError(
@@ -250,125 +243,168 @@ class _Reading:
             )
         return found
 
-    @property
-    def _label_is_guessed(self) -> bool:
-        return not (self.options.label or self.options.labels_from or self.options.events)
+    def _of_scores(self) -> ScoredRows:
+        """The gate gives each column its class, unless the flags or the rest of the file do."""
+        table, labels, scores = self.table, self.labels, self.layout.for_gate(self.scores)
+        n_classes, own = max(self.scores.shape[1], 2), one_type([*map(parse_label, table.classes or ())])
+        classes = _given_classes(self.options)
+        if (
+            classes is None
+            and len(own) == n_classes
+            and None not in [*own, *find_classes(labels.values, own)]
+        ):
+            classes = own
+        stated = classes
+        if stated is None and len(self.truth) == n_classes == len(labels.values) == self.scores.shape[1]:
+            names = [parse_label(name) for name in without_shared_words(self.truth)]  # of one-hot columns
+            classes = named_by(labels.values, self.layout.scores) or one_type(names)
+        # Digits that the format declares to be text sort as text, as they do in a frame.
+        is_text = table.separator is None and isinstance(table.head[self.truth[0]].iloc[0], str)
+        if (
+            is_text
+            and len(labels.values) == n_classes
+            and sorted(labels.values, key=str) != sorted(labels.values)
+        ):
+            self.labels = labels = labels.mapped([str(value) for value in labels.values])
+        y = pd.Series(labels.to_array(), name=self.truth[0].rpartition(":")[2])
+        sample, schema = self._gated(self._rows(scores, y, classes))
+        classes = schema.classes.tolist()
+        guessed = bool(guesses_about(schema, stated, self.options.positive, scores))
+        unnamed = guessed and not classes_named_in(self.layout.scores, classes, str(y.name))
+        shown = order_shown(sample, classes, self._spare_labels()) if unnamed else None
+        if shown is not None:
+            note, classes = f"The order of the classes follows from {shown[0]!r}.", shown[1]
+            self.layout = replace(self.layout, table=table.noting(note))
+        rows = self._rows(scores, labels.spelt_like(classes).to_array(), classes)
+        sample, schema = self._gated(rows) if shown else (sample, schema)
+        return replace(rows, findings=self._doubts(sample, schema, guessed))
 
-    def _order(self, columns: Sequence[str]) -> ClassOrder:
-        logits = self.options.logits or is_named_logits(self.table, self.options.scores)
-        scores = np.clip(self.scores, -1e9, 1e9)
-        if scores.shape[1] == 1:
-            second = expit(scores) if logits else scores
-            proba = np.hstack([1 - second, second])
-        else:
-            proba = softmax(scores, axis=1) if logits else scores
-        names = columns if len(columns) == scores.shape[1] else ()
-        return column_classes(
-            self.table,
-            self.cells.index,
-            self.labels,
-            self.truth,
-            names,
-            proba,
-            self.options,
-            self._spare_labels(),
-        )
-
-    def _order_of_two(self, classes: list[Any]) -> ClassOrder:
-        """The order of two classes where each row names its own, so that any order would be right."""
-        both = LabelColumn(classes, np.arange(2)).of_one_type()
-        proba = np.full((2, 2), 0.5)
-        order = column_classes(
-            self.table, self.cells.index, both, self.truth, ["score"], proba, self.options, {}
-        )
-        return ClassOrder(order.classes)
-
-    def _of_scores(self, reader: ScoreReader, roles: Roles, order: ClassOrder) -> ScoredRows:
-        self.labels = as_classes(self.table, self.cells.index, self.labels, order.classes)
-        self.notes += [order.note] if order.note else []
-        named = len(reader.columns) == self.scores.shape[1]
-        scores = pd.DataFrame(self.scores, columns=list(reader.columns)) if named else self.scores
-        kind, what = "logits" if reader.logits else "probabilities", reader.describe(order.classes)
-        rows = self._rows(scores, order.classes, kind, reader, roles, what, roles.segments(self.cells))
-        if reader.predicted:
-            rows = replace(rows, layout=Layout(reader.columns, predicted=reader.predicted))
-        return self._checked(rows, reader, order.guessed)
-
-    def _of_confidence(self, reader: ScoreReader, roles: Roles, predicted: str) -> ScoredRows:
-        if self.options.classes or self.options.positive:
+    def _of_confidence(self, predicted: str) -> ScoredRows:
+        """With two classes their probabilities are rebuilt. With more, the task is whether it is right."""
+        layout, options = self.layout, self.options
+        if self.scores.shape[1] > 1 or layout.logits:
+            raise InputError(
+                "--predicted goes with one score column: the confidence in that class, from 0 to 1."
+            )
+        guesses = CodedColumn.of_labels(self.cells[predicted]).spelt_like(self.labels.values)
+        classes = sorted(one_type([*{*self.labels.values, *guesses.values}]), key=natural_key)
+        if len(classes) == 2:
+            classes = _given_classes(options) or classes
+            self.layout = replace(layout, names=(), predicted=predicted, rebuilt_for=classes)
+            self.scores = self.layout.read_scores(self.cells)
+            rows = self._rows(self.scores, self.labels.spelt_like(classes).to_array(), classes)
+            rows = replace(rows, layout={"columns": layout.scores, "predicted": predicted})
+        elif options.predicted is None:
+            quoted = predicted if predicted.replace(".", "_").isidentifier() else repr(predicted)
+            raise InputError(
+                f"{self.table.path} has no score for each of its {len(classes)} classes, only the confidence "
+                f"{layout.scores[0]!r} in the predicted class {predicted!r}. Add --predicted {quoted} to "
+                "calibrate it as the chance of being right, or save every class's probability."
+            )
+        elif options.classes or options.positive:
             raise InputError("Each row names its predicted class, so leave out --classes and --positive.")
-        guesses = LabelColumn.read(self.cells[predicted]).with_case_merged().of_one_type()
-        self.labels = self.labels.spelt_like(guesses.values).of_one_type()
-        first, others = pd.DataFrame({predicted: as_objects(guesses)}), roles.segments(self.cells)
-        segments = first if others is None else first.join(others.drop(columns=predicted, errors="ignore"))
-        scores, what = (
-            pd.DataFrame(self.scores, columns=list(reader.columns)),
-            _describe_confidence(reader, predicted),
-        )
-        rows = self._rows(scores, ["wrong", "right"], "confidence", reader, roles, what, segments)
-        return self._checked(rows, reader, guessed_order=False)
-
-    def _rows(
-        self,
-        scores: pd.DataFrame | Array,
-        classes: list[Any],
-        kind: str,
-        reader: ScoreReader,
-        roles: Roles,
-        what: str,
-        segments: pd.DataFrame | None,
-    ) -> ScoredRows:
-        cells, n_rows, n_missing = self.cells, len(self.cells), int(self.labels.missing.sum())
-        if self.truth:
-            what += f", and the labels from {listed(self.truth, 4)}"
-            what += f", which {n_missing:,} rows lack" if n_missing else ""
         else:
-            what += ", and no labels (--label names them)"
-        description = " ".join([f"Read {n_rows:,} row{'s' * (n_rows > 1)}: {what}.", *self.notes])
+            self.layout = replace(layout, by={predicted: predicted, **layout.by})
+            rows = self._rows(self.layout.for_gate(self.scores), self.labels.to_array(), ["wrong", "right"])
+            rows = replace(rows, input_kind="confidence")
+        return replace(rows, findings=self._doubts(*self._gated(rows), guessed_order=False))
+
+    def _of_many_labels(self, outcomes: Outcomes | None, schema: Schema | None) -> ScoredRows:
+        self._load()
+        keep, width = self._keep_complete(None, np.zeros(len(self.cells), dtype=bool)), self.scores.shape[1]
+        if schema is not None:
+            labels = schema.classes.tolist()
+            rows = self._rows(self.scores, outcomes and outcomes.in_order(labels)[0][keep], labels, schema)
+            return self._as_fitted(rows, schema, np.full(len(self.cells), outcomes is not None))
+        assert outcomes is not None
+        own = self.table.classes if len(self.table.classes or ()) == width else None
+        labels = [
+            *map(str, _given_classes(self.options) or own or outcomes.labels_of(self.layout.scores, width))
+        ]
+        y, order = outcomes.in_order(labels)
+        rows = self._rows(self.layout.for_gate(self.scores), y[keep], labels)
+        if len(self.truth) > 1:
+            second_file = f"{self.options.labels_from.name}:" if self.options.labels_from else ""
+            rows = replace(
+                rows, layout={"outcomes": tuple(self.truth[k].removeprefix(second_file) for k in order)}
+            )
+        return replace(rows, findings=self._doubts(*self._gated(rows), not self.options.classes))
+
+    def _rows(self, scores: Any, y: Any, classes: Any, schema: Schema | None = None) -> ScoredRows:
+        layout, table, cells, options = self.layout, self.table, self.cells, self.options
+        n_missing = 0 if options.multi_label else int(self.labels.missing.sum())
+        source = (
+            f"the labels from {listed(self.truth, 4)}" if self.truth else "no labels (--label names them)"
+        )
+        source += f", which {n_missing:,} rows lack" if self.truth and n_missing else ""
+        counts = table.numbers(cells[layout.count]) if isinstance(layout.count, str) else layout.count
+        n_rows = len(cells) * (counts or 1) if np.ndim(counts) == 0 else int(np.clip(counts, 0, 1e18).sum())
+        description = (
+            f"Read {n_rows:,} row{'s' * (n_rows > 1)}: {layout.describe(classes or [])}, and {source}."
+        )
+        kind = (
+            "confidence" if schema and schema.confidence else "logits" if layout.logits else "probabilities"
+        )
         return ScoredRows(
-            scores, self.labels.to_array() if self.labels.values else None, roles.weights(cells),
-            roles.groups(cells), classes, kind, reader.columns, description, ",".join(self.truth),
-            cells.index.to_numpy(), segments, roles.times(cells), counts=roles.counts(cells),
-            positive=None if kind == "confidence" else self._positive(classes),
+            scores, y, classes, kind, layout.scores, " ".join([description, *table.notes]),
+            ",".join(self.truth), cells.index.to_numpy(),
+            weight=table.numbers(cells[layout.weight]) if layout.weight else None,
+            groups=CodedColumn.of_labels(cells[layout.group]).to_array() if layout.group else None,
+            time=typed_column(table, cells[layout.time]).to_numpy() if layout.time else None,
+            segments=layout.read_segments(cells), counts=counts, multi_label=options.multi_label,
+            positive=None if options.positive is None else parse_label(options.positive),
         )  # fmt: skip
 
-    def _positive(self, classes: list[Any]) -> Any:
-        position = find_class(parse_label(self.options.positive), classes) if self.options.positive else None
-        if self.options.positive and position is None:
-            raise InputError(
-                f"--positive must be one of the labels {listed(classes)}; got {self.options.positive!r}."
-            )
-        return None if position is None else classes[position]
+    def _gated(self, rows: ScoredRows) -> tuple[Sample, Schema]:
+        values, hints = self.labels.values, []
+        if len(values) > max(self.scores.shape[1], 2) and rows.input_kind != "confidence":
+            hints = ["--ignore-label leaves out the rows with a given label."]
+            hints += [MULTI_LABEL_HINT] * any(mark in str(label) for label in values for mark in ";,|")
+            hints += [GRADES_HINT] * (self.scores.shape[1] == 1 and isinstance(values[0], int))
+        with rows_as_in_file(self.table, self.cells.index, *hints):
+            return rows.gated()
 
-    def _checked(self, rows: ScoredRows, reader: ScoreReader, guessed_order: bool) -> ScoredRows:
-        arguments = (
-            rows.arguments if rows.input_kind == "confidence" else {**rows.arguments, "segments": None}
-        )
+    def _as_fitted(self, rows: ScoredRows, schema: Schema, labelled: Array) -> ScoredRows:
+        """The rows with their doubts, once the gate has read them by the calibrator's schema."""
         with rows_as_in_file(self.table, self.cells.index):
-            sample, schema = read_sample(**arguments, **rows.reading)
-        return replace(rows, findings=self._doubts(sample, schema, reader, guessed_order, slice(None)))
+            schema.read_scores(rows.scores)
+        if rows.y is None:
+            return replace(rows, findings=doubts_about_scores(rows.scores, schema))
+        self.cells, self.scores = self.cells[labelled], self.scores[labelled]
+        with rows_as_in_file(self.table, self.cells.index):
+            sample = read_later_sample(schema, **rows.take(labelled).arguments)
+        # The calibrator has fixed each column's class, so only other columns can settle these doubts.
+        remedy: dict[str, Any] = {
+            "argument": "",
+            "flag": "--scores, for columns that are like the fitted ones",
+        }
+        found = self._doubts(sample, schema, guessed_order=True)
+        about_order = [doubt.kind in ("reversed", "other class order") for doubt in found]
+        found = tuple(replace(d, **remedy) if own else d for d, own in zip(found, about_order, strict=True))
+        return replace(rows, findings=found)
 
-    def _doubts(
-        self, sample: Sample, schema: Schema, reader: ScoreReader, guessed_order: bool, rows: Array | slice
-    ) -> tuple[Doubt, ...]:
-        """What the check of `smartcal.doubts` finds, given what was guessed. It stops at rival labels."""
-        options, scores = self.options, self.scores[rows]
-        classes, top = schema.classes.tolist(), sample.scores.proba.argmax(axis=1)
-        perfect = self._label_is_guessed and bool((top == sample.y).all())
+    def _doubts(self, sample: Sample, schema: Schema, guessed_order: bool) -> tuple[Doubt, ...]:
+        """What `smartcal.doubts` finds, given what was guessed. It stops at a rival for the labels."""
+        top = sample.scores.proba.argmax(axis=1)
+        perfect = self._label_is_guessed and not schema.many_labels and bool((top == sample.y).all())
+        taken = [*self.truth, *self.cells]
         guessed: dict[Guess, bool] = {
             "class_order": guessed_order,
-            "score_column": not options.scores and has_other_scores(self.table, [*self.truth, *self.cells]),
+            "score_column": not self.options.scores and has_other_scores(self.table, taken),
             "label_column": self._label_is_guessed
-            and (bool(self.spare) or (perfect and not np.isin(scores, (0, 1)).all())),
+            and (bool(self.spare) or (perfect and not np.isin(self.scores, (0, 1)).all())),
         }
-        ids = {name: LabelColumn.of_cells(self.cells[name]).codes[rows] for name in self.ids}
-        found = doubts_about(sample, schema, scores, [guess for guess in guessed if guessed[guess]], ids)
+        ids = {name: CodedColumn.of_cells(self.cells[name]).codes for name in self.ids}
+        found = doubts_about(
+            sample,
+            schema,
+            self.layout.for_gate(self.scores),
+            [guess for guess in guessed if guessed[guess]],
+            ids,
+        )
         if perfect and any(doubt.kind == "labels equal the top class" for doubt in found):
-            spare = {
-                name: column.positions(classes)[rows][sample.positions]
-                for name, column in self._spare_labels().items()
-            }
-            if rivals := [name for name, codes in spare.items() if _is_rival(codes, top)]:
+            classes, spare = schema.classes.tolist(), self._spare_labels()
+            if rivals := [n for n in spare if is_rival(spare[n].positions(classes)[sample.positions], top)]:
                 raise InputError(
                     f"{self.table.path}: {self.truth[0]!r} is the class with the highest score in every "
                     "row, so it probably holds predictions. Give --label one of: "
@@ -377,27 +413,8 @@ class _Reading:
         return found
 
 
-def _is_rival(codes: Array, top: Array) -> bool:
-    """Whether a column agrees with the top class as true labels would: often, but not always."""
-    agreement = np.mean(codes == top)
-    shares = np.bincount(top) / len(top)
-    chance = np.sum(
-        shares * np.bincount(codes + 1, minlength=len(shares) + 1)[1 : len(shares) + 1] / len(top)
-    )
-    return bool(1 > agreement > chance + _CLEARLY_AGREES * np.sqrt(chance * (1 - chance) / len(top)))
-
-
-def _describe_confidence(reader: ScoreReader, predicted: str) -> str:
-    return f"the predicted class from {predicted!r}, its confidence from {reader.columns[0]!r}"
-
-
-def _quoted(name: str) -> str:
-    return name if name.replace(".", "_").isidentifier() else repr(name)
-
-
-def _check_stated_classes(options: FileOptions, classes: list[Any]) -> None:
-    """For a fitted calibrator the flags can only confirm its classes."""
-    if options.classes and find_classes(given_classes(options.classes), classes) != list(range(len(classes))):
-        raise InputError(
-            f"The calibrator was fitted with the classes {listed(classes)}. For others, fit it again."
-        )
+def _given_classes(options: FileOptions) -> list[Any] | None:
+    given = [parse_label(name) for name in next(csv.reader([options.classes]))] if options.classes else []
+    if None in given:
+        raise InputError(f"--classes has an empty name: {options.classes!r}.")
+    return one_type(given) or None

@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 
 from smartcal.errors import InputError, SmartCalWarning
-from smartcal.files._labels import LabelColumn
+from smartcal.files._labels import USUAL_NAMES, CodedColumn, label_candidates, label_columns
 from smartcal.files._opening import open_table
 from smartcal.files._options import FileOptions
 from smartcal.files._spare_columns import is_id_name
 from smartcal.files._table import Table, listed
-from smartcal.files._truth import USUAL_NAMES, label_candidates, label_columns
 
 
-def joined(table: Table, options: FileOptions) -> tuple[Table, list[str], str]:
-    """The table with the second file's columns, the names that the labels have there, and how rows paired."""
+def joined(table: Table, options: FileOptions) -> tuple[Table, list[str]]:
+    """The table with the second file's columns, and the names that the labels have there."""
     assert options.labels_from is not None
     expected = [options.label] if options.label else USUAL_NAMES
     second = open_table(options.labels_from, expected=expected, encoding=options.encoding)
@@ -26,10 +25,15 @@ def joined(table: Table, options: FileOptions) -> tuple[Table, list[str], str]:
     lone = options.label is None and len(others) == 1 and not label_candidates(second)
     truth = others if lone else label_columns(second, options.label)
 
+    second.check_single(truth)
     own = table.load([key[0] if key else table.columns[0]])
     cells = second.load([*others, *truth, *([key[1]] if key else [])])
     if key:
         partner = _partners(table, own[key[0]], second, cells[key[1]])
+    elif not (table.in_order and second.in_order):
+        raise InputError(
+            "A partitioned folder has lost the order of its rows. Pair the two tables with --id."
+        )
     elif len(own) == len(cells):
         partner = np.arange(len(own))
     else:
@@ -50,7 +54,7 @@ def joined(table: Table, options: FileOptions) -> tuple[Table, list[str], str]:
     # The second file's columns can be named by a flag, but are never taken for the scores.
     table = replace(table, derived=derived, spent=table.spent | set(names.values()))
     how = f"The two files were paired by {repr(key[0]) if key else 'the order of their rows'}."
-    return table, [names[name] for name in truth], how
+    return table.noting(how), [names[name] for name in truth]
 
 
 def _key(table: Table, second: Table, options: FileOptions) -> tuple[str, str] | None:
@@ -58,7 +62,7 @@ def _key(table: Table, second: Table, options: FileOptions) -> tuple[str, str] |
     if options.id is not None:
         first, _, other = options.id.partition("=") if not table.matches(options.id) else (options.id, "", "")
         return table.column(first, "--id"), second.column(other or first, "--id")
-    labels = {*label_candidates(second), *second.matches(options.label or "")}
+    labels = label_columns(second, options.label) if options.label else label_candidates(second)
     shared = [
         (name, found[0])
         for name in table.columns
@@ -83,15 +87,15 @@ def _key(table: Table, second: Table, options: FileOptions) -> tuple[str, str] |
 
 def _partners(table: Table, ids: pd.Series, second: Table, their_ids: pd.Series) -> np.ndarray:
     """The second file's row for each row of the first, or -1."""
-    ours, theirs = LabelColumn.read(ids), LabelColumn.read(their_ids)
+    ours, theirs = CodedColumn.of_labels(ids), CodedColumn.of_labels(their_ids)
     if (theirs.counts > 1).any():
         code = int(theirs.counts.argmax())
         raise InputError(
             f"{second.locate(their_ids.index[theirs.codes == code])}: the id {theirs.values[code]!r} stands "
             "more than once. Keep one row for each, or name another column with --id."
         )
-    rows = dict(zip(theirs.values, np.flatnonzero(~theirs.missing).tolist(), strict=True))
-    partner = np.array([*(rows.get(value, -1) for value in ours.values), -1])[ours.codes]
+    rows = dict(zip(map(str, theirs.values), np.flatnonzero(~theirs.missing).tolist(), strict=True))
+    partner = np.array([*(rows.get(str(value), -1) for value in ours.values), -1])[ours.codes]
     if (partner < 0).all():
         raise InputError(
             f"{table.path} and {second.path} share no id: one has {listed(ours.values, 3)}, and the other "

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
 
-from smartcal.files._labels import LabelColumn
+from smartcal.files._labels import CodedColumn
 from smartcal.files._table import Table, is_unnamed, loose_name
 
 _ID = re.compile(
@@ -42,7 +42,7 @@ def class_columns(table: Table, classes: Sequence[Any], taken: Collection[str]) 
     spare = sorted(spare, key=lambda name: not is_prediction_name(name))[:_COLUMNS_INSPECTED]
 
     def holds_classes(name: str) -> bool:
-        cells = LabelColumn.read(table.head[name])
+        cells = CodedColumn.of_labels(table.head[name])
         two_words = len(cells.values) == len(classes) == 2 and is_prediction_name(name)
         return two_words or bool((cells.positions(classes) >= 0).mean() > 0.5)
 

@@ -2,8 +2,9 @@
 
 import fnmatch
 import re
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from smartcal.errors import InputError
+from smartcal.errors import InputError, SmartCalWarning
 from smartcal.files import _limits
 from smartcal.files._cells import AmbiguousNumberError, as_cells, decimal_mark, name_key, parse_number
 
@@ -57,6 +58,8 @@ class Table:
     families: dict[str, tuple[str, ...]] = field(default_factory=dict)
     #: The columns whose content has gone into derived ones.
     spent: frozenset[str] = frozenset()
+    #: What the user should hear about how it was read.
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         _limits.check_columns(self.path, len(self.columns))
@@ -89,6 +92,9 @@ class Table:
         cells = {name: self.derived[name](batch) if name in self.derived else batch[name] for name in columns}
         return pd.DataFrame(cells, index=batch.index)
 
+    def noting(self, note: str) -> "Table":
+        return replace(self, notes=(*self.notes, note))
+
     def matches(self, name: str) -> list[str]:
         """The column called ``name``, or else those that differ from it only in case and spacing."""
         if name in self.derived or name in self.columns:
@@ -104,6 +110,12 @@ class Table:
                 f"{listed(found or self.all_columns)}."
             )
         return found[0]
+
+    def column_or_number(self, count: str | None) -> str | int | None:
+        """What ``--count`` gives."""
+        if count is None or (count.isdecimal() and not self.matches(count)):
+            return None if count is None else int(count)
+        return self.column(count, "--count")
 
     def listed_columns(self, given: Sequence[str], flag: str, taken: Collection[str] = ()) -> list[str]:
         """The columns that a flag names: one by one, separated by commas, or as a pattern: ``p_*``."""
@@ -122,6 +134,14 @@ class Table:
         for name in (column.removesuffix(_AGAIN) for column in columns):
             if name + _AGAIN in known and not is_unnamed(name):
                 raise InputError(f"{self.path} has 2 columns named {name!r}, or more. Rename all but one.")
+
+    def check_complete(self, empty_rows: Collection[int], what: str, skip: bool) -> None:
+        """Name the rows with an empty cell: in an error, or in a warning if the user asked to skip them."""
+        if len(empty_rows):
+            problem = f"{self.locate(empty_rows)}: no value for {what}."
+            if not skip:
+                raise InputError(f"{problem} Fill it in, or leave such rows out with --skip-incomplete.")
+            warnings.warn(f"{problem} Left out.", SmartCalWarning, stacklevel=3)
 
     def load(self, columns: Sequence[str]) -> pd.DataFrame:
         """All rows of some columns."""
@@ -143,7 +163,7 @@ class Table:
         plain = self._plain_numbers(column)
         if plain is not None:
             return plain
-        mark = self._decimal_mark(column.name)
+        mark = self.decimal_mark(column.name)
         values = np.empty(len(column))
         for position, cell in enumerate(as_cells(column)):
             try:
@@ -174,11 +194,11 @@ class Table:
             values = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         except (pa.ArrowException, OverflowError):
             return None
-        if pa.types.is_string(cells.type) and self._table_mark == "," == self._decimal_mark(column.name):
+        if pa.types.is_string(cells.type) and self._table_mark == "," == self.decimal_mark(column.name):
             return None  # 1.234 is over a thousand here
         return values
 
-    def _decimal_mark(self, name: str) -> str | None:
+    def decimal_mark(self, name: str) -> str | None:
         """The decimal mark that a column shows, or else the one that the table shows."""
         cells = as_cells(self.head[name])
         likely = "," if self.separator == ";" and any("," in str(cell) for cell in cells) else None

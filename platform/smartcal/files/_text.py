@@ -17,7 +17,9 @@ from smartcal.files import _limits
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # Any bytes pass for Windows-1252. These do not occur in Western words: three accented letters in a row, a
 # letter in UTF-8, and a symbol inside a word.
-_NOT_WESTERN = re.compile(rb"[\xc0-\xff]{3}|[\xc2\xc3][\x80-\xbf]|[a-z][\xa3\xa5\xaf\xb3\xb9\xbf][a-z]")
+_NOT_WESTERN = re.compile(
+    rb"[\xa1-\xff]{3}(?<![\xab\xbb])|[\xc2\xc3][\x80-\xbf]|[a-z][\xa3\xa5\xaf\xb3\xb9\xbf][a-z]"
+)
 
 #: Opens a file's unpacked bytes.
 Opener = Callable[[Path], Any]

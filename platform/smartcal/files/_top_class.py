@@ -7,26 +7,15 @@ import numpy as np
 import pandas as pd
 
 from smartcal.errors import InputError
-from smartcal.files._labels import LabelColumn
+from smartcal.files._labels import CodedColumn
 from smartcal.files._spare_columns import is_prediction_name
 from smartcal.files._table import Table, listed
-from smartcal.inputs import Array
+from smartcal.inputs import Array, Sample
 
 # Standard errors by which one reading's Brier score must beat the other's to overrule a column's name.
 _CLEARLY_BETTER = 3.0
 # Ties and rounding let a predicted class differ from the top score in a few rows.
 _LEAST_AGREEMENT, _LEAST_ROWS = 0.98, 20
-
-
-def rebuilt_name(confidence: str, predicted: str, positive: Any) -> str:
-    """What a calibrator calls the rebuilt probability. By it, later files are rebuilt in the same way."""
-    return f"P({positive}) from {predicted} and {confidence}"
-
-
-def rebuilt(confidence: Array, predicted: Array) -> Array:
-    """The second class's probability, given the predicted class's position; NaN where that is -1."""
-    outside = (confidence < 0) | (confidence > 1)  # left as they are, for the gate to quote
-    return np.where(predicted < 0, np.nan, np.where((predicted == 1) | outside, confidence, 1 - confidence))
 
 
 def separates(scores: Array, marked: Array) -> bool:
@@ -39,7 +28,7 @@ def separates(scores: Array, marked: Array) -> bool:
 
 
 def find_predicted(
-    table: Table, column: str, scores: Array, truth: LabelColumn, spare: Mapping[str, LabelColumn]
+    table: Table, column: str, scores: Array, truth: CodedColumn, spare: Mapping[str, CodedColumn]
 ) -> str | None:
     """The column of predicted classes, if the one score ``column`` is the confidence in that class."""
     if not ((scores >= 0) & (scores <= 1)).all():
@@ -67,7 +56,7 @@ def find_predicted(
     return found[0] if found else None
 
 
-def _is_predicted(name: str, scores: Array, truth: LabelColumn, column: LabelColumn) -> bool:
+def _is_predicted(name: str, scores: Array, truth: CodedColumn, column: CodedColumn) -> bool:
     named, classes = is_prediction_name(name), _with_unseen(truth.values, column)
     if len(classes) != 2:
         known = column.positions(truth.values)
@@ -83,7 +72,7 @@ def _is_predicted(name: str, scores: Array, truth: LabelColumn, column: LabelCol
     if separates(scores, predicted == 1) and np.ptp(scores) > 0:
         return False
     # The plain reading may be of either class, so it has to lose as both.
-    own = (rebuilt(scores, predicted) - y) ** 2
+    own = (np.where(predicted == 1, scores, 1 - scores) - y) ** 2
     gains = [(plain - y) ** 2 - own for plain in (scores, 1 - scores)]
     z = min(gain.mean() / (gain.std() + 1e-12) * np.sqrt(len(y)) for gain in gains)
     if named and never_low:
@@ -103,21 +92,28 @@ def _says_more(predicted: Array, scores: Array, y: Array) -> bool:
 
 
 def order_shown(
-    proba: Array, classes: Sequence[Any], spare: Mapping[str, LabelColumn]
+    sample: Sample, classes: Sequence[Any], spare: Mapping[str, CodedColumn]
 ) -> tuple[str, list[Any]] | None:
-    """A column of predicted classes that follows the top score, and the class that it gives each column."""
-    n_classes, top = proba.shape[1], proba.argmax(axis=1)
-    if len(classes) != n_classes or len(top) < _LEAST_ROWS:
-        return None
-    for name in filter(is_prediction_name, spare):
-        predicted = spare[name].positions(classes)
+    """A column of predicted classes that follows the top score in another order of them, and that order."""
+    n_classes, top = len(classes), sample.scores.proba.argmax(axis=1)
+    for name in filter(is_prediction_name, spare if len(top) >= _LEAST_ROWS else ()):
+        predicted = spare[name].positions(classes)[sample.positions]
         counts = pd.Series(top * n_classes + predicted)[predicted >= 0].value_counts()
         best = counts.groupby(counts.index // n_classes).idxmax()
         order = (best % n_classes).tolist()
         if len(set(order)) == n_classes and counts[best].sum() >= _LEAST_AGREEMENT * len(top):
-            return name, [classes[k] for k in order]
+            return None if order == sorted(order) else (name, [classes[k] for k in order])
     return None
 
 
-def _with_unseen(classes: Sequence[Any], column: LabelColumn) -> list[Any]:
+def is_rival(codes: Array, top: Array) -> bool:
+    """Whether a column agrees with the top class as true labels would: often, but not always."""
+    shares = np.bincount(top, minlength=codes.max() + 1) / len(top)
+    chance = shares[codes[codes >= 0]].sum() / len(top)
+    return bool(
+        1 > np.mean(codes == top) > chance + _CLEARLY_BETTER * (chance * (1 - chance) / len(top)) ** 0.5
+    )
+
+
+def _with_unseen(classes: Sequence[Any], column: CodedColumn) -> list[Any]:
     return list(dict.fromkeys([*classes, *column.spelt_like(classes).values]))

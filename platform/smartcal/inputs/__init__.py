@@ -30,7 +30,7 @@ from smartcal.inputs._gate import (
     read_sample,
     weighted_rows,
 )
-from smartcal.inputs._labels import Label, Labels, classes_named_in, infer_classes
+from smartcal.inputs._labels import Label, Labels, classes_named_in, infer_classes, read_labels
 from smartcal.inputs._levels import MOMENT, NUMBER, PORTABLE, LevelTables, folded, level_key, level_tables
 from smartcal.inputs._multi_label import paired_by_name, read_label_scores
 from smartcal.inputs._names import (
@@ -124,6 +124,7 @@ __all__ = [
     "read_label_rates",
     "read_label_scores",
     "read_labelled_probabilities",
+    "read_labels",
     "read_later_sample",
     "read_matrix",
     "read_sample",

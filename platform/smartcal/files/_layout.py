@@ -1,0 +1,254 @@
+"""Where a table keeps its scores and what goes with them, and those cells as the gate takes them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smartcal.errors import DoubtError, InputError
+from smartcal.files._cells import as_cells, is_no_number, is_number, parse_number
+from smartcal.files._labels import CodedColumn, label_candidates
+from smartcal.files._long import pivoted_like
+from smartcal.files._matrix import list_width, read_matrix
+from smartcal.files._nested import unpacked
+from smartcal.files._opening import open_table
+from smartcal.files._options import FileOptions
+from smartcal.files._score_columns import (
+    Columns,
+    find_columns,
+    find_label_columns,
+    given_columns,
+    head_numbers,
+)
+from smartcal.files._table import Table, is_unnamed, listed
+from smartcal.inputs import Array, RowError, Schema, class_named_in, named_by, names_contradict
+
+
+def open_scores(path: Path, options: FileOptions, expected: Sequence[str], schema: Schema | None) -> Table:
+    """The table, with plain columns for what stands inside its cells."""
+    table = open_table(path, expected=expected, sheet=options.sheet, encoding=options.encoding)
+    given = "" if options.labels_from else options.label or ""
+    truth = [name for part in (given, *given.split(",")) for name in table.matches(part)]
+    shown = (CodedColumn.of_labels(table.head[name]).values for name in truth or label_candidates(table))
+    table = unpacked(table, truth, next(shown, []) if schema is None else schema.classes.tolist())
+    if options.encoding is None and "1252" in table.encoding:
+        return table.noting("The text is not UTF-8, and was taken for Windows-1252 (--encoding).")
+    return table
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    """The columns of a table in each role but that of the labels."""
+
+    table: Table
+    weight: str | None
+    group: str | None
+    time: str | None
+    #: A column, or one number for every row.
+    count: str | int | None
+    #: Each segment column, and what the calibrator calls it.
+    by: dict[str, str]
+    #: The segment columns that the calibrator cuts into bands.
+    amounts: frozenset[str] = frozenset()
+    scores: Columns = ()
+    #: What the gate is told that the score columns are called; nothing if they are in its order.
+    names: Columns = ()
+    logits: bool = False
+    #: Where a lone score is a confidence: the column of predicted classes.
+    predicted: str | None = None
+    #: The two classes, if their probabilities are rebuilt from a lone column.
+    rebuilt_for: Sequence[Any] = ()
+    #: Whether a lone score is for the first of two classes.
+    scores_first: bool = False
+
+    @classmethod
+    def of_flags(cls, table: Table, options: FileOptions) -> "TableLayout":
+        """The roles that the flags give, with the scores yet to be found."""
+        weight, group, time, predicted = (
+            table.column(name, f"--{role}") if (name := getattr(options, role)) else None
+            for role in ("weight", "group", "time", "predicted")
+        )
+        by = {name: name for name in table.listed_columns(options.by, "--by")}
+        return cls(table, weight, group, time, table.column_or_number(options.count), by, predicted=predicted)
+
+    @classmethod
+    def of_fit(
+        cls, table: Table, options: FileOptions, schema: Schema, truth: Sequence[str]
+    ) -> "TableLayout":
+        """The layout for a fitted calibrator, with the scores in the order of its classes."""
+        classes, fitted, logits = schema.classes.tolist(), schema.columns or (), schema.input_kind == "logits"
+        if fitted and not options.scores and not table.matches(fitted[0]):
+            table = pivoted_like(table, fitted[0], classes, logits)
+        layout = replace(cls.of_flags(table, options), logits=logits)._with_segments(schema)
+        taken = [*truth, *layout.columns]
+        given = given_columns(table, options.scores, taken)
+        if schema.task == "one_label" and (confidence := layout._of_confidence(schema, given)):
+            return confidence
+        if not given and len(fitted) > 1 and all(map(is_unnamed, fitted[1:])):
+            # Unnamed columns are known only by their place after the heading.
+            start = table.columns.index(table.column(fitted[0], "--scores"))
+            return replace(layout, scores=tuple(table.columns[start : start + len(fitted)]))
+        columns = given or tuple(table.column(name, "--scores") for name in fitted)
+        if not columns and schema.many_labels:
+            columns = find_label_columns(table, classes, len(classes), taken, logits)
+        columns = columns or find_columns(table, classes, taken, logits)
+        same = {column: name for name in fitted for column in table.matches(name)}
+        if len(columns) == 1:
+            name = same.get(columns[0], columns[0])
+            first = schema.task == "one_label" and schema.scores_first_class(name)
+            both = classes if schema.rebuilds else ()  # it would take a lone column for a confidence
+            return replace(layout, scores=columns, names=(name,), scores_first=first, rebuilt_for=both)
+        if len(same) == len(fitted) and set(same) == set(columns):
+            return replace(layout, scores=tuple(same))
+        if len(columns) == len(classes) and (named := named_by(classes, columns)):
+            return replace(
+                layout, scores=tuple(map(dict(zip(named, columns, strict=True)).__getitem__, classes))
+            )
+        if (not given or schema.many_labels) and names_contradict(columns, classes):
+            raise InputError(
+                f"{table.path}: the columns {listed(columns, 4)} do not match the calibrator's classes "
+                f"{listed(classes, 4)}. List the columns in that order with --scores."
+            )
+        return replace(layout, scores=columns)
+
+    def _with_segments(self, schema: Schema) -> "TableLayout":
+        """With the calibrator's segment columns: under their fitted names, or the flags' in their order."""
+        table, by, given = self.table, dict(self.by), list(self.by)
+        guess = schema.layout.predicted if schema.confidence else None
+        in_use = schema.segmentation.columns if schema.segmentation else ()
+        fitted = [column for column in in_use if column.name != guess]
+        names = [column.name for column in fitted]
+        if given and not all(set(table.matches(name)) & set(given) for name in names):
+            first = int(guess is not None)
+            if len(given) not in (len(fitted), fitted[0].among - first):
+                raise InputError(
+                    f"--by must name the calibrator's segment columns in order: {listed(names)}."
+                )
+            names = given if len(given) == len(fitted) else [given[each.position - first] for each in fitted]
+        for name, column in zip(names, fitted, strict=True):
+            by[table.column(name, "--without-segments for the overall map, or --by")] = column.name
+        predicted = self.predicted
+        if guess and (predicted or table.matches(guess) or len(fitted) < len(in_use)):
+            predicted = predicted or table.column(guess, "--predicted")
+            by = {predicted: guess, **by}
+        amounts = frozenset(column.name for column in fitted if column.levels is None)
+        return replace(self, by=by, amounts=amounts, predicted=predicted)
+
+    def _of_confidence(self, schema: Schema, given: Columns) -> "TableLayout | None":
+        """The layout that rebuilds two classes' probabilities, if the flags or the calibrator call for it."""
+        table, classes = self.table, schema.classes.tolist()
+        confidence, predicted = (schema.columns or ("",))[0], schema.layout.predicted
+        # The name that release 0.2.0 gave to a rebuilt probability.
+        old = re.fullmatch(r"P\(.*?\) from (.+) and (.+)", confidence)
+        if old and not table.matches(confidence):
+            predicted, confidence = old.groups()
+        if self.predicted is None:
+            if predicted is None or len(given) > 1:
+                return None
+            if given and given[0] not in table.matches(confidence):
+                often_low = (head_numbers(table, given[0]) < 0.5).sum() > 0.1 * len(table.head)
+                if often_low or class_named_in(given[0], classes) is not None:
+                    return None
+        predicted = self.predicted or table.column(predicted or "", "--predicted")
+        columns = given or tuple(table.matches(confidence))
+        columns = columns or find_columns(table, classes, [*self.columns, predicted], False)
+        if len(classes) > 2 or len(columns) > 1 or self.logits:
+            raise InputError("This calibrator needs a score for each class, so it takes no --predicted.")
+        return replace(self, scores=columns, predicted=predicted, rebuilt_for=classes)
+
+    @property
+    def columns(self) -> list[str]:
+        """All that have a role."""
+        names = (*self.scores, self.predicted, self.weight, self.group, self.time, self.count, *self.by)
+        return list(dict.fromkeys(name for name in names if isinstance(name, str)))
+
+    def describe(self, classes: Sequence[Any]) -> str:
+        """Which columns were taken for which classes, for the user to check."""
+        if self.predicted:
+            both = f"the predicted class in {self.predicted!r} and its confidence in {self.scores[0]!r}"
+            return f"the probabilities of {classes[1]!r}, rebuilt from {both}" if self.rebuilt_for else both
+        if len(self.scores) == 1 and list_width(self.table.head[self.scores[0]]) <= 1:
+            classes = classes[:1] if self.scores_first else classes[-1:]
+        kind = "logits" if self.logits else "probabilities"
+        return f"the {kind} of {listed(classes, 4)} from {listed(self.scores, 4)}"
+
+    def read_scores(self, cells: pd.DataFrame) -> Array:
+        """(n, columns) scores, with NaN for empty cells."""
+        matrix = read_matrix(self.table, cells, self.scores)
+        if not self.rebuilt_for or matrix.shape[1] > 1:
+            return matrix
+        own = np.full((len(matrix), 1), int(not self.scores_first))
+        if self.predicted:
+            predicted = CodedColumn.of_labels(cells[self.predicted])
+            check_classes(self.table, cells.index, predicted, self.rebuilt_for, "predicted class")
+            own = predicted.positions(self.rebuilt_for)[:, None]
+        # A score outside [0, 1] stands for both classes, so that the gate quotes it as it was written.
+        as_written = (own == (0, 1)) | (matrix < 0) | (matrix > 1)
+        return np.where(own < 0, np.nan, np.where(as_written, matrix, 1 - matrix))
+
+    def for_gate(self, scores: Array) -> pd.DataFrame | Array:
+        named = len(self.names) == scores.shape[1]
+        return pd.DataFrame(scores, columns=list(self.names), copy=False) if named else scores
+
+    def read_segments(self, cells: pd.DataFrame) -> pd.DataFrame | None:
+        columns = {name: pd.Series(self._segment(cells[own]), dtype=object) for own, name in self.by.items()}
+        return pd.DataFrame(columns) if columns else None
+
+    def _segment(self, column: pd.Series) -> Array:
+        """The cells as they were written, but for a file's own ways to write numbers, such as 1,5 and NA."""
+        name, cells = str(column.name), CodedColumn.of_cells(column)
+        if name == self.predicted:
+            return CodedColumn.of_labels(column).to_array()
+        head = [cell for cell in as_cells(self.table.head[name]) if isinstance(cell, str)]
+        numbers = [is_number(cell) for cell in head if not is_no_number(cell)]
+        if self.by[name] not in self.amounts and not (numbers and all(numbers)):
+            return cells.to_array()
+        mark = self.table.decimal_mark(name) or "."
+
+        def respelt(cell: Any) -> Any:
+            if isinstance(cell, str) and re.fullmatch(rf"\s*-?\d+([{mark}]\d+)?\s*", cell):
+                return cell.replace(",", ".")
+            with suppress(ValueError):
+                return None if np.isnan(number := parse_number(cell, mark)) else number
+            return cell
+
+        return cells.mapped([respelt(cell) for cell in cells.values]).to_array()
+
+    def check_complete(self, rows: Sequence[int], scores: Array, what: str, skip: bool) -> None:
+        """Name these rows, which lack ``what``. ``scores`` are theirs."""
+        empty = np.isnan(scores)
+        if not skip and len(self.scores) > 2 and (empty.any(axis=1) & ~empty.all(axis=1)).any():
+            raise InputError(
+                f"{self.table.locate(rows)}: no value for {what}. Fill it in, with "
+                f"{'-inf' if self.logits else '0'} for a class that the model left out as unlikely."
+            )
+        self.table.check_complete(rows, what, skip)
+
+
+def check_classes(
+    table: Table, rows: pd.Index, column: CodedColumn, classes: Sequence[Any], what: str
+) -> None:
+    if (unknown := (column.positions(classes) < 0) & ~column.missing).any():
+        row = int(unknown.argmax())
+        remedy = ", or leave its rows out with --ignore-label" if what == "label" else ""
+        raise InputError(
+            f"{table.locate([rows[row]])}: the {what} {column.values[column.codes[row]]!r} is not one of the "
+            f"classes {listed(classes)}. Correct it{remedy}."
+        )
+
+
+@contextmanager
+def rows_as_in_file(table: Table, rows: Sequence[int], *hints: str) -> Iterator[None]:
+    """Name the file in the gate's errors, and its own line in place of a row counted from 0."""
+    try:
+        yield
+    except DoubtError:
+        raise
+    except InputError as error:
+        text = error.naming(f"{table.unit} {rows[error.row]}") if isinstance(error, RowError) else str(error)
+        raise InputError(" ".join([f"{table.path}: {text}", *hints])) from error
