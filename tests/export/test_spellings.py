@@ -7,11 +7,13 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit, logit
 
-from smartcal import make_calibrator, maps
+from smartcal import InputError, SmartCal, make_calibrator, maps
 from smartcal.inputs import Segmentation, SegmentColumn
 from tests.support.exports import DATABASES, TARGETS
 from tests.support.scores import distorted
+from tests.support.service import Server
 
 SPACES = [" ", "  ", "\t", "\xa0", "\u2003 ", "\u3000", "\r\n"]
 WORDS = [
@@ -159,3 +161,69 @@ def test_thousands_of_levels(targets):
     assert_one_answer(
         targets, by_level(levels), pd.Series([level.upper() for level in levels[::37]] + ["0998.0"])
     )
+
+
+def test_floats_that_need_every_digit(targets):
+    rng = np.random.default_rng(0)
+    values = pd.Series(rng.normal(size=400) * 10.0 ** rng.integers(-12, 12, 400))
+    assert_one_answer(targets, by_level([repr(value) for value in values]), values)
+
+
+def test_amounts(targets):
+    calibration = by_level("abc")
+    column = SegmentColumn("seg", edges=(1.0, 2.0), unmatched=1.0)
+    banded = replace(
+        calibration, schema=replace(calibration.schema, segmentation=Segmentation((column,), (True,)))
+    )
+    assert_one_answer(targets, banded, pd.Series([-np.inf, 0, 1, 1.5, 2, 1e308, np.inf, np.nan]))
+    assert_one_answer(targets, banded, pd.Series([Decimal("1.00"), Decimal("1.01"), None]), "NUMERIC(5,2)")
+    assert_one_answer(targets, banded, pd.Series([" 1.50", "3e0", None]))
+    # The library and the other databases stop at text that is no number.
+    junk = pd.Series(["n/a", "1,5"])
+    with pytest.raises(InputError):
+        library(banded, junk)
+    assert np.isnan(targets.run("sqlite", banded, np.full((2, 2), 0.5), {"seg": junk})["probabilities"]).all()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(f"sqlite:///{tmp_path_factory.mktemp('service') / 'kb.db'}") as running:
+        yield running
+
+
+@pytest.mark.parametrize("name", [name for name in LEVELS if name != "older fit"])
+def test_a_fit_gives_one_answer_in_every_outlet(targets, server, command, tmp_path, name):
+    rng, levels = np.random.default_rng(1), LEVELS[name]
+    codes, risk = rng.integers(len(levels), size=3000), rng.uniform(0.1, 0.9, 3000)
+    y = rng.random(3000) < expit(logit(risk) + np.linspace(-2, 2, len(levels))[codes])
+    fitted_on = pd.DataFrame({"risk": risk, "seg": pd.Categorical.from_codes(codes, levels)})
+    calibrator = SmartCal(budget=1).fit(fitted_on["risk"], y.astype(int), segments=fitted_on[["seg"]])
+    calibrator.save(tmp_path / "c.json")
+    server.client.publish("spelt", calibrator)
+    risk, plain = fitted_on[["risk"]][:100], fitted_on[["seg"]][:100]
+    expected = calibrator.predict_proba(risk, plain)
+    assert len(calibrator.calibration_.schema.segmentation.columns[0].levels) == len(levels)
+
+    columns = [(pd.Series([respelt(level, rng) for level in plain["seg"]]), None, expected)]
+    for kind, _, values, found in (case for case in TYPED if case[1] == name):
+        # Few rows, so that the unmatched ones do not stop the batch.
+        as_text = {"seg": [[*levels, "unseen"][code] for code in found]}
+        columns.append((pd.Series(values), kind, calibrator.predict_proba(risk[: len(values)], as_text)))
+    for column, kind, expected in columns:
+        scores, segments = risk[: len(column)], pd.DataFrame({"seg": column})
+        answers = {
+            "library": calibrator.predict_proba(scores, segments),
+            "service": server.client.predict_proba("spelt", scores, segments),
+        }
+        for ending in ("csv", "parquet"):
+            getattr(scores.join(segments), f"to_{ending}")(tmp_path / f"new.{ending}", index=False)
+            command(
+                "apply", tmp_path / "c.json", tmp_path / f"new.{ending}", "--out", tmp_path / "out.parquet"
+            )
+            answers[ending] = pd.read_parquet(tmp_path / "out.parquet").filter(like="calibrated_p_")
+        both = np.column_stack([1 - scores, scores])
+        for target in TARGETS:
+            found = targets.run(target, calibrator, both, segments, types=kind and {"seg": kind})
+            answers[target] = found["probabilities"]
+        for outlet, found in answers.items():
+            np.testing.assert_allclose(found, expected, atol=1e-9, err_msg=f"{outlet}, {kind}")

@@ -20,10 +20,10 @@ from smartcal.inputs import (
     unchecked_scores,
 )
 
-# Some databases sort NaN above every number, so a value is known if it is at most this.
-_LARGEST_AMOUNT = 1e308
 #: The code of a value for which a target cannot tell what the library would find. Its row is refused.
 UNDECIDED = -2
+#: The same in a column that is cut into bands.
+UNREADABLE_AMOUNT = -1e300
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,11 @@ def trace(
     matrix, codes, checks = given["scores"], given["segments"].copy(), []
     for column, values in zip(columns, codes.T, strict=True):
         if column.levels is None and not coded:
-            values[:] = np.where(values <= _LARGEST_AMOUNT, np.searchsorted(column.edges or (), values), -1)
-        elif guarded:
+            # Some databases sort NaN above every number, and take it to equal itself.
+            known = (values <= 0) | (-values <= 0)
+            band = np.where(known, np.searchsorted(column.edges or (), values), -1)
+            values[:] = np.where(values == UNREADABLE_AMOUNT, UNDECIDED, band)
+        if guarded:
             checks.append(values > UNDECIDED)
     if lone_class != 1:
         other = -matrix if calibration.schema.input_kind == "logits" else 1.0 - matrix

@@ -1,13 +1,20 @@
 """The terms of a query: how it reads the table's columns, and how it keeps clear of underflow."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from smartcal.calibration import Calibration
-from smartcal.export._dialects import Dialect
-from smartcal.export._program import predicted_column, segment_columns, takes_lone_score, trace
+from smartcal.export._dialects import Dialect, number_literal
+from smartcal.export._program import (
+    UNREADABLE_AMOUNT,
+    predicted_column,
+    segment_columns,
+    takes_lone_score,
+    trace,
+)
 from smartcal.export._sql_levels import level_code
 from smartcal.export._terms import Term, Terms, Value
 from smartcal.inputs import Schema, SegmentColumn, level_tables
@@ -66,16 +73,17 @@ class SqlTerms(Terms):
     def _step(self, write: Callable[..., str], *inputs: Value) -> Value:
         return super().term("sql", inputs, write)
 
-    def _amount(self, name: str) -> Value:
+    def _amount(self, name: str, unreadable: float = math.nan) -> Value:
         column = f"t.{self._dialect.name(name)}"
         number = self._dialect.as_double(column)
         # SQLite casts any text to a number, which is 0 if the text is none.
-        checked = f"CASE WHEN {number} = {column} THEN {number} END"
+        other = f"WHEN TRIM({column}) <> '' THEN {number_literal(unreadable)} " * (not math.isnan(unreadable))
+        checked = f"CASE WHEN {number} = {column} THEN {number} {other}END"
         return self.term("input", (), checked if self._dialect.loosely_typed else number)
 
     def _segment(self, column: SegmentColumn) -> Value:
         if column.levels is None:
-            return self._amount(column.name)
+            return self._amount(column.name, UNREADABLE_AMOUNT)
         text = super().term("input", (), self._dialect.as_text.format(f"t.{self._dialect.name(column.name)}"))
         return level_code(level_tables(column.levels), self._dialect, self._step, text)
 
