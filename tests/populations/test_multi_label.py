@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 import smartcal
 from smartcal import InputError, MultiLabelSmartCal, SmartCal, SmartCalWarning
+from smartcal.errors import DoubtError
 
 
 def tags(n, seed, offsets=(0.0, -1.0, -2.0, -3.0), scales=2.0):
@@ -53,14 +54,14 @@ def test_missing_labels_in_any_spelling_are_left_out():
         np.testing.assert_allclose(fit(logits, spelt).predict_proba(logits), expected)
 
 
-def test_weights_are_repeated_rows_and_grouped_copies_count_once():
+def test_counts_are_repeated_rows_and_grouped_copies_count_once():
     logits, Y, _ = tags(300, 0)
     case = np.repeat(np.arange(300), 5)
-    once, repeated = fit(logits, Y).predict_proba(logits), fit(logits[case], Y[case]).predict_proba(logits)
+    once = fit(logits, Y).predict_proba(logits)
+    repeated = fit(logits[case], Y[case], counts=1).predict_proba(logits)
+    np.testing.assert_allclose(fit(logits, Y, sample_weight=[0.01] * 300).predict_proba(logits), once)
     assert np.abs(once - repeated).max() > 0.01
-    np.testing.assert_allclose(
-        fit(logits, Y, sample_weight=[5] * 300).predict_proba(logits), repeated, atol=1e-4
-    )
+    np.testing.assert_allclose(fit(logits, Y, counts=5).predict_proba(logits), repeated, atol=1e-4)
     np.testing.assert_allclose(fit(logits[case], Y[case], groups=case).predict_proba(logits), once, atol=1e-4)
 
 
@@ -85,9 +86,9 @@ def test_frames_are_matched_by_name_and_the_file_keeps_everything(tmp_path):
     expected = MultiLabelSmartCal().fit(expit(logits), Y).predict_proba(expit(logits))
     MultiLabelSmartCal().fit(scores, outcomes[names[::-1]]).save(tmp_path / "c.json")
     cal = smartcal.load(tmp_path / "c.json")
-    assert (cal.labels_.tolist(), cal.columns_) == (names, tuple(scores.columns))
+    assert (cal.labels_.tolist(), cal.calibration_.schema.columns) == (names, tuple(scores.columns))
     np.testing.assert_allclose(cal.predict_proba(scores.iloc[:, [2, 0, 3, 1]]), expected)
-    np.testing.assert_array_equal(cal.read_labels(outcomes[names[::-1]]), Y)
+    np.testing.assert_array_equal(cal.calibration_.schema.read_labels(outcomes[names[::-1]]), Y)
     np.testing.assert_array_equal(cal.predict(scores), expected > 0.5)
     assert clone(cal).fit(scores, outcomes).to_document() == json.loads((tmp_path / "c.json").read_text())
     cal.calibrator_for("eel").save(tmp_path / "eel.json")
@@ -100,15 +101,16 @@ def test_frames_are_matched_by_name_and_the_file_keeps_everything(tmp_path):
         InputError, match="'p_dog' is named after the label 'dog' but stands in the place of 'cat'"
     ):
         MultiLabelSmartCal().fit(scores.set_axis(["p_dog", "p_cat", "a", "b"], axis=1), outcomes)
-    with pytest.raises(InputError, match="cannot be updated"):
+    with pytest.raises(InputError, match="Update it with MultiLabelSmartCal"):
         SmartCal(start_from=tmp_path / "c.json").fit([0.1, 0.9], [0, 1])
 
 
-def test_a_reversed_column_is_pointed_out():
+def test_a_reversed_or_swapped_column_stops_the_fit():
     logits, Y, _ = tags(500, 0)
-    with pytest.warns(SmartCalWarning, match="scores for '1' are clearly lower"):
+    with pytest.raises(DoubtError, match="'1'") as caught:
         fit(logits * [1, -1, 1, 1], Y)
-    with pytest.warns(SmartCalWarning, match="fit other labels far better"):
+    assert [doubt.kind for doubt in caught.value.doubts] == ["reversed"]
+    with pytest.raises(DoubtError, match="fit other labels far better"):
         fit(logits[:, [1, 0, 2, 3]], Y)
 
 

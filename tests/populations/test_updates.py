@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +100,7 @@ def test_the_file_does_not_grow_and_segments_follow(tmp_path):
     assert max(parts for parts, _ in sizes) <= sizes[0][0] + 4
     assert sizes[-1][1] < 1.15 * sizes[0][1]
     assert np.abs(cal.predict_proba(GRID, [2] * 25)[:, 1] - expit(1.1 * GRID + 1.5)).mean() < 0.04
-    with pytest.raises(InputError, match="segments too"):
+    with pytest.raises(InputError, match="segments="):
         update(path, logit, y)
     level = np.repeat([2, 3], 500)
     logit, y = month(1000, 9, lambda x: 1.1 * x + np.where(level == 3, -2, 1.5))
@@ -160,7 +161,7 @@ def test_what_contradicts_the_earlier_calibrator_is_refused():
     earlier = make_calibrator("vector_scaling").fit(scores, y)
     for options, message in [
         ({"input_kind": "logits"}, "takes probabilities"),
-        ({"classes": [2, 1, 0]}, "start_from has 0, 1, 2"),
+        ({"classes": [2, 1, 0]}, "calibrator has 0, 1, 2"),
         ({"preserve": "ranking"}, "does not keep the order"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -170,3 +171,28 @@ def test_what_contradicts_the_earlier_calibrator_is_refused():
             update(start_from, scores, y)
     kept = update(earlier, scores, y, preserve="prediction").predict(scores)
     np.testing.assert_array_equal(kept, scores.argmax(axis=1))
+
+
+@pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
+@pytest.mark.parametrize("n_rows", [100, 3000])
+def test_an_update_goes_on_preserving_what_the_earlier_fit_did(n_rows):
+    top = SmartCal(input_kind="logits", budget=2, preserve="prediction").fit(*month(2000, 0))
+    for seed in (1, 2):
+        top = update(top, *month(n_rows, seed, lambda logit: 2 * np.tanh(logit) + 1.5))
+        np.testing.assert_array_equal(top.predict(GRID[GRID != 0]), GRID[GRID != 0] > 0)
+
+    ranking = SmartCal(input_kind="logits", budget=2, preserve="ranking").fit(*month(2000, 0))
+    wavy = month(4000, 1, lambda logit: logit + 3 * np.sin(1.5 * logit))
+    for options, rises in [({}, True), ({"preserve": None}, False)]:
+        proba = update(ranking, *wavy, calibrators=["spline"], **options).predict_proba(GRID)[:, 1]
+        assert (np.diff(proba) > 0).all() == rises
+
+
+def test_a_file_without_class_shares_is_moved_to_a_stated_rate():
+    rng = np.random.default_rng(0)
+    y = rng.random(400) < 0.5
+    logit = rng.normal(2.0 * y - 1) * 2
+    earlier = replace(
+        make_calibrator("identity", input_kind="logits").fit(logit, y).calibration_, population=None
+    )
+    assert error(update(earlier, logit[:60], y[:60], base_rate=0.05), GRID + np.log(0.05 / 0.95)) < 0.04

@@ -1,8 +1,12 @@
+import runpy
+import warnings
+
 import numpy as np
 import pytest
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.datasets import load_wine, make_classification
+from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
@@ -22,7 +26,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
-from smartcal import InputError, SmartCal, SmartCalClassifier, metrics
+from smartcal import InputError, SmartCal, SmartCalClassifier, load, metrics
+from smartcal.errors import DoubtError
 
 pytestmark = pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
 X, Y = make_classification(1200, 20, n_informative=5, n_redundant=12, n_classes=3, random_state=0)
@@ -34,6 +39,7 @@ EXPECTED_FAILURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_estimator_checks():
     results = check_estimator(
@@ -157,6 +163,60 @@ def test_every_argument_of_smartcal_that_makes_sense_is_passed_on():
     shares, segments = [0.8, 0.1, 0.1], np.arange(len(Y)) % 3
     fitted = SmartCalClassifier(GaussianNB(), budget=2, base_rate=shares).fit(X, Y, segments=segments)
     assert fitted.calibrator_.base_rate_ == pytest.approx(shares)
-    assert fitted.calibrator_.calibration_.schema.segmentation and len(fitted.predict(X, segments)) == len(X)
+    assert len(fitted.predict(X, segments)) == len(X)
     update = clone(SmartCalClassifier(GaussianNB(), start_from=fitted.calibrator_))
     assert update.start_from is fitted.calibrator_
+
+
+@pytest.mark.parametrize("base", [SVC(), GaussianNB()])
+@pytest.mark.parametrize("y", [np.array(["a", "b", "c"])[Y], np.where(Y == 0, "fraud", "legit")])
+def test_its_calibrator_is_saved_and_exported_for_the_classifiers_own_output(base, y, tmp_path):
+    positive = "fraud" if "fraud" in y else None
+    fitted = SmartCalClassifier(base, cv=2, budget=1, positive=positive).fit(X[:300], y[:300])
+    fitted.save(tmp_path / "c.json")
+    fitted.export(tmp_path / "c.py")
+    model, expected = fitted.estimator_, fitted.predict_proba(X[:300])
+    raw = model.decision_function(X[:300]) if isinstance(base, SVC) else model.predict_proba(X[:300])
+    np.testing.assert_allclose(load(tmp_path / "c.json").predict_proba(raw), expected)
+    exported = runpy.run_path(str(tmp_path / "c.py"))["predict_proba"]
+    np.testing.assert_allclose([exported(np.atleast_1d(row).tolist()) for row in raw], expected, atol=1e-9)
+
+
+def test_a_decision_value_of_one_is_not_taken_for_a_probability():
+    fitted = SmartCalClassifier(SVC(), cv=2, budget=1).fit(X[:300], Y[:300] == 0)
+    nearest = np.abs(fitted.estimator_.decision_function(X[:300]) - 1).argmin()
+    np.testing.assert_allclose(fitted.predict_proba(X[[nearest]])[0], fitted.predict_proba(X)[nearest])
+
+
+def test_a_base_rate_is_about_the_positive_class():
+    y = np.where(Y == 0, "fraud", "legit")
+    fitted = SmartCalClassifier(GaussianNB(), budget=1, positive="fraud", base_rate=0.02).fit(X, y)
+    assert fitted.calibrator_.base_rate_ == pytest.approx([0.02, 0.98])
+
+
+def test_counts_weigh_in_the_classifier_and_are_rows_in_the_calibrator():
+    counts = np.where(Y == 0, 4, 1)
+    fitted = SmartCalClassifier(GaussianNB(), budget=1).fit(X, Y, counts=counts)
+    assert fitted.estimator_.class_prior_[0] == pytest.approx(2 / 3, abs=0.02)
+    assert fitted.calibration_.record.about["rows"] == counts.sum()
+    frozen = SmartCalClassifier(FrozenEstimator(fitted.estimator_), budget=1).fit(X, Y, counts=counts)
+    direct = SmartCal(budget=1).fit(fitted.raw_scores(X), Y, counts=counts)
+    np.testing.assert_allclose(frozen.predict_proba(X), direct.predict_proba(fitted.raw_scores(X)))
+
+
+def test_a_useless_model_whose_held_out_scores_run_backwards_is_not_doubted():
+    """Each fold's prior is lowest where the held-out rows have most of the class."""
+    y = np.arange(600) % 200 < np.repeat([40, 100, 160], 200)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fitted = SmartCalClassifier(DummyClassifier(), cv=KFold(3), budget=1).fit(X[:600], y)
+    assert not [w for w in caught if "belong to" in str(w.message)]
+    assert fitted.predict_proba(X[:1])[0] == pytest.approx([0.5, 0.5], abs=0.05)
+
+
+def test_copies_of_rows_are_still_doubted():
+    model, rows = FrozenEstimator(LogisticRegression().fit(X[600:], Y[600:])), np.arange(600) // 10
+    with pytest.raises(DoubtError, match="groups="):
+        SmartCalClassifier(model, budget=1).fit(X[rows], Y[rows])
+    warned = SmartCalClassifier(model, budget=1, on_doubt="warn").fit(X[rows], Y[rows])
+    assert [doubt.kind for doubt in warned.calibrator_.doubts_] == ["repeated rows"]

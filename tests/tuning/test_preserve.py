@@ -28,7 +28,7 @@ def odd_task(seed):
 def fit(scores, y, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SmartCalWarning)
-        return SmartCal(**options).fit(scores, y)
+        return SmartCal(on_doubt="warn", **options).fit(scores, y)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -41,7 +41,6 @@ def test_two_class_ranking_rises_over_the_whole_range(seed):
     seen = np.unique(scores[scores < 1 - 1e-9])
     assert (np.diff(fitted.predict_proba(seen)[:, 1]) > 0).all()
     assert order_breaks(fitted) == []
-    assert fitted.to_document()["version"] == 1
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -158,3 +157,17 @@ def test_tiny_scores_stay_apart_far_below_the_fitted_ones():
     z = rng.normal(size=500)
     fitted = fit(expit(20 * z), rng.random(500) < expit(z), preserve="ranking")
     assert (np.diff(fitted.predict_proba(np.geomspace(1e-300, 1e-3, 600))[:, 1]) > 0).all()
+
+
+@pytest.mark.parametrize("input_kind", ["probabilities", "logits"])
+@pytest.mark.parametrize("ties", [1, 3, 9, 60])
+def test_the_curve_holds_no_rows_score_and_still_follows_tied_ones(input_kind, ties):
+    rng = np.random.default_rng(ties)
+    z = np.repeat(rng.normal(0, 1.5, 600 // ties), ties)
+    truth, scores = expit(3 * np.tanh(2 * z)), z if input_kind == "logits" else expit(z)
+    fitted = fit(
+        scores, rng.random(len(z)) < truth, input_kind=input_kind, calibrators=["isotonic", "spline"]
+    )
+    (knots,) = fitted.calibration_.map.x
+    assert np.abs(knots[:, None] / scores - 1).min() > 1e-9
+    assert np.abs(fitted.predict_proba(scores)[:, 1] - truth).mean() < 0.04

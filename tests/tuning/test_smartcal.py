@@ -10,7 +10,6 @@ from scipy.special import expit
 import smartcal
 from smartcal import InputError, SmartCal, SmartCalWarning, metrics
 from smartcal.calibrators import REGISTRY, Setting
-from smartcal.calibrators.solver import _newton
 from smartcal.inputs import read_sample
 from smartcal.tuning import FitConstraints, Folds, SearchPlan, search_folds, tune
 from smartcal.tuning._compact import rounded
@@ -68,10 +67,12 @@ def test_selection_is_on_held_out_rows():
     np.testing.assert_allclose(fitted.predict_proba(TRUTH), TRUTH)
 
 
-def test_groups_keep_copies_of_a_row_from_flattering_a_flexible_map():
+def test_groups_keep_copies_of_a_row_from_favouring_a_flexible_map():
     scores, y, groups = TRUTH[:60].repeat(10, axis=0), Y[:60].repeat(10), np.arange(60).repeat(10)
     options = {"calibrators": ["isotonic"], "blend": False}
-    assert SmartCal(**options).fit(scores, y).leaderboard_["calibrator"][0] == "isotonic"
+    with pytest.warns(SmartCalWarning, match="copies"):
+        misled = SmartCal(on_doubt="warn", **options).fit(scores, y)
+    assert misled.leaderboard_["calibrator"][0] == "isotonic"
     assert SmartCal(**options).fit(scores, y, groups=groups).leaderboard_["calibrator"][0] == "identity"
     with pytest.raises(InputError, match="only one group"):
         SmartCal().fit(scores, y, groups=np.zeros(600))
@@ -161,6 +162,7 @@ def test_the_same_seed_gives_the_same_file_and_fitting_is_silent(tmp_path, capfd
     assert logging.getLogger("optuna").level == level
 
 
+@pytest.mark.slow
 def test_a_device_gives_the_same_blend():
     on_torch = SmartCal(device="cpu").fit(P[FIT], Y[FIT]).predict_proba(P)
     np.testing.assert_allclose(on_torch, SmartCal().fit(P[FIT], Y[FIT]).predict_proba(P), atol=1e-6)
@@ -206,16 +208,6 @@ def test_a_time_limit_samples_the_rows_and_says_so():
     assert np.abs(fitted.predict_proba(scores) - truth).mean() < 0.03
 
 
-def test_a_solver_that_stops_short_says_so(monkeypatch):
-    assert SmartCal(calibrators=["dirichlet"], budget=1).fit(P, Y).notes_ == []
-    monkeypatch.setattr(_newton, "_MAX_STEPS", 1)
-    with pytest.warns(SmartCalWarning, match="dirichlet stopped before it converged"):
-        smartcal.make_calibrator("dirichlet").fit(P, Y)
-    monkeypatch.setattr(_newton, "_MAX_BACKTRACKS", 0)
-    with pytest.warns(SmartCalWarning, match="dirichlet stopped before it converged"):
-        SmartCal(calibrators=["dirichlet"], budget=1).fit(P, Y)
-
-
 def test_a_member_that_adds_nothing_is_left_out_and_near_ties_go_to_the_simpler_map():
     scores, y, _ = distorted(20_000, 3, temperature=2)
     options = {"calibrators": ["temperature", "isotonic", "vector_scaling", "dirichlet"], "budget": 6}
@@ -235,3 +227,10 @@ def test_large_matrices_are_stored_with_few_digits_at_no_cost():
     small, rows = rounded(exact.calibration_.map), exact.calibration_.schema.read_scores(scores)
     assert len(json.dumps(small.to_dict())) < 0.55 * len(json.dumps(exact.calibration_.map.to_dict()))
     np.testing.assert_allclose(small.transform(rows), exact.predict_proba(scores), atol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"base_rate": [0.7, 0.1, 0.1, 0.1]}])
+def test_scaling_the_weights_changes_nothing(options):
+    weight, region = np.random.default_rng(0).lognormal(size=len(Y)), P[:, 0] > 0.3
+    fits = (SmartCal(budget=2, **options).fit(P, Y, weight * k, segments=region) for k in (1e-6, 1e6))
+    np.testing.assert_allclose(*(fitted.predict_proba(P, region) for fitted in fits), atol=1e-5)

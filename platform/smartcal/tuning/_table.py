@@ -10,12 +10,13 @@ from smartcal import maps
 from smartcal.calibration import scores_at
 from smartcal.inputs import LOG_FLOOR, SMALLEST_PROBABILITY, Array, Sample, Scores
 from smartcal.maps import FittedMap
+from smartcal.stats import cells_of
 
 _BULK = np.concatenate([np.arange(-36, -8, 0.5), np.arange(-80, 80) / 10, np.arange(8, 36.5, 0.5)])
 _NARROW_STEPS = 80
 _SMALLEST_LOG = -745.0
 _EXAMINED_ROWS = 20_000
-# A score that this share of the rows have, and three at least, is a knot.
+# A score that this share of the rows have, and three at least, gets knots beside it.
 _TIED_SHARE = 0.005
 # Added to the log-odds, times asinh of the raw logit, so that flat stretches rise.
 _LEAST_SLOPE = 1e-3
@@ -34,7 +35,8 @@ class Table:
         scores = sample.scores
         self.from_logits, self.floor = scores.from_logits, scores.floor
         raw = self.raw_of(scores)
-        self.raw = np.unique(np.append(self._round_values(raw), _common_values(raw)))
+        once = raw if sample.groups is None else raw[np.unique(sample.groups, return_index=True)[1]]
+        self.raw = np.unique(np.append(self._round_values(raw), self._beside_ties(once)))
         self.logit = self.raw if self.from_logits else np.clip(logit(self.raw), -750.0, 38.0)
         nearest = self.nearest(scores)
         self.mass = np.bincount(nearest, sample.weight, len(self.raw))
@@ -59,6 +61,14 @@ class Table:
         # A classifier that gives scores this small, as naive Bayes does, may give any that float64 holds.
         deepest = _SMALLEST_LOG if ((raw > 0) & (raw < SMALLEST_PROBABILITY)).any() else 0.0
         return np.concatenate([expit(values), np.exp(np.arange(-36.0, deepest, -6)), [0.0, 1.0]])
+
+    def _beside_ties(self, raw: Array) -> Array:
+        """Points of a fixed grid around scores that many rows share, since a binned map may jump there."""
+        some = raw[:: len(raw) // _EXAMINED_ROWS + 1]
+        cells, position = cells_of(some, "logit" if self.from_logits else "probability")
+        _, first, counts = np.unique(some, return_index=True, return_counts=True)
+        points = np.array(cells)[:, position[first[counts >= max(3, _TIED_SHARE * len(some))]]].ravel()
+        return points if self.from_logits else points.clip(0, 1)
 
     def values(self, fitted: FittedMap) -> Array:
         """The map's probability of the second class at each raw score."""
@@ -104,9 +114,3 @@ def _multiples(low: float, high: float) -> Array:
     """Multiples of a power of two that cover the range, so that none gives away a row's score."""
     step = 2.0 ** math.floor(math.log2(max(high - low, 1e-9) / _NARROW_STEPS) + 0.5)
     return np.arange(math.floor(low / step), math.ceil(high / step) + 1) * step if step < 0.1 else np.empty(0)
-
-
-def _common_values(raw: Array) -> Array:
-    """Scores that many rows share, such as a tree's. A binned map may jump right beside them."""
-    values, counts = np.unique(raw[:: len(raw) // _EXAMINED_ROWS + 1], return_counts=True)
-    return values[counts >= max(3, _TIED_SHARE * counts.sum())]
