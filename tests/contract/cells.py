@@ -1,0 +1,157 @@
+"""Made-up tasks with a known truth, and every combination of what a fit can be asked for."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+from smartcal import ConformalClassifier, DecisionRule, MultiLabelSmartCal, SmartCal
+
+CLASSES = {
+    "two_classes": ["churned", "stayed"],
+    "three_classes": ["ant", "bee", "cat"],
+    "confidence": ["wrong", "right"],
+    "many_labels": ["jazz", "live"],
+}
+POPULATIONS = [(), ("base_rate",), ("segments",), ("update",), ("base_rate", "segments", "update")]
+OUTPUTS = [(), ("sets",), ("rule",), ("sets", "rule")]
+ALPHA, RECALL, N_ROWS = 0.1, 0.8, 3000
+# Downsampling keeps this share of the rows that are not of the first class.
+KEPT = 0.3
+
+
+@dataclass(frozen=True)
+class Rows:
+    scores: pd.DataFrame
+    y: pd.Series | pd.DataFrame
+    segments: pd.DataFrame | None
+    #: The true probabilities, and the outcomes as booleans in the same shape.
+    truth: np.ndarray
+    happened: np.ndarray
+
+    def table(self):
+        return pd.concat([self.scores, self.y, self.segments], axis=1)
+
+
+@dataclass(frozen=True)
+class Cell:
+    task: str
+    population: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    def __str__(self):
+        return "-".join([self.task, *self.population, *self.outputs])
+
+    @property
+    def classes(self):
+        return CLASSES[self.task]
+
+    @property
+    def many(self):
+        return self.task == "many_labels"
+
+    @property
+    def positive(self):
+        """The first class, which no outlet takes for the positive one unless it is told."""
+        return self.classes[0] if self.task.endswith("classes") else None
+
+    @property
+    def refused(self):
+        return "sets" in self.outputs and self.task in ("confidence", "many_labels")
+
+    def rows(self, n_rows, seed, *, fitting=False):
+        """Overconfident scores. Rows for fitting under a base rate are downsampled by their class."""
+        rng, downsampled = np.random.default_rng(seed), fitting and "base_rate" in self.population
+        size = n_rows * (10 if downsampled else 1)
+        logits, region = rng.normal(0, 1.3, (size, len(self.classes))), rng.choice(["north", "south"], size)
+        true = logits.copy()
+        true[:, 0] += np.where(region == "north", 0.2, -1.6) if "segments" in self.population else -0.7
+        if self.many:
+            scores, truth = expit(2 * logits), expit(true)
+            happened = rng.random(truth.shape) < truth
+        else:
+            scores, truth = softmax(2 * logits, axis=1), softmax(true, axis=1)
+            happened = rng.multinomial(1, truth) == 1
+        kept = np.flatnonzero(happened[:, 0] | (rng.random(size) < (KEPT if downsampled else 1)))[:n_rows]
+        scores, truth, happened = scores[kept], truth[kept], happened[kept]
+        segments = {"region": region[kept]} if "segments" in self.population else {}
+        scores = pd.DataFrame(scores, columns=[f"p_{name}" for name in self.classes])
+        if self.many:
+            y = pd.DataFrame(happened.astype(int), columns=[f"y_{name}" for name in self.classes])
+        elif self.task == "confidence":
+            answer = rng.choice(["a", "b", "c"], n_rows)
+            y = pd.Series(np.where(happened[:, 1], answer, "d"), name="label")
+            scores, segments = pd.DataFrame({"confidence": scores["p_right"]}), {"answer": answer, **segments}
+        else:
+            y = pd.Series(np.array(self.classes)[happened.argmax(axis=1)], name="label")
+        return Rows(scores, y, pd.DataFrame(segments) if segments else None, truth, happened)
+
+    @cached_property
+    def fitted_rows(self):
+        return self.rows(N_ROWS, 0, fitting=True)
+
+    @cached_property
+    def new_rows(self):
+        return self.rows(20_000, 1)
+
+    @cached_property
+    def few_rows(self):
+        return self.rows(40, 2)
+
+    @property
+    def base_rate(self):
+        if "base_rate" not in self.population:
+            return None
+        names = [f"y_{name}" for name in self.classes] if self.many else self.classes
+        return dict(zip(names, self.new_rows.truth.mean(axis=0).round(3).tolist(), strict=True))
+
+    @property
+    def arguments(self):
+        """What a first fit is asked for, as the service and the command name it."""
+        given = {"base_rate": self.base_rate, "positive": self.positive}
+        given |= {"multi_label": True} if self.many else {"budget": 2}
+        given |= {"input_kind": "confidence"} if self.task == "confidence" else {}
+        given |= {"min_recall": RECALL} if "rule" in self.outputs else {}
+        given |= {"sets": "aps", "alpha": ALPHA} if "sets" in self.outputs else {}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def estimator(self):
+        """The estimator of a first fit, built as the manual shows."""
+        kind = "confidence" if self.task == "confidence" else "probabilities"
+        estimator = SmartCal(budget=2, input_kind=kind, positive=self.positive, base_rate=self.base_rate)
+        if self.many:
+            estimator = MultiLabelSmartCal(base_rate=self.base_rate)
+        if "rule" in self.outputs:
+            estimator = DecisionRule(min_recall=RECALL, calibrator=estimator)
+        return ConformalClassifier(alpha=ALPHA, calibrator=estimator) if "sets" in self.outputs else estimator
+
+    @cached_property
+    def earlier(self):
+        """What an update starts from. The update itself is told nothing else."""
+        rows = self.rows(N_ROWS, 3, fitting=True)
+        return self.estimator().fit(rows.scores, rows.y, segments=rows.segments)
+
+    @cached_property
+    def fitted(self):
+        estimator, rows = self.estimator(), self.fitted_rows
+        if "update" in self.population:
+            estimator = MultiLabelSmartCal() if self.many else SmartCal(budget=2)
+            estimator.set_params(start_from=self.earlier)
+        return estimator.fit(rows.scores, rows.y, segments=rows.segments)
+
+    def answers(self, estimator, rows):
+        """Every output that the cell should have, in the service's words."""
+        found = {"probabilities": estimator.predict_proba(rows.scores, rows.segments)}
+        if "rule" in self.outputs:
+            found["decisions"] = estimator.predict(rows.scores, rows.segments)
+        if "sets" in self.outputs:
+            found["sets"] = estimator.predict_sets(rows.scores, np.arange(len(rows.scores)), rows.segments)
+        return found
+
+
+@cache
+def cells():
+    return [Cell(*each) for each in product(CLASSES, POPULATIONS, OUTPUTS)]
