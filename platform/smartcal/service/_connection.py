@@ -47,7 +47,7 @@ class _BusyError(ServiceError):
 def repeat_warnings(answer: Mapping[str, Any], stacklevel: int = 2) -> None:
     """Give an answer's warnings, each in the category that the library gave it."""
     for message in answer["warnings"]:
-        category = DoubtWarning if message in answer.get("doubts", ()) else SmartCalWarning
+        category = DoubtWarning if message in answer["doubts"] else SmartCalWarning
         warnings.warn(message, category, stacklevel=stacklevel + 1)
 
 
