@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, logsumexp, softmax
 
+from smartcal import MultiLabelSmartCal, SmartCal
 from smartcal.calibrators import grid_settings
 from tests.support.scores import distorted
 
@@ -46,7 +47,7 @@ def by_class(m, p, z):
     return np.insert((1 - values[0]) * rest / rest.sum(), classes[0], values[0])
 
 
-def apply(m, p, z):
+def apply(m, p, z, levels=()):
     entropy = -p @ z
     match m["kind"]:
         case "identity":
@@ -55,11 +56,13 @@ def apply(m, p, z):
             return (1 - m["amount"]) * p + m["amount"] / len(p)
         case "chain":
             for step in m["steps"]:
-                p = apply(step, p, z)
+                p = apply(step, p, z, levels)
                 z = logs(p)
             return p
         case "mixture":
-            return sum(w * apply(member, p, z) for w, member in zip(m["weights"], m["members"], strict=True))
+            return sum(
+                w * apply(member, p, z, levels) for w, member in zip(m["weights"], m["members"], strict=True)
+            )
         case "temperature":
             return softmax(m["inverse"] * z)
         case "binned_temperature":
@@ -81,6 +84,20 @@ def apply(m, p, z):
             u = np.dot(m["axes"], np.arcsinh((v - v.mean() - m["middle"]) / m["spread"]))
             r = np.exp(-np.sqrt(((u - np.array(m["centres"])) ** 2).sum(axis=1) + 1e-4))
             return softmax(logs(apply(m["base"], p, z)) + np.dot(m["weights"], r) + m["bias"])
+        case "logit_curve":
+            return softmax([0, np.interp(z[1] - z[0], m["knots"], m["log_odds"])])
+        case "segmented":
+            found = [(column, level) for column, level in enumerate(levels) if level >= 0]
+            slope = max(1 + sum(m["slopes"][c][level] for c, level in found), 0.05)
+            rows = [m["biases"][c][level] for c, level in found]
+            bias = sum(np.array(row if len(row) > 1 else [0, *row]) for row in rows)
+            return softmax(slope * logs(apply(m["base"], p, z)) + bias)
+        case "keep_top":
+            q, t = apply(m["inner"], p, z, levels), p.argmax()
+            others = np.sort(np.delete(q, t))[::-1]
+            cut = np.minimum(q, max(np.mean([q[t], *others[:j]]) for j in range(len(p))) * (1 - 1e-9))
+            cut[t] += q.sum() - cut.sum()
+            return cut
     return by_class(m, p, z)
 
 
@@ -95,3 +112,22 @@ def test_the_documented_formulas_give_the_check_rows(k, scale):
             z = np.maximum(np.log(p), document["schema"]["log_floor"]) if scale else logs(p)
             found = np.maximum(apply(document["map"], p, z), 1e-15)
             np.testing.assert_allclose(found / found.sum(), expected, atol=1e-7, err_msg=str(setting))
+
+
+@pytest.mark.parametrize("task", ["two classes", "top class kept", "many labels"])
+def test_the_documented_formulas_hold_with_segments(task):
+    scores, y, _ = distorted(600, 2 if task == "two classes" else 3)
+    segments = {"idle": np.zeros(600), "telling": np.where(np.arange(600) % 2, y, 0)}
+    if task == "many labels":
+        document = MultiLabelSmartCal().fit(scores, np.eye(3)[y], segments=segments).to_document()
+    else:
+        model = SmartCal(budget=2, preserve="auto" if task == "two classes" else "prediction")
+        document = model.fit(scores, y, segments=segments).to_document()
+    check = document["check"]
+    for row, levels, expected in zip(check["scores"], check["segments"], check["probabilities"], strict=True):
+        if task == "many labels":
+            pairs = zip(document["labels"], np.array([[1 - s, s] for s in row]), strict=True)
+            found = [apply(label["map"], p, logs(p), levels)[1] for label, p in pairs]
+        else:
+            found = apply(document["map"], np.array(row), logs(row), levels)
+        np.testing.assert_allclose(found, expected, atol=1e-7)

@@ -153,6 +153,12 @@ def test_a_guarantee_is_not_set_on_the_rows_that_fitted_the_map():
     assert DecisionRule(costs=[[0, 1], [4, 0]], calibrator=frozen).fit(scores, y).doubts_ == ()
 
 
+def test_nor_is_that_of_many_labels():
+    earlier, scores, y = fitted("labels")
+    with pytest.raises(DoubtError, match="the earlier calibrator was fitted on"):
+        DecisionRule(min_recall=0.8, calibrator=FrozenEstimator(earlier)).fit(scores, y)
+
+
 @pytest.mark.parametrize("told", [{}, {"positive": 1}, {"classes": [0, 1]}])
 def test_a_reversed_column_stops_an_update_whatever_it_is_called(told):
     scores, y = rows(600)

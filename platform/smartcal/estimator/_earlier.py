@@ -10,7 +10,7 @@ from smartcal.display import percent
 from smartcal.doubts import Doubt
 from smartcal.errors import InputError
 from smartcal.guarantees import Guarantee, Sets, row_thresholds, rows_needed
-from smartcal.inputs import LEAST_LEVEL_ROWS, Array, Sample, Segmentation, listing
+from smartcal.inputs import LEAST_LEVEL_ROWS, Array, LabelScores, Sample, Segmentation, listing
 from smartcal.maps import Identity
 
 # An update stops if it would take a correction, or useful sets, from over this share of the rows.
@@ -18,7 +18,6 @@ _MOST_LOST_SHARE = 0.1
 # Levels that held this many rows on average were no single people.
 _LARGE_LEVEL_ROWS = 3 * LEAST_LEVEL_ROWS
 _MOST_ROWS = 5000
-_MOST_LABELS = 5
 
 
 def against_earlier(doubts: Sequence[Doubt], earlier: Calibration, sample: Sample) -> tuple[Doubt, ...]:
@@ -47,15 +46,18 @@ def _undoes(earlier: Calibration, sample: Sample) -> bool:
 
 def doubts_about_reuse(earlier: Calibration, sample: Sample) -> tuple[Doubt, ...]:
     """A guarantee needs rows that the earlier map never saw."""
-    for part, rows in zip(earlier.parts[:_MOST_LABELS], sample.present().by_label(), strict=False):
-        if part.summary is None or isinstance(part.map, Identity) or not len(rows):
-            continue
-        if share := part.summary.fitted_share(rows.scores):
-            some = "These rows are the ones" if share == 1 else f"About {share:.0%} of these rows are ones"
-            cause = "A guarantee set on them would not hold. Give other rows, or an unfitted calibrator."
-            finding = f"{some} that the earlier calibrator was fitted on."
-            return (Doubt("repeated rows", finding, cause, 'on_doubt="warn"', "--on-doubt warn"),)
-    return ()
+    if earlier.summary is None or isinstance(earlier.map, Identity):
+        return ()
+    rows = sample.present()
+    scores = rows.scores
+    if isinstance(scores, LabelScores):
+        scores = scores.two_classes(scores.matrix[~np.isnan(rows.y)])
+    if not (share := earlier.summary.fitted_share(scores)):
+        return ()
+    some = "These rows are the ones" if share == 1 else f"About {share:.0%} of these rows are ones"
+    cause = "A guarantee set on them would not hold. Give other rows, or an unfitted calibrator."
+    finding = f"{some} that the earlier calibrator was fitted on."
+    return (Doubt("repeated rows", finding, cause, 'on_doubt="warn"', "--on-doubt warn"),)
 
 
 def check_levels_kept(earlier: Calibration, found: Segmentation, sample: Sample, codes: Array) -> None:

@@ -139,11 +139,12 @@ class Estimator(WithRule, WithSets, BaseEstimator):
             earlier.check_segments(codes, segments)
         if segments is None or not (learns or schema.segmentation is None or self._sets_by_segment()):
             return sample, schema
-        if schema.layout.predicted and not schema.confidence and schema.segmentation is None:
-            # The predicted class is then part of the score.
-            given = named_columns(segments) or {}
-            segments = {name: column for name, column in given.items() if name != schema.layout.predicted}
-            if not segments:
+        known = schema.segmentation.names if schema.segmentation else ()
+        if schema.rebuilds and schema.layout.predicted not in known:
+            # The predicted class is then part of the score, and no segment.
+            if (given := named_columns(segments)) is not None:
+                segments = {name: given[name] for name in given if name != schema.layout.predicted}
+            if not (given and segments) and not known:
                 return sample, schema
         n_rows, predicted = len(as_array(as_pandas(y), "y")), schema.layout.predicted
         sample, found = segmented(
