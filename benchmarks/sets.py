@@ -26,7 +26,7 @@ from benchmarks.set_measures import (
 from benchmarks.set_predictions import COMPARED, PRETRAINING, Model, held_out
 from smartcal import SmartCalWarning
 from smartcal.conformal import ConformalClassifier, cp_ece
-from smartcal.conformal._metrics import fit_target
+from smartcal.conformal._metrics import read_outcomes
 
 RESULTS = Path(__file__).parent / "results" / "sets.md"
 CALIBRATION_SHARE = 0.2
@@ -85,9 +85,8 @@ def pretraining(args: argparse.Namespace) -> pd.DataFrame:
     records = []
     for model in PRETRAINING:
         for _, _, y, sets, proba in fits(model, ["PS"], args):
-            _, tau = fit_target(
-                sets.sum(axis=1), proba.argmax(axis=1) == y, sets.shape[1], False, "power", None, 1
-            )
+            rows = read_outcomes(y, sets, range(sets.shape[1]), None, None)
+            _, tau = rows.fit_target(proba.argmax(axis=1) == y, False, "power", None, 1)
             key = {"Model": model.name.removesuffix(" clean"), "Training rows": f"{model.train_fraction:.0%}"}
             records.append(key | measures(y, sets, proba) | {"τ": tau})
     return pd.DataFrame(records)

@@ -169,7 +169,7 @@ def test_bad_scores_are_refused_at_fit_and_at_prediction(make):
         ("logits", spoilt([np.inf, 0, 0]), r"\+inf.*row 7"),
         ("logits", spoilt(-np.inf), "[Rr]ow 7.*only -inf"),
     ]
-    fitted = {kind: make(input_kind=kind).fit(P, Y) for kind in ("probabilities", "logits")}
+    fitted = {"probabilities": make().fit(P, Y), "logits": make(input_kind="logits").fit(np.log(P), Y)}
     for kind, scores, message in cases:
         with pytest.raises(InputError, match=message):
             make(input_kind=kind).fit(scores, Y[: len(scores)])

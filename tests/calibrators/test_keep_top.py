@@ -44,9 +44,3 @@ def test_no_row_with_that_top_class_has_a_lower_log_loss():
             tol=1e-14,
         )
         np.testing.assert_allclose(found, best.x, atol=1e-5)
-
-
-def test_a_map_needs_the_newest_format_of_any_map_inside_it():
-    plain = maps.Chain([maps.Temperature(0.5), maps.Smoothing(0.1)])
-    assert plain.format_version == 1
-    assert maps.Mixture(np.ones(1), [maps.Chain([maps.KeepTop(plain)])]).format_version == 2

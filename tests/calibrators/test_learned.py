@@ -72,6 +72,7 @@ def test_with_few_rows_it_is_nearer_the_truth_than_a_plain_fit(n_classes, rival)
     assert excess["learned"] < 0.7 * excess[rival]
 
 
+@pytest.mark.slow
 def test_fitting_needs_no_torch():
     code = (
         "import sys, smartcal; smartcal.make_calibrator('learned').fit([.1, .4, .6, .9], [0, 0, 1, 1]); "

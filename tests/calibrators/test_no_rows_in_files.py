@@ -77,7 +77,7 @@ def test_no_rule_keeps_a_score(goal, calibrator):
     proba, y = smooth(np.random.default_rng(1), ROWS, 2)
     rule = DecisionRule(**goal, calibrator=calibrator).fit(proba, y)
     assert rule.guarantee_ is None or rule.guarantee_.met
-    assert_apart(rule, telling_values(rule, proba), CLOSE / 10)
+    assert_apart(rule, telling_values(rule, proba), CLOSE / 100)
 
 
 @pytest.mark.parametrize("method", ["aps", "raps", "lac"])

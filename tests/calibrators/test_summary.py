@@ -9,7 +9,7 @@ from scipy.special import expit
 import smartcal
 from smartcal.calibration import FitSummary
 from smartcal.doubts._overlap import RowSketch, _keys, _placed
-from smartcal.inputs import read_sample
+from smartcal.inputs import Scores, read_sample
 from smartcal.meta import read_meta_model
 
 
@@ -41,6 +41,9 @@ def test_the_very_rows_are_recognised_from_the_file_in_any_order(n, decimals, tm
     summary = smartcal.load(tmp_path / "c.json").calibration_.summary
     assert summary.fitted_share(sample.scores.take(np.arange(n)[::-1])) == 1
     assert summary.fitted_share(sample.scores.take(slice(1, None))) < 1
+    later = rows(3 * n, 1, decimals).scores.proba
+    for grown in (np.vstack([sample.scores.proba, later]), np.vstack([later, sample.scores.proba])):
+        assert summary.fitted_share(Scores(grown)) == 0.25
 
 
 @pytest.mark.parametrize("n", [50, 1000, 4100, 4500, 6000, 30_000, 600_000])
@@ -48,7 +51,7 @@ def test_a_saved_sketch_hardly_tells_a_member_from_a_stranger(n):
     values = np.random.default_rng(n).normal(size=n)
     saved = RowSketch.of(values).to_dict()
     if n < 4096:
-        assert list(saved) == ["digest"]
+        assert list(saved) == ["digest", "length"]
     elif "signs" in saved:
         bits = np.unpackbits(np.frombuffer(base64.b64decode(saved["signs"]), dtype=np.uint8))
         bucket, sign = _placed(_keys(values, saved["share"])[0], len(bits))

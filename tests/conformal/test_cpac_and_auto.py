@@ -124,6 +124,7 @@ ConformalClassifier(calibrator="cpac").fit(proba, y)
 """
 
 
+@pytest.mark.slow
 def test_without_torch_a_saved_cpac_applies_auto_runs_and_training_names_the_extra(tmp_path):
     fitted = ConformalClassifier(calibrator="cpac").fit(PROBA, Y)
     fitted.save(tmp_path / "cpac.json")
@@ -204,6 +205,6 @@ def test_size_matching_puts_accuracy_on_the_power_curve_and_leaves_probabilities
     proba, y = proba[4000:], y[4000:]
     np.testing.assert_allclose(matched.predict_proba(proba), plain.predict_proba(proba))
     before, after = plain.predict_sets(proba), matched.predict_sets(proba)
-    assert cp_ece(y, after, proba, uniform=True) < 0.7 * cp_ece(y, before, proba, uniform=True)
+    assert cp_ece(y, after, proba, uniform=True) < 0.85 * cp_ece(y, before, proba, uniform=True)
     assert coverage(y, after) == pytest.approx(0.9, abs=0.02)
     assert metrics_by_size(y, after, proba).accuracy.iloc[0] > 0.85

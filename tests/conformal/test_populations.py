@@ -132,10 +132,10 @@ def test_unseen_and_rare_segments_get_the_overall_threshold_and_small_ones_full_
     with pytest.warns(SmartCalWarning, match="too few .*isle"):
         fitted = ConformalClassifier(alpha=0.3).fit(proba, y, segments=region)
     overall, ids = (
-        ConformalClassifier(alpha=0.3, per_segment=False).fit(proba, y, segments=region),
+        ConformalClassifier(alpha=0.3).fit(proba, y),
         range(4000),
     )
-    plain, south = overall.predict_sets(proba, ids, region), region == "south"
+    plain, south = overall.predict_sets(proba, ids), region == "south"
     assert coverage(y[south], plain[south]) < 0.65
     sets = fitted.predict_sets(proba, ids, np.where(np.arange(4000) == 15, "moon", region))
     assert sets[:12].all()

@@ -74,7 +74,7 @@ def test_the_builds_shortcut_equals_forming_the_sets(n_classes):
     proba, y = smooth(np.random.default_rng(1), 900, n_classes)
     rule = SetRule()
     scored = rule.scored(proba, keys(900, seed=5))
-    sets = rule.sets(scored, rule.thresholds(scored.of(y)[:500], y[:500], n_classes))
+    sets = rule.sets(scored, np.sort(scored.of(y)[:500])[[49]])
     found = aps_metrics(np.asfortranarray(proba[:500]), y[:500], proba[500:], y[500:], seed=5)
     for split, rows in {"cv": slice(500), "test": slice(500, None)}.items():
         given, classes = (y[rows], sets[rows], proba[rows]), range(n_classes)

@@ -1,12 +1,13 @@
 import io
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from smartcal import InputError
+from smartcal import InputError, conformal
 from smartcal.conformal import (
     coverage,
     coverage_by_class,
@@ -157,3 +158,33 @@ def test_the_plots_show_the_measured_points_and_their_targets():
 def test_a_frame_of_sets_is_matched_by_name():
     sets = pd.DataFrame({"dog": [False, True], "cat": [True, False]})
     assert coverage(["cat", "dog"], sets) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["coverage", "coverage_by_class", "mean_size", "sampled_accuracy", "metrics_by_size", "cp_ece"]
+)
+def test_counts_are_repeated_rows_and_weights_are_relative(name):
+    rng = np.random.default_rng(0)
+    proba = rng.dirichlet(np.ones(5), 300)
+    y, sets, counts = rng.multinomial(1, proba).argmax(axis=1), proba > 0.15, rng.integers(0, 4, 300)
+    given = {"coverage": (y, sets), "coverage_by_class": (y, sets), "mean_size": (sets,)}.get(
+        name, (y, sets, proba)
+    )
+    metric = partial(
+        getattr(conformal, name), **({"uniform": True, "min_rows": 60} if name == "cp_ece" else {})
+    )
+    expected = metric(*(part.repeat(counts, axis=0) for part in given))
+    np.testing.assert_allclose(metric(*given, counts=counts), expected)
+    np.testing.assert_allclose(metric(*given, counts=counts, sample_weight=np.full(300, 1e-4)), expected)
+    if name in ("coverage", "mean_size", "sampled_accuracy"):
+        assert metric(*given, sample_weight=counts / 7) == pytest.approx(expected)
+
+
+def test_a_guessed_order_of_two_classes_that_runs_against_the_labels_is_refused():
+    rng = np.random.default_rng(0)
+    scores = rng.beta(0.4, 0.4, 600)
+    y = np.where(rng.random(600) < scores, "ant", "bee")
+    fitted = conformal.ConformalClassifier(classes=["bee", "ant"]).fit(scores, y)
+    with pytest.raises(InputError, match="classes="):
+        conformal.coverage(y, fitted.predict_sets(scores))
+    assert conformal.coverage(y, fitted.predict_sets(scores), classes=fitted.classes_) > 0.88

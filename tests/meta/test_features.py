@@ -66,8 +66,8 @@ def test_every_feature_is_finite_on_degenerate_input(scores, y):
     assert np.isfinite(list(found.values())).all()
 
 
-def test_weights_are_repeated_rows():
+def test_counts_are_repeated_rows():
     scores, y, _ = distorted(200, 3)
     weight = np.random.default_rng(0).integers(0, 4, 200)
     repeated = features(scores.repeat(weight, axis=0), y.repeat(weight))
-    assert features(scores, y, sample_weight=weight) == pytest.approx(repeated, rel=1e-6)
+    assert features(scores, y, counts=weight) == pytest.approx(repeated, rel=1e-6)

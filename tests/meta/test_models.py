@@ -45,6 +45,7 @@ def kb(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["regret", "paper"])
+@pytest.mark.slow
 def test_train_writes_a_model_that_has_learnt_the_rule(kb, kind, command, tmp_path):
     path = tmp_path / "model.json"
     printed = command("train", "--kb", kb, "--kind", kind, "--out", path).out

@@ -11,6 +11,7 @@ import smartcal
 from smartcal import InputError, SmartCal, maps, metrics
 from smartcal.calibrators import REGISTRY, Calibrator, FitContext
 from smartcal.calibrators.learned import Learned, PastMaps, Prior, classes, shipped_prior
+from smartcal.decisions import DecisionRule
 from smartcal.grid import Setting, TaskScores, score_grid, task_features
 from smartcal.inputs import Scores, read_sample
 from smartcal.meta import MetaDataset, read_meta_model, train_meta_model
@@ -67,6 +68,7 @@ def mean_loss(meta_model, **distortion):
 
 
 @pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
+@pytest.mark.slow
 def test_past_tasks_help_the_same_model_and_do_not_mislead_another(team_kb, command, tmp_path):
     printed = command("train", "--kb", team_kb, "--out", tmp_path / "team.json").out
     assert "remembers 8 of your tasks with 2 classes" in printed
@@ -85,12 +87,16 @@ def team_model(team_kb):
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(0, 800, 5)])
-def test_a_past_map_is_not_tested_on_the_rows_that_it_was_fitted_on(team_model, rows):
-    scores, y = (part[rows] for part in one_model(800, 3))
-    known, used = team_model.prior.past[2], team_model.prior.for_new(Scores(scores)).past[2]
+def test_a_past_map_is_not_used_on_its_own_table_nor_on_a_fold_of_it(team_model, rows):
+    whole = read_sample(*(part[::-1] for part in one_model(800, 3)))[0]
+    known, used = team_model.prior.past[2], team_model.prior.for_new(whole.take(rows).scores).past[2]
     assert used.maps == [*known.maps[:3], *known.maps[4:8]]
+
+
+@pytest.mark.parametrize("wrap", [lambda cal: cal, lambda cal: DecisionRule(min_recall=0.8, calibrator=cal)])
+def test_a_fit_on_a_past_table_says_that_its_map_was_left_out(team_model, wrap):
     with pytest.warns(smartcal.SmartCalWarning, match="trained on some of these rows"):
-        SmartCal(meta_model=team_model).fit(scores, y)
+        wrap(SmartCal(meta_model=team_model)).fit(*one_model(800, 3))
 
 
 @pytest.mark.parametrize("decimals", [1, 2, 3, 4, 12])
@@ -175,6 +181,7 @@ def test_training_and_fitting_compute_the_same_map_for_more_classes():
 @pytest.mark.parametrize(
     ("n_classes", "train"), [(2, _networks.train_two_classes), (3, _networks.train_more_classes)]
 )
+@pytest.mark.slow
 def test_training_improves_on_an_untrained_network(n_classes, train):
     def task(seed):
         return read_sample(*distorted(600, n_classes, temperature=0.25, seed=seed)[:2])[0]
@@ -194,6 +201,7 @@ def test_training_improves_on_an_untrained_network(n_classes, train):
     assert loss(40) < 0.995 * loss(2)
 
 
+@pytest.mark.slow
 def test_many_families_retrain_the_networks_unless_they_validate_worse(command, tmp_path):
     with Store(tmp_path / "kb.sqlite") as store:
         for seed in range(30):

@@ -59,8 +59,8 @@ def _axes(values: Array, weight: Array) -> Array:
     centred = values - (values @ weight)[:, None]
     variance, directions = np.linalg.eigh((centred * weight) @ centred.T)
     variance = np.maximum(variance, 0.0) + _LEAST_VARIANCE
-    stretch = (variance + 1e-3 * variance.mean()) ** (-_WHITENING / 2)
-    return (directions * stretch) @ directions.T / np.sqrt(variance @ stretch**2)
+    scale = (variance + 1e-3 * variance.mean()) ** (-_WHITENING / 2)
+    return (directions * scale) @ directions.T / np.sqrt(variance @ scale**2)
 
 
 def _projection(position: Array) -> Array:
@@ -83,7 +83,7 @@ def _cluster(position: Array, weight: Array, n_centres: int) -> Array:
 
 
 def _membership(centres: Array, position: Array) -> Array:
-    # The tilt settles ties between centres, which are common when scores are votes.
+    # The slope settles ties between centres, which are common when scores are votes.
     distances = maps.squared_distances(centres, position) + 1e-11 * np.arange(len(centres))[:, None]
     return distances.argmin(axis=0) == np.arange(len(centres))[:, None]
 
@@ -92,8 +92,8 @@ def _anonymous(centres: Array, position: Array) -> Array:
     """Each centre rounded to a grid whose cells reach from it to several different rows."""
     distinct = position[:, np.unique(_projection(position), return_index=True)[1]]
     nearest = min(_LEAST_ROWS, distinct.shape[1]) - 1
-    reach = np.partition(maps.squared_distances(centres, distinct), nearest, axis=1)[:, [nearest]]
-    step = 2.0 ** np.ceil(np.log2(np.maximum(reach, _LEAST_VARIANCE) / len(position)) / 2 - 1e-6)
+    radius = np.partition(maps.squared_distances(centres, distinct), nearest, axis=1)[:, [nearest]]
+    step = 2.0 ** np.ceil(np.log2(np.maximum(radius, _LEAST_VARIANCE) / len(position)) / 2 - 1e-6)
     return np.unique(np.floor(centres / step + _HALF) * step, axis=0)
 
 

@@ -173,7 +173,9 @@ class ConformalClassifier(Wrapper):
     def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
         calibration = super()._calibrate(sample, schema, deadline)
         if self.base_rate is not None and not _base_rate_parameter(self.calibrator_):
-            calibration = self.calibrator_.holding(calibration.with_base_rate(self.base_rate)).calibration_
+            # A frozen calibrator's own sets are about to be replaced.
+            calibration = replace(calibration, sets=None).with_base_rate(self.base_rate)
+            self.calibrator_.holding(calibration.pruned())
         return calibration
 
     def _has_base_rate(self) -> bool:

@@ -1,7 +1,7 @@
 """Metrics of prediction sets. Labels come first and follow the input rules; sets are (n, K) booleans."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,20 @@ from smartcal.inputs import (
     read_codes,
     read_labelled_probabilities,
     read_seed,
+    read_weight,
 )
 
+_CLEAR_Z = 4.0
 
-def coverage(y: ArrayLike, sets: ArrayLike, *, classes: ArrayLike | None = None) -> float:
+
+def coverage(
+    y: ArrayLike,
+    sets: ArrayLike,
+    *,
+    classes: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+) -> float:
     """The share of sets that hold the true label.
 
     Parameters
@@ -32,7 +42,9 @@ def coverage(y: ArrayLike, sets: ArrayLike, *, classes: ArrayLike | None = None)
     sets : array-like of shape (n, K)
         Booleans, as `ConformalClassifier.predict_sets` gives them.
     classes : array-like of shape (K,), default=None
-        Each column's label, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    sample_weight, counts : array-like of shape (n,), default=None
+        Relative weights, and how many rows each row stands for.
 
     Returns
     -------
@@ -43,10 +55,18 @@ def coverage(y: ArrayLike, sets: ArrayLike, *, classes: ArrayLike | None = None)
     >>> coverage([0, 1], [[True, False], [True, False]])
     0.5
     """
-    return float(read_covered(y, sets, classes)[0].mean())
+    rows = read_outcomes(y, sets, classes, sample_weight, counts)
+    return float(np.average(rows.covered, weights=rows.weight))
 
 
-def coverage_by_class(y: ArrayLike, sets: ArrayLike, *, classes: ArrayLike | None = None) -> pd.DataFrame:
+def coverage_by_class(
+    y: ArrayLike,
+    sets: ArrayLike,
+    *,
+    classes: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+) -> pd.DataFrame:
     """The coverage within each true class.
 
     Parameters
@@ -56,7 +76,9 @@ def coverage_by_class(y: ArrayLike, sets: ArrayLike, *, classes: ArrayLike | Non
     sets : array-like of shape (n, K)
         Booleans, as `ConformalClassifier.predict_sets` gives them.
     classes : array-like of shape (K,), default=None
-        Each column's label, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    sample_weight, counts : array-like of shape (n,), default=None
+        Relative weights, and how many rows each row stands for.
 
     Returns
     -------
@@ -69,19 +91,23 @@ def coverage_by_class(y: ArrayLike, sets: ArrayLike, *, classes: ArrayLike | Non
     >>> coverage_by_class(y, sets).coverage.tolist()
     [1.0, 0.5]
     """
-    covered, codes, labels = read_covered(y, sets, classes)
-    rows = np.bincount(codes, minlength=len(labels))
-    share = np.bincount(codes, covered, len(labels)) / np.where(rows > 0, rows, np.nan)
-    return pd.DataFrame({"label": labels, "rows": rows, "coverage": share})
+    rows = read_outcomes(y, sets, classes, sample_weight, counts)
+    table = size_table(rows.codes, rows.weight, rows.counts, coverage=rows.covered).set_index("size")
+    table = table.reindex(range(len(rows.labels))).fillna({"rows": 0}).astype({"rows": int})
+    return table.assign(label=rows.labels)[["label", "rows", "coverage"]].reset_index(drop=True)
 
 
-def mean_size(sets: ArrayLike) -> float:
+def mean_size(
+    sets: ArrayLike, *, sample_weight: ArrayLike | None = None, counts: ArrayLike | None = None
+) -> float:
     """The mean number of labels in a set.
 
     Parameters
     ----------
     sets : array-like of shape (n, K)
         Booleans, as `ConformalClassifier.predict_sets` gives them.
+    sample_weight, counts : array-like of shape (n,), default=None
+        Relative weights, and how many rows each row stands for.
 
     Returns
     -------
@@ -92,7 +118,8 @@ def mean_size(sets: ArrayLike) -> float:
     >>> mean_size([[True, False], [True, True]])
     1.5
     """
-    return float(read_sets(sets).sum(axis=1).mean())
+    sizes = read_sets(sets).sum(axis=1)
+    return float(np.average(sizes, weights=read_weight(sample_weight, len(sizes), counts)))
 
 
 def sampled_accuracy(
@@ -103,6 +130,8 @@ def sampled_accuracy(
     t: float = math.inf,
     random_state: int | None = None,
     classes: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
 ) -> float:
     """The accuracy of picking one label from each set. An empty set is never right.
 
@@ -120,7 +149,9 @@ def sampled_accuracy(
     random_state : int, default=None
         If given, one label is drawn for each row. Otherwise the expectation is taken.
     classes : array-like of shape (K,), default=None
-        Each column's label, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    sample_weight, counts : array-like of shape (n,), default=None
+        Relative weights, and how many rows each row stands for.
 
     Returns
     -------
@@ -138,7 +169,8 @@ def sampled_accuracy(
     >>> sampled_accuracy(y, sets, proba, t=0)
     0.5
     """
-    return float(read_outcomes(y, sets, proba, t, random_state, classes)[2].mean())
+    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba)
+    return float(np.average(rows.correct(t, random_state), weights=rows.weight))
 
 
 def metrics_by_size(
@@ -149,6 +181,8 @@ def metrics_by_size(
     t: float = math.inf,
     random_state: int | None = None,
     classes: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """Coverage and sampled accuracy for each set size that occurs.
 
@@ -166,7 +200,9 @@ def metrics_by_size(
     random_state : int, default=None
         If given, one label is drawn for each row. Otherwise the expectation is taken.
     classes : array-like of shape (K,), default=None
-        Each column's label, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    sample_weight, counts : array-like of shape (n,), default=None
+        Relative weights, and how many rows each row stands for.
 
     Returns
     -------
@@ -180,8 +216,8 @@ def metrics_by_size(
     >>> metrics_by_size(y, sets, proba).coverage.tolist()
     [0.5, 1.0]
     """
-    sizes, covered, correct, _ = read_outcomes(y, sets, proba, t, random_state, classes)
-    return size_table(sizes, coverage=covered, accuracy=correct)
+    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba)
+    return rows.by_size(coverage=rows.covered, accuracy=rows.correct(t, random_state))
 
 
 def cp_ece(
@@ -196,6 +232,8 @@ def cp_ece(
     t: float = math.inf,
     random_state: int | None = None,
     classes: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
 ) -> float:
     """The mean gap between the sampled accuracy at each set size k and a target curve.
 
@@ -223,7 +261,9 @@ def cp_ece(
     random_state : int, default=None
         If given, one label is drawn for each row. Otherwise the expectation is taken.
     classes : array-like of shape (K,), default=None
-        Each column's label, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    sample_weight, counts : array-like of shape (n,), default=None
+        Relative weights, and how many rows each row stands for.
 
     Returns
     -------
@@ -241,48 +281,82 @@ def cp_ece(
     >>> cp_ece(y, sets, proba, tau=1)
     0.5
     """
-    sizes, _, correct, n_classes = read_outcomes(y, sets, proba, t, random_state, classes)
-    return fit_target(sizes, correct, n_classes, uniform, target, tau, min_rows)[0]
+    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba)
+    return rows.fit_target(rows.correct(t, random_state), uniform, target, tau, min_rows)[0]
 
 
-def fit_target(
-    sizes: Array, correct: Array, n_classes: int, uniform: bool, target: str, tau: float | None, min_rows: int
-) -> tuple[float, float]:
-    """CP-ECE and the tau that gives it."""
-    check_choice("target", target, TARGETS)
-    check_integer("min_rows", min_rows, 1)
-    if tau is not None:
-        check_number("tau", tau, 0)
-    if not sizes.any():
-        raise InputError("Every set is empty, so there is no accuracy to compare with the target.")
-    standard, even = size_errors(sizes, correct, n_classes, target=target, tau=tau, min_rows=min_rows)
-    errors = even if uniform else standard
-    return float(errors.min()), float(TARGETS[target].taus[errors.argmin()] if tau is None else tau)
+class Outcomes(NamedTuple):
+    """Checked sets with their rows' true classes. ``weight`` includes ``counts``."""
 
+    sets: Array
+    codes: Array
+    labels: list[Any]
+    weight: Array
+    counts: Array
+    proba: Array
 
-def read_covered(y: ArrayLike, sets: ArrayLike, classes: ArrayLike | None) -> tuple[Array, Array, list[Any]]:
-    """Whether each set holds its label, each label's column, and each column's label."""
-    matrix = read_sets(sets)
-    codes, labels = read_codes(y, classes, column_names(sets), matrix.shape)
-    return matrix[np.arange(len(matrix)), codes], codes, labels
+    @property
+    def covered(self) -> Array:
+        return self.sets[np.arange(len(self.codes)), self.codes]
+
+    def correct(self, t: float, random_state: int | None = None) -> Array:
+        """Each row's sampled accuracy."""
+        if t != math.inf:
+            check_number("t", t, 0)
+        chance = chance_of_truth(self.codes, self.sets, self.proba, t)
+        if random_state is None:
+            return chance
+        draws = np.maximum(self.counts, 1).astype(np.int64)
+        return np.random.default_rng(read_seed(random_state)).binomial(draws, chance) / draws
+
+    def by_size(self, **outcomes: Array) -> pd.DataFrame:
+        return size_table(self.sets.sum(axis=1), self.weight, self.counts, **outcomes)
+
+    def fit_target(
+        self, correct: Array, uniform: bool, target: str, tau: float | None, min_rows: int
+    ) -> tuple[float, float]:
+        """CP-ECE and the tau that gives it."""
+        check_choice("target", target, TARGETS)
+        check_integer("min_rows", min_rows, 1)
+        if tau is not None:
+            check_number("tau", tau, 0)
+        sizes, weight = self.sets.sum(axis=1), self.weight * (self.counts.sum() / self.weight.sum())
+        if not sizes @ weight:
+            raise InputError("Every set is empty, so there is no accuracy to compare with the target.")
+        standard, even = size_errors(
+            sizes, correct, len(self.labels), target=target, tau=tau, min_rows=min_rows, weight=weight
+        )
+        errors = even if uniform else standard
+        return float(errors.min()), float(TARGETS[target].taus[errors.argmin()] if tau is None else tau)
 
 
 def read_outcomes(
-    y: ArrayLike,
-    sets: ArrayLike,
-    proba: ArrayLike,
-    t: float,
-    random_state: int | None,
-    classes: ArrayLike | None,
-) -> tuple[Array, Array, Array, int]:
-    """Each row's set size, coverage and sampled accuracy; and the number of classes."""
-    if t != math.inf:
-        check_number("t", t, 0)
-    sets = read_sets(sets)
-    codes, proba, _ = read_labelled_probabilities(y, proba, None, classes)
-    if sets.shape != proba.shape:
-        raise InputError(f"sets has shape {sets.shape} but the probabilities have shape {proba.shape}.")
-    correct = chance_of_truth(codes, sets, proba, t)
-    if random_state is not None:
-        correct = (np.random.default_rng(read_seed(random_state)).random(len(codes)) < correct).astype(float)
-    return sets.sum(axis=1), sets[np.arange(len(codes)), codes], correct, sets.shape[1]
+    y: Any, sets: Any, classes: Any, sample_weight: Any, counts: Any, proba: Any = None
+) -> Outcomes:
+    """The arguments of a metric, checked. Without ``proba``, the sets stand in for it."""
+    matrix = checked = read_sets(sets)
+    if proba is None:
+        codes, labels = read_codes(y, classes, column_names(sets), matrix.shape)
+    else:
+        codes, checked, _ = read_labelled_probabilities(y, proba, None, classes)
+        labels = list(range(checked.shape[1]))
+    if matrix.shape != checked.shape:
+        raise InputError(f"sets has shape {matrix.shape} but the probabilities have shape {checked.shape}.")
+    weight = read_weight(sample_weight, len(codes), counts)
+    rows = Outcomes(
+        matrix, codes, labels, weight, read_weight(None, len(codes), counts) * (weight > 0), checked
+    )
+    if classes is None and matrix.shape[1] == 2:
+        _check_order(rows)
+    return rows
+
+
+def _check_order(rows: Outcomes) -> None:
+    """Refuse a guessed order of two classes under which sets of one label are clearly worse than chance."""
+    single = rows.counts * (rows.sets.sum(axis=1) == 1)
+    totals, hits = (np.bincount(rows.codes, each, 2) for each in (single, single * rows.covered))
+    if totals.all() and (hits / totals).sum() < 1 - _CLEAR_Z * math.sqrt((0.25 / totals).sum()):
+        raise InputError(
+            "Sets of one label mostly hold the other class, so their columns are probably in another order "
+            "than was guessed. Pass the classifier's classes_ as classes=."
+        )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from smartcal.conformal._metrics import fit_target, read_covered, read_outcomes, read_sets, size_table
+from smartcal.conformal._metrics import read_outcomes
 from smartcal.conformal._targets import TARGETS, TargetName
 from smartcal.guarantees import POOLED_ROWS
 from smartcal.inputs import check_number
@@ -29,6 +29,8 @@ def plot_size_reliability(
     tau: float | None = None,
     t: float = math.inf,
     classes: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Sampled accuracy at each set size, with 95% intervals, against the target curve of `cp_ece`.
@@ -51,7 +53,9 @@ def plot_size_reliability(
         A label is picked with a chance proportional to its probability ** t: 0 picks uniformly, and
         inf takes the most probable.
     classes : array-like of shape (K,), default=None
-        Each column's label, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    sample_weight, counts : array-like of shape (n,), default=None
+        Relative weights, and how many rows each row stands for.
     ax : matplotlib Axes, default=None
         By default a new figure is made.
 
@@ -67,10 +71,10 @@ def plot_size_reliability(
     >>> plot_size_reliability(y, sets, proba, ax=Figure().subplots()).get_ylabel()
     'Top-1 accuracy'
     """
-    sizes, _, correct, n_classes = read_outcomes(y, sets, proba, t, None, classes)
-    error, fitted = fit_target(sizes, correct, n_classes, uniform, target, tau, 1)
-    ax = _plot_shares(size_table(sizes, share=correct), ax)
-    span = np.geomspace(1, max(sizes.max(), 2), 200)
+    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba)
+    error, fitted = rows.fit_target(correct := rows.correct(t), uniform, target, tau, 1)
+    ax = _plot_shares(table := rows.by_size(share=correct), ax)
+    span = np.geomspace(1, max(table["size"].max(), 2), 200)
     label = (
         f"{target} target, τ = {fitted:.2f} ({'fitted' if tau is None else 'given'})\n"
         f"{'uniform ' if uniform else ''}CP-ECE {error:.1%}"
@@ -87,6 +91,8 @@ def plot_size_coverage(
     *,
     alpha: float = 0.1,
     classes: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Coverage at each set size, with 95% intervals. The guarantee is for all sizes together, not each.
@@ -100,7 +106,9 @@ def plot_size_coverage(
     alpha : float, default=0.1
         A line is drawn at 1 - alpha.
     classes : array-like of shape (K,), default=None
-        Each column's label, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    sample_weight, counts : array-like of shape (n,), default=None
+        Relative weights, and how many rows each row stands for.
     ax : matplotlib Axes, default=None
         By default a new figure is made.
 
@@ -116,7 +124,8 @@ def plot_size_coverage(
     'Coverage'
     """
     check_number("alpha", alpha, 0, 1)
-    ax = _plot_shares(size_table(read_sets(sets).sum(axis=1), share=read_covered(y, sets, classes)[0]), ax)
+    rows = read_outcomes(y, sets, classes, sample_weight, counts)
+    ax = _plot_shares(rows.by_size(share=rows.covered), ax)
     ax.axhline(1 - alpha, color=_TARGET, label=f"overall target, {100 * (1 - alpha):g}%")
     ax.set_ylabel("Coverage")
     ax.legend(loc="best", fontsize="small")

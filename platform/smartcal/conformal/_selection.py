@@ -16,7 +16,9 @@ def held_out_metrics(rule: SetRule, proba: Array, y: Array, weight: Array, seed:
     rows, n_classes = proba.shape
     sets = rule.own_sets(proba, y, fresh_keys(np.random.default_rng(seed), rows), weight)
     sizes, correct = sets.sum(axis=1), chance_of_truth(y, sets, proba)
-    standard, uniform = size_errors(sizes, correct, n_classes, min_rows=POOLED_ROWS, weight=weight)
+    standard, uniform = size_errors(
+        sizes, correct, n_classes, min_rows=POOLED_ROWS, weight=weight / weight.mean()
+    )
     return {
         "uniform_cp_ece": float(uniform.min()),
         "cp_ece": float(standard.min()),

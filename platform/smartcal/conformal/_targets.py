@@ -41,10 +41,10 @@ def size_errors(
 ) -> tuple[Array, Array]:
     """Standard and uniform CP-ECE at the given tau, or else at each of the target's ``taus``.
 
-    Empty sets have no target and are left out; at least one set must hold a label.
+    Empty sets have no target and are left out; at least one set must hold a label. ``weight``
+    is in rows.
     """
     if weight is not None:
-        weight = weight / weight.mean()
         correct = correct * weight
     counts = np.bincount(sizes, weight)[1:]
     seen = counts.nonzero()[0]

@@ -1,10 +1,14 @@
 """The trade-off behind a rule, drawn on a matplotlib ``ax``."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from smartcal.decisions._rule import DecisionRule
+import pandas as pd
+
+from smartcal.calibration import as_calibration
 from smartcal.display import COLOR, GUIDE, percent_axes, quoted
+from smartcal.errors import InputError
 from smartcal.guarantees import cost_threshold
+from smartcal.inputs import Label, find_class, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -12,7 +16,9 @@ if TYPE_CHECKING:
 _MOST_LABELS = 20
 
 
-def plot_tradeoff(rule: DecisionRule, *, ax: "Axes | None" = None, color: str = COLOR) -> "Axes":
+def plot_tradeoff(
+    rule: Any, *, label: Label | None = None, ax: "Axes | None" = None, color: str = COLOR
+) -> "Axes":
     """What other thresholds would do, with the rule's own marked and its goal as a dashed line.
 
     It is error against the share accepted, precision against recall, or cost against the share flagged.
@@ -20,8 +26,10 @@ def plot_tradeoff(rule: DecisionRule, *, ax: "Axes | None" = None, color: str = 
 
     Parameters
     ----------
-    rule : DecisionRule
+    rule : DecisionRule, Calibration or path
         Fitted or loaded.
+    label : label, default=None
+        With many labels, whose rule to draw.
     ax : matplotlib Axes, default=None
         None makes a new figure.
     color : str
@@ -33,16 +41,30 @@ def plot_tradeoff(rule: DecisionRule, *, ax: "Axes | None" = None, color: str = 
     Examples
     --------
     >>> from matplotlib.figure import Figure
+    >>> from smartcal.decisions import DecisionRule
     >>> rule = DecisionRule(min_recall=0.5, calibrator=None).fit([0.2, 0.4, 0.6, 0.8] * 9, [0, 1, 0, 1] * 9)
     >>> plot_tradeoff(rule, ax=Figure().subplots()).get_ylabel()
     'Precision'
     """
-    table, guarantee, costs = rule.tradeoff_, rule.guarantee_, rule.decision_.costs
-    positive = 0 if rule.calibration_.schema.positive == 0 else 1
+    calibration = as_calibration(rule, "The rule")
+    if calibration.labels:
+        names = calibration.schema.classes.tolist()
+        if label is None or (position := find_class(label, names)) is None:
+            raise InputError(f"Each label has a rule of its own. Name one of {listing(names)} with label=.")
+        calibration = calibration.labels[position]
+    if (fitted := calibration.rule) is None:
+        raise InputError("This calibrator has no decision rule. Fit a DecisionRule for one.")
+    table, guarantee, costs = pd.DataFrame(fitted.tradeoff), fitted.guarantee, fitted.decision.costs
+    table = table.astype({name: float for name in table if name != "class"})
+    positive = fitted.goal.positive_of(calibration.schema)
     if "error" in table:
         x, y, labels = "share", "error", ("Rows accepted", "Wrong among them")
     elif "cost" in table:
-        x, y, labels = "share", "cost", (f"Rows flagged as {quoted(rule.classes_[positive])}", "Mean cost")
+        x, y, labels = (
+            "share",
+            "cost",
+            (f"Rows flagged as {quoted(calibration.schema.classes.tolist()[positive])}", "Mean cost"),
+        )
     else:
         x, y, labels = "recall", "precision", ("Recall", "Precision")
     ax = percent_axes(ax, "x" if y == "cost" else "xy")
@@ -56,7 +78,7 @@ def plot_tradeoff(rule: DecisionRule, *, ax: "Axes | None" = None, color: str = 
         ax.plot(table[x], table[y], color=color, lw=1.8)
         own = table[
             table["threshold"]
-            == (rule.decision_.threshold if costs is None else cost_threshold(costs, positive))
+            == (fitted.decision.threshold if costs is None else cost_threshold(costs, positive))
         ]
         if len(own) and (guarantee is None or guarantee.met):
             ax.plot(own[x], own[y], "o", color=color, ms=7, mec="white", label="The rule", clip_on=False)

@@ -12,7 +12,7 @@ from smartcal.calibrators import list_calibrators, make_calibrator
 from smartcal.doubts import OnDoubt
 from smartcal.errors import InputError
 from smartcal.estimator import Estimator, Goals, Wrapper
-from smartcal.guarantees import RuleGoal, read_costs
+from smartcal.guarantees import RuleGoal, SetGoal, read_costs
 from smartcal.inputs import Label, check_choice, check_number
 from smartcal.tuning import SmartCal
 
@@ -40,7 +40,7 @@ class DecisionRule(Wrapper):
         for one fitted on other rows, or None to decide on the scores as they are. Around a
         `MultiLabelSmartCal`, each label gets a rule of its own.
     threshold_share : float, default=None
-        The share of the rows that fits nothing and carries the guarantee. None is 0.7; with no calibrator
+        The share of the rows kept from the calibrator to set the threshold. None is 0.7; with no calibrator
         to fit it is 0.9, or all the rows for ``min_recall``.
     input_kind : "probabilities", "logits" or "confidence", default="probabilities"
     classes : array-like of shape (K,), default=None
@@ -124,6 +124,9 @@ class DecisionRule(Wrapper):
             return RuleGoal("costs", costs=self.costs)
         check_number(given[0], level := getattr(self, given[0]), _LEAST_RATE, 1 - _LEAST_RATE)
         return RuleGoal(given[0], float(level), float(self.confidence), threshold_share=self.threshold_share)
+
+    def _fitted_set_goal(self, goal: SetGoal) -> SetGoal:
+        return self.calibrator_._fitted_set_goal(goal)
 
     def _named(self, name: Any) -> Estimator:
         if not isinstance(name, str | None):

@@ -27,9 +27,9 @@ _CLEAR_Z = 4.0
 class RowSketch:
     """A digest of all the rows together and, for thousands of rows, one bit for each bucket of them.
 
-    The digest recognises these very rows, in any order. A bit says whether most rows of its bucket hash to
-    plus or to minus, so many sketched rows together agree with their bits more often than chance allows. This
-    is a count sketch (Charikar, Chen and Farach-Colton, 2002), kept to its signs.
+    The digest recognises these very rows in any order, also at either end of a longer table. A bit says
+    whether most rows of its bucket hash to plus or to minus, so many sketched rows together agree with their
+    bits more often than chance allows: a count sketch (Charikar, Chen and Farach-Colton, 2002) kept to signs.
 
     Examples
     --------
@@ -40,6 +40,8 @@ class RowSketch:
     """
 
     digest: str = ""
+    #: How many rows the digest is of.
+    length: int = 0
     #: The bits, in base 64.
     signs: str = ""
     #: Among the sketched rows, the share that agrees with its bit less the share that does not.
@@ -50,7 +52,8 @@ class RowSketch:
     rows: float = 0
 
     def __post_init__(self) -> None:
-        if self.signs and not (base64.b64decode(self.signs) and self.agreement > 0 and 0 < self.share <= 1):
+        has_bits = base64.b64decode(self.signs) and self.agreement > 0 and 0 < self.share <= 1
+        if (self.signs and not has_bits) or not isinstance(self.length, int):
             raise InputError("its sketch of the fitted rows is not one.")
 
     @classmethod
@@ -63,19 +66,24 @@ class RowSketch:
         digest = _digest(values) if distinct >= _LEAST_DISTINCT else ""
         n_bits = len(keys) // _ROWS_A_BIT // 8 * 8
         if n_bits < _LEAST_BITS:
-            return cls(digest)
+            return cls(digest, len(values))
         totals = np.bincount(*_placed(keys, n_bits), n_bits)
         signs = base64.b64encode(np.packbits(totals > 0).tobytes()).decode()
-        return cls(digest, signs, round(float(np.abs(totals).sum() / len(keys)), 3), share, len(keys))
+        return cls(
+            digest, len(values), signs, round(float(np.abs(totals).sum() / len(keys)), 3), share, len(keys)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """What may be saved. Bits that tell too much about single rows are left out."""
-        return asdict(self) if 0 < self.agreement <= _MOST_AGREEMENT else {"digest": self.digest}
+        if 0 < self.agreement <= _MOST_AGREEMENT:
+            return asdict(self)
+        return {"digest": self.digest, "length": self.length}
 
     def share_of(self, values: Array) -> float:
         """1 for the very rows that were sketched; otherwise about what share was, if that is clear."""
-        if self.digest and self.digest == _digest(values):
-            return 1.0
+        ends = values[: self.length], values[-self.length :]
+        if self.digest and len(values) >= self.length and self.digest in map(_digest, ends):
+            return self.length / len(values)
         if not self.signs:
             return 0.0
         keys, copies = _keys(values, self.share)

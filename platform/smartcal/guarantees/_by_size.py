@@ -10,8 +10,7 @@ from scipy.special import expit
 
 from smartcal.errors import InputError
 from smartcal.guarantees._matching import fit_sigmoid
-from smartcal.guarantees._rows import LEAST_ROWS
-from smartcal.inputs import TINY, Array, Sample, Scores, row_blocks, subsample
+from smartcal.inputs import LEAST_LEVEL_ROWS, TINY, Array, Sample, Scores, row_blocks, subsample
 
 COLUMNS = {"size": int, "rows": int, "coverage": float, "accuracy": float}
 #: The accuracy of a size with fewer rows than this is mostly noise.
@@ -32,7 +31,7 @@ def count_by_size(
     sizes, covered, correct = map(np.concatenate, zip(*outcomes, strict=True))
     # A size with few rows shows the mean of its neighbours too, and so no single row's outcome.
     seen, position, counts = np.unique(sizes, return_inverse=True, return_counts=True)
-    pool = np.searchsorted(pool_starts(counts, LEAST_ROWS), np.arange(len(seen)), side="right") - 1
+    pool = np.searchsorted(pool_starts(counts, LEAST_LEVEL_ROWS), np.arange(len(seen)), side="right") - 1
     pooled = size_table(pool[position], counted.weight, coverage=covered, accuracy=correct)
     return pooled.iloc[pool].assign(size=seen, rows=counts).reset_index(drop=True)
 
@@ -53,7 +52,7 @@ def expected_accuracies(by_size: pd.DataFrame, n_classes: int) -> Array:
     rows, hits = np.zeros((2, n_classes + 1))
     rows[by_size["size"]], hits[by_size["size"]] = by_size["rows"], by_size["rows"] * by_size["accuracy"]
     smallness = -np.log(np.arange(1, n_classes + 1))
-    intercept, slope = fit_sigmoid(smallness, hits[1:], rows[1:])
+    intercept, slope = fit_sigmoid(smallness, hits[1:] / np.maximum(rows[1:], 1), rows[1:])
     curve = np.concatenate([[0.0], expit(intercept + slope * smallness)])
     return np.append(0.0, ((hits + POOLED_ROWS * curve) / (rows + POOLED_ROWS))[1:])
 
@@ -62,13 +61,11 @@ def blocks(rows: int, n_classes: int) -> list[slice]:
     return row_blocks(rows, n_classes, min_rows=32)
 
 
-def size_table(sizes: Array, weight: Array | None = None, **outcomes: Array) -> pd.DataFrame:
-    """The rows of each size that occurs, and their mean outcomes."""
-    rows = np.bincount(sizes)
-    seen = rows.nonzero()[0]
-    weight = np.ones(len(sizes)) if weight is None else weight
-    totals = np.bincount(sizes, weight)[seen]
-    means = {name: np.bincount(sizes, weight * values)[seen] / totals for name, values in outcomes.items()}
+def size_table(sizes: Array, weight: Array, counts: Array | None = None, **outcomes: Array) -> pd.DataFrame:
+    """The rows of each size that occurs, and their mean outcomes. ``weight`` includes any ``counts``."""
+    rows, totals = np.bincount(sizes, counts).astype(np.int64), np.bincount(sizes, weight)
+    seen = totals.nonzero()[0]
+    means = {name: np.bincount(sizes, weight * each)[seen] / totals[seen] for name, each in outcomes.items()}
     return pd.DataFrame({"size": seen, "rows": rows[seen], **means})
 
 

@@ -6,11 +6,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from smartcal.inputs import Array
-from smartcal.stats import Expansion, minimise
+from smartcal.stats import fit_logistic
 
 # The mass left beyond a row's wanted size. It is small so that masses fall steeply from rank to rank,
 # and APS's draw seldom moves a row to a neighbouring size.
 _TAIL = 1e-3
+_ANCHORS = np.array([-2.0, 0.0])
 _TAUS = np.linspace(1, 0.05, 96)
 
 
@@ -48,7 +49,7 @@ def fit_size_match(proba: Array, y: Array, weight: Array, alpha: float, capped_s
     true = proba[np.arange(len(y)), y][:, None]
     ranks = (proba > true).sum(axis=1) + ((proba == true).sum(axis=1) + 1) / 2
     log_odds = _log_odds(proba.max(axis=1))
-    intercept, slope = fit_sigmoid(log_odds, weight * (proba.argmax(axis=1) == y), weight)
+    intercept, slope = fit_sigmoid(log_odds, proba.argmax(axis=1) == y, weight)
     confidence = expit(intercept + slope * log_odds)
     least = np.quantile(confidence, capped_share, weights=weight, method="inverted_cdf")
     # Rounded, since the quantile is one row's own.
@@ -60,19 +61,11 @@ def fit_size_match(proba: Array, y: Array, weight: Array, alpha: float, capped_s
     return SizeMatch(intercept, slope, least, float(next(covering, _TAUS[-1])))
 
 
-def fit_sigmoid(x: Array, hits: Array, rows: Array) -> tuple[float, float]:
-    """Intercept and slope of a logistic regression on counts, with a weak prior on (0, 1)."""
-    design, prior, precision = np.stack([np.ones(len(x)), x]), np.array([0.0, 1.0]), np.array([0.04, 1.0])
-
-    def problem(theta: Array) -> Expansion:
-        z, pull = theta @ design, precision * (theta - prior)
-        p = expit(z)
-        gradient = design @ (rows * p - hits) + pull
-        hessian = (design * (rows * p * (1 - p))) @ design.T + np.diag(precision)
-        value = rows @ np.logaddexp(0, z) - hits @ z + pull @ (theta - prior) / 2
-        return value, lambda: (gradient, np.linalg.solve(hessian, gradient))
-
-    intercept, slope = minimise(problem, prior).point
+def fit_sigmoid(x: Array, right: Array, rows: Array) -> tuple[float, float]:
+    """Intercept and slope of a logistic regression of the shares ``right`` of ``rows`` on ``x``."""
+    # Two made-up rows on the line of slope 1 keep the fit finite, and set it where x has one value.
+    x, right, rows = np.append(x, _ANCHORS), np.append(right, expit(_ANCHORS)), np.append(rows, [1.0, 1.0])
+    intercept, slope = fit_logistic(np.stack([np.ones(len(x)), x]), right, rows / rows.sum())[0]
     return float(intercept), float(slope)
 
 

@@ -4,9 +4,6 @@ import numpy as np
 
 from smartcal.inputs import Array, Sample
 
-#: Nothing that is saved rests on fewer rows than this, or it would tell about single people.
-LEAST_ROWS = 10
-
 
 def heaviest_unit(units: Array, weight: Array) -> float:
     """The weight of the heaviest group or, without groups, row."""

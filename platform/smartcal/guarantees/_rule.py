@@ -8,10 +8,17 @@ import numpy as np
 
 from smartcal.display import percent, quoted
 from smartcal.errors import InputError
-from smartcal.guarantees._cutoffs import Outcomes, bound_misses, bound_mistakes, candidates, least_rows
-from smartcal.guarantees._decision import Decision, read_costs
-from smartcal.guarantees._rows import LEAST_ROWS, heaviest_unit, independent_rows
-from smartcal.inputs import Array, Sample, Schema, at_base_rate, check_choice
+from smartcal.guarantees._cutoffs import (
+    Outcomes,
+    Search,
+    bound_misses,
+    bound_mistakes,
+    candidates,
+    least_rows,
+)
+from smartcal.guarantees._decision import NEVER, Decision, read_costs
+from smartcal.guarantees._rows import heaviest_unit, independent_rows
+from smartcal.inputs import LEAST_LEVEL_ROWS, Array, Sample, Schema, at_base_rate, check_choice
 from smartcal.maps import FittedMap
 
 Goal = Literal["max_error", "min_precision", "min_recall"]
@@ -65,6 +72,8 @@ class RuleGoal:
     #: As the caller gave them, since only the classes put them in order.
     costs: Any = None
     threshold_share: float | None = None
+    #: The position of the class to flag, where an earlier rule has fixed it.
+    positive: int | None = None
 
     def held_share(self, learns: bool) -> float:
         """The share of the rows that carries the guarantee; 0 if no row needs keeping from the others."""
@@ -77,12 +86,18 @@ class RuleGoal:
         if self.kind == "costs":
             read_costs(self.costs, schema.classes.tolist())
         elif self.kind != "max_error":
-            schema.positive_for(self.kind)
+            self.positive_of(schema)
         elif schema.confidence:
             raise InputError(
                 "With a confidence alone, the classes are “wrong” and “right”. To bound the errors among the "
                 f"answers passed as right, give min_precision={1 - self.level:g}."
             )
+
+    def positive_of(self, schema: Schema) -> int:
+        """The class that the rule flags or, where it flags none, that its trade-off describes."""
+        if self.kind in ("costs", "max_error"):
+            return 1 if schema.positive is None else schema.positive
+        return schema.positive_for(self.kind) if self.positive is None else self.positive
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +113,8 @@ class Rule:
     def goal(self) -> RuleGoal:
         if self.guarantee is None:
             return RuleGoal("costs", costs=self.decision.costs)
-        return RuleGoal(self.guarantee.goal, self.guarantee.level, self.guarantee.confidence)
+        terms = self.guarantee
+        return RuleGoal(terms.goal, terms.level, terms.confidence, positive=self.decision.positive)
 
     def at_other_base_rate(self) -> "Rule":
         """Costs hold at any class shares, though nothing was measured there. A guarantee does not."""
@@ -138,6 +154,8 @@ class Split(NamedTuple):
 
     def at_base_rate(self, shares: Array) -> "Split":
         """Every part gets the same weight for each class, so that the heaviest row bounds them all."""
+        if not len(self.everything):
+            return self
         own = self.everything.class_weight
         factor = at_base_rate(self.everything, shares).class_weight / np.where(own > 0, own, 1)
         return Split(*(part.with_weight(part.weight * factor[part.y]) for part in self))
@@ -153,7 +171,7 @@ def fit_rule(
 ) -> Rule:
     """The rule on top of a map that ``rows.held`` did not help to fit, for the stated class ``shares``."""
     classes, rows = schema.classes.tolist(), rows if shares is None else rows.at_base_rate(shares)
-    positive = 1 if schema.positive is None else schema.positive
+    positive = goal.positive_of(schema)
     if goal.kind == "costs":
         return _fit_costs(read_costs(goal.costs, classes), rows.everything, fitted, classes, positive)
     return _fit_guarantee(goal.kind, goal.level, goal.confidence, rows, fitted, classes, positive, rng)
@@ -176,10 +194,12 @@ def _fit_guarantee(
     def counted(sample: Sample) -> Array:
         return sample.weight * (sample.y == positive) if goal == "min_recall" else sample.weight
 
-    heaviest = heaviest_unit(rows.everything.units, counted(rows.everything))
+    heaviest = max(heaviest_unit(part.units, counted(part)) for part in (rows.everything, rows.held))
     drawn = held.take(independent_rows(rows.held, counted(rows.held), heaviest, rng))
     if goal == "min_recall":
         search = bound_misses(drawn.score, rate, risk)
+    elif not (len(rows.planning) and len(rows.held)):
+        search = Search(NEVER, False)
     else:
         planning = _outcomes(
             rows.planning, fitted.transform(rows.planning.scores), None if abstains else positive
@@ -205,6 +225,8 @@ def _fit_costs(costs: Array, sample: Sample, fitted: FittedMap, classes: list[An
     share, chosen = sample.weight / sample.total_weight, decision.choose(proba)
     cost, plain = (share @ costs[sample.y, choice] for choice in (chosen, proba.argmax(axis=1)))
     text = "The rule chooses the class with the least expected cost"
+    if not len(sample):
+        return Rule(decision, None, {name: [] for name in ("threshold", "share", "cost")}, f"{text}.")
     if len(classes) == 2:
         threshold, in_order = cost_threshold(costs, positive), costs if positive else costs[::-1, ::-1]
         tradeoff = _tradeoff(_outcomes(sample, proba, positive), threshold, False, in_order)
@@ -244,7 +266,7 @@ def _tradeoff(
     outcomes: Outcomes, chosen: float | None, abstains: bool, costs: Array | None = None
 ) -> dict[str, list[Any]]:
     thresholds = np.unique([*candidates(outcomes.score, _CURVE_POINTS), chosen or 0.0])[::-1]
-    share, wrong = (part / outcomes.weight.sum() for part in outcomes.passing(thresholds))
+    share, wrong = (part / (outcomes.weight.sum() or 1) for part in outcomes.passing(thresholds))
     right = share - wrong
     if abstains:
         columns = {"share": share, "error": _ratio(wrong, share)}
@@ -258,7 +280,7 @@ def _tradeoff(
     for position, (count, room) in enumerate(
         zip(counts, np.abs(counts[:, None] - counts[kept]).min(axis=1), strict=True)
     ):
-        if min(count - last, room) >= LEAST_ROWS:
+        if min(count - last, room) >= LEAST_LEVEL_ROWS:
             kept[position], last = True, count
     kept &= thresholds <= 1
     return {"threshold": thresholds[kept].tolist(), **{name: _stored(v[kept]) for name, v in columns.items()}}

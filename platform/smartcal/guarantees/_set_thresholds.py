@@ -12,8 +12,8 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.guarantees._conformity import ROUNDING, SetRule
-from smartcal.guarantees._rows import LEAST_ROWS, heaviest_unit
-from smartcal.inputs import Array, Sample, Segmentation
+from smartcal.guarantees._rows import heaviest_unit
+from smartcal.inputs import LEAST_LEVEL_ROWS, Array, Sample, Segmentation
 from smartcal.stats import round_down
 
 # Each rank at which a file cuts the scores is this much above the last.
@@ -109,7 +109,7 @@ class Thresholds:
         tables = []
         for column, levels in zip(segmentation.columns, self.rows.levels.T, strict=True):
             parts = self.rows.split(levels % (column.n_levels + 1), column.n_levels + 1)
-            table = np.array([self.of(part, LEAST_ROWS) for part in parts])
+            table = np.array([self.of(part, LEAST_LEVEL_ROWS) for part in parts])
             # Other values are a segment of their own only as far as they have the rows for it.
             table[-1] = np.where(table[-1] > 0, table[-1], overall[: table.shape[1]])
             tables.append(table)
@@ -143,7 +143,9 @@ class ClassScores(NamedTuple):
     def of(cls, rows: TrueScores, n_classes: int) -> "ClassScores":
         """Every row counts as lying at the lower end of its bin, which only adds coverage."""
         starts, n_rows = [0], len(rows.y)
-        while (start := max(starts[-1] + LEAST_ROWS, int(starts[-1] * _RANK_GROWTH))) <= n_rows - LEAST_ROWS:
+        while (
+            start := max(starts[-1] + LEAST_LEVEL_ROWS, int(starts[-1] * _RANK_GROWTH))
+        ) <= n_rows - LEAST_LEVEL_ROWS:
             starts.append(start)
         ends = np.unique(rows.rounded(rows.scores[starts]))
         bins = np.searchsorted(ends, rows.scores, side="right") - 1

@@ -6,8 +6,8 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.guarantees._conformity import ROUNDING, SetRule, rows_needed
-from smartcal.guarantees._rows import LEAST_ROWS, heaviest_unit
-from smartcal.inputs import Array, Sample, Segmentation, listing
+from smartcal.guarantees._rows import heaviest_unit
+from smartcal.inputs import LEAST_LEVEL_ROWS, Array, Sample, Segmentation, listing
 
 _CLASSES_NAMED = 10
 
@@ -73,8 +73,9 @@ def small_segments(
     ]
     if not short:
         return []
+    needed = max(rows_needed(rule.alpha), LEAST_LEVEL_ROWS)
     return [
-        f"alpha={rule.alpha:g} needs at least {max(rows_needed(rule.alpha), LEAST_ROWS)} independent rows "
-        f"for each threshold, and {len(short)} segments have too few ({listing(short)}): their sets will be "
-        "full, or nearly. Join small segments, or pass per_segment=False."
+        f"alpha={rule.alpha:g} needs at least {needed} independent rows for each threshold, and {len(short)} "
+        f"segments have too few ({listing(short)}): their sets will be full, or nearly. Join small segments, "
+        "or pass per_segment=False."
     ]

@@ -5,8 +5,9 @@ from scipy.special import expit, logit, softmax
 
 from smartcal import maps
 from smartcal.calibrators._base import Calibrator
+from smartcal.calibrators._prior import Network, PastMaps
 from smartcal.calibrators.learned import classes, curve
-from smartcal.calibrators.learned._prior import Network, PastMaps, shipped_prior
+from smartcal.calibrators.learned._shipped import shipped_prior
 from smartcal.calibrators.solver import FitContext
 from smartcal.inputs import Array
 

@@ -26,7 +26,7 @@ class Hyperparameters(NamedTuple):
     slope_scale: Any
     #: The inverse temperature that allows for the coefficients' uncertainty.
     moderation: Any
-    #: The weight of the raw scores, and that of the uniform distribution in imagined rows.
+    #: The weight of the raw scores, and that of the uniform distribution as a pseudo-count.
     kept: Any
     smoothing_rows: Any
 

@@ -161,12 +161,12 @@ def posterior(
     theta, frozen = xp.zeros_like(freeze(level)), (freeze(centre), freeze(design))
     for _ in range(_MAX_STEPS):
         step = xp.linalg.solve(*expand(theta, *frozen)[1:])
-        reach = (
+        change = (
             xp.amax(abs(step.swapaxes(-1, -2) @ frozen[1]) * (mass > 0)[..., None, :], -1)[..., None] + 1e-12
         )
         # A step shortened so never raises a logistic loss, which spares a line search.
-        theta = theta - step * xp.log1p(reach) / reach
-        if converged := bool(reach.max() < 0.03):
+        theta = theta - step * xp.log1p(change) / change
+        if converged := bool(change.max() < 0.03):
             break
     # At the minimum, the derivative of one more step is that of the minimum itself.
     _, hessian, gradient = expand(theta, centre, design)

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from smartcal.calibrators._prior import Prior
 from smartcal.inputs import Array, Sample, Scores
-
-if TYPE_CHECKING:
-    from smartcal.calibrators.learned import Prior
 
 T = TypeVar("T")
 
@@ -22,7 +20,7 @@ class FitContext:
     #: Whether calibrators that can keep the classes of a row in order must do so.
     keep_order: bool = False
     #: What the ``learned`` calibrator starts from; None is the shipped prior.
-    prior: "Prior | None" = None
+    prior: Prior | None = None
     #: The first stages that the scores have been through.
     stage: tuple[Hashable, ...] = ()
     #: For a fold's training rows, the weights from before any row was held out.

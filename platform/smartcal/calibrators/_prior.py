@@ -1,15 +1,11 @@
 """A prior over calibration maps, as data: two small networks, and the maps of a team's own tasks."""
 
-import json
 from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from smartcal.calibration import lead_logit
-from smartcal.calibrators.learned import classes, curve
 from smartcal.doubts import RowSketch
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Scores
@@ -17,10 +13,9 @@ from smartcal.maps import FittedMap
 
 #: Raised whenever a network's inputs or outputs change their meaning.
 VERSION = 1
-SHIPPED = Path(__file__).parent / "shipped.json"
 # Standardised meta-features are clipped here, so an unusual task gets the nearest known prior.
 _FARTHEST = 3.5
-# Past maps are not used on so many rows, so it is enough to compare a part.
+# Each sketch hashes the rows again. Past this many, a part is enough to show an overlap in its bits.
 _MOST_COMPARED_ROWS = 20_000
 
 
@@ -46,13 +41,9 @@ class Network:
         return {"middle": self.middle.round(4).tolist(), "spread": self.spread.round(4).tolist(), **layers}
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any], n_features: int, n_outputs: int) -> "Network":
+    def from_dict(cls, data: dict[str, Any]) -> "Network":
         weights, biases = ([np.array(part, float) for part in data[name]] for name in ("weights", "biases"))
-        network = cls(np.array(data["middle"], float), np.array(data["spread"], float), weights, biases)
-        outputs = network(np.zeros(n_features))
-        if outputs.shape != (n_outputs,) or not np.isfinite(outputs).all():
-            raise InputError("the network of its prior does not fit this release's meta-features.")
-        return network
+        return cls(np.array(data["middle"], float), np.array(data["spread"], float), weights, biases)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +61,7 @@ class PastMaps:
         return RowSketch.of(lead_logit(scores))
 
     def that_never_saw(self, scores: Scores) -> "PastMaps | None":
-        """Those fitted on none of these rows. Any other would know the labels that a fold holds out."""
+        """Those not known to be fitted on these rows. The others know the labels that a fold holds out."""
         values = lead_logit(scores.take(slice(None, None, len(scores) // _MOST_COMPARED_ROWS + 1)))
         unseen = [i for i, sketch in enumerate(self.sketches) if not (sketch and sketch.share_of(values))]
         if len(unseen) == len(self.sketches):
@@ -105,9 +96,12 @@ class Prior:
     past: dict[int, PastMaps] = field(default_factory=dict)
 
     def for_new(self, scores: Scores) -> "Prior":
-        """This prior, or a copy without the past maps that were fitted on some of these rows."""
+        """This prior, or a copy without the past maps that were fitted on these rows.
+
+        A fold is judged by the whole that it was cut from, since only a whole table can be recognised.
+        """
         known = self.past.get(scores.n_classes)
-        if known is None or (unseen := known.that_never_saw(scores)) is known:
+        if known is None or (unseen := known.that_never_saw(scores.source)) is known:
             return self
         return replace(self, past={} if unseen is None else {scores.n_classes: unseen})
 
@@ -123,20 +117,4 @@ class Prior:
                 f"its prior has version {data['version']}; a newer SmartCal may have written it."
             )
         past = {int(key): PastMaps.from_dict(known) for key, known in data["past"].items()}
-        return cls(
-            Network.from_dict(data["two_classes"], curve.N_FEATURES, curve.N_OUTPUTS),
-            Network.from_dict(data["more_classes"], classes.N_FEATURES, classes.N_OUTPUTS),
-            past,
-        )
-
-
-def check_prior(prior: Prior) -> None:
-    """Tries each past map once, so that damage shows when a file is opened."""
-    for n_classes, known in prior.past.items():
-        for one in known.maps:
-            one.transform(Scores(np.full((1, n_classes), 1 / n_classes)))
-
-
-@cache
-def shipped_prior() -> Prior:
-    return Prior.from_dict(json.loads(SHIPPED.read_text(encoding="utf-8")))
+        return cls(Network.from_dict(data["two_classes"]), Network.from_dict(data["more_classes"]), past)
