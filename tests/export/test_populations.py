@@ -237,4 +237,5 @@ def test_the_manual(command, tmp_path, monkeypatch):
     assert expected[0, 1] == pytest.approx(0.25, abs=0.04)
     assert names["rows"] == [(1, pytest.approx(expected[0, 1])), (2, None)]
     np.testing.assert_allclose(names["proba"], expected)
+    assert names["labels"] == ["no", "yes"]
     assert "Wrote calibrate.sql" in run_page("docs/exporting.md", command)[1]
