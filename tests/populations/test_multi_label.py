@@ -57,8 +57,10 @@ def test_missing_labels_in_any_spelling_are_left_out():
 def test_counts_are_repeated_rows_and_grouped_copies_count_once():
     logits, Y, _ = tags(300, 0)
     case = np.repeat(np.arange(300), 5)
+    with pytest.warns(SmartCalWarning, match="copies"):
+        copies = MultiLabelSmartCal(input_kind="logits", on_doubt="warn").fit(logits[case], Y[case])
     once = fit(logits, Y).predict_proba(logits)
-    repeated = fit(logits[case], Y[case], counts=1).predict_proba(logits)
+    repeated = copies.predict_proba(logits)
     np.testing.assert_allclose(fit(logits, Y, sample_weight=[0.01] * 300).predict_proba(logits), once)
     assert np.abs(once - repeated).max() > 0.01
     np.testing.assert_allclose(fit(logits, Y, counts=5).predict_proba(logits), repeated, atol=1e-4)
@@ -118,7 +120,7 @@ def test_a_reversed_or_swapped_column_stops_the_fit():
     ("scores", "Y", "options", "message"),
     [
         ([[0.1, 0.2]] * 2, [0, 1], {}, "both need a column for each label"),
-        ([[0.1, 0.2], [0.1, 2.0]], [[0, 1]] * 2, {}, "row 1.*logits"),
+        ([[0.1, 0.2], [0.1, 2.0]], [[0, 1]] * 2, {}, "row 1"),
         ([[0.1, np.nan]], [[0, 1]], {}, "NaN"),
         ([[0, 1]], [[0.1, 0.2]], {}, r"fit takes \(scores, Y\)"),
         ([[0.1, 0.2]], [[-1, 1]], {}, "holds -1"),

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from smartcal import maps
 from smartcal.deadline import Deadline
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Sample, as_evidence, at_base_rate, listing
+from smartcal.inputs import Array, Sample, at_base_rate, listing
 from smartcal.maps import log_ratio, with_bias
 from smartcal.metrics.arrays import LOSSES
 from smartcal.tuning._constraints import FitConstraints
@@ -33,7 +33,8 @@ def own_shares(sample: Sample) -> Array:
 def weighted_for(sample: Sample, stated: Array) -> Sample:
     """The rows at the stated shares. A class that is made rare keeps the evidence of its rows."""
     weighted = at_base_rate(sample, stated).present()
-    return weighted.with_weight(as_evidence(weighted.weight, weighted.y))
+    own, shares = (each.class_weight / each.total_weight for each in (sample, weighted))
+    return weighted.with_weight(weighted.weight * max(1.0, (own @ (1 - own)) / (shares @ (1 - shares))))
 
 
 def check_stated(sample: Sample, stated: Array, classes: Array) -> None:

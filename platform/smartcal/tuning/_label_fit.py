@@ -1,11 +1,12 @@
 """The stages for many labels: curves, then segments, base rates and an update, each pooled over labels."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
-from smartcal.calibration import Calibration, FitSummary, Population
+from smartcal.calibration import Calibration, FitSummary
 from smartcal.deadline import NO_DEADLINE
 from smartcal.inputs import (
     LEAST_LEVEL_ROWS,
@@ -26,12 +27,29 @@ from smartcal.tuning._correction import Uncorrected, corrected
 from smartcal.tuning._folds import is_clear
 from smartcal.tuning._label_curves import Tally, fit_label_curves
 from smartcal.tuning._stale_rate import sampled_counts
-from smartcal.tuning._update import for_shares, shares_after_update
+from smartcal.tuning._update import expected_population, for_shares
 
 # The curves rest on all rows. The later stages draw this many cells, and for a label at least this many rows.
 _MOST_CELLS, _LEAST_ROWS = 1_000_000, 2_000
 # Groups whose rows are this much alike are worth a second fit.
 _NOTABLE_INFLATION = 1.1
+
+
+@dataclass(frozen=True, eq=False)
+class _Label:
+    """What the stages need of one label."""
+
+    tally: Tally
+    #: A draw of the rows where the label is known. If those are too few, it is of all rows, for their scores.
+    rows: Sample
+    is_known: bool
+    stated: Array | None
+    sampled: Array | None
+
+    @property
+    def tied_rows(self) -> Sample:
+        """The draw, where a row that is in no group forms one with the same row's other labels."""
+        return self.rows if self.rows.groups is not None else replace(self.rows, groups=self.rows.positions)
 
 
 def fit_labels(
@@ -42,77 +60,80 @@ def fit_labels(
     constraints: FitConstraints,
 ) -> tuple[list[Calibration], list[str]]:
     """Each label's calibration, for its rate if one is given or inherited; and notes."""
-    before: list[Calibration | None] = [None] * len(rates) if earlier is None else list(earlier.parts)
-    stated = [
-        np.array([1 - rate, rate]) if rate is not None else old and old.stated_shares
-        for rate, old in zip(rates, before, strict=True)
-    ]
-    tallies, drawn, counts = _by_label(sample, constraints.seed)
+    before: Sequence[Calibration | None] = [None] * len(rates) if earlier is None else earlier.parts
+    sample = replace(sample, positions=np.arange(len(sample)))
+    labels = [_read_label(sample, j, rate, before[j], constraints.seed) for j, rate in enumerate(rates)]
+
+    tallies = [label.tally for label in labels]
     curves, optimism = fit_label_curves(tallies)
     if (inflation := _inflation(sample, curves)) > _NOTABLE_INFLATION:
         curves, optimism = fit_label_curves(tallies, inflation)
     optimism /= [max(tally.weight.sum(), TINY) for tally in tallies]
-    curves, added = _corrected(curves, drawn, [None] * len(drawn), constraints, drift=False)
+    if has_segments(sample):
+        curves, added = _corrected(
+            curves, [replace(label, stated=None) for label in labels], constraints, drift=False
+        )
+        optimism += added
+    populations = [
+        expected_population(curve, label.rows) for curve, label in zip(curves, labels, strict=True)
+    ]
+    for j, label in enumerate(labels):
+        if label.stated is not None:
+            curves[j] = with_bias(curves[j], log_ratio(label.stated, populations[j].fitted))
 
-    # A label with no known row is placed by its scores alone.
-    few = sample.take(slice(None, None, len(sample) // _LEAST_ROWS + 1))
-    scored = [
-        rows
-        if len(rows)
-        else Sample(cast(LabelScores, few.scores).of_label(j), np.zeros(len(few), int), few.weight)
-        for j, rows in enumerate(drawn)
-    ]
-    populations = [shares_after_update(None, rows, curve) for rows, curve in zip(scored, curves, strict=True)]
-    curves = [
-        curve if shares is None else with_bias(curve, log_ratio(shares, population.fitted))
-        for curve, shares, population in zip(curves, stated, populations, strict=True)
-    ]
-    is_fresh = np.ones(len(drawn), dtype=bool)
+    is_fresh, notes = np.ones(len(labels), dtype=bool), []
     if earlier is not None:
-        starts = [for_shares(*each) for each in zip(earlier.parts, scored, stated, strict=True)]
-        kept, kept_optimism = _corrected(starts, drawn, stated, constraints, drift=True)
-        is_fresh = _clearly_better(curves, kept, optimism + added - kept_optimism, drawn, stated)
+        starts = [_earlier_curve(part, label) for part, label in zip(earlier.parts, labels, strict=True)]
+        kept, kept_optimism = _corrected(starts, labels, constraints, drift=True)
+        is_fresh = _clearly_better(curves, kept, optimism - kept_optimism, labels)
         for j in np.flatnonzero(~is_fresh):
             curves[j] = kept[j]
-            if stated[j] is None:
-                populations[j] = shares_after_update(earlier.parts[j].population, scored[j], kept[j])
+            if labels[j].stated is None:
+                populations[j] = expected_population(kept[j], labels[j].rows, earlier.parts[j].population)
+        if names := schema.classes[is_fresh].tolist():
+            notes.append(f"The new rows clearly call for other curves than the earlier for {listing(names)}.")
+    if names := schema.classes[is_fresh & np.array([not tally.hits.any() for tally in tallies])].tolist():
+        notes.append(
+            f"No row has the label {listing(names)}. Such a label's curve rests on the other labels."
+        )
 
-    labels = []
-    for j, rows in enumerate(drawn):
-        inherits = rates[j] is None and stated[j] is not None
-        sampled = sampled_counts(scored[j], before[j]) if inherits else counts[j]
-        population: Population = replace(populations[j], stated=stated[j], sampled=sampled)
-        if not len(rows):
-            population = replace(population, rows=np.zeros(2))
-        summary = replace(FitSummary.of(rows), sketch=None) if len(rows) >= LEAST_LEVEL_ROWS else None
-        labels.append(Calibration(schema.of_one_label(), curves[j], summary, population))
-    unseen = schema.classes[is_fresh & np.array([not tally.hits.any() for tally in tallies])]
-    notes = [f"No row has the label {listing(unseen)}. Such a label's curve rests on the other labels."]
-    notes *= bool(len(unseen))
-    if earlier is not None and is_fresh.any():
-        names = listing(schema.classes[is_fresh])
-        notes.append(f"The new rows clearly call for other curves for {names}, so the earlier were not used.")
-    return labels, notes
+    found = []
+    for label, curve, population in zip(labels, curves, populations, strict=True):
+        # Sketches of one row's many scores would add up to a test of whether it was fitted on.
+        summary = replace(FitSummary.of(label.rows), sketch=None) if label.is_known else None
+        rows = population.rows if label.is_known else np.zeros(2)
+        population = replace(population, stated=label.stated, rows=rows, sampled=label.sampled)
+        found.append(Calibration(schema.of_one_label(), curve, summary, population))
+    return found, notes
 
 
-def _by_label(sample: Sample, seed: int) -> tuple[list[Tally], list[Sample], list[Array | None]]:
-    """For each label: all its rows in bins, a draw of its known rows, and their `sampled_counts`."""
-    scores, positions = cast(LabelScores, sample.scores), np.arange(len(sample))
-    most = max(_MOST_CELLS // sample.n_classes, _LEAST_ROWS)
-    tallies, drawn, counts = [], [], []
-    for label in range(sample.n_classes):
-        own, outcome = scores.of_label(label), np.ascontiguousarray(sample.y[:, label])
-        tallies.append(Tally.of(own, outcome, sample.weight))
-        rows = Sample(own, (outcome == 1).astype(np.intp), sample.weight * ~np.isnan(outcome), sample.groups)
-        counts.append(sampled_counts(rows) if rows.weight.any() else None)
-        rows = subsample(replace(rows, positions=positions), most, seed)
-        drawn.append(rows.with_weight(as_evidence(rows.weight, rows.y)))
-    return tallies, drawn, counts
+def _read_label(sample: Sample, j: int, rate: float | None, earlier: Calibration | None, seed: int) -> _Label:
+    scores, outcome = cast(LabelScores, sample.scores).of_label(j), np.ascontiguousarray(sample.y[:, j])
+    everyone = replace(sample, scores=scores, y=(outcome == 1).astype(np.intp))
+    known = everyone.with_weight(sample.weight * ~np.isnan(outcome))
+    present = np.flatnonzero(known.weight)
+    is_known = (
+        len(present if sample.groups is None else np.unique(sample.groups[present])) >= LEAST_LEVEL_ROWS
+    )
+    drawn = subsample(
+        known if is_known else everyone, max(_MOST_CELLS // sample.n_classes, _LEAST_ROWS), seed
+    )
+    inherited = earlier.stated_shares if earlier is not None and rate is None else None
+    return _Label(
+        Tally.of(scores, outcome, sample.weight),
+        drawn.with_weight(as_evidence(drawn.weight, drawn.y)),
+        is_known,
+        inherited if rate is None else np.array([1 - rate, rate]),
+        sampled_counts(known, None if inherited is None else earlier)
+        if is_known or inherited is not None
+        else None,
+    )
 
 
-def _tied(rows: Sample) -> Sample:
-    """A label's draw, where a row that is in no group forms one with the same row's other labels."""
-    return rows if rows.groups is not None else replace(rows, groups=rows.positions)
+def _earlier_curve(earlier: Calibration, label: _Label) -> FittedMap:
+    if earlier.population is None and not label.is_known:
+        earlier = replace(earlier, population=expected_population(earlier.map, label.rows))
+    return for_shares(earlier, label.rows, label.stated)
 
 
 def _inflation(sample: Sample, curves: list[FittedMap]) -> float:
@@ -129,43 +150,33 @@ def _inflation(sample: Sample, curves: list[FittedMap]) -> float:
 
 
 def _corrected(
-    curves: list[FittedMap],
-    drawn: list[Sample],
-    stated: list[Array | None],
-    constraints: FitConstraints,
-    *,
-    drift: bool,
+    curves: list[FittedMap], labels: list[_Label], constraints: FitConstraints, *, drift: bool
 ) -> tuple[list[FittedMap], float]:
     """`corrected` for the labels that have enough known rows. The others stay as they are."""
-    if not drift and not has_segments(drawn[0]):
-        return curves, 0.0
-    known = [j for j, rows in enumerate(drawn) if len(np.unique(rows.units)) >= LEAST_LEVEL_ROWS]
+    known = {
+        j: Uncorrected(curves[j], one.tied_rows, one.stated) for j, one in enumerate(labels) if one.is_known
+    }
     if not known:
-        return curves, 0.0
-    starts = [Uncorrected(curves[j], _tied(drawn[j]), stated[j]) for j in known]
-    found, optimism = corrected(starts, constraints, NO_DEADLINE, drift=drift)
+        return list(curves), 0.0
+    found, optimism = corrected(list(known.values()), constraints, NO_DEADLINE, drift=drift)
     by_label = dict(zip(known, found, strict=True))
     return [by_label.get(j, curve) for j, curve in enumerate(curves)], optimism
 
 
 def _clearly_better(
-    fresh: list[FittedMap],
-    kept: list[FittedMap],
-    optimism: Array,
-    drawn: list[Sample],
-    stated: list[Array | None],
+    fresh: list[FittedMap], kept: list[FittedMap], optimism: Array, labels: list[_Label]
 ) -> Array:
     """Which labels' fresh curves clearly beat the kept ones: each by itself, or else the rest together.
 
     ``optimism`` is how much more the rows favour each fresh curve's mean log loss than others would.
     """
     gains = {}
-    for j, (rows, shares) in enumerate(zip(drawn, stated, strict=True)):
-        if len(rows) and (shares is None or rows.class_weight.all()):
-            rows = rows if shares is None else weighted_for(rows, shares)
+    for j, label in enumerate(labels):
+        if label.is_known and (label.stated is None or label.rows.class_weight.all()):
+            rows = label.tied_rows if label.stated is None else weighted_for(label.tied_rows, label.stated)
             old, new = (row_log_loss(rows.y, each[j].transform(rows.scores)) for each in (kept, fresh))
-            gains[j] = (old - new - optimism[j]) * rows.weight, _tied(rows).groups
-    better = np.array([j in gains and is_clear(*gains[j]) for j in range(len(drawn))])
+            gains[j] = (old - new - optimism[j]) * rows.weight, rows.groups
+    better = np.array([j in gains and is_clear(*gains[j]) for j in range(len(labels))])
     rest = [j for j in gains if not better[j]]
     if rest and is_clear(*map(np.concatenate, zip(*(gains[j] for j in rest), strict=True))):
         better[rest] = True

@@ -11,6 +11,7 @@ from scipy.special import expit, softmax
 
 from smartcal.deadline import Deadline
 from smartcal.inputs import TINY, Array
+from smartcal.stats import Design
 
 Kind = Literal["bias", "slope"]
 
@@ -115,10 +116,12 @@ def overdispersion(term: Term, rows: LogitRows, error: Array) -> float:
     """How many rows tell as much as an independent one, going by how alike each group's errors are."""
     if rows.groups is None:
         return 1.0
-    known, by_row = term.levels >= 0, term.row_gradient(error, rows) * rows.weight
-    cells = np.unique(rows.groups[known] * term.n_levels + term.levels[known], return_inverse=True)[1]
-    together = sum(float(np.sum(np.bincount(cells, part[known]) ** 2)) for part in by_row)
-    return max(1.0, together / max(float(np.sum(by_row[:, known] ** 2)), TINY))
+    by_row, levels = term.row_gradient(error, rows) * (term.levels >= 0), np.maximum(term.levels, 0)
+    together, apart = (
+        sum(Design(share=rows.weight, groups=groups).squared_totals(part, levels).sum() for part in by_row)
+        for groups in (rows.groups, None)
+    )
+    return max(1.0, together / max(apart, TINY))
 
 
 class _Evidence:

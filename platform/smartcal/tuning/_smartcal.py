@@ -40,7 +40,7 @@ from smartcal.tuning._folds import search_folds
 from smartcal.tuning._selection import Selection, tune
 from smartcal.tuning._shortlist import plan_search
 from smartcal.tuning._stale_rate import sampled_counts, stale_base_rate
-from smartcal.tuning._update import StartFrom, preserved_by, shares_after_update, updated
+from smartcal.tuning._update import StartFrom, expected_population, preserved_by, updated
 
 if TYPE_CHECKING:
     import optuna
@@ -191,9 +191,7 @@ class SmartCal(Estimator):
 
     def _own_doubts(self, sample: Sample, schema: Schema) -> tuple[Doubt, ...]:
         earlier = self.earlier()
-        if earlier is None or self.base_rate is not None:
-            return ()
-        return stale_base_rate(earlier, sample, [False])
+        return () if earlier is None else stale_base_rate(earlier, sample, [self.base_rate is not None])
 
     def _stated(self, sample: Sample, schema: Schema, earlier: Calibration | None) -> Array | None:
         stated = None if earlier is None else earlier.stated_shares
@@ -227,19 +225,14 @@ class SmartCal(Estimator):
         if earlier is None or is_fresh or stated is not None:
             population = Population.of(sample, selection.fitted, stated)
         else:
-            population = shares_after_update(earlier.population, sample, selection.fitted)
+            population = expected_population(selection.fitted, sample, earlier.population)
         population = replace(
             population, sampled=sampled_counts(sample, earlier if self.base_rate is None else None)
         )
         if is_fresh and selection.is_curve and sample.scores.from_logits:
             schema = replace(schema, log_floor=min(schema.log_floor, _CURVE_LOG_FLOOR))
-        return Calibration(
-            schema,
-            selection.fitted,
-            FitSummary.of(sample),
-            population,
-            record=self._record(selection, preserve),
-        )
+        record = self._record(selection, preserve)
+        return Calibration(schema, selection.fitted, FitSummary.of(sample), population, record=record)
 
     def _record(self, selection: Selection, preserve: Preserve) -> Record:
         entries = sorted(
@@ -254,14 +247,9 @@ class SmartCal(Estimator):
     def _search(self, constraints: FitConstraints, sample: Sample, deadline: Deadline) -> Selection:
         pool, model = read_pool(self.calibrators), read_meta_model(self.meta_model)
         prior = model.prior and model.prior.for_new(sample.scores)
-        keep_order = constraints.orders_classes(sample.n_classes)
+        seed, in_order = constraints.seed, constraints.orders_classes(sample.n_classes)
         folds = search_folds(
-            sample,
-            constraints.seed,
-            device=self.device,
-            deadline=deadline,
-            keep_order=keep_order,
-            prior=prior,
+            sample, seed, device=self.device, deadline=deadline, keep_order=in_order, prior=prior
         )
         if not len(folds):
             what = "row" if sample.groups is None else "group"

@@ -8,7 +8,7 @@ from scipy.special import betaincinv, ndtri, stdtrit
 from smartcal.calibration import Calibration
 from smartcal.doubts import Doubt
 from smartcal.inputs import TINY, Array, Sample
-from smartcal.metrics.arrays import effective_rows
+from smartcal.stats import Design, effective_rows
 
 # The chance of asking when the rows were drawn as before, or at the stated shares.
 _RISK = 0.002
@@ -39,17 +39,12 @@ def _independent_rows(sample: Sample, shares: Array) -> float:
     n_rows = effective_rows(sample.weight)
     if sample.groups is None:
         return n_rows
-    units, share = sample.units, sample.weight / sample.total_weight
-    sizes = np.bincount(units, share)
-    n_groups, seen = effective_rows(sizes), np.flatnonzero((shares > 0) & (shares < 1))
-    if not len(seen) or n_groups < 2:
-        return n_groups
-    spread = np.array(
-        [np.sum((np.bincount(units, share * (sample.y == k)) - shares[k] * sizes) ** 2) for k in seen]
-    )
-    size = np.min(shares[seen] * (1 - shares[seen]) / np.maximum(spread, TINY))
-    few_groups = (ndtri(_RISK / 2) / stdtrit(n_groups - 1, _RISK / 2)) ** 2
-    return float(np.clip(size * few_groups, n_groups, max(n_rows, n_groups)))
+    design = Design(share=sample.weight / sample.total_weight, groups=sample.groups)
+    seen = np.flatnonzero((shares > 0) & (shares < 1))
+    errors = np.array([design.error((sample.y == k) - shares[k]) for k in seen])
+    errors *= stdtrit(design.freedom, _RISK / 2) / ndtri(_RISK / 2)
+    sizes = shares[seen] * (1 - shares[seen]) / np.maximum(errors**2, TINY)
+    return max(min(sizes.min(), n_rows) if len(seen) else 0.0, design.effective_units)
 
 
 def _margins(counts: Array, risk: float) -> tuple[Array, Array, Array]:

@@ -104,7 +104,7 @@ def _keeps_order(earlier: Calibration, fitted: FittedMap, sample: Sample) -> boo
     return True
 
 
-def shares_after_update(earlier: Population | None, sample: Sample, fitted: FittedMap) -> Population:
+def expected_population(fitted: FittedMap, sample: Sample, earlier: Population | None = None) -> Population:
     """The class shares that a map is for, where a few labels would tell them poorly.
 
     The map's own mean on the rows is steadier, and any earlier shares more so unless that mean has moved.
