@@ -31,7 +31,8 @@ held-out rows of five classical learners on each `knowledge` table with up to {M
 {MOST_TABLE_ROWS:,} rows. The order of the columns is treated as a guess. The mistakes are made on tasks whose
 AUC is above {USEFUL_AUC}, and the copies on up to 2,000 rows. The exchanged columns are those of the two
 commonest classes. With more than two classes, the AUC is the mean over the classes of each against the rest.
-The limits of the checks were chosen with these tasks in view.
+Scores count as distinct if over 90% of the rows have their own; trees and votes give tied ones. The limits
+of the checks were chosen with these tasks in view.
 
 Command: `python -m benchmarks.doubts --data DIR --tasks DIR`"""
 
@@ -80,14 +81,18 @@ def readings(scores, y):
     counts = (y == 1).sum(axis=0) if y.ndim == 2 else np.bincount(y, minlength=scores.shape[1])
     pair, exchanged = np.argsort(counts)[-2:], np.arange(scores.shape[1])
     exchanged[pair] = pair[::-1]
-    every, some = (np.append(np.arange(len(y)), np.arange(0, len(y), step).repeat(9)) for step in (1, 4))
-    return {
-        "As they are": (scores, y),
-        "Columns reversed": (scores[:, ::-1], y),
-        "Two columns exchanged": (scores[:, exchanged], y),
-        **({} if len(y) > 2000 else {"Ten copies of each row": (scores[every], y[every])}),
-        **({} if len(y) > 2000 else {"Ten copies of every fourth row": (scores[some], y[some])}),
-    }
+    found = {"As they are": (scores, y), "Columns reversed": (scores[:, ::-1], y)}
+    found["Two columns exchanged"] = scores[:, exchanged], y
+    if len(y) <= 2000:
+        rows, shuffled = np.arange(len(y)), np.random.default_rng(0).permutation
+        ties = "distinct" if len(np.unique(scores, axis=0)) > 0.9 * len(y) else "tied"
+        copies = {
+            "Ten copies of each row": rows.repeat(10),
+            f"Ten copies of each row, shuffled; {ties} scores": shuffled(rows.repeat(10)),
+            f"Ten copies of every fourth row; {ties} scores": shuffled(np.append(rows, rows[::4].repeat(9))),
+        }
+        found |= {name: (scores[copied], y[copied]) for name, copied in copies.items()}
+    return found
 
 
 def main(given):

@@ -63,13 +63,16 @@ def copies_of_cases(sample: Sample, key: Array, *, of_most: bool = False) -> tup
     """
     part, case, y = _thinned(sample, key)
     sizes = np.bincount(case)
-    if len(sizes) < _LEAST_CASES or (tied := sizes > 1).sum() < _LEAST_COPIED:
+    if len(case) < 2 * _LEAST_COPIED:
         return None
     cell_sizes, n_labels = _cell_sizes(case, y)
-    # Scores that were rounded and then copied tie with other labels, but every cell is a multiple.
     factor = int(np.gcd.reduce(cell_sizes))
-    if factor > 1 and len(cell_sizes) >= 2 * _LEAST_CASES and np.mean(cell_sizes == factor) >= 0.25:
+    # Scores that tied before they were copied may tie with other labels, but every cell is a multiple.
+    many_cells = len(cell_sizes) >= 2 * _LEAST_CASES and np.mean(cell_sizes == factor) >= 0.25
+    if factor > 1 and (many_cells or _copied_in_order(case * (y.max() + 1) + y, factor)):
         return factor, 1.0
+    if len(sizes) < _LEAST_CASES or (tied := sizes > 1).sum() < _LEAST_COPIED:
+        return None
     # The cap keeps a score that many rows reach, such as a forest's 1.0, from counting as copies.
     capped = np.minimum(sizes[tied], np.quantile(sizes[tied], 0.8))
     inflation = 1 + capped @ (capped - 1) / len(case)
@@ -81,6 +84,15 @@ def copies_of_cases(sample: Sample, key: Array, *, of_most: bool = False) -> tup
     if regular or (expected >= _LEAST_EXPECTED_MIXED and n_mixed <= _MOST_MIXED * expected):
         return int(np.median(sizes[tied])), float(tied.mean())
     return None
+
+
+def _copied_in_order(cells: Array, copies: int) -> bool:
+    """Whether unsorted rows repeat one by one or as a block. A tally that was written out is sorted."""
+    starts = np.flatnonzero(np.diff(cells, prepend=-1))
+    if len(cells) < _LEAST_CASES * copies or len(starts) < max(_LEAST_CASES, 2 * len(np.unique(cells))):
+        return False
+    blocks = (cells.reshape(k, -1) for k in range(2, copies + 1) if copies % k == 0)
+    return bool(np.gcd.reduce(starts) > 1) or any((block == block[0]).all() for block in blocks)
 
 
 def _unlike_neighbours(sample: Sample, case: Array, y: Array, sizes: Array) -> int:

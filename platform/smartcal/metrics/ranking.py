@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from smartcal.inputs import Array, Sample
 from smartcal.stats import Design, effective_rows, share_below
@@ -21,6 +21,8 @@ MOST_MATCHED = 2_000
 CLEAR_ORDER_Z = 2.7
 # For weak scores another order must also win by this much more than the best of many does by chance.
 _ORDER_MARGIN = 1.3
+# The log of the odds against chance that the top scores must give for another order as a whole.
+_CLEAR_LOG_ODDS = 6.0
 #: Scores that rank this well belong to these labels, whatever else is odd about them.
 USEFUL_AUC = 0.6
 
@@ -106,16 +108,36 @@ def better_order(rows: Sample, auc: Auc, least_z: float = CLEAR_ORDER_Z) -> Arra
     spread = np.sqrt(np.average(centred**2, axis=0, weights=share))
     evidence = np.sqrt(np.bincount(rows.y, minlength=n_classes))[:, None]
     proposed = linear_sum_assignment((evidence * (by_class @ centred) / (spread + 1e-12)).T, maximize=True)[1]
-    order = np.arange(n_classes)
+    if _far_more_hits(rows, proposed):
+        return proposed
+    order, weak = np.arange(n_classes), auc.value < USEFUL_AUC
     for cycle in cycles(proposed):
         pairs = {frozenset((k, int(proposed[k]))) for k in cycle}
         tests = [found.z for pair in pairs if (found := _auc(rows, *pair)) is not None]
         log_cycles = math.lgamma(n_classes + 1) - math.lgamma(n_classes - len(cycle) + 1)
         by_chance = math.sqrt(2 * (log_cycles - math.log(len(cycle))))
-        needed = max(by_chance + _ORDER_MARGIN * (auc.value < USEFUL_AUC), least_z)
+        needed = max(by_chance + _ORDER_MARGIN * weak, least_z + _ORDER_MARGIN / 2 * weak)
         if tests and -sum(tests) / math.sqrt(len(tests)) > needed:
             order[cycle] = proposed[cycle]
     return order if (order != np.arange(n_classes)).any() else None
+
+
+def _far_more_hits(rows: Sample, order: Array) -> bool:
+    """Whether the top score names the label over twice as often in this order, which chance cannot explain.
+
+    It finds many misplaced classes that each have too few rows to show it alone.
+    """
+    n_classes, proba = rows.n_classes, rows.scores.proba
+    top = proba.argmax(axis=1)
+    hits, own = (
+        np.mean(order[top] == rows.y),
+        np.mean(proba[np.arange(len(top)), rows.y] == proba.max(axis=1)),
+    )
+    shares = [np.bincount(codes, minlength=n_classes) / len(top) for codes in (order[top], rows.y)]
+    chance = shares[0] @ shares[1]
+    # Chernoff's bound, for the best of all the orders.
+    surprise = (rows.units.max() + 1) * special.rel_entr([hits, 1 - hits], [chance, 1 - chance]).sum()
+    return bool(hits > max(2 * own, chance) and surprise > math.lgamma(n_classes + 1) + _CLEAR_LOG_ODDS)
 
 
 def cycles(order: Array) -> list[list[int]]:
