@@ -101,7 +101,7 @@ def test_warnings_reach_the_caller_every_time(sqlite_server):
     client = sqlite_server.client
     for _ in range(2):
         with pytest.warns(DoubtWarning) as caught:
-            client.recommend(1 - SCORES[:, 0], Y == 0)
+            client.recommend(1 - SCORES[:, 0], Y == 0, on_doubt="warn")
         assert len(caught) == 1
         with pytest.warns(SmartCalWarning) as caught:
             client.fit(SCORES[Y < 2], Y[Y < 2], budget=1)

@@ -122,7 +122,8 @@ def fit(
             unseen = read_unseen(test, options, calibration)
             if on_doubt == "raise":
                 stop_at_doubts(unseen.findings)
-            gain = measure_gain(fitted, **unseen.arguments, **evidence, doubts=findings(fitted, rows, unseen))
+            doubts = findings(fitted, replace(rows, findings=calibration.record.doubts), unseen)
+            gain = measure_gain(fitted, **unseen.arguments, **evidence, doubts=doubts)
 
         printed = _as_json(calibration, gain) if as_json else _as_text(calibration, gain)
         step("Writing")
@@ -155,7 +156,6 @@ def _read(file: Path, options: "FileOptions", earlier: "Calibration | None") -> 
 
 def _write(calibration: "Calibration", out: Path, report: Path | None, gain: "Gain", **page: Any) -> None:
     """Both files or neither: the calibrator takes its name only once the report is complete."""
-    from smartcal._loading import estimator_for
     from smartcal.calibration import write_calibration
     from smartcal.report import write_report
     from smartcal.serialisation import atomic_write
@@ -165,7 +165,7 @@ def _write(calibration: "Calibration", out: Path, report: Path | None, gain: "Ga
         return
     with atomic_write(out) as staged:
         write_calibration(staged, calibration)
-        write_report(report, estimator_for(calibration), gain, **page)
+        write_report(report, calibration, gain, **page)
 
 
 def _as_json(calibration: "Calibration", gain: "Gain") -> str:

@@ -97,6 +97,7 @@ class CalibratorCalls:
         dialect: str | None = None,
         table: str | None = None,
         columns: Sequence[str] | None = None,
+        draw: str | None = None,
         without_segments: bool = False,
     ) -> None:
         """Have the server export a calibrator, and write the result here.
@@ -107,7 +108,7 @@ class CalibratorCalls:
             A tuning job, its id, a published name or ``NAME@VERSION``.
         path : str or path
             Its ending chooses the form: ``.onnx``, ``.sql`` or ``.py``.
-        dialect, table, columns : default=None
+        dialect, table, columns, draw : default=None
             For SQL, as in `SmartCal.export`.
         without_segments : bool, default=False
             As in `apply`.
@@ -117,7 +118,7 @@ class CalibratorCalls:
             raise InputError(f"Cannot export to {path}: the name must end in .onnx, .sql or .py.")
         names = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
         query: dict[str, Any] = {"format": form, "dialect": dialect, "table": table, "columns": names}
-        query["without_segments"] = without_segments
+        query |= {"draw": draw, "without_segments": without_segments}
         response = self._connection.send("GET", f"{route('calibrators', job)}/export", None, **query)
         repeat_warnings(json.loads(response.headers[WARNINGS_HEADER]))
         with atomic_write(path) as temporary:

@@ -76,12 +76,16 @@ async def export_calibrator(
     dialect: str | None = None,
     table: str | None = None,
     columns: Annotated[list[str] | None, Query()] = None,
+    draw: str | None = None,
     without_segments: bool = False,
 ) -> Response:
-    """The calibrator in a form that runs without SmartCal. `dialect`, `table` and `columns` are for SQL."""
+    """The calibrator in a form that runs without SmartCal. `dialect` to `draw` are for SQL."""
     text = await anyio.to_thread.run_sync(service.calibrators.text, name)
     work = partial(
-        _answers.export, form, without_segments, {"dialect": dialect, "table": table, "columns": columns}
+        _answers.export,
+        form,
+        without_segments,
+        {"dialect": dialect, "table": table, "columns": columns, "draw": draw},
     )
     content, warned = await service.computer.in_process(request, work, text.encode())
     headers = {

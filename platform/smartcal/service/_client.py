@@ -88,7 +88,9 @@ class Client(CalibratorCalls):
         classifier: str | None = None,
         calibrators: Sequence[str] | None = None,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
         counts: ArrayLike | None = None,
+        on_doubt: Literal["raise", "warn"] = "raise",
     ) -> "list[Recommendation]":
         """`smartcal.recommend`, by the service's meta-model.
 
@@ -96,8 +98,8 @@ class Client(CalibratorCalls):
         ----------
         scores, y, metric, top_k, threshold, input_kind, classes, positive, classifier, calibrators
             As in `smartcal.recommend`, with the same defaults.
-        sample_weight, counts
-            As in `SmartCal.fit`.
+        sample_weight, groups, counts, on_doubt
+            Likewise.
 
         Returns
         -------

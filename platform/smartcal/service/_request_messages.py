@@ -84,6 +84,7 @@ class LabelledRequest(ScoresRequest):
     label_columns: _LabelColumns = None
     sample_weight: _Weights = None
     counts: _Counts = None
+    groups: _Many[Label] | None = None
     input_kind: str = Field("probabilities", description="Or logits; for jobs and assess also confidence.")
     classes: _Many[Label] | None = Field(None, description="The label of each score column.")
     positive: Label | None = Field(
@@ -92,7 +93,6 @@ class LabelledRequest(ScoresRequest):
 
 
 class AssessRequest(LabelledRequest):
-    groups: _Many[Label] | None = None
     segments: _Segments = None
     base_rate: _BaseRate = None
     multi_label: _MultiLabel = False
@@ -105,6 +105,7 @@ class ChoosingRequest(LabelledRequest):
     metric: str = "log_loss"
     classifier: _Name | None = Field(None, description="A hint for the meta-model, such as random_forest.")
     calibrators: _Many[_Name] | None = Field(None, description="Restricts the pool.")
+    on_doubt: str = Field("raise", description="Or warn, to go on with rows that look misread.")
 
 
 class RecommendRequest(ChoosingRequest):
@@ -113,7 +114,6 @@ class RecommendRequest(ChoosingRequest):
 
 
 class TuneRequest(ChoosingRequest):
-    groups: _Many[Label] | None = None
     segments: _Segments = None
     budget: int | None = Field(None, description="Settings to try; by default, as in the library.")
     time_limit: float | None = Field(None, description="Seconds.")
@@ -124,7 +124,6 @@ class TuneRequest(ChoosingRequest):
         None, description="A published name, NAME@VERSION, a job's id, or a calibrator file's content."
     )
     multi_label: _MultiLabel = False
-    on_doubt: str = Field("raise", description="Or warn, to fit rows that look misread.")
     costs: _Many[_Many[float]] | dict[str, dict[str, float]] | None = Field(
         None, description="A decision rule: costs[true][chosen], by position or by label."
     )
