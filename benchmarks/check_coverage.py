@@ -7,7 +7,6 @@ import argparse
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from unittest import mock
 
 import numpy as np
 from scipy.optimize import brentq
@@ -17,12 +16,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from benchmarks._real_data import RESULTS
-from smartcal.assessment import FIGURES, assess
-from smartcal.assessment._event import Figure
+from smartcal.assessment import FIGURES, Outcomes, assess, finds_fault
+from smartcal.inputs import read_sample
 
 GROUP_ROWS = 10
-OFF = ("miscalibrated", "nearly calibrated")
-NO_GAPS = dict.fromkeys(("ici", "e90", "smooth_ece", "miscalibration", "discrimination"), Figure(0.5, 0, 1))
 
 METHOD = """
 The logits of the scores are normal, and there are 2,000 rows unless a column says otherwise. The truth of
@@ -175,13 +172,11 @@ MISCALIBRATED = {
 
 
 def alarms(draw, runs, seed):
-    """The share of runs with a verdict of a fault. The draws behind the intervals cannot change it."""
+    """The share of runs with a verdict of a fault. The intervals take most of the time, and are left out."""
     rng, off = np.random.default_rng(seed), 0
-    # Those intervals take most of the time, so they are left out.
-    with mock.patch("smartcal.assessment._measure.gap_figures", lambda *_: NO_GAPS):
-        for _ in range(runs):
-            scores, y, extra = draw(rng)
-            off += assess(scores, y, doubts=(), **extra).verdict in OFF
+    for _ in range(runs):
+        scores, y, extra = draw(rng)
+        off += finds_fault(Outcomes.of(*read_sample(scores, y, **extra)))
     return off / runs
 
 

@@ -65,7 +65,8 @@ class World:
 
         metrics = {
             "log_loss": -(truth * np.log(np.maximum(proba, 1e-15))).sum(axis=1).mean(),
-            "brier": (1 - 2 * (truth * proba).sum(axis=1) + (proba**2).sum(axis=1)).mean(),
+            "brier": (1 - 2 * (truth * proba).sum(axis=1) + (proba**2).sum(axis=1)).mean()
+            / (2 if self.n_classes == 2 else 1),
             "ece": np.mean([ece(proba[:, k], truth[:, k]) for k in columns]),
             "accuracy": right.mean(),
         }
@@ -85,7 +86,9 @@ def simulate(world: World, calibrator: object, runs: int) -> pd.DataFrame:
     for run in range(runs):
         rng = np.random.default_rng([run, world.n_classes, round(10 * world.temperature), world.rare])
         scores, y = world.draw(rng)
-        fitted = clone(calibrator).set_params(classes=list(range(world.n_classes))).fit(scores, y)
+        fitted = (
+            clone(calibrator).set_params(classes=list(range(world.n_classes)), on_doubt="warn").fit(scores, y)
+        )
         after = world.true_metrics(fitted.predict_proba(world.scores))
         later = world.draw(rng)
         drift = {

@@ -1,6 +1,9 @@
 """Each figure against another implementation, or a known truth."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
@@ -55,7 +58,7 @@ def test_weighted_figures_against_scikit_learn():
     np.testing.assert_allclose(
         value, assess(np.repeat(p, weight), np.repeat(y, weight)).table.value, atol=2e-3
     )
-    np.testing.assert_allclose(found.table, assess(p, y, sample_weight=weight * 1e6).table, atol=2e-3)
+    np.testing.assert_allclose(found.table, assess(p, y, sample_weight=weight * 0.37).table, atol=1e-6)
 
 
 def test_copies_within_groups_add_no_certainty():
@@ -82,8 +85,50 @@ def test_more_classes_are_the_top_class_and_each_against_the_rest():
     scores, y, _ = distorted(800, 3)
     found = assess(scores, y)
     top = assess(scores.max(axis=1), scores.argmax(axis=1) == y)
-    np.testing.assert_allclose(found.table, top.table, atol=1e-6)
+    of_top = found.table.drop(["auc", "brier", "log_loss"]).rename(
+        lambda name: name.removeprefix("top_class_")
+    )
+    np.testing.assert_allclose(of_top, top.table.loc[of_top.index], atol=1e-6)
+    whole = [log_loss(y, scores), brier_score_loss(y, scores), roc_auc_score(y, scores, multi_class="ovr")]
+    assert found.table.value[["log_loss", "brier", "auc"]].tolist() == pytest.approx(whole)
+    positive = assess(scores, y, positive=2).table
+    np.testing.assert_allclose(positive.drop("log_loss"), found.by_class[2].table.drop("log_loss"))
+    assert positive.value.log_loss == pytest.approx(whole[0])
     np.testing.assert_allclose(found.by_class[2].table, assess(scores[:, 2], y == 2).table, atol=1e-6)
+
+
+def test_the_positive_class_of_two_columns():
+    p, y = forecasts()
+    found = assess(np.column_stack([p, 1 - p]), np.where(y, "fraud", "legit"), positive="fraud")
+    assert found.subject == "“fraud”"
+    np.testing.assert_allclose(found.table, assess(p, y).table, atol=1e-6)
+
+
+def test_counts_are_repeated_rows():
+    p, y = forecasts(300)
+    counts, site = np.arange(300) % 5, np.resize(["a", "b"], 300)
+    rows = np.repeat(np.arange(300), counts)
+    repeated = assess(p[rows], y[rows], segments=site[rows], doubts=())
+    assert assess(p, y, counts=counts, segments=site).to_dict() == repeated.to_dict()
+
+
+def test_many_labels_are_judged_together_and_each_alone():
+    p, y = forecasts()
+    scores, Y = p.reshape(-1, 3), np.where(np.arange(1500) % 7, y, np.nan).reshape(-1, 3)
+    known, site = ~np.isnan(Y), np.resize(["a", "b"], 500)
+    found = assess(scores, Y, multi_label=True, classes=list("xyz"), segments=site, doubts=())
+    assert found.counts["rows"] == 500 and list(found.by_segment["segment"]) == ["a", "b"]
+    together = assess(scores[known], Y[known], groups=np.nonzero(known)[0])
+    np.testing.assert_allclose(found.table, together.table, atol=1e-6)
+    alone = assess(scores[known[:, 1], 1], Y[known[:, 1], 1])
+    np.testing.assert_allclose(found.by_class["y"].table, alone.table, atol=1e-6)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_any_frame_can_be_compared(frame):
+    p, y = forecasts(200)
+    models = {"old": p**2, "new": p}
+    pd.testing.assert_frame_equal(compare(frame(models), y).table, compare(models, y).table)
 
 
 def test_paired_differences():
@@ -98,6 +143,7 @@ def test_paired_differences():
     assert found.differences["c"].value.auc == pytest.approx(roc_auc_score(y, p[::-1]) - roc_auc_score(y, p))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["calibrated", "slope 0.7, 500 rows"])
 def test_intervals_hold_the_truth(name):
     held = coverage(WORLDS[name], runs=40, seed=0)

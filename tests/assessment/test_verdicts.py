@@ -7,7 +7,15 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 from smartcal import InputError
-from smartcal.assessment import assess, compare, plot_calibration_curve, plot_decision_curve
+from smartcal.assessment import (
+    Outcomes,
+    assess,
+    compare,
+    finds_fault,
+    plot_calibration_curve,
+    plot_decision_curve,
+)
+from smartcal.inputs import read_sample
 
 
 def rows(n=3000, seed=1):
@@ -52,7 +60,9 @@ def test_faults_that_cancel_between_segments():
     logits, y = rows(6000)
     site = np.resize(np.array(["north", "south", "west", None]), 6000)
     found = assess(
-        expit(logits + 0.4 * (site == "north") - 0.4 * (site == "south")), y, pd.DataFrame({"site": site})
+        expit(logits + 0.4 * (site == "north") - 0.4 * (site == "south")),
+        y,
+        segments=pd.DataFrame({"site": site}),
     )
     verdicts = {level: part.verdict == "miscalibrated" for level, part in found.by_segment["site"].items()}
     assert verdicts == {"north": True, "south": True, "west": False, "(missing)": False}
@@ -60,6 +70,41 @@ def test_faults_that_cancel_between_segments():
     np.testing.assert_allclose(
         found.by_segment["site"]["west"].table, assess(expit(logits[2::4]), y[2::4]).table
     )
+
+
+@pytest.mark.slow
+def test_many_small_segments_are_tested_together():
+    logits, y = rows(1800)
+    shop = np.arange(1800) % 60
+    offsets = np.where(shop % 2, 0.09, -0.09)
+    assert not finds_fault(Outcomes.of(*read_sample(expit(logits), y, segments=shop)))
+    p = expit(logits / 4)
+    found = assess(p, np.random.default_rng(0).random(1800) < p + offsets, segments=shop)
+    assert found.verdict == "miscalibrated" and "Taken together" in found.findings[-1]
+
+
+def test_counted_rows_are_found_out_and_counts_given_as_weights_are_doubted():
+    p, y = np.repeat([0.1, 0.3, 0.5, 0.7, 0.9], 2), np.resize([1, 0], 10)
+    counts = np.rint(20_000 * np.where(y, p + 0.05, 0.95 - p))
+    assert assess(p, y, counts=counts).verdict == "miscalibrated"
+    assert assess(p, y, sample_weight=counts).verdict == "check the input"
+
+
+def test_downsampled_rows_are_judged_at_the_stated_base_rate():
+    logits, _ = rows(60_000)
+    y = np.random.default_rng(2).random(60_000) < expit(logits - 3.5)
+    kept = y | (np.arange(60_000) % 20 == 0)
+    too_high, y, rate = expit(logits[kept] - 2.5), y[kept], y.mean()
+    assert "too low" in assess(too_high, y).findings[0]
+    found = assess(too_high, y, base_rate=rate)
+    assert "too high" in found.findings[0] and found.table.value.intercept == pytest.approx(-1, abs=0.1)
+    assert assess(expit(logits[kept] - 3.5), y, base_rate=rate).verdict == "no sign of miscalibration"
+
+
+def test_no_signal_is_a_note():
+    logits, y = rows()
+    found = assess(expit(logits[::-1]), y)
+    assert found.verdict == "miscalibrated" and "no better than chance" in found.notes[0]
 
 
 def test_too_few_rows_or_groups_prove_nothing():
@@ -120,7 +165,9 @@ def test_the_plots_draw_the_curves():
         assert plot_calibration_curve(found, ax=left).get_xscale() == scale
         np.testing.assert_array_equal(left.lines[1].get_ydata(), found.curve.observed)
         drawn = plot_decision_curve(found, ax=right).lines[-1]
-        np.testing.assert_array_equal(drawn.get_ydata(), found.decision_curve.net_benefit)
+        benefit = found.decision_curve.set_index("threshold").net_benefit
+        assert len(drawn.get_xdata()) > 10
+        np.testing.assert_array_equal(drawn.get_ydata(), benefit[drawn.get_xdata()])
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def visits(tmp_path):
             "new": expit(logits),
             "site": np.resize(AWKWARD, 900),
             "patient": np.arange(900) // 2,
-            "w": rng.integers(1, 4, 900),
+            "w": rng.uniform(1, 4, 900),
         }
     )
     table.to_parquet(tmp_path / "visits.parquet")
@@ -37,10 +37,30 @@ def test_the_command_gives_the_librarys_answer(command, visits):
     path, table = visits
     flags = "--scores old --by site --group patient --weight w --json"
     printed = json.loads(command("check", path, *flags.split()).out)
-    expected = assess(table.old, table.label, table[["site"]], table.patient, table.w)
+    expected = assess(
+        table.old, table.label, segments=table[["site"]], groups=table.patient, sample_weight=table.w
+    )
     assert printed["verdict"] == "miscalibrated" and printed["groups"] == 450
     np.testing.assert_allclose(pd.DataFrame(printed["figures"]).T, expected.table, rtol=1e-6)
     assert [segment["level"] for segment in printed["segments"]] == sorted(AWKWARD)
+
+
+def test_a_table_of_grades(command, tmp_path):
+    grades = pd.DataFrame({"pd": [0.01, 0.05, 0.2], "loans": [5000, 2000, 500], "defaults": [100, 200, 200]})
+    grades.to_csv(tmp_path / "grades.csv", index=False)
+    printed = command("check", tmp_path / "grades.csv", "--count", "loans", "--events", "defaults").out
+    assert printed.startswith("Miscalibrated.") and "500 defaults where 250 were expected" in printed
+
+
+def test_a_base_rate_and_many_labels(command, visits, tmp_path):
+    path, table = visits
+    printed = command("check", path, "--scores", "new", "--base-rate", "10%").out
+    assert "too high on the whole" in printed and "stated base rate (10.0% of class 1" in printed
+    tags = {"p_cat": table.new, "p_dog": table.old, "y_cat": table.label, "y_dog": table.label}
+    pd.DataFrame(tags).to_csv(tmp_path / "tags.csv", index=False)
+    printed = command("check", tmp_path / "tags.csv", "--multi-label", "--label", "y_*", "--json").out
+    verdicts = [part["verdict"] for part in json.loads(printed)["classes"]]
+    assert verdicts == ["no sign of miscalibration", "miscalibrated"]
 
 
 def test_more_classes(command, tmp_path):
@@ -48,14 +68,14 @@ def test_more_classes(command, tmp_path):
     table = pd.DataFrame(scores, columns=["p_cat", "p_dog", "p_eel"])
     table.assign(label=np.array(["cat", "dog", "eel"])[y]).to_csv(tmp_path / "pets.csv", index=False)
     printed = command("check", tmp_path / "pets.csv").out
-    assert printed.startswith("Miscalibrated.") and "For the top class" in printed and "\neel " in printed
+    assert printed.startswith("Miscalibrated.") and "Top-class slope" in printed and "\neel " in printed
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--compare old", "two or more"),
-        ("--scores old,new", "use --compare old,new"),
+        ("--compare old", "models"),
+        ("--scores old,new", "--compare"),
         ("--compare old,new --scores old", "Leave out --scores"),
     ],
 )
@@ -63,6 +83,7 @@ def test_a_comparison_asked_for_wrongly(command, visits, flags, message):
     assert message in command("check", visits[0], *flags.split(), code=2).err
 
 
+@pytest.mark.slow
 def test_the_report_of_a_comparison_by_segment(command, visits, tmp_path):
     report = tmp_path / "check.html"
     printed = command("check", visits[0], "--compare", "old,new", "--by", "site", "--report", report).out
@@ -74,13 +95,14 @@ def test_the_report_of_a_comparison_by_segment(command, visits, tmp_path):
         assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
         assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 8
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
-        assert page.inner_text("#verdict").startswith("old: miscalibrated")
+        assert page.inner_text("#verdict").startswith("old: Miscalibrated")
         assert page.locator("script").count() == 0
-        assert [name for name in page.locator(".parts th bdi").all_inner_texts() if name] == sorted(AWKWARD)
+        assert {f"{name} (old)" for name in AWKWARD} <= set(page.locator("th bdi").all_inner_texts())
         slope = assess(visits[1].old, visits[1].label).table.value.slope
         assert f"{slope:.2f}" in page.inner_text("#figures") and "Brier" in page.inner_text("#differences")
 
 
+@pytest.mark.slow
 def test_the_manual(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, printed = run_page("docs/checking.md", command)

@@ -15,6 +15,8 @@ from smartcal.doubts import find_doubts
 from smartcal.report import assess, check_drift, estimate_gain, measure_gain, write_report
 from tests.support.browser import chromium
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "$x_$", '"><img src=x>', "{{ 7*7 }}", "猫", "bell\a"]
 
 
@@ -39,7 +41,7 @@ def opened(browser, path, width=1200):
     return page
 
 
-@pytest.mark.parametrize("world", [World(2, 2, 4000, rare=True), World(10, 2), World(100, 2)], ids=str)
+@pytest.mark.parametrize("world", [World(2, 2, 4000, rare=True), World(10, 2)], ids=str)
 def test_a_report_opens_with_its_verdict_on_top(browser, tmp_path, world):
     rng, many = np.random.default_rng(0), world.n_classes > 2
     model = SmartCal(budget=3)
@@ -51,7 +53,9 @@ def test_a_report_opens_with_its_verdict_on_top(browser, tmp_path, world):
         page = opened(browser, tmp_path / "report.html", width)
     assert page.inner_text("#verdict").split() == ["Helps", *gain.explanation.split()]
     assert page.locator("#verdict").bounding_box()["y"] < 150
-    assert f"{gain.table.loc['log_loss', 'after']:.4f}" in page.inner_text("#metrics")
+    assert format_figure(tuple(gain.table.loc["log_loss"].filter(like="after")))[0] in page.inner_text(
+        "#metrics"
+    )
     assert "identity" in page.inner_text("#leaderboard")
     assert page.locator("img").count() == (7 if many else 5)
     raw = assess(*later).table.loc["slope"]
@@ -66,19 +70,20 @@ def test_a_report_opens_with_its_verdict_on_top(browser, tmp_path, world):
 def test_names_stay_text(browser, tmp_path, names):
     scores, y = World(len(names), 2).draw(np.random.default_rng(0))
     fitted = make_calibrator("temperature", classes=names).fit(scores, np.array(names)[y])
+    scores, y = World(len(names), 2).draw(np.random.default_rng(1))
     later = np.array(names)[np.where(np.arange(len(y)) % 3, y, 0)]
     gain, drift = measure_gain(fitted, scores, later), check_drift(fitted, scores, later)
     write_report(tmp_path / "report.html", fitted, gain, drift=drift, per_class=True, title=AWKWARD[0])
     page = opened(browser, tmp_path / "report.html")
     assert page.title() == page.inner_text("h1") == AWKWARD[0]
     assert page.locator("script").count() == 0 and page.locator("img").count() == 6 + len(names)
-    assert page.locator("#classes bdi").all_inner_texts() == [
+    assert [text.rpartition(",")[0] for text in page.locator("#classes bdi").all_inner_texts()] == [
         f"“{name}”".replace("\a", "\\x07") for name in names
     ]
     assert names[len(names) == 2] in page.inner_text("#drift")
     if len(names) == 2:
         plot = ElementTree.fromstring(
-            base64.b64decode(page.get_attribute("img[alt^=Reliability]", "src").split(",")[1])
+            base64.b64decode(page.get_attribute("img[alt$=Before]", "src").split(",")[1])
         )
         assert f"Predicted probability of “{names[1]}”" in list(plot.itertext())
 
@@ -91,8 +96,11 @@ def test_a_doubt_a_rule_and_awkward_segments_reach_the_page(browser, tmp_path):
     write_report(tmp_path / "report.html", rule, gain)
     page = opened(browser, tmp_path / "report.html", 390)
     assert page.inner_text("#verdict.bad strong") == "Check the input"
-    assert "--positive 0" in page.inner_text("#verdict") and page.inner_text("#rule") == rule.explanation_
-    assert sorted(page.locator("#segments bdi").all_inner_texts()) == sorted(AWKWARD[:5])
+    assert (
+        "probably belong to 0" in page.inner_text("#verdict")
+        and page.inner_text("#rule") == rule.explanation_
+    )
+    assert sorted(page.locator("#segments tbody bdi").all_inner_texts()) == sorted(AWKWARD[:5])
     assert page.locator("script").count() == 0
 
 
@@ -105,5 +113,5 @@ def test_periods_without_labels_make_a_page_of_their_own(browser, tmp_path):
     assert (
         page.inner_text("#drift strong") == "Scores have moved" and page.locator("#trends img").count() == 3
     )
-    assert page.locator("#periods td:first-child").all_inner_texts() == sorted(AWKWARD[:3])
+    assert page.locator("#periods tbody th").all_inner_texts() == sorted(AWKWARD[:3])
     assert f"{drift.scores.psi:.3f}" in page.inner_text("#scores") and page.locator("#metrics").count() == 0

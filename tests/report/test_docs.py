@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support.manual import run_page
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_page_on_evidence(tmp_path, monkeypatch):

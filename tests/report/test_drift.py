@@ -1,5 +1,4 @@
 import json
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -23,7 +22,7 @@ def test_a_small_fit_is_not_blamed_when_many_new_rows_show_its_error(n_classes):
 
 
 def test_a_class_that_became_commoner_is_named_with_both_rates():
-    world = World(5, 2)
+    world = World(5, 2, n_rows=1000)
     scores, y = world.draw(RNG(1), softmax(world.logits + [0, 0, 0, 1.5, 0], axis=1))  # noqa: RUF005
     fitted = fitted_on(world)
     drift = check_drift(fitted, scores, y)
@@ -54,7 +53,7 @@ def test_what_a_file_says_about_itself_decides_nothing():
     before = check_drift(fitted, *later)
     fitted.calibration_.record.about["rows"] = 10**9
     assert check_drift(fitted, *later) == before
-    assert json.loads(json.dumps(asdict(before)))["verdict"] == before.verdict
+    assert json.loads(json.dumps(before.to_dict(), allow_nan=False))["verdict"] == before.verdict
 
 
 def test_events_that_stopped_coming_are_drift_not_a_lack_of_rows():

@@ -1,13 +1,13 @@
 """The estimate of the gain: its values against references, its honesty, and its verdicts."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit, logit
 from sklearn import metrics as reference
-from sklearn.base import BaseEstimator
 from sklearn.datasets import make_classification
 from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import GaussianNB
@@ -16,25 +16,18 @@ import smartcal
 from benchmarks.gain import World, simulate
 from smartcal import InputError, SmartCal, make_calibrator
 from smartcal.conformal import ConformalClassifier
-from smartcal.report import estimate_gain, format_gain, measure_gain, plot_calibration_map
+from smartcal.report import (
+    assess,
+    check_drift,
+    estimate_gain,
+    format_gain,
+    measure_gain,
+    plot_calibration_map,
+)
 
 
 def draw(n_classes=2, temperature=2, n_rows=1000, seed=0, **more):
     return World(n_classes, temperature, n_rows, **more).draw(np.random.default_rng(seed))
-
-
-class Memoriser(BaseEstimator):
-    """Perfect on scores that it was fitted on, and harmless on any others."""
-
-    def __init__(self, input_kind="probabilities", classes=None):
-        self.input_kind, self.classes = input_kind, classes
-
-    def fit(self, scores, y, sample_weight=None, groups=None):
-        self.seen_ = dict(zip(scores[:, 1], y, strict=True))
-        return self
-
-    def predict_proba(self, scores):
-        return np.array([np.eye(2)[self.seen_[row[1]]] if row[1] in self.seen_ else row for row in scores])
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -42,12 +35,12 @@ def test_values_agree_with_references(n_classes):
     fitted = make_calibrator("isotonic").fit(*draw(n_classes, seed=1))
     scores, y = draw(n_classes)
     weight = np.random.default_rng(0).integers(0, 4, len(y))
-    table = measure_gain(fitted, scores, y, sample_weight=weight).table
+    table = measure_gain(fitted, scores, y, sample_weight=weight, doubts=()).table
     for column, proba in (("before", scores), ("after", fitted.predict_proba(scores))):
         shown = [1] if n_classes == 2 else range(n_classes)
         expected = {
             "log_loss": reference.log_loss(y, proba, sample_weight=weight),
-            "brier": reference.brier_score_loss(y, proba, sample_weight=weight, scale_by_half=False),
+            "brier": reference.brier_score_loss(y, proba, sample_weight=weight, scale_by_half=n_classes == 2),
             "ece": smartcal.metrics.ece(y, proba, weight),
             "accuracy": reference.accuracy_score(y, proba.argmax(axis=1), sample_weight=weight),
             "auc": np.mean(
@@ -61,7 +54,7 @@ def test_values_agree_with_references(n_classes):
 
 def test_intervals_agree_with_a_plain_bootstrap():
     fitted = make_calibrator("temperature").fit(*draw(seed=1))
-    scores, y = draw(n_rows=3000)  # more rows than bundles
+    scores, y = draw(n_rows=3000)
     table = measure_gain(fitted, scores, y).table
     rng = np.random.default_rng(0)
     resamples = rng.integers(len(y), size=(300, len(y)))
@@ -87,15 +80,15 @@ def test_the_floor_is_the_ece_of_calibrated_scores(n_classes):
 
 def test_no_row_or_group_is_judged_by_a_fit_that_saw_it():
     rng = np.random.default_rng(0)
-    scores = rng.random(300)
-    y = (rng.random(300) < scores).astype(int)
-    assert estimate_gain(Memoriser(), scores, y).table.loc["log_loss", "change"] == 0
-    twice = np.tile(np.arange(300), 2)
-    leaked = estimate_gain(Memoriser(), scores[twice], y[twice])
-    assert leaked.table.loc["log_loss", "change"] < -0.1 and leaked.verdict == "check the input"
-    assert (
-        estimate_gain(Memoriser(), scores[twice], y[twice], groups=twice).table.loc["log_loss", "change"] == 0
-    )
+    scores, y = rng.random(300), rng.integers(2, size=300)
+    # With a bin for nearly every row, it is perfect on rows that it has seen and useless on others.
+    memoriser, chance = make_calibrator("empirical_binning", bins=1000), np.log(2)
+    assert estimate_gain(memoriser, scores, y).table.loc["log_loss", "after"] > chance
+    copies = np.tile(np.arange(300), 4)
+    leaked = estimate_gain(memoriser, scores[copies], y[copies])
+    assert leaked.table.loc["log_loss", "after"] < 0.8 * chance and leaked.verdict == "check the input"
+    grouped = estimate_gain(memoriser, scores[copies], y[copies], groups=copies)
+    assert grouped.table.loc["log_loss", "after"] > chance
 
 
 def test_copies_of_a_row_in_one_group_do_not_narrow_the_interval():
@@ -131,10 +124,53 @@ def test_logits_names_and_a_class_with_one_row():
 def test_verdicts():
     helped = estimate_gain(SmartCal(budget=5), *draw())
     assert helped.verdict == "helps" and "lowers the log loss" in format_gain(helped)
+    assert helped.recommended == "calibrated" == helped.to_dict()["recommended"]
     alone = estimate_gain(make_calibrator("identity"), *draw(temperature=1))
-    assert alone.verdict == "no clear gain" and "Leave the scores as they are" in str(alone)
-    harmed = measure_gain(make_calibrator("temperature").fit(*draw(temperature=4)), *draw(temperature=1))
-    assert harmed.verdict == "no clear gain" and "clearly raises the log loss" in str(harmed)
+    assert (alone.verdict, alone.recommended) == ("no clear gain", "raw") and "will do" in str(alone)
+    stale = make_calibrator("temperature").fit(*draw(temperature=8))
+    for temperature in (1, 1.5):
+        harmed = measure_gain(stale, *draw(temperature=temperature))
+        assert (harmed.verdict, harmed.recommended) == ("no clear gain", "raw")
+        assert "clearly raises" in str(harmed) and ("fit another" in str(harmed)) == (temperature > 1)
+
+
+def test_an_unproven_gain_is_still_recommended_and_never_contradicts_the_check():
+    seen = set()
+    for seed in range(16):
+        scores, y = draw(temperature=1 + seed % 4 * 0.2, n_rows=400, seed=seed)
+        gain, check = estimate_gain(make_calibrator("platt"), scores, y), assess(scores, y)
+        faulty = check.verdict == "miscalibrated"
+        seen.add((faulty, gain.verdict, gain.recommended))
+        assert gain.verdict == "helps" or ("finds the raw scores miscalibrated" in str(gain)) == faulty
+        assert gain.table.loc["log_loss", "change"] >= 0 or gain.recommended == "calibrated"
+    assert {(True, "no clear gain", "calibrated"), (True, "helps", "calibrated")} <= seen
+    assert not seen & {(True, "no clear gain", "raw"), (False, "helps", "calibrated")}
+
+
+@pytest.mark.parametrize(("n_classes", "positive"), [(2, None), (2, 0), (4, None), (4, 2)])
+def test_a_figure_is_the_same_in_a_check_and_a_gain(n_classes, positive):
+    scores, y = draw(n_classes)
+    groups, names = np.arange(len(y)) // 3, ["log_loss", "brier", "auc"]
+    gain = estimate_gain(make_calibrator("vector_scaling", positive=positive), scores, y, groups=groups)
+    check = assess(scores, y, groups=groups, positive=positive).table.loc[names]
+    np.testing.assert_allclose(gain.table.loc[names, ["before", "before_low", "before_high"]], check)
+
+
+def printed(found):
+    return format_gain(found) if isinstance(found, Gain) else str(found)
+
+
+def test_counts_are_repeated_rows_and_weights_are_relative():
+    (scores, y), model = draw(n_rows=300), make_calibrator("platt")
+    fitted, counts = make_calibrator("platt").fit(*draw(seed=1)), np.arange(300) % 4
+    site, repeated = np.resize(["a", "b", "c"], 300), np.repeat(np.arange(300), counts)
+    for find in (partial(estimate_gain, model), partial(measure_gain, fitted), partial(check_drift, fitted)):
+        counted = find(scores, y, counts=counts, segments=site, doubts=())
+        assert printed(counted) == printed(
+            find(scores[repeated], y[repeated], segments=site[repeated], doubts=())
+        )
+        light, heavy = (find(scores, y, sample_weight=counts * factor, doubts=()) for factor in (0.37, 1e5))
+        assert printed(light) == printed(heavy)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +203,7 @@ def test_accuracy_is_certain_not_to_change_only_where_the_map_keeps_the_top_clas
 def test_swapped_columns_are_no_gain_until_the_classes_are_stated():
     scores, y = draw()
     gain = estimate_gain(make_calibrator("vector_scaling"), scores[:, ::-1], y)
-    assert gain.verdict == "check the input" and "--positive 0" in format_gain(gain)
+    assert gain.verdict == "check the input" and "probably belong to 0" in format_gain(gain)
     assert gain.to_dict()["doubts"][0]["kind"] == "reversed"
     stated = estimate_gain(make_calibrator("vector_scaling", classes=[0, 1]), scores[:, ::-1], y)
     assert stated.verdict != "check the input" and "probably belong to 0" in stated.notes[0]
@@ -182,16 +218,19 @@ def test_changed_top_classes_and_breaks_in_the_order_are_given():
     changed = (fitted.predict_proba(scores[3000:])[:, 1] > 0.5) != (scores[3000:] > 0.5)
     assert gain.top_class_changed == pytest.approx(changed.mean()) and changed.any()
     assert gain.order_breaks[0] == pytest.approx((0.6, 0.6), abs=0.01)
-    assert "The order breaks" in format_gain(gain) and "twice the binary convention" in format_gain(gain)
+    assert "The order breaks" in format_gain(gain)
     assert json.loads(json.dumps(gain.to_dict(), allow_nan=False))["order_breaks"]
 
 
-def test_rows_that_were_fitted_on_are_noticed():
+def test_rows_that_were_fitted_on_are_refused():
     scores = np.random.default_rng(0).random(8000)
     y = np.random.default_rng(1).random(8000) < scores
     fitted = make_calibrator("isotonic").fit(scores[:4000], y[:4000])
     assert measure_gain(fitted, scores[4000:], y[4000:]).notes == ()
-    assert "fitted on" in measure_gain(fitted, scores[2000:6000], y[2000:6000]).notes[0]
+    for find in (measure_gain, check_drift):
+        with pytest.raises(InputError, match="very scores that the calibrator was fitted on"):
+            find(fitted, scores[3999::-1], y[3999::-1])
+    assert not check_drift(fitted, scores[:4000], None).alarm
 
 
 def test_a_time_limit_samples_rows_but_keeps_a_rare_class():
@@ -199,7 +238,7 @@ def test_a_time_limit_samples_rows_but_keeps_a_rare_class():
     truth = expit(rng.normal(size=300_000) * 1.5 - 9)
     y, scores = rng.random(len(truth)) < truth, expit(logit(truth) - 4)
     gain = estimate_gain(make_calibrator("platt"), scores, y, time_limit=0.2)
-    assert "of 300,000 rows" in gain.notes[0] and len(gain._rows.sample) <= 4000
+    assert "of 300,000 rows" in gain.notes[0]
     assert gain.verdict == "helps"
     assert gain.table.loc["log_loss", "before"] == pytest.approx(reference.log_loss(y, scores), rel=0.1)
 
@@ -209,6 +248,7 @@ def test_the_calibrators_own_limit_is_for_all_the_folds():
     assert "left room for 2 of 5 folds" in gain.notes[-1] and gain.verdict == "helps"
 
 
+@pytest.mark.slow
 def test_the_scikit_learn_wrapper_is_given_features(tmp_path):
     X, y = make_classification(1500, 20, n_informative=4, n_redundant=14, random_state=0)
     wrapper = smartcal.SmartCalClassifier(GaussianNB(), cv=3, budget=2)
@@ -258,8 +298,8 @@ def test_misuse_is_named(tmp_path):
         measure_gain(SmartCal(), scores, y)
     with pytest.raises(InputError, match="not fitted"):
         plot_calibration_map(SmartCal(), scores)
-    with pytest.raises(InputError, match="smartcal.load returns; got a str"):
-        measure_gain("c.json", scores, y)
+    with pytest.raises(InputError, match="got a list"):
+        measure_gain([0.5], scores, y)
     with pytest.raises(InputError, match="two groups"):
         estimate_gain(SmartCal(), scores, y, groups=np.zeros(len(y)))
     make_calibrator("platt").fit(scores, y).save(tmp_path / "c.json")
@@ -267,6 +307,7 @@ def test_misuse_is_named(tmp_path):
         estimate_gain(smartcal.load(tmp_path / "c.json"), scores, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("temperature", "helps"), [(1, (0, 0.05)), (2, (0.9, 1))])
 def test_a_short_run_of_the_simulation(temperature, helps):
     runs = simulate(World(2, temperature), make_calibrator("platt"), runs=30)

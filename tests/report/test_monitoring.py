@@ -39,6 +39,19 @@ def test_without_labels_it_says_what_to_expect_and_that_only_labels_can_confirm_
     assert drift.scores.base_rate.low[1] < y.mean() < drift.scores.base_rate.high[1]
 
 
+def test_a_base_rate_never_stands_alone_or_against_the_scores(fitted):
+    scores = draw(20_000)[0]
+    for given, estimated in ((scores, True), (np.clip(scores[:, 1], 0.3, 0.6), False)):
+        drift = check_drift(fitted, given, None)
+        assert drift.scores.mean_probability == pytest.approx(fitted.predict_proba(given).mean(axis=0))
+        assert "Mean calibrated probability of 1" in str(drift)
+        assert (
+            ("Estimated share" in str(drift))
+            == (drift.to_dict()["scores"]["base_rate"] is not None)
+            == estimated
+        )
+
+
 def test_psi_and_its_test_agree_with_their_definitions(fitted):
     old, new = draw(4000, seed=0)[0][:, 1], draw(move=0.1)[0]
     shift = check_drift(fitted, new, None).scores
@@ -50,7 +63,7 @@ def test_psi_and_its_test_agree_with_their_definitions(fitted):
 
 
 @pytest.mark.parametrize(("move", "word"), [(0.6, "higher"), (-0.6, "lower")])
-def test_moved_scores_raise_the_alarm_unless_labels_vouch_for_them(fitted, move, word):
+def test_moved_scores_raise_the_alarm_unless_labels_show_them_calibrated(fitted, move, word):
     scores, y = draw(move=move)
     blind, seeing = check_drift(fitted, scores, None), check_drift(fitted, scores, y)
     assert blind.verdict == "scores have moved" and blind.alarm and word in blind.findings[0]
@@ -88,18 +101,18 @@ def test_rows_whose_labels_have_not_arrived_count_for_the_scores_alone(blank):
     assert drift.verdict == "drifted" and drift.findings[0] == known.findings[0]
     assert drift.scores.psi == check_drift(model, scores, None).scores.psi
     pd.testing.assert_frame_equal(drift.gain.table, known.gain.table)
-    assert "Go by the labels" in drift.scores.base_rate.notes[-1]
+    assert drift.scores.base_rate is None and "Go by the labels" in drift.notes[0]
     assert "1,000 of 3,000 labels" in drift.notes[-1]
 
 
-def test_old_labels_do_not_vouch_for_newer_scores(fitted):
+def test_old_labels_say_nothing_of_newer_scores(fitted):
     (old, y), new = draw(), draw(seed=2, move=1.2)[0]
     drift = check_drift(fitted, np.vstack([old, new]), np.r_[y, np.full(len(new), np.nan)])
     assert drift.verdict == "scores have moved"
 
 
 def test_a_wrong_label_is_named_by_its_own_row(fitted):
-    with pytest.raises(InputError, match="Row 3 "):
+    with pytest.raises(InputError, match="row 3 "):
         check_drift(fitted, [0.1, 0.2, 0.3, 0.4], [None, None, 1, 7])
 
 
@@ -189,6 +202,7 @@ def test_a_file_of_the_first_release_says_what_it_cannot_tell():
     assert drift.verdict == "cannot tell" and drift.scores.psi is None and "Fit it again" in str(drift)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("year", [Year(monthly_rows=300), Year(monthly_rows=300, group_rows=10)], ids=str)
 def test_a_short_run_of_the_simulation(year):
     runs = pd.DataFrame([year.alarms(seed, make_calibrator("platt")) for seed in range(8)])

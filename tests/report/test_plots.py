@@ -43,8 +43,8 @@ def test_a_rare_event_gets_log_axes_and_equal_counts(ax, rare_first):
 
 
 def test_a_thin_bin_is_hollow_and_off_the_line(ax):
-    scores = np.r_[np.full(200, 0.15), np.full(200, 0.35), np.full(4, 0.95)]
-    plot_reliability(np.arange(404) % 4 == 0, scores, ax=ax, n_bins=10)
+    scores = np.r_[np.full(200, 0.15), np.full(200, 0.35), np.full(12, 0.95)]
+    plot_reliability(np.arange(412) % 4 == 0, scores, ax=ax, n_bins=10)
     line, thin = ax.lines[1:]
     assert line.get_xdata() == pytest.approx([0.15, 0.35]) and thin.get_xdata() == pytest.approx([0.95])
     assert thin.get_markerfacecolor() == "white" and thin.get_linestyle() == "None"

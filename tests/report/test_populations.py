@@ -25,9 +25,9 @@ def test_the_verdict_is_for_the_stated_base_rate():
     # A model that was trained on the thinned rows is calibrated for them.
     thinned = 10 * live / (1 + 9 * live)
     blind = estimate_gain(SmartCal(budget=2), thinned[kept], live_y[kept])
-    assert blind.verdict == "no clear gain" and "--base-rate" in blind.population
+    assert blind.verdict == "no clear gain" and "state a base rate" in blind.population
     gain = estimate_gain(SmartCal(budget=2, base_rate=live_y.mean()), thinned[kept], live_y[kept])
-    assert gain.verdict == "helps" and f"stated base rate ({live_y.mean():.1%} of class 1" in format_gain(
+    assert gain.verdict == "helps" and f"stated base rate ({live_y.mean():.2%} of class 1" in format_gain(
         gain
     )
     loss = gain.table.loc["log_loss"]
@@ -54,6 +54,7 @@ def test_the_worst_segments_come_first_and_are_put_right():
     assert unaware["after_high"][0] < 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bias", "copies"), [(0, 1), (-4, 1), (0, 5)])
 def test_idle_segments_are_seldom_blamed_however_many_there_are(bias, copies):
     fitted, blamed = make_calibrator("identity").fit(*draw(50)), 0
@@ -66,6 +67,7 @@ def test_idle_segments_are_seldom_blamed_however_many_there_are(bias, copies):
     assert blamed <= 1
 
 
+@pytest.mark.slow
 def test_many_labels_give_the_whole_and_the_worst(tmp_path):
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(2400, 6)) * 1.5 - 1
@@ -87,7 +89,7 @@ def test_many_labels_give_the_whole_and_the_worst(tmp_path):
         and not check_drift(fitted, scores[800:], None).alarm
     )
     drift = check_drift(fitted, scores[800:], Y[800:].assign(b=0), time=np.arange(1600) // 800)
-    assert "The label 'b' came up in 0.0%" in drift.findings[0]
+    assert "The label 'b' came up in 0%" in drift.findings[0]
     swapped = estimate_gain(smartcal.MultiLabelSmartCal(), scores[:, [0, 1, 2, 3, 5, 4]], Y, folds=2)
     assert swapped.verdict == "check the input" and "'e', 'f'" in swapped.explanation
     write_report(tmp_path / "r.html", fitted, drift.gain, drift=drift)
@@ -107,7 +109,7 @@ def test_a_confidence_is_judged_as_the_chance_of_being_right():
     drift = check_drift(model, confidence[1500:], y[1500:], segments=predicted[1500:])
     assert not drift.alarm and drift.scores.expected_accuracy == pytest.approx(right.mean(), abs=0.03)
     drift = check_drift(model, confidence[1500:], predicted[1500:], segments=predicted[1500:])
-    assert "The predicted class was right in 100.0%" in " ".join(drift.findings)
+    assert "The predicted class was right in 100%" in " ".join(drift.findings)
 
 
 def test_each_fold_of_an_update_starts_from_the_earlier_calibrator():
@@ -120,3 +122,16 @@ def test_each_fold_of_an_update_starts_from_the_earlier_calibrator():
     assert "not clearly different from the calibrator that it started from" in format_gain(gain)
     moved = estimate_gain(SmartCal(start_from=earlier), *draw(300, seed=1), folds=3)
     assert moved.to_dict()["against_earlier"]["high"] < 0
+
+
+def test_many_labels_with_segments_and_base_rates():
+    rng, site = np.random.default_rng(0), np.resize(["a", "b"], 1200)
+    logits = rng.normal(size=(1200, 3)) * 1.5 - 1
+    Y = rng.random(logits.shape) < expit(logits + (site == "b")[:, None])
+    gain = estimate_gain(smartcal.MultiLabelSmartCal(), expit(logits), Y, segments=site, folds=2)
+    table = gain.segments.set_index("segment")
+    assert sorted(table["column"]) == ["label"] * 3 + ["segment"] * 2 and table.loc["b", "rows"] == 600
+    assert table.loc["b", "before"] == pytest.approx((expit(logits) - Y)[site == "b"].mean())
+    fitted = smartcal.MultiLabelSmartCal().fit(expit(logits[:600]), Y[:600]).with_base_rate([0.1, 0.2, 0.3])
+    later = measure_gain(fitted, expit(logits[600:]), Y[600:]).segments
+    assert sorted(later["observed_before"]) == pytest.approx([0.1, 0.2, 0.3])

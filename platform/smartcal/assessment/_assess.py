@@ -148,10 +148,10 @@ def assess_sample(
     doubts: Iterable[Doubt] = (),
     *,
     base_rate: BaseRate | None = None,
-    events: str = "events",
+    events: str = "such rows",
     seed: int = 0,
 ) -> Assessment:
-    """`assess` for rows that have passed the gate. ``events`` is what the findings call them."""
+    """`assess` for rows that have passed the gate. ``events`` is what findings call the positive rows."""
     outcomes, notes = outcomes_at(sample, schema, base_rate), []
     tests = _Tests.of(outcomes)
     whole = assess_whole(outcomes, seed, tests.whole_share, events)
@@ -182,7 +182,7 @@ def assess_sample(
     return _with_doubts(_with_faults_of_parts(whole, tests), tuple(doubts))
 
 
-def assess_whole(outcomes: Outcomes, seed: int, share: float = 1.0, events: str = "events") -> Assessment:
+def assess_whole(outcomes: Outcomes, seed: int, share: float = 1.0, events: str = "such rows") -> Assessment:
     """All the rows together, without their segments and classes."""
     return _judged(Measures.of(outcomes, seed), outcomes, share, events)
 

@@ -72,7 +72,8 @@ class Assessment:
     def curve(self) -> pd.DataFrame:
         """The smooth curve: ``predicted``, ``observed``, and a 95% band from ``low`` to ``high``.
 
-        Each point stands for a ``share`` of the rows, 10 or more, in which the event had the raw ``frequency``.
+        Each point stands for a ``share`` of the rows, 10 or more, in which the event had the raw
+        ``frequency``.
         """
         return pd.DataFrame(self._measures.curve)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -16,7 +15,7 @@ from smartcal.assessment._means import Means
 from smartcal.display import as_text
 from smartcal.doubts import Doubt
 from smartcal.errors import InputError
-from smartcal.inputs import BaseRate, Label, Sample, Schema, Segments, listing, read_seed
+from smartcal.inputs import BaseRate, Label, Sample, Schema, Segments, listing, named_columns, read_seed
 from smartcal.stats import Figure
 
 MOST_MODELS = 8
@@ -110,17 +109,13 @@ def compare(
     >>> found.differences["new"].loc["brier", "value"].round(3).item()
     -0.1
     """
-    if isinstance(scores, Mapping | pd.DataFrame):
-        given = [(str(name), values) for name, values in scores.items()]
-    elif isinstance(frame := nw.from_native(scores, pass_through=True), nw.DataFrame):
-        given = [(name, frame.select(name).to_native()) for name in frame.columns]
-    else:
+    if (given := named_columns(scores)) is None:
         raise InputError("scores must be a dict of scores by model, or a frame with a column for each.")
-    _check_names([name for name, _ in given])
+    _check_names(list(given))
     reader, models = Reader(input_kind, classes, positive, multi_label), {}
     columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
     doubts = None if doubts is None else tuple(doubts)
-    for name, values in given:
+    for name, values in given.items():
         try:
             models[name] = reader.read(values, y, doubts, **columns)
         except InputError as error:
@@ -129,7 +124,7 @@ def compare(
 
 
 def _check_names(names: list[str]) -> None:
-    if not 2 <= len(set(names)) == len(names) <= MOST_MODELS:
+    if not 2 <= len(names) <= MOST_MODELS:
         raise InputError(
             f"A comparison takes 2 to {MOST_MODELS} distinct models; got {listing(names) or 'none'}."
         )
@@ -139,7 +134,7 @@ def compare_samples(
     models: Mapping[str, tuple[Sample, Schema, Iterable[Doubt]]],
     *,
     base_rate: BaseRate | None = None,
-    events: str = "events",
+    events: str = "such rows",
     seed: int = 0,
 ) -> Comparison:
     """`compare` for the same rows, in the same order, that have passed the gate with each model's scores."""

@@ -49,7 +49,8 @@ def title_of(name: str, top_class: bool) -> str:
     if not top_class or name in _OF_ALL_CLASSES:
         return (_OF_ALL_CLASSES if top_class else _TITLES)[name]
     title = _TITLES[name.removeprefix("top_class_")]
-    return f"Top-class {title if title.startswith(('ICI', 'E90', 'AUC', 'Brier')) else title[0].lower() + title[1:]}"
+    is_name = title.startswith(("ICI", "E90", "AUC", "Brier"))
+    return f"Top-class {title if is_name else title[0].lower() + title[1:]}"
 
 
 @dataclass(frozen=True, eq=False)

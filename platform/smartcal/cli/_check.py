@@ -41,7 +41,7 @@ def check(
     found: Assessment | Comparison
     settings: dict[str, Any] = {
         "base_rate": None if base_rate is None else read_shares(base_rate, "--base-rate"),
-        "events": printable(options.events or "events"),
+        "events": printable(options.events) if options.events and not options.positive else "such rows",
         "seed": seed,
     }
     with progress("Checking") as step:

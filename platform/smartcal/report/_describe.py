@@ -67,10 +67,11 @@ def _metrics(gain: Json) -> list[Block]:
         chance = f"{found['if_calibrated']:#.2g}" if "if_calibrated" in found else ""
         rows.append([title, *sides, Cell.of(_figure(found, "change"), "+", look), chance])
     reading = (
-        "The ranges are 95% intervals. Lower is better, except for accuracy and AUC. ECE is the mean gap between "
-        "probability and frequency. Chance alone gives perfectly calibrated scores the one in the last column."
+        "The ranges are 95% intervals. Lower is better, except for accuracy and AUC. ECE is the mean "
+        "gap between probability and frequency. The last column is the ECE that chance alone would give "
+        "perfectly calibrated scores."
     )
-    header = ["" if top_class else f"For {gain['subject']}", "Before", "After", "Change", "By chance"]
+    header = ["" if top_class else f"For {gain['subject']}", "Before", "After", "Change", "If calibrated"]
     return [Heading("Before and after"), Table(header, rows, "metrics"), Paragraph(reading, look="help")]
 
 
@@ -80,7 +81,7 @@ def _changes(gain: Json) -> str:
     text = {
         "one_label": f"Calibration changes the predicted class of {amount} of the rows.",
         "many_labels": f"Calibration changes {amount} of the predicted labels.",
-        "confidence": f"In {amount} of the rows, calibration changes whether the prediction is more likely right or wrong.",
+        "confidence": f"Calibration moves the confidence of {amount} of the rows to the other side of 50%.",
     }[gain["task"]]
     if not (breaks := gain["order_breaks"]):
         return text
@@ -118,8 +119,8 @@ def _segments(gain: Json) -> list[Block]:
     before, after = (len(off[side]) for side in sides)
     tally = (
         f"Of {kinds}, {before or 'none'} {'are' if before > 1 else 'is'} clearly off before calibration and "
-        f"{after or 'none'} after. The gap is the mean probability of {gain['subject']} less the observed rate, "
-        "in percentage points."
+        f"{after or 'none'} after. The gap is the mean probability of {gain['subject']} less the "
+        "observed rate, in percentage points."
     )
     reading = "The intervals are widened so that all of them hold together in 95% of samples."
     table = Table(["", "Rows", "Observed", "Gap before", "Gap after"], rows, "segments")

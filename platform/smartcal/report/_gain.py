@@ -184,8 +184,8 @@ def format_gain(gain: Gain) -> str:
     --------
     >>> from smartcal import make_calibrator
     >>> gain = estimate_gain(make_calibrator("platt"), [0.2, 0.4, 0.6, 0.8] * 5, [0, 1, 0, 1] * 5)
-    >>> format_gain(gain)[:66]
-    'Too few rows. A verdict needs at least 100 rows; these data have 2'
+    >>> format_gain(gain).split(";")[0]
+    'Too few rows. A verdict needs at least 100 rows'
     """
     return as_text(block for blocks in describe_gain(gain.to_dict()).values() for block in blocks)
 

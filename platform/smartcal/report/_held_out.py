@@ -82,7 +82,11 @@ def refuse_fitted_rows(calibration: Calibration, labelled: Outcomes) -> None:
     if calibration.summary is not None and (
         share := calibration.summary.fitted_share(labelled.sample.scores)
     ):
-        rows = "These are the rows" if share == 1 else f"About {percent(share)} of these rows are among those"
+        rows = (
+            "These are the very scores"
+            if share == 1
+            else f"About {percent(share)} of these scores are among those"
+        )
         raise InputError(
             f"{rows} that the calibrator was fitted on, so they would make it look better than it is. Give "
             "only rows that it has not seen, or estimate its gain in folds."

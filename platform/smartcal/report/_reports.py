@@ -1,4 +1,4 @@
-"""The HTML reports: the description that the terminal prints, with plots and what only a page has room for."""
+"""The HTML reports: what the terminal prints, with plots and further tables."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -261,8 +261,9 @@ def _drift(drift: Drift, sections: dict[str, list[Block]], calibration: Calibrat
 def _reliability(calibration: Calibration, rows: HeldOut) -> Iterator[Block]:
     yield Heading("Do the probabilities come true?")
     yield Paragraph(
-        "They do where the 95% band holds the dashed diagonal. Points below it promise too much; points above "
-        f"it, too little. Any grey bars count each bin's rows. Hollow points rest on under {THIN_BIN} rows.",
+        "They do where the 95% band holds the dashed diagonal. Points below it promise too much; points "
+        f"above it, too little. Any grey bars count each bin's rows. Hollow points rest on under "
+        f"{THIN_BIN} rows.",
         look="help",
     )
     yield Plots(
@@ -404,8 +405,9 @@ def _classes(rows: HeldOut) -> Iterator[Block]:
     commonest = [k for k in np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES]) if counts[k]]
     yield Heading("Each class")
     yield Paragraph(
-        f"Before in orange and after in blue, for up to {_MOST_CLASSES} of the commonest. Rare classes that seldom "
-        "get a high probability have log axes, where ▽ is a bin in which the class never came up.",
+        f"Before in orange and after in blue, for up to {_MOST_CLASSES} of the commonest. Rare classes "
+        "that seldom get a high probability have log axes, where ▽ is a bin in which the class never "
+        "came up.",
         look="help",
     )
     names = raw.schema.classes.tolist()

@@ -58,7 +58,7 @@ def gain_verdict(
     change, low, high = (end / before for end in figures["log_loss"][2])
     nothing, harms, proven = max(-low, high) <= _NEGLIGIBLE, low > _NEGLIGIBLE, high < -_NEGLIGIBLE
     # On real tasks large gains are common and large harms are not, so the expected change lies below the
-    # measured one. It stays under 0 until the measured rise reaches a standard error: half of the margin.
+    # measured one. It stays under 0 until the measured rise reaches one standard error.
     seems_worse = change > (high - change) / rows.raw.design.critical_value
     recommended: Recommended = "raw" if harms or (not faulty and (nothing or seems_worse)) else "calibrated"
     if doubted := doubt_explanation(doubts):
@@ -67,7 +67,9 @@ def gain_verdict(
         return lacking[0], recommended, f"{lacking[1]} The {recommended} scores are the better guess."
 
     # Percentages mislead where a fall would pass 100%, or the loss before is next to nothing.
-    unit, digits = (1.0, ".1%") if low >= -1 and high <= _MOST_RISE else (before, ".3g")
+    unit, digits = (
+        (1.0, ".1%" if high - low > 0.005 else ".2%") if low >= -1 and high <= _MOST_RISE else (before, ".3g")
+    )
 
     def amount(share: float, sign: str = "") -> str:
         return f"{share * unit:{sign}z{digits}}"

@@ -129,7 +129,7 @@ class Design:
         return sparse.csr_array((terms, (self.groups, cells)), (self.groups.max() + 1, n_cells))
 
     def rates(self, forecast: Array, happened: Array, cells: Array, risk: float) -> tuple[Array, ...]:
-        """Per cell: the mean forecast, the observed rate, and the ends of an interval that misses at ``risk``.
+        """Per cell: the mean forecast, the observed rate, and an interval that misses at ``risk``.
 
         It is Clopper and Pearson's, on as many rows as the spread of the residuals is worth (Korn and
         Graubard), so it holds also for a cell with next to no events. ``cells`` has no gaps.
