@@ -23,7 +23,9 @@ def measures(y: np.ndarray, sets: np.ndarray, proba: np.ndarray) -> dict[str, fl
 
 def sets_at_equal_coverage(fitted: ConformalClassifier, y: np.ndarray, proba: np.ndarray) -> np.ndarray:
     """The threshold is set on the test labels to cover 90%, unless the top label alone does more."""
-    scores = fitted._rule.scored(proba, fresh_keys(np.random.default_rng(0), len(y))).by_label()
+    scores = fitted.calibration_.sets.rule.scored(
+        proba, fresh_keys(np.random.default_rng(0), len(y))
+    ).by_label()
     scores[np.arange(len(y)), scores.argmax(axis=1)] = np.inf
     return scores >= np.quantile(scores[np.arange(len(y)), y], fitted.alpha, method="lower")
 

@@ -49,7 +49,7 @@ def measure(task: str, seed: int, method: str, cache: Path, device: str) -> list
         model.fit(logits[:CALIBRATION_ROWS], y[:CALIBRATION_ROWS])
     chosen = {name: model.calibration_.record.about.get(name) for name in ("calibrator", "params")}
     key = {"Task": task, "Method": method, "seed": seed, "seconds": time.process_time() - started}
-    key["chosen"] = chosen | {"matched": model._rule.match is not None}
+    key["chosen"] = chosen | {"matched": model.calibration_.sets.rule.match is not None}
     logits, y = logits[CALIBRATION_ROWS:], y[CALIBRATION_ROWS:]
     proba = model.predict_proba(logits)
     return [

@@ -188,3 +188,12 @@ def test_a_guessed_order_of_two_classes_that_runs_against_the_labels_is_refused(
     with pytest.raises(InputError, match="classes="):
         conformal.coverage(y, fitted.predict_sets(scores))
     assert conformal.coverage(y, fitted.predict_sets(scores), classes=fitted.classes_) > 0.88
+
+
+def test_a_lone_probability_is_the_positive_classs():
+    rng = np.random.default_rng(0)
+    scores = rng.beta(0.4, 0.4, 600)
+    y = np.where(rng.random(600) < scores, "ant", "bee")
+    fitted = conformal.ConformalClassifier(positive="ant").fit(scores, y)
+    found = conformal.sampled_accuracy(y, fitted.predict_sets(scores), scores, positive="ant")
+    assert found == pytest.approx(np.mean((scores > 0.5) == (y == "ant")))

@@ -12,12 +12,13 @@ from smartcal.errors import InputError
 from smartcal.guarantees import chance_of_truth, read_sets, size_table
 from smartcal.inputs import (
     Array,
+    Label,
     check_choice,
     check_integer,
     check_number,
     column_names,
     read_codes,
-    read_labelled_probabilities,
+    read_for_metric,
     read_seed,
     read_weight,
 )
@@ -130,6 +131,7 @@ def sampled_accuracy(
     t: float = math.inf,
     random_state: int | None = None,
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
 ) -> float:
@@ -150,6 +152,8 @@ def sampled_accuracy(
         If given, one label is drawn for each row. Otherwise the expectation is taken.
     classes : array-like of shape (K,), default=None
         Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    positive : label, default=None
+        The class that a lone column of ``proba`` is about.
     sample_weight, counts : array-like of shape (n,), default=None
         Relative weights, and how many rows each row stands for.
 
@@ -169,7 +173,7 @@ def sampled_accuracy(
     >>> sampled_accuracy(y, sets, proba, t=0)
     0.5
     """
-    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba)
+    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba, positive)
     return float(np.average(rows.correct(t, random_state), weights=rows.weight))
 
 
@@ -181,6 +185,7 @@ def metrics_by_size(
     t: float = math.inf,
     random_state: int | None = None,
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
 ) -> pd.DataFrame:
@@ -201,6 +206,8 @@ def metrics_by_size(
         If given, one label is drawn for each row. Otherwise the expectation is taken.
     classes : array-like of shape (K,), default=None
         Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    positive : label, default=None
+        The class that a lone column of ``proba`` is about.
     sample_weight, counts : array-like of shape (n,), default=None
         Relative weights, and how many rows each row stands for.
 
@@ -216,7 +223,7 @@ def metrics_by_size(
     >>> metrics_by_size(y, sets, proba).coverage.tolist()
     [0.5, 1.0]
     """
-    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba)
+    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba, positive)
     return rows.by_size(coverage=rows.covered, accuracy=rows.correct(t, random_state))
 
 
@@ -232,6 +239,7 @@ def cp_ece(
     t: float = math.inf,
     random_state: int | None = None,
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
 ) -> float:
@@ -262,6 +270,8 @@ def cp_ece(
         If given, one label is drawn for each row. Otherwise the expectation is taken.
     classes : array-like of shape (K,), default=None
         Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    positive : label, default=None
+        The class that a lone column of ``proba`` is about.
     sample_weight, counts : array-like of shape (n,), default=None
         Relative weights, and how many rows each row stands for.
 
@@ -281,7 +291,7 @@ def cp_ece(
     >>> cp_ece(y, sets, proba, tau=1)
     0.5
     """
-    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba)
+    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba, positive)
     return rows.fit_target(rows.correct(t, random_state), uniform, target, tau, min_rows)[0]
 
 
@@ -331,15 +341,15 @@ class Outcomes(NamedTuple):
 
 
 def read_outcomes(
-    y: Any, sets: Any, classes: Any, sample_weight: Any, counts: Any, proba: Any = None
+    y: Any, sets: Any, classes: Any, sample_weight: Any, counts: Any, proba: Any = None, positive: Any = None
 ) -> Outcomes:
     """The arguments of a metric, checked. Without ``proba``, the sets stand in for it."""
     matrix = checked = read_sets(sets)
     if proba is None:
         codes, labels = read_codes(y, classes, column_names(sets), matrix.shape)
     else:
-        codes, checked, _ = read_labelled_probabilities(y, proba, None, classes)
-        labels = list(range(checked.shape[1]))
+        sample, _ = read_for_metric(y, proba, None, None, classes, positive)
+        codes, checked, labels = sample.y, sample.scores.proba, list(range(sample.n_classes))
     if matrix.shape != checked.shape:
         raise InputError(f"sets has shape {matrix.shape} but the probabilities have shape {checked.shape}.")
     weight = read_weight(sample_weight, len(codes), counts)

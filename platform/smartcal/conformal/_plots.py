@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from smartcal.conformal._metrics import read_outcomes
 from smartcal.conformal._targets import TARGETS, TargetName
 from smartcal.guarantees import POOLED_ROWS
-from smartcal.inputs import check_number
+from smartcal.inputs import Label, check_number
 from smartcal.metrics.arrays import wilson_interval
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def plot_size_reliability(
     tau: float | None = None,
     t: float = math.inf,
     classes: ArrayLike | None = None,
+    positive: Label | None = None,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     ax: "Axes | None" = None,
@@ -54,6 +55,8 @@ def plot_size_reliability(
         inf takes the most probable.
     classes : array-like of shape (K,), default=None
         Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+    positive : label, default=None
+        The class that a lone column of ``proba`` is about.
     sample_weight, counts : array-like of shape (n,), default=None
         Relative weights, and how many rows each row stands for.
     ax : matplotlib Axes, default=None
@@ -71,7 +74,7 @@ def plot_size_reliability(
     >>> plot_size_reliability(y, sets, proba, ax=Figure().subplots()).get_ylabel()
     'Top-1 accuracy'
     """
-    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba)
+    rows = read_outcomes(y, sets, classes, sample_weight, counts, proba, positive)
     error, fitted = rows.fit_target(correct := rows.correct(t), uniform, target, tau, 1)
     ax = _plot_shares(table := rows.by_size(share=correct), ax)
     span = np.geomspace(1, max(table["size"].max(), 2), 200)

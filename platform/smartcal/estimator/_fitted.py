@@ -135,6 +135,7 @@ class Fitted:
         dialect: DialectName | None = None,
         table: str | None = None,
         columns: Sequence[str] | None = None,
+        draw: str | None = None,
     ) -> None:
         """Write the calibrator in a form that runs without SmartCal.
 
@@ -144,7 +145,8 @@ class Fitted:
             Its ending chooses the form. ``.onnx`` is a model from the input "scores", (n, K) float64, to
             the output "probabilities". ``.sql`` is one SELECT that adds ``calibrated_p_CLASS`` to a
             table's columns. ``.py`` is a module whose ``predict_proba(row)`` takes and gives a list, and
-            needs only the standard library.
+            needs only the standard library. Sets add the output "sets", the columns
+            ``calibrated_in_set_CLASS``, or ``predict_set(row)``.
         dialect : {"postgresql", "sqlite", "duckdb", "bigquery", "snowflake", "spark"}, default="postgresql"
             For SQL. The last three are untested.
         table : str, default="scored"
@@ -153,6 +155,9 @@ class Fitted:
             For SQL, the table's score columns in the order of the classes; with two classes the second
             class's is enough. By default they are the columns that the calibrator was fitted on, or
             ``p_CLASS`` (``logit_CLASS`` for logits) if those had no names.
+        draw : str, optional
+            For SQL of APS or RAPS sets, the table's column of uniform draws in [0, 1]. By default the query
+            draws its own.
 
         Raises
         ------
@@ -169,7 +174,7 @@ class Fitted:
         >>> [round(p, 3) for p in exported["predict_proba"]([0.5])]
         [0.5, 0.5]
         """
-        write_export(self._fitted, path, dialect=dialect, table=table, columns=columns)
+        write_export(self._fitted, path, dialect=dialect, table=table, columns=columns, draw=draw)
 
     def to_torch(self) -> "torch.nn.Module":
         """The calibrator as a torch module.
