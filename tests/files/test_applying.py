@@ -5,6 +5,10 @@ import datetime
 import io
 import json
 import os
+import subprocess
+import sys
+import tempfile
+import time
 
 import numpy as np
 import openpyxl
@@ -126,13 +130,14 @@ def test_a_late_fault_leaves_no_output(tmp_path, small_batches, suffix, last, me
     assert (earlier.read_text(), stream.getvalue(), len(list(tmp_path.iterdir()))) == ("earlier", b"", 2)
 
 
-def test_a_full_disk_is_named(tmp_path):
-    class FullDisk(io.BytesIO):
-        def write(self, data):
-            raise OSError(28, "No space left on device")
+class FullDisk(io.BytesIO):
+    def write(self, data):
+        raise OSError(28, "No space left on device")
 
+
+def test_a_full_disk_is_named(tmp_path):
     (tmp_path / "in.csv").write_text("score\n0.5\n")
-    with pytest.raises(InputError, match="No space left"):
+    with pytest.raises(InputError, match="the output: No space left"):
         apply_to_file(FITTED, tmp_path / "in.csv", FullDisk(), FileOptions())
 
 
@@ -176,3 +181,23 @@ def test_formulas_stay_text_in_spreadsheets(tmp_path):
     sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
     assert [cell.value for cell in sheet["A"]] == ["=note", *notes]
     assert {cell.data_type for cell in sheet["A"] + sheet["E"]} == {"s"}
+
+
+def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", FullDisk)
+    (tmp_path / "in.csv").write_text("score\n0.5\n")
+    with pytest.raises(InputError, match="temporary folder .*TMPDIR.*No space left"):
+        applied(tmp_path / "in.csv")
+
+
+@pytest.mark.slow
+def test_a_command_that_is_terminated_leaves_no_copy_of_the_rows(tmp_path):
+    FITTED.save(tmp_path / "c.json")
+    (tmp_path / "in.csv").write_text("score\n" + "0.5\n" * 3_000_000)
+    command = [sys.executable, "-c", "from smartcal.cli import main; main()", "apply", "c.json", "in.csv"]
+    with subprocess.Popen([*command, "--out", "out.jsonl"], cwd=tmp_path) as process:
+        while process.poll() is None and not any(path.stat().st_size for path in tmp_path.glob(".out*")):
+            time.sleep(0.05)
+        process.terminate()
+    assert process.returncode == 143
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["c.json", "in.csv"]

@@ -118,7 +118,11 @@ def test_columns_and_their_classes(read, table, options, columns, classes):
         ({"score": P, "w": [1, 1, -1, 1], "label": BITS}, {"weight": "w"}, "line 4 holds -1"),
         ({"u": A, "v": B, "w": C, "label": [1, 2, 1, 2]}, {}, "classes="),
         ({"p_ant": A, "p_cat": B, "p_dog": C, "label": PETS}, {}, "classes="),
-        ({"p_a": A, "p_b": B, "p_c": C, "label": ["a", "b", "c", "a."]}, {}, "4 different labels.*3 classes.*line 2"),
+        (
+            {"p_a": A, "p_b": B, "p_c": C, "label": ["a", "b", "c", "a."]},
+            {},
+            "4 different labels.*3 classes.*line 2",
+        ),
         ({"score": P, "label": BITS}, {"classes": "0,"}, "--classes has an empty name"),
     ],
 )

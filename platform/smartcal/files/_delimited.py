@@ -147,6 +147,8 @@ def find_header(path: Path, unit: str, rows: Iterable[NumberedRow], expected: Se
 
 def _aligned(names: list[str], body: list[list[str]]) -> list[str]:
     """A header that is one cell off its rows, as R's ``write.table`` and ``numpy.savetxt`` write it."""
+    if not names[-1] and not any(row[-1] for row in body):  # each line ends in a separator
+        names, body = names[:-1], [row[:-1] for row in body]
     widths = {len(row) for row in body}
     if names[0] == "#" and widths == {len(names) - 1}:
         return names[1:]
@@ -162,6 +164,7 @@ def _header_position(rows: list[list[str]], expected: Sequence[str]) -> int:
     usual = sorted(k for k, n in Counter(k for row in body for k in row).items() if 2 * n >= len(body))
     inspected = usual[:_COLUMNS_INSPECTED]
     numeric = [k for k in inspected if 2 * sum(is_number(row.get(k, "")) for row in body) > len(body)]
+    wanted = {loose_name(name) for name in expected if not is_number(name)}
     recurring = Counter((k, row.get(k)) for row in body for k in inspected)
 
     def spans(row: list[str]) -> bool:
@@ -172,11 +175,11 @@ def _header_position(rows: list[list[str]], expected: Sequence[str]) -> int:
         """Whether a row has words above the numbers, and is not a row of data with a faulty number."""
         cells = [row[k] for k in numeric if k < len(row) and row[k]]
         is_data = any(is_number(cell) or is_no_number(cell) or is_error(cell) for cell in cells)
-        return bool(cells) and not is_data and all(recurring[place] < 2 for place in enumerate(row))
+        is_new = wanted.intersection(map(loose_name, row)) or all(recurring[at] < 2 for at in enumerate(row))
+        return bool(cells and is_new and not is_data)
 
     # A title can be as wide as the table. The header is then the last row of words above the numbers.
     candidates = [position for position, row in enumerate(rows) if spans(row)] or [0]
-    wanted = {loose_name(name) for name in expected if not is_number(name)}
     for position, following in pairwise(candidates):
         if wanted.intersection(map(loose_name, rows[position])) or not is_words(rows[following]):
             return position

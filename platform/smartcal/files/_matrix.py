@@ -24,7 +24,7 @@ def read_matrix(table: Table, cells: pd.DataFrame, columns: Sequence[str]) -> np
 
 def list_width(column: pd.Series) -> int:
     """The length of the lists that a column holds, or 0 if it holds none."""
-    filled = (cell for cell in column if isinstance(cell, list | dict) or (not pd.isna(cell) and cell != ""))
+    filled = (cell for cell in as_cells(column) if cell is not None and cell != "")
     return len(as_list(next(filled, None)))
 
 

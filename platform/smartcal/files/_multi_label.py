@@ -45,7 +45,7 @@ class Outcomes:
         column = CodedColumn.of_labels(cells.iloc[:, 0])
         if (lists := marks_in_lists(column, ignored)) is not None:
             return cls(table, lists, [])
-        tags = [_tags(cell) for cell in column.values]
+        tags = [_tags(table, cell) for cell in column.values]
         names = sorted(set().union(*tags))
         names = [name for name, k in zip(names, find_classes(names, ignored), strict=True) if k is None]
         if not names:
@@ -86,7 +86,13 @@ class Outcomes:
         return y, [found.index(position) for position in range(len(labels)) if position in found]
 
 
-def _tags(cell: object) -> set[str]:
+def _tags(table: Table, cell: object) -> set[str]:
     nested = parse_nested(cell)
     items = nested if isinstance(nested, list) else re.split(r"[;,|]", str(cell))
-    return {str(label) for label in map(parse_label, items) if label is not None}
+    labels = [label for label in map(parse_label, items) if label is not None]
+    if len(set(labels)) < len(labels) and all(isinstance(label, int) for label in labels):
+        raise InputError(
+            f"{table.path}: the outcomes {str(cell)[:60]} should be a list of 0 and 1, as long as the others. "
+            "If a mark means that a label is unknown, give it to --ignore-label."
+        )
+    return set(map(str, labels))

@@ -6,6 +6,7 @@ Where only the likeliest few classes are listed, the columns are ``probs.top_cla
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -24,7 +25,7 @@ Cells = Callable[[pd.DataFrame], list[Any]]
 _CLASS_WORD = re.compile(r"label|class|name|categor|intent|choice|option|indices|index|top|pred|ids?$")
 _SCORE_WORD = re.compile(r"prob|score|conf|logit")
 _DEEPEST, _MOST_FIELDS, _LONGEST_SPARSE_VECTOR = 4, 1_000, 2_000
-_SUM_SLACK = 0.02
+_SUM_SLACK, _MOSTLY = 0.02, 0.95
 
 
 def unpacked(table: Table, truth: Collection[str], classes: Sequence[Any]) -> Table:
@@ -208,9 +209,13 @@ class _Unpacker:
         spell = _spelling_cache()
         cells = _each(pairs, lambda row: {spell(key): score for key, score in row if score is not None}, list)
         rows = [row for row in self._sample(cells) if row]
-        keys = list(dict.fromkeys(key for row in rows for key in row))
+        counts = Counter(key for row in rows for key in row)
+        keys = [key for key in counts if counts[key] > _MOSTLY * len(rows)]
+        odd = [*counts.keys() - set(keys)]
+        # Where nearly all rows list the same classes, another one is a slip, and its row will not sum to 1.
+        whole = all(len(row) == len(keys) for row in rows) and set(find_classes(odd, self.classes)) <= {None}
+        keys = keys if whole else list(counts)
         self.spent.add(name)
-        whole = all(len(row) == len(keys) for row in rows)
         if len(keys) > _limits.MAX_COLUMNS or not (whole or _sums_to_one([[*row.values()] for row in rows])):
             top = _each(cells, lambda row: max(row.items(), key=_score_of_pair, default=None), dict)
             self.columns[f"{name}.top_class"] = _each(top, lambda pair: pair[0], tuple)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -26,6 +27,7 @@ _SCORE_WORD = re.compile(
 _PROBABILITY_WORD = re.compile(r"prob|score|risk|conf")
 _UNLIKELY = 5
 _MOST_BESIDE = 10
+_SUM_SLACK = 0.02
 _CLEAR_Z = 3.0
 _COMPARE_HINT = "If each is a model of its own, `smartcal check` takes them as --compare."
 
@@ -59,7 +61,7 @@ def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], lo
     def fits(group: Columns) -> bool:
         return _look_like_logits(group, matrix(group)) if logits else _look_like_probabilities(matrix(group))
 
-    groups = _named_groups(scalars, labels, None if logits else fits)
+    groups = _named_groups(scalars, labels, None if logits else partial(_completed, heads=heads))
     by_label = {group for group in groups if not logits or loose_name(labels[0]) in map(loose_name, group)}
     groups = groups or numbered_groups(scalars)
     more = [group for group in [*table.families.values(), *runs] if all(name in heads for name in group)]
@@ -119,7 +121,9 @@ def find_label_columns(
     free = [name for name in table.data_columns if name not in taken]
     heads = {name: values for name in free if (values := head_numbers(table, name)).size}
     scalars = [name for name in heads if heads[name].shape[1] == 1]
-    groups = _named_groups(scalars, labels, None if width is None else lambda group: False) if labels else []
+    groups = (
+        _named_groups(scalars, labels, None if width is None else lambda named, _: named) if labels else []
+    )
     lists = [(name,) for name in heads if name not in scalars]
     groups = groups or [
         *table.families.values(),
@@ -188,8 +192,11 @@ def has_other_scores(table: Table, taken: Sequence[str]) -> bool:
 def _follows_from(name: str, values: Array, others: Sequence[Array]) -> bool:
     """Whether a column is only the predicted class, or the highest score, of one of the other candidates."""
     hard = np.isin(values, (0, 1, 2, -1)).all() and not _PROBABILITY_WORD.search(loose_name(name))
+    if hard and re.search("label|class$", loose_name(name)):
+        return True
     for other in others:
-        if hard and other.shape[1] <= 2 and separates(other[:, -1], values == values.max()):
+        known = ~np.isnan(other[:, -1])
+        if hard and other.shape[1] <= 2 and separates(other[known, -1], values[known] == values.max()):
             return True
         # A column that repeats one class's scores stays a rival reading.
         close = np.isclose(values[:, None], np.column_stack([other.max(axis=1), other]), atol=1e-3).all(
@@ -213,7 +220,7 @@ def _look_like_probabilities(values: Array) -> bool:
         return False
     if values.shape[1] == 1:
         return bool(((values > 0) & (values < 1)).any())  # only 0 and 1 is a decision or a flag
-    return bool(np.median(np.abs(values.sum(axis=1) - 1)) < 0.02 + min(0.3, 0.001 * values.shape[1]))
+    return bool(np.median(np.abs(values.sum(axis=1) - 1)) < _SUM_SLACK + min(0.3, 0.001 * values.shape[1]))
 
 
 def _look_like_logits(group: Columns, values: Array) -> bool:
@@ -225,7 +232,7 @@ def _is_score_name(column: str) -> bool:
 
 
 def _named_groups(
-    columns: list[str], labels: Sequence[Label], fits: Callable[[Columns], bool] | None
+    columns: list[str], labels: Sequence[Label], completed: Callable[[Columns, Columns], Columns] | None
 ) -> list[Columns]:
     """Columns named after the labels, along with those for classes that have no rows."""
     strict, *looser = COLUMN_SPELLINGS
@@ -244,26 +251,29 @@ def _named_groups(
                 column: found[1] for name, column in by_name.items() if (found := pattern.fullmatch(name))
             }
             narrow = tuple(column for column, core in cores.items() if core in keys)
-            if fits is None:
+            if completed is None:
                 groups.append(tuple(cores) if prefix or suffix or numbered else narrow)
             else:
-                groups.append(_completed(narrow, tuple(cores), fits))
+                groups.append(completed(narrow, tuple(cores)))
         if groups := [g for g in groups if len(g) > 1 and not any(set(g) < set(other) for other in groups)]:
             return groups
     return []
 
 
-def _completed(named: Columns, like: Columns, fits: Callable[[Columns], bool]) -> Columns:
+def _completed(named: Columns, like: Columns, heads: dict[str, Array]) -> Columns:
     """The ``named`` columns, with those ``like`` them that it takes for a row to sum to 1."""
-    if fits(like):
+    if _look_like_probabilities(np.hstack([heads[name] for name in like])):
         return like
-    shares = [name for name in like if name in named or fits((name,))]
+    shares = [name for name in like if name in named or not (abs(heads[name] - 0.5) > 0.5).any()]
     places = [k for k, name in enumerate(shares) if name in named]
+    sums = np.nancumsum(np.hstack([0 * heads[named[0]], *(heads[name] for name in shares)]), axis=1)
     # Classes without rows stand among the others or next to them, and other fractions further out.
     starts = range(places[0], max(-1, places[0] - _MOST_BESIDE), -1)
     ends = range(places[-1] + 1, min(len(shares), places[-1] + _MOST_BESIDE) + 1)
-    spans = sorted((tuple(shares[start:end]) for start in starts for end in ends), key=len)
-    return next(filter(fits, [named, *spans]), named)
+    gaps = {(a, b): abs(sums[:, b] - sums[:, a] - 1).mean() for a in starts for b in ends}
+    start, end = min(gaps, key=gaps.__getitem__)
+    own_gap = abs(np.nansum([heads[name] for name in named], axis=0) - 1).mean()
+    return tuple(shares[start:end]) if gaps[start, end] < min(own_gap, _SUM_SLACK) else named
 
 
 def _affixes(names: Sequence[str], labels: Sequence[str]) -> list[tuple[str, str]]:

@@ -68,7 +68,7 @@ def _key(table: Table, second: Table, options: FileOptions) -> tuple[str, str] |
         for name in table.columns
         if (found := second.matches(name)) and found[0] not in labels
     ]
-    unique = [pair for pair in shared if table.head[pair[0]].astype(str).is_unique]
+    unique = [pair for pair in shared if CodedColumn.of_cells(table.head[pair[0]]).counts.max(initial=0) == 1]
     named = [pair for pair in shared if is_id_name(pair[0]) and pair[0] in table.data_columns]
     keys = [pair for pair in named if pair in unique] or named or unique
     if len(keys) > 1:

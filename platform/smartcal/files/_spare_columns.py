@@ -9,7 +9,7 @@ from smartcal.files._labels import CodedColumn
 from smartcal.files._table import Table, is_unnamed, loose_name
 
 _ID = re.compile(
-    r"(^|[\W_])(u?u?id|idx|index|key|row|rowid|inst|case|patient|subject|sample|example)($|[\W_])"
+    r"(^|[\W_])(u?u?id|idx|index|key|inst|(row|case|patient|subject|sample|example)(id|index)?)($|[\W_])"
 )
 _PREDICTED = re.compile(
     r"pred|scored|guess|output|answer|decision|top|(^|[\W_])(i|label|class|y_?hat)($|[\W_])"
