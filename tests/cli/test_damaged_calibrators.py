@@ -72,6 +72,7 @@ def load_or_none(folder, content):
         return None
 
 
+@pytest.mark.slow
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(
     KINDS,
@@ -89,6 +90,7 @@ def test_damaged_bytes(tmp_path_factory, kind, where, cut, inserted):
     assert loaded is None or outputs(loaded, segments) == expected
 
 
+@pytest.mark.slow
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(KINDS, st.data())
 def test_a_changed_entry(tmp_path_factory, kind, data):
@@ -100,6 +102,7 @@ def test_a_changed_entry(tmp_path_factory, kind, data):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.slow
 @settings(max_examples=400, deadline=None, derandomize=True)
 @given(KINDS, st.data())
 def test_a_wrong_entry_under_a_right_checksum_is_refused_or_still_gives_probabilities(
@@ -119,7 +122,6 @@ def test_a_wrong_entry_under_a_right_checksum_is_refused_or_still_gives_probabil
 @pytest.mark.parametrize("about", [{}, {"rows": "x", "metric": [], "leaderboard": [1, {"calibrator": None}]}])
 def test_odd_notes_do_not_stop_a_report(tmp_path, about):
     loaded = load_or_none(tmp_path, json.dumps({**original("blend")[0], "about": about}).encode())
-    write_report(
-        tmp_path / "r.html", loaded, measure_gain(loaded, SCORES, Y), drift=check_drift(loaded, SCORES, Y)
-    )
+    later = distorted(300, 3, seed=1)[:2]
+    write_report(tmp_path / "r.html", loaded, measure_gain(loaded, *later), drift=check_drift(loaded, *later))
     assert "No sign of drift" in (tmp_path / "r.html").read_text(encoding="utf-8")

@@ -87,6 +87,7 @@ def test_copies_of_a_row_are_no_evidence_for_their_segment():
     assert not has_corrections(fit(scores[case], y[case], case % 20, groups=case))
 
 
+@pytest.mark.slow
 def test_thousands_of_small_segments_with_several_classes():
     rng = np.random.default_rng(0)
     shifts = rng.normal(0, 0.8, (2000, 3))

@@ -68,6 +68,15 @@ def test_copies_are_faithful(name, tmp_path):
         np.testing.assert_array_equal(loaded.calibrator_.predict_proba(scores), model.predict_proba(scores))
 
 
+def test_the_calibrator_inside_follows_its_wrapper():
+    model, scores, _ = fitted("sets and rule")
+    assert model.calibrator_.guarantee_ == model.guarantee_
+    assert not hasattr(model.calibrator_.calibrator_, "predict_sets")
+    moved = fitted("costs")[0].with_base_rate(0.1)
+    np.testing.assert_array_equal(moved.calibrator_.predict_proba(scores), moved.predict_proba(scores))
+    assert not hasattr(MODELS["costs"](), "calibrator_")
+
+
 @pytest.mark.parametrize("name", ["costs", "frozen", "labels"])
 def test_what_an_estimator_hands_out_cannot_change_it(name):
     model, scores, _ = fitted(name)

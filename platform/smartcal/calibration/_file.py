@@ -19,7 +19,14 @@ from smartcal.errors import InputError
 from smartcal.guarantees import Rule, Sets
 from smartcal.inputs import Array, Schema
 from smartcal.maps import FittedMap
-from smartcal.serialisation import PathLike, open_document, read_document, stamp_document, write_document
+from smartcal.serialisation import (
+    PathLike,
+    canonical_json,
+    open_document,
+    read_document,
+    stamp_document,
+    write_document,
+)
 
 _KIND, _VERSION = "calibrator", 3
 _OUTSIDE_CHECKSUM = ("format", "version", "made_by", "about", "notes", "doubts", "check", "sha256")
@@ -59,16 +66,18 @@ def _checked_content(document: dict[str, Any]) -> dict[str, Any]:
 
 def _sections(calibration: Calibration) -> dict[str, Any]:
     if calibration.labels:
-        sections: dict[str, Any] = {"labels": [_sections(label) for label in calibration.labels]}
-    else:
-        sections = {"map": calibration.map.to_dict()}
+        return {"labels": [_sections(label) for label in calibration.labels], **_beside_map(calibration)}
+    return {"map": calibration.map.to_dict(), **_beside_map(calibration)}
+
+
+def _beside_map(calibration: Calibration) -> dict[str, Any]:
     optional: dict[str, Any] = {
         "decision": calibration.rule,
         "conformal": calibration.sets,
         "summary": calibration.summary,
         "population": calibration.population,
     }
-    return sections | {key: part.to_dict() for key, part in optional.items() if part is not None}
+    return {key: part.to_dict() for key, part in optional.items() if part is not None}
 
 
 def _from_sections(data: dict[str, Any], schema: Schema, record: Record) -> Calibration:
@@ -119,10 +128,11 @@ def from_document(document: Any, source: str = "The calibrator") -> Calibration:
             verify(_checked_content(document), document["sha256"])
             check = dict(document["check"])
         notes, doubts = map(str, document["notes"]), (Doubt(**doubt) for doubt in document["doubts"])
-        record = Record(
-            copy.deepcopy(dict(document["about"])), tuple(notes), tuple(doubts), document["made_by"]
-        )
+        about, version = copy.deepcopy(dict(document["about"])), document["made_by"]
+        record = Record(about, tuple(notes), tuple(doubts), None if version is None else str(version))
         calibration = _from_sections(document, Schema.from_dict(document["schema"]), record)
+        # A null among numbers has become NaN, which this refuses.
+        canonical_json([_beside_map(part) for part in (calibration, *calibration.labels)])
         if check is not None:
             _verify_check_rows(calibration, check)
         return calibration.pruned()

@@ -57,7 +57,7 @@ def doubts_about_reuse(earlier: Calibration, sample: Sample) -> tuple[Doubt, ...
     some = "These rows are the ones" if share == 1 else f"About {share:.0%} of these rows are ones"
     cause = "A guarantee set on them would not hold. Give other rows, or an unfitted calibrator."
     finding = f"{some} that the earlier calibrator was fitted on."
-    return (Doubt("repeated rows", finding, cause, 'on_doubt="warn"', "--on-doubt warn"),)
+    return (Doubt("fitted rows", finding, cause, 'on_doubt="warn"', "--on-doubt warn"),)
 
 
 def check_levels_kept(earlier: Calibration, found: Segmentation, sample: Sample, codes: Array) -> None:

@@ -198,7 +198,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
             check_goals_kept(earlier, found, sample)
         found = found.pruned().noting(*notes)
         params = self.get_params(deep=False)
-        vars(self).update({name: value for name, value in vars(fitting).items() if name not in params})
+        self.__dict__.update({name: value for name, value in vars(fitting).items() if name not in params})
         self.calibration_ = replace(found, record=replace(found.record, doubts=doubts, version=VERSION))
         self._start_draws(is_copy=False)
         for note in self.notes_:

@@ -50,6 +50,7 @@ class Wrapper(Estimator):
     """Adds a goal to the map that its ``calibrator`` fits or holds."""
 
     calibrator: Any
+    _fitted_inner: Estimator | None = None
 
     def _named(self, name: str | None) -> Estimator:
         """The estimator that a ``calibrator`` stands for if it is not one itself."""
@@ -69,10 +70,16 @@ class Wrapper(Estimator):
             )
         return clone(given)
 
-    def holding(self, calibration: Calibration) -> Self:
-        bare = calibration.with_parts([replace(part, rule=None, sets=None) for part in calibration.parts])
-        self.calibrator_: Estimator = LoadedCalibrator().holding(bare.pruned())
-        return super().holding(calibration)
+    @property
+    def calibrator_(self) -> Estimator:
+        """The fitted calibrator. It holds the same map as this estimator."""
+        inner = copy.copy(self._fitted_inner or LoadedCalibrator())
+        if self._fitted_inner is not None and not self.__sklearn_is_fitted__():
+            return inner
+        whole = self._fitted
+        if isinstance(inner, Wrapper):
+            return inner.holding(whole)
+        return inner.holding(whole.with_parts([replace(part, rule=None, sets=None) for part in whole.parts]))
 
     def check_params(self) -> None:
         super().check_params()
@@ -101,10 +108,8 @@ class Wrapper(Estimator):
         return self._inner().seconds_allowed()
 
     def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
-        inner = self._inner()
-        calibration = inner._calibrate(sample, schema, deadline)
-        self.calibrator_ = inner.holding(calibration.pruned())
-        return calibration
+        self._fitted_inner = self._inner()
+        return self._fitted_inner._calibrate(sample, schema, deadline)
 
     def _reading(self) -> dict[str, Any]:
         """An argument may be given here or to the calibrator, but the two must not disagree."""

@@ -1,7 +1,5 @@
 """Cuts a segment column of numbers into bands, and tells amounts from codes."""
 
-import math
-
 import numpy as np
 from scipy.special import chdtrc
 
@@ -44,14 +42,12 @@ def quantile_cuts(counts: Array, n_bands: int) -> Array:
 
 
 def round_between(low: float, high: float, avoided: Array) -> float:
-    """The number with the fewest digits strictly between two, and not among the ``avoided``."""
+    """A number of few digits strictly between two, and not among the ``avoided``."""
     middle = low / 2 + high / 2
-    coarsest = -math.ceil(math.log10(max(abs(low), abs(high))))
-    for decimals in range(coarsest, coarsest + 17):
-        halves = round(2 * middle, decimals) / 2
-        for candidate in (round(middle, decimals), halves):
+    for digits in range(17):
+        for candidate in (0.0, float(f"{middle:.{digits}e}"), float(f"{2 * middle:.{digits}e}") / 2):
             if low < candidate < high and candidate not in avoided:
-                return candidate + 0.0
+                return candidate
     return middle
 
 
@@ -69,7 +65,7 @@ def band_edges(values: Array, groups: Array | None) -> tuple[float, ...]:
     for rank in np.cumsum(counts)[quantile_cuts(counts, n_bands)]:
         low, high = ranked[np.clip([rank - 1 - slack, rank + slack], 0, len(ranked) - 1)].tolist()
         cut = sorted([*edges, round_between(low, high, distinct)])
-        if level_rows(band_of(values, cut), groups, len(cut) + 1).min() >= LEAST_LEVEL_ROWS:
+        if level_rows(band_of(values, tuple(cut)), groups, len(cut) + 1).min() >= LEAST_LEVEL_ROWS:
             edges = cut
     return tuple(edges)
 

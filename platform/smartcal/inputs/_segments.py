@@ -32,6 +32,8 @@ _ODDS_FACTOR, _ODDS_SLACK = 3.0, 0.1
 # The limit on the share where the fit's is unknown.
 _NEARLY_ALL = 0.9
 _CLEAR_P = 0.001
+# An update of fewer rows does not lower the recorded share of unmatched rows.
+_ROWS_FOR_SHARE = 200
 # Rounding moves an edge by at most this share of the way to the next.
 _EDGE_SLACK = 0.1
 
@@ -251,7 +253,8 @@ def segmented(
         codes.append(column.codes(cells)[sample.positions])
         unmatched = round(float(np.mean(codes[-1][sample.weight > 0] < 0)), 3)
         if not (keep_known and old is not None and old.unmatched is None):
-            column = replace(column, unmatched=max(unmatched, column.unmatched or 0.0))
+            before = (column.unmatched or 0.0) if len(present) < _ROWS_FOR_SHARE else 0.0
+            column = replace(column, unmatched=max(unmatched, before))
         columns.append(replace(column, position=position))
     found = Segmentation(tuple(columns), tuple(column.levels is None for column in columns))
     if len(set(found.names)) < len(columns):
