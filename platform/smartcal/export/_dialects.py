@@ -36,6 +36,8 @@ class Dialect:
     exclude: str | None = None
     #: Ends a step, so that the planner does not paste its expressions into every use of them.
     barrier: str = ""
+    #: Where there is no barrier, the results pass through a table function, which a filter cannot enter.
+    inlines_results: bool = False
     greatest: str = "GREATEST"
     least: str = "LEAST"
     #: What no name or text may hold: Spark replaces ${...} before it parses a query, also between quotes.
@@ -174,6 +176,7 @@ DIALECTS: dict[str, Dialect] = {
         "RAND()",
         "'\\U{code:08x}'",
         exclude="EXCEPT",
+        inlines_results=True,
         unquotable=("\0", "${"),
     ),
 }

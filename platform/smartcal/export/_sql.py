@@ -190,6 +190,11 @@ class _Query:
             held, source = kept + new, f"\n    FROM _sc_step{number}"
         steps, source = "WITH\n  " + ",\n  ".join(clauses), f"FROM _sc_step{len(clauses)}"
         results = [self._text(value) for value in self._terms.results]
+        if dialect.inlines_results:
+            names = [f"_sc_result{at}" for at in range(len(results))]
+            hidden = ", ".join([*(self._names[term] for term in held), *names])
+            view = f"LATERAL VIEW INLINE(ARRAY(STRUCT({', '.join(results)}))) c AS {', '.join(names)}"
+            return f"{steps}\n{self._select(f'* {dialect.exclude} ({hidden})', names)}\n{source} {view}"
         if dialect.exclude:
             return f"{steps}\n{self._select(self._all_but(held), results)}\n{source}"
         if not dialect.lateral_joins:
