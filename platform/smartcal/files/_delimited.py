@@ -37,7 +37,7 @@ def open_delimited(text: TextFile, expected: Sequence[str]) -> Table:
     padded = separator == " " or re.search(rf'(?m)(^|{mark}) +"|" +({mark}|\r?$)', _blanked(start, '""'))
 
     def rows() -> Iterator[NumberedRow]:
-        lines = islice(text.lines(), bool(declared), None)
+        lines: Iterator[str] = islice(text.lines(), bool(declared), None)
         if backslashes:  # as Spark writes a quote
             lines = (_doubling_quotes(line) if '"' in line else line for line in lines)
         if padded:

@@ -69,11 +69,11 @@ def _records(path: Path, document: Any) -> tuple[list[Any], list[Any] | None]:
         return lists[nested[0]], classes
     if len(parts) < min(2, len(document)) or not parts:
         return [document], None
-    split = (
-        {"data": lists["data"], "columns": lists["columns"]} if {"data", "columns"} <= set(lists) else None
-    )
     try:
-        frame = pd.DataFrame(**split or {"data": lists or parts}, dtype=object)
+        if {"data", "columns"} <= set(lists):
+            frame = pd.DataFrame(lists["data"], columns=lists["columns"], dtype=object)
+        else:
+            frame = pd.DataFrame(lists or parts, dtype=object)
     except (ValueError, TypeError) as error:
         raise InputError(f"{path}: each list needs one entry for each row ({error}).") from None
     by_row = not lists and not all(key.isdigit() for key in frame.index) and frame.shape[1] > len(frame)

@@ -92,7 +92,7 @@ def _tags(table: Table, cell: object) -> set[str]:
     labels = [label for label in map(parse_label, items) if label is not None]
     if len(set(labels)) < len(labels) and all(isinstance(label, int) for label in labels):
         raise InputError(
-            f"{table.path}: the outcomes {str(cell)[:60]} should be a list of 0 and 1, as long as the others. "
+            f"{table.path}: the outcomes {str(cell)[:60]} should be a list of 0 and 1, like the others. "
             "If a mark means that a label is unknown, give it to --ignore-label."
         )
     return set(map(str, labels))

@@ -106,6 +106,6 @@ class ScoredRows:
             codes, labels = pd.factorize(self.y)
             rows["y"] = pd.Categorical.from_codes(codes, [str(label) for label in labels])
             rows = rows[codes >= 0]
-        if np.ndim(self.counts):
-            rows = rows.assign(count=np.asarray(self.counts)[rows.index])
+        if isinstance(self.counts, np.ndarray):
+            rows = rows.assign(count=self.counts[rows.index])
         return hashlib.sha256(np.sort(pd.util.hash_pandas_object(rows, index=False)).tobytes()).hexdigest()

@@ -88,7 +88,7 @@ def read_rows(
     options.check()
     usual = [*USUAL_NAMES, *((schema and schema.columns) or ()), *filter(None, [options.events])]
     table = open_scores(path, options, options.label.split(",") if options.label else usual, schema)
-    truth: list[str] = []
+    table, truth = table.remembering() if table.separator else table, list[str]()
     if options.labels_from is not None:
         table, truth = joined(table, options)
     elif options.events:
@@ -338,7 +338,9 @@ class _Reading:
         )
         source += f", which {n_missing:,} rows lack" if self.truth and n_missing else ""
         counts = table.numbers(cells[layout.count]) if isinstance(layout.count, str) else layout.count
-        n_rows = len(cells) * (counts or 1) if np.ndim(counts) == 0 else int(np.clip(counts, 0, 1e18).sum())
+        n_rows = (
+            int(counts.clip(0, 1e18).sum()) if isinstance(counts, np.ndarray) else len(cells) * (counts or 1)
+        )
         description = (
             f"Read {n_rows:,} row{'s' * (n_rows > 1)}: {layout.describe(classes or [])}, and {source}."
         )
