@@ -26,7 +26,7 @@ from smartcal.files._score_columns import (
     head_numbers,
 )
 from smartcal.files._table import Table, is_unnamed, listed
-from smartcal.inputs import Array, RowError, Schema, class_named_in, named_by, names_contradict
+from smartcal.inputs import Array, RowError, Schema, Segmentation, class_named_in, named_by, names_contradict
 
 
 def open_scores(path: Path, options: FileOptions, expected: Sequence[str], schema: Schema | None) -> Table:
@@ -120,23 +120,18 @@ class TableLayout:
         """With the calibrator's segment columns: under their fitted names, or the flags' in their order."""
         table, by, given = self.table, dict(self.by), list(self.by)
         guess = schema.layout.predicted if schema.confidence else None
-        in_use = schema.segmentation.columns if schema.segmentation else ()
-        fitted = [column for column in in_use if column.name != guess]
-        names = [column.name for column in fitted]
-        if given and not all(set(table.matches(name)) & set(given) for name in names):
-            first = int(guess is not None)
-            if len(given) not in (len(fitted), fitted[0].among - first):
-                raise InputError(
-                    f"--by must name the calibrator's segment columns in order: {listed(names)}."
-                )
-            names = given if len(given) == len(fitted) else [given[each.position - first] for each in fitted]
-        for name, column in zip(names, fitted, strict=True):
-            by[table.column(name, "--without-segments for the overall map, or --by")] = column.name
+        known = schema.segmentation or Segmentation(())
+        names = list(known.names)
+        if given and not all(name == guess or set(table.matches(name)) & set(given) for name in names):
+            names = known.keys_in([*filter(None, [guess]), *given], named=False)
+        for name, column in zip(names, known.columns, strict=True):
+            if column.name != guess:
+                by[table.column(name, "--without-segments for the overall map, or --by")] = column.name
         predicted = self.predicted
-        if guess and (predicted or table.matches(guess) or len(fitted) < len(in_use)):
+        if guess and (predicted or table.matches(guess) or guess in known.names):
             predicted = predicted or table.column(guess, "--predicted")
             by = {predicted: guess, **by}
-        amounts = frozenset(column.name for column in fitted if column.levels is None)
+        amounts = frozenset(column.name for column in known.columns if column.levels is None)
         return replace(self, by=by, amounts=amounts, predicted=predicted)
 
     def _of_confidence(self, schema: Schema, given: Columns) -> "TableLayout | None":
