@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from smartcal.calibration import as_calibration
+import smartcal
 from smartcal.cli import _file_options as opt
-from smartcal.export import write_export
 
 
 def export(
@@ -41,9 +40,7 @@ def export(
 ) -> None:
     """Write a calibrator as ONNX, SQL or plain Python, to run without SmartCal."""
     opt.check_outputs([out], inputs=[calibrator])
-    write_export(
-        as_calibration(calibrator), out, dialect=dialect, table=table, columns=column or None, draw=draw
-    )
+    smartcal.load(calibrator).export(out, dialect=dialect, table=table, columns=column or None, draw=draw)
     typer.echo(f"Wrote {out}.")
 
 

@@ -69,7 +69,7 @@ class _Text:
         """1 more than the code of the one pattern that matches, or 0. An expression finds each bit."""
         weights = []
         for start in range(0, len(patterns), _LEVELS_A_PATTERN):
-            by_bit = defaultdict(list)
+            by_bit: dict[int, list[str]] = defaultdict(list)
             for pattern, code in patterns[start : start + _LEVELS_A_PATTERN]:
                 for bit in (2**power for power in range((code + 1).bit_length())):
                     by_bit[bit] += [pattern] * bool((code + 1) & bit)
