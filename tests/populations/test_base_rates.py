@@ -1,3 +1,4 @@
+import contextlib
 import json
 import pickle
 from pathlib import Path
@@ -164,6 +165,20 @@ def test_the_interval_covers_at_its_level(fitted, live):
             alarms += 1
     assert 0.72 < np.mean(covered) < 0.9
     assert alarms <= 3
+
+
+@pytest.mark.parametrize("grouped", ["fitted", "new"])
+def test_rows_in_groups_are_no_false_evidence_of_a_move(grouped):
+    rng, copies, covered = np.random.default_rng(0), np.arange(300).repeat(10), []
+    fit_rows, new_rows = (copies if grouped == part else np.arange(3000) for part in ("fitted", "new"))
+    for _ in range(40):
+        scores, y, _ = draw(3000, [0.5, 0.5], rng, gap=1.3)
+        cal = make_calibrator("platt").fit(scores[fit_rows], y[fit_rows], groups=fit_rows)
+        new = draw(3000, [0.8, 0.2], rng, [0.5, 0.5], 1.3)[0][new_rows]
+        with contextlib.suppress(ShiftError):
+            found = cal.estimate_base_rate(new, groups=new_rows, return_interval=True)
+            covered.append(found.low[1] < 0.2 < found.high[1])
+    assert len(covered) >= 38 and np.mean(covered) > 0.85
 
 
 def test_a_map_without_biases_does_not_pass_for_a_shift():

@@ -8,7 +8,7 @@ from scipy.special import chdtrc, ndtri
 
 from smartcal.calibration._calibration import Calibration
 from smartcal.calibration._population import Population
-from smartcal.calibration._summary import FitSummary
+from smartcal.calibration._summary import FitSummary, independent_rows
 from smartcal.errors import InputError
 from smartcal.inputs import (
     TINY,
@@ -18,6 +18,7 @@ from smartcal.inputs import (
     Scores,
     check_number,
     listing,
+    read_groups,
     read_label_rates,
     read_weight,
 )
@@ -100,6 +101,7 @@ def estimate_shares(
     *,
     sample_weight: Any = None,
     counts: Any = None,
+    groups: Any = None,
     fitted_base_rate: BaseRate | None = None,
     confidence: float = 0.95,
     with_interval: bool = True,
@@ -111,7 +113,7 @@ def estimate_shares(
     check_number("confidence", confidence, 0.5, 0.9999)
     weight, parts = _as_rows(sample_weight, counts, len(rows)), calibration.parts
     classes, proba = calibration.schema.classes, calibration.map.transform(rows)
-    mean, notes = weight @ proba / weight.sum(), []
+    mean, units, notes = weight @ proba / weight.sum(), read_groups(groups, len(rows)), []
     if any(part.summary is None for part in parts):
         notes.append(
             "This calibrator holds no summary of its fitted rows, so nothing tests whether more than the "
@@ -125,7 +127,11 @@ def estimate_shares(
 
     def estimate(part: Calibration, scores: Scores, own: Array, given: Any) -> tuple[Array, float]:
         population, risk = part.population_given(given), _MISFIT_CHANCE / len(parts)
-        return _estimate(scores, own, weight, population, part.summary, confidence, risk)
+        evidence = weight
+        if units is not None and part.summary is not None:
+            worth = independent_rows(part.summary.bin_of(scores), weight, units)
+            evidence = weight * (worth / weight.sum())
+        return _estimate(scores, own, evidence, population, part.summary, confidence, risk)
 
     if calibration.labels:
         given: list[Any] = [None] * len(parts)
@@ -189,6 +195,9 @@ def _estimate(
     n_rows = float(weight.sum())
     # How much each class's fitted rows add to the variance of a mean over the new ones.
     leverage = np.zeros(n_classes) if population.rows is None else shares**2 / np.maximum(population.rows, 1)
+    if summary is not None and population.rows is not None:
+        # Only the summary allows for the fitted rows' groups.
+        leverage *= max(1 / (summary.rows * (population.fitted**2 / np.maximum(population.rows, 1)).sum()), 1)
     likelihood /= (likelihood @ shares)[:, None]
     covariance = _covariance(likelihood, weight / n_rows, shares, n_rows, leverage)
     # Wilson's interval, with this variance in place of the binomial one.

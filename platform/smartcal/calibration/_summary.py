@@ -10,7 +10,7 @@ from scipy.special import expit
 from smartcal.doubts import RowSketch
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Sample, Scores, row_blocks, subsample
-from smartcal.metrics.arrays import effective_rows
+from smartcal.stats import effective_rows
 
 _MOST_BINS = 20
 _LEAST_BIN_ROWS = 10

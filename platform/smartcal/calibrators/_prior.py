@@ -1,5 +1,6 @@
 """A prior over calibration maps, as data: two small networks, and the maps of a team's own tasks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -54,7 +55,7 @@ class PastMaps:
     maps: list[FittedMap]
     chances: Array
     #: Of each task's rows.
-    sketches: list[RowSketch | None] = field(default_factory=list)
+    sketches: Sequence[RowSketch | None] = field(default_factory=list)
 
     @staticmethod
     def sketch(scores: Scores) -> RowSketch:

@@ -243,6 +243,7 @@ class Fitted:
         *,
         sample_weight: ArrayLike | None = ...,
         counts: ArrayLike | None = ...,
+        groups: ArrayLike | None = ...,
         fitted_base_rate: BaseRate | None = ...,
         return_interval: Literal[False] = ...,
         confidence: float = ...,
@@ -256,6 +257,7 @@ class Fitted:
         *,
         sample_weight: ArrayLike | None = ...,
         counts: ArrayLike | None = ...,
+        groups: ArrayLike | None = ...,
         fitted_base_rate: BaseRate | None = ...,
         return_interval: Literal[True],
         confidence: float = ...,
@@ -268,6 +270,7 @@ class Fitted:
         *,
         sample_weight: ArrayLike | None = None,
         counts: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
         fitted_base_rate: BaseRate | None = None,
         return_interval: bool = False,
         confidence: float = 0.95,
@@ -283,7 +286,7 @@ class Fitted:
             Raw scores, as for ``predict_proba``.
         segments : array-like, frame or dict, default=None
             As for ``predict_proba``.
-        sample_weight, counts : array-like of shape (n,), default=None
+        sample_weight, counts, groups : array-like of shape (n,), default=None
             As for ``fit``.
         fitted_base_rate : float, sequence or dict, default=None
             The shares among the fitted rows. Only a file that does not record them needs them.
@@ -322,6 +325,7 @@ class Fitted:
             calibration.read_scores(scores, segments),
             sample_weight=sample_weight,
             counts=counts,
+            groups=groups,
             fitted_base_rate=fitted_base_rate,
             confidence=confidence,
             with_interval=return_interval,
