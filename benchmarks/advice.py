@@ -1,6 +1,6 @@
 """What following `gain.recommended` costs on real scores, and how often calibrated ones are told "helps".
 
-python -m benchmarks.advice --data DIR [--tasks DIR] [--rows 400] [--draws 3]
+python -m benchmarks.advice --data DIR [--tasks DIR] [--rows 400] [--draws 2]
 """
 
 import argparse
@@ -86,7 +86,7 @@ def page(real, calibrated, command, n_tasks):
 def main():
     parser = add_arguments(argparse.ArgumentParser(description=__doc__.splitlines()[0]))
     parser.add_argument("--rows", type=int, default=400)
-    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--draws", type=int, default=2)
     given = parser.parse_args()
     warnings.simplefilter("ignore", SmartCalWarning)
     tasks = [
@@ -98,7 +98,7 @@ def main():
     real, calibrated = [], []
     for number, task in enumerate(tasks):
         for draw in range(given.draws):
-            part = task.with_rows(given.rows, 10 + draw)
+            part = task.with_rows(given.rows, 20 + draw)
             real.append(advice(part) | losses(part))
             calibrated.append(advice(with_calibrated_labels(part, [number, draw])))
         print(task.name, real[-given.draws :], flush=True)

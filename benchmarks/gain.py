@@ -1,6 +1,6 @@
 """How often the gain's intervals hold the truth, and how often each verdict is given, on simulated scores.
 
-python -m benchmarks.gain [--runs 120]
+python -m benchmarks.gain [--runs 120] [--calibrator NAME]
 """
 
 import argparse
@@ -129,12 +129,19 @@ def table(frame: pd.DataFrame) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=120)
+    parser.add_argument("--calibrator", help="One calibrator, which is quicker than the default search")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "gain.md")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", smartcal.SmartCalWarning)
-    runs = {}
+    runs, name = {}, arguments.calibrator
+    model = smartcal.make_calibrator(name) if name else smartcal.SmartCal()
+    command = (
+        f"--runs {arguments.runs} --calibrator {name}`:"
+        if name
+        else f"--runs {arguments.runs}`: the default `SmartCal()` on"
+    )
     for name, world in WORLDS.items():
-        runs[name] = simulate(world, smartcal.SmartCal(), arguments.runs).set_index("way").astype(float)
+        runs[name] = simulate(world, model, arguments.runs).set_index("way").astype(float)
         print(f"done: {name}", flush=True)
     runs["All"] = pd.concat(runs.values()).drop(columns="helps")
     rates = pd.concat(runs, names=["Scores", "Measured by"]).groupby(level=[0, 1], sort=False).mean()
@@ -146,8 +153,8 @@ def main() -> None:
     text = "\n\n".join(
         [
             "# Verdicts and intervals on simulated scores",
-            f"`python -m benchmarks.gain --runs {arguments.runs}`: the default `SmartCal()` "
-            "on 2,000 rows. A rate near 95% "
+            f"`python -m benchmarks.gain {command} "
+            "2,000 rows. A rate near 95% "
             f"has a standard error of {np.sqrt(0.95 * 0.05 / arguments.runs):.1%} for one kind of scores.",
             '## The verdict "helps", and how often the 95% interval of the change holds the truth',
             table(columns("change ").assign(helps=rates["helps"])[["helps", *columns("change ")]]),

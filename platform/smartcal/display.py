@@ -123,7 +123,8 @@ class Table:
     """Columns of figures are set right. The first, and those in ``words``, are set left."""
 
     header: Sequence[str]
-    rows: Sequence[Sequence[Cell | str]]
+    #: Each entry is a `Cell`, or plain text.
+    rows: Sequence[Sequence[Any]]
     id: str = ""
     words: Collection[int] = ()
     #: What each row means, which only a page has room for.

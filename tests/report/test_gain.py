@@ -17,6 +17,7 @@ from benchmarks.gain import World, simulate
 from smartcal import InputError, SmartCal, make_calibrator
 from smartcal.conformal import ConformalClassifier
 from smartcal.report import (
+    Gain,
     assess,
     check_drift,
     estimate_gain,

@@ -120,7 +120,7 @@ class CrossFit:
         if self.fitted is not None:
             parts = [
                 part
-                if shares is None or np.array_equal(shares, part.stated_shares)
+                if shares is None or np.array_equal(shares, np.asarray(part.stated_shares))
                 else part.with_base_rate(shares)
                 for part, shares in zip(calibration.parts, stated_shares(self.fitted), strict=True)
             ]

@@ -71,7 +71,13 @@ def _metrics(gain: Json) -> list[Block]:
         "gap between probability and frequency. The last column is the ECE that chance alone would give "
         "perfectly calibrated scores."
     )
-    header = ["" if top_class else f"For {gain['subject']}", "Before", "After", "Change", "If calibrated"]
+    header = [
+        "" if top_class else f"For {gain['subject']}",
+        "Before",
+        "After",
+        "Change",
+        "If perfectly calibrated",
+    ]
     return [Heading("Before and after"), Table(header, rows, "metrics"), Paragraph(reading, look="help")]
 
 

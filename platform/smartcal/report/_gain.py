@@ -29,7 +29,7 @@ from smartcal.display import FEWEST_SHOWN, as_text
 from smartcal.doubts import Doubt, doubts_about
 from smartcal.errors import InputError
 from smartcal.estimator import Estimator, LoadedCalibrator
-from smartcal.inputs import TINY, Array, Segments, check_integer, check_number, read_seed
+from smartcal.inputs import TINY, Array, Segments, check_integer, check_number, read_later_sample, read_seed
 from smartcal.report._cross_fit import CrossFit
 from smartcal.report._describe import describe_gain
 from smartcal.report._held_out import (
@@ -38,7 +38,6 @@ from smartcal.report._held_out import (
     fitted_and_scores,
     keeps_top_class,
     own_segments,
-    read_labelled,
     refuse_fitted_rows,
     sets_of,
     stated_shares,
@@ -313,13 +312,15 @@ def measure_gain(
     seed, deadline = read_seed(random_state), _deadline(time_limit)
     calibration, scores = fitted_and_scores(calibrator, scores)
     columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
-    sample, schema = read_labelled(calibration, scores, y, columns), calibration.schema
+    schema = calibration.schema
+    n_rows = len(calibration.read_scores(scores, own_segments(schema, segments)))
+    sample = read_later_sample(schema, scores, y, **columns)
     refuse_fitted_rows(calibration, Outcomes.of(sample, schema))
     # The fit has settled which column is which, so nothing is a guess.
     doubts = doubts_about(sample, schema, scores, ()) if doubts is None else doubts
     sample, notes = within_limit(sample.present(), deadline.left, seed, evenly=False)
     rows = HeldOut.of(
-        by_own_levels(sample, schema, segments, len(y)).at_base_rate(stated_shares(calibration)),  # type: ignore[arg-type]
+        by_own_levels(sample, schema, segments, n_rows).at_base_rate(stated_shares(calibration)),
         calibration.map.transform(sample.scores),
         sets=sets_of(calibration, sample.scores),
         keeps_top=keeps_top_class(calibration, sample.scores),

@@ -11,7 +11,7 @@ from smartcal.calibration import Calibration, as_calibration
 from smartcal.display import percent
 from smartcal.errors import InputError
 from smartcal.guarantees import keys_of_ids
-from smartcal.inputs import Array, Sample, Schema, Scores, read_later_sample, segmented, subsample, take_rows
+from smartcal.inputs import Array, Sample, Schema, Scores, segmented, subsample, take_rows
 from smartcal.tuning import SmartCalClassifier
 
 _TIED_ROWS = 200
@@ -70,12 +70,6 @@ def fitted_and_scores(calibrator: Any, scores: Any) -> tuple[Calibration, Any]:
 def own_segments(schema: Schema, segments: Any) -> Any:
     """Segments that a calibrator does not take still serve to break the evidence down."""
     return None if schema.segmentation is None and schema.layout.predicted is None else segments
-
-
-def read_labelled(calibration: Calibration, scores: Any, y: Any, columns: dict[str, Any]) -> Sample:
-    """Further labelled rows, with the levels that the calibration's map takes."""
-    calibration.read_scores(scores, own_segments(calibration.schema, columns["segments"]))
-    return read_later_sample(calibration.schema, scores, y, **columns)
 
 
 def refuse_fitted_rows(calibration: Calibration, labelled: Outcomes) -> None:

@@ -262,7 +262,7 @@ def _reliability(calibration: Calibration, rows: HeldOut) -> Iterator[Block]:
     yield Heading("Do the probabilities come true?")
     yield Paragraph(
         "They do where the 95% band holds the dashed diagonal. Points below it promise too much; points "
-        f"above it, too little. Any grey bars count each bin's rows. Hollow points rest on under "
+        "above it, too little. Any grey bars count each bin's rows. Hollow points rest on under "
         f"{THIN_BIN} rows.",
         look="help",
     )
@@ -287,7 +287,7 @@ def _lookup(calibration: Calibration) -> Iterator[Block]:
         )
     looks = np.where(table["fitted"], "", "beyond")
     raw = [f"{value:zg}" if logits else f"{100 * value:.8g}%" for value in table["raw"]]
-    calibrated = [percent(value, 3) for value in table["calibrated"]]
+    calibrated = [percent(value, 2 + (0.1 <= value <= 0.9)) for value in table["calibrated"]]
     rows = [
         [name, *(Cell(values[k], look=looks[k]) for k in part)]
         for part in np.array_split(np.arange(len(table)), -(-len(table) // _TABLE_COLUMNS))
@@ -310,7 +310,7 @@ def _validation(sides: dict[str, Assessment], gain: Gain) -> list[Block]:
         side["figures"] = {
             name: figure for name, figure in side["figures"].items() if name not in gain.table.index
         }
-    blocks = [Heading("Figures for a validation"), describe_figures(found, "validation")]
+    blocks: list[Block] = [Heading("Figures for a validation"), describe_figures(found, "validation")]
     if gain._rows.raw.about is None and gain.top_class_changed:
         differ = "Where calibration changes the top class, the two sides are about different events."
         blocks.append(Paragraph(differ, look="help"))

@@ -19,6 +19,9 @@ MIN_ROWS, MIN_RARE_ROWS, MIN_GROUPS = 100, 10, 10
 # Keeping clear of 0 moves every loss by a hair, in one direction; that is no gain.
 _NEGLIGIBLE = 1e-4
 _MOST_RISE = 10.0
+# On real tasks large gains are common and large harms are not, so the expected change in the loss lies below
+# the measured one. It stays under 0 until the measured rise reaches about this many standard errors.
+_BREAK_EVEN = 1.5
 
 
 def shortfall(sample: Sample, expected: Array | None = None) -> tuple[Shortfall, str] | None:
@@ -57,9 +60,7 @@ def gain_verdict(
     faulty, before = finds_fault(rows.raw), max(figures["log_loss"][0].value, SMALLEST_PROBABILITY)
     change, low, high = (end / before for end in figures["log_loss"][2])
     nothing, harms, proven = max(-low, high) <= _NEGLIGIBLE, low > _NEGLIGIBLE, high < -_NEGLIGIBLE
-    # On real tasks large gains are common and large harms are not, so the expected change lies below the
-    # measured one. It stays under 0 until the measured rise reaches one standard error.
-    seems_worse = change > (high - change) / rows.raw.design.critical_value
+    seems_worse = change > _BREAK_EVEN * (high - change) / rows.raw.design.critical_value
     recommended: Recommended = "raw" if harms or (not faulty and (nothing or seems_worse)) else "calibrated"
     if doubted := doubt_explanation(doubts):
         return "check the input", recommended, doubted

@@ -121,7 +121,7 @@ def _alike(sample: Sample, labelled: Array, baseline: Baseline | None) -> bool:
 
 def period_figures(rows: HeldOut, labelled: Array, result: PeriodResult) -> dict[str, object]:
     """A row of `Drift.periods`. Where labels are shown, what was expected is for the same rows."""
-    named = {
+    named: dict[str, object] = {
         "rows": rows.raw.n_rows,
         "labelled": len(np.unique(rows.raw.origin[labelled])),
         "verdict": result.verdict,
