@@ -90,7 +90,7 @@ def test_a_test_file_with_weights_and_groups(command):
     found = json.loads(command("fit", "a.csv", "--test", "b.csv", "--out", "c.json", *flags, *QUICK).out)
     train, test = frames
     model = smartcal.SmartCal(budget=3, calibrators=["beta", "platt"])
-    model.fit(train["score"], train["churned"], sample_weight=train["w"], groups=train["town"].astype(str))
+    model.fit(train["score"], train["churned"], sample_weight=train["w"], groups=train["town"])
     expected = smartcal.metrics.log_loss(test["churned"], model.predict_proba(test["score"]), test["w"])
     assert found["metrics"]["log_loss"]["after"] == pytest.approx(expected)
 
@@ -127,10 +127,9 @@ def test_scores_that_run_against_the_labels_are_pointed_out(command):
     assert command("fit", *flags, "--out", "c.json", code=2).err.count("--positive") == 1
 
 
-def test_sets_and_weights_are_refused_in_the_flags_own_words(command):
-    binary().assign(w=np.arange(1500) / 7).to_csv("a.csv", index=False)
-    flags = "--label", "churned", "--out", "c.json", "--weight", "w", "--alpha", 0.1
-    assert "Leave out --weight" in command("fit", "a.csv", *flags, code=2).err
+def test_the_librarys_errors_name_flags(command):
+    printed = command("fit", "a.csv", "--label", "churned", "--out", "c.json", "--max-error", 2, code=2).err
+    assert printed.startswith("error: --max-error must be")
 
 
 def test_labels_in_a_second_file_are_asked_for_by_their_flag(command):
@@ -144,7 +143,7 @@ def test_labels_in_a_second_file_are_asked_for_by_their_flag(command):
 def test_names_outside_the_outputs_code_page_are_escaped(command, monkeypatch):
     frame = binary().replace({"yes": "はい"})
     smartcal.make_calibrator("identity").fit(frame["score"], frame["churned"]).save("c.json")
-    frame.to_csv("a.csv", index=False)
+    binary(seed=1).replace({"yes": "はい"}).to_csv("a.csv", index=False)
     monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
     command("report", "c.json", "a.csv", "--label", "churned")
     assert rb"'\u306f\u3044' came up" in stream.buffer.getvalue()

@@ -125,7 +125,7 @@ def test_many_labels_with_segments_base_rates_rules_and_an_update(command, apply
     write(2)
     found = apply()
     assert (found["calibrated_p_rock"] - found["y_rock"]).groupby(found["region"]).mean().abs().max() < 0.06
-    assert found.query("y_jazz == 1")["calibrated_labels"].str.contains("jazz").mean() > 0.78
+    assert found.query("y_jazz == 1")["calibrated_decision"].str.contains("jazz").mean() > 0.78
 
 
 def test_preserve_and_no_blend_reach_the_search(fit):
@@ -174,7 +174,7 @@ def test_segments_are_found_again_by_their_name(fit, apply, command):
     assert (pd.Series(expected) - frame["label"]).groupby(frame["region"]).mean().abs().max() < 0.06
     assert command("report", "c.json", "a.csv").out.startswith("No sign of drift.")
     frame.rename(columns={"region": "area"}).to_csv("a.csv", index=False)
-    assert "no column 'region'. Give --by" in command("apply", "c.json", "a.csv", code=2).err
+    assert "no column 'region'. Give --without-segments" in command("apply", "c.json", "a.csv", code=2).err
     np.testing.assert_allclose(apply("--by", "area")["calibrated_p_1"], expected)
 
 

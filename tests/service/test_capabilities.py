@@ -179,9 +179,8 @@ def test_many_labels_of_which_some_are_missing(client):
     found = client.apply(job, scores.iloc[:, ::-1])
     assert list(found["classes"]) == list(local.labels_)
     assert_equal(found["probabilities"], local.predict_proba(scores))
-    assert (
-        client.check_drift(job, scores, labels).verdict == report.check_drift(local, scores, labels).verdict
-    )
+    later = scores**2, labels
+    assert client.check_drift(job, *later).verdict == report.check_drift(local, *later).verdict
     assert client.assess(scores, labels, multi_label=True).result == as_json(
         assess(scores, labels, multi_label=True)
     )
@@ -274,10 +273,10 @@ def test_misread_rows_are_refused_at_submission_and_kept_out_of_the_knowledge_ba
     answer = sqlite_server.http.post("/v1/jobs", json={"scores": (1 - SCORES).tolist(), "y": Y.tolist()})
     assert (answer.status_code, answer.json()["detail"]) == (422, str(local.value))
 
-    with pytest.warns(DoubtWarning):
+    with pytest.warns(SmartCalWarning) as caught:
         job = client.wait(client.submit(1 - SCORES, Y, budget=1, gain=True, on_doubt="warn"))
     assert job.doubts == list(map(str, local.value.doubts)) and job.gain["verdict"] == "check the input"
-    assert job.notes == client.calibrator(job).notes_
+    assert caught.pop(DoubtWarning) and job.notes == client.calibrator(job).notes_
     for stated in (None, [0, 1]):
         with pytest.raises(InputError, match="cannot be contributed"):
             client.submit(1 - SCORES, Y, classes=stated, contribute_as="flipped")

@@ -62,7 +62,7 @@ def apply(
     with collect_warnings() as warned:
         if asked.base_rate is not None:
             known = len(calibration.record.notes)
-            calibration = calibration.with_base_rate(asked.base_rate, asked.fitted_base_rate)
+            calibration = calibration.with_base_rate(**given(asked, "base_rate", "fitted_base_rate"))
             warned["warnings"] += calibration.record.notes[known:]
         elif asked.fitted_base_rate is not None:
             raise InputError("fitted_base_rate has a use only beside base_rate.")

@@ -11,13 +11,13 @@ from smartcal.calibration import from_document, to_document
 from smartcal.description import FitDescription, goals_reached
 from smartcal.errors import InputError
 from smartcal.estimator import Wrapper
-from smartcal.inputs import Sample, Schema
+from smartcal.inputs import Sample, Schema, read_matrix
 from smartcal.records import calibration_half, contradictions, scored_records
 from smartcal.service._request_messages import TuneRequest
 from smartcal.service._requests import given, labels_of, scores_of
 from smartcal.service._rows import as_arrays
 from smartcal.service._warnings import collect_warnings
-from smartcal.service._wire import from_npz, to_json, to_npz
+from smartcal.service._wire import from_npz, narrowed, to_json, to_npz
 from smartcal.service.models import active_version, open_meta_model
 from smartcal.tuning import SmartCal
 from smartcal_kb import Store
@@ -43,7 +43,7 @@ def _contribution(request: TuneRequest) -> tuple[Sample, Schema]:
     reader, scores = SmartCal(**given(request, "input_kind", "classes", "positive")), scores_of(request)
     sample, schema = reader.read_sample(scores, labels_of(request), **given(request, *_PER_ROW))
     calibration_half(sample)
-    if len(sample) != len(scores) or (sample.positions != np.arange(len(sample))).any():
+    if not np.array_equal(np.asarray(sample.positions), np.arange(len(scores))):
         raise InputError("The knowledge base holds no weights or counts: leave them out, or contribute_as=.")
     doubts = reader.doubts_about(sample, schema, scores)
     if against := [doubt for doubt in doubts if not doubt.settled] or contradictions(doubts):
@@ -104,7 +104,8 @@ def tune(store: Store, job: str) -> tuple[dict[str, Any], str]:
     if (name := request.contribute_as) is not None:
         sample, schema = _contribution(request)
         origin: dict[str, Any] = {"source": "service", "classifier": request.classifier}
-        store.write(scored_records(name, sample, request.scores, schema.input_kind, **origin))
+        scores = narrowed(read_matrix(rows["scores"]))
+        store.write(scored_records(name, sample, scores, schema.input_kind, **origin))
     record = calibration.record
     result |= warned | {"notes": list(record.notes), "doubts": [str(doubt) for doubt in record.doubts]}
     return result | goals_reached(calibration), to_json(to_document(calibration)).decode()
