@@ -22,6 +22,7 @@ from scipy.special import softmax
 
 from benchmarks._real_data import RESULTS, add_arguments, deployed_tasks, log_loss, loss_ratio, stored_tasks
 from smartcal import MultiLabelSmartCal, SmartCal, SmartCalWarning
+from smartcal.calibration import ShiftError
 
 N_TASKS = 100
 
@@ -31,7 +32,7 @@ def rng_for(name, *more):
 
 
 def fit(task, rows=slice(None), segments=None, sample_weight=None, **options):
-    return SmartCal(**task.reading, **options).fit(
+    return SmartCal(**task.reading, on_doubt="warn", **options).fit(
         task.scores[rows], task.y[rows], sample_weight, None, segments
     )
 
@@ -125,6 +126,14 @@ def losses_under(cal, scores, y, estimate, truth):
     ]
 
 
+def estimated(cal, scores, level=0.95):
+    """The estimate of the class shares, or None where it stops because more has moved."""
+    try:
+        return cal.estimate_base_rate(scores, return_interval=True, confidence=level)
+    except ShiftError:
+        return None
+
+
 def estimate(given):
     covered, losses, alarms, caught = defaultdict(list), [], [], []
     tasks = some_tasks(given, 400)
@@ -135,14 +144,15 @@ def estimate(given):
             if len(rows) < 100:
                 continue
             scores, y = task.test_scores[rows], task.test_y[rows]
+            alarms.append(estimated(cal, scores) is None)
+            caught.append(estimated(cal, moved(scores, task.input_kind, 0.5, 0)) is None)
+            if alarms[-1]:
+                continue
             for level in (0.8, 0.95):
-                found = cal.estimate_base_rate(scores, return_interval=True, confidence=level)
+                found = estimated(cal, scores, level)
                 covered[level].append(np.mean((found.low <= shares) & (shares <= found.high)))
             losses.append(losses_under(cal, scores, y, found.shares, shares))
-            blurred = cal.estimate_base_rate(moved(scores, task.input_kind, 0.5, 0), return_interval=True)
-            alarms.append(any("has moved" in note for note in found.notes))
-            caught.append(any("has moved" in note for note in blurred.notes))
-    none, estimated, true = np.mean(losses, axis=0)
+    none, guessed, true = np.mean(losses, axis=0)
     lines = [
         *(
             [f"Coverage of the {level:.0%} interval", f"{np.mean(hits):.1%}"]
@@ -150,17 +160,17 @@ def estimate(given):
         ),
         [
             "Mean log loss: uncorrected, estimated shares, true shares",
-            f"{none:.4f}, {estimated:.4f}, {true:.4f}",
+            f"{none:.4f}, {guessed:.4f}, {true:.4f}",
         ],
         [
             "Share of the true shares' gain that the estimate recovers",
-            f"{(none - estimated) / (none - true):.1%}",
+            f"{(none - guessed) / (none - true):.1%}",
         ],
-        ["Warns that more has moved, when only the shares have", f"{np.mean(alarms):.1%}"],
+        ["Stops because more has moved, when only the shares have", f"{np.mean(alarms):.1%}"],
         ["The same, when the logits are also halved", f"{np.mean(caught):.1%}"],
     ]
     return (
-        f"{len(losses)} draws from {len(tasks)} tasks. Each class's share is multiplied by a "
+        f"{len(alarms)} draws from {len(tasks)} tasks. Each class's share is multiplied by a "
         "standard log-normal "
         "factor, and 100 to 2,000 test rows are drawn at those shares without replacement.\n\n"
         f"{table(['Measure', 'Result'], lines)}\n\n{real_shifts(given)}"
@@ -170,9 +180,9 @@ def estimate(given):
 def real_shifts(given):
     files = [
         t
-        for role in ("knowledge", "benchmark")
+        for role in dict.fromkeys(("knowledge", given.role))
         for t in deployed_tasks(given.data, role)
-        if t.domain == "shift" and role in ("knowledge", given.role)
+        if t.domain == "shift"
     ]
     whole = [
         replace(t, scores=np.vstack([t.scores, t.test_scores]), y=np.append(t.y, t.test_y)) for t in files
@@ -180,18 +190,17 @@ def real_shifts(given):
     lines = []
     for before, after in zip(whole[::2], whole[1::2], strict=True):
         cal, truth = fit(before), np.bincount(after.y, minlength=after.n_classes) / len(after.y)
-        found = cal.estimate_base_rate(after.scores, return_interval=True)
+        found = estimated(cal, after.scores)
         k = 1 if len(truth) == 2 else np.abs(truth - cal.fitted_base_rate_).argmax()
+        # An estimate that stops leaves the calibrator as it is.
+        shares = cal.fitted_base_rate_ if found is None else found.shares
         lines.append(
             [
                 f"{after.name}, class {k}",
                 f"{cal.fitted_base_rate_[k]:.3f}",
                 f"{truth[k]:.3f}",
-                f"{found.shares[k]:.3f} ({found.low[k]:.3f} to {found.high[k]:.3f})",
-                "yes" if found.notes else "no",
-                ", ".join(
-                    f"{loss:.4f}" for loss in losses_under(cal, after.scores, after.y, found.shares, truth)
-                ),
+                "stops" if found is None else f"{shares[k]:.3f} ({found.low[k]:.3f} to {found.high[k]:.3f})",
+                ", ".join(f"{loss:.4f}" for loss in losses_under(cal, after.scores, after.y, shares, truth)),
             ]
         )
     header = [
@@ -199,7 +208,6 @@ def real_shifts(given):
         "Fitted share",
         "True share",
         "Estimate",
-        "Warns",
         "Log loss: uncorrected, estimated, true",
     ]
     return f"Real shifts, each fitted on the whole earlier file:\n\n{table(header, lines)}"
@@ -327,10 +335,11 @@ def multi_label(given):
             half, test = np.array_split(rng_for(entry["name"], seed).permutation(len(Y)), 2)
             for size, rows in enumerate((half[:200], half)):
                 started = time.process_time()
-                together = MultiLabelSmartCal().fit(scores[rows], Y[rows])
+                together = MultiLabelSmartCal(on_doubt="warn").fit(scores[rows], Y[rows])
                 between = time.process_time()
                 each = [
-                    SmartCal(classes=[0, 1]).fit(s, y) for s, y in zip(scores[rows].T, Y[rows].T, strict=True)
+                    SmartCal(classes=[0, 1], on_doubt="warn").fit(s, y)
+                    for s, y in zip(scores[rows].T, Y[rows].T, strict=True)
                 ]
                 seconds += between - started, time.process_time() - between
                 apart = np.column_stack(

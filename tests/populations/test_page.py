@@ -7,6 +7,7 @@ from smartcal import SmartCal, load
 from tests.support.manual import run_page
 
 
+@pytest.mark.slow
 def test_the_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, _ = run_page("docs/populations.md")
@@ -17,3 +18,5 @@ def test_the_examples(tmp_path, monkeypatch):
     np.testing.assert_allclose(names["chances"], [0.8, 0.5], atol=0.04)
     assert names["june"].predict_proba([0.5])[0, 1] > load("may.json").predict_proba([0.5])[0, 1] + 0.1
     assert np.abs(names["tag_proba"] - names["chance"]).mean() < 0.01
+    assert names["newer"].base_rate_[1] == 0.045
+    assert np.abs(names["updated"].predict_proba(np.sqrt(names["chance"])) - names["chance"]).mean() < 0.01

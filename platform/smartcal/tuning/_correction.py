@@ -140,11 +140,11 @@ def _terms(samples: list[Sample], segmentation: Segmentation | None, drift: bool
     label = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
     terms = []
 
-    def add(levels: Array, n_sets: int, chances: dict[Kind, float], *source: Any) -> None:
+    def add(levels: Array, n_sets: int, chances: dict[Kind, float], **source: Any) -> None:
         for n_labels in sorted({1, len(samples)}):
             own = np.where(levels < 0, -1, label % n_labels * n_sets + levels)
             for kind, chance in chances.items():
-                terms.append(Term(kind, own, n_sets * n_labels, chance, *source, n_labels=n_labels))
+                terms.append(Term(kind, own, n_sets * n_labels, chance, n_labels=n_labels, **source))
 
     if drift:
         add(np.zeros_like(label), 1, _DRIFT_CHANCES)
@@ -158,7 +158,7 @@ def _terms(samples: list[Sample], segmentation: Segmentation | None, drift: bool
         # Neighbouring ages or amounts share a correction besides having their own.
         for sets in (np.arange(column.n_levels), column.neighbourhoods(counts[1:])):
             if sets is not None:
-                add(np.append(sets, -1)[codes], int(sets.max()) + 1, _SEGMENT_CHANCES, index, sets)
+                add(np.append(sets, -1)[codes], int(sets.max()) + 1, _SEGMENT_CHANCES, column=index, set_of_level=sets)
     return terms
 
 

@@ -86,7 +86,7 @@ def fit_labels(
         starts = [_earlier_curve(part, label) for part, label in zip(earlier.parts, labels, strict=True)]
         kept, kept_optimism = _corrected(starts, labels, constraints, drift=True)
         is_fresh = _clearly_better(curves, kept, optimism - kept_optimism, labels)
-        for j in np.flatnonzero(~is_fresh):
+        for j in np.flatnonzero(~is_fresh).tolist():
             curves[j] = kept[j]
             if labels[j].stated is None:
                 populations[j] = expected_population(kept[j], labels[j].rows, earlier.parts[j].population)
