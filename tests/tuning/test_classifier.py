@@ -27,6 +27,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
 from smartcal import InputError, SmartCal, SmartCalClassifier, load, metrics
+from smartcal.doubts import DoubtWarning
 from smartcal.errors import DoubtError
 
 pytestmark = pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
@@ -220,3 +221,9 @@ def test_copies_of_rows_are_still_doubted():
         SmartCalClassifier(model, budget=1).fit(X[rows], Y[rows])
     warned = SmartCalClassifier(model, budget=1, on_doubt="warn").fit(X[rows], Y[rows])
     assert [doubt.kind for doubt in warned.calibrator_.doubts_] == ["repeated rows"]
+
+
+def test_a_frozen_model_that_learnt_the_opposite_labels_is_warned_of():
+    model = FrozenEstimator(LogisticRegression().fit(X[600:], Y[600:] == 0))
+    with pytest.warns(DoubtWarning, match="lower"):
+        SmartCalClassifier(model, budget=1).fit(X[:600], Y[:600] != 0)

@@ -22,6 +22,7 @@ from tests.support.datasets import mixed_table, write_predictions
 from tests.support.manual import run_page
 from tests.support.postgres import PASSWORD, free_port
 
+pytestmark = pytest.mark.slow
 SMALL = {"sources": ["sklearn:breast_cancer"], "classifiers": ["naive_bayes", "decision_tree"]}
 
 

@@ -14,6 +14,7 @@ from tests.support.datasets import mixed_table, write_texts
 from tests.support.namespaces import HEAD, WORKER, Cluster, Namespace, children, descendants, wait_for
 from tests.support.postgres import PASSWORD, Postgres
 
+pytestmark = pytest.mark.slow
 CALIBRATORS = ["identity", "temperature", "beta", "isotonic"]
 GRID = ["--calibrators", ",".join(CALIBRATORS), "--classifiers", "random_forest,knn,fasttext"]
 SETTINGS = len(grid_settings(CALIBRATORS))

@@ -84,6 +84,7 @@ def test_a_lone_unreadable_source_gives_one_message(command, tmp_path):
 
 
 @pytest.mark.parametrize(("form", "message"), [("", "No Ray cluster answers"), ("http://", "HOST:PORT")])
+@pytest.mark.slow
 def test_a_wrong_cluster_address_is_reported(command, tmp_path, form, message):
     address = f"{form}127.0.0.1:{free_port()}"
     assert (
@@ -92,6 +93,7 @@ def test_a_wrong_cluster_address_is_reported(command, tmp_path, form, message):
     )
 
 
+@pytest.mark.slow
 def test_an_embedded_build_stays_on_loopback_and_ctrl_c_keeps_its_work(tmp_path):
     kb, home = tmp_path / "k.db", tmp_path / "home"
     home.mkdir()

@@ -24,6 +24,7 @@ def demo(tmp_path_factory):
     return folder / "smartcal-demo", done.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_calibrates_data_that_it_left_out(demo, command):
     folder, printed = demo
     before, after = map(float, re.search(r"\nlog_loss +(\S+) +(\S+)", printed).groups())
@@ -36,6 +37,7 @@ def test_the_demo_calibrates_data_that_it_left_out(demo, command):
     assert sorted(names.out.split()[1:]) == ["digits", "iris", "wine"]
 
 
+@pytest.mark.slow
 def test_evaluate_writes_every_table_and_picture_and_resumes(demo, command, tmp_path):
     arguments = "evaluate", "--kb", demo[0] / "knowledge.sqlite", "--out", tmp_path, "--cpus", 1
     printed = command(*arguments).out

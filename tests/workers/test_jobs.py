@@ -25,6 +25,7 @@ class Broken(Setting):
         raise ZeroDivisionError("oops")
 
 
+@pytest.mark.slow
 def test_a_slow_or_broken_setting_fails_alone_and_changes_no_other():
     (task,) = TrainJob(((KEY,),), 600).run(load_dataset("sklearn:iris"), "here", gpu=False)
     good = Setting.of("temperature")

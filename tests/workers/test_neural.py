@@ -147,6 +147,8 @@ sys.meta_path.insert(0, Absent)
 import smartcal_workers.build
 from smartcal_workers.classifiers import Trainer
 from smartcal_workers.sources import load_dataset
+
+pytestmark = pytest.mark.slow
 print(Trainer(load_dataset("sklearn:iris")).predict("knn").test_scores.shape)
 Trainer(load_dataset({data["text"].source.location!r})).predict("fasttext")
 """

@@ -13,6 +13,7 @@ from smartcal_workers.sources._arff import read_arff
 from tests.support.datasets import mixed_table
 from tests.support.openml import OpenML
 
+pytestmark = pytest.mark.slow
 HEADER = """@relation dense
 @attribute row numeric
 @attribute leak numeric

@@ -222,7 +222,12 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if kind == "logits":
             # A lone decision value is for the second class, whichever is positive.
             schema = replace(schema, layout=replace(schema.layout, lone_class=1))
-        doubts = [d for d in calibrator.doubts_about(sample, schema, scores) if d.kind not in _ABOUT_COLUMNS]
+        # A frozen classifier may have learnt labels that were coded otherwise, which is worth a warning.
+        doubts = [
+            replace(doubt, settled=True) if doubt.kind in _ABOUT_COLUMNS else doubt
+            for doubt in calibrator.doubts_about(sample, schema, scores)
+            if fitted is base or doubt.kind not in _ABOUT_COLUMNS
+        ]
         self.calibrator_ = calibrator.fit_sample(sample, schema, doubts)
         self.estimator_, self.classes_ = fitted, fitted.classes_
         for name in ("n_features_in_", "feature_names_in_"):

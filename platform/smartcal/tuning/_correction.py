@@ -158,7 +158,13 @@ def _terms(samples: list[Sample], segmentation: Segmentation | None, drift: bool
         # Neighbouring ages or amounts share a correction besides having their own.
         for sets in (np.arange(column.n_levels), column.neighbourhoods(counts[1:])):
             if sets is not None:
-                add(np.append(sets, -1)[codes], int(sets.max()) + 1, _SEGMENT_CHANCES, column=index, set_of_level=sets)
+                add(
+                    np.append(sets, -1)[codes],
+                    int(sets.max()) + 1,
+                    _SEGMENT_CHANCES,
+                    column=index,
+                    set_of_level=sets,
+                )
     return terms
 
 
