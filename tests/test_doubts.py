@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from scipy.special import expit, softmax
 
+from smartcal import SmartCal, make_calibrator, recommend
 from smartcal.doubts import GUESSES, DoubtWarning, doubts_about_scores, find_doubts, warn_of_doubts
-from smartcal.errors import InputError
+from smartcal.errors import DoubtError, InputError
 
 
 def binary(n=600, spread=2.0, seed=0):
@@ -118,6 +119,136 @@ def test_probabilities_are_not_taken_for_logits():
     proba, _ = multiclass()
     assert doubts_about_scores(proba, "logits")[0].kind == "probabilities as logits"
     assert doubts_about_scores(np.log(proba), "logits") == doubts_about_scores(proba, "probabilities") == ()
+
+
+def test_a_calibrator_of_logits_refuses_a_batch_of_probabilities():
+    p, y = binary()
+    lone = make_calibrator("platt", input_kind="logits").fit(pd.Series(np.log(p / (1 - p)), name="z"), y)
+    with pytest.raises(DoubtError, match="probably probabilities"):
+        lone.predict_proba(pd.DataFrame({"day": ["Monday"] * 5, "z": p[:5]}))
+    assert lone.predict_proba(p[:4]).shape == (4, 2)
+    assert lone.predict_proba(np.column_stack([np.zeros(9), np.ones(9)])).shape == (9, 2)
+    proba, y = multiclass()
+    several = make_calibrator("temperature", input_kind="logits").fit(np.log(proba), y)
+    with pytest.raises(DoubtError, match="sum to 1"):
+        several.predict_proba(proba[:1])
+    assert several.predict_proba([[0, 1, 0, 0]]).shape == (1, 4)
+
+
+def test_a_model_whose_logits_mostly_lie_between_0_and_1_can_predict():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0.5, 0.25, 2000)
+    fitted = make_calibrator("platt", input_kind="logits").fit(logits, rng.random(2000) < expit(logits))
+    assert fitted.predict_proba(np.linspace(0.1, 0.9, 20)).shape == (20, 2)
+    with pytest.raises(DoubtError):
+        fitted.predict_proba(np.linspace(0.1, 0.9, 500))
+
+
+def test_many_misplaced_classes_of_few_rows_each_are_noticed():
+    y = np.arange(300) % 60
+    proba = softmax(np.random.default_rng(0).normal(size=(300, 60)) + 5 * np.eye(60)[y], axis=1)
+    assert open_kinds(proba, y) == []
+    assert open_kinds(proba[:, ::-1], y) == ["other class order"]
+
+
+def test_many_labels_that_are_exchanged_reversed_or_copied_stop():
+    p, y = (np.column_stack(part) for part in zip(*(binary(seed=seed) for seed in range(3)), strict=True))
+    assert open_kinds(p, y, multi_label=True) == []
+    assert open_kinds(p[:, ::-1], y, multi_label=True) == ["other class order"]
+    assert open_kinds(np.abs([0, 0, 1] - p), y, multi_label=True) == ["reversed"]
+    assert open_kinds(p.repeat(10, 0), y.repeat(10, 0), multi_label=True) == ["repeated rows"]
+
+
+def test_positive_settles_a_lone_column_and_never_two():
+    p, y = binary()
+    assert find_doubts(1 - p, y, positive=0) == ()
+    assert open_kinds(1 - p, y, positive=1) == []
+    (doubt,) = find_doubts(np.column_stack([p, 1 - p]), y, positive=0)
+    assert (doubt.stops, doubt.argument) == (True, "classes=[1, 0]")
+
+
+def test_classes_that_contradict_the_names_settle_nothing():
+    p, y = binary()
+    frame, labels = pd.DataFrame({"p_fraud": p, "p_legit": 1 - p}), np.array(["legit", "fraud"])[y]
+    (doubt,) = find_doubts(frame, labels, classes=["legit", "fraud"])
+    assert (doubt.stops, doubt.flag) == (True, "--classes fraud,legit")
+
+
+@pytest.mark.parametrize("name", [None, "p_1"])
+def test_a_reversed_column_stops_an_update(name):
+    p, y = binary()
+    earlier = make_calibrator("platt").fit(pd.Series(p, name=name), y)
+    p, y = binary(seed=1)
+    with pytest.raises(DoubtError, match="lower in that class's own rows"):
+        SmartCal(start_from=earlier).fit(pd.Series(1 - p, name=name), y)
+
+
+def test_a_reversed_column_stops_a_recommendation_and_no_signal_stops_nothing():
+    p, y = binary()
+    with pytest.raises(DoubtError, match="positive=0"):
+        recommend(1 - p, y)
+    with pytest.warns(DoubtWarning, match="no better than chance"):
+        assert make_calibrator("platt").fit(p, np.roll(y, 1)).doubts_[0].kind == "no signal"
+
+
+def test_groups_of_copies_do_not_make_a_weak_model_look_reversed():
+    case = np.arange(100).repeat(10)
+    found = [
+        find_doubts(binary(100, seed=seed)[0][case], binary(100, seed=seed + 50)[1][case], groups=case)
+        for seed in range(40)
+    ]
+    assert sum(doubt.stops for doubts in found for doubt in doubts) <= 1
+
+
+def test_good_scores_drawn_with_the_seed_0_are_not_doubted():
+    p = np.random.default_rng(0).random(100_000)
+    assert find_doubts(p, np.random.default_rng(1).random(len(p)) < p) == ()
+
+
+@pytest.mark.parametrize("spread", [2, 20])
+def test_copies_of_some_rows_are_noticed(spread):
+    p, y = binary(400, spread)
+    rows = np.random.default_rng(0).permutation(np.append(np.arange(400), np.arange(40).repeat(9)))
+    assert open_kinds(p[rows], y[rows]) == open_kinds(p[rows], y[rows], counts=1) == ["repeated rows"]
+
+
+@pytest.mark.parametrize("levels", [1, 5, 100])
+def test_copies_of_tied_scores_are_noticed_and_the_ties_alone_are_not(levels):
+    p, y = binary(300)
+    p = np.round(p * levels) / levels
+    assert find_doubts(p, y) == ()
+    for rows in (np.arange(300).repeat(10), np.tile(np.arange(300), 10)):
+        assert open_kinds(p[rows], y[rows]) == ["repeated rows"]
+
+
+GRADES, DEFAULTED = np.repeat([0.01, 0.02, 0.05, 0.1, 0.2], 2), [0, 1] * 5
+LOANS = [3920, 80, 2880, 120, 1800, 200, 640, 160, 180, 120]
+
+
+def test_a_tally_given_as_weights_gets_the_question_and_either_answer_settles_it():
+    with pytest.raises(DoubtError, match="counts= in place of sample_weight=, or counts=1"):
+        make_calibrator("platt").fit(GRADES, DEFAULTED, LOANS)
+    assert find_doubts(GRADES, DEFAULTED, counts=LOANS) == ()
+    assert find_doubts(GRADES, DEFAULTED, sample_weight=LOANS, counts=1) == ()
+    assert find_doubts(GRADES.repeat(LOANS), np.repeat(DEFAULTED, LOANS)) == ()
+
+
+def test_a_tally_by_a_column_that_was_not_given_gets_the_question():
+    p, y = binary(5000)
+    cells, counts = np.unique(
+        np.column_stack([p.round(1), y, np.arange(5000) % 6]), axis=0, return_counts=True
+    )
+    assert open_kinds(cells[:, 0], cells[:, 1], sample_weight=counts) == ["tallied weights"]
+
+
+@pytest.mark.parametrize("n_rows", [30, 300, 3000])
+@pytest.mark.parametrize("decimals", [1, 2, 3, 12])
+def test_class_weights_and_survey_weights_get_no_question(n_rows, decimals):
+    for seed in range(5):
+        p, y = binary(n_rows, seed=seed)
+        survey = np.random.default_rng([seed, 1]).integers(1, 50, n_rows) * (1 + (p > 0.3))
+        for weight in (np.where(y, 1, 20), survey, survey * np.where(y, 1, 20)):
+            assert "tallied weights" not in open_kinds(p.round(decimals), y, sample_weight=weight)
 
 
 def test_an_unknown_guess_is_refused():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from smartcal import InputError
 from smartcal.inputs import find_classes, read_sample
 
 
@@ -64,3 +65,40 @@ def test_names_as_other_tools_rewrite_them(columns, classes):
 def test_a_label_finds_its_class_by_the_strictest_spelling():
     assert find_classes(["A", "a", "B ", "c"], ["a", "A", "b"]) == [1, 0, 2, None]
     assert find_classes([1.0, "TRUE", "LABEL_0", "__label__1", "a."], [0, 1]) == [1, 1, 0, 1, None]
+
+
+@pytest.mark.parametrize(
+    ("columns", "classes", "positive"),
+    [
+        ({None: 1}, ["legit", "fraud"], 1),
+        ({"score": 1}, ["legit", "fraud"], 1),
+        ({"p_fraud": 1}, ["legit", "fraud"], 1),
+        ({"p_legit": 0}, ["fraud", "legit"], 0),
+        ({"p_fraud": 1, "p_legit": 0}, ["fraud", "legit"], 0),
+        ({"p_legit": 0, "p_fraud": 1}, ["legit", "fraud"], 1),
+    ],
+)
+def test_positive_names_a_class_and_never_swaps_named_columns(columns, classes, positive):
+    proba, y = drawn(["legit", "fraud"])
+    scores = (
+        proba[:, 1]
+        if None in columns
+        else pd.DataFrame(proba[:, list(columns.values())], columns=list(columns))
+    )
+    sample, schema = read_sample(scores, y, positive="Fraud")
+    assert (schema.classes.tolist(), schema.positive) == (classes, positive)
+    np.testing.assert_allclose(sample.scores.proba[:, positive], proba[:, 1])
+    np.testing.assert_allclose(schema.read_scores(scores).proba[:, positive], proba[:, 1])
+    np.testing.assert_allclose(schema.read_scores(np.array(scores)).proba[:, positive], proba[:, 1])
+
+
+def test_positive_is_one_of_any_number_of_classes():
+    assert read_sample(*drawn(list("abc")), positive="b")[1].positive == 1
+    with pytest.raises(InputError, match="positive must be one of the classes 'a', 'b', 'c'"):
+        read_sample(*drawn(list("abc")), positive="d")
+
+
+def test_a_lone_column_that_classes_and_positive_give_to_different_classes_is_refused():
+    proba, y = drawn(["legit", "fraud"])
+    with pytest.raises(InputError, match="Put 'fraud' last in classes="):
+        read_sample(proba[:, 1], y, classes=["fraud", "legit"], positive="fraud")

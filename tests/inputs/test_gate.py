@@ -157,3 +157,25 @@ def test_folds_keep_groups_whole_and_classes_even(rows, n_folds):
     assert set(folds) == set(range(min(n_folds, len(set(groups)))))
     folds = assign_folds(read_sample(scores, y, classes=range(3))[0], n_folds, 0)
     assert all(np.ptp(np.bincount(folds[y == label], minlength=n_folds)) <= 1 for label in y)
+
+
+@pytest.mark.parametrize(
+    ("scores", "advice"),
+    [
+        ([-0.01, -0.7, -2.3], "their exponentials"),
+        ([3, 9, 10], "ratings"),
+        ([[60, 40], [5, 95], [50, 50]], "percentages"),
+        ([-0.02, 0.5, 1.03], "clip"),
+        ([[0.5, 0.2], [0.1, 0.7], [0.3, 0.3]], "divide each row by its sum"),
+        ([[0.9, 0.8, 0.9], [0.1, 0.2, 0.1], [0.6, 0.5, 0.7]], "several models"),
+    ],
+)
+def test_logits_are_not_advised_for_numbers_that_are_something_else(scores, advice):
+    with pytest.raises(InputError, match=advice) as raised:
+        read_sample(scores, [0, 1, 1])
+    assert "logits" not in str(raised.value)
+
+
+def test_logits_are_advised_for_numbers_of_both_signs():
+    with pytest.raises(InputError, match='input_kind="logits"'):
+        read_sample([-2.0, 0.3, 1.7], [0, 1, 1])

@@ -65,6 +65,33 @@ def test_labels_that_are_all_1_are_the_second_class(metric, y):
     assert metric(y, proba) == metric(y, np.column_stack([1 - proba, proba])) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("metric", ALL)
+def test_counts_are_repeated_rows_and_positive_names_a_lone_columns_class(metric):
+    proba, y, _ = distorted(200, 2)
+    counts, names = np.random.default_rng(0).integers(0, 4, 200), np.array(["good", "bad"])[y]
+    expected = metric(y.repeat(counts), proba.repeat(counts, 0))
+    assert metric(names, proba[:, 1], counts=counts, positive="bad") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("classes", [["good", "bad"], ["fox", "dog", "cat"]])
+def test_a_guessed_order_that_runs_against_the_labels_is_refused(classes):
+    proba, y, _ = distorted(300, len(classes))
+    names = np.array(classes)[y]
+    with pytest.raises(InputError, match=f"clearly fit the order {str(classes)[1:-1]}.*classes="):
+        metrics.log_loss(names, proba)
+    assert metrics.log_loss(names, proba, classes=classes) == pytest.approx(reference.log_loss(y, proba))
+    wrong = pytest.approx(reference.log_loss(y, proba[:, ::-1]))
+    assert metrics.log_loss(names, proba, classes=classes[::-1]) == wrong
+    assert metrics.log_loss(names, pd.DataFrame(proba, columns=classes[::-1])) == wrong
+
+
+def test_scores_that_tell_nothing_are_measured():
+    rng = np.random.default_rng(0)
+    assert np.mean(
+        [metrics.brier(rng.integers(2, size=50), rng.random(50)) for _ in range(300)]
+    ) == pytest.approx(2 / 3, abs=0.02)
+
+
 def test_columns_named_1_and_2_keep_their_meaning():
     proba = pd.DataFrame({"p_1": [0.9, 0.8], "p_2": [0.1, 0.2]})
     assert metrics.log_loss([1, 1], proba) == pytest.approx(-np.log([0.9, 0.8]).mean())

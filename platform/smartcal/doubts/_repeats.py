@@ -79,11 +79,18 @@ def copies_of_cases(sample: Sample, key: Array, *, of_most: bool = False) -> tup
     if inflation < _LEAST_INFLATION or (of_most and len(case) < 1.9 * len(sizes)):
         return None
     n_mixed, expected = np.count_nonzero(n_labels > 1), _unlike_neighbours(part, case, y, sizes)
-    # Chance ties are mostly pairs, so a common factor of 2 shows little unless every case has it.
-    regular = n_mixed == 0 and (factor > 1 or np.gcd.reduce(sizes[tied]) > 2)
-    if regular or (expected >= _LEAST_EXPECTED_MIXED and n_mixed <= _MOST_MIXED * expected):
+    too_pure = expected >= _LEAST_EXPECTED_MIXED and n_mixed <= _MOST_MIXED * expected
+    if too_pure or (n_mixed == 0 and factor > 1) or _one_size_stands_out(sizes, n_labels):
         return int(np.median(sizes[tied])), float(tied.mean())
     return None
+
+
+def _one_size_stands_out(sizes: Array, n_labels: Array) -> bool:
+    """Whether many cases have one number of rows, and one label. Chance ties come in all sizes."""
+    cases = np.append(np.bincount(sizes), 0)
+    size = 3 + int(cases[3:].argmax()) if len(cases) > 4 else 0
+    apart = cases[size] >= max(_LEAST_COPIED, 5 * (cases[size - 1] + cases[size + 1]))
+    return bool(apart and np.mean(n_labels[sizes == size] > 1) <= _MOST_MIXED)
 
 
 def _copied_in_order(cells: Array, copies: int) -> bool:

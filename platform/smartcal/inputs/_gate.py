@@ -72,7 +72,7 @@ def read_later_sample(
     checked = schema.read_scores(scores, segments if wanted else None)
     n_rows = len(checked)
     if schema.confidence:
-        codes = read_outcomes(y, schema.layout.predicted, segments, n_rows)
+        codes = read_outcomes(y, schema.layout.predicted, segments, n_rows, schema.segmentation)
     else:
         codes = schema.read_labels(y, n_rows)
     if len(codes) != n_rows:

@@ -108,9 +108,9 @@ def better_order(rows: Sample, auc: Auc, least_z: float = CLEAR_ORDER_Z) -> Arra
     spread = np.sqrt(np.average(centred**2, axis=0, weights=share))
     evidence = np.sqrt(np.bincount(rows.y, minlength=n_classes))[:, None]
     proposed = linear_sum_assignment((evidence * (by_class @ centred) / (spread + 1e-12)).T, maximize=True)[1]
-    if _far_more_hits(rows, proposed):
-        return proposed
     order, weak = np.arange(n_classes), auc.value < USEFUL_AUC
+    if weak and _far_more_hits(rows, proposed):
+        return proposed
     for cycle in cycles(proposed):
         pairs = {frozenset((k, int(proposed[k]))) for k in cycle}
         tests = [found.z for pair in pairs if (found := _auc(rows, *pair)) is not None]
