@@ -138,7 +138,7 @@ def test_segments_keep_what_is_preserved(preserve, base_rate):
         (pd.Series([7, 8, 9], dtype="Int64"), np.array([7.0, 8.0, 9.0], dtype=np.float32)),
         (np.array([False, True, True]), ["false", "TRUE", True]),
         (pd.Categorical([0.5, 1.5, 2.5]), ["0.5", 1.5, 2.5]),
-        (pd.Series([2**60, 2**60 + 1, 7], dtype="Int64"), [str(2**60), 2**60 + 1, 7]),
+        (pd.Series([2**60, 2**60 + 1, 7], dtype="Int64"), [2**60, 2**60 + 1, 7.0]),
         (
             pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-03"]),
             ["2024-01-01", datetime.date(2024, 1, 2), pd.Timestamp("2024-01-03")],

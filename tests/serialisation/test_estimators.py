@@ -163,9 +163,10 @@ def test_a_guarantee_is_not_set_on_the_rows_that_fitted_the_map():
 
 
 def test_nor_is_that_of_many_labels():
-    earlier, scores, y = fitted("labels")
-    with pytest.raises(DoubtError, match="the earlier calibrator was fitted on"):
-        DecisionRule(min_recall=0.8, calibrator=FrozenEstimator(earlier)).fit(scores, y)
+    plain, scores, y = fitted("labels")
+    for earlier in (plain, DecisionRule(min_recall=0.8, calibrator=MultiLabelSmartCal()).fit(scores, y)):
+        with pytest.raises(DoubtError, match="the earlier calibrator was fitted on"):
+            DecisionRule(min_recall=0.8, calibrator=FrozenEstimator(earlier)).fit(scores, y)
 
 
 @pytest.mark.parametrize("told", [{}, {"positive": 1}, {"classes": [0, 1]}])

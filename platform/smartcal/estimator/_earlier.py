@@ -10,7 +10,7 @@ from smartcal.display import percent
 from smartcal.doubts import Doubt
 from smartcal.errors import InputError
 from smartcal.guarantees import Guarantee, Sets, row_thresholds, rows_needed
-from smartcal.inputs import LEAST_LEVEL_ROWS, Array, LabelScores, Sample, Segmentation, listing
+from smartcal.inputs import LEAST_LEVEL_ROWS, Array, LabelScores, Sample, Scores, Segmentation, listing
 from smartcal.maps import Identity
 
 # An update stops if it would take a correction, or useful sets, from over this share of the rows.
@@ -44,15 +44,19 @@ def _undoes(earlier: Calibration, sample: Sample) -> bool:
     return bool(np.cov(proba, sample.y, aweights=sample.weight, ddof=0)[0, 1] > 0)
 
 
+def summarised_scores(sample: Sample) -> Scores:
+    """The rows as a summary sees them. Of many labels it pools all the known cells."""
+    scores = sample.scores
+    return (
+        scores.two_classes(scores.matrix[~np.isnan(sample.y)]) if isinstance(scores, LabelScores) else scores
+    )
+
+
 def doubts_about_reuse(earlier: Calibration, sample: Sample) -> tuple[Doubt, ...]:
     """A guarantee needs rows that the earlier map never saw."""
     if earlier.summary is None or isinstance(earlier.map, Identity):
         return ()
-    rows = sample.present()
-    scores = rows.scores
-    if isinstance(scores, LabelScores):
-        scores = scores.two_classes(scores.matrix[~np.isnan(rows.y)])
-    if not (share := earlier.summary.fitted_share(scores)):
+    if not (share := earlier.summary.fitted_share(summarised_scores(sample.present()))):
         return ()
     some = "These rows are the ones" if share == 1 else f"About {share:.0%} of these rows are ones"
     cause = "A guarantee set on them would not hold. Give other rows, or an unfitted calibrator."

@@ -20,6 +20,7 @@ from smartcal.estimator._earlier import (
     check_levels_kept,
     doubts_about_reuse,
     notes_on_levels,
+    summarised_scores,
 )
 from smartcal.estimator._goals import Goals, with_rule, with_sets
 from smartcal.estimator._rule import WithRule
@@ -193,7 +194,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         if earlier is not None:
             notes += notes_on_levels(earlier, schema.segmentation)
             fitting = fitting._starting_from(earlier := earlier.for_segments(schema.segmentation))
-        found = fitting._with_goals(sample, schema, deadline)
+        found = fitting._with_goals(sample, schema, deadline, fitting.goals())
         if earlier is not None and fitting._learns():
             check_goals_kept(earlier, found, sample)
         found = found.pruned().noting(*notes)
@@ -205,24 +206,25 @@ class Estimator(WithRule, WithSets, BaseEstimator):
             warnings.warn(note, SmartCalWarning, stacklevel=3)
         return self
 
-    def calibrate(self, sample: Sample, schema: Schema, deadline: Deadline = NO_DEADLINE) -> Calibration:
-        """The calibration of checked rows, as a fold needs it: silent, and with all the segment columns."""
+    def calibrate(
+        self, sample: Sample, schema: Schema, deadline: Deadline = NO_DEADLINE, goals: Goals | None = None
+    ) -> Calibration:
+        """The calibration of checked rows, as a fold needs it: silent, and with all the segment columns.
+
+        ``goals`` replace this estimator's own.
+        """
         earlier = self.earlier()
         fitting = self._starting_from(earlier and earlier.for_segments(schema.segmentation))
-        return fitting._with_goals(sample, schema, deadline)
+        return fitting._with_goals(sample, schema, deadline, goals or fitting.goals())
 
-    def _with_goals(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
-        sample, goals, learns, seed = (
-            sample.present(),
-            self.goals(),
-            self._learns(),
-            read_seed(self.random_state),
-        )
+    def _with_goals(self, sample: Sample, schema: Schema, deadline: Deadline, goals: Goals) -> Calibration:
+        sample, learns, seed = sample.present(), self._learns(), read_seed(self.random_state)
         goals.check(sample, schema)
         rows = goals.split(sample, learns=learns, has_base_rate=self._has_base_rate(), seed=seed)
         calibration = self._calibrate(rows.planning if learns else sample, schema, deadline)
-        if learns and rows.planning is not sample and calibration.summary and not schema.many_labels:
-            calibration = replace(calibration, summary=calibration.summary.recognising(sample.scores))
+        if learns and rows.planning is not sample and calibration.summary:
+            summary = calibration.summary.recognising(summarised_scores(sample))
+            calibration = replace(calibration, summary=summary)
         if goals.rule is not None:
             calibration = with_rule(calibration, goals.rule, rows, seed)
         if goals.sets is not None:

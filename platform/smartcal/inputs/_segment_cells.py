@@ -33,16 +33,13 @@ class Cells:
     @classmethod
     def of(cls, name: str, column: Any, n_rows: int) -> "Cells":
         column = as_pandas(column)
-        array = as_array(column, "segments")
+        array = _as_given(column)
         if array.shape != (n_rows,):
             raise InputError(
                 f"The segment column {name!r} has shape {array.shape} but the scores have {n_rows} rows; "
                 f"expected shape ({n_rows},)."
             )
-        dtype = getattr(column, "dtype", array.dtype)
-        categorical = getattr(dtype, "name", None) == "category"
-        if array.dtype.kind == "f" and (categorical or getattr(dtype, "kind", "f") in "iu"):
-            array = np.asarray(column.astype(object))  # or a gap would make floats of long whole numbers
+        categorical = getattr(getattr(column, "dtype", None), "name", None) == "category"
         if array.dtype.kind != "O":
             return cls(*np.unique(array, return_inverse=True), categorical)
         seen: dict[Any, int] = {}
@@ -73,6 +70,14 @@ class Cells:
         return np.array(texts, dtype=np.float64) if are_numbers else None
 
 
+def _as_given(values: Any) -> Array:
+    """An array in which no long whole number has been rounded to a float, as a gap beside it would cause."""
+    array = as_array(values, "segments")
+    if array.dtype.kind == "f" and (np.abs(array) >= np.float64(2**53)).any():
+        return np.asarray(values.astype(object) if hasattr(values, "iloc") else values, dtype=object)
+    return array
+
+
 def default_name(position: int, among: int) -> str:
     """What a column without a name is called."""
     return "segment" if among == 1 else f"segment_{position}"
@@ -86,13 +91,13 @@ def given_columns(segments: Any) -> tuple[dict[str, Any], bool]:
     """The columns by name, and whether they are to be matched by those names."""
     if not isinstance(segments, Mapping):
         segments = as_pandas(segments)
-    if isinstance(segments, Mapping) or hasattr(segments, "columns"):
+    if isinstance(segments, Mapping) or (hasattr(segments, "iloc") and segments.ndim == 2):
         keys = list(segments)
         columns = {str(key): segments[key] for key in keys}
         if len(columns) < len(keys):
             raise InputError(f"Each segment column needs a name of its own; got {listing(keys)}.")
         return columns, type(getattr(segments, "columns", None)).__name__ != "RangeIndex"
-    matrix = as_array(segments, "segments")
+    matrix = _as_given(segments)
     if matrix.ndim == 1:
         name = getattr(segments, "name", None)
         return {name if isinstance(name, str) and name else "segment": segments}, False
