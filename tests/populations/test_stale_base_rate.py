@@ -71,7 +71,7 @@ def test_each_of_many_labels_is_asked_about_by_itself():
     earlier = MultiLabelSmartCal(input_kind="logits", labels=list("abc"), base_rate={"a": 0.025, "b": 0.025})
     earlier.fit(*rows(3000, [0.3, 0.3, 0.3], 0))
     later = rows(4000, [0.3, 0.06, 0.1], 1)
-    with pytest.raises(DoubtError, match=r"^'b' is in [^;]*base_rate="):
+    with pytest.raises(DoubtError, match=r"^The label 'b' is in [^;]*base_rate="):
         MultiLabelSmartCal(start_from=earlier).fit(*later)
     updated = MultiLabelSmartCal(start_from=earlier, base_rate={"b": 0.06}).fit(*later)
     np.testing.assert_allclose(updated.base_rate_, [0.025, 0.06, np.nan])

@@ -46,7 +46,7 @@ def test_a_dry_run_of_a_recipe_prints_the_plan_and_writes_nothing(command, tmp_p
         ([], "Name what to build"),
         (["sklearn:iris", "--seeds", "a"], "seeds cannot be 'a'"),
         (["sklearn:iris", "--folds", "1"], "folds cannot be 1"),
-        (["sklearn:iris", "--time-limit", "nan"], "time_limit cannot be nan"),
+        (["sklearn:iris", "--time-limit", "nan"], "--time-limit cannot be nan"),
         (["sklearn:iris", "--role", "test"], "'knowledge' or 'benchmark'"),
         (["sklearn:iris", "--classifiers", "forest"], "Unknown classifier 'forest'"),
         (["sklearn:iris", "--calibrators", "plat"], "platt"),

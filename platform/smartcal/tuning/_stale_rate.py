@@ -72,6 +72,7 @@ def stale_base_rate(earlier: Calibration, sample: Sample, restated: Sequence[boo
     if not any(asked):
         return ()
     schema, found = earlier.schema, []
+    kind = "label" if schema.many_labels else "class"
     for label, (part, rows) in enumerate(zip(earlier.parts, sample.by_label(), strict=True)):
         if not asked[label] or (stated := part.stated_shares) is None or not rows.weight.any():
             continue
@@ -84,8 +85,8 @@ def stale_base_rate(earlier: Calibration, sample: Sample, restated: Sequence[boo
             k = k if len(stated) > 2 else 1 if part.schema.positive is None else part.schema.positive
             name = schema.classes.tolist()[label if schema.many_labels else k]
             found.append(
-                f"{name!r} is in {100 * new[0][k]:.3g}% of the new rows, against a stated base rate of "
-                f"{100 * stated[k]:.3g}% and {100 * old[0][k]:.3g}% of the earlier rows"
+                f"{kind} {name!r} is in {100 * new[0][k]:.3g}% of the new rows, against a stated base "
+                f"rate of {100 * stated[k]:.3g}% and {100 * old[0][k]:.3g}% of the earlier rows"
             )
     if not found:
         return ()
@@ -94,5 +95,5 @@ def stale_base_rate(earlier: Calibration, sample: Sample, restated: Sequence[boo
         "Either the rate has changed, and is now that of the new rows, or they were sampled in a new way, "
         "and it is still the stated one."
     )
-    finding = f"{'; '.join(found[:_MOST_LISTED])}{more}."
+    finding = f"The {'; the '.join(found[:_MOST_LISTED])}{more}."
     return (Doubt("stale base rate", finding, cause, "base_rate=", "--base-rate"),)
