@@ -209,10 +209,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
     def calibrate(
         self, sample: Sample, schema: Schema, deadline: Deadline = NO_DEADLINE, goals: Goals | None = None
     ) -> Calibration:
-        """The calibration of checked rows, as a fold needs it: silent, and with all the segment columns.
-
-        ``goals`` replace this estimator's own.
-        """
+        """The calibration of a fold: silent, with all segment columns, and for other ``goals`` if given."""
         earlier = self.earlier()
         fitting = self._starting_from(earlier and earlier.for_segments(schema.segmentation))
         return fitting._with_goals(sample, schema, deadline, goals or fitting.goals())
