@@ -209,7 +209,16 @@ class Estimator(WithRule, WithSets, BaseEstimator):
     def calibrate(
         self, sample: Sample, schema: Schema, deadline: Deadline = NO_DEADLINE, goals: Goals | None = None
     ) -> Calibration:
-        """The calibration of a fold: silent, with all segment columns, and for other ``goals`` if given."""
+        """The calibration of a fold: it gives no warning, keeps all segment columns, and is not kept.
+
+        Parameters
+        ----------
+        sample, schema
+            Rows that have passed the gate.
+        deadline : Deadline
+        goals : Goals, default=None
+            In place of this estimator's own.
+        """
         earlier = self.earlier()
         fitting = self._starting_from(earlier and earlier.for_segments(schema.segmentation))
         return fitting._with_goals(sample, schema, deadline, goals or fitting.goals())
