@@ -1,4 +1,4 @@
-"""Whether files are read rightly, and how often the reading is doubted.
+"""Whether files are read rightly, and how often a right one is stopped.
 
 python -m benchmarks.reading --cases DIR --tasks DIR --data DIR
 """
@@ -8,7 +8,7 @@ import itertools
 import shlex
 import tempfile
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +16,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 from scipy.special import expit, softmax
-from scipy.stats import rankdata
 
 from benchmarks import _real_data
 from smartcal import InputError
 from smartcal.files import FileOptions, read_rows
 
 TWO, THREE = "reference.csv", "reference3.csv"
+SIZES = (50, 200, 5000)
 
 #: A file, its flags, and what is right: a reference file's scores, a log loss, or words of the stop or doubt.
 CASES = [
@@ -142,95 +142,58 @@ def cases_section(folder, scratch):
     ]
 
 
-def auc(task):
-    """The AUC, or the mean one-vs-rest AUC of the classes that have rows."""
-    proba, each = probabilities(task.scores, task.input_kind == "logits"), []
-    for k in [1] if task.n_classes == 2 else np.unique(task.y):
-        own = task.y == k
-        if 0 < own.sum() < len(own):
-            each.append((rankdata(proba[:, k])[own].mean() - (own.sum() + 1) / 2) / (~own).sum())
-    return np.mean(each) if each else np.nan
-
-
-def layouts(task):
-    """Each layout's score columns."""
-    scores, k, logits = task.scores, task.n_classes, task.input_kind == "logits"
-    word = "logit" if logits else "score"
-    letters = ["".join(pair) for pair in itertools.product("abcdefghijklmnopqrstuvwxyz", repeat=3)]
-
-    def unnamed(order):
-        if k == 2:
-            return {word: scores[:, order[1]] - scores[:, order[0]] if logits else scores[:, order[1]]}
-        return {f"{word}_{name}": scores[:, column] for name, column in zip(letters, order, strict=False)}
-
-    commonest = np.argsort(-np.bincount(task.y, minlength=k))[:2]
-    pair = np.arange(k)
-    pair[commonest] = commonest[::-1]
-    return {
-        "named": {f"{word}_{column}": scores[:, column] for column in range(k)},
-        "unnamed": unnamed(np.arange(k)),
-        "reversed": unnamed(np.arange(k)[::-1]),
-        "pair": unnamed(pair),
+def layouts(scores, logits):
+    """Each layout's columns."""
+    word, k = "logit" if logits else "score", scores.shape[1]
+    named = {f"{word}_{column}": scores[:, column] for column in range(k)}
+    lone = {word: scores[:, 1] - scores[:, 0] if logits else scores[:, 1]}
+    others = {"id": np.arange(len(scores)), "prediction": scores.argmax(axis=1)}
+    found = {
+        "A column for each class": named,
+        "The same beside an id and the predicted class": others | named,
     }
+    if k == 2:
+        found |= {"One column": lone, "One column beside an id and the predicted class": others | lone}
+    return found
 
 
-def reading_of(task, columns, path):
-    pyarrow.csv.write_csv(pa.table({"label": task.y, **columns}), path)
-    flags = {"scores": ["score*" if "score" in next(iter(columns)) else "logit*"]} if len(columns) > 2 else {}
-    named = next(iter(columns)).endswith("_0")
+def reading_of(scores, y, logits, columns, path):
+    pyarrow.csv.write_csv(pa.table({"label": y, **columns}), path)
     try:
-        options = FileOptions(logits=task.input_kind == "logits", **({} if named else flags))
-        doubts = read_rows(path, options).doubts
-    except InputError:
-        return "stopped"
-    return doubts[0].kind if doubts else "read"
+        rows = read_rows(path, FileOptions(logits=logits))
+    except InputError as error:
+        return f"stopped: {error}"
+    if stops := [doubt.kind for doubt in rows.doubts if doubt.stops]:
+        return f"stopped: {stops[0]}"
+    expected = probabilities(scores, logits)[np.arange(len(y)), y]
+    return "read" if np.allclose(own_probabilities(rows), expected, atol=1e-3) else "misread"
 
 
-def doubts_section(tasks, scratch):
-    found = pd.DataFrame(
-        {
-            "task": task.name,
-            "auc": auc(task),
-            "layout": name,
-            "result": reading_of(task, columns, scratch / "a.csv"),
-        }
-        for task in tasks
-        for name, columns in layouts(task).items()
-    )
-    rows = {
-        "named": ("Columns named after their classes", 0.6, "none stopped, under 2% doubted"),
-        "unnamed": ("Unnamed, in the right order", 0.6, ""),
-        "reversed": ("Unnamed, in reverse order", 0.7, "over 95% doubted or stopped"),
-        "pair": ("Unnamed, the two commonest classes swapped", 0.7, ""),
-    }
-    lines = [
-        "| Layout | Stopped, of all | AUC above | Tasks | Doubted | Stopped | Target |",
-        "|---" * 7 + "|",
-    ]
-    for name, (title, least, target) in rows.items():
-        every = found[found["layout"] == name]
-        strong = every[every["auc"] > least]
-        stopped, doubted = strong["result"] == "stopped", ~strong["result"].isin(["stopped", "read"])
-        lines.append(
-            f"| {title} | {(every['result'] == 'stopped').sum()} | {least} | {len(strong)} | "
-            f"{doubted.sum()} ({doubted.mean():.1%}) | {stopped.sum()} ({stopped.mean():.1%}) | {target} |"
-        )
-    false = found[found["layout"].isin(["named", "unnamed"]) & (found["auc"] > 0.6)]
-    false = false[~false["result"].isin(["stopped", "read"])]
-    kinds = ", ".join(f"{kind} ({count})" for kind, count in Counter(false["result"]).most_common()) or "none"
-    found.to_csv(scratch / "doubts.csv")
+def stops_section(tasks, scratch):
+    found, n_tasks = defaultdict(Counter), 0
+    for task in tasks:
+        logits, n_tasks = task.input_kind == "logits", n_tasks + 1
+        for size in SIZES:
+            rows = np.random.default_rng(n_tasks).permutation(len(task.y))[:size]
+            for name, columns in layouts(task.scores[rows], logits).items():
+                result = reading_of(task.scores[rows], task.y[rows], logits, columns, scratch / "a.csv")
+                found[name][result.partition(":")[0]] += 1
+                if result != "read":
+                    print(task.name, size, name, result, flush=True)
     return [
-        "## Doubts on real scores",
+        "## Real scores",
         "",
-        f"{found['task'].nunique()} tasks: the calibration rows of knowledge-base tasks, and half the rows "
-        "of each `knowledge` file of deployed models. Each is written to CSV with labels 0, 1, ... Unnamed "
-        "is one column `score` for two classes, and `score_aaa`, `score_aab`, ... with `--scores 'score*'` "
-        "for more. The AUC is the mean one-vs-rest AUC in the right order. Unnamed columns stop, asking "
-        "for `--classes`, where a class has no rows and the labels do not show which.",
+        f"{n_tasks} tasks: every seventh of the classical learners' tasks of [the doubts](doubts.md), and half "
+        "the rows of each `knowledge` file of deployed models. Each is written to CSV at 50, 200 and up to "
+        "5,000 rows, with the labels 0, 1, ..., and read with no flag but `--logits`. All these files are "
+        "right, so the target is that at most 0.5% stop a fit, by an error or a doubt.",
         "",
-        *lines,
-        "",
-        f"The doubts about rightly ordered files with an AUC above 0.6, over both layouts: {kinds}.",
+        "| Layout | Files | Stopped | Misread |",
+        "|---" * 4 + "|",
+        *(
+            f"| {name} | {n.total():,} | {n['stopped']} ({n['stopped'] / n.total():.1%}) | {n['misread']} |"
+            for name, n in found.items()
+        ),
     ]
 
 
@@ -239,12 +202,13 @@ def main():
     parser.add_argument(
         "--cases", type=Path, required=True, help="The folder of files in other tools' layouts"
     )
-    parser.add_argument("--scratch", type=Path, help="Keep the written files and each task's result here")
+    parser.add_argument("--scratch", type=Path, help="Keep the written files here")
     parser.add_argument("--out", type=Path, default=_real_data.RESULTS / "reading.md")
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     tasks = itertools.chain(
-        _real_data.stored_tasks(given.tasks), _real_data.deployed_tasks(given.data, "knowledge")
+        itertools.islice(_real_data.stored_tasks(given.tasks), 0, None, 7),
+        _real_data.deployed_tasks(given.data, "knowledge"),
     )
     with tempfile.TemporaryDirectory() as folder:
         scratch = given.scratch or Path(folder)
@@ -256,7 +220,7 @@ def main():
         ]
         lines += [*cases_section(given.cases, scratch), ""]
         print("\n".join(lines), flush=True)
-        lines += doubts_section(tasks, scratch)
+        lines += stops_section(tasks, scratch)
     given.out.write_text("\n".join(lines) + "\n", encoding="utf-8")
     print("\n".join(lines[-12:]))
 

@@ -322,6 +322,8 @@ def test_what_only_looks_odd_is_read_as_it_stands(tmp_path):
     for columns in (
         {"label": y, "score": high, "sex": FLAG, "pred": (high > 0.8) * 1},
         {"label": BITS.y, "score": BITS.top},
+        {"label": BITS.y, "prediction": BITS.top, "score": BITS.top},
+        {"label": BITS.y, "prediction": BITS.y, "score": BITS.y},
         {"label": y + 1, "score": high, "class": 1 + np.arange(N) % 3},
         {"label": [0, 1, 1, 0], "score": [0.1, 0.9, 0.8, 0.3], "sex": [0, 1, 0, 1]},
     ):

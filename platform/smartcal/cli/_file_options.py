@@ -86,7 +86,7 @@ BaseRate = Annotated[
     option("The classes' shares where it is used: 0.02, fraud=2%, or one for each: 0.7,0.2,0.1.", "SHARES"),
 ]
 FittedBaseRate = Annotated[
-    str | None, option("The shares among the fitted rows, which a file from release 0.1.0 lacks.", "SHARES")
+    str | None, option("The shares among the fitted rows, if the calibrator does not record them.", "SHARES")
 ]
 Classifier = Annotated[str | None, option("What made the scores, such as random_forest: a hint.", "NAME")]
 MetaModel = Annotated[str | None, option("A file from `smartcal train`. Default: the shipped one.", "FILE")]

@@ -94,6 +94,9 @@ def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], lo
     best = [group for group in ranks if ranks[group] == top < _UNLIKELY]
     best = [group for group in best if fits(group)] or best
     best = [group for group in best if group[0] not in table.derived] or best
+    # A tree's scores may be only 0 and 1, and then equal its predicted class.
+    if best and all(np.array_equal(matrix(group), matrix(best[0])) for group in best):
+        best = [group for group in best if _PROBABILITY_WORD.search(loose_name(group[0]))] or best
     if len(best) == 1:
         return best[0]
     if best:

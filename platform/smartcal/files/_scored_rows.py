@@ -389,12 +389,16 @@ class _Reading:
         """What `smartcal.doubts` finds, given what was guessed. It stops at a rival for the labels."""
         top = sample.scores.proba.argmax(axis=1)
         perfect = self._label_is_guessed and not schema.many_labels and bool((top == sample.y).all())
-        taken = [*self.truth, *self.cells]
+        taken, classes = [*self.truth, *self.cells], schema.classes.tolist()
+        spare = {
+            name: each.positions(classes)[sample.positions] for name, each in self._spare_labels().items()
+        }
+        spare = {name: codes for name, codes in spare.items() if (codes != sample.y).any()}
         guessed: dict[Guess, bool] = {
             "class_order": guessed_order,
             "score_column": not self.options.scores and has_other_scores(self.table, taken),
             "label_column": self._label_is_guessed
-            and (bool(self.spare) or (perfect and not np.isin(self.scores, (0, 1)).all())),
+            and (bool(spare) or (perfect and not np.isin(self.scores, (0, 1)).all())),
         }
         ids = {name: CodedColumn.of_cells(self.cells[name]).codes for name in self.ids}
         found = doubts_about(
@@ -404,14 +408,12 @@ class _Reading:
             [guess for guess in guessed if guessed[guess]],
             ids,
         )
-        if perfect and any(doubt.kind == "labels equal the top class" for doubt in found):
-            classes, spare = schema.classes.tolist(), self._spare_labels()
-            if rivals := [n for n in spare if is_rival(spare[n].positions(classes)[sample.positions], top)]:
-                raise InputError(
-                    f"{self.table.path}: {self.truth[0]!r} is the class with the highest score in every "
-                    "row, so it probably holds predictions. Give --label one of: "
-                    f"{listed([*rivals, self.truth[0]])}."
-                )
+        doubted = perfect and any(doubt.kind == "labels equal the top class" for doubt in found)
+        if rivals := [name for name in spare if doubted and is_rival(spare[name], top)]:
+            raise InputError(
+                f"{self.table.path}: {self.truth[0]!r} is the class with the highest score in every row, so "
+                f"it probably holds predictions. Give --label one of: {listed([*rivals, self.truth[0]])}."
+            )
         return found
 
 
