@@ -217,7 +217,8 @@ def test_copies_of_tied_scores_are_noticed_and_the_ties_alone_are_not(levels):
     p, y = binary(300)
     p = np.round(p * levels) / levels
     assert find_doubts(p, y) == ()
-    for rows in (np.arange(300).repeat(10), np.tile(np.arange(300), 10)):
+    shuffled = [np.random.default_rng(0).permutation(3000) % 300] * (levels > 1)
+    for rows in (np.arange(300).repeat(10), np.tile(np.arange(300), 10), *shuffled):
         assert open_kinds(p[rows], y[rows]) == ["repeated rows"]
 
 

@@ -49,7 +49,7 @@ def misplaced_labels(scores: Array, outcomes: Array, labels: Sequence[str], *, s
             "--scores",
             settled,
         )
-    if len(falling := np.flatnonzero(z.diagonal() < -_CLEAR_Z)):
+    if falling := np.flatnonzero(z.diagonal() < -_CLEAR_Z).tolist():
         return Doubt(
             "reversed",
             f"The scores for {listing([labels[k] for k in falling], 5)} are clearly lower in the rows that "

@@ -16,6 +16,8 @@ _LEAST_INFLATION = 1.9
 # In a tally, this many scores with several labels and no cell twice are no chance.
 _LEAST_SPLIT = 10
 _CLEAR_T, _LEAST_SLOPE = 4.0, 0.1
+# Cells that are all multiples of one number are copies if chance gives that once in 10 to this power.
+_CLEAR_DIGITS = 4
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -69,7 +71,7 @@ def copies_of_cases(sample: Sample, key: Array, *, of_most: bool = False) -> tup
     factor = int(np.gcd.reduce(cell_sizes))
     # Scores that tied before they were copied may tie with other labels, but every cell is a multiple.
     many_cells = len(cell_sizes) >= 2 * _LEAST_CASES and np.mean(cell_sizes == factor) >= 0.25
-    if factor > 1 and (many_cells or _copied_in_order(case * (y.max() + 1) + y, factor)):
+    if factor > 1 and (many_cells or _multiples_are_copies(case * (y.max() + 1) + y, factor)):
         return factor, 1.0
     if len(sizes) < _LEAST_CASES or (tied := sizes > 1).sum() < _LEAST_COPIED:
         return None
@@ -93,11 +95,18 @@ def _one_size_stands_out(sizes: Array, n_labels: Array) -> bool:
     return bool(apart and np.mean(n_labels[sizes == size] > 1) <= _MOST_MIXED)
 
 
-def _copied_in_order(cells: Array, copies: int) -> bool:
-    """Whether unsorted rows repeat one by one or as a block. A tally that was written out is sorted."""
+def _multiples_are_copies(cells: Array, copies: int) -> bool:
+    """Whether unsorted rows repeat one by one, as a block, or in too many cells for chance.
+
+    A tally of round numbers that was written out has multiples too, but it is sorted.
+    """
     starts = np.flatnonzero(np.diff(cells, prepend=-1))
-    if len(cells) < _LEAST_CASES * copies or len(starts) < max(_LEAST_CASES, 2 * len(np.unique(cells))):
+    n_cells = len(np.unique(cells))
+    if len(cells) < _LEAST_CASES * copies or len(starts) < max(_LEAST_CASES, 2 * n_cells):
         return False
+    # Two cells are no evidence, since the rows of each class are often a round number.
+    if (n_cells - 2) * np.log10(copies) >= _CLEAR_DIGITS:
+        return True
     blocks = (cells.reshape(k, -1) for k in range(2, copies + 1) if copies % k == 0)
     return bool(np.gcd.reduce(starts) > 1) or any((block == block[0]).all() for block in blocks)
 

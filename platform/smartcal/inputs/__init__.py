@@ -25,14 +25,13 @@ from smartcal.inputs._gate import (
     read_codes,
     read_for_metric,
     read_groups,
-    read_labelled_probabilities,
     read_later_sample,
     read_sample,
     weighted_rows,
 )
-from smartcal.inputs._labels import Label, Labels, classes_named_in, infer_classes, read_labels
+from smartcal.inputs._labels import Label, Labels, classes_named_in, read_labels
 from smartcal.inputs._levels import MOMENT, NUMBER, PORTABLE, LevelTables, folded, level_key, level_tables
-from smartcal.inputs._multi_label import paired_by_name, read_label_scores
+from smartcal.inputs._multi_label import read_label_scores
 from smartcal.inputs._names import (
     COLUMN_SPELLINGS,
     class_named_in,
@@ -42,7 +41,7 @@ from smartcal.inputs._names import (
     names_contradict,
     natural_key,
 )
-from smartcal.inputs._positive import is_usual_positive, usual_positive
+from smartcal.inputs._positive import usual_positive
 from smartcal.inputs._sample import Sample
 from smartcal.inputs._schema import INPUT_KINDS, Layout, Schema, Task
 from smartcal.inputs._scores import (
@@ -105,8 +104,6 @@ __all__ = [
     "find_classes",
     "folded",
     "hold_out",
-    "infer_classes",
-    "is_usual_positive",
     "level_key",
     "level_tables",
     "listing",
@@ -114,7 +111,6 @@ __all__ = [
     "named_columns",
     "names_contradict",
     "natural_key",
-    "paired_by_name",
     "plain_segments",
     "read_base_rate",
     "read_codes",
@@ -123,7 +119,6 @@ __all__ = [
     "read_groups",
     "read_label_rates",
     "read_label_scores",
-    "read_labelled_probabilities",
     "read_labels",
     "read_later_sample",
     "read_matrix",

@@ -185,12 +185,6 @@ def _refuse_multi_label(y: Any, shape: tuple[int, ...]) -> None:
         )
 
 
-def read_labelled_probabilities(y: Any, proba: Any, sample_weight: Any, classes: Any) -> tuple[Array, ...]:
-    """Label codes, (n, K) probabilities and weights."""
-    sample, _ = read_for_metric(y, proba, sample_weight, None, classes, None)
-    return sample.y, sample.scores.proba, sample.weight
-
-
 def read_for_metric(
     y: Any, proba: Any, sample_weight: Any, counts: Any, classes: Any, positive: Any
 ) -> tuple[Sample, list[Label] | None]:

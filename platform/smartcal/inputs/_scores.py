@@ -235,7 +235,7 @@ def _check_sums(proba: Array, total: Array) -> None:
 def share_like_probabilities(matrix: Array, *, summing: bool) -> float:
     """The share of rows that lie in [0, 1] and, with ``summing`` and several columns, sum to 1."""
     rows = np.flatnonzero((matrix[:, -1] >= 0) & (matrix[:, -1] <= 1))
-    like = _in_range(part := matrix[rows]).all(axis=1)
+    like: Any = _in_range(part := matrix[rows]).all(axis=1)
     if summing and matrix.shape[1] > 1:
         like[like] = _sums_to_one(*_clipped(part[like]))
     return float(like.sum() / len(matrix))
