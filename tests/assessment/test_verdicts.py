@@ -122,6 +122,7 @@ def test_reversed_scores_are_doubted_unless_the_classes_are_stated():
 
 ODD = {
     "one row": ([0.3], [1]),
+    "two rows": ([0.35, 0.42], [0, 1]),
     "one score": ([0.3] * 40, [0, 1] * 20),
     "no events": (np.linspace(0.001, 0.2, 200), [0] * 200),
     "all events": (np.linspace(0.6, 0.99, 200), [1] * 200),

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.metrics import log_loss
 
+from smartcal import SmartCal
 from smartcal.assessment import assess
 from tests.support.browser import chromium
 from tests.support.manual import run_page
@@ -61,6 +63,18 @@ def test_a_base_rate_and_many_labels(command, visits, tmp_path):
     printed = command("check", tmp_path / "tags.csv", "--multi-label", "--label", "y_*", "--json").out
     verdicts = [part["verdict"] for part in json.loads(printed)["classes"]]
     assert verdicts == ["no sign of miscalibration", "miscalibrated"]
+
+
+def test_a_report_with_the_overall_map(command, visits, tmp_path):
+    table = visits[1].assign(label=lambda t: t.label | (t.site == AWKWARD[0]) & (t.index % 2 == 0))
+    fitted = SmartCal(budget=1).fit(table[["old"]][:600], table.label[:600], segments=table[["site"]][:600])
+    fitted.save(tmp_path / "c.json")
+    table[600:][["old", "label"]].to_csv(tmp_path / "later.csv", index=False)
+    arguments = "report", tmp_path / "c.json", tmp_path / "later.csv", "--json"
+    assert "site" in command(*arguments, code=2).err
+    printed = json.loads(command(*arguments, "--without-segments").out)
+    expected = log_loss(table.label[600:], fitted.without_segments().predict_proba(table[["old"]][600:]))
+    assert printed["metrics"]["log_loss"]["after"] == pytest.approx(expected)
 
 
 def test_more_classes(command, tmp_path):

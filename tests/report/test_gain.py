@@ -277,6 +277,13 @@ def test_sets_are_judged_on_held_out_rows():
     assert gain.coverage == pytest.approx(0.9, abs=0.03) and 1 < gain.set_size < 10
 
 
+def test_folds_with_too_few_groups_for_sets_still_judge_the_map():
+    (scores, y), groups = draw(), np.arange(1000) % 20
+    model = ConformalClassifier(calibrator=make_calibrator("platt")).fit(scores, y, groups=groups)
+    gain = estimate_gain(model, scores, y, groups=groups)
+    assert gain.verdict == "helps" and gain.coverage is None and "too small to fit sets" in gain.notes[0]
+
+
 def test_a_frozen_calibrator_says_how_the_scores_are_read():
     (first, first_y), (scores, y) = draw(3), draw(3, seed=1)
     frozen = make_calibrator("temperature", input_kind="logits", classes=[2, 1, 0])

@@ -172,7 +172,7 @@ def _self_consistent_error(sums: Array) -> float:
 
     if (least := error(_LEAST_BANDWIDTH)) <= _LEAST_BANDWIDTH:
         return least
-    return brentq(lambda bandwidth: error(bandwidth) - bandwidth, _LEAST_BANDWIDTH, 2, xtol=1e-7)
+    return brentq(lambda bandwidth: error(bandwidth) - bandwidth, _LEAST_BANDWIDTH, 2 * least, xtol=1e-7)
 
 
 def _smooth_ece(curve: Curve, noise: _Noise) -> Figure:

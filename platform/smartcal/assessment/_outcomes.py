@@ -158,7 +158,8 @@ class Outcomes:
     def levels(self) -> Iterator[tuple[str, list[str | None], Array]]:
         """For each segment column: its name, its levels' names and each entry's level, counted without gaps.
 
-        Levels of under 10 independent rows join the missing ones, which have no name if they are as few.
+        Levels of under 10 independent rows join the missing ones, which have no name if they are as few, or
+        are all that there is.
         """
         segments, segmentation = self.sample.scores.segments, self.schema.segmentation
         if segments is None or segmentation is None:
@@ -170,9 +171,13 @@ class Outcomes:
             codes = np.where(codes < 0, len(names), codes)
             codes = np.where(self._units_in(codes)[codes] < FEWEST_SHOWN, len(names), codes)
             present, cells = np.unique(codes, return_inverse=True)
-            named = zip(present, self._units_in(cells) >= FEWEST_SHOWN, strict=True)
+            shown = (self._units_in(cells) >= FEWEST_SHOWN) & (present[0] < len(names))
             every = (*names, missing)
-            yield column.name, [every[code] if enough else None for code, enough in named], cells
+            yield (
+                column.name,
+                [every[code] if enough else None for code, enough in zip(present, shown, strict=True)],
+                cells,
+            )
 
     def _units_in(self, cells: Array) -> Array:
         if self.sample.groups is None:

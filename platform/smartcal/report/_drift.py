@@ -230,7 +230,7 @@ def check_drift(
     notes = [str(doubt) for doubt in doubts if not doubt.stops] + [_NO_SUMMARY] * (baseline is None)
     shift = None
     if raw.n_rows >= FEWEST_SHOWN:
-        shift, remarks = _with_base_rates(whole.shift, calibration, checked, known.raw, sample_weight, counts)
+        shift, remarks = _with_base_rates(whole.shift, calibration, checked, known.raw, columns)
         notes = [*remarks, *notes]
     if verdict != "scores have moved":
         moved = [] if table is None else table[table["verdict"] == "scores have moved"].itertuples()
@@ -254,15 +254,16 @@ def check_drift(
 
 
 def _with_base_rates(
-    shift: ScoreShift, calibration: Calibration, scores: Scores, known: Outcomes, weight: Any, counts: Any
+    shift: ScoreShift, calibration: Calibration, scores: Scores, known: Outcomes, columns: dict[str, Any]
 ) -> tuple[ScoreShift, list[str]]:
     """With both readings of the classes' shares, and what speaks against the one that assumes label shift."""
-    mean = np.average(calibration.map.transform(scores), 0, read_weight(weight, len(scores), counts))
-    shift = replace(shift, mean_probability=mean)
+    given = {name: columns[name] for name in ("sample_weight", "counts", "groups")}
+    weight = read_weight(given["sample_weight"], len(scores), given["counts"])
+    shift = replace(shift, mean_probability=np.average(calibration.map.transform(scores), 0, weight))
     if any(part.summary is None for part in calibration.parts):
         return shift, []
     try:
-        estimate = estimate_shares(calibration, scores, sample_weight=weight, counts=counts)
+        estimate = estimate_shares(calibration, scores, **given)
     except ShiftError:
         return shift, ["No mix of the fitted classes explains these scores, so no base rate is estimated."]
     if len(known) >= MIN_ROWS and known.labels is None:

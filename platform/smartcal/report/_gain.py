@@ -398,7 +398,7 @@ def gain_of(
         table,
         rows,
         tuple(doubts),
-        (*(str(doubt) for doubt in doubts if not doubt.stops), *notes),
+        (*(str(doubt) for doubt in doubts if not doubt.stops), *dict.fromkeys(notes)),
         tuple(order_breaks(calibration)) if is_curve else (),
         None if update is None else after.design.mean(update, errors.get("log_loss", 0.0)),
     )

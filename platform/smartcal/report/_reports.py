@@ -36,7 +36,6 @@ from smartcal.display import (
     quoted,
 )
 from smartcal.errors import InputError
-from smartcal.estimator import LoadedCalibrator
 from smartcal.report._describe import describe_drift, describe_gain
 from smartcal.report._drift import Drift
 from smartcal.report._drift_plots import Figure, draw_score_bins, plot_trend
@@ -204,15 +203,9 @@ def write_report(
     opening, verdicts, notes, details = "Scores without labels", list[Block](), list[Block](), list[Block]()
     if drift is not None:
         sections = describe_drift(drift.to_dict())
-        verdicts, notes, details = (
-            sections["verdict"],
-            sections["notes"],
-            [*_drift(drift, sections, calibration)],
-        )
-    if (rule := calibration.rule) is not None:
-        draw = partial(plot_tradeoff, LoadedCalibrator().holding(calibration))
-        details += [Heading("The decision rule"), Paragraph(rule.explanation, "rule")]
-        details += [Plots([Plot("Other thresholds, on the fitted rows", draw, (5.0, 3.6))], look="wide")]
+        verdicts, notes = sections["verdict"], sections["notes"]
+        details += _drift(drift, sections, calibration)
+    details += _rule(calibration)
     if gain is not None:
         sections, rows = describe_gain(gain.to_dict(), "Against the raw scores: " * bool(drift)), gain._rows
         sides = {"Before": assess_whole(rows.raw, 0), "After": assess_whole(rows.calibrated, 0)}
@@ -225,11 +218,8 @@ def write_report(
         notes += [note for note in sections["notes"] if note not in notes]
         details += [*_reliability(calibration, rows), *sections["changes"], *_lookup(calibration)]
         details += [*sections["metrics"], *sections["segments"], *_validation(sides, gain), *sections["sets"]]
-        details += [
-            *_sets(calibration, rows),
-            *_leaderboard(calibration),
-            *(_classes(rows) if per_class else ()),
-        ]
+        details += [*_sets(calibration, rows), *_leaderboard(calibration)]
+        details += _classes(rows) if per_class else []
     write_page(path, title, [Paragraph(opening, look="help"), *verdicts, *notes, *details])
 
 
@@ -256,6 +246,19 @@ def _drift(drift: Drift, sections: dict[str, list[Block]], calibration: Calibrat
             draw_score_bins, drift, binned if calibration.schema.task == "one_label" else drift.subject
         )
         yield Plots([Plot("Now and when fitted", draw, (5.0, 2.8))], look="wide")
+
+
+def _rule(calibration: Calibration) -> Iterator[Block]:
+    if calibration.rule is not None:
+        yield from (Heading("The decision rule"), Paragraph(calibration.rule.explanation, "rule"))
+        plot = Plot("Other thresholds, on the fitted rows", partial(plot_tradeoff, calibration), (5.0, 3.6))
+        yield Plots([plot], look="wide")
+    elif calibration.has_rule:
+        labels = zip(calibration.schema.classes, calibration.labels, strict=True)
+        rows = [
+            [printable(name), Cell(part.rule.explanation, look="help")] for name, part in labels if part.rule
+        ]
+        yield from (Heading("The rule for each label"), Table([], rows[:_MOST_CLASSES], "rule", [1]))
 
 
 def _reliability(calibration: Calibration, rows: HeldOut) -> Iterator[Block]:
