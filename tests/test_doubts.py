@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit, softmax
 
 from smartcal import SmartCal, make_calibrator, recommend
-from smartcal.doubts import GUESSES, DoubtWarning, doubts_about_scores, find_doubts, warn_of_doubts
+from smartcal.doubts import GUESSES, DoubtWarning, find_doubts, warn_of_doubts
 from smartcal.errors import DoubtError, InputError
 
 
@@ -116,9 +116,9 @@ def test_a_rare_class_survives_the_sampling():
 
 
 def test_probabilities_are_not_taken_for_logits():
-    proba, _ = multiclass()
-    assert doubts_about_scores(proba, "logits")[0].kind == "probabilities as logits"
-    assert doubts_about_scores(np.log(proba), "logits") == doubts_about_scores(proba, "probabilities") == ()
+    proba, y = multiclass()
+    assert open_kinds(proba, y, input_kind="logits") == ["probabilities as logits"]
+    assert find_doubts(np.log(proba), y, input_kind="logits") == ()
 
 
 def test_a_calibrator_of_logits_refuses_a_batch_of_probabilities():

@@ -60,8 +60,10 @@ def test_nulls_are_missing_and_a_column_of_lists_is_a_matrix(frame):
             read_sample(rows["p"], rows[name])
     with pytest.raises(InputError, match="row 1"):
         read_sample(rows["y"], [0, 1])
-    sample, _ = read_sample(rows["p"], frame({"a": [1, None], "b": [True, None]}), multi_label=True)
-    np.testing.assert_array_equal(sample.y, [[1, 1], [np.nan, np.nan]])
+    sample, _ = read_sample(rows["p"], frame({"a": [0, None], "b": [True, None]}), multi_label=True)
+    np.testing.assert_array_equal(sample.y, [[0, 1], [np.nan, np.nan]])
+    with pytest.raises(InputError, match="If a blank means no"):
+        read_sample(rows["p"], frame({"a": [1, None], "b": [None, 1]}), multi_label=True)
 
 
 def test_long_codes_beside_a_null_are_not_rounded():

@@ -128,10 +128,8 @@ def doubts_about(
     return tuple(sorted(filter(None, found), key=lambda doubt: doubt.settled))
 
 
-def doubts_about_scores(scores: ArrayLike, schema: Schema | str) -> tuple[Doubt, ...]:
-    """The doubts that need no labels, about scores that are read by ``schema``, or as this kind of input."""
-    if isinstance(schema, str):
-        schema = Schema(np.array([0, 1]), schema)
+def doubts_about_scores(scores: ArrayLike, schema: Schema) -> tuple[Doubt, ...]:
+    """The doubts that need no labels, about scores that are read by ``schema``."""
     if schema.input_kind != "logits":
         return ()
     given = schema.score_columns(scores)

@@ -157,6 +157,11 @@ def _read_many_labels(scores: Any, y: Any, kind: str, labels: Any) -> tuple[Scor
         )
     if np.isnan(outcomes).all():
         raise InputError("Every label in Y is missing, so there is nothing to fit.")
+    if np.isnan(outcomes).any() and not (outcomes == 0).any():
+        raise InputError(
+            "Every label in Y is 1 or missing, so every label would seem always to apply. If a blank means "
+            "no, fill it with 0."
+        )
     columns, outcome_columns = column_names(scores), column_names(y)
     if outcome_columns and (order := paired_by_name(columns, outcome_columns)) is not None:
         outcomes, outcome_columns = outcomes[:, order], tuple(outcome_columns[j] for j in order)
