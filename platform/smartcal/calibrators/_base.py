@@ -91,7 +91,18 @@ class Calibrator(Estimator):
         raise NotImplementedError
 
     def suits(self, n_rows: float, n_classes: int) -> bool:
-        """Whether a search or a build should spend time on this setting. `fit` works regardless."""
+        """Whether a search or a build should spend time on this setting. `fit` works regardless.
+
+        Parameters
+        ----------
+        n_rows : float
+            How many rows of equal weight the fit is worth.
+        n_classes : int
+
+        Returns
+        -------
+        bool
+        """
         return True
 
     def keeps_order(self) -> bool:
