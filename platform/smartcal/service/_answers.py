@@ -79,7 +79,7 @@ def apply(
 
 def estimate_base_rate(calibration: Calibration, version: int | None, asked: BaseRateRequest) -> bytes:
     calibration = _for(asked, calibration)
-    options = given(asked, "sample_weight", "counts", "fitted_base_rate", "confidence")
+    options = given(asked, "sample_weight", "counts", "groups", "fitted_base_rate", "confidence")
     with collect_warnings() as warned:
         rows = calibration.read_scores(scores_of(asked), asked.segments)
         found = estimate_shares(calibration, rows, **options, with_interval=asked.return_interval)

@@ -186,6 +186,7 @@ class CalibratorCalls:
         *,
         sample_weight: ArrayLike | None = None,
         counts: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
         fitted_base_rate: BaseRate | None = None,
         return_interval: bool = False,
         confidence: float = 0.95,
@@ -197,7 +198,7 @@ class CalibratorCalls:
         ----------
         job : Job or str
             A tuning job, its id, a published name or ``NAME@VERSION``.
-        scores, segments, sample_weight, counts, fitted_base_rate, return_interval, confidence
+        scores, segments, sample_weight, counts, groups, fitted_base_rate, return_interval, confidence
             As in `SmartCal.estimate_base_rate`, with the same defaults.
         without_segments : bool, default=False
             As in `apply`.

@@ -59,6 +59,7 @@ class ApplyRequest(LaterRequest):
 class BaseRateRequest(LaterRequest):
     sample_weight: _Weights = None
     counts: _Counts = None
+    groups: _Many[Label] | None = None
     fitted_base_rate: _BaseRate = None
     confidence: float = Field(0.95, description="The level of the intervals.")
     return_interval: bool = Field(True, description="If false, an interval too wide to use is an error.")
