@@ -47,7 +47,24 @@ class Integer(Dimension):
 
 @dataclass(frozen=True)
 class Real(Dimension):
-    """Searched from ``low`` to ``high``."""
+    """A calibrator's parameter that is a real number.
+
+    Parameters
+    ----------
+    low, high : float
+        The range that is searched.
+    log : bool, default=True
+        Whether to search on a log scale.
+    legal : tuple of float, default=(0, 1e12)
+        The range that a caller may give.
+    when : dict, default={}
+        The parameter matters only while each parameter named here has one of the values listed.
+
+    Examples
+    --------
+    >>> Real(0.1, 10).searches(50)
+    False
+    """
 
     low: float
     high: float
@@ -55,5 +72,17 @@ class Real(Dimension):
     legal: tuple[float, float] = (0.0, 1e12)
 
     def check(self, name: str, value: Any) -> float:
+        """The value as a float, if it is legal.
+
+        Parameters
+        ----------
+        name : str
+            What an error calls the parameter.
+        value : object
+
+        Returns
+        -------
+        float
+        """
         check_number(name, value, *self.legal)
         return float(value)
