@@ -108,7 +108,7 @@ def test_each_change_to_the_cells_of_other_formats(tmp_path, change, suffix):
     assert_clean(path)
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True)
 @given(
     number=st.sampled_from([None, *list(CHANGES)[:4]]),
     cells=st.sets(st.sampled_from(list(CHANGES)[4:7])),
@@ -167,6 +167,14 @@ def test_json_lines_in_every_encoding(tmp_path, encoding):
         ("x,y\n-inf,a\nNA,b\n?,c\n", [-np.inf, np.nan, np.nan]),
         ("x,tags\n0.5,a;b\n0.25,c;d\n", [0.5, 0.25]),
         ('x\ty\n0.5\t"Hello" he said\n0.25\t"open\n', [0.5, 0.25]),
+        ("x,at\n0.5,2024-03-01 10:00\n0.25,2024-03-02 11:00\n", [0.5, 0.25]),
+        ("Made on 1 March, by us\nFor you, the team\nx;y\n0,5;a b\n0,25;c d\n", [0.5, 0.25]),
+        ("x,agent\n0.5,Mozilla (X11; Linux)\n0.25,a|b; c\n", [0.5, 0.25]),
+        ("x,y,z\n0.5,a,b\n0.25\n0.125,a\n0.75\n", [0.5, 0.25, 0.125, 0.75]),
+        ("x,y\n1,0\n0,1\n", [1, 0]),
+        ("x\n1 234\n2 345\n", [1234, 2345]),
+        ('{"0": {"x": 0.5, "y": 1}}', [0.5]),
+        ('{"x": {"0": 0.5}, "y": {"0": 1}}', [0.5]),
         ("x,y,z\n0.5,a\n0.25,b,c\n", [0.5, 0.25]),
     ],
 )

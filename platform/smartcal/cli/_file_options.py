@@ -60,7 +60,7 @@ Events = Annotated[
 ]
 Blank = Annotated[
     Literal["no", "unknown"] | None,
-    option("With --multi-label: what an empty outcome means.", None, "--blank"),
+    option("With many labels: what an empty outcome means.", None, "--blank"),
 ]
 MultiLabel = Annotated[bool, option("A row can have several labels, or none.", None, "--multi-label")]
 WithoutSegments = Annotated[
@@ -121,8 +121,9 @@ _FLAGS: dict[str, tuple[Any, Any]] = {
 _ALONG = {"weight": ("count", "events"), "multi_label": ("blank",)}
 #: For scores that a calibrator already describes: without labels, and with them.
 SCORE_FLAGS = ("scores", "predicted", "skip_incomplete", "sheet", "encoding")
-LATER_FLAGS = (*SCORE_FLAGS, "label", "labels_from", "id", "ignore_label", "positive", "classes")
-FIRST_FLAGS = (*LATER_FLAGS, "logits")
+_LABEL_FLAGS = (*SCORE_FLAGS, "label", "labels_from", "id", "ignore_label", "positive", "classes")
+LATER_FLAGS = (*_LABEL_FLAGS, "blank")
+FIRST_FLAGS = (*_LABEL_FLAGS, "logits")
 
 
 def file_flags(*more: str, base: Sequence[str] = FIRST_FLAGS) -> Callable[[Command], Command]:

@@ -76,7 +76,9 @@ def _records(path: Path, document: Any) -> tuple[list[Any], list[Any] | None]:
             frame = pd.DataFrame(lists or parts, dtype=object)
     except (ValueError, TypeError) as error:
         raise InputError(f"{path}: each list needs one entry for each row ({error}).") from None
-    by_row = not lists and not all(key.isdigit() for key in frame.index) and frame.shape[1] > len(frame)
+    # Of two levels of keys, the rows are the numbered ones, or else the more numerous.
+    rows, columns = ((all(str(key).isdigit() for key in keys), len(keys)) for keys in frame.axes)
+    by_row = not lists and columns > rows
     return (frame.T if by_row else frame).rename(columns=str).to_dict("records"), classes
 
 

@@ -28,6 +28,9 @@ from smartcal.files._score_columns import (
 from smartcal.files._table import Table, is_unnamed, listed
 from smartcal.inputs import Array, RowError, Schema, Segmentation, class_named_in, named_by, names_contradict
 
+# Among so few values, cells such as 5% or (2) are the names of categories.
+_FEW_LEVELS = 20
+
 
 def open_scores(path: Path, options: FileOptions, expected: Sequence[str], schema: Schema | None) -> Table:
     """The table, with plain columns for what stands inside its cells."""
@@ -199,17 +202,18 @@ class TableLayout:
         name, cells = str(column.name), CodedColumn.of_cells(column)
         if name == self.predicted:
             return CodedColumn.of_labels(column).to_array()
-        head = [cell for cell in as_cells(self.table.head[name]) if isinstance(cell, str)]
+        head = {cell for cell in as_cells(self.table.head[name]) if isinstance(cell, str)}
         numbers = [is_number(cell) for cell in head if not is_no_number(cell)]
         if self.by[name] not in self.amounts and not (numbers and all(numbers)):
             return cells.to_array()
         mark = self.table.decimal_mark(name) or "."
+        is_amount = self.by[name] in self.amounts or len(numbers) > _FEW_LEVELS
 
         def respelt(cell: Any) -> Any:
             if isinstance(cell, str) and re.fullmatch(rf"\s*-?\d+([{mark}]\d+)?\s*", cell):
                 return cell.replace(",", ".")
             with suppress(ValueError):
-                return None if np.isnan(number := parse_number(cell, mark)) else number
+                return None if np.isnan(number := parse_number(cell, mark)) else number if is_amount else cell
             return cell
 
         return cells.mapped([respelt(cell) for cell in cells.values]).to_array()

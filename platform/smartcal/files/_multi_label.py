@@ -37,9 +37,10 @@ class Outcomes:
             unmarked = np.isnan(marks).any(axis=0) & ~(marks == 0).any(axis=0)
             unmarked &= (marks == 1).sum(axis=0) >= _LEAST_ONES * (marks == 0).any()
             if options.blank is None and unmarked.any():
+                other = " Otherwise say --blank unknown." * bool((marks == 0).any())
                 raise InputError(
                     f"{table.path}: the cells of {listed(list(cells.columns[unmarked]), 4)} are 1 or empty, "
-                    "and never 0. Does an empty cell mean no? Say --blank no, or --blank unknown."
+                    f"and never 0. Does an empty cell mean no? Then say --blank no.{other}"
                 )
             return cls(table, marks, without_shared_words(list(cells)))
         column = CodedColumn.of_labels(cells.iloc[:, 0])

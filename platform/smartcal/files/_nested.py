@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -206,8 +207,7 @@ class _Unpacker:
                     self.spent.update([*keys, *group])
 
     def _by_class(self, name: str, pairs: Cells) -> None:
-        spell = _spelling_cache()
-        cells = _each(pairs, lambda row: {spell(key): score for key, score in row if score is not None}, list)
+        cells = _each(pairs, lambda row: {_class_name(as_text(k)): p for k, p in row if p is not None}, list)
         rows = [row for row in self._sample(cells) if row]
         counts = Counter(key for row in rows for key in row)
         keys = [key for key in counts if counts[key] > _MOSTLY * len(rows)]
@@ -230,15 +230,9 @@ class _Unpacker:
             self.columns[f"{name}.{key}"] = _field(cells, key, absent)
 
 
-def _spelling_cache() -> Callable[[Any], str]:
-    known: dict[str, str] = {}
-
-    def spell(key: Any) -> str:
-        if (text := as_text(key)) not in known:
-            known[text] = str(parse_label(text)).removeprefix("__label__")
-        return known[text]
-
-    return spell
+@lru_cache(maxsize=2**16)
+def _class_name(key: str) -> str:
+    return str(parse_label(key)).removeprefix("__label__")
 
 
 def _score_of_pair(pair: tuple[str, Any]) -> float:

@@ -32,8 +32,6 @@ class ScoredRows:
         The score columns.
     description : str
         How the file was understood, for the user to check.
-    label : str
-        The label column.
     positions : ndarray of shape (n,)
         Each row's line or row number in the file.
     segments : DataFrame or None
@@ -50,7 +48,6 @@ class ScoredRows:
     input_kind: str
     columns: tuple[str, ...]
     description: str
-    label: str
     positions: Array
     weight: Array | None = None
     groups: Array | None = None

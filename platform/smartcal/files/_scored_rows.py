@@ -349,7 +349,7 @@ class _Reading:
         )
         return ScoredRows(
             scores, y, classes, kind, layout.scores, " ".join([description, *table.notes]),
-            ",".join(self.truth), cells.index.to_numpy(),
+            cells.index.to_numpy(),
             weight=table.numbers(cells[layout.weight]) if layout.weight else None,
             groups=CodedColumn.of_labels(cells[layout.group]).to_array() if layout.group else None,
             time=typed_column(table, cells[layout.time]).to_numpy() if layout.time else None,
