@@ -77,7 +77,7 @@ def test_names_stay_text(browser, tmp_path, names):
     page = opened(browser, tmp_path / "report.html")
     assert page.title() == page.inner_text("h1") == AWKWARD[0]
     assert page.locator("script").count() == 0 and page.locator("img").count() == 6 + len(names)
-    assert [text.rpartition(",")[0] for text in page.locator("#classes bdi").all_inner_texts()] == [
+    assert [text.rpartition(", ")[0] for text in page.locator("#classes bdi").all_inner_texts()] == [
         f"“{name}”".replace("\a", "\\x07") for name in names
     ]
     assert names[len(names) == 2] in page.inner_text("#drift")

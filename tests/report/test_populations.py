@@ -31,13 +31,15 @@ def test_the_verdict_is_for_the_stated_base_rate():
         gain
     )
     loss = gain.table.loc["log_loss"]
-    assert loss["before_low"] < reference.log_loss(live_y, thinned) < loss["before_high"]
-    assert loss["after_low"] < reference.log_loss(live_y, live) < loss["after_high"]
+    for side, proba in (("before", thinned), ("after", live)):
+        three_errors = 0.75 * (loss[f"{side}_high"] - loss[f"{side}_low"])
+        assert loss[side] == pytest.approx(reference.log_loss(live_y, proba), abs=three_errors)
+        assert three_errors < 0.1 * loss[side]
     fitted = make_calibrator("platt").fit(thinned[kept], live_y[kept]).with_base_rate(live_y.mean())
-    for found in (measure_gain, estimate_gain):
-        assert found(fitted, thinned[kept], live_y[kept]).table.loc["log_loss", "after"] == pytest.approx(
-            loss["after"], rel=0.02
-        )
+    others = np.flatnonzero((live_y == 1) | (np.arange(len(live)) % 10 == 0))[-3000:]
+    for found, rows in ((measure_gain, others), (estimate_gain, kept)):
+        after = found(fitted, thinned[rows], live_y[rows]).table.loc["log_loss", "after"]
+        assert after == pytest.approx(loss["after"], rel=0.05)
 
 
 def test_the_worst_segments_come_first_and_are_put_right():

@@ -15,7 +15,7 @@ from smartcal.assessment import Bins, Outcomes, binned_names, losses_by_row
 from smartcal.calibration import Calibration
 from smartcal.deadline import Deadline
 from smartcal.errors import InputError, SmartCalWarning
-from smartcal.estimator import Estimator, Goals, Wrapper
+from smartcal.estimator import Estimator, Goals
 from smartcal.inputs import Array, Sample, Schema, as_array, assign_folds, read_sample, subsample, take_rows
 from smartcal.report._held_out import HeldOut, keeps_top_class, sets_of, stated_shares, within_limit
 from smartcal.tuning import SmartCalClassifier
@@ -33,16 +33,6 @@ class _Fold(NamedTuple):
     calibrated: Array
     sets: Array | None
     keeps_top: bool
-
-
-class _MapOnly(Wrapper):
-    """The calibrator's map, without its sets or rule."""
-
-    def __init__(self, calibrator: Estimator) -> None:
-        self.calibrator = calibrator
-
-    def goals(self) -> Goals:
-        return Goals()
 
 
 @dataclass
@@ -72,7 +62,7 @@ class CrossFit:
                     raise
                 # A fold can have too few groups for sets though all the rows have enough. Any other error
                 # comes again.
-                calibration = _MapOnly(clone(estimator)).calibrate(sample.take(train), schema, deadline)
+                calibration = clone(estimator).calibrate(sample.take(train), schema, deadline, goals=Goals())
                 self.notes.append("A fold is too small to fit sets on, so their coverage is not shown.")
             folds.append(self._fold(calibration, test, sample.scores.take(test)))
         return self._joined(folds, sample, schema, own_levels=True)
