@@ -1,13 +1,13 @@
 """The one description of a fit, from which the command line and the service build the estimator."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from smartcal.calibration import Calibration
 from smartcal.conformal import ConformalClassifier
 from smartcal.decisions import DecisionRule
 from smartcal.errors import InputError
-from smartcal.estimator import Estimator
+from smartcal.estimator import Estimator, Goals
 from smartcal.inputs import BaseRate, Label, check_choice
 from smartcal.tuning import MultiLabelSmartCal, SmartCal
 
@@ -20,7 +20,7 @@ _OF_SETS = {"sets": "method", "alpha": "alpha"}
 class FitDescription:
     """What to fit, in the estimators' own arguments and with their defaults.
 
-    A rule or sets that are asked for here replace those of ``start_from``. Any others are fitted again.
+    An update fits the rule and the sets of ``start_from`` again, and changes only what is given here.
     """
 
     # How the rows are read. With many labels, ``classes`` names the labels.
@@ -71,6 +71,8 @@ class FitDescription:
         check_choice("sets", "aps" if self.sets is None else self.sets, ("aps", "raps", "lac"))
 
         estimator = _for_many_labels(given) if self.many_labels else SmartCal(**given)
+        if self.start_from is not None:
+            rule, sets = _with_earlier(rule, sets, self.start_from)
         if rule:
             estimator = DecisionRule(**rule, calibrator=estimator, random_state=self.random_state)
         if sets:
@@ -88,6 +90,19 @@ def goals_reached(calibration: Calibration) -> dict[str, Any]:
     if calibration.sets is not None:
         found["sets"] = {"method": calibration.sets.rule.method, "alpha": calibration.sets.rule.alpha}
     return found
+
+
+def _with_earlier(
+    rule: dict[str, Any], sets: dict[str, Any], earlier: Calibration
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Fill in what a changed goal leaves unsaid. An unchanged goal needs no arguments."""
+    goals = Goals.of(earlier)
+    if rule.keys() & _GUARANTEES and goals.rule is not None:
+        rule = {"confidence": goals.rule.confidence} | rule
+    if sets and goals.sets is not None:
+        kept = {name: value for name, value in asdict(goals.sets.rule).items() if name != "match"}
+        sets = kept | {"per_segment": goals.sets.per_segment} | sets
+    return rule, sets
 
 
 def _for_many_labels(given: dict[str, Any]) -> Estimator:

@@ -90,6 +90,14 @@ def test_an_update_keeps_and_prints_the_rule_and_the_sets(fit, apply):
     assert np.mean(covered) > 0.77
 
 
+def test_an_update_changes_only_the_part_of_a_goal_that_is_given(fit):
+    fit("--min-recall", 0.9, "--confidence", 0.95, "--sets", "lac")
+    month(seed=1).to_csv("a.csv", index=False)
+    found = json.loads(fit("--start-from", "c.json", "--min-recall", 0.8, "--alpha", 0.2, "--json").out)
+    assert found["sets"] == {"method": "lac", "alpha": 0.2}
+    assert [found["decision"]["guarantee"][name] for name in ("level", "confidence")] == [0.8, 0.95]
+
+
 def test_counts_give_the_calibrator_of_the_repeated_rows(fit, apply):
     frame = month().assign(score=lambda frame: frame["score"].round(1).clip(0.05, 0.95))
     table = frame.groupby("score")["label"].agg(n="size", hits="sum").reset_index()
