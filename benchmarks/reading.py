@@ -183,10 +183,10 @@ def stops_section(tasks, scratch):
     return [
         "## Real scores",
         "",
-        f"{n_tasks} tasks: every seventh of the classical learners' tasks of [the doubts](doubts.md), and half "
-        "the rows of each `knowledge` file of deployed models. Each is written to CSV at 50, 200 and up to "
-        "5,000 rows, with the labels 0, 1, ..., and read with no flag but `--logits`. All these files are "
-        "right, so the target is that at most 0.5% stop a fit, by an error or a doubt.",
+        f"{n_tasks} tasks: every seventh of the classical learners' tasks of [the doubts](doubts.md), and "
+        "half the rows of each `knowledge` file of deployed models. Each is written to CSV at 50, 200 and "
+        "up to 5,000 rows, with the labels 0, 1, ..., and read with no flag but `--logits`. All these files "
+        "are right, so the target is that at most 0.5% stop a fit, by an error or a doubt.",
         "",
         "| Layout | Files | Stopped | Misread |",
         "|---" * 4 + "|",

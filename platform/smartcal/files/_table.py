@@ -97,7 +97,7 @@ class Table:
         kept: list[pd.DataFrame] = []
 
         def batches() -> Iterator[pd.DataFrame]:
-            parts, size = [], 0
+            parts, size = list[pd.DataFrame](), 0
             for batch in self.batches():
                 size += batch.memory_usage(deep=True).sum()
                 parts = [*parts, batch] if size <= _limits.MAX_KEPT_BYTES else []
