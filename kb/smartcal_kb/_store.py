@@ -142,6 +142,7 @@ class Store:
         return f"Store({self.label!r})"
 
     def close(self) -> None:
+        """Close the connections, as leaving a ``with`` block does."""
         self._database.engine.dispose()
 
     def __enter__(self) -> Self:
@@ -222,7 +223,12 @@ class Store:
         return self._database.read(lambda connection: read_progress(connection, dataset, content_hash))
 
     def predictions(self, task: TaskKey) -> dict[str, np.ndarray]:
-        """The arrays that were packed into the task's record."""
+        """The arrays that were packed into the task's record.
+
+        Parameters
+        ----------
+        task : TaskKey
+        """
         for _, packed in self.packed_predictions([task]):
             return unpack_arrays(packed)
         raise NotFoundError(f"The knowledge base keeps no predictions for the task {tuple(task)}.")
@@ -245,7 +251,13 @@ class Store:
             yield from ((found[task], packed.pop(task)) for task in run if task in packed)
 
     def training_predictions(self, tasks: "pd.DataFrame") -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-        """The ``task_id`` and arrays of each of these rows of ``training_tables().tasks`` that has any."""
+        """The ``task_id`` and arrays of each of these tasks that has any.
+
+        Parameters
+        ----------
+        tasks : DataFrame
+            Rows of ``training_tables().tasks``.
+        """
         keys = map(TaskKey._make, tasks[list(TaskKey._fields)].itertuples(index=False))
         ids = dict(zip(keys, tasks.index.tolist(), strict=True))
         for key, packed in self.packed_predictions(ids):

@@ -100,7 +100,9 @@ def test_the_image_copies_files_that_exist_and_are_not_ignored():
 
 
 def test_versions_and_commands_match_the_code():
-    assert {container["image"] for container in CONTAINERS} == {f"smartcal:{smartcal.__version__.partition('.dev')[0]}"}
+    assert {container["image"] for container in CONTAINERS} == {
+        f"smartcal:{smartcal.__version__.partition('.dev')[0]}"
+    }
     assert COMPOSE["x-smartcal"]["image"] == CONTAINERS[0]["image"]
     assert CLUSTER["rayVersion"].split(".")[:2] == version("ray").split(".")[:2]
     lines = [service.get("command") for service in COMPOSE["services"].values()]

@@ -136,7 +136,6 @@ def test_queued_jobs_keep_their_meaning(kb_url):
     queue(kb_url, "0004", {name: to_npz(fields) for name, fields in second.items()})
 
     with Store(kb_url, upgrade=True) as store:
-
         store.meta_models.activate(None)  # the dump's is a placeholder
 
         def fitted(job):
