@@ -59,7 +59,7 @@ def test_the_worst_segments_come_first_and_are_put_right():
 @pytest.mark.slow
 @pytest.mark.parametrize(("bias", "copies"), [(0, 1), (-4, 1), (0, 5)])
 def test_idle_segments_are_seldom_blamed_however_many_there_are(bias, copies):
-    fitted, blamed = make_calibrator("identity").fit(*draw(50)), 0
+    fitted, blamed = make_calibrator("identity").fit(*draw(50, seed=99)), 0
     rows = np.repeat(np.arange(3000), copies)
     for seed in range(10):
         scores, y = draw(3000, seed, bias)
