@@ -4,6 +4,7 @@ from smartcal.maps._base import Chain, FittedMap, Identity, Mixture, Smoothing, 
 from smartcal.maps._curves import Curves, axis_values
 from smartcal.maps._keep_top import KeepTop
 from smartcal.maps._labels import LogitCurve, PerLabel
+from smartcal.maps._logit_adjustment import LogitAdjustment, log_ratio, matching_bias, with_bias
 from smartcal.maps._radial import Radial, log_ratios, peaks, squared_distances, squashed
 from smartcal.maps._segmented import Segmented
 from smartcal.maps._sigmoid import Sigmoids, sigmoid_features
@@ -17,7 +18,6 @@ from smartcal.maps._softmax import (
     link_features,
     temperature_bins,
 )
-from smartcal.maps._tilt import Tilt, log_ratio, matching_bias, with_bias
 
 __all__ = [
     "Affine",
@@ -29,6 +29,7 @@ __all__ = [
     "Identity",
     "KeepTop",
     "Link",
+    "LogitAdjustment",
     "LogitCurve",
     "Mixture",
     "PerLabel",
@@ -37,7 +38,6 @@ __all__ = [
     "Sigmoids",
     "Smoothing",
     "Temperature",
-    "Tilt",
     "affine_features",
     "axis_values",
     "link_features",

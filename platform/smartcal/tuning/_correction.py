@@ -10,7 +10,7 @@ from smartcal import maps
 from smartcal.deadline import Deadline
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Sample, Segmentation, as_evidence, assign_folds, common_codes, subsample
-from smartcal.maps import FittedMap, Tilt, log_ratio
+from smartcal.maps import FittedMap, LogitAdjustment, log_ratio
 from smartcal.tuning._base_rate import weighted_for
 from smartcal.tuning._constraints import FitConstraints, has_segments
 from smartcal.tuning._folds import N_FOLDS
@@ -60,7 +60,7 @@ class Correction:
     Correcting it again gives another of the same size.
     """
 
-    overall: Tilt
+    overall: LogitAdjustment
     #: For each segment column, (levels,) and (levels, K).
     slopes: list[Array]
     biases: list[Array]
@@ -70,10 +70,10 @@ class Correction:
         """Any map in this form. Levels that it does not know yet start at zero."""
         sizes = [column.n_levels for column in segmentation.columns] if segmentation else []
         slopes, biases = [np.zeros(size) for size in sizes], [np.zeros((size, n_classes)) for size in sizes]
-        outer = Tilt.of(fitted, n_classes)
+        outer = LogitAdjustment.of(fitted, n_classes)
         if not isinstance(outer.base, maps.Segmented):
             return cls(outer, slopes, biases)
-        inner = Tilt.of(outer.base.base, n_classes)
+        inner = LogitAdjustment.of(outer.base.base, n_classes)
         for column, (slope, bias) in enumerate(zip(outer.base.slopes, outer.base.biases, strict=True)):
             slopes[column][: len(slope)] = outer.slope * inner.slope * slope
             full = _for_every_class(bias, n_classes) + np.outer(slope, inner.bias)
@@ -114,7 +114,7 @@ class Correction:
             change = np.maximum(own[0], maps.Segmented.SMALLEST_SLOPE - 1)
             more_slope, more_bias = change * slope, -np.outer(change, centre)
         if term.column is None:
-            return replace(self, overall=Tilt(base, slope + more_slope[0], bias + more_bias[0]))
+            return replace(self, overall=LogitAdjustment(base, slope + more_slope[0], bias + more_bias[0]))
         slopes, biases = list(self.slopes), list(self.biases)
         slopes[term.column] = slopes[term.column] + more_slope[term.set_of_level]
         biases[term.column] = biases[term.column] + more_bias[term.set_of_level]

@@ -1,4 +1,4 @@
-"""One slope and one bias for each class after a map. Two tilts make one, so a file never holds a pile."""
+"""One slope and one bias for each class after a map. Two in a row are merged into one."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ _CLOSE_ENOUGH = 1e-5
 _MOST_NEWTON_CLASSES = 256
 
 
-class Tilt(NamedTuple):
+class LogitAdjustment(NamedTuple):
     """softmax(slope * log base(p) + bias)."""
 
     base: FittedMap
@@ -22,16 +22,16 @@ class Tilt(NamedTuple):
     bias: Array
 
     @classmethod
-    def of(cls, fitted: FittedMap, n_classes: int) -> "Tilt":
-        """Any map as a tilt: its own last step if that is one, or else one that changes nothing."""
+    def of(cls, fitted: FittedMap, n_classes: int) -> "LogitAdjustment":
+        """Any map as an adjustment: its own last step if that is one, or else one that changes nothing."""
         if isinstance(fitted, Chain) and len(fitted.steps) == 2:
             base, last = fitted.steps
             if isinstance(last, Affine) and not last.weights.any():
                 return cls(base, last.inverse, last.bias)
         return cls(fitted, 1.0, np.zeros(n_classes))
 
-    def followed_by(self, slope: float, bias: Array) -> "Tilt":
-        return Tilt(self.base, self.slope * slope, self.bias * slope + bias)
+    def followed_by(self, slope: float, bias: Array) -> "LogitAdjustment":
+        return LogitAdjustment(self.base, self.slope * slope, self.bias * slope + bias)
 
     def to_map(self) -> FittedMap:
         if self.slope == 1 and np.ptp(self.bias) < 1e-12:
@@ -42,7 +42,7 @@ class Tilt(NamedTuple):
 
 def with_bias(fitted: FittedMap, bias: Array) -> FittedMap:
     """The map with each class's probability multiplied by exp(bias), and renormalised."""
-    return Tilt.of(fitted, len(bias)).followed_by(1.0, bias).to_map()
+    return LogitAdjustment.of(fitted, len(bias)).followed_by(1.0, bias).to_map()
 
 
 def log_ratio(new: Array, old: Array) -> Array:

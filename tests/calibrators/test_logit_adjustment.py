@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from smartcal.maps._tilt import matching_bias
+from smartcal.maps._logit_adjustment import matching_bias
 
 
 @pytest.mark.parametrize(("n_classes", "sharpness"), [(2, 1), (2, 200), (10, 200), (300, 1)])
