@@ -268,3 +268,12 @@ def test_each_of_many_labels_gets_its_own_rate():
     later[:, 1] = expit(rng.normal(0, 0.5, 4000))
     with pytest.raises(ShiftError, match="for the labels 'b':"):
         cal.estimate_base_rate(later)
+
+
+def test_a_bare_estimate_carries_and_prints_both_readings():
+    y = ([0] * 4 + [1]) * 100 + ([1] * 4 + [0]) * 100
+    calibrator = smartcal.make_calibrator("identity").fit([0.2] * 500 + [0.8] * 500, y)
+    shares = calibrator.estimate_base_rate([0.2] * 650 + [0.8] * 350)
+    assert (shares[1], shares.mean_probability[1]) == pytest.approx((0.25, 0.41), abs=0.005)
+    assert "0.41" in str(shares) and "0.41" in repr(shares)
+    assert type(shares.sum()) is np.float64 and calibrator.with_base_rate(shares).base_rate_[1] == shares[1]

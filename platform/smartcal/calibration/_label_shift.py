@@ -1,5 +1,6 @@
 """Class shares estimated from unlabelled rows, and a test of whether only the shares have moved."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -61,6 +62,28 @@ class ShiftError(InputError):
         return str(self.args[0])
 
 
+class Shares(np.ndarray):
+    """Estimated shares as an array that also carries the other reading, and prints both."""
+
+    #: None on whatever is computed from the array.
+    mean_probability: Array | None = None
+
+    def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+    def _with_other_reading(self, show: Callable[[Array], str]) -> str:
+        own = show(np.asarray(self))
+        if self.mean_probability is None:
+            return own
+        return f"{own} if only the shares moved; {show(self.mean_probability)} if the calibration still holds"
+
+    def __repr__(self) -> str:
+        return self._with_other_reading(repr)
+
+    def __str__(self) -> str:
+        return self._with_other_reading(str)
+
+
 @dataclass(frozen=True, eq=False)
 class BaseRateEstimate:
     """Two readings of the class shares among unlabelled rows. Only labels can tell which one is right.
@@ -93,6 +116,12 @@ class BaseRateEstimate:
     high: Array
     mean_probability: Array
     notes: tuple[str, ...] = ()
+
+    def as_array(self) -> Shares:
+        """``shares``, with ``mean_probability`` as an attribute."""
+        shares = np.asarray(self.shares).view(Shares)
+        shares.mean_probability = self.mean_probability
+        return shares
 
 
 def estimate_shares(

@@ -278,7 +278,7 @@ class Fitted:
         """The shares of the classes in the population that these unlabelled rows come from.
 
         It assumes that only the shares have moved since the fit. If instead the calibration still holds,
-        the shares are the mean calibrated probability; ``return_interval`` gives both readings.
+        the shares are the mean calibrated probability, which the result carries as ``mean_probability``.
 
         Parameters
         ----------
@@ -291,7 +291,7 @@ class Fitted:
         fitted_base_rate : float, sequence or dict, default=None
             The shares among the fitted rows. Only a file that does not record them needs them.
         return_interval : bool, default=False
-            Whether to return a `BaseRateEstimate`, which adds an interval and the other reading.
+            Whether to return a `BaseRateEstimate`, which adds an interval.
         confidence : float, default=0.95
             The level of each class's interval.
 
@@ -332,4 +332,4 @@ class Fitted:
         )
         for note in found.notes:
             warnings.warn(note, SmartCalWarning, stacklevel=2)
-        return found if return_interval else found.shares
+        return found if return_interval else found.as_array()
