@@ -108,20 +108,22 @@ def fit_labels(
 
 
 def _read_label(sample: Sample, j: int, rate: float | None, earlier: Calibration | None, seed: int) -> _Label:
-    scores, outcome = cast(LabelScores, sample.scores).of_label(j), np.ascontiguousarray(sample.y[:, j])
+    many = cast(LabelScores, sample.scores)
+    scores, outcome = many.of_label(j), np.ascontiguousarray(sample.y[:, j])
     everyone = replace(sample, scores=scores, y=(outcome == 1).astype(np.intp))
     known = everyone.with_weight(sample.weight * ~np.isnan(outcome))
     present = np.flatnonzero(known.weight)
     is_known = (
         len(present if sample.groups is None else np.unique(sample.groups[present])) >= LEAST_LEVEL_ROWS
     )
-    drawn = subsample(
-        known if is_known else everyone, max(_MOST_CELLS // sample.n_classes, _LEAST_ROWS), seed
-    )
+    most = max(_MOST_CELLS // sample.n_classes, _LEAST_ROWS)
+    drawn = subsample(known if is_known else everyone, most, seed)
+    # Made anew, since scores that are taken from others keep those alive.
+    own = many.two_classes(many.matrix[drawn.positions, j]).with_segments(drawn.scores.segments)
     inherited = earlier.stated_shares if earlier is not None and rate is None else None
     return _Label(
         Tally.of(scores, outcome, sample.weight),
-        drawn.with_weight(as_evidence(drawn.weight, drawn.y)),
+        replace(drawn, scores=own, weight=as_evidence(drawn.weight, drawn.y)),
         is_known,
         inherited if rate is None else np.array([1 - rate, rate]),
         sampled_counts(known, None if inherited is None else earlier)
