@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import chdtrc, expit
 
 from smartcal.doubts import RowSketch
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Sample, Scores, row_blocks, subsample
+from smartcal.inputs import TINY, Array, Sample, Scores, row_blocks, subsample
 from smartcal.stats import effective_rows
 
 _MOST_BINS = 20
@@ -17,6 +17,8 @@ _LEAST_BIN_ROWS = 10
 _EDGE_CELLS = 200_000
 # Edges and ends are multiples of these on the logit scale, so that none is one row's score.
 _EDGE_STEP, _END_STEP = 0.01, 0.1
+# The p-value below which an update's rows are not of the earlier fit's population.
+_UNLIKE = 0.005
 
 
 def lead_logit(scores: Scores) -> Array:
@@ -85,7 +87,8 @@ class FitSummary:
     sketch: RowSketch | None = None
 
     @classmethod
-    def of(cls, sample: Sample) -> "FitSummary":
+    def of(cls, sample: Sample, earlier: "FitSummary | None" = None) -> "FitSummary":
+        """An update also counts the ``earlier`` fit's rows, unless its own are clearly unlike them."""
         sample = sample.present()
         share, (logit, top) = sample.weight / sample.total_weight, _leads(sample.scores)
         n_rows, n_classes = effective_rows(share), sample.n_classes
@@ -94,6 +97,14 @@ class FitSummary:
         edges = _quantiles(logit if part is sample else lead_logit(part.scores), part.weight, n_bins)
         # Half a step off the round numbers, where tied scores such as one half lie.
         edges = np.unique(((np.floor(edges / _EDGE_STEP + 1e-6) + 0.5) * _EDGE_STEP).round(6))
+        own = cls._in_bins(sample, logit, top, edges)
+        if earlier is None or len(earlier.edges) < len(edges):
+            return own
+        return cls._in_bins(sample, logit, top, earlier.edges)._joined(earlier) or own
+
+    @classmethod
+    def _in_bins(cls, sample: Sample, logit: Array, top: Array, edges: Array) -> "FitSummary":
+        share, n_classes = sample.weight / sample.total_weight, sample.n_classes
         bins = np.searchsorted(edges, logit)
         cells = sample.y * (len(edges) + 1) + bins
         return cls(
@@ -106,6 +117,24 @@ class FitSummary:
             joint_shares=np.bincount(cells, share, n_classes * (len(edges) + 1)).reshape(n_classes, -1),
             sketch=RowSketch.of(logit),
         )
+
+    def _joined(self, earlier: "FitSummary") -> "FitSummary | None":
+        """With the totals of an earlier fit in the same bins. None if their scores or classes differ."""
+        rows = self.rows + earlier.rows
+        shares = {
+            name: (self.rows * getattr(self, name) + earlier.rows * getattr(earlier, name)) / rows
+            for name in ("class_shares", "top_class_shares", "joint_shares")
+        }
+        for axis in (0, 1):
+            gap, pooled = (
+                (self.joint_shares - earlier.joint_shares).sum(axis),
+                shares["joint_shares"].sum(axis),
+            )
+            statistic = self.rows * earlier.rows / rows * np.sum(gap**2 / np.maximum(pooled, TINY))
+            if chdtrc(max(len(gap) - 1, 1), statistic) < _UNLIKE:
+                return None
+        ends = {"low": min(self.low, earlier.low), "high": max(self.high, earlier.high)}
+        return replace(self, rows=rows, **ends, **shares)
 
     @property
     def score_range(self) -> tuple[float, float]:
