@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Literal, get_args
 
 from smartcal.errors import DoubtError, SmartCalWarning
@@ -80,6 +80,10 @@ class Doubt:
             f"{self.argument} ({self.flag})" if self.argument and self.flag else self.argument or self.flag
         )
         return f"{self.finding} {self.cause} Settle it with {remedy}."
+
+    def for_commands(self) -> "Doubt":
+        """The doubt with a text that names its flag, if it has one."""
+        return replace(self, argument="") if self.flag else self
 
     def to_dict(self) -> dict[str, str | bool]:
         """The attributes as JSON values, with the whole text as ``message``."""

@@ -70,10 +70,10 @@ def band_edges(values: Array, groups: Array | None) -> tuple[float, ...]:
     return tuple(edges)
 
 
-def edges_if_amounts(values: Array, sample: Sample) -> tuple[float, ...] | None:
+def edges_if_amounts(values: Array, sample: Sample, use_labels: bool) -> tuple[float, ...] | None:
     """The `band_edges` of these numbers, one for each of the sample's rows; None if they are codes.
 
-    Ages and shop numbers can look alike. Then the errors of the scores decide, if they clearly do.
+    Ages and shop numbers can look alike. With ``use_labels``, the scores' errors decide if they clearly do.
     """
     finite = np.isfinite(values)
     distinct, inverse = np.unique(values[finite], return_inverse=True)
@@ -86,16 +86,16 @@ def edges_if_amounts(values: Array, sample: Sample) -> tuple[float, ...] | None:
     if not fractional and np.mean(own < _SAFE_ROWS) < 0.01:
         return None
     edges = band_edges(values, sample.groups)
-    common = np.where(rows[codes] < LEAST_LEVEL_ROWS, -1, codes)
-    by_band, bands_are_clear = _explained(band_of(values, edges), sample)
-    by_level, levels_are_clear = _explained(common, sample)
-    if by_band >= _NEARLY * by_level and bands_are_clear:
-        return edges
-    if by_band < _NEARLY * by_level and levels_are_clear:
-        return None
-    return (
-        edges if fractional or np.mean(own < LEAST_LEVEL_ROWS) > 2 / 3 or np.mean(own == 1) > 1 / 3 else None
-    )
+    is_amount = fractional or np.mean(own < LEAST_LEVEL_ROWS) > 2 / 3 or np.mean(own == 1) > 1 / 3
+    if use_labels:
+        by_band, bands_are_clear = _explained(band_of(values, edges), sample)
+        by_level, levels_are_clear = _explained(np.where(rows[codes] < LEAST_LEVEL_ROWS, -1, codes), sample)
+        is_amount = (
+            (bands_are_clear or is_amount)
+            if by_band >= _NEARLY * by_level
+            else (is_amount and not levels_are_clear)
+        )
+    return edges if is_amount else None
 
 
 def _explained(codes: Array, sample: Sample) -> tuple[float, bool]:

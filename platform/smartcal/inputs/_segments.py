@@ -229,12 +229,14 @@ def segmented(
     first_is_class: bool = False,
     predicted: str | None = None,
     keep_known: bool = False,
+    use_labels: bool = True,
 ) -> tuple[Sample, Segmentation]:
     """The sample with each row's levels, which are found here or added to the ``known`` ones.
 
     ``segments`` has an entry for each of the caller's ``n_rows`` rows. A predicted class, which is the column
     called ``predicted`` or with ``first_is_class`` the first, is never cut into bands. Known levels whose
     rows were never counted stay only with ``keep_known``, or if they have enough of these rows.
+    ``use_labels`` lets the labels tell amounts from codes, which the rows of a guarantee must not do.
     """
     given, named = given_columns(segments)
     if not 0 < len(given) <= MOST_SEGMENT_COLUMNS:
@@ -249,7 +251,8 @@ def segmented(
         if key == predicted or (first_is_class and not position):
             own = replace(own, categorical=True)
         old = earlier.get(key)
-        column = _found(key, own, present) if old is None else _updated(old, own, present, keep_known)
+        column = old and _updated(old, own, present, keep_known)
+        column = column or _found(old.name if old else key, own, present, use_labels)
         codes.append(column.codes(cells)[sample.positions])
         unmatched = round(float(np.mean(codes[-1][sample.weight > 0] < 0)), 3)
         if not (keep_known and old is not None and old.unmatched is None):
@@ -262,27 +265,25 @@ def segmented(
     return sample.with_scores(sample.scores.with_segments(np.stack(codes).T)), found
 
 
-def _found(name: str, cells: Cells, sample: Sample) -> SegmentColumn:
+def _found(name: str, cells: Cells, sample: Sample, use_labels: bool) -> SegmentColumn:
     """A new column, from the ``cells`` of the sample's rows."""
     if cells.amounts is not None and not cells.categorical:
-        edges = edges_if_amounts(cells.amounts[cells.positions], sample)
+        edges = edges_if_amounts(cells.amounts[cells.positions], sample, use_labels)
         if edges is not None:
             return SegmentColumn(name, edges=edges) if edges else SegmentColumn(name, levels=())
     return SegmentColumn(name, levels=_common_levels(cells, sample, (), 0))
 
 
-def _updated(old: SegmentColumn, cells: Cells, sample: Sample, keep_known: bool) -> SegmentColumn:
-    """An earlier fit's column with any new levels."""
+def _updated(old: SegmentColumn, cells: Cells, sample: Sample, keep_known: bool) -> SegmentColumn | None:
+    """An earlier fit's column with any new levels. None if its bands cannot be kept."""
     keeps_all = keep_known or old.unmatched is not None
     if old.levels is not None:
         return replace(old, levels=_common_levels(cells, sample, old.levels, old.n_levels * keeps_all))
     if keeps_all:
         return old
     column = replace(old, edges=_rounded(old.edges or ()))
-    if level_rows(column.codes(cells), sample.groups, column.n_levels).min() >= LEAST_LEVEL_ROWS:
-        return column
-    fresh = _found(old.name, cells, sample)
-    return replace(old, levels=fresh.levels, edges=fresh.edges)
+    rows = level_rows(column.codes(cells), sample.groups, column.n_levels)
+    return column if rows.min() >= LEAST_LEVEL_ROWS else None
 
 
 def _common_levels(cells: Cells, sample: Sample, known: tuple[str, ...], n_kept: int) -> tuple[str, ...]:
