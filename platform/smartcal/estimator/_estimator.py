@@ -89,6 +89,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         segments: Segments | None = None,
         *,
         counts: ArrayLike | None = None,
+        time: ArrayLike | None = None,
     ) -> Self:
         """Fit to scores and labels, from rows that the classifier was not trained on.
 
@@ -106,6 +107,9 @@ class Estimator(WithRule, WithSets, BaseEstimator):
             Populations that may need their own correction, such as regions. Amounts are cut at quantiles.
         counts : array-like of shape (n,), or int, default=None
             How many independent rows each row stands for.
+        time : array-like of shape (n,), default=None
+            Each row's date, or a number that rises with time. The fit is then for what comes next: old rows
+            are forgotten as fast as later rows call for.
 
         Returns
         -------
@@ -120,7 +124,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         fitting.check_params()
         deadline = Deadline.after(self.seconds_allowed())
         columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
-        sample, schema = fitting.read_sample(scores, y, **columns)
+        sample, schema = fitting.read_sample(scores, y, time=time, **columns)
         doubts = fitting.doubts_about(sample, schema, scores)
         return self._fit_through(fitting, sample, schema, doubts, deadline)
 

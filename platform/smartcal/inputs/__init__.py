@@ -56,6 +56,7 @@ from smartcal.inputs._scores import (
 )
 from smartcal.inputs._segment_cells import Segments, plain_segments
 from smartcal.inputs._segments import Segmentation, SegmentColumn, common_codes, segmented
+from smartcal.inputs._time import MOST_PERIODS, Period, Times, read_time
 from smartcal.inputs._weights import as_evidence, read_counts, read_weight
 
 __all__ = [
@@ -65,6 +66,7 @@ __all__ = [
     "LEAST_LEVEL_ROWS",
     "LOG_FLOOR",
     "MOMENT",
+    "MOST_PERIODS",
     "NUMBER",
     "PORTABLE",
     "SMALLEST_PROBABILITY",
@@ -76,6 +78,7 @@ __all__ = [
     "Labels",
     "Layout",
     "LevelTables",
+    "Period",
     "RowError",
     "Sample",
     "Schema",
@@ -84,6 +87,7 @@ __all__ = [
     "Segmentation",
     "Segments",
     "Task",
+    "Times",
     "acceptable_rows",
     "as_array",
     "as_evidence",
@@ -124,6 +128,7 @@ __all__ = [
     "read_matrix",
     "read_sample",
     "read_seed",
+    "read_time",
     "read_weight",
     "row_blocks",
     "segmented",

@@ -26,6 +26,7 @@ from smartcal.inputs._sample import Sample
 from smartcal.inputs._schema import INPUT_KINDS, Layout, Schema, as_scores, class_array
 from smartcal.inputs._scores import LabelScores, Scores, read_matrix, read_probabilities
 from smartcal.inputs._segments import predicted_column, segmented
+from smartcal.inputs._time import read_order
 from smartcal.inputs._weights import as_evidence, copies_of, read_counts, read_weight
 
 
@@ -37,6 +38,7 @@ def read_sample(
     groups: Any = None,
     segments: Any = None,
     counts: Any = None,
+    time: Any = None,
     input_kind: str = "probabilities",
     classes: Any = None,
     positive: Any = None,
@@ -50,7 +52,7 @@ def read_sample(
         checked, codes, schema = _read_confidence(scores, y, segments, classes)
     else:
         checked, codes, schema = _read_one_label(scores, y, input_kind, classes, positive)
-    sample = weighted_rows(checked, codes, sample_weight, groups, counts)
+    sample = weighted_rows(checked, codes, sample_weight, groups, counts, time)
     if segments is None:
         return sample, schema
     sample, segmentation = segmented(sample, segments, len(checked), first_is_class=schema.confidence)
@@ -66,6 +68,7 @@ def read_later_sample(
     groups: Any = None,
     segments: Any = None,
     counts: Any = None,
+    time: Any = None,
 ) -> Sample:
     """Further labelled rows, read as the fitted ones were. They get levels if the schema has segments."""
     wanted = schema.segmentation is not None or schema.rebuilds
@@ -77,14 +80,17 @@ def read_later_sample(
         codes = schema.read_labels(y, n_rows)
     if len(codes) != n_rows:
         raise InputError(f"The labels have {len(codes)} rows but the scores have {n_rows}.")
-    return replace(weighted_rows(checked, codes, sample_weight, groups, counts), later=True)
+    return replace(weighted_rows(checked, codes, sample_weight, groups, counts, time), later=True)
 
 
-def weighted_rows(scores: Scores, y: Array, sample_weight: Any, groups: Any, counts: Any) -> Sample:
+def weighted_rows(
+    scores: Scores, y: Array, sample_weight: Any, groups: Any, counts: Any, time: Any = None
+) -> Sample:
     """Checked scores and labels with what each row stands for. A row with a count is repeated."""
     n_rows = len(scores)
     weight = read_weight(sample_weight, n_rows, counts)
-    sample = Sample(scores, y, weight, read_groups(groups, n_rows), np.arange(n_rows))
+    order = None if time is None else read_order(time, n_rows)
+    sample = Sample(scores, y, weight, read_groups(groups, n_rows), np.arange(n_rows), time=order)
     if counts is not None:
         counted = read_counts(counts, n_rows)
         copies = copies_of(counted, sample.strata, scores.n_classes)

@@ -32,6 +32,8 @@ class Sample:
     whole_weights: bool = False
     #: Whether the rows were read by the schema of an earlier fit.
     later: bool = False
+    #: A number for each row that rises with time.
+    time: Array | None = None
 
     @property
     def n_classes(self) -> int:
@@ -74,9 +76,10 @@ class Sample:
             ).present()
 
     def take(self, rows: Array | slice) -> "Sample":
-        groups, positions = (None if each is None else each[rows] for each in (self.groups, self.positions))
+        optional = self.groups, self.positions, self.time
+        groups, positions, time = (None if each is None else each[rows] for each in optional)
         taken = self.scores.take(rows), self.y[rows], self.weight[rows], groups, positions
-        return Sample(*taken, self.counted, self.whole_weights, self.later)
+        return Sample(*taken, self.counted, self.whole_weights, self.later, time)
 
     def present(self) -> "Sample":
         """The rows that weigh something."""
