@@ -1,6 +1,7 @@
 """The prior learns from stored predictions, and a team's own tasks count."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -97,6 +98,28 @@ def test_a_past_map_is_not_used_on_its_own_table_nor_on_a_fold_of_it(team_model,
 def test_a_fit_on_a_past_table_says_that_its_map_was_left_out(team_model, wrap):
     with pytest.warns(smartcal.SmartCalWarning, match="trained on some of these rows"):
         wrap(SmartCal(meta_model=team_model)).fit(*one_model(800, 3))
+
+
+def model_that_remembers(team_model, past_map, scores):
+    """A meta-model whose only past task has these scores."""
+    past = PastMaps([past_map] * 2, np.array([0.45, 0.45]), [PastMaps.sketch(Scores(scores))])
+    prior = replace(shipped_prior(), past={2: past})
+    return type(team_model)(team_model.content | {"prior": prior.to_dict()})
+
+
+@pytest.mark.parametrize(("past_rows", "is_credited"), [(150, False), (5000, True)])
+def test_the_gain_credits_a_past_map_only_if_its_rows_could_not_flatter_it(
+    team_model, past_rows, is_credited
+):
+    scores, y = one_model(past_rows, 0)
+    model = model_that_remembers(team_model, Learned().fit_map(read_sample(scores, y)[0]), scores)
+    with_it, without = (
+        smartcal.estimate_gain(
+            SmartCal(meta_model=each, calibrators=["learned"]), scores[20:120], y[20:120], folds=2
+        ).table.loc["log_loss", "after"]
+        for each in (model, model_that_remembers(team_model, maps.Smoothing(1.0), scores[:150]))
+    )
+    assert with_it < without if is_credited else with_it == without
 
 
 @pytest.mark.parametrize("decimals", [1, 2, 3, 4, 12])

@@ -18,6 +18,9 @@ VERSION = 1
 _FARTHEST = 3.5
 # Each sketch hashes the rows again. Past this many, a part is enough to show an overlap in its bits.
 _MOST_COMPARED_ROWS = 20_000
+# A map with d coefficients that was fitted on m rows scores about d / m too well on each of them. From this
+# many times the rows at hand, that is far below the sampling error of any score on them.
+_SAFE_ROW_RATIO = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +68,22 @@ class PastMaps:
         """Those not known to be fitted on these rows. The others know the labels that a fold holds out."""
         values = lead_logit(scores.take(slice(None, None, len(scores) // _MOST_COMPARED_ROWS + 1)))
         unseen = [i for i, sketch in enumerate(self.sketches) if not (sketch and sketch.share_of(values))]
-        if len(unseen) == len(self.sketches):
+        return self if len(unseen) == len(self.sketches) else self._take(unseen)
+
+    def safe_for(self, scores: Scores) -> "PastMaps | None":
+        """Those that a fit on these rows may use: all, unless other rows are held out to judge it.
+
+        Those may be from a past table, and no record could tell without showing who was in that table.
+        """
+        if len(scores) == len(scores.source) or not self.sketches:
             return self
-        return PastMaps([self.maps[index] for index in unseen], self.chances[unseen]) if unseen else None
+        rows = [sketch.length if sketch else 0 for sketch in self.sketches]
+        sizes = np.array([*rows, sum(rows)][: len(self.maps)])
+        return self._take(np.flatnonzero(sizes >= _SAFE_ROW_RATIO * len(scores.source)).tolist())
+
+    def _take(self, kept: list[int]) -> "PastMaps | None":
+        sketches = [self.sketches[index] for index in kept if index < len(self.sketches)]
+        return PastMaps([self.maps[index] for index in kept], self.chances[kept], sketches) if kept else None
 
     def to_dict(self) -> dict[str, Any]:
         return {

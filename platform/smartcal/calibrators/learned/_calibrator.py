@@ -30,7 +30,8 @@ class Learned(Calibrator):
             features = classes.describe(context)
             hyperparameters = classes.hyperparameters(np, prior.more_classes(features), features)
             fitted, freedom = classes.fit_classes(context, hyperparameters)
-        past = prior.past.get(context.n_classes)
+        known = prior.past.get(context.n_classes)
+        past = known and known.safe_for(context.scores)
         if past is None or len(context) > _MOST_ROWS_FOR_PAST:
             return fitted
         return _with_past(context, fitted, freedom, past)
