@@ -74,7 +74,7 @@ def _read_column(given: Any, n_rows: int, *, asked: bool) -> _Column:
     cells = as_pandas(given)
     if isinstance(cells, pd.DataFrame) and cells.shape[1] == 1:
         cells = cells.iloc[:, 0]
-    if not isinstance(cells, pd.Series | pd.Index) or len(cells) != n_rows:
+    if not isinstance(cells, pd.Series | pd.Index | pd.Categorical) or len(cells) != n_rows:
         cells = as_column(as_array(cells, "time"), "time", n_rows)
     codes, distinct = pd.factorize(pd.Series(cells).array)
     values = pd.Index(np.asarray(distinct) if isinstance(distinct, pd.Categorical) else distinct)
