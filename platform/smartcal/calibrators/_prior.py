@@ -18,9 +18,9 @@ VERSION = 1
 _FARTHEST = 3.5
 # Each sketch hashes the rows again. Past this many, a part is enough to show an overlap in its bits.
 _MOST_COMPARED_ROWS = 20_000
-# A map with d coefficients that was fitted on m rows scores about d / m too well on each of them. From this
-# many times the rows at hand, that is far below the sampling error of any score on them.
-_SAFE_ROW_RATIO = 10
+# A map with d coefficients that was fitted on m rows scores about d / m too well on each of them. With this
+# many rows a class, and this many times the rows at hand, that is small and far below their sampling error.
+_SAFE_CLASS_ROWS, _SAFE_ROW_RATIO = 1_000, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,8 @@ class PastMaps:
             return self
         rows = [sketch.length if sketch else 0 for sketch in self.sketches]
         sizes = np.array([*rows, sum(rows)][: len(self.maps)])
-        return self._take(np.flatnonzero(sizes >= _SAFE_ROW_RATIO * len(scores.source)).tolist())
+        least = max(_SAFE_CLASS_ROWS * scores.n_classes, _SAFE_ROW_RATIO * len(scores.source))
+        return self._take(np.flatnonzero(sizes >= least).tolist())
 
     def _take(self, kept: list[int]) -> "PastMaps | None":
         sketches = [self.sketches[index] for index in kept if index < len(self.sketches)]
