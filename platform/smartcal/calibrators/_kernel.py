@@ -97,12 +97,6 @@ def _anonymous(centres: Array, position: Array) -> Array:
     return np.unique(np.floor(centres / step + _HALF) * step, axis=0)
 
 
-def _cooled_link(context: FitContext) -> tuple[maps.FittedMap, FitContext]:
-    """The base map, and the sample as it leaves it."""
-    base = maps.Chain([link_of(context, DEFAULT_PENALTY), maps.Temperature(_LINK_SHARE)])
-    return base, apply_first_stage(context, base, "cooled link")
-
-
 def _make_basis(context: FitContext, offset: float) -> _Basis:
     """No label is used, so all folds share one basis."""
     n_rows, n_classes = len(context), context.n_classes
@@ -145,7 +139,8 @@ class Kernel(OnDevice):
     def _fit(self, context: FitContext) -> maps.FittedMap:
         offset, key = _OFFSETS[self.tails], (self.name, self.tails)
         basis = context.shared(key, lambda: _make_basis(context, offset))
-        link, rescored = _cooled_link(context)
+        link = maps.Chain([link_of(context, DEFAULT_PENALTY), maps.Temperature(_LINK_SHARE)])
+        rescored = apply_first_stage(context, link, "cooled link")
         penalty = np.append(np.full(len(basis.features), self.penalty / (2 * _LENGTH)), _BIAS_PENALTY)
         theta = fit_class_weights(rescored, key, basis.features, np.tile(penalty, (context.n_classes, 1)))
         weights, bias = theta[:, :-1] @ basis.whitening, theta[:, -1].copy()

@@ -8,7 +8,7 @@ from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators._space import Choice, Real
 from smartcal.calibrators.solver import (
     FIXED,
-    Design,
+    Features,
     FitContext,
     fit_affine,
     fit_shared_softmax,
@@ -30,14 +30,12 @@ _MANY_CLASSES, _ENOUGH_ROWS = 256, 2_000
 _LEAST_SLOPE = 1e-6
 
 
-def _against_true_class(scores: Scores, y: Array) -> Array:
-    features = maps.link_features(scores, LOW_OFFSETS, HIGH_OFFSETS)
-    features -= features[:, y, np.arange(len(y))][:, None, :]
-    return features
+def _terms(scores: Scores) -> Array:
+    return maps.link_features(scores, LOW_OFFSETS, HIGH_OFFSETS)
 
 
 def _second_against_first(scores: Scores, y: Array) -> tuple[Array, Array]:
-    features = maps.link_features(scores, LOW_OFFSETS, HIGH_OFFSETS)
+    features = _terms(scores)
     return (features[:, 1] - features[:, 0])[None], y[None].astype(np.float64)
 
 
@@ -47,17 +45,17 @@ def _fit_link(context: FitContext, penalty: float) -> maps.FittedMap:
     # The temperature may move by a few times its own size, which bounds it on separable rows.
     precision = np.diag(np.append(0.1 / max(centre[0], 1e-3) ** 2, penalty / _SCALES**2))
     if context.n_classes == 2:
-        design = Design(context, "link", _second_against_first, _N_TERMS // 2)
+        design = Features(context, "link", _second_against_first, _N_TERMS // 2)
         coefficients = fit_sigmoids(design, centre[None], precision[None])[0]
     else:
-        design = Design(context, "link", _against_true_class, _N_TERMS)
+        design = Features.for_softmax(context, "link", _terms, _N_TERMS)
         coefficients = fit_shared_softmax(design, centre, precision)
         if context.keep_order:
             coefficients = _rising(design, centre, precision, coefficients)
     return smoothed(maps.Link(LOW_OFFSETS, HIGH_OFFSETS, coefficients), context, _SMOOTHING_ROWS)
 
 
-def _rising(design: Design, centre: Array, precision: Array, coefficients: Array) -> Array:
+def _rising(design: Features, centre: Array, precision: Array, coefficients: Array) -> Array:
     """Every term rises with p, so g does if no coefficient is negative. Those that are get fixed at 0."""
     dropped = np.zeros(_N_TERMS, dtype=bool)
     while coefficients.min() < 0:
@@ -78,12 +76,6 @@ def _enough_rows(context: FitContext) -> FitContext:
 
 def link_of(context: FitContext, penalty: float) -> maps.FittedMap:
     return context.cached(("link", penalty), lambda: _fit_link(_enough_rows(context), penalty))
-
-
-def _linked(context: FitContext, penalty: float) -> tuple[maps.FittedMap, FitContext]:
-    """The fitted link, and the sample as it leaves it."""
-    link = link_of(context, penalty)
-    return link, apply_first_stage(context, link, ("link", penalty))
 
 
 class Link(OnDevice):
@@ -117,14 +109,14 @@ class Link(OnDevice):
     class_penalty: float = 4.0
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
+        link = link_of(context, self.penalty)
         if self.then == "none":
-            return link_of(context, self.penalty)
-        link, rescored = _linked(context, self.penalty)
+            return link
         # Logs are about ten times as large as roots, and each class's logit sums K - 1 of them.
         own, others = self.class_penalty, context.n_classes - 1
         diagonal, off_diagonal = (2 * own, 4 * own * others) if self.on == "log" else (own / 2, own / 2)
         second = fit_affine(
-            rescored,
+            apply_first_stage(context, link, ("link", self.penalty)),
             bias=own,
             diagonal=diagonal,
             off_diagonal=off_diagonal if self.then == "matrix" else None,

@@ -5,8 +5,9 @@ import numpy as np
 from smartcal import maps
 from smartcal.calibrators._base import Calibrator
 from smartcal.calibrators._binning import fit_scaled_bins
+from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators._space import Choice, Integer, Real
-from smartcal.calibrators.solver import FIXED, Design, FitContext, fit_sigmoids, fit_temperature
+from smartcal.calibrators.solver import FIXED, Features, FitContext, fit_sigmoids, fit_temperature
 from smartcal.inputs import Array, Scores
 
 # Penalises the mean squared change in the log-odds, in whatever terms: enough to keep separable
@@ -35,7 +36,7 @@ def _fit_basis(
     def make(scores: Scores, y: Array) -> tuple[Array, Array]:
         return maps.sigmoid_features(scores, basis, knots), (y == classes[:, None]).astype(np.float64)
 
-    design = Design(context, ("sigmoids", basis, len(identity)), make, len(identity) + 1)
+    design = Features(context, ("sigmoids", basis, len(identity)), make, len(identity) + 1)
     gram = sum((x * context.weight[rows]) @ x.transpose(0, 2, 1) for rows, (x, _) in design.blocks())
     precision = _RIDGE / context.total_weight * gram + 1e-11 * eye + penalty
     # Flattened like the overall temperature, the start is never so sure as to hide the curvature.
@@ -137,7 +138,7 @@ class Spline(Calibrator):
         penalty[1:-1, 1:-1] = self.penalty * (bend.T @ bend + 0.02 * np.eye(self._N_KNOTS))
         identity = [1.0] + [0.0] * (self._N_KNOTS + 1)
         fitted = _fit_basis(context, "spline", identity, penalty=penalty, knots=knots)
-        return maps.Chain([fitted, maps.Smoothing(0.3 / (context.total_weight + 0.3))])
+        return smoothed(fitted, context, 0.3)
 
     def suits(self, n_rows: float, n_classes: int) -> bool:
         return n_rows >= 20 * n_classes

@@ -29,10 +29,6 @@ def apply_first_stage(context: FitContext, first: maps.FittedMap, key: Hashable)
     return context.cached(("after", key), rescore) if context.scores.proba.size <= _KEPT_CELLS else rescore()
 
 
-class _Penalised(Calibrator):
-    penalty: float = 1.0
-
-
 class OnDevice(Calibrator):
     """Its matrix fit can run through torch."""
 
@@ -45,10 +41,6 @@ class OnDevice(Calibrator):
 
     def suits(self, n_rows: float, n_classes: int) -> bool:
         return matrix_suits(n_rows, n_classes)
-
-
-class _PenalisedMatrix(OnDevice):
-    penalty: float = 1.0
 
 
 def _fit_around_temperature(
@@ -67,31 +59,31 @@ def _fit_around_temperature(
     )
 
 
-def _logits_where_given(context: FitContext) -> str:
-    return "centred" if context.scores.from_logits else "log"
-
-
-class VectorScaling(_Penalised):
+class VectorScaling(Calibrator):
     """softmax(w ⊙ z + b), with a ridge penalty towards temperature scaling."""
 
     name = "vector_scaling"
     space = {"penalty": Real(0.01, 100.0)}
     grid = ({}, {"penalty": 0.05}, {"penalty": 20.0})
 
+    penalty: float = 1.0
+
     def _fit(self, context: FitContext) -> maps.FittedMap:
         return _fit_around_temperature(context, "log", self.penalty, self.penalty, None)
 
 
-class MatrixScaling(_PenalisedMatrix):
+class MatrixScaling(OnDevice):
     """softmax(W z + b), on the centred logits where given, penalised towards temperature scaling."""
 
     name = "matrix_scaling"
     space = {"penalty": Real(0.3, 1000.0)}
     grid = ({}, {"penalty": 30.0})
 
+    penalty: float = 1.0
+
     def _fit(self, context: FitContext) -> maps.FittedMap:
-        penalty = self.penalty
-        return _fit_around_temperature(context, _logits_where_given(context), penalty, penalty, penalty)
+        feature = "centred" if context.scores.from_logits else "log"
+        return _fit_around_temperature(context, feature, self.penalty, self.penalty, self.penalty)
 
 
 class Dirichlet(OnDevice):
@@ -121,23 +113,27 @@ def _fit_structured(context: FitContext, penalty: float, full: bool) -> maps.Fit
     return maps.Chain([first, second])
 
 
-class StructuredVector(_Penalised):
+class StructuredVector(Calibrator):
     """Smoothed temperature scaling, then vector scaling under a penalty that grows with K."""
 
     name = "structured_vector"
     space = {"penalty": Real(1e-3, 30.0)}
     grid = ({}, {"penalty": 0.01}, {"penalty": 0.1}, {"penalty": 10.0})
 
+    penalty: float = 1.0
+
     def _fit(self, context: FitContext) -> maps.FittedMap:
         return _fit_structured(context, self.penalty, full=False)
 
 
-class StructuredMatrix(_PenalisedMatrix):
+class StructuredMatrix(OnDevice):
     """Smoothed temperature scaling, then matrix scaling whose off-diagonal is penalised K - 1 times more."""
 
     name = "structured_matrix"
     space = {"penalty": Real(0.01, 30.0)}
     grid = ({}, {"penalty": 0.2}, {"penalty": 5.0})
+
+    penalty: float = 1.0
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         return _fit_structured(context, self.penalty, full=True)

@@ -98,17 +98,12 @@ def make_calibrator(name: str, **params: Any) -> Calibrator:
     array([[0.5, 0.5]])
     """
     check_choice("The calibrator", name, REGISTRY)
-    known = _parameter_names(name)
+    known = REGISTRY[name]().get_params()
     if unknown := sorted(set(params) - set(known)):
         raise InputError(f"{name} has no parameter {unknown[0]!r}; it takes {', '.join(known)}.")
     calibrator = REGISTRY[name](**params)
     calibrator.checked_params()
     return calibrator
-
-
-@cache
-def _parameter_names(name: str) -> tuple[str, ...]:
-    return tuple(REGISTRY[name]().get_params())
 
 
 def read_pool(names: Iterable[str] | str | None) -> list[str]:

@@ -94,15 +94,11 @@ def tune_cpac(cpac: CPAC, sample: Sample, rule: SetRule, objective: str, seed: i
     if len(pairs) == 1 or held.all():
         return pairs[0]
     training, check = CpacTraining(cpac, sample.take(~held), rule, seed), sample.take(held)
-
-    def metrics(fitted: FittedMap) -> dict[str, float]:
-        return held_out_metrics(rule, fitted.transform(check.scores), check.y, check.weight, seed)
-
-    baseline, results, tried, spoilt = metrics(training.temperature), [], [], set()
+    baseline, results, tried, spoilt = training.metrics(training.temperature, check), [], [], set()
     for pair in pairs:
         if pair["tau"] not in spoilt:
             tried.append(pair)
-            results.append(metrics(training.run(**pair)))
+            results.append(training.metrics(training.run(**pair), check))
             if not is_eligible(results[-1], baseline):  # larger steps would only cost more
                 spoilt.add(pair["tau"])
     best = rank_candidates(results, baseline, objective)[0]
@@ -119,15 +115,9 @@ def fit_cpac(
     training = CpacTraining(cpac, sample, rule, seed)
     if len(_pairs(cpac)) == 1 or not tuned["learning_rate"]:
         return training.run(**tuned), tuned
-
-    def metrics(fitted: FittedMap) -> dict[str, float]:
-        return held_out_metrics(rule, fitted.transform(sample.scores), sample.y, sample.weight, seed)
-
-    baseline = metrics(training.temperature)
-    for rate in sorted(
-        (rate for rate in cpac.learning_rates if rate <= tuned["learning_rate"]), reverse=True
-    ):
-        if is_eligible(metrics(fitted := training.run(rate, tuned["tau"])), baseline):
+    baseline = training.metrics(training.temperature, sample)
+    for rate in sorted((r for r in cpac.learning_rates if r <= tuned["learning_rate"]), reverse=True):
+        if is_eligible(training.metrics(fitted := training.run(rate, tuned["tau"]), sample), baseline):
             return fitted, {**tuned, "learning_rate": rate}
     return training.temperature, {**tuned, "learning_rate": 0.0}
 
@@ -156,6 +146,9 @@ class CpacTraining:
         self._weight = self._tensor((sample.weight / sample.weight.mean()).astype(np.float32))
         self._keys = fresh_keys(np.random.default_rng(seed), len(sample))
         self._first_sets = self._sets(self._logits)
+
+    def metrics(self, fitted: FittedMap, rows: Sample) -> dict[str, float]:
+        return held_out_metrics(self._rule, fitted.transform(rows.scores), rows.y, rows.weight, self._seed)
 
     def run(self, learning_rate: float, tau: float) -> FittedMap:
         """Alternate between forming the sets and a pass of gradient descent with them held fixed."""

@@ -52,11 +52,8 @@ class ForSets(Estimator):
             tuned = tune_cpac(method, sample, rule, self.objective, seed)
             fitted, params = fit_cpac(method, sample, rule, seed, tuned)
             self.rule_ = rule
-            return (
-                fitted,
-                {"calibrator": "cpac" if method.loss == "size" else "ps_full", "params": params},
-                [],
-            )
+            name = "cpac" if method.loss == "size" else "ps_full"
+            return fitted, {"calibrator": name, "params": params}, []
         if method == "auto":
             fitted, self.rule_, records = choose(sample, rule, self.objective, seed)
             about = {name: records[0][name] for name in ("calibrator", "params")}

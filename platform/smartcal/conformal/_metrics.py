@@ -295,7 +295,7 @@ def cp_ece(
     return rows.fit_target(rows.correct(t, random_state), uniform, target, tau, min_rows)[0]
 
 
-class Outcomes(NamedTuple):
+class CheckedSets(NamedTuple):
     """Checked sets with their rows' true classes. ``weight`` includes ``counts``."""
 
     sets: Array
@@ -342,7 +342,7 @@ class Outcomes(NamedTuple):
 
 def read_outcomes(
     y: Any, sets: Any, classes: Any, sample_weight: Any, counts: Any, proba: Any = None, positive: Any = None
-) -> Outcomes:
+) -> CheckedSets:
     """The arguments of a metric, checked. Without ``proba``, the sets stand in for it."""
     matrix = checked = read_sets(sets)
     if proba is None:
@@ -353,7 +353,7 @@ def read_outcomes(
     if matrix.shape != checked.shape:
         raise InputError(f"sets has shape {matrix.shape} but the probabilities have shape {checked.shape}.")
     weight = read_weight(sample_weight, len(codes), counts)
-    rows = Outcomes(
+    rows = CheckedSets(
         matrix, codes, labels, weight, read_weight(None, len(codes), counts) * (weight > 0), checked
     )
     if classes is None and matrix.shape[1] == 2:
@@ -361,7 +361,7 @@ def read_outcomes(
     return rows
 
 
-def _check_order(rows: Outcomes) -> None:
+def _check_order(rows: CheckedSets) -> None:
     """Refuse a guessed order of two classes under which sets of one label are clearly worse than chance."""
     single = rows.counts * (rows.sets.sum(axis=1) == 1)
     totals, hits = (np.bincount(rows.codes, each, 2) for each in (single, single * rows.covered))

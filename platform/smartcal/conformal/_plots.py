@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike
 
 from smartcal.conformal._metrics import read_outcomes
 from smartcal.conformal._targets import TARGETS, TargetName
+from smartcal.display import BEFORE, COLOR, percent_axes
 from smartcal.guarantees import POOLED_ROWS
 from smartcal.inputs import Label, check_number
-from smartcal.metrics.arrays import wilson_interval
+from smartcal.stats import wilson_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_OBSERVED, _TARGET = "#1f6fb2", "#c2571a"
 
 
 def plot_size_reliability(
@@ -82,7 +81,7 @@ def plot_size_reliability(
         f"{target} target, τ = {fitted:.2f} ({'fitted' if tau is None else 'given'})\n"
         f"{'uniform ' if uniform else ''}CP-ECE {error:.1%}"
     )
-    ax.plot(span, TARGETS[target].curve(span, np.array(fitted)), color=_TARGET, label=label)
+    ax.plot(span, TARGETS[target].curve(span, np.array(fitted)), color=BEFORE, label=label)
     ax.set_ylabel("Top-1 accuracy" if t == math.inf else f"Sampled accuracy, t = {t:g}")
     ax.legend(loc="best", fontsize="small")
     return ax
@@ -129,29 +128,23 @@ def plot_size_coverage(
     check_number("alpha", alpha, 0, 1)
     rows = read_outcomes(y, sets, classes, sample_weight, counts)
     ax = _plot_shares(rows.by_size(share=rows.covered), ax)
-    ax.axhline(1 - alpha, color=_TARGET, label=f"overall target, {100 * (1 - alpha):g}%")
+    ax.axhline(1 - alpha, color=BEFORE, label=f"overall target, {100 * (1 - alpha):g}%")
     ax.set_ylabel("Coverage")
     ax.legend(loc="best", fontsize="small")
     return ax
 
 
 def _plot_shares(table: pd.DataFrame, ax: "Axes | None") -> "Axes":
-    from matplotlib import ticker
-
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots()[1]
+    ax = percent_axes(ax, "y")
     size, rows, share = (table[name].to_numpy() for name in ("size", "rows", "share"))
     low, high = wilson_interval(share, rows)
     solid = rows >= POOLED_ROWS
     if solid.any():
-        ax.vlines(size[solid], low[solid], high[solid], color=_OBSERVED, alpha=0.5)
-        ax.plot(size[solid], share[solid], "o", color=_OBSERVED, ms=5, label="observed, 95% interval")
+        ax.vlines(size[solid], low[solid], high[solid], color=COLOR, alpha=0.5)
+        ax.plot(size[solid], share[solid], "o", color=COLOR, ms=5, label="observed, 95% interval")
     if not solid.all():
         label = f"under {POOLED_ROWS} rows"
-        ax.plot(size[~solid], share[~solid], "o", color=_OBSERVED, mfc="none", ms=4, alpha=0.5, label=label)
+        ax.plot(size[~solid], share[~solid], "o", color=COLOR, mfc="none", ms=4, alpha=0.5, label=label)
     ax.set(xlabel="Labels in the set", ylim=(-0.03, 1.03))
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
-    ax.yaxis.set_major_formatter(ticker.PercentFormatter(1.0))
+    ax.locator_params("x", integer=True, min_n_ticks=1)
     return ax

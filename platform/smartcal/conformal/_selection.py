@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from smartcal.conformal._metrics import chance_of_truth
 from smartcal.conformal._targets import size_errors
-from smartcal.guarantees import POOLED_ROWS, SetRule, fresh_keys
+from smartcal.guarantees import POOLED_ROWS, SetRule, chance_of_truth, fresh_keys
 from smartcal.inputs import Array
 from smartcal.metrics.arrays import sets_stay_useful
 

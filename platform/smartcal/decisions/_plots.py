@@ -60,26 +60,19 @@ def plot_tradeoff(
     if "error" in table:
         x, y, labels = "share", "error", ("Rows accepted", "Wrong among them")
     elif "cost" in table:
-        x, y, labels = (
-            "share",
-            "cost",
-            (f"Rows flagged as {quoted(calibration.schema.classes.tolist()[positive])}", "Mean cost"),
-        )
+        flagged = quoted(calibration.schema.classes.tolist()[positive])
+        x, y, labels = "share", "cost", (f"Rows flagged as {flagged}", "Mean cost")
     else:
         x, y, labels = "recall", "precision", ("Recall", "Precision")
     ax = percent_axes(ax, "x" if y == "cost" else "xy")
     if "class" in table:
         ax.plot(table[x], table[y], "o", color=color, clip_on=False)
-        for name, *point in (
-            table[["class", x, y]].dropna().to_numpy()[: _MOST_LABELS * (len(table) <= _MOST_LABELS)]
-        ):
+        for name, *point in table[["class", x, y]].dropna().to_numpy() if len(table) <= _MOST_LABELS else ():
             ax.annotate(quoted(name), point, (4, 4), textcoords="offset points", size=8, parse_math=False)
     else:
         ax.plot(table[x], table[y], color=color, lw=1.8)
-        own = table[
-            table["threshold"]
-            == (fitted.decision.threshold if costs is None else cost_threshold(costs, positive))
-        ]
+        threshold = fitted.decision.threshold if costs is None else cost_threshold(costs, positive)
+        own = table[table["threshold"] == threshold]
         if len(own) and (guarantee is None or guarantee.met):
             ax.plot(own[x], own[y], "o", color=color, ms=7, mec="white", label="The rule", clip_on=False)
     if guarantee is not None:

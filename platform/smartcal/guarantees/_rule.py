@@ -189,11 +189,14 @@ def _fit_guarantee(
 ) -> Rule:
     abstains, label = goal == "max_error", classes[positive]
     rate, risk = level if abstains else 1 - level, 1 - confidence
-    held = _outcomes(rows.held, fitted.transform(rows.held.scores), None if abstains else positive)
+
+    def outcomes(sample: Sample) -> Outcomes:
+        return _outcomes(sample, fitted.transform(sample.scores), None if abstains else positive)
 
     def counted(sample: Sample) -> Array:
         return sample.weight * (sample.y == positive) if goal == "min_recall" else sample.weight
 
+    held = outcomes(rows.held)
     heaviest = max(heaviest_unit(part.units, counted(part)) for part in (rows.everything, rows.held))
     drawn = held.take(independent_rows(rows.held, counted(rows.held), heaviest, rng))
     if goal == "min_recall":
@@ -201,10 +204,7 @@ def _fit_guarantee(
     elif not (len(rows.planning) and len(rows.held)):
         search = Search(NEVER, False)
     else:
-        planning = _outcomes(
-            rows.planning, fitted.transform(rows.planning.scores), None if abstains else positive
-        )
-        search = bound_mistakes(planning, drawn, rate, risk)
+        search = bound_mistakes(outcomes(rows.planning), drawn, rate, risk)
     best = search.best if abstains or search.best is None else round(1 - search.best, 9)
     needed = None if search.growth is None else _round_up(search.growth * len(rows.everything))
     guarantee = Guarantee(goal, level, confidence, search.met, len(drawn.score), best, needed)

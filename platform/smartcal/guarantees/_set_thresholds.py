@@ -56,11 +56,14 @@ class TrueScores(NamedTuple):
     def n_units(self) -> int:
         return int(self.units.max(initial=-1)) + 1
 
-    def heaviest_with_class(self, weight: Array, n_classes: int) -> Array:
-        """(K,) the weight of the heaviest unit that has a row of each class."""
-        heaviest = np.zeros(n_classes)
-        np.maximum.at(heaviest, self.y, np.bincount(self.units, weight)[self.units])
-        return heaviest
+    def unit_weight(self, weight: Array) -> Array:
+        """For each row, the weight of its whole unit."""
+        return np.bincount(self.units, weight)[self.units]
+
+    def largest_by_class(self, values: Array, n_classes: int, absent: float) -> Array:
+        largest = np.zeros(n_classes)
+        np.maximum.at(largest, self.y, values)
+        return np.where(largest > 0, largest, absent)
 
     def rounded(self, thresholds: Array) -> Array:
         """Lowered, which only adds coverage, so that none is the score of one row or of one group."""
@@ -84,7 +87,7 @@ class Thresholds:
         self.factor = None
         if shares is not None and not rule.per_class:
             self.factor = _factor(shares, np.bincount(rows.y, rows.weight, n_classes))
-            self.lightest_new = self.factor * _heaviest_row(rows, n_classes)
+            self.lightest_new = self.factor * rows.largest_by_class(rows.weight, n_classes, absent=1.0)
 
     def of(self, part: TrueScores, least_units: int = 1) -> Array:
         """(K,) thresholds, or (1,) where all classes share one."""
@@ -98,7 +101,8 @@ class Thresholds:
             return np.zeros(self.n_classes)
         # The new unit is only as heavy as one with the candidate class (Podkopaev and Ramdas, 2021).
         weight = part.weight * self.factor[part.y]
-        new = np.maximum(part.heaviest_with_class(weight, self.n_classes), self.lightest_new)
+        heaviest = part.largest_by_class(part.unit_weight(weight), self.n_classes, absent=0.0)
+        new = np.maximum(heaviest, self.lightest_new)
         return part.rounded(_highest_safe(part.scores, weight, alpha * (1 + ROUNDING) * weight.sum() - new))
 
     def overall(self) -> Array:
@@ -119,13 +123,6 @@ class Thresholds:
 def _factor(shares: Array, totals: Array) -> Array:
     """What each class's weights are multiplied by. With a share but no rows, it is in every set."""
     return np.divide(shares, totals, out=np.where(shares > 0, np.inf, 0), where=totals > 0)
-
-
-def _heaviest_row(rows: TrueScores, n_classes: int) -> Array:
-    """(K,), with 1 for a class that has no rows."""
-    heaviest = np.zeros(n_classes)
-    np.maximum.at(heaviest, rows.y, rows.weight)
-    return np.where(heaviest > 0, heaviest, 1.0)
 
 
 class ClassScores(NamedTuple):
@@ -150,9 +147,9 @@ class ClassScores(NamedTuple):
         ends = np.unique(rows.rounded(rows.scores[starts]))
         bins = np.searchsorted(ends, rows.scores, side="right") - 1
         cells, cell = np.unique_inverse(bins * n_classes + rows.y)
-        heaviest = rows.heaviest_with_class(rows.weight, n_classes)
-        weights = np.bincount(cell, rows.weight), np.where(heaviest > 0, heaviest, 1.0)
-        return cls(ends[cells // n_classes], cells % n_classes, *weights, rows.n_units < n_rows)
+        heaviest = rows.largest_by_class(rows.unit_weight(rows.weight), n_classes, absent=1.0)
+        weight = np.bincount(cell, rows.weight)
+        return cls(ends[cells // n_classes], cells % n_classes, weight, heaviest, rows.n_units < n_rows)
 
     def thresholds(self, shares: Array, alpha: float) -> Array:
         """One threshold for each class, so that 1 - alpha is covered where the classes have these shares."""

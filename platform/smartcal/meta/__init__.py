@@ -2,11 +2,10 @@
 
 from smartcal.meta._catalogue import KINDS, meta_model_from_document, read_meta_model
 from smartcal.meta._features import FEATURE_VERSION, meta_features
-from smartcal.meta._model import MetaModel, Query, Ranked, SimilarTask
+from smartcal.meta._model import MetaModel, Query, Ranked
 from smartcal.meta._recommend import Recommendation, advise, recommend, shortlist, similar_tasks
-from smartcal.meta._results import OBJECTIVES, MetaDataset, Outcomes, near, regrets
+from smartcal.meta._results import OBJECTIVES, MetaDataset, near, regrets
 from smartcal.meta._training import (
-    Trained,
     family_folds,
     loss_of_shortlists,
     score_meta_model,
@@ -20,12 +19,9 @@ __all__ = [
     "OBJECTIVES",
     "MetaDataset",
     "MetaModel",
-    "Outcomes",
     "Query",
     "Ranked",
     "Recommendation",
-    "SimilarTask",
-    "Trained",
     "advise",
     "family_folds",
     "loss_of_shortlists",

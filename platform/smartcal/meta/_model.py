@@ -135,11 +135,11 @@ def squash(values: Array) -> Array:
 
 def describe_source(results: Any) -> dict[str, Any]:
     """The part of a model's content that says what it learnt from."""
-    used = results.tasks.iloc[np.unique(np.concatenate([o.tasks for o in results.outcomes.values()]))]
+    used = results.tasks.iloc[results.used]
     scored = np.zeros((len(results.tasks), len(results.settings)), dtype=bool)
     for outcomes in results.outcomes.values():
         scored[outcomes.tasks] |= np.isfinite(outcomes.test)
-    names = np.array([setting.calibrator for setting in results.settings])
+    names = results.calibrators
     seldom = [
         name for name in sorted(set(names)) if scored[:, names == name].any(axis=1).sum() < len(used) / 2
     ]

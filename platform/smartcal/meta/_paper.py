@@ -27,14 +27,13 @@ class PaperModel(MetaModel):
 
     @classmethod
     def train(cls, results: MetaDataset) -> "PaperModel":
-        used = np.unique(np.concatenate([outcomes.tasks for outcomes in results.outcomes.values()]))
-        features, names = squash(results.features), results.tasks["classifier"].to_numpy()
+        used, features, names = results.used, squash(results.features), results.tasks["classifier"].to_numpy()
         mean, scale = features[used].mean(axis=0), features[used].std(axis=0)
         scale[scale < 1e-9] = np.inf
         classifiers = sorted(set(names[used]))
         inputs = np.hstack([(features - mean) / scale, names[:, None] == np.array(classifiers, dtype=object)])
         objectives = {
-            name: _train_objective(inputs[outcomes.tasks], outcomes, results)
+            name: _train_objective(inputs[outcomes.tasks], outcomes, results.calibrators)
             for name, outcomes in results.outcomes.items()
         }
         shares = [float(np.mean(names[used] == name)) for name in classifiers]
@@ -58,8 +57,7 @@ class PaperModel(MetaModel):
         return Advice(ranked[: query.length])
 
 
-def _train_objective(inputs: Array, outcomes: Outcomes, results: MetaDataset) -> dict[str, Any]:
-    calibrator_of = np.array([setting.calibrator for setting in results.settings])
+def _train_objective(inputs: Array, outcomes: Outcomes, calibrator_of: Array) -> dict[str, Any]:
     wins = np.bincount(outcomes.winner, minlength=len(calibrator_of))
     weights, settings_by_wins = [], []
     for name in np.unique(calibrator_of):

@@ -104,7 +104,7 @@ class RegretModel(MetaModel):
     @classmethod
     def train(cls, results: MetaDataset) -> "RegretModel":
         tasks, features = results.tasks, squash(results.features)
-        used = features[np.unique(np.concatenate([o.tasks for o in results.outcomes.values()]))]
+        used = features[results.used]
         margin = _FOREIGN_DISTANCE * used.std(axis=0) + 0.5
         datasets, dataset = np.unique(tasks["dataset"].to_numpy(dtype=str), return_inverse=True)
         classifiers, classifier = np.unique(tasks["classifier"].to_numpy(dtype=str), return_inverse=True)
@@ -174,10 +174,8 @@ class RegretModel(MetaModel):
 
     def _neighbourhood(self, part: _Objective, rows: Array, share: Array) -> str:
         """These tasks, the closest first, in words."""
-        tasks = part.tasks[rows]
-        dataset = self.content["datasets"][self._dataset[tasks[0]]]
-        classifier = self.content["classifiers"][self._classifier[tasks[0]]]
-        own = share @ (self._weight[tasks] > 1)
+        dataset, classifier, *_ = self._describe(part, rows[0], 0.0)
+        own = share @ (self._weight[part.tasks[rows]] > 1)
         yours = f"; your own carry {own:.0%} of the weight" if own else ""
         closest = dataset if classifier == "saved" else f"{classifier} on {dataset}"
         return (
@@ -205,15 +203,10 @@ class RegretModel(MetaModel):
             alike = (self._n_classes[part.tasks] == 2) == binary
             rows = np.flatnonzero(alike) if alike.any() else np.arange(len(alike))
             share = self._weight[part.tasks[rows]] / self._weight[part.tasks[rows]].sum(dtype=np.float64)
+            whose = f"the known tasks with {'two' if binary else 'more than two'} classes"
             if len(self._portfolios) > 1000:
                 self._portfolios.clear()
-            self._portfolios[key] = self._rank(
-                part,
-                rows,
-                share,
-                query,
-                f"the known tasks with {'two' if binary else 'more than two'} classes",
-            )
+            self._portfolios[key] = self._rank(part, rows, share, query, whose)
         return list(self._portfolios[key])
 
     def _describe(self, part: _Objective, row: int, share: float) -> SimilarTask:

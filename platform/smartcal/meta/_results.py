@@ -1,5 +1,6 @@
 """A knowledge base's results as matrices of tasks by settings."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,9 +22,10 @@ REGRET_OFFSET = 0.01
 _TEAM_SHARE, _MOST_TEAM_WEIGHT = 0.25, 20.0
 
 
-def regrets(losses: Array) -> Array:
-    """Each setting's regret against its task's best; infinite where the loss is."""
-    return np.log((losses + REGRET_OFFSET) / (losses.min(axis=1, keepdims=True) + REGRET_OFFSET))
+def regrets(losses: Array, reference: Array | None = None) -> Array:
+    """Each loss's regret against the reference, by default its row's best; infinite where the loss is."""
+    best = losses.min(axis=1, keepdims=True) if reference is None else reference
+    return np.log((losses + REGRET_OFFSET) / (best + REGRET_OFFSET))
 
 
 def near(losses: Array, reference: Array) -> Array:
@@ -111,11 +113,30 @@ class MetaDataset:
         outcomes = {name: some for name, some in kept.items() if len(some.tasks)}
         return replace(self, outcomes=outcomes)
 
+    def splits(self, masks: Iterable[Array]) -> Iterator[tuple["MetaDataset", "MetaDataset"]]:
+        """For each mask of held-out tasks, the others and those, if both have outcomes."""
+        parts = ((self.only(~mask), self.only(mask)) for mask in masks)
+        return ((seen, unseen) for seen, unseen in parts if seen.outcomes and unseen.outcomes)
+
     def about(self, *objectives: str) -> "MetaDataset":
         """The outcomes of these objectives alone."""
         return replace(
             self, outcomes={name: some for name, some in self.outcomes.items() if name in objectives}
         )
+
+    @cached_property
+    def used(self) -> Array:
+        """The positions of the tasks that have outcomes."""
+        return np.unique(np.concatenate([outcomes.tasks for outcomes in self.outcomes.values()]))
+
+    @cached_property
+    def calibrators(self) -> Array:
+        """The name of each setting's calibrator."""
+        return np.array([setting.calibrator for setting in self.settings])
+
+    def families(self, objective: str) -> Array:
+        """The family of each task among the objective's outcomes."""
+        return self.tasks["family"].to_numpy(dtype=str)[self.outcomes[objective].tasks]
 
     @cached_property
     def task_weights(self) -> Array:

@@ -1,6 +1,6 @@
 """Trains a meta-model, and validates it on families of data sets that it did not see."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from smartcal.calibrators.learned import Prior
 from smartcal.inputs import Array, check_choice
 from smartcal.meta._catalogue import KINDS
 from smartcal.meta._model import MetaModel, Query
-from smartcal.meta._results import REGRET_OFFSET, MetaDataset, near
+from smartcal.meta._results import MetaDataset, near, regrets
 from smartcal.meta.prior import Predictions, learn_prior
 from smartcal.serialisation import stable_seed
 
@@ -57,7 +57,7 @@ def loss_of_shortlists(results: MetaDataset, objective: str, picks: Array) -> Ar
     return outcomes.test[rows, picks[rows, outcomes.cv[rows[:, None], picks].argmin(axis=1)]]
 
 
-def score_meta_model(parts: list[tuple[MetaModel, MetaDataset]]) -> dict[str, Any]:
+def score_meta_model(parts: Sequence[tuple[MetaModel, MetaDataset]]) -> dict[str, Any]:
     """How each model's top 3 fare on its tasks against choosing from the whole grid; averaged by family."""
     scores: dict[str, Any] = {}
     for objective in dict.fromkeys(name for _, results in parts for name in results.outcomes):
@@ -65,10 +65,9 @@ def score_meta_model(parts: list[tuple[MetaModel, MetaDataset]]) -> dict[str, An
         for model, results in parts:
             if objective in results.outcomes and objective in model.objectives:
                 picks = shortlists(model, results, objective, _SHORTLIST)
-                outcomes = results.outcomes[objective]
                 ours.append(loss_of_shortlists(results, objective, picks))
-                grids.append(outcomes.chosen_loss)
-                families.append(results.tasks["family"].to_numpy(dtype=str)[outcomes.tasks])
+                grids.append(results.outcomes[objective].chosen_loss)
+                families.append(results.families(objective))
         if ours:
             loss, reference = np.concatenate(ours), np.concatenate(grids)
             family = np.unique(np.concatenate(families), return_inverse=True)[1]
@@ -76,9 +75,7 @@ def score_meta_model(parts: list[tuple[MetaModel, MetaDataset]]) -> dict[str, An
             scores[objective] = {
                 "tasks": len(loss),
                 "top3_near": round(float(near(loss, reference) @ share), 4),
-                "top3_regret": round(
-                    float(np.log((loss + REGRET_OFFSET) / (reference + REGRET_OFFSET)) @ share), 5
-                ),
+                "top3_regret": round(float(regrets(loss, reference) @ share), 5),
             }
     summed_up = [scores[name]["top3_regret"] for name in ("log_loss", "brier") if name in scores]
     return scores | {"regret": round(float(np.mean(summed_up)), 5) if summed_up else None}
@@ -100,11 +97,8 @@ def train_meta_model(
     """
     check_choice("The kind of meta-model", kind, KINDS)
     results = tables if isinstance(tables, MetaDataset) else MetaDataset.from_tables(tables)
-    parts: list[tuple[MetaModel, MetaDataset]] = []
-    for held_out in family_folds(results) if validate else ():
-        seen, unseen = results.only(~held_out), results.only(held_out)
-        if seen.outcomes and unseen.outcomes:
-            parts.append((KINDS[kind].train(seen), unseen))
+    folds = results.splits(family_folds(results) if validate else ())
+    parts = [(KINDS[kind].train(seen), unseen) for seen, unseen in folds]
     model = KINDS[kind].train(results)
     validation = model.content["validation"] = score_meta_model(parts)
     own = ~results.tasks["shipped"].to_numpy(dtype=bool)

@@ -43,8 +43,8 @@ def draw_critical_differences(rankings: dict[str, Ranking], path: Path) -> None:
     axes = figure.subplots(len(rankings), squeeze=False)[:, 0]
     for ax, (metric, ranking) in zip(axes, rankings.items(), strict=True):
         ranks, k = ranking.mean_ranks, len(ranking.mean_ranks)
-        reach = np.searchsorted(ranks, ranks + ranking.critical_difference, side="right") - 1
-        runs = [(i, end) for i, end in enumerate(reach) if end > i and (i == 0 or end > reach[i - 1])]
+        last_tied = np.searchsorted(ranks, ranks + ranking.critical_difference, side="right") - 1
+        runs = [(i, end) for i, end in enumerate(last_tied) if end > i and (i == 0 or end > last_tied[i - 1])]
         for level, (first, last) in enumerate(runs):
             ax.plot(
                 [ranks.iloc[first] - 0.04, ranks.iloc[last] + 0.04],

@@ -11,17 +11,9 @@ THRESHOLD = 0.4
 _LARGEST_K = 7
 
 
-def _calibrators(results: MetaDataset) -> Array:
-    return np.array([setting.calibrator for setting in results.settings])
-
-
-def families_of(results: MetaDataset, objective: str) -> Array:
-    return results.tasks["family"].to_numpy(dtype=str)[results.outcomes[objective].tasks]
-
-
 def winners(results: MetaDataset, objective: str) -> tuple[pd.Series, pd.DataFrame]:
     """Each calibrator's wins; and how often each row's beats each column's on the test rows, ties halved."""
-    outcomes, calibrator = results.outcomes[objective], _calibrators(results)
+    outcomes, calibrator = results.outcomes[objective], results.calibrators
     wins = pd.Series(calibrator[outcomes.winner]).value_counts().reindex(np.unique(calibrator), fill_value=0)
     wins = wins.sort_values(ascending=False, kind="stable")
     rows, best = np.arange(len(outcomes.tasks)), []
@@ -36,12 +28,9 @@ def winners(results: MetaDataset, objective: str) -> tuple[pd.Series, pd.DataFra
 
 def paper_f1(results: MetaDataset, objective: str, held_out: list[Array]) -> tuple[float, float]:
     """The paper's model at T = 0.4 on these held-out tasks: micro-averaged F1, and top-1 accuracy."""
-    results, calibrator = results.about(objective), _calibrators(results)
+    results, calibrator = results.about(objective), results.calibrators
     hits = named = first = n_tasks = 0
-    for mask in held_out:
-        seen, unseen = results.only(~mask), results.only(mask)
-        if not (seen.outcomes and unseen.outcomes):
-            continue
+    for seen, unseen in results.splits(held_out):
         model, outcomes = KINDS["paper"].train(seen), unseen.outcomes[objective]
         for task, winner, losses in zip(outcomes.tasks, outcomes.winner, outcomes.test, strict=True):
             classifier = results.tasks["classifier"].iloc[task]
@@ -61,19 +50,17 @@ def paper_f1(results: MetaDataset, objective: str, held_out: list[Array]) -> tup
 def compare_models(results: MetaDataset) -> dict[str, dict]:
     """Each kind of meta-model, cross-validated by family."""
     parts: dict[str, list[tuple[MetaModel, MetaDataset]]] = {"regret": [], "portfolio": [], "paper": []}
-    for mask in family_folds(results):
-        seen, unseen = results.only(~mask), results.only(mask)
-        if seen.outcomes and unseen.outcomes:
-            regret = KINDS["regret"].train(seen)
-            parts["regret"].append((regret, unseen))
-            parts["portfolio"].append((regret.portfolio, unseen))  # type: ignore[union-attr]
-            parts["paper"].append((KINDS["paper"].train(seen), unseen))
+    for seen, unseen in results.splits(family_folds(results)):
+        regret = KINDS["regret"].train(seen)
+        parts["regret"].append((regret, unseen))
+        parts["portfolio"].append((regret.portfolio, unseen))  # type: ignore[union-attr]
+        parts["paper"].append((KINDS["paper"].train(seen), unseen))
     return {kind: score_meta_model(pairs) for kind, pairs in parts.items()}
 
 
 def top_k_inclusion(model: MetaModel, results: MetaDataset, objective: str) -> pd.DataFrame:
     """How often the winner is among the first K calibrators named, against K drawn from those that ran."""
-    outcomes, calibrator = results.outcomes[objective], _calibrators(results)
+    outcomes, calibrator = results.outcomes[objective], results.calibrators
     k = np.arange(1, _LARGEST_K + 1)
     ours, chance = [], []
     picks = shortlists(model, results, objective, 4 * _LARGEST_K)
@@ -83,7 +70,7 @@ def top_k_inclusion(model: MetaModel, results: MetaDataset, objective: str) -> p
         distinct = list(dict.fromkeys(named))
         ours.append([winner in distinct[:size] for size in k])
         chance.append(np.minimum(k / len(set(calibrator[np.isfinite(losses)])), 1.0))
-    families = families_of(results, objective)
+    families = results.families(objective)
     found, random = by_family(np.array(ours, float), families), by_family(np.array(chance), families)
     p_values = [wilcoxon_greater(a, b) for a, b in zip(found.T, random.T, strict=True)]
     return pd.DataFrame(

@@ -245,8 +245,7 @@ def _end_to_end(losses: dict[int, dict[str, dict[str, float]]], unseen: MetaData
         outcomes = unseen.outcomes[metric]
         best = pd.Series(outcomes.test.min(axis=1), outcomes.tasks)[list(losses)].to_numpy()
         regret = pd.DataFrame(
-            by_family(np.log((table.to_numpy() + 0.01) / (best[:, None] + 0.01)), families),
-            columns=table.columns,
+            by_family(regrets(table.to_numpy(), best[:, None]), families), columns=table.columns
         )
         mean = table.groupby(families).mean().mean()
         spread = (

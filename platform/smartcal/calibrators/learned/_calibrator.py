@@ -49,11 +49,7 @@ def _fit_curves(
     each = [curve.histogram_of(knots, places, y, weight) for weight in weightings]
     histograms = curve.Histogram(*np.stack(each, axis=1))
     terms, features = curve.describe(histograms)
-    return (
-        mirrored,
-        knots,
-        curve.posterior(np, network(features), features, terms, histograms, lambda array: array),
-    )
+    return mirrored, knots, curve.posterior(np, network(features), features, terms, histograms)
 
 
 def _fit_curve(context: FitContext, network: Network) -> tuple[maps.FittedMap, float]:

@@ -7,8 +7,9 @@ import numpy as np
 
 from smartcal import maps
 from smartcal.calibrators._link import HIGH_OFFSETS, LOW_OFFSETS
+from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators.learned.curve import MOST_TRAINED_ROWS, most_kept
-from smartcal.calibrators.solver import Design, FitContext, fit_affine, fit_shared_softmax, fit_temperature
+from smartcal.calibrators.solver import Features, FitContext, fit_affine, fit_shared_softmax, fit_temperature
 from smartcal.inputs import LOG_FLOOR, Array, Scores
 
 #: The link's terms, and the log of each class's mean score.
@@ -108,13 +109,7 @@ def hyperparameters(xp: Any, outputs: Any, features: Any) -> Hyperparameters:
 def fit_classes(context: FitContext, prior: Hyperparameters) -> tuple[maps.FittedMap, float]:
     """The map, and about how many coefficients the rows decided."""
     shares = context.shared("log shares", lambda: log_shares(context.scores, context.all_weight))
-
-    def against_true_class(scores: Scores, y: Array) -> Array:
-        features = terms(scores, shares)
-        features -= features[:, y, np.arange(len(y))][:, None, :]
-        return features
-
-    design = Design(context, "learned", against_true_class, N_TERMS)
+    design = Features.for_softmax(context, "learned", lambda scores: terms(scores, shares), N_TERMS)
     theta = fit_shared_softmax(design, prior.means, np.diag(prior.scales**-2.0))
     link = maps.Link(LOW_OFFSETS, HIGH_OFFSETS, theta[:-1])
     shared = [link, maps.Affine(np.zeros(context.n_classes), theta[-1] * shares)]
@@ -126,11 +121,10 @@ def fit_classes(context: FitContext, prior: Hyperparameters) -> tuple[maps.Fitte
     )
     # The allowance for uncertainty would keep a rare class too high however many rows there are.
     cooling = float(prior.moderation) ** min(1.0, MOST_TRAINED_ROWS / context.total_weight)
-    rows = float(prior.smoothing_rows)
     fitted = maps.Chain([*shared, maps.Affine(cooling * own.weights, cooling * own.bias, "sqrt", cooling)])
     excess = context.weight @ context.scores.proba - context.class_weight
     kept = min(float(prior.kept), most_kept(context.class_weight, excess).min())
     mixed = maps.Mixture(np.array([1 - kept, kept]), [fitted, maps.Identity()])
     information = 0.5 * context.class_weight * (prior.bias_scale**2 + 0.5 * prior.slope_scale**2)
     freedom = 1.0 + float((information / (1 + information)).sum())
-    return maps.Chain([mixed, maps.Smoothing(rows / (context.total_weight + rows))]), freedom
+    return smoothed(mixed, context, float(prior.smoothing_rows)), freedom

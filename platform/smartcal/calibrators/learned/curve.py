@@ -130,10 +130,9 @@ class Posterior(NamedTuple):
     converged: bool
 
 
-def posterior(
-    xp: Any, outputs: Any, features: Any, terms: Any, histogram: Histogram, freeze: Any
-) -> Posterior:
-    """The predictive curve, given the network's ``outputs``. ``freeze`` stops torch's gradient."""
+def posterior(xp: Any, outputs: Any, features: Any, terms: Any, histogram: Histogram) -> Posterior:
+    """The predictive curve, given the network's ``outputs``. ``xp`` is NumPy or torch."""
+    freeze = np.asarray if xp is np else xp.detach
     logit, mass, hits = histogram
     n = mass.sum(-1)[..., None]
     means, scales = (

@@ -2,13 +2,12 @@
 
 from smartcal.calibrators.solver._affine import check_device, fit_affine, fit_class_weights
 from smartcal.calibrators.solver._context import FitContext
-from smartcal.calibrators.solver._newton import minimise_on
-from smartcal.calibrators.solver._small import FIXED, Design, fit_shared_softmax, fit_sigmoids
+from smartcal.calibrators.solver._small import FIXED, Features, fit_shared_softmax, fit_sigmoids
 from smartcal.calibrators.solver._temperature import fit_binned_temperatures, fit_temperature
 
 __all__ = [
     "FIXED",
-    "Design",
+    "Features",
     "FitContext",
     "check_device",
     "fit_affine",
@@ -17,5 +16,4 @@ __all__ = [
     "fit_shared_softmax",
     "fit_sigmoids",
     "fit_temperature",
-    "minimise_on",
 ]

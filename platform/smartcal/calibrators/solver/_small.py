@@ -17,7 +17,7 @@ _KEPT_NUMBERS = 6_000_000
 FIXED = 1e15
 
 
-class Design:
+class Features:
     """A sample's features under the name ``key``, in blocks of rows. ``make`` takes scores and labels."""
 
     def __init__(
@@ -26,6 +26,19 @@ class Design:
         self.context, self.key = context, key
         self._make = make
         self._kept = n_terms * len(context) * context.n_classes <= _KEPT_NUMBERS
+
+    @classmethod
+    def for_softmax(
+        cls, context: FitContext, key: Hashable, terms: Callable[[Scores], Array], n_terms: int
+    ) -> "Features":
+        """The (terms, K, n) ``terms`` of each class, less those of the true class."""
+
+        def make(scores: Scores, y: Array) -> Array:
+            features = terms(scores)
+            features -= features[:, y, np.arange(len(y))][:, None, :]
+            return features
+
+        return cls(context, key, make, n_terms)
 
     def _blocks(self) -> Iterable[tuple[slice, Any]]:
         scores = self.context.scores
@@ -40,7 +53,7 @@ class Design:
 
 
 def fit_sigmoids(
-    design: Design,
+    design: Features,
     centre: Array,
     penalty: Array,
     *,
@@ -76,8 +89,8 @@ def fit_sigmoids(
     return minimise_on(design.context, design.key if warm else None, problem, centre)
 
 
-def fit_shared_softmax(design: Design, centre: Array, penalty: Array, *, warm: bool = True) -> Array:
-    """softmax(Σ θ_j F_j) with one θ for all classes. A block is F, (terms, K, n), less the true class's."""
+def fit_shared_softmax(design: Features, centre: Array, penalty: Array, *, warm: bool = True) -> Array:
+    """softmax(Σ θ_j F_j) with one θ for all classes, on features made `for_softmax`."""
     weight = design.context.weight
 
     def problem(theta: Array) -> Expansion:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from smartcal.calibrators.learned import Network, Prior, shipped_prior
+from smartcal.calibrators.learned import Prior, shipped_prior
 from smartcal.inputs import Array, read_sample
 from smartcal.meta.prior._episodes import PastTask
 from smartcal.meta.prior._past import MOST_PAST_TASKS, past_maps
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 Predictions = Callable[["pd.DataFrame"], Iterable[tuple[int, dict[str, Array]]]]
 
 DEFAULT_STEPS = 2_000
-#: A network trained on fewer families than this would know less than the shipped one.
-LEAST_FAMILIES = 30
+# A network trained on fewer families than this would know less than the shipped one.
+_LEAST_FAMILIES = 30
 _LEAST_TASK_ROWS = 40
 # Bounds on what is held in memory.
 _MOST_TASKS, _MOST_TASK_CELLS = 4_000, 200_000
@@ -52,7 +52,7 @@ def learn_prior(
     stored = stored.sort_values("n_calibration").drop_duplicates(key, keep="last").sort_index()
     rng, prior = np.random.default_rng(0), shipped_prior() if networks is None else replace(networks, past={})
     report: dict[str, Any] = {"tasks": len(stored), "networks": {}, "past": {}}
-    if steps and stored["family"].nunique() >= LEAST_FAMILIES:
+    if steps and stored["family"].nunique() >= _LEAST_FAMILIES:
         if find_spec("torch"):
             chosen = stored.iloc[np.sort(rng.permutation(len(stored))[:_MOST_TASKS])]
             prior = _with_networks(_read(chosen, predictions), steps, validate, rng, report["networks"])
@@ -93,12 +93,6 @@ def _read(tasks: "pd.DataFrame", predictions: Predictions) -> list[PastTask]:
     return found
 
 
-def _with_network(prior: Prior, name: str, network: Network) -> Prior:
-    return (
-        replace(prior, two_classes=network) if name == "two_classes" else replace(prior, more_classes=network)
-    )
-
-
 def _with_networks(
     tasks: list[PastTask], steps: int, validate: bool, rng: np.random.Generator, report: dict[str, Any]
 ) -> Prior:
@@ -117,17 +111,17 @@ def _with_networks(
         ("two_classes", train_two_classes, two),
         ("more_classes", train_more_classes, more),
     ):
-        if len({task.family for task in own}) < LEAST_FAMILIES:
+        if len({task.family for task in own}) < _LEAST_FAMILIES:
             continue
         report[name] = {"device": device, "loss_ratio": None, "used": True}
         unseen = [task for task in own if stable_seed("prior fold", task.family) % _HELD_OUT_SHARE == 0]
         tested = [task for task in unseen if (task.rows.n_classes == 2) == (own is two)]
         if validate and tested and len(unseen) < len(own):
             seen = [task for task in own if task not in unseen]
-            trial = _with_network(prior, name, train(seen, steps, rng, device))
+            trial = replace(prior, **{name: train(seen, steps, rng, device)})  # type: ignore[arg-type]
             episodes = short_episodes(tested, _VALIDATION_EPISODES, rng)
             ratio = float(np.exp(log_ratio(episodes, [trial], prior)[0]))
             report[name] |= {"loss_ratio": round(ratio, 4), "used": ratio <= 1}
         if report[name]["used"]:
-            prior = _with_network(prior, name, train(own, steps, rng, device))
+            prior = replace(prior, **{name: train(own, steps, rng, device)})  # type: ignore[arg-type]
     return prior

@@ -126,7 +126,7 @@ def train_two_classes(tasks: list[PastTask], steps: int, rng: np.random.Generato
 
         def test(outputs: torch.Tensor) -> Tested:
             fitted = curve.Histogram(knots, mass, hits)
-            proba = curve.posterior(torch, outputs, features, terms, fitted, torch.detach).proba
+            proba = curve.posterior(torch, outputs, features, terms, fitted).proba
             briers = (2 * mean((1 - p) ** 2, p**2) for p in (proba, torch.sigmoid(knots)))
             return Tested(mass.sum(-1), -mean(torch.log(proba), torch.log1p(-proba)), *briers)
 
@@ -179,9 +179,9 @@ def _fit_softmax(offset: torch.Tensor, design: torch.Tensor, y: torch.Tensor) ->
         for _ in range(_MAX_STEPS):
             step = newton_step(theta, offset, design)
             change = (step.mT @ design.flatten(2)).view_as(offset)
-            reach = (change.amax(1) - change.amin(1)).amax(1)[:, None, None] / 2 + 1e-12
-            theta -= step * torch.log1p(reach) / reach
-            if reach.max() < 0.1:
+            largest = (change.amax(1) - change.amin(1)).amax(1)[:, None, None] / 2 + 1e-12
+            theta -= step * torch.log1p(largest) / largest
+            if largest.max() < 0.1:
                 break
     return theta - newton_step(theta, offset, design)
 

@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from smartcal.calibrators import FitContext
-from smartcal.calibrators.learned import Learned, PastMaps, Prior
+from smartcal.calibrators.learned import PastMaps, Prior
 from smartcal.inputs import Array, Sample, Scores
-from smartcal.maps import FittedMap
 from smartcal.meta.prior._episodes import PastTask
-from smartcal.meta.prior._validation import log_ratio, short_episodes
+from smartcal.meta.prior._validation import fit_under, log_ratio, short_episodes
 
 #: Of each number of classes, this many of the latest tasks are remembered.
 MOST_PAST_TASKS = 32
@@ -18,10 +16,6 @@ _VALIDATED_FAMILIES = 12
 _CHANCES = (0.5, 0.8, 0.95)
 # Past maps are kept only if they lower the log loss by this share.
 _LEAST_GAIN = 0.005
-
-
-def _fit(rows: Sample, prior: Prior) -> FittedMap:
-    return Learned().fit_map(FitContext(rows, prior=prior))
 
 
 def _pooled(tasks: list[PastTask]) -> Sample:
@@ -48,11 +42,11 @@ def past_maps(tasks: list[PastTask], prior: Prior, rng: np.random.Generator) -> 
     units = families if len(set(families)) > 1 else np.arange(len(tasks))
     if len(tasks) < 2:
         return None, 1.0
-    own = [_fit(task.rows, prior) for task in tasks]
+    own = [fit_under(prior, task.rows) for task in tasks]
     n_classes, ratios = tasks[0].rows.n_classes, []
     for unit in rng.permutation(np.unique(units))[:_VALIDATED_FAMILIES]:
         others = np.flatnonzero(units != unit)
-        maps = [*(own[index] for index in others), _fit(_pooled([tasks[index] for index in others]), prior)]
+        maps = [*(own[index] for index in others), fit_under(prior, _pooled([tasks[i] for i in others]))]
         episodes = short_episodes([tasks[index] for index in np.flatnonzero(units == unit)], 4, rng)
         trials = [
             replace(prior, past={n_classes: PastMaps(maps, _chances(len(others), total))})
@@ -62,6 +56,6 @@ def past_maps(tasks: list[PastTask], prior: Prior, rng: np.random.Generator) -> 
     mean = np.mean(ratios, axis=0)
     if mean.min() > -_LEAST_GAIN:
         return None, 1.0
-    maps = [*own, _fit(_pooled(tasks), prior)]
+    maps = [*own, fit_under(prior, _pooled(tasks))]
     sketches = [PastMaps.sketch(task.rows.scores) for task in tasks]
     return PastMaps(maps, _chances(len(tasks), _CHANCES[mean.argmin()]), sketches), float(np.exp(mean.min()))

@@ -5,6 +5,7 @@ import numpy as np
 from smartcal.calibrators import FitContext
 from smartcal.calibrators.learned import Learned, Prior
 from smartcal.inputs import Sample
+from smartcal.maps import FittedMap
 from smartcal.meta._results import REGRET_OFFSET
 from smartcal.meta.prior._episodes import PastTask, draw_tasks
 from smartcal.metrics import arrays
@@ -12,6 +13,10 @@ from smartcal.metrics import arrays
 #: Priors are compared where they matter most.
 VALIDATION_ROWS = 50
 _TEST_ROWS = 1_000
+
+
+def fit_under(prior: Prior, rows: Sample) -> FittedMap:
+    return Learned().fit_map(FitContext(rows, prior=prior))
 
 
 def short_episodes(
@@ -29,9 +34,9 @@ def log_ratio(episodes: list[tuple[Sample, Sample]], priors: list[Prior], refere
     """For each prior, the mean log of its test loss over the reference's."""
 
     def mean_log_loss(prior: Prior) -> float:
-        fits = [(Learned().fit_map(FitContext(rows, prior=prior)), test) for rows, test in episodes]
         losses = [
-            arrays.log_loss(test.y, fitted.transform(test.scores), test.weight) for fitted, test in fits
+            arrays.log_loss(test.y, fit_under(prior, rows).transform(test.scores), test.weight)
+            for rows, test in episodes
         ]
         return float(np.log(np.add(losses, REGRET_OFFSET)).mean())
 
