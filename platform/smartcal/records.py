@@ -3,8 +3,7 @@
 import hashlib
 import shlex
 import socket
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 
 import numpy as np
@@ -12,11 +11,9 @@ from numpy.typing import ArrayLike
 
 from smartcal.doubts import Doubt
 from smartcal.errors import InputError
-from smartcal.grid import Evaluation, Setting, TaskScores, grid_settings, score_grid, task_features
+from smartcal.grid import BLEND, Evaluation, Setting, TaskScores, grid_settings, score_grid, task_features
 from smartcal.inputs import Array, Sample, assign_folds
 from smartcal.meta import FEATURE_VERSION
-from smartcal.metrics.arrays import all_metrics
-from smartcal.tuning import SmartCal
 from smartcal_kb import (
     DatasetRecord,
     EvaluationRecord,
@@ -32,48 +29,9 @@ from smartcal_kb import (
 _FEWEST_ROWS_IN_A_HALF = 20
 
 
-class _Blend(Setting):
-    """Stands for a whole default `SmartCal` fit among a task's settings."""
-
-    @property
-    def version(self) -> int:
-        return 1
-
-
-_BLEND = _Blend("smartcal", "{}")
-
-
 def settings_to_score(calibrators: Iterable[str] | None = None, *, blend: bool = False) -> list[Setting]:
     """The grid of these calibrators, or of all, and last SmartCal's own blend if it is wanted."""
-    return grid_settings(calibrators) + ([_BLEND] if blend else [])
-
-
-def score_settings(
-    task: TaskScores, settings: Sequence[Setting], folds: int = 3, seed: int = 0
-) -> Iterator[Evaluation]:
-    """`score_grid` for some of `settings_to_score`, in its order."""
-    yield from score_grid(task, [setting for setting in settings if setting != _BLEND], folds, seed)
-    if _BLEND in settings:
-        yield _score_blend(task)
-
-
-def _score_blend(task: TaskScores) -> Evaluation:
-    """It has no ``cv`` score: it is chosen on those folds, and so competes for no win."""
-    calibration, test = task.samples
-    estimator = SmartCal(input_kind=task.input_kind, classes=list(range(calibration.n_classes)))
-    started = time.perf_counter()
-    try:
-        # The rows were screened before they became a task, so no doubt stops this fit.
-        fitted = estimator.calibrate(*estimator.read_sample(task.calibration_scores, task.calibration_labels))
-        values = all_metrics(
-            test.y, fitted.map.transform(fitted.schema.read_scores(task.test_scores)), test.weight
-        )
-    except MemoryError:
-        raise
-    except Exception as error:  # noqa: BLE001 - recorded as its result
-        return Evaluation(_BLEND, {}, time.perf_counter() - started, f"{type(error).__name__}: {error}")
-    scores = {("test", metric): value for metric, value in values.items()}
-    return Evaluation(_BLEND, scores, time.perf_counter() - started)
+    return grid_settings(calibrators) + ([BLEND] if blend else [])
 
 
 def setting_key(setting: Setting) -> SettingKey:
@@ -172,7 +130,7 @@ def scored_records(
         fingerprint=fingerprint(sample.scores.proba),
     )
     node = socket.gethostname()
-    evaluations = score_settings(task, settings_to_score(blend=blend))
+    evaluations = score_grid(task, settings_to_score(blend=blend))
     return [
         dataset,
         replace(task_record(key, task), node=node),

@@ -4,7 +4,7 @@ import pytest
 from smartcal import list_calibrators, make_calibrator, metrics
 from smartcal.calibrators import REGISTRY
 from smartcal.grid import Setting, TaskScores, grid_settings, score_grid
-from smartcal.records import score_settings, settings_to_score
+from smartcal.records import settings_to_score
 from tests.support.scores import distorted
 
 
@@ -54,5 +54,5 @@ def test_no_doubt_stops_the_blend_of_a_task():
     rng = np.random.default_rng(0)
     scores = rng.random(60).repeat(10)
     y = (rng.random(60).repeat(10) > scores).astype(int)
-    (done,) = score_settings(TaskScores(scores, y, scores, y), settings_to_score(blend=True)[-1:])
+    (done,) = score_grid(TaskScores(scores, y, scores, y), settings_to_score(blend=True)[-1:])
     assert done.error is None and done.scores["test", "log_loss"] < 0.7

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from smartcal import SmartCal, metrics
+from smartcal.display import text_table
 from smartcal.errors import InputError
 from smartcal.meta import train_meta_model
 from smartcal_kb import Store
@@ -47,10 +48,10 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> None:
         say(f"   {member.weight:4.0%}  {member.calibrator} {member.params or ''}".rstrip())
 
     after = calibrator.predict_proba(task.test_scores)
-    say(f"\n{f'On {len(after)} test rows':<18}{'before':>9}{'after':>9}")
-    for name in ("log_loss", "brier", "ece", "confidence_ece", "mce"):
-        measure = getattr(metrics, name)
-        values = (measure(task.test_labels, proba) for proba in (task.test_scores, after))
-        say(f"{name:<18}" + "".join(f"{value:9.4f}" for value in values))
+    rows = [
+        [name, *(f"{getattr(metrics, name)(task.test_labels, p):.4f}" for p in (task.test_scores, after))]
+        for name in ("log_loss", "brier", "ece", "confidence_ece", "mce")
+    ]
+    say("\n" + text_table(rows, [f"On {len(after)} test rows", "before", "after"], right=(1, 2)))
     say(f"\nThe calibrator is {folder / 'calibrator.json'}. To look further:")
     say(f'smartcal sql --kb "{kb}" "SELECT * FROM leaderboard WHERE metric = \'ece\' ORDER BY mean_rank"')

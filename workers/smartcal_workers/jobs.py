@@ -4,15 +4,8 @@ import time
 from dataclasses import dataclass, replace
 from functools import partial
 
-from smartcal.grid import Evaluation, Setting, TaskScores
-from smartcal.records import (
-    evaluation_record,
-    feature_record,
-    score_settings,
-    setting_key,
-    task_record,
-    unpack_scores,
-)
+from smartcal.grid import Evaluation, Setting, TaskScores, score_grid
+from smartcal.records import evaluation_record, feature_record, setting_key, task_record, unpack_scores
 from smartcal.serialisation import stable_seed
 from smartcal_kb import EvaluationRecord, TaskKey, TaskRecord
 from smartcal_workers.classifiers import Trainer, parse_classifier
@@ -37,7 +30,7 @@ class EvaluateJob:
 
     def run(self, data: bytes, node: str, gpu: bool) -> list[EvaluationRecord]:
         seed = stable_seed("folds", self.task.dataset, *self.task[2:])
-        score = partial(score_settings, unpack_scores(data), folds=self.folds, seed=seed)
+        score = partial(score_grid, unpack_scores(data), folds=self.folds, seed=seed)
         evaluations, records = score(self.settings), []
         with TimeLimit(self.seconds) as limit:
             for position, setting in enumerate(self.settings):

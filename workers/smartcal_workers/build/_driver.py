@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
+import ray
+
 from smartcal_kb import Store, TaskKey
 from smartcal_workers.build._plan import DatasetPlan, Planner
 from smartcal_workers.build._progress import Progress
@@ -96,7 +98,7 @@ class Driver:
             if stored:
                 cuts[stored] = job
             else:
-                shared = self._scheduler.share(plan.dataset) if shared is None else shared
+                shared = ray.put(plan.dataset) if shared is None else shared
                 yield Work(job, shared, owner)
         stale = set(plan.stale)
         wanted = [*cuts, *plan.stale, *(key for key in plan.missing if key in plan.stored)]
@@ -110,7 +112,7 @@ class Driver:
 
     def _evaluations(self, owner: _Owner, key: TaskKey, predictions: bytes) -> list[Work]:
         jobs = owner.plan.evaluate_jobs(key, self._recipe)
-        data = self._scheduler.share(predictions) if len(jobs) > 1 else predictions
+        data = ray.put(predictions) if len(jobs) > 1 else predictions
         return [Work(job, data, owner) for job in jobs]
 
     def _accept(self, work: Work, batch: ResultBatch) -> None:

@@ -8,6 +8,7 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
+from smartcal.display import counted
 from smartcal.errors import SmartCalWarning
 from smartcal_kb import redact
 from smartcal_workers.build._plan import DatasetPlan
@@ -50,12 +51,8 @@ class BuildSummary:
     seconds: float = 0.0
 
     def __str__(self) -> str:
-        new = f"{_counted(self.tasks, 'new task')}, {_counted(self.evaluations, 'new evaluation')}"
-        return f"{new}, {self.done_before:,} already done, {_counted(self.failures, 'failure')}"
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        new = f"{counted(self.tasks, 'new task')}, {counted(self.evaluations, 'new evaluation')}"
+        return f"{new}, {self.done_before:,} already done, {counted(self.failures, 'failure')}"
 
 
 class Progress:

@@ -1,7 +1,7 @@
 """A job's records on their way to the database, in a form that costs the driver little."""
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -41,5 +41,6 @@ class ResultBatch:
     def n_bytes(self) -> int:
         return len(self.pickled) + sum(len(task.predictions or b"") for task in self.tasks)
 
-    def records(self) -> list[Record]:
-        return [*self.heads, *pickle.loads(self.pickled)]
+
+def records_of(batches: Iterable[ResultBatch]) -> Iterator[Record]:
+    return (record for batch in batches for record in (*batch.heads, *pickle.loads(batch.pickled)))

@@ -69,10 +69,6 @@ class Scheduler(Generic[T]):
     def is_idle(self) -> bool:
         return not (self._in_flight or self._waiting)
 
-    def share(self, data: Any) -> Any:
-        """Put an input that several jobs need into the object store, once."""
-        return ray.put(data)
-
     def add(self, work: Work) -> None:
         self._waiting.append(work)
         self._submit()

@@ -17,7 +17,7 @@ from smartcal.errors import SmartCalError
 from smartcal_kb import Store
 from smartcal_kb.errors import KnowledgeBaseError
 from smartcal_workers.build._remote import Remote, answer, ready
-from smartcal_workers.build._result_batch import ResultBatch
+from smartcal_workers.build._result_batch import ResultBatch, records_of
 
 # A task may wait for a CPU behind hours of training, and its results must not stay uncommitted so long.
 _DEADLINE_SECONDS = 20
@@ -35,7 +35,7 @@ def _write(url: str, build: str, node: str, batches: list[ResultBatch]) -> None:
     with closing(_store(url)) as store:
         if not store.has_build(build):
             raise KnowledgeBaseError(f"On the node {node}, {store.label} is another database.")
-        store.write((record for batch in batches for record in batch.records()), build)
+        store.write(records_of(batches), build)
 
 
 class WriteTasks:

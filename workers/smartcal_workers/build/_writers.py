@@ -8,7 +8,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from smartcal_kb import Store
-from smartcal_workers.build._result_batch import ResultBatch
+from smartcal_workers.build._result_batch import ResultBatch, records_of
 
 if TYPE_CHECKING:
     from smartcal_workers.build._write_tasks import WriteTasks
@@ -102,7 +102,7 @@ class Writers:
         self._thread.shutdown(wait=False)
 
     def _write(self, batches: list[ResultBatch]) -> bool:
-        self._store.write((record for batch in batches for record in batch.records()), self._build)
+        self._store.write(records_of(batches), self._build)
         return True
 
     def _settle(self) -> None:

@@ -2,8 +2,6 @@
 
 from smartcal_workers.classifiers._names import (
     CLEAN,
-    SAVED,
-    Classifier,
     Variant,
     default_classifiers,
     parse_classifier,
@@ -14,8 +12,6 @@ from smartcal_workers.classifiers._trainer import Trainer
 
 __all__ = [
     "CLEAN",
-    "SAVED",
-    "Classifier",
     "Trainer",
     "Variant",
     "default_classifiers",

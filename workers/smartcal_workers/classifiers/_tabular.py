@@ -8,6 +8,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import AdaBoostClassifier, GradientBoostingClassifier, RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.class_weight import compute_sample_weight
 
 from smartcal_workers.classifiers._boosting import EarlyStoppedLightGBM, EarlyStoppedXGBoost
 
@@ -29,21 +39,7 @@ def _within(budget: float, cost_each: float, least: int, most: int) -> int:
     return int(np.clip(budget / cost_each, least, most))
 
 
-def _decision_tree(shape: Shape) -> Any:
-    from sklearn.tree import DecisionTreeClassifier
-
-    return DecisionTreeClassifier()
-
-
-def _random_forest(shape: Shape) -> Any:
-    from sklearn.ensemble import RandomForestClassifier
-
-    return RandomForestClassifier()
-
-
 def _gradient_boosting(shape: Shape) -> Any:
-    from sklearn.ensemble import GradientBoostingClassifier
-
     sample_features = shape.rows * shape.features * shape.trees_per_round > 6e4
     features = shape.features**0.5 if sample_features else shape.features
     return GradientBoostingClassifier(
@@ -53,9 +49,6 @@ def _gradient_boosting(shape: Shape) -> Any:
 
 
 def _adaboost(shape: Shape) -> Any:
-    from sklearn.ensemble import AdaBoostClassifier
-    from sklearn.tree import DecisionTreeClassifier
-
     features = _within(1e5, shape.rows, 10, shape.features)
     return AdaBoostClassifier(DecisionTreeClassifier(max_depth=1, max_features=min(features, shape.features)))
 
@@ -71,34 +64,7 @@ def _xgboost(shape: Shape) -> Any:
     )
 
 
-def _svm(shape: Shape) -> Any:
-    from sklearn.calibration import CalibratedClassifierCV
-    from sklearn.svm import SVC
-
-    return CalibratedClassifierCV(SVC(), ensemble=False, cv=_SVM_FOLDS)
-
-
-def _naive_bayes(shape: Shape) -> Any:
-    from sklearn.naive_bayes import GaussianNB
-
-    return GaussianNB()
-
-
-def _logistic_regression(shape: Shape) -> Any:
-    from sklearn.linear_model import LogisticRegression
-
-    return LogisticRegression()
-
-
-def _knn(shape: Shape) -> Any:
-    from sklearn.neighbors import KNeighborsClassifier
-
-    return KNeighborsClassifier(min(5, shape.rows), algorithm="brute")
-
-
 def _mlp(shape: Shape) -> Any:
-    from sklearn.neural_network import MLPClassifier
-
     return MLPClassifier(max_iter=_within(6e7, shape.rows * (shape.features + shape.classes + 150), 20, 200))
 
 
@@ -111,15 +77,15 @@ def _early_stopped(booster: Callable[[int, float], Any]) -> Callable[[Shape], An
 
 
 LEARNERS: dict[str, Callable[[Shape], Any]] = {
-    "decision_tree": _decision_tree,
-    "random_forest": _random_forest,
+    "decision_tree": lambda _: DecisionTreeClassifier(),
+    "random_forest": lambda _: RandomForestClassifier(),
     "gradient_boosting": _gradient_boosting,
     "adaboost": _adaboost,
     "xgboost": _xgboost,
-    "svm": _svm,
-    "naive_bayes": _naive_bayes,
-    "logistic_regression": _logistic_regression,
-    "knn": _knn,
+    "svm": lambda _: CalibratedClassifierCV(SVC(), ensemble=False, cv=_SVM_FOLDS),
+    "naive_bayes": lambda _: GaussianNB(),
+    "logistic_regression": lambda _: LogisticRegression(),
+    "knn": lambda shape: KNeighborsClassifier(min(5, shape.rows), algorithm="brute"),
     "mlp": _mlp,
 }
 DEFAULT_LEARNERS = tuple(LEARNERS)
@@ -158,9 +124,6 @@ def fit_learner(
 
     If ``weighted``, every class weighs the same in training.
     """
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.utils.class_weight import compute_sample_weight
-
     if name == "svm":
         rows = _svm_rows(y, _within(4e5, x.shape[1], 600, 2000))
         x, y = x[rows], y[rows]

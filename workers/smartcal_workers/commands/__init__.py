@@ -7,6 +7,5 @@ from smartcal_workers.commands import _build, _demo, _evaluate
 
 def register(app: typer.Typer) -> None:
     """Add the workers' commands; called through the ``smartcal.commands`` entry point."""
-    _demo.register(app)
-    _build.register(app)
-    _evaluate.register(app)
+    for command in (_demo.demo, _build.build, _evaluate.evaluate):
+        app.command()(command)

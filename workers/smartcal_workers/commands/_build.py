@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from smartcal.cli import KbOption
+from smartcal.display import text_table
 from smartcal.errors import SmartCalError
 
 if TYPE_CHECKING:
     from smartcal_workers.build import Recipe
+
+# These options list their values with commas.
+_LISTS = ("only", "classifiers", "calibrators", "seeds", "variants", "calibration_sizes")
 
 
 def _option(help_text: str, metavar: str, *names: str, **more: Any) -> Any:
@@ -19,6 +23,7 @@ def _option(help_text: str, metavar: str, *names: str, **more: Any) -> Any:
 
 
 def build(
+    context: typer.Context,
     sources: Annotated[
         list[str] | None,
         typer.Argument(
@@ -29,7 +34,9 @@ def build(
     recipe: Annotated[
         Path | None, _option("A TOML file of these options; those given here win.", "FILE")
     ] = None,
-    manifest: Annotated[list[Path] | None, _option("A list of data sets; may be repeated.", "CSV")] = None,
+    manifests: Annotated[
+        list[Path] | None, _option("A list of data sets; may be repeated.", "CSV", "--manifest")
+    ] = None,
     role: Annotated[
         str | None,
         _option("knowledge or benchmark: picks a manifest's rows, and labels a SOURCE.", "ROLE", "--role"),
@@ -86,34 +93,12 @@ def build(
     """Train classifiers, score every calibrator on them, and store the results."""
     from smartcal_workers.build import Recipe, read_recipe, run_build
 
-    lists = {
-        "only": only,
-        "classifiers": classifiers,
-        "calibrators": calibrators,
-        "seeds": seeds,
-        "variants": variants,
-        "calibration_sizes": calibration_sizes,
+    # Only what is on the command line replaces a recipe's value.
+    given = {
+        name: _items(value) if name in _LISTS else value
+        for name, value in context.params.items()
+        if name in Recipe.model_fields and context.get_parameter_source(name).name == "COMMANDLINE"  # type: ignore[union-attr]
     }
-    options: dict[str, Any] = {
-        "sources": sources or None,
-        "manifests": manifest or None,
-        "role": role,
-        "target": target,
-        "skip_incomplete": skip_incomplete or None,
-        "blend": blend or None,
-        "limit": limit,
-        "small_calibration": small_calibration,
-        "max_rows": max_rows,
-        "image_size": image_size,
-        "next_token": next_token,
-        "language_model": language_model,
-        "folds": folds,
-        "time_limit": time_limit,
-        "training_time_limit": training_time_limit,
-        "retry_failed": retry_failed or None,
-    }
-    given = {name: value for name, value in options.items() if value is not None}
-    given |= {name: _items(text) for name, text in lists.items() if text is not None}
     chosen = read_recipe(recipe, **given) if recipe else Recipe(**given)
     if dry_run:
         _print_plan(chosen, kb)
@@ -143,27 +128,12 @@ def _items(text: str) -> list[str]:
 def _print_plan(recipe: "Recipe", kb: str | None) -> None:
     from smartcal_workers.build import plan_build
 
-    line = "{:<32} {:<11} {:>9} {:>7} {:>7} {:>8} {:>11} {:>9} {:>7}".format
-    totals = [0] * 5
-    for number, plan in enumerate(plan_build(recipe, kb)):
-        if not number:
-            typer.echo(
-                line(
-                    "data set",
-                    "kind",
-                    "rows",
-                    "classes",
-                    "tasks",
-                    "to train",
-                    "to evaluate",
-                    "done",
-                    "failed",
-                )
-            )
+    rows, totals = [], [0] * 5
+    for plan in plan_build(recipe, kb):
         for note in plan.notes:
             typer.echo(f"warning: {note}", err=True)
         if plan.dataset is None:
-            typer.echo(f"{plan.source.name:<32} cannot be read: {plan.error}")
+            typer.echo(f"warning: {plan.source.name} cannot be read: {plan.error}", err=True)
             continue
         to_train = sum(
             len(keys) for job, stored in plan.train_jobs(recipe) if not stored for keys in job.runs
@@ -171,13 +141,11 @@ def _print_plan(recipe: "Recipe", kb: str | None) -> None:
         counts = [len(plan.tasks), to_train, plan.n_missing, plan.done, plan.failed]
         totals = [total + count for total, count in zip(totals, counts, strict=True)]
         dataset = plan.dataset
-        typer.echo(line(dataset.name, dataset.modality, len(dataset.y), len(dataset.classes), *counts))
-    typer.echo(line("total", "", "", "", *totals))
+        rows.append([dataset.name, dataset.modality, len(dataset.y), len(dataset.classes), *counts])
+    header = ["data set", "kind", "rows", "classes", "tasks", "to train", "to evaluate", "done", "failed"]
+    rows.append(["total", "", "", "", *totals])
+    typer.echo(text_table([list(map(str, row)) for row in rows], header, right=range(2, len(header))))
     if not totals[0]:
         raise SmartCalError(
             "Nothing could be built: no data set can be read and has a classifier that suits it."
         )
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(build)

@@ -13,7 +13,3 @@ def demo(
     from smartcal_workers.demo import run_demo
 
     run_demo(out, typer.echo)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(demo)

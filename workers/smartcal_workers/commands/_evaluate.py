@@ -35,7 +35,3 @@ def evaluate(
     )
     typer.echo(report.read_text(encoding="utf-8"))
     typer.echo(f"Wrote {report} and its pictures.", err=True)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(evaluate)

@@ -1,4 +1,4 @@
-"""Cross-validated and test scores of each setting."""
+"""Cross-validated and test scores of each setting on one task, for builds and contributed tasks."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -7,13 +7,25 @@ from functools import cached_property
 
 import numpy as np
 
-from smartcal.calibrators import Setting
+from smartcal.calibrators import Setting, grid_settings
 from smartcal.conformal import aps_metrics
 from smartcal.errors import InputError
 from smartcal.inputs import Array, Sample, read_later_sample, read_sample
 from smartcal.meta import meta_features
 from smartcal.metrics.arrays import all_metrics
-from smartcal.tuning import Folds
+from smartcal.tuning import Folds, SmartCal
+
+__all__ = ["BLEND", "Evaluation", "Setting", "TaskScores", "grid_settings", "score_grid", "task_features"]
+
+
+class _Blend(Setting):
+    @property
+    def version(self) -> int:
+        return 1
+
+
+#: Stands for a whole default `SmartCal` fit among a task's settings.
+BLEND = _Blend("smartcal", "{}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,17 +77,18 @@ def score_grid(
     for setting in settings:
         started = time.perf_counter()
         try:
-            scores = _score(setting, held_out, test, seed)
+            by_split = _score_blend(task) if setting == BLEND else _score(setting, held_out, test, seed)
         except MemoryError:
             raise
         except Exception as error:  # noqa: BLE001 - recorded as this setting's result
             message = f"{type(error).__name__}: {error}"
             yield Evaluation(setting, seconds=time.perf_counter() - started, error=message)
         else:
+            scores = {(split, name): x for split, values in by_split.items() for name, x in values.items()}
             yield Evaluation(setting, scores, time.perf_counter() - started, skipped=not scores)
 
 
-def _score(setting: Setting, held_out: Folds, test: Sample, seed: int) -> dict[tuple[str, str], float]:
+def _score(setting: Setting, held_out: Folds, test: Sample, seed: int) -> dict[str, dict[str, float]]:
     calibrator, calibration = setting.make(), held_out.context
     if not calibrator.suits(calibration.total_weight, calibration.n_classes):
         return {}
@@ -92,4 +105,14 @@ def _score(setting: Setting, held_out: Folds, test: Sample, seed: int) -> dict[t
     if calibration.n_classes > 2:
         for split, values in aps_metrics(on_folds, held_out.y, on_test, test.y, seed).items():
             by_split[split] |= values
-    return {(split, metric): value for split, values in by_split.items() for metric, value in values.items()}
+    return by_split
+
+
+def _score_blend(task: TaskScores) -> dict[str, dict[str, float]]:
+    """It has no ``cv`` score: it is chosen on those folds, and so competes for no win."""
+    calibration, test = task.samples
+    estimator = SmartCal(input_kind=task.input_kind, classes=list(range(calibration.n_classes)))
+    # The rows were screened before they became a task, so no doubt stops this fit.
+    fitted = estimator.calibrate(*estimator.read_sample(task.calibration_scores, task.calibration_labels))
+    proba = fitted.map.transform(fitted.schema.read_scores(task.test_scores))
+    return {"test": all_metrics(test.y, proba, test.weight)}
