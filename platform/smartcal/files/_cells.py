@@ -79,10 +79,7 @@ def _moment(cell: pa.Scalar) -> Any:
 
 
 def is_blank(cells: Sequence[Any]) -> bool:
-    for cell in cells:  # noqa: SIM110 (runs once a row, and a generator takes three times as long)
-        if cell is not None and (not isinstance(cell, str) or cell.strip()):
-            return False
-    return True
+    return not any(as_text(cell).strip() for cell in cells)
 
 
 def is_error(text: str) -> bool:

@@ -1,78 +1,169 @@
-"""CSV and its relatives, and the header of any sheet of cells: past titles, blank rows and empty margins."""
+"""CSV and its relatives, which Arrow parses a block of whole rows at a time."""
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from smartcal.errors import InputError
 from smartcal.files import _limits
-from smartcal.files._cells import as_text, is_blank, is_error, is_no_number, is_number, parse_label, tidy
-from smartcal.files._table import NumberedRow, Table, batches_of_rows, loose_name, unique_names
+from smartcal.files._cells import is_number
+from smartcal.files._header import HEAD_ROWS, find_header
+from smartcal.files._table import NumberedRow, Table
 from smartcal.files._text import TextFile
+from smartcal.inputs import Array
 
-HEAD_ROWS = 100
-_COLUMNS_INSPECTED = 50
 # Commas and spaces come last, because they also turn up inside the cells of files separated by the others.
 _SEPARATORS = "\t;|, "
 _ONE_COLUMN = "\x1f"
 _FRACTION = re.compile(r"(?<![\w.])\d+\.\d|\b0,\d\d")
+_QUOTED = r'"(?:[^"]|"")*"'
+_CELL_CHARACTERS = 8
+
+#: Rows of one length: the line on which each starts, and their columns.
+_Rectangle = tuple[Array, list[pa.Array]]
 
 
 def open_delimited(text: TextFile, expected: Sequence[str]) -> Table:
-    csv.field_size_limit(max(csv.field_size_limit(), _limits.MAX_LINE_CHARACTERS))
-    start = "".join(islice(filter(str.strip, text.lines()), 2 * HEAD_ROWS))
-    declared = re.match(r'"?sep=([^"\r\n])"?\s*[\r\n]', start, re.IGNORECASE)
-    separator = declared[1] if declared else _separator(start)
-    mark = re.escape(separator)
-    # Many writers of TSV quote nothing, so a cell may open with a quotation of its own.
-    unquoted = separator == "\t" and re.search(r'(?m)(^|\t)"[^"\t\n]+(?<!\\)" *[^"\s]', start)
-    backslashes = not unquoted and re.search(rf'\\"[^"{mark}\r\n]', start)
-    padded = separator == " " or re.search(rf'(?m)(^|{mark}) +"|" +({mark}|\r?$)', _blanked(start, '""'))
+    dialect = _Dialect.of(text)
+    header = find_header(text.path, "line", dialect.rows(), expected)
+    span = header.span
 
-    def rows() -> Iterator[NumberedRow]:
-        lines: Iterator[str] = islice(text.lines(), bool(declared), None)
-        if backslashes:  # as Spark writes a quote
-            lines = (_doubling_quotes(line) if '"' in line else line for line in lines)
-        if padded:
-            spaces = re.compile(r"^ +|\s+$" if separator == " " else rf'(?<=") +(?={mark}|\r?$)')
-            lines = (spaces.sub("", line) for line in lines)
-        # Strict, or a stray quote would swallow the rows after it without a word.
-        quote = None if unquoted else '"'
-        reader = csv.reader(
-            lines, delimiter=separator, quotechar=quote, skipinitialspace=bool(padded), strict=True
-        )
-        number = first = 1 + bool(declared)
-        try:
-            for cells in reader:
-                yield number, cells
-                number = first + reader.line_num
-        except csv.Error as error:
+    def frame(lines: Array, texts: list[pa.Array]) -> pd.DataFrame:
+        keep = header.marks_body(lines, texts)
+        cells = [*texts, *[pa.nulls(len(lines), pa.string())] * (span.stop - len(texts))]
+        data = pa.table([cells[k].fill_null("") for k in span], header.columns)
+        data = data if keep.all() else data.filter(keep)
+        return data.to_pandas(types_mapper=pd.ArrowDtype).set_axis(lines[keep])
+
+    def batches() -> Iterator[pd.DataFrame]:
+        size = _limits.batch_rows(len(span)) * len(span) * _CELL_CHARACTERS
+        for rectangles in dialect.blocks(size, span.stop):
+            if parts := [part for each in rectangles if len(part := frame(*each))]:
+                yield pd.concat(parts).sort_index() if parts[1:] else parts[0]
+
+    return Table(text.path, header.columns, batches, "line", dialect.separator)
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    text: TextFile
+    separator: str
+    quoted: bool
+    #: Whether a backslash escapes a quote, as Spark writes it.
+    backslashes: bool
+    #: Whether spaces set off the cells, as in ``a, "b"``. Otherwise a cell's spaces are its own.
+    padded: bool
+
+    @classmethod
+    def of(cls, text: TextFile) -> "_Dialect":
+        start = "".join(islice(filter(str.strip, text.lines()), 2 * HEAD_ROWS))
+        declared = re.match(r'"?sep=([\t !#-~])"?\s*[\r\n]', start, re.IGNORECASE)
+        separator = declared[1] if declared else _separator(start)
+        mark = re.escape(separator)
+        # Many writers of TSV quote nothing, so a cell may open with a quotation of its own.
+        quoted = separator != "\t" or not re.search(r'(?m)(^|\t)"[^"\t\n]+(?<!\\)" *[^"\s]', start)
+        backslashes = quoted and re.search(rf'\\"[^"{mark}\r\n]', start)
+        padded = separator == " " or re.search(rf'(?m)(^|{mark}) +"|" +({mark}|\r?$)', _blanked(start, '""'))
+        return cls(text, separator, quoted, bool(backslashes), bool(padded))
+
+    def rows(self) -> Iterator[NumberedRow]:
+        for rectangles in self.blocks(2**14, 1):
+            for line, *cells in sorted(
+                row
+                for lines, texts in rectangles
+                for row in zip(lines.tolist(), *(column.to_pylist() for column in texts), strict=True)
+            ):
+                if line > 1 or not re.fullmatch("(?i)sep=.?", cells[0] or ""):
+                    yield line, cells
+
+    def blocks(self, size: int, width: int) -> Iterator[list[_Rectangle]]:
+        """The rows in about ``size`` characters at a time. Most are expected to have ``width`` cells."""
+        line, rest = 1, ""
+        for block in self.text.blocks(size):
+            if self.backslashes:
+                block = re.sub(r'\\([\\"])', lambda found: '""' if found[1] == '"' else "\\", block)
+            block = rest + block + "\n" * (not block.endswith(("\n", "\r")))
+            rest = self._after_whole_rows(block)
+            if whole := block[: len(block) - len(rest)]:
+                n_lines = whole.count("\n") + (
+                    whole.count("\r") - whole.count("\r\n") if "\r" in whole else 0
+                )
+                yield self._rectangles(self._unpadded(whole), width, line, n_lines)
+                line += n_lines
+            if len(rest) > _limits.MAX_LINE_CHARACTERS:
+                break
+        if rest:
             raise InputError(
-                f"{text.path}, line {number}: a quoted cell does not end properly ({error}). Close the "
-                """quote, and write a quote inside a cell as "". Spark does with option("escape", '"')."""
-            ) from None
+                f"{self.text.path}, line {line}: a quoted cell does not end properly. Close the quote, and "
+                """write a quote inside a cell as "". Spark does with option("escape", '"')."""
+            )
 
-    header = find_header(text.path, "line", rows(), expected)
-    types = dict.fromkeys(header.columns, pa.string())
-    return Table(
-        text.path, header.columns, lambda: batches_of_rows(header.body(rows(), ""), types), "line", separator
-    )
+    def _after_whole_rows(self, block: str) -> str:
+        """From the first row with an unfinished quote, which Arrow would let swallow the rows after it."""
+        if not self.quoted or '"' not in block:
+            return ""
+        mark, space = rf"\x{ord(self.separator):02x}", " " * self.padded
+        pad = " *" * self.padded
+        cell = rf'{pad}(?:{_QUOTED}{pad}|[^"{space}{mark}\r\n][^{mark}\r\n]*)?'
+        return str(pc.replace_substring_regex(block, rf"^(?:{cell}(?:{mark}{cell})*[\r\n])*", ""))
+
+    def _unpadded(self, block: str) -> str:
+        if not self.padded:
+            return block
+        mark = re.escape(self.separator)
+        after = r"[ \t]+(?![^\r\n])" if self.separator == " " else rf'(?<=") +(?![^{mark}\r\n])'
+        return re.sub(rf"((?<![^ {mark}\r\n]){_QUOTED})|{after}|(?<![^{mark}\r\n]) +", r"\1", block)
+
+    def _rectangles(self, block: str, width: int, first_line: int, n_lines: int) -> list[_Rectangle]:
+        """Arrow takes rows of one length at a time, and hands back the others."""
+        others: dict[int, dict[int, str]] = {}
+
+        def set_aside(row: Any) -> str:
+            others.setdefault(row.actual_columns, {})[row.number - 1] = row.text
+            return "skip"
+
+        def parse(text: str, n_columns: int) -> list[pa.Array]:
+            _limits.check_columns(self.text.path, n_columns)
+            names, content = [*map(str, range(n_columns))], text.encode()
+            data = pyarrow.csv.read_csv(
+                pa.BufferReader(content),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content)),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator, quote_char=self.quoted and '"', newlines_in_values=True,
+                    ignore_empty_lines=False, invalid_row_handler=set_aside,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
+            )  # fmt: skip
+            return list(data.columns)
+
+        usual = parse(block, width)
+        parts = [(np.array([*rows]), parse("\n".join([*rows.values(), ""]), n)) for n, rows in others.items()]
+        heights = np.ones(len(usual[0]) + sum(map(len, others.values())), dtype=int)
+        parts.append(
+            (np.delete(np.arange(len(heights)), [k for rows in others.values() for k in rows]), usual)
+        )
+        for rows, texts in parts if len(heights) < n_lines else ():
+            for cells in texts:
+                heights[rows] += pc.count_substring_regex(cells, r"\r\n|[\r\n]").fill_null(0).to_numpy()
+        lines = first_line + heights.cumsum() - heights
+        return [(lines[rows], texts) for rows, texts in parts]
 
 
 def _blanked(text: str, filler: str) -> str:
     """Without what stands in quotes and in lists, which may hold any separator."""
     return re.sub(r'"[^"]*"|\[[^\]\r\n]*\]', filler, text)
-
-
-def _doubling_quotes(line: str) -> str:
-    return re.sub(r'\\([\\"])', lambda found: '""' if found[1] == '"' else "\\", line)
 
 
 def _separator(start: str) -> str:
@@ -87,100 +178,3 @@ def _separator(start: str) -> str:
         return sniffer.sniff(body[len(body) * 3 // 4].strip(" "), allowed).delimiter
     except csv.Error:
         return _ONE_COLUMN
-
-
-@dataclass(frozen=True)
-class Header:
-    path: Path
-    unit: str
-    number: int
-    cells: Sequence[Any]
-    margin: int
-    columns: list[str]
-
-    def body(self, rows: Iterable[NumberedRow], empty: Any) -> Iterator[NumberedRow]:
-        """The rows under the header, each cut or padded to the table's width."""
-        start, width = self.margin, len(self.columns)
-        repeated = None if any(map(is_number, self.columns)) else self.cells  # where files were joined
-        for number, cells in rows:
-            # A lone "" is how writers mark an empty cell in a table of one column.
-            if (
-                number <= self.number
-                or cells == repeated
-                or (is_blank(cells) and cells != [""] * (width == 1))
-            ):
-                continue
-            if start or len(cells) != width:
-                if not cells:
-                    continue
-                if not is_blank([*cells[:start], *cells[start + width :]]):
-                    raise InputError(
-                        f"{self.path}, {self.unit} {number}: there are more cells than the header's {width} "
-                        f"({self.unit} {self.number}). Name every column, and quote cells that hold the "
-                        "separator."
-                    )
-                cells = [*cells[start : start + width]]
-                cells += [empty] * (width - len(cells))
-            yield number, cells
-
-
-def find_header(path: Path, unit: str, rows: Iterable[NumberedRow], expected: Sequence[str]) -> Header:
-    """Find the header among the first rows. A row that holds an ``expected`` name is preferred."""
-    head, texts = [], []
-    for number, cells in islice((row for row in rows if not is_blank(row[1])), 2 * HEAD_ROWS):
-        _limits.check_columns(path, len(cells))
-        head.append((number, cells))
-        texts.append([tidy(as_text(cell)) for cell in cells])
-        if len(head) >= max(10, _limits.batch_rows(10 * len(cells))):
-            break
-    if not head:
-        raise InputError(f"{path} is empty.")
-    position = _header_position(texts, expected)
-    names = _aligned(texts[position], texts[position + 1 :]) if unit == "line" else texts[position]
-    if any(is_number(name) and not isinstance(parse_label(name), int) for name in names):
-        raise InputError(
-            f"{path}, {unit} {head[position][0]}: expected column names but found numbers. Add a header row."
-        )
-    used = {column for row in texts[position:] for column, cell in enumerate(row[: len(names)]) if cell}
-    return Header(path, unit, *head[position], min(used), unique_names(names[min(used) : max(used) + 1]))
-
-
-def _aligned(names: list[str], body: list[list[str]]) -> list[str]:
-    """A header that is one cell off its rows, as R's ``write.table`` and ``numpy.savetxt`` write it."""
-    if not names[-1] and not any(row[-1] for row in body):  # each line ends in a separator
-        names, body = names[:-1], [row[:-1] for row in body]
-    widths = {len(row) for row in body}
-    if names[0] == "#" and widths == {len(names) - 1}:
-        return names[1:]
-    if widths == {len(names) + 1} and len({row[0] for row in body}) == len(body):
-        cut_numbers = all(row[-2] in ("0", "1") and row[-1].isdigit() for row in body)  # by a decimal comma
-        if any(row[-1] for row in body) and not cut_numbers:
-            return ["", *names]
-    return names
-
-
-def _header_position(rows: list[list[str]], expected: Sequence[str]) -> int:
-    body = [{k: cell for k, cell in enumerate(row) if cell} for row in rows[len(rows) // 2 :]]
-    usual = sorted(k for k, n in Counter(k for row in body for k in row).items() if 2 * n >= len(body))
-    inspected = usual[:_COLUMNS_INSPECTED]
-    numeric = [k for k in inspected if 2 * sum(is_number(row.get(k, "")) for row in body) > len(body)]
-    wanted = {loose_name(name) for name in expected if not is_number(name)}
-    recurring = Counter((k, row.get(k)) for row in body for k in inspected)
-
-    def spans(row: list[str]) -> bool:
-        named = [k for k in usual if k < len(row) and row[k]]
-        return 2 * len(named) > len(usual) or (bool(named) and named == usual[1:])
-
-    def is_words(row: list[str]) -> bool:
-        """Whether a row has words above the numbers, and is not a row of data with a faulty number."""
-        cells = [row[k] for k in numeric if k < len(row) and row[k]]
-        is_data = any(is_number(cell) or is_no_number(cell) or is_error(cell) for cell in cells)
-        is_new = wanted.intersection(map(loose_name, row)) or all(recurring[at] < 2 for at in enumerate(row))
-        return bool(cells and is_new and not is_data)
-
-    # A title can be as wide as the table. The header is then the last row of words above the numbers.
-    candidates = [position for position, row in enumerate(rows) if spans(row)] or [0]
-    for position, following in pairwise(candidates):
-        if wanted.intersection(map(loose_name, rows[position])) or not is_words(rows[following]):
-            return position
-    return candidates[-1]

@@ -88,7 +88,7 @@ def read_rows(
     options.check()
     usual = [*USUAL_NAMES, *((schema and schema.columns) or ()), *filter(None, [options.events])]
     table = open_scores(path, options, options.label.split(",") if options.label else usual, schema)
-    table, truth = table.remembering() if table.separator else table, list[str]()
+    truth: list[str] = []
     if options.labels_from is not None:
         table, truth = joined(table, options)
     elif options.events:

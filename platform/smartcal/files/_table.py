@@ -92,20 +92,6 @@ class Table:
         cells = {name: self.derived[name](batch) if name in self.derived else batch[name] for name in columns}
         return pd.DataFrame(cells, index=batch.index)
 
-    def remembering(self) -> "Table":
-        """The table, which keeps its batches after one whole pass if they are small enough."""
-        kept: list[pd.DataFrame] = []
-
-        def batches() -> Iterator[pd.DataFrame]:
-            parts, size = list[pd.DataFrame](), 0
-            for batch in self.batches():
-                size += batch.memory_usage(deep=True).sum()
-                parts = [*parts, batch] if size <= _limits.MAX_KEPT_BYTES else []
-                yield batch
-            kept[:] = parts
-
-        return replace(self, batches=lambda: iter(kept) if kept else batches())
-
     def noting(self, note: str) -> "Table":
         return replace(self, notes=(*self.notes, note))
 

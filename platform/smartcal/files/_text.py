@@ -47,13 +47,13 @@ class TextFile:
         return cls(path, encoding, opener)
 
     def lines(self) -> Iterator[str]:
-        return chain.from_iterable(io.StringIO(block, newline="") for block in self._blocks())
+        return chain.from_iterable(io.StringIO(block, newline="") for block in self.blocks(2**16))
 
-    def _blocks(self) -> Iterator[str]:
-        """Some whole lines at a time."""
+    def blocks(self, size: int) -> Iterator[str]:
+        """Whole lines, about ``size`` characters at a time."""
         limit = _limits.MAX_LINE_CHARACTERS
         with self._stream() as stream:
-            while block := stream.read(min(2**16, limit)):
+            while block := stream.read(min(size, limit)):
                 if len(rest := stream.readline(limit + 1)) > limit:
                     raise InputError(f"{self.path} has a line of over {limit:,} characters, the limit.")
                 # Files that were joined keep their byte-order marks, and DOS ends a file with Ctrl-Z.

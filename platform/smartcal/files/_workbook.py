@@ -4,14 +4,17 @@ import datetime
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from smartcal.errors import InputError
 from smartcal.files import _limits
 from smartcal.files._cells import as_text, is_blank
-from smartcal.files._delimited import HEAD_ROWS, find_header
+from smartcal.files._header import HEAD_ROWS, find_header
 from smartcal.files._table import NumberedRow, Table, batches_of_rows, column_types, listed, loose_name
 
 
@@ -19,7 +22,12 @@ def open_workbook(path: Path, sheet: str | None, expected: Sequence[str]) -> Tab
     _limits.check_archive(path, _limits.MAX_WORKBOOK_BYTES)
     rows = _read_sheet(path, sheet, expected)
     header = find_header(path, "row", rows, expected)
-    body = list(header.body(rows, empty=None))
+    start, stop = header.span.start, header.span.stop
+    padded = [(number, [*cells[:stop], *[None] * (stop - len(cells))]) for number, cells in rows]
+    texts = [pa.array([as_text(cells[k]) for _, cells in padded]) for k in range(stop)]
+    beyond = pa.array(["".join(map(as_text, cells[stop:])) for _, cells in rows])
+    keep = header.marks_body(np.array([number for number, _ in rows]), [*texts, beyond])
+    body = [(number, cells[start:]) for number, cells in compress(padded, keep)]
     types = column_types(path, (zip(header.columns, cells, strict=True) for _, cells in body))
     return Table(path, header.columns, lambda: batches_of_rows(body, types))
 
