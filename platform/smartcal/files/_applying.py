@@ -68,34 +68,37 @@ def apply_to_file(
     table, empty = layout.table, listed([*layout.scores, *filter(None, [layout.predicted])], 3)
     table.check_single(layout.columns)
     first_id = np.uint64(0) if calibration.sets is None else _first_row_id(path)
-    seen, n_outside = _EvenSample(_limits.batch_rows(len(classes))), 0
+    n_rows = n_outside = 0
 
     def batches() -> Iterator[pd.DataFrame]:
-        nonlocal n_outside
-        n_read, skipped = 0, list[int]()
+        nonlocal n_rows, n_outside
+        n_read, skipped, seen, rng = 0, list[int](), list[pd.DataFrame](), np.random.default_rng(0)
         for batch in table.batches():
             cells = table.select(batch, layout.columns)
-            scores = layout.read_scores(cells)
+            scores = table.matrix(cells, layout.scores)
             row_ids = np.arange(n_read, n_read := n_read + len(batch), dtype=np.uint64) + first_id
-            if not (keep := ~np.isnan(scores).any(axis=1)).all():
+            if not (keep := ~np.any([*layout.gaps(scores, cells).values()], axis=0)).all():
                 skipped += batch.index[~keep].tolist()
                 if not options.skip_incomplete:
                     layout.check_complete(skipped, scores[~keep], empty, skip=False)
                 batch, cells, scores, row_ids = batch[keep], cells[keep], scores[keep], row_ids[keep]
             if len(batch):
-                seen.add(scores, segments := layout.read_segments(cells))
+                given = layout.for_gate(scores, cells)
                 with rows_as_in_file(table, batch.index):
-                    rows = schema.read_scores(layout.for_gate(scores), segments)
-                n_outside += _count_outside(calibration, rows)
+                    rows = schema.read_scores(given, layout.read_segments(cells))
+                n_rows, n_outside = n_rows + len(rows), n_outside + _count_outside(calibration, rows)
+                # An even sample of the rows so far, of about one batch, indexed by each row's draw.
+                drawn = pd.concat([*seen, cells.set_axis(rng.random(len(cells)))])
+                seen = [drawn[drawn.index * n_rows < _limits.batch_rows(len(classes))]]
                 yield _with_columns(path, batch, _new_columns(calibration, rows, row_ids), prefix)
             on_rows(n_read)
-        if not seen.n_rows:
+        if not n_rows:
             raise InputError(f"{path} has no complete rows.")
         table.check_complete(skipped, empty, skip=True)
         # What holds of a batch as a whole is checked for the file, since a sorted file's parts differ.
-        scores, segments = seen.rows()
+        given = layout.for_gate(table.matrix(seen[0], layout.scores), seen[0])
         with rows_as_in_file(table, ()):
-            calibration.read_scores(layout.for_gate(scores), segments)
+            calibration.read_scores(given, layout.read_segments(seen[0]))
 
     write_batches(batches(), out, verbatim=verbatim, names=classes)
     what, notes = layout.describe(classes), list(table.notes)
@@ -108,29 +111,10 @@ def apply_to_file(
         ends = None if calibration.summary is None else calibration.summary.score_range
         which = "" if ends is None else f", which as a probability is {ends[0]:.3g} to {ends[1]:.6g}"
         notes.append(
-            f"{n_outside:,} of {seen.n_rows:,} rows ({100 * n_outside / seen.n_rows:.3g}%) have a {score} "
+            f"{n_outside:,} of {n_rows:,} rows ({100 * n_outside / n_rows:.3g}%) have a {score} "
             f"outside the fitted range{which}."
         )
     return " ".join([f"Calibrated {what}.", *notes])
-
-
-class _EvenSample:
-    """About ``size`` of a stream's rows, each as likely as any other; all of them if there are fewer."""
-
-    def __init__(self, size: int) -> None:
-        self.size, self.n_rows, self._rng = size, 0, np.random.default_rng(0)
-        self._parts: list[tuple[Array, Array, Any]] = []
-
-    def add(self, scores: Array, segments: pd.DataFrame | None) -> None:
-        self.n_rows += len(scores)
-        draws = self._rng.random(len(scores))
-        keep = draws * self.n_rows < self.size
-        self._parts.append((draws[keep], scores[keep], None if segments is None else segments[keep]))
-
-    def rows(self) -> tuple[Array, pd.DataFrame | None]:
-        draws, scores, segments = zip(*self._parts, strict=True)
-        keep = np.concatenate(draws) * self.n_rows < self.size
-        return np.concatenate(scores)[keep], None if segments[0] is None else pd.concat(segments)[keep]
 
 
 def _count_outside(calibration: Calibration, rows: Scores) -> int:

@@ -1,7 +1,7 @@
 """Formats that hold typed arrays: Parquet, Arrow (Feather), and NumPy's .npz and .npy."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,48 +13,54 @@ import pyarrow.parquet as pq
 from smartcal.errors import InputError
 from smartcal.files import _limits
 from smartcal.files._cells import tidy
-from smartcal.files._table import CLASS_LISTS, Table, batches_of_arrow, unique_names
+from smartcal.files._table import CLASS_LISTS, Table, unique_names
 
 
 def open_parquet(path: Path) -> Table:
     with pq.ParquetFile(path) as file:
-        columns = unique_names(map(tidy, file.schema_arrow.names))
-        metadata = file.metadata
+        names, metadata = file.schema_arrow.names, file.metadata
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     largest = max((group.total_byte_size for group in groups), default=0)
     _limits.check_bytes(path, largest, _limits.MAX_LOADED_BYTES, "Write it with smaller row groups.")
-    # Lists and images make a row much wider than its count of columns.
     row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
-    width = max(len(columns), row_bytes // 4)
 
-    def batches() -> Iterator[pd.DataFrame]:
-        done = 0
+    def parts() -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
-            for batch in file.iter_batches(_limits.batch_rows(width), use_threads=False):
-                batch.validate(full=True)
-                yield from batches_of_arrow(batch.rename_columns(columns), width, done)
-                done += len(batch)
+            yield from file.iter_batches(
+                _limits.batch_rows(max(len(names), row_bytes // 4)), use_threads=False
+            )
 
-    return Table(path, columns, batches, typed=True, n_rows=metadata.num_rows)
+    return _table(path, names, parts, n_rows=metadata.num_rows)
 
 
 def open_arrow(path: Path, stream: bool) -> Table:
     """Arrow's file format, which Feather is, or its ``stream`` format, which ``datasets`` writes."""
     opener = pa.ipc.open_stream if stream else pa.ipc.open_file
+
+    def parts() -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(str(path)) as file:
+            reader = opener(file)
+            yield from reader if stream else map(reader.get_batch, range(reader.num_record_batches))
+
     with pa.OSFile(str(path)) as file:
-        columns = unique_names(map(tidy, opener(file).schema.names))
+        return _table(path, opener(file).schema.names, parts)
+
+
+def _table(path: Path, names: list[str], parts: Callable[[], Iterable[Any]], **known: Any) -> Table:
+    columns = unique_names(map(tidy, names))
 
     def batches() -> Iterator[pd.DataFrame]:
         done = 0
-        with pa.OSFile(str(path)) as file:
-            reader = opener(file)
-            for batch in reader if stream else map(reader.get_batch, range(reader.num_record_batches)):
-                batch.validate(full=True)
-                width = max(len(columns), batch.nbytes // max(1, 4 * len(batch)))
-                yield from batches_of_arrow(batch.rename_columns(columns), width, done)
-                done += len(batch)
+        for part in parts():
+            part.validate(full=True)
+            # Lists and images make a row much wider than its count of columns.
+            step = _limits.batch_rows(max(len(columns), part.nbytes // max(1, 4 * len(part))))
+            for start in range(0, len(part), step):
+                cells = part.slice(start, step).rename_columns(columns)
+                batch = cells.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+                yield batch.set_axis(pd.RangeIndex(done + 1, (done := done + len(batch)) + 1))
 
-    return Table(path, columns, batches, typed=True)
+    return Table(path, columns, batches, typed=True, **known)
 
 
 def open_npy(path: Path) -> Table:
@@ -82,11 +88,7 @@ def _table_of_arrays(path: Path, arrays: dict[str, np.ndarray]) -> Table:
     if "labels" in arrays and len(arrays["labels"]) != n_rows:
         raise InputError(f"{path} has {len(arrays['labels']):,} labels for {n_rows:,} rows of scores.")
     data = pa.table({name: _column(array) for name, array in arrays.items() if len(array) == n_rows})
-    width = sum(array.size for array in arrays.values()) // n_rows
-    return Table(
-        path, data.column_names, lambda: batches_of_arrow(data, width), typed=True, n_rows=n_rows,
-        classes=class_list(arrays),
-    )  # fmt: skip
+    return _table(path, data.column_names, lambda: [data], n_rows=n_rows, classes=class_list(arrays))
 
 
 def class_list(arrays: dict[str, np.ndarray]) -> list[Any] | None:

@@ -78,6 +78,10 @@ def _moment(cell: pa.Scalar) -> Any:
         return "infinity" if cell.value > 0 else "-infinity"
 
 
+def first_filled(cells: Iterable[Any]) -> Any:
+    return next((cell for cell in cells if cell is not None and cell != ""), None)
+
+
 def is_blank(cells: Sequence[Any]) -> bool:
     return not any(as_text(cell).strip() for cell in cells)
 
@@ -149,6 +153,14 @@ def parse_label(cell: Any) -> Any:
         return int(float(text))  # as numpy.savetxt writes it
     whole = re.fullmatch(r"([+−-]?(?:0|[1-9]\d{0,17}))(?:[.,]0{1,2}|\.0{4,})?", text, re.ASCII)
     return int(whole[1].replace("−", "-")) if whole else text or None
+
+
+def as_list(cell: Any) -> list[Any]:
+    if isinstance(cell := parse_nested(cell), list):
+        return cell
+    # A list that cannot be parsed is still one, so that its faulty item gets quoted.
+    loose = isinstance(cell, str) and re.fullmatch(r"\s*\[(?=.*,)(?=.*\d)(.*)\]\s*", cell)
+    return [item.strip() for item in loose[1].split(",")] if loose else []
 
 
 def parse_nested(cell: Any) -> Any:

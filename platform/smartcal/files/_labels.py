@@ -49,6 +49,12 @@ class CodedColumn:
         return cls(coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy())
 
     @classmethod
+    def of_written(cls, column: pd.Series) -> "CodedColumn":
+        """The cells as they are spelt, of which the blank ones are missing."""
+        cells = cls.of_cells(column)
+        return cells.mapped([value if as_text(value).strip() else None for value in cells.values])
+
+    @classmethod
     def of_labels(cls, column: pd.Series) -> "CodedColumn":
         """The cells as whole numbers, or if any is not one, as tidy text."""
         cells = cls.of_cells(column)
@@ -70,6 +76,11 @@ class CodedColumn:
     def take(self, rows: Array) -> "CodedColumn":
         taken = CodedColumn(self.values, self.codes[rows])
         return taken.mapped([v if n else None for v, n in zip(self.values, taken.counts, strict=True)])
+
+    def without(self, labels: Sequence[Any]) -> "CodedColumn":
+        """With no value in place of these labels. The others may then all be whole numbers."""
+        found = zip(self.values, find_classes(self.values, labels), strict=True)
+        return self.mapped(one_type([parse_label(value) if k is None else None for value, k in found]))
 
     def for_classes(self, n_classes: int) -> "CodedColumn":
         """With the spellings merged that the gate merges, given so many classes. No row may be missing."""

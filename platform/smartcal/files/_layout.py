@@ -13,11 +13,10 @@ import pandas as pd
 from smartcal.errors import DoubtError, InputError
 from smartcal.files._cells import as_cells, is_no_number, is_number, parse_number
 from smartcal.files._labels import CodedColumn, label_candidates
-from smartcal.files._long import pivoted_like
-from smartcal.files._matrix import list_width, read_matrix
 from smartcal.files._nested import unpacked
 from smartcal.files._opening import open_table
 from smartcal.files._options import FileOptions
+from smartcal.files._reshaping import pivoted_like
 from smartcal.files._score_columns import (
     Columns,
     find_columns,
@@ -26,7 +25,16 @@ from smartcal.files._score_columns import (
     head_numbers,
 )
 from smartcal.files._table import Table, is_unnamed, listed
-from smartcal.inputs import Array, RowError, Schema, Segmentation, class_named_in, named_by, names_contradict
+from smartcal.inputs import (
+    Array,
+    Layout,
+    RowError,
+    Schema,
+    Segmentation,
+    class_named_in,
+    named_by,
+    names_contradict,
+)
 
 # Among so few values, cells such as 5% or (2) are the names of categories.
 _FEW_LEVELS = 20
@@ -170,28 +178,32 @@ class TableLayout:
         if self.predicted:
             both = f"the predicted class in {self.predicted!r} and its confidence in {self.scores[0]!r}"
             return f"the probabilities of {classes[1]!r}, rebuilt from {both}" if self.rebuilt_for else both
-        if len(self.scores) == 1 and list_width(self.table.head[self.scores[0]]) <= 1:
+        if len(self.scores) == 1 and self.table.list_width(self.scores[0]) <= 1:
             classes = classes[:1] if self.scores_first else classes[-1:]
         kind = "logits" if self.logits else "probabilities"
         return f"the {kind} of {listed(classes, 4)} from {listed(self.scores, 4)}"
 
-    def read_scores(self, cells: pd.DataFrame) -> Array:
-        """(n, columns) scores, with NaN for empty cells."""
-        matrix = read_matrix(self.table, cells, self.scores)
-        if not self.rebuilt_for or matrix.shape[1] > 1:
-            return matrix
-        own = np.full((len(matrix), 1), int(not self.scores_first))
-        if self.predicted:
-            predicted = CodedColumn.of_labels(cells[self.predicted])
-            check_classes(self.table, cells.index, predicted, self.rebuilt_for, "predicted class")
-            own = predicted.positions(self.rebuilt_for)[:, None]
-        # A score outside [0, 1] stands for both classes, so that the gate quotes it as it was written.
-        as_written = (own == (0, 1)) | (matrix < 0) | (matrix > 1)
-        return np.where(own < 0, np.nan, np.where(as_written, matrix, 1 - matrix))
-
-    def for_gate(self, scores: Array) -> pd.DataFrame | Array:
+    def for_gate(self, scores: Array, cells: pd.DataFrame) -> pd.DataFrame | Array:
+        """The complete ``scores`` of these cells: under their names, or as both classes' probabilities."""
+        if self.rebuilt_for and scores.shape[1] == 1 and len(scores):
+            layout = Layout(predicted=self.predicted, lone_class=int(not self.scores_first))
+            guesses = CodedColumn.of_labels(cells[self.predicted]).to_array() if self.predicted else None
+            with rows_as_in_file(self.table, cells.index):
+                return Schema(np.array(self.rebuilt_for), layout=layout).read_scores(scores, guesses).proba
         named = len(self.names) == scores.shape[1]
         return pd.DataFrame(scores, columns=list(self.names), copy=False) if named else scores
+
+    def gaps(self, scores: Array, cells: pd.DataFrame) -> dict[str, Array]:
+        """The rows that lack a score, a predicted class or a count, by what they lack."""
+        gaps = {listed(self.scores, 3): np.isnan(scores).any(axis=1)}
+        if self.predicted:
+            gaps[repr(self.predicted)] = CodedColumn.of_labels(cells[self.predicted]).missing
+        if isinstance(self.count, str):
+            gaps[repr(self.count)] = np.isnan(self.table.numbers(cells[self.count]))
+        return gaps
+
+    def read_counts(self, cells: pd.DataFrame) -> Array | int | None:
+        return self.table.numbers(cells[self.count]) if isinstance(self.count, str) else self.count
 
     def read_segments(self, cells: pd.DataFrame) -> pd.DataFrame | None:
         columns = {name: pd.Series(self._segment(cells[own]), dtype=object) for own, name in self.by.items()}
@@ -227,18 +239,6 @@ class TableLayout:
                 f"{'-inf' if self.logits else '0'} for a class that the model left out as unlikely."
             )
         self.table.check_complete(rows, what, skip)
-
-
-def check_classes(
-    table: Table, rows: pd.Index, column: CodedColumn, classes: Sequence[Any], what: str
-) -> None:
-    if (unknown := (column.positions(classes) < 0) & ~column.missing).any():
-        row = int(unknown.argmax())
-        remedy = ", or leave its rows out with --ignore-label" if what == "label" else ""
-        raise InputError(
-            f"{table.locate([rows[row]])}: the {what} {column.values[column.codes[row]]!r} is not one of the "
-            f"classes {listed(classes)}. Correct it{remedy}."
-        )
 
 
 @contextmanager

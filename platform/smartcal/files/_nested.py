@@ -16,7 +16,15 @@ from typing import Any
 import pandas as pd
 
 from smartcal.files import _limits
-from smartcal.files._cells import as_cells, as_text, is_number, parse_label, parse_nested, parse_number
+from smartcal.files._cells import (
+    as_cells,
+    as_text,
+    first_filled,
+    is_number,
+    parse_label,
+    parse_nested,
+    parse_number,
+)
 from smartcal.files._table import Table, loose_name, numbered_groups
 from smartcal.inputs import find_classes, natural_key
 
@@ -36,7 +44,7 @@ def unpacked(table: Table, truth: Collection[str], classes: Sequence[Any]) -> Ta
         name: _each(lambda batch, name=name: as_cells(batch[name]), parse_nested)  # type: ignore[misc]
         for name in table.columns
         if name not in truth
-        and isinstance(parse_nested(_first(as_cells(table.head[name].head(20)))), list | dict)
+        and isinstance(parse_nested(first_filled(as_cells(table.head[name].head(20)))), list | dict)
     }
     found.unpack(nested, depth=0)
     found.pair_columns([name for name in table.columns if name not in truth and name not in nested])
@@ -51,10 +59,6 @@ def unpacked(table: Table, truth: Collection[str], classes: Sequence[Any]) -> Ta
     return replace(
         table, derived=derived, families=found.families, spent=frozenset(found.spent - set(derived))
     )
-
-
-def _first(cells: Sequence[Any]) -> Any:
-    return next((cell for cell in cells if cell is not None and cell != ""), None)
 
 
 def _each(source: Cells, change: Callable[[Any], Any], kind: Any = object) -> Cells:
@@ -114,7 +118,7 @@ class _Unpacker:
 
     def unpack(self, siblings: dict[str, Cells], depth: int) -> None:
         """Unpack the columns of one record, or of the table itself at depth 0."""
-        firsts = {name: _first(cells(self.head)) for name, cells in siblings.items()}
+        firsts = {name: first_filled(cells(self.head)) for name, cells in siblings.items()}
         lists = [
             name
             for name in siblings

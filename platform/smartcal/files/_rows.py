@@ -26,6 +26,7 @@ class ScoredRows:
     y : ndarray of shape (n,), or (n, L) for many labels
         None stands for a label that is missing, and for ``y`` itself if the file has none.
     weight, groups, time : ndarray of shape (n,) or None
+        The times are the cells as they were written.
     classes : list
     input_kind : "probabilities", "logits" or "confidence"
     columns : tuple of str
@@ -49,6 +50,8 @@ class ScoredRows:
     columns: tuple[str, ...]
     description: str
     positions: Array
+    #: `row_hashes` of the rows that lacked only a weight, a group or a time. Another command may keep them.
+    left_out: Array
     weight: Array | None = None
     groups: Array | None = None
     time: Array | None = None
@@ -98,11 +101,16 @@ class ScoredRows:
     @cached_property
     def digest(self) -> str:
         """Tells these rows from others, in any order and format, and gives none of them away."""
-        rows = pd.DataFrame(np.asarray(self.scores))
-        if self.y is not None and self.y.ndim == 1:
-            codes, labels = pd.factorize(self.y)
-            rows["y"] = pd.Categorical.from_codes(codes, [str(label) for label in labels])
-            rows = rows[codes >= 0]
-        if isinstance(self.counts, np.ndarray):
-            rows = rows.assign(count=self.counts[rows.index])
-        return hashlib.sha256(np.sort(pd.util.hash_pandas_object(rows, index=False)).tobytes()).hexdigest()
+        hashes = np.concatenate([row_hashes(self.scores, self.y, self.counts), self.left_out])
+        return hashlib.sha256(np.sort(hashes).tobytes()).hexdigest()
+
+
+def row_hashes(scores: Any, y: Any, counts: Any) -> Array:
+    """A number for each row that has a label."""
+    rows = pd.DataFrame(np.asarray(scores))
+    if np.ndim(y) == 1:
+        codes, labels = pd.factorize(y)
+        rows = rows.assign(y=pd.Categorical.from_codes(codes, [str(label) for label in labels]))[codes >= 0]
+    if np.ndim(counts):
+        rows = rows.assign(count=counts[rows.index])
+    return np.asarray(pd.util.hash_pandas_object(rows, index=False))

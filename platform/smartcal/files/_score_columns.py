@@ -12,11 +12,9 @@ import pandas as pd
 from smartcal.errors import InputError
 from smartcal.files._cells import as_cells, parse_number
 from smartcal.files._labels import MULTI_LABEL_HINT, CodedColumn
-from smartcal.files._matrix import list_width, read_matrix
 from smartcal.files._options import FileOptions
-from smartcal.files._spare_columns import as_words
+from smartcal.files._spare_columns import as_words, separates
 from smartcal.files._table import Table, is_unnamed, listed, loose_name, numbered_groups
-from smartcal.files._top_class import separates
 from smartcal.inputs import COLUMN_SPELLINGS, Array, Label, named_by
 
 Columns = tuple[str, ...]
@@ -293,10 +291,10 @@ def head_numbers(table: Table, name: str) -> Array:
     """A column's first rows as a matrix; empty unless most of its cells are numbers."""
     column = table.head[name]
     try:
-        values = read_matrix(table, table.head, (name,))
+        values = table.matrix(table.head, (name,))
     except InputError:
         # One bad cell must not hide the column: it is named when the scores are read.
-        if width := list_width(column):
+        if width := table.list_width(name):
             return np.full((len(column), width), np.nan)
         values = np.array([[_number_or_nan(cell)] for cell in as_cells(column)])
         if 2 * np.isnan(values).sum() >= len(values):

@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from smartcal.doubts import Doubt, Guess, doubts_about, doubts_about_scores, guesses_about
 from smartcal.errors import InputError
-from smartcal.files._cells import parse_label
-from smartcal.files._grades import by_outcome
+from smartcal.files._cells import name_key, parse_label
 from smartcal.files._labels import (
     GRADES_HINT,
     MULTI_LABEL_HINT,
@@ -24,12 +23,11 @@ from smartcal.files._labels import (
     read_truth,
     without_shared_words,
 )
-from smartcal.files._layout import TableLayout, check_classes, open_scores, rows_as_in_file
-from smartcal.files._long import pivoted
+from smartcal.files._layout import TableLayout, open_scores, rows_as_in_file
 from smartcal.files._multi_label import Outcomes
 from smartcal.files._options import FileOptions
-from smartcal.files._reading import typed_column
-from smartcal.files._rows import ScoredRows
+from smartcal.files._reshaping import by_outcome, pivoted
+from smartcal.files._rows import ScoredRows, row_hashes
 from smartcal.files._score_columns import (
     check_one_model,
     find_columns,
@@ -39,9 +37,15 @@ from smartcal.files._score_columns import (
     is_named_logits,
 )
 from smartcal.files._second_file import joined
-from smartcal.files._spare_columns import class_columns, id_columns, is_prediction_name
+from smartcal.files._spare_columns import (
+    class_columns,
+    find_predicted,
+    id_columns,
+    is_prediction_name,
+    is_rival,
+    order_shown,
+)
 from smartcal.files._table import Table, listed
-from smartcal.files._top_class import find_predicted, is_rival, order_shown
 from smartcal.inputs import (
     Array,
     Sample,
@@ -52,6 +56,10 @@ from smartcal.inputs import (
     natural_key,
     read_later_sample,
 )
+
+_IGNORE_HINT = "--ignore-label leaves out the rows with a given label."
+# What R, pandas and SQL write for a label that is not there.
+_NO_LABEL = {"na", "<na>", "n/a", "#n/a", "nan", "null", "none", "\\n"}
 
 
 def read_rows(
@@ -124,6 +132,8 @@ class _Reading:
     cells: pd.DataFrame = field(init=False)
     labels: CodedColumn = field(init=False)
     scores: Array = field(init=False)
+    #: The scores, labels and cells of the rows that lack only a weight, a group or a time.
+    aside: tuple[Array, CodedColumn, pd.DataFrame] = field(init=False)
 
     @property
     def table(self) -> Table:
@@ -159,6 +169,10 @@ class _Reading:
             if wide is not None:
                 layout = TableLayout.of_flags(wide, options)
                 return _Reading(layout, replace(options, scores=columns), self.truth).first()
+        guesses = (each for name, each in self._spare_labels().items() if is_prediction_name(name))
+        arrived = self._arrived([value for each in guesses for value in each.values])
+        if len(arrived.values) == max(self.scores.shape[1], 2):  # NA would be one class too many
+            self.labels = arrived
         self._keep_complete(wanted, self.labels.missing)
         self.labels = self.labels.for_classes(max(self.scores.shape[1], 2))
         check_one_model(table, columns, self.scores, self.labels, options)
@@ -175,30 +189,30 @@ class _Reading:
         if schema.many_labels:
             outcomes = Outcomes.read(table, table.load(self.truth), self.options) if self.truth else None
             return self._of_many_labels(outcomes, schema)
-        wanted = self._read_labels(classes if unlabelled else None) if self.truth else None
+        wanted = self._read_labels() if self.truth else None
         self._load()
+        self.labels = self._arrived(classes)
         self._keep_complete(wanted, self.labels.missing & (not unlabelled))
-        if not schema.confidence:
-            check_classes(table, self.cells.index, self.labels, classes, "label")
-            self.labels = self.labels.spelt_like(classes)
-        y = self.labels.to_array() if self.labels.values else None
-        return self._as_fitted(
-            self._rows(self.layout.for_gate(self.scores), y, classes, schema), schema, ~self.labels.missing
-        )
+        self.labels = self.labels if schema.confidence else self.labels.spelt_like(classes)
+        rows = self._rows(self.labels.to_array() if self.labels.values else None, classes, schema)
+        return self._as_fitted(rows, schema, ~self.labels.missing)
 
-    def _read_labels(self, classes: list[Any] | None = None) -> Array:
-        """Read the labels, and say which rows are not to be ignored. With ``classes``, NA may be no label."""
+    def _read_labels(self) -> Array:
+        """Read the labels, and say which rows are not to be ignored."""
         labels = read_truth(self.table, self.table.load(self.truth))
-        ignored = [parse_label(label) for label in self.options.ignore_label]
-        wanted = labels.positions(ignored) < 0
-        if ignored:
-            note = f"Left out {np.sum(~wanted):,} rows labelled {listed(self.options.ignore_label)}."
+        self.labels = labels.without([parse_label(label) for label in self.options.ignore_label])
+        ignored = self.labels.missing & ~labels.missing
+        if self.options.ignore_label:
+            note = f"Left out {ignored.sum():,} rows labelled {listed(self.options.ignore_label)}."
             self.layout = replace(self.layout, table=self.table.noting(note))
-        absent = [word for word in ("NA", "NaN", "null", "None") if classes and word not in classes]
-        found = zip(labels.values, find_classes(labels.values, [*ignored, *absent]), strict=True)
-        labels = labels.mapped(one_type([parse_label(value) if k is None else None for value, k in found]))
-        self.labels = labels.take(np.arange(len(wanted)))
-        return wanted
+        return ~ignored
+
+    def _arrived(self, classes: list[Any]) -> CodedColumn:
+        """The labels, with none for a word such as NA unless it is among the ``classes`` or is predicted."""
+        for name in filter(None, [self.layout.predicted]):
+            classes = [*classes, *CodedColumn.of_labels(self.cells[name]).values]
+        known = {name_key(label) for label in classes}
+        return self.labels.without([v for v in self.labels.values if name_key(v) in _NO_LABEL - known])
 
     def _load(self) -> None:
         """Load the columns in use, and the spare ones that may show that they were misread."""
@@ -209,18 +223,20 @@ class _Reading:
         self.spare = class_columns(self.table, self.labels.values, taken) if has_labels else []
         self.cells = self.table.load([*self.layout.columns, *self.ids, *self.spare])
         self.labels = self.labels if has_labels else CodedColumn([], np.full(len(self.cells), -1))
-        self.scores = self.layout.read_scores(self.cells)
+        self.scores = self.table.matrix(self.cells, self.layout.scores)
 
     def _keep_complete(self, wanted: Array | None, no_label: Array) -> Array:
         """Keep the ``wanted`` rows that lack nothing, and say which those were."""
         layout, cells = self.layout, self.cells
-        gaps = {listed(self.truth, 3): no_label, listed(layout.scores, 3): np.isnan(self.scores).any(axis=1)}
-        for name in (layout.weight, layout.count):
-            gaps |= {repr(name): np.isnan(self.table.numbers(cells[name]))} if isinstance(name, str) else {}
-        for name in filter(None, (layout.predicted, layout.group, layout.time)):
-            gaps[repr(name)] = CodedColumn.of_labels(cells[name]).missing
+        gaps = {listed(self.truth, 3): no_label, **layout.gaps(self.scores, cells)}
         wanted = np.ones(len(cells), dtype=bool) if wanted is None else wanted
+        scored = wanted & ~np.any(list(gaps.values()), axis=0)
+        if layout.weight:
+            gaps[repr(layout.weight)] = np.isnan(self.table.numbers(cells[layout.weight]))
+        for name in filter(None, (layout.group, layout.time)):
+            gaps[repr(name)] = CodedColumn.of_written(cells[name]).missing
         lacking = np.any(list(gaps.values()), axis=0) & wanted
+        self.aside = self.scores[aside := scored & lacking], self.labels.take(aside), cells[aside]
         what = " or ".join(name for name, rows in gaps.items() if (rows & wanted).any())
         layout.check_complete(cells.index[lacking], self.scores[lacking], what, self.options.skip_incomplete)
         if not (keep := wanted & ~lacking).any():
@@ -245,7 +261,7 @@ class _Reading:
 
     def _of_scores(self) -> ScoredRows:
         """The gate gives each column its class, unless the flags or the rest of the file do."""
-        table, labels, scores = self.table, self.labels, self.layout.for_gate(self.scores)
+        table, labels = self.table, self.labels
         n_classes, own = max(self.scores.shape[1], 2), one_type([*map(parse_label, table.classes or ())])
         classes = _given_classes(self.options)
         if (
@@ -267,17 +283,17 @@ class _Reading:
         ):
             self.labels = labels = labels.mapped([str(value) for value in labels.values])
         y = pd.Series(labels.to_array(), name=self.truth[0].rpartition(":")[2])
-        sample, schema = self._gated(self._rows(scores, y, classes))
+        sample, schema = self._gated(rows := self._rows(y, classes))
         classes = schema.classes.tolist()
-        guessed = bool(guesses_about(schema, stated, self.options.positive, scores))
+        guessed = bool(guesses_about(schema, stated, self.options.positive, rows.scores))
         unnamed = guessed and not classes_named_in(self.layout.scores, classes, str(y.name))
         shown = order_shown(sample, classes, self._spare_labels()) if unnamed else None
         if shown is not None:
             note, classes = f"The order of the classes follows from {shown[0]!r}.", shown[1]
             self.layout = replace(self.layout, table=table.noting(note))
-        rows = self._rows(scores, labels.spelt_like(classes).to_array(), classes)
+        rows = self._rows(labels.spelt_like(classes).to_array(), classes)
         sample, schema = self._gated(rows) if shown else (sample, schema)
-        return replace(rows, findings=self._doubts(sample, schema, guessed))
+        return replace(rows, findings=self._doubts(rows, sample, schema, guessed))
 
     def _of_confidence(self, predicted: str) -> ScoredRows:
         """With two classes their probabilities are rebuilt. With more, the task is whether it is right."""
@@ -291,8 +307,7 @@ class _Reading:
         if len(classes) == 2:
             classes = _given_classes(options) or classes
             self.layout = replace(layout, names=(), predicted=predicted, rebuilt_for=classes)
-            self.scores = self.layout.read_scores(self.cells)
-            rows = self._rows(self.scores, self.labels.spelt_like(classes).to_array(), classes)
+            rows = self._rows(self.labels.spelt_like(classes).to_array(), classes)
             rows = replace(rows, layout={"columns": layout.scores, "predicted": predicted})
         elif options.predicted is None:
             quoted = predicted if predicted.replace(".", "_").isidentifier() else repr(predicted)
@@ -305,16 +320,16 @@ class _Reading:
             raise InputError("Each row names its predicted class, so leave out --classes and --positive.")
         else:
             self.layout = replace(layout, by={predicted: predicted, **layout.by})
-            rows = self._rows(self.layout.for_gate(self.scores), self.labels.to_array(), ["wrong", "right"])
+            rows = self._rows(self.labels.to_array(), ["wrong", "right"])
             rows = replace(rows, input_kind="confidence")
-        return replace(rows, findings=self._doubts(*self._gated(rows), guessed_order=False))
+        return replace(rows, findings=self._doubts(rows, *self._gated(rows), guessed_order=False))
 
     def _of_many_labels(self, outcomes: Outcomes | None, schema: Schema | None) -> ScoredRows:
         self._load()
         keep, width = self._keep_complete(None, np.zeros(len(self.cells), dtype=bool)), self.scores.shape[1]
         if schema is not None:
             labels = schema.classes.tolist()
-            rows = self._rows(self.scores, outcomes and outcomes.in_order(labels)[0][keep], labels, schema)
+            rows = self._rows(outcomes and outcomes.in_order(labels)[0][keep], labels, schema)
             return self._as_fitted(rows, schema, np.full(len(self.cells), outcomes is not None))
         assert outcomes is not None
         own = self.table.classes if len(self.table.classes or ()) == width else None
@@ -322,22 +337,22 @@ class _Reading:
             *map(str, _given_classes(self.options) or own or outcomes.labels_of(self.layout.scores, width))
         ]
         y, order = outcomes.in_order(labels)
-        rows = self._rows(self.layout.for_gate(self.scores), y[keep], labels)
+        rows = self._rows(y[keep], labels)
         if len(self.truth) > 1:
             second_file = f"{self.options.labels_from.name}:" if self.options.labels_from else ""
             rows = replace(
                 rows, layout={"outcomes": tuple(self.truth[k].removeprefix(second_file) for k in order)}
             )
-        return replace(rows, findings=self._doubts(*self._gated(rows), not self.options.classes))
+        return replace(rows, findings=self._doubts(rows, *self._gated(rows), not self.options.classes))
 
-    def _rows(self, scores: Any, y: Any, classes: Any, schema: Schema | None = None) -> ScoredRows:
+    def _rows(self, y: Any, classes: Any, schema: Schema | None = None) -> ScoredRows:
         layout, table, cells, options = self.layout, self.table, self.cells, self.options
         n_missing = 0 if options.multi_label else int(self.labels.missing.sum())
         source = (
             f"the labels from {listed(self.truth, 4)}" if self.truth else "no labels (--label names them)"
         )
         source += f", which {n_missing:,} rows lack" if self.truth and n_missing else ""
-        counts = table.numbers(cells[layout.count]) if isinstance(layout.count, str) else layout.count
+        counts = layout.read_counts(cells)
         n_rows = (
             int(counts.clip(0, 1e18).sum()) if isinstance(counts, np.ndarray) else len(cells) * (counts or 1)
         )
@@ -347,12 +362,14 @@ class _Reading:
         kind = (
             "confidence" if schema and schema.confidence else "logits" if layout.logits else "probabilities"
         )
+        scores, labels, aside = self.aside
+        truth = labels.spelt_like(classes or ()).to_array() if np.ndim(y) == 1 else None
         return ScoredRows(
-            scores, y, classes, kind, layout.scores, " ".join([description, *table.notes]),
-            cells.index.to_numpy(),
+            layout.for_gate(self.scores, cells), y, classes, kind, layout.scores, " ".join([description, *table.notes]),
+            cells.index.to_numpy(), row_hashes(layout.for_gate(scores, aside), truth, layout.read_counts(aside)),
             weight=table.numbers(cells[layout.weight]) if layout.weight else None,
             groups=CodedColumn.of_labels(cells[layout.group]).to_array() if layout.group else None,
-            time=typed_column(table, cells[layout.time]).to_numpy() if layout.time else None,
+            time=CodedColumn.of_cells(cells[layout.time]).to_array() if layout.time else None,
             segments=layout.read_segments(cells), counts=counts, multi_label=options.multi_label,
             positive=None if options.positive is None else parse_label(options.positive),
         )  # fmt: skip
@@ -360,7 +377,7 @@ class _Reading:
     def _gated(self, rows: ScoredRows) -> tuple[Sample, Schema]:
         values, hints = self.labels.values, []
         if len(values) > max(self.scores.shape[1], 2) and rows.input_kind != "confidence":
-            hints = ["--ignore-label leaves out the rows with a given label."]
+            hints = [_IGNORE_HINT]
             hints += [MULTI_LABEL_HINT] * any(mark in str(label) for label in values for mark in ";,|")
             hints += [GRADES_HINT] * (self.scores.shape[1] == 1 and isinstance(values[0], int))
         with rows_as_in_file(self.table, self.cells.index, *hints):
@@ -372,20 +389,27 @@ class _Reading:
             schema.read_scores(rows.scores)
         if rows.y is None:
             return replace(rows, findings=doubts_about_scores(rows.scores, schema))
-        self.cells, self.scores = self.cells[labelled], self.scores[labelled]
-        with rows_as_in_file(self.table, self.cells.index):
-            sample = read_later_sample(schema, **rows.take(labelled).arguments)
+        self.cells, self.labels, judged = (
+            self.cells[labelled],
+            self.labels.take(labelled),
+            rows.take(labelled),
+        )
+        unknown = not schema.confidence and None in find_classes(self.labels.values, rows.classes)
+        with rows_as_in_file(self.table, self.cells.index, *[_IGNORE_HINT] * unknown):
+            sample = read_later_sample(schema, **judged.arguments)
         # The calibrator has fixed each column's class, so only other columns can settle these doubts.
         remedy: dict[str, Any] = {
             "argument": "",
             "flag": "--scores, for columns that are like the fitted ones",
         }
-        found = self._doubts(sample, schema, guessed_order=True)
+        found = self._doubts(judged, sample, schema, guessed_order=True)
         about_order = [doubt.kind in ("reversed", "other class order") for doubt in found]
         found = tuple(replace(d, **remedy) if own else d for d, own in zip(found, about_order, strict=True))
         return replace(rows, findings=found)
 
-    def _doubts(self, sample: Sample, schema: Schema, guessed_order: bool) -> tuple[Doubt, ...]:
+    def _doubts(
+        self, rows: ScoredRows, sample: Sample, schema: Schema, guessed_order: bool
+    ) -> tuple[Doubt, ...]:
         """What `smartcal.doubts` finds, given what was guessed. It stops at a rival for the labels."""
         top = sample.scores.proba.argmax(axis=1)
         perfect = self._label_is_guessed and not schema.many_labels and bool((top == sample.y).all())
@@ -398,16 +422,10 @@ class _Reading:
             "class_order": guessed_order,
             "score_column": not self.options.scores and has_other_scores(self.table, taken),
             "label_column": self._label_is_guessed
-            and (bool(spare) or (perfect and not np.isin(self.scores, (0, 1)).all())),
+            and (bool(spare) or (perfect and not np.isin(rows.scores, (0, 1)).all())),
         }
         ids = {name: CodedColumn.of_cells(self.cells[name]).codes for name in self.ids}
-        found = doubts_about(
-            sample,
-            schema,
-            self.layout.for_gate(self.scores),
-            [guess for guess in guessed if guessed[guess]],
-            ids,
-        )
+        found = doubts_about(sample, schema, rows.scores, [each for each in guessed if guessed[each]], ids)
         doubted = perfect and any(doubt.kind == "labels equal the top class" for doubt in found)
         if rivals := [name for name in spare if doubted and is_rival(spare[name], top)]:
             raise InputError(

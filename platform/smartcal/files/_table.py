@@ -4,6 +4,7 @@ import fnmatch
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -17,7 +18,16 @@ import pyarrow.compute as pc
 
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.files import _limits
-from smartcal.files._cells import AmbiguousNumberError, as_cells, decimal_mark, name_key, parse_number
+from smartcal.files._cells import (
+    AmbiguousNumberError,
+    as_cells,
+    as_list,
+    as_text,
+    decimal_mark,
+    first_filled,
+    name_key,
+    parse_number,
+)
 
 NumberedRow = tuple[int, Sequence[Any]]
 
@@ -180,6 +190,35 @@ class Table:
                 ) from None
         return values
 
+    def list_width(self, name: str) -> int:
+        """The length of the lists that a column holds, or 0 if it holds none."""
+        return len(as_list(first_filled(as_cells(self.head[name]))))
+
+    def matrix(self, cells: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
+        """The numbers in these columns of a batch, or in one column of lists."""
+        if len(columns) > 1 or not (width := self.list_width(columns[0])):
+            return np.column_stack([self.numbers(cells[name]) for name in columns])
+        column = cells[columns[0]]
+        if column.dtype != object and not column.hasnans:
+            with suppress(pa.ArrowException):  # which names no row
+                lists = pa.chunked_array(pa.array(column)).cast(pa.list_(pa.float64(), width))
+                return np.array(pc.list_flatten(lists)).reshape(-1, width)
+        values = np.full((len(column), width), np.nan)
+        for position, cell in enumerate(as_cells(column)):
+            if cell is None or cell == "":
+                continue
+            try:
+                if len(items := as_list(cell)) != width:
+                    raise ValueError(as_text(cell))
+                values[position] = [x if type(x) is float else parse_number(x, ".") for x in items]
+            except ValueError as error:
+                remedy = " Convert the array with .tolist() before saving it." if "np." in str(error) else ""
+                raise InputError(
+                    f"{self.locate([column.index[position]])}: {column.name!r} should be a list of {width} "
+                    f"numbers, but holds {str(error)[:60]!r}.{remedy}"
+                ) from None
+        return values
+
     def locate(self, rows: Collection[int]) -> str:
         """Name rows for a message, as in ``scores.csv, lines 4, 9``."""
         return f"{self.path}, {self.unit}{'s' * (len(rows) > 1)} {listed([int(row) for row in rows], 10)}"
@@ -188,7 +227,9 @@ class Table:
         """The fast way, for numeric columns and for text that needs no interpreting."""
         try:
             cells = pa.array(column)
-            cells = pc.utf8_trim_whitespace(cells) if pa.types.is_string(cells.type) else cells
+            if pa.types.is_string(cells.type):
+                cells = pc.utf8_trim_whitespace(cells)
+                cells = pc.if_else(pc.is_in(cells, pa.array(["", "NA"])), None, cells)
             if column.dtype == object and not pa.types.is_floating(cells.type):
                 return None
             values = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -262,30 +303,15 @@ def batches_of_rows(
     rows: Iterable[NumberedRow], types: dict[str, pa.DataType | None]
 ) -> Iterator[pd.DataFrame]:
     """Gather rows of equal length into batches. A column whose type is None keeps Python objects."""
-    rows, width = iter(rows), len(types)
-    while True:
-        # One flat list: holding a list for each row keeps the garbage collector busy half the time.
-        numbers, flat = [], list[Any]()
-        for number, cells in islice(rows, _limits.batch_rows(width)):
-            numbers.append(number)
-            flat += cells
-        if not numbers:
-            return
+    rows = iter(rows)
+    while batch := list(islice(rows, _limits.batch_rows(len(types)))):
+        numbers, cells = zip(*batch, strict=True)
         index = pd.Index(np.array(numbers))
         columns = {
-            name: pd.Series(flat[k::width], index=index, dtype=object)
-            if kind is None
-            else pd.arrays.ArrowExtensionArray(pa.array(flat[k::width], kind))
-            for k, (name, kind) in enumerate(types.items())
+            name: pd.Series(own, index, object if kind is None else pd.ArrowDtype(kind))
+            for (name, kind), own in zip(types.items(), map(list, zip(*cells, strict=True)), strict=True)
         }
         yield pd.DataFrame(columns, index=index)
-
-
-def batches_of_arrow(data: pa.Table | pa.RecordBatch, width: int, before: int = 0) -> Iterator[pd.DataFrame]:
-    step = _limits.batch_rows(width)
-    for start in range(0, len(data), step):
-        batch = data.slice(start, step).to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-        yield batch.set_axis(pd.RangeIndex(len(batch)) + before + start + 1)
 
 
 def column_types(path: Path, rows: Iterable[Iterable[tuple[str, Any]]]) -> dict[str, pa.DataType | None]:

@@ -1,14 +1,15 @@
-"""Files with one row for each case and class."""
+"""Tables whose rows are not one case each: a row for each case and class, or for each grade."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from smartcal.errors import InputError
 from smartcal.files._labels import CodedColumn
-from smartcal.files._matrix import list_width
+from smartcal.files._options import FileOptions
 from smartcal.files._spare_columns import class_columns, id_columns
 from smartcal.files._table import Table
 from smartcal.inputs import Array
@@ -39,7 +40,7 @@ def pivoted(
 def pivoted_like(table: Table, fitted: str, classes: Sequence[Any], logits: bool) -> Table:
     """The table with a row for each case, if the calibrator's column ``fitted`` came of pivoting one."""
     column = next((name for name in table.data_columns if fitted.startswith(f"{name}.")), None)
-    if column is None or list_width(table.head[column]):
+    if column is None or table.list_width(column):
         return table
     keys, ids = class_columns(table, classes, [column]), id_columns(table, [column])
     return pivoted(table, table.load([column, *keys, *ids]), column, keys, ids, None, logits) or table
@@ -89,3 +90,27 @@ def _widened(table: Table, column: str, key_name: str, key: CodedColumn, rows: A
         families={column: names},
         n_rows=None,
     )
+
+
+def by_outcome(table: Table, options: FileOptions, classes: Sequence[Any]) -> tuple[Table, list[str]]:
+    """The table with a row for each grade and outcome, and its column of labels. The event is last."""
+    if len(classes) != 2:
+        raise InputError(f"--events counts one of two classes, but there are {len(classes)}.")
+    events, count = table.column(options.events or "", "--events"), table.column_or_number(options.count)
+
+    def batches() -> Iterator[pd.DataFrame]:
+        for batch in table.batches():
+            cells = table.select(batch, table.all_columns)
+            hits = table.numbers(cells[events])
+            total = table.numbers(cells[count]) if isinstance(count, str) else np.full(len(cells), count)
+            if (bad := (hits < 0) | (hits > total) | (hits % 1 > 0)).any():
+                raise InputError(
+                    f"{table.locate(cells.index[bad][:3])}: {events!r} must be a whole number from 0 to the "
+                    f"row's count, {count!r}."
+                )
+            counts = np.column_stack([total - hits, hits]).ravel()
+            outcomes = {events: np.tile(np.array(classes, dtype=object), len(cells)), str(count): counts}
+            yield cells.iloc[np.arange(len(counts)) // 2].assign(**outcomes)[counts != 0]
+
+    columns = list(dict.fromkeys([*table.all_columns, str(count)]))
+    return replace(table, columns=columns, batches=batches, derived={}, n_rows=None), [events]
