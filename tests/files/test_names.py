@@ -401,11 +401,47 @@ def test_whole_weights_on_tallied_rows_get_the_question(save):
     assert (len(relative.gated()[0]), len(counted.gated()[0])) == (len(tally), N)
 
 
-def test_rows_left_out_for_want_of_labels_do_not_make_a_file_new(save):
-    path = save({"label": [None, *Y[1:]], "score": P}, na_rep="")
-    with pytest.warns(smartcal.SmartCalWarning):
-        rows = read_rows(path, FileOptions(skip_incomplete=True))
+@pytest.mark.parametrize("gap", ["", "NA"])
+@pytest.mark.parametrize("column", ["label", "w", "day"])
+@pytest.mark.parametrize("scores", [{"score": P}, {"pred": (P > 0.5) * 1, "conf": np.maximum(P, 1 - P)}])
+def test_rows_that_were_left_out_do_not_make_a_file_new(save, scores, column, gap):
+    table = {"label": Y, **scores, "w": 1.5 + SIDE, "day": 2020 + SIDE}
+    path = save(table | {column: ["" if column == "day" else gap, *table[column][1:]]})
+    with pytest.warns(smartcal.SmartCalWarning, match="line 2"):
+        rows = read_rows(path, FileOptions(skip_incomplete=True, weight="w", time="day"))
+    assert rows.y.tolist() == Y[1:].tolist()
     assert read_rows(path, FileOptions(), rows.gated()[1], unlabelled=True).digest == rows.digest
+
+
+@pytest.mark.parametrize("word", ["NA", "nan", "NULL", "None", "#N/A"])
+@pytest.mark.parametrize("classes", [[0, 1], ["no", "yes"]])
+def test_a_label_that_has_not_arrived(save, classes, word):
+    labels = np.array(classes, dtype=object)[Y]
+    schema = read_rows(save({"label": labels, "score": P}), FileOptions()).gated()[1]
+    path = save({"label": np.where(SIDE, word, labels), "score": P})
+    rows = read_rows(path, FileOptions(), schema, unlabelled=True)
+    assert rows.y.tolist() == np.where(SIDE, None, labels).tolist()
+    for fitted_to in (None, schema):
+        with pytest.raises(InputError, match="lines 3, 5.*no value for 'label'"):
+            read_rows(path, FileOptions(), fitted_to)
+
+
+@pytest.mark.parametrize("names", [["EU", "NA", "US"], ["mild", "none", "severe"], ["1", "2", "None"]])
+@pytest.mark.parametrize("confidence", [False, True])
+def test_a_class_that_is_really_called_na(save, names, confidence):
+    labels, top = np.array(names)[CODES], np.array(names)[PROBA.argmax(axis=1)]
+    scores = {"pred": top, "conf": PROBA.max(axis=1)} if confidence else {"probs": PROBA.tolist()}
+    path = save({"label": labels, **scores})
+    rows = read_rows(path, FileOptions(predicted="pred" if confidence else None))
+    later = read_rows(path, FileOptions(), rows.gated()[1], unlabelled=True)
+    assert rows.y.tolist() == later.y.tolist() == labels.tolist()
+
+
+def test_times_are_handed_over_as_they_were_written(save):
+    days = np.array(["31-Jan-25", "28-Feb-25"])[SIDE]
+    rows = read_rows(save({"label": Y, "score": P, "day": days}), FileOptions(time="day"))
+    assert rows.arguments["time"].tolist() == days.tolist()
+    assert "time" not in read_rows(save({"label": Y, "score": P}), FileOptions()).arguments
 
 
 @pytest.mark.parametrize(

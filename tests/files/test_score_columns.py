@@ -191,7 +191,7 @@ def test_later_binary_files(read):
         read({"p_false": Q, "label": BITS}, schema, scores=["p_false"])
     with pytest.raises(InputError, match="no column 'score'. Give --scores one of"):
         read({"risk": P, "label": BITS}, schema)
-    with pytest.raises(InputError, match="line 4: the label 2 is not one of the classes"):
+    with pytest.raises(InputError, match="label 2 in line 4 is not among the classes.*--ignore-label"):
         read({"score": P, "label": [1, 0, 2, 0]}, schema)
 
 

@@ -43,7 +43,7 @@ Predicted = Annotated[
     option("The column of predicted classes, if the score is the confidence in that class.", "COL"),
 ]
 Time = Annotated[
-    str | None, option("A column of dates or periods: give each period's figures.", "COL", "--time")
+    str | None, option("A column of each row's date or period.", "COL", "--time")
 ]
 Scores = Annotated[
     list[str] | None,

@@ -23,12 +23,11 @@ def open_parquet(path: Path) -> Table:
     largest = max((group.total_byte_size for group in groups), default=0)
     _limits.check_bytes(path, largest, _limits.MAX_LOADED_BYTES, "Write it with smaller row groups.")
     row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
+    size = _limits.batch_rows(max(len(names), row_bytes // 4))
 
     def parts() -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
-            yield from file.iter_batches(
-                _limits.batch_rows(max(len(names), row_bytes // 4)), use_threads=False
-            )
+            yield from file.iter_batches(size, use_threads=False)
 
     return _table(path, names, parts, n_rows=metadata.num_rows)
 

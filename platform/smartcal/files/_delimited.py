@@ -142,8 +142,8 @@ class _Dialect:
                     ignore_empty_lines=False, invalid_row_handler=set_aside,
                 ),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True,
-                    quoted_strings_can_be_null=False,
+                    column_types=dict.fromkeys(names, pa.string()), null_values=[""],
+                    strings_can_be_null=True, quoted_strings_can_be_null=False,
                 ),
             )  # fmt: skip
             return list(data.columns)

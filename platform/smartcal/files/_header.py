@@ -44,8 +44,8 @@ class Header:
                 if k not in self.span and (stray := below & ~again & ~empty).any():
                     raise InputError(
                         f"{self.path}, {self.unit} {numbers[stray][0]}: there are more cells than the "
-                        f"header's {len(self.span)} ({self.unit} {self.number}). Name every column, and quote "
-                        "cells that hold the separator."
+                        f"header's {len(self.span)} ({self.unit} {self.number}). Name every column, and "
+                        "quote cells that hold the separator."
                     )
                 blank &= empty
         # A lone "" is how writers mark an empty cell in a table of one column. An empty line is null.

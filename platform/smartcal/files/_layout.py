@@ -34,6 +34,7 @@ from smartcal.inputs import (
     class_named_in,
     named_by,
     names_contradict,
+    read_time,
 )
 
 # Among so few values, cells such as 5% or (2) are the names of categories.
@@ -201,6 +202,14 @@ class TableLayout:
         if isinstance(self.count, str):
             gaps[repr(self.count)] = np.isnan(self.table.numbers(cells[self.count]))
         return gaps
+
+    def read_times(self, cells: pd.DataFrame) -> Array | None:
+        """The cells as they were written, which are checked here so that a bad one's line is named."""
+        if self.time is None:
+            return None
+        with rows_as_in_file(self.table, cells.index):
+            read_time(written := CodedColumn.of_cells(cells[self.time]).to_array(), len(cells))
+        return written
 
     def read_counts(self, cells: pd.DataFrame) -> Array | int | None:
         return self.table.numbers(cells[self.count]) if isinstance(self.count, str) else self.count

@@ -69,16 +69,11 @@ class ScoredRows:
         return tuple(doubt for doubt in self.findings if not doubt.settled)
 
     @property
-    def keywords(self) -> dict[str, Any]:
-        """The arguments of ``fit`` that follow the scores and the labels."""
-        rarer = {"segments": self.segments, "counts": self.counts}
-        given = {name: value for name, value in rarer.items() if value is not None}
-        return {"sample_weight": self.weight, "groups": self.groups, **given}
-
-    @property
     def arguments(self) -> dict[str, Any]:
-        """All the arguments of ``fit``, by name."""
-        return {"scores": self.scores, "y": self.y, **self.keywords}
+        """The arguments of ``fit``, by name."""
+        rarer = {"segments": self.segments, "counts": self.counts, "time": self.time}
+        given = {name: value for name, value in rarer.items() if value is not None}
+        return dict(scores=self.scores, y=self.y, sample_weight=self.weight, groups=self.groups, **given)
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -88,9 +83,10 @@ class ScoredRows:
     def gated(self, estimator: Estimator | None = None) -> tuple[Sample, Schema]:
         """The rows as the estimator reads them, or as a first fit would, with the file's layout."""
         if estimator is None:
-            sample, schema = read_sample(**self.arguments, **self.reading, multi_label=self.multi_label)
+            timeless = replace(self, time=None).arguments  # a check takes periods that a fit cannot order
+            sample, schema = read_sample(**timeless, **self.reading, multi_label=self.multi_label)
         else:
-            sample, schema = estimator.read_sample(self.scores, self.y, **self.keywords)
+            sample, schema = estimator.read_sample(**self.arguments)
         return sample, replace(schema, layout=replace(schema.layout, **self.layout))
 
     def take(self, keep: Array) -> "ScoredRows":

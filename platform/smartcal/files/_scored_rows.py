@@ -57,6 +57,7 @@ from smartcal.inputs import (
     read_later_sample,
 )
 
+_ABOUT_ORDER = ("reversed", "other class order")
 _IGNORE_HINT = "--ignore-label leaves out the rows with a given label."
 # What R, pandas and SQL write for a label that is not there.
 _NO_LABEL = {"na", "<na>", "n/a", "#n/a", "nan", "null", "none", "\\n"}
@@ -115,7 +116,7 @@ def read_rows(
     # The cells as text are several times the scores' size, and Arrow would keep their memory.
     del table
     pa.default_memory_pool().release_unused()
-    return rows
+    return replace(rows, findings=tuple(doubt.for_commands() for doubt in rows.findings))
 
 
 @dataclass
@@ -132,6 +133,7 @@ class _Reading:
     cells: pd.DataFrame = field(init=False)
     labels: CodedColumn = field(init=False)
     scores: Array = field(init=False)
+    times: Array | None = None
     #: The scores, labels and cells of the rows that lack only a weight, a group or a time.
     aside: tuple[Array, CodedColumn, pd.DataFrame] = field(init=False)
 
@@ -243,6 +245,7 @@ class _Reading:
             raise InputError(f"{self.table.path} has no complete rows.")
         if not keep.all():
             self.cells, self.labels, self.scores = cells[keep], self.labels.take(keep), self.scores[keep]
+        self.times = layout.read_times(self.cells)
         return keep
 
     def _spare_labels(self) -> dict[str, CodedColumn]:
@@ -365,11 +368,12 @@ class _Reading:
         scores, labels, aside = self.aside
         truth = labels.spelt_like(classes or ()).to_array() if np.ndim(y) == 1 else None
         return ScoredRows(
-            layout.for_gate(self.scores, cells), y, classes, kind, layout.scores, " ".join([description, *table.notes]),
-            cells.index.to_numpy(), row_hashes(layout.for_gate(scores, aside), truth, layout.read_counts(aside)),
+            layout.for_gate(self.scores, cells), y, classes, kind, layout.scores,
+            " ".join([description, *table.notes]), cells.index.to_numpy(),
+            left_out=row_hashes(layout.for_gate(scores, aside), truth, layout.read_counts(aside)),
             weight=table.numbers(cells[layout.weight]) if layout.weight else None,
             groups=CodedColumn.of_labels(cells[layout.group]).to_array() if layout.group else None,
-            time=CodedColumn.of_cells(cells[layout.time]).to_array() if layout.time else None,
+            time=self.times,
             segments=layout.read_segments(cells), counts=counts, multi_label=options.multi_label,
             positive=None if options.positive is None else parse_label(options.positive),
         )  # fmt: skip
@@ -389,22 +393,15 @@ class _Reading:
             schema.read_scores(rows.scores)
         if rows.y is None:
             return replace(rows, findings=doubts_about_scores(rows.scores, schema))
-        self.cells, self.labels, judged = (
-            self.cells[labelled],
-            self.labels.take(labelled),
-            rows.take(labelled),
-        )
+        self.cells, self.labels = self.cells[labelled], self.labels.take(labelled)
+        judged = rows.take(labelled)
         unknown = not schema.confidence and None in find_classes(self.labels.values, rows.classes)
         with rows_as_in_file(self.table, self.cells.index, *[_IGNORE_HINT] * unknown):
-            sample = read_later_sample(schema, **judged.arguments)
+            sample = read_later_sample(schema, **replace(judged, time=None).arguments)
         # The calibrator has fixed each column's class, so only other columns can settle these doubts.
-        remedy: dict[str, Any] = {
-            "argument": "",
-            "flag": "--scores, for columns that are like the fitted ones",
-        }
+        flag = "--scores, for columns that are like the fitted ones"
         found = self._doubts(judged, sample, schema, guessed_order=True)
-        about_order = [doubt.kind in ("reversed", "other class order") for doubt in found]
-        found = tuple(replace(d, **remedy) if own else d for d, own in zip(found, about_order, strict=True))
+        found = tuple(replace(d, flag=flag) if d.kind in _ABOUT_ORDER else d for d in found)
         return replace(rows, findings=found)
 
     def _doubts(
