@@ -159,12 +159,27 @@ def test_many_labels_that_are_exchanged_reversed_or_copied_stop():
     assert open_kinds(p.repeat(10, 0), y.repeat(10, 0), multi_label=True) == ["repeated rows"]
 
 
-def test_positive_settles_a_lone_column_and_never_two():
+def test_positive_can_remove_a_reversal_but_never_vouches_for_one():
     p, y = binary()
     assert find_doubts(1 - p, y, positive=0) == ()
-    assert open_kinds(1 - p, y, positive=1) == []
+    (doubt,) = find_doubts(1 - p, y, positive=1)
+    assert doubt.stops and "name the column 'p_0'" in str(doubt)
+    assert find_doubts(pd.Series(1 - p, name="p_0"), y, positive=1) == ()
     (doubt,) = find_doubts(np.column_stack([p, 1 - p]), y, positive=0)
     assert (doubt.stops, doubt.argument) == (True, "classes=[1, 0]")
+
+
+def test_a_batch_of_equal_logits_counts_as_one_row():
+    p, y = binary()
+    fitted = make_calibrator("platt", input_kind="logits").fit(np.log(p / (1 - p)), y)
+    assert fitted.predict_proba(np.zeros(10))[0, 1] == pytest.approx(0.5, abs=0.2)
+
+
+def test_a_name_that_negates_the_fitted_one_is_not_read_as_it():
+    p, y = binary()
+    fitted = make_calibrator("platt").fit(pd.Series(p, name="p_churn"), y)
+    with pytest.raises(InputError, match="p_not_churn"):
+        fitted.predict_proba(pd.DataFrame({"p_not_churn": [0.1]}))
 
 
 def test_classes_that_contradict_the_names_settle_nothing():

@@ -21,6 +21,7 @@ def found(values, levels):
     [
         ("North East", ["NORTH EAST", " north\teast\n", "north\xa0 east"], ["northeast", "north-east"]),
         ("Ærø σοφός", ["ÆRØ ΣΟΦΌΣ"], ["Aero σοφός"]),
+        ("Zürich", ["Zu\u0308rich", "ZU\u0308RICH"], ["Zurich"]),
         ("Straße", ["STRAẞE", "straße"], ["strasse"]),
         ("01", [1, 1.0, "1", "1.00", Decimal("1.00"), True, "TRUE", np.int8(1)], ["10", "1 0", "1_0"]),
         ("False", [0, "0", False, np.False_, "false"], [1, "no", None]),
@@ -53,9 +54,25 @@ def test_a_fit_joins_spellings_but_not_versions():
     assert found([*values, "1.20"], levels) == [0, 0, 1, 2, 3, 4, 4, 5, 5, 6, -1]
 
 
+@pytest.mark.parametrize(
+    ("levels", "values", "codes"),
+    [
+        (["1.1", "1.2"], ["1.10", " 1.10 ", 1.1, Decimal("1.10"), "1.1"], [-1, -1, 0, 0, 0]),
+        (["1.2", "1.19"], ["1.20"], [-1]),
+        (["1.9", "1.10"], ["1.1", 1.1, "1.10"], [-1, -1, 1]),
+        (["0.5", "1.5", "1.75"], ["0.50", "1.50", "1.750"], [0, 1, 2]),
+        (["1.10", "1.25"], [1.1, "1.1"], [0, 0]),
+    ],
+    ids=["next version", "later version", "earlier version", "prices", "padded prices"],
+)
+def test_a_version_does_not_find_another_but_a_padded_amount_finds_its_own(levels, values, codes):
+    assert found(values, levels) == codes
+
+
 def test_an_update_adds_only_what_finds_no_level():
     assert distinct_levels([1, 3, "NORTH"], ["01", "North"]) == ("01", "North", "3")
-    assert distinct_levels(["1.1", "1.10"], ["1.1"]) == ("1.1", "1.10")
+    assert distinct_levels(["1.10"], ["1.1"]) == ("1.1", "1.10")
+    assert distinct_levels(["Zürich", "Zu\u0308rich"]) == ("Zürich",)
     assert distinct_levels(["NORTH"], ["North", "north"]) == ("North", "north")
 
 

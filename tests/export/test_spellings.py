@@ -35,6 +35,7 @@ LEVELS = {
     "words": WORDS,
     "numbers": NUMBERS,
     "versions": ["1.1", "1.10", "2", "02", "True"],
+    "releases": ["1.1", "1.2", "1.12", "2.10"],
     "truths": ["False", "True"],
     "moments": MOMENTS,
     "mixed": [*WORDS[:3], *NUMBERS[:4], *MOMENTS[:2]],
@@ -42,6 +43,7 @@ LEVELS = {
 }
 STRANGERS = (
     "| |nort|northeast|NORTH|ab|AB|izmir|STRASSE|axb*(c|nan|inf|-|.|1e|1e999|0e999|1_0|0x1|1,5|١|1 .5|1.20|"
+    "σοφο\u0301ς|1.10|1.100| 2.1|2.100|1.120|"
     f"3.00|{1:017}|{1:.31f}|12345678901234567891|2024-02-30|2024-99-99|2024-03-01T|2024-03-01 00:00+1|"
     "2024-3-1|2024-03-01 00:00:0|2024-03-01z|2024-03-01 00:00:01|2024-03-01 00:00 cet|TRUE|false"
 ).split("|")
@@ -122,6 +124,8 @@ INDIA = timezone(timedelta(hours=5, minutes=30))
 TYPED = [
     ("NUMERIC(5,2)", "numbers", list(map(Decimal, ["1.00", "1.50", "-12.00", "7.25"])), [0, 3, 2, -1]),
     ("DOUBLE PRECISION", "numbers", [12345678.0, 0.001, -0.0, 2.0**54, np.nan], [5, 4, 1, 8, -1]),
+    ("NUMERIC(5,2)", "versions", list(map(Decimal, ["1.10", "2.00", "20.00"])), [0, 2, -1]),
+    ("NUMERIC(5,2)", "releases", list(map(Decimal, ["1.10", "1.20", "2.10"])), [0, 1, -1]),
     ("REAL", "numbers", np.float32([0.001, 12345678, 1.25]), [4, 5, -1]),
     ("BIGINT", "numbers", [1, -12, 2**54, 2**54 + 1], [0, 2, 8, -1]),
     ("SMALLINT", "truths", [1, 0, 2], [1, 0, -1]),
@@ -216,6 +220,9 @@ def test_a_fit_gives_one_answer_in_every_outlet(targets, server, command, tmp_pa
             "service": server.client.predict_proba("spelt", scores, segments),
         }
         for ending in ("csv", "parquet"):
+            # A CSV holds the decimal 1.10 as that text, which is a version.
+            if kind == "NUMERIC(5,2)" and name != "numbers":
+                continue
             getattr(scores.join(segments), f"to_{ending}")(tmp_path / f"new.{ending}", index=False)
             command(
                 "apply", tmp_path / "c.json", tmp_path / f"new.{ending}", "--out", tmp_path / "out.parquet"

@@ -110,6 +110,15 @@ def test_amounts_share_strength_with_their_neighbours(whole):
     assert np.abs(cal.predict_proba(expit(logit), age)[:, 1] - truth).mean() < 0.045
 
 
+def test_ages_that_the_errors_follow_serve_unseen_ages_and_shops_stay_apart():
+    rng = np.random.default_rng(0)
+    number, logit = rng.integers(18, 80, 4000), rng.normal(size=4000)
+    ages = fit(expit(logit), rng.random(4000) < expit(logit + (number - 50) / 15), number)
+    assert (ages.predict_proba([0.5] * 3, [79, 79.5, 85])[:, 1] > 0.75).all()
+    y = rng.random(4000) < expit(logit + rng.normal(size=80)[number])
+    assert len(read_sample(expit(logit), y, segments=number)[1].segmentation.columns[0].levels) == 62
+
+
 def test_segments_under_a_base_rate():
     scores, y, region, _ = regions(30_000, 0, shifts=(-3.5, -2.0), slopes=(1, 1))
     kept = y | (np.random.default_rng(1).random(len(y)) < 0.1)

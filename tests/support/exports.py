@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
@@ -121,7 +122,9 @@ class Targets:
                 if name not in segments and declared.name == "predicted":
                     continue
                 column = segments[name] if name in segments else segments.iloc[:, int(declared.name[8:])]
-                texts = np.array(["" if pd.isna(value) else str(value) for value in column], dtype=object)
+                # As the manual asks, a decimal goes without its padding.
+                cells = (f"{v.normalize():f}" if isinstance(v, Decimal) else v for v in column)
+                texts = np.array(["" if pd.isna(value) else str(value) for value in cells], dtype=object)
                 feed[declared.name] = texts if "string" in declared.type else column.to_numpy(float)
         found = dict(zip((o.name for o in session.get_outputs()), session.run(None, feed), strict=True))
         return _with_labels(found, calibration)

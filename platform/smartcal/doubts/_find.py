@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from smartcal.doubts._doubt import GUESSES, Doubt, Guess
 from smartcal.doubts._label_order import misplaced_labels
-from smartcal.doubts._misreading import Reading, lone_class_of
+from smartcal.doubts._misreading import Reading
 from smartcal.doubts._repeats import code_keys, copies_of_cases, looks_tallied, score_keys
 from smartcal.inputs import (
     Label,
@@ -61,7 +61,7 @@ def find_doubts(
     guesses : collection of str, default=None
         What the reading guessed. "class_order": the caller did not say which class each column scores.
         "score_column", "label_column": another column of the file could have been taken instead.
-        None is "class_order" unless ``classes`` or ``positive`` settles it.
+        None is "class_order" unless ``classes`` settles it.
     identifiers : mapping of name to array-like of shape (n,), default=None
         Other columns of the file that might name the case in each row, as integer codes.
 
@@ -80,24 +80,22 @@ def find_doubts(
     sample, schema = read_sample(
         scores, y, **rows, input_kind=input_kind, classes=classes, positive=positive, multi_label=multi_label
     )
-    guesses = guesses_about(schema, classes, positive, scores) if guesses is None else guesses
+    guesses = guesses_about(schema, classes) if guesses is None else guesses
     return doubts_about(sample, schema, scores, guesses, identifiers)
 
 
 def guesses_about(
     schema: Schema, classes: Any, positive: Any = None, scores: Any = None
 ) -> tuple[Guess, ...]:
-    """What is left a guess by the caller's own ``classes`` and ``positive``, for these ``scores``.
+    """What the caller's own ``classes`` leave a guess.
 
-    A column's name says how it is read, but does not vouch for values that run against the labels.
+    A column's name or ``positive`` says how it is read, but does not vouch for values that run against the
+    labels.
     """
-    if schema.many_labels:
+    if schema.many_labels or classes is None:
         return ("class_order",)
-    if classes is not None:
-        taken = schema.classes.tolist()
-        stated = schema.columns is None or classes_named_in(schema.columns, taken) in (None, taken)
-    else:
-        stated = positive is not None and schema.positive == lone_class_of(schema, scores)
+    taken = schema.classes.tolist()
+    stated = schema.columns is None or classes_named_in(schema.columns, taken) in (None, taken)
     return () if stated else ("class_order",)
 
 
@@ -134,13 +132,15 @@ def doubts_about_scores(scores: ArrayLike, schema: Schema) -> tuple[Doubt, ...]:
         return ()
     given = schema.score_columns(scores)
     matrix = read_label_scores(given, "logits") if schema.many_labels else read_matrix(given)
-    n_rows, summing = len(matrix), matrix.shape[1] > 1 and not schema.many_labels
+    summing = matrix.shape[1] > 1 and not schema.many_labels
     if matrix.min() < 0 or matrix.max() > 1 or share_like_probabilities(matrix, summing=summing) < 1:
         return ()
     # Decision values x may be given as (0, x), and those on a margin are 1.
     if matrix.shape[1] == 2 and not matrix[:, 0].any():
         return ()
-    if n_rows < _LEAST_BATCH:
+    # Equal rows tell no more than one of them does.
+    matrix = matrix if np.ptp(matrix, axis=0).any() else matrix[:1]
+    if (n_rows := len(matrix)) < _LEAST_BATCH:
         unlikely = (
             np.abs(matrix.sum(axis=1) - 1).max() <= _TIGHT_SUM if summing else matrix.size >= _LEAST_ROWS
         )
@@ -152,9 +152,9 @@ def doubts_about_scores(scores: ArrayLike, schema: Schema) -> tuple[Doubt, ...]:
         Doubt(
             "probabilities as logits",
             f"The scores are taken for logits, but all lie in [0, 1]{' and sum to 1' * summing}.",
-            "They are probably probabilities. A calibrator takes only the kind that it was fitted on.",
-            'the logits, or a fit with input_kind="probabilities"',
-            "without --logits",
+            "They are probably probabilities. If they are logits, give them with rows outside that range.",
+            'the logits, or a fit without input_kind="logits"',
+            "the logits, or a fit without --logits",
         ),
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from smartcal.doubts._doubt import GUESSES, Doubt, Guess, Kind
-from smartcal.inputs import Array, Sample, Schema, classes_named_in, column_names, listing, read_matrix
+from smartcal.inputs import Array, Sample, Schema, classes_named_in, listing, read_matrix
 from smartcal.metrics.ranking import USEFUL_AUC, Auc, better_order, mean_auc, thinned
 
 _NO_SIGNAL_AUC, _CLEAR_Z = 0.58, 3.0
@@ -18,19 +18,6 @@ _MIRRORED_GAP, _MIRRORED_Z = 0.6, 1.5
 _LOG_TOO_LUCKY = -12.0
 _MOST_LISTED = 20
 _FLAGS = {"class_order": "--classes", "score_column": "--scores", "label_column": "--label"}
-
-
-def lone_class_of(schema: Schema, scores: Any) -> int | None:
-    """The class that a lone score column is read as; None for several columns, or where that is unknown."""
-    if len(schema.classes) != 2:
-        return None
-    if scores is None or schema.rebuilds:
-        return 1 if len(schema.columns or ()) == 1 else None
-    given = schema.score_columns(scores)
-    if read_matrix(given).shape[1] > 1:
-        return None
-    names = column_names(given)
-    return schema.layout.lone_class if names is None else 1 - schema.scores_first_class(names[0])
 
 
 class Reading:
@@ -65,7 +52,8 @@ class Reading:
         if schema.confidence or schema.rebuilds:
             cause = "They are probably the chance of being wrong, or the labels are exchanged."
             return self._doubt(kind, finding, cause, GUESSES, "the confidence in the predicted class", "")
-        if not self.sample.later and lone_class_of(schema, self.scores) is not None:
+        if not self.sample.later and self._is_lone():
+            cause += f" For {taken[1]!r} to stay the positive class, name the column 'p_{taken[0]}'."
             return self._doubt(
                 kind, finding, cause, GUESSES, f"positive={taken[0]!r}", f"--positive {taken[0]}"
             )
@@ -76,6 +64,11 @@ class Reading:
             argument, flag = _naming(taken)
             return self._doubt(kind, finding, cause, GUESSES, f"that correction, or else {argument}", flag)
         return self._doubt(kind, finding, cause, GUESSES, *_naming(likely))
+
+    def _is_lone(self) -> bool:
+        """Whether a first fit was given a single score column."""
+        width = len(self.schema.columns or ()) if self.scores is None else read_matrix(self.scores).shape[1]
+        return width == 1
 
     def _misplaced(self, auc: Auc) -> Iterator[Doubt]:
         """Signs that the columns do not score the classes that they were taken for."""

@@ -32,6 +32,8 @@ class Dialect:
     random: str = "RANDOM()"
     #: The character with a ``code``, or with the escaped ``utf8`` bytes.
     code_point: str = "CHR({code})"
+    #: Whether a column has a type of fixed decimals, whose text is padded with zeros.
+    is_padded: str = ""
     #: The word that leaves columns out of ``*``. A dialect without one computes in a subquery for each row.
     exclude: str | None = None
     #: Ends a step, so that the planner does not paste its expressions into every use of them.
@@ -82,6 +84,15 @@ class Dialect:
     def as_double(self, value: str) -> str:
         return f"CAST({value} AS {self.double})"
 
+    def text_of(self, column: str) -> str:
+        """A column as the library spells its values, so that a decimal 1.10 is 1.1."""
+        text = self.as_text.format(column)
+        if not self.is_padded:
+            return text
+        padded = f"{self.is_padded.format(column)} AND {self.matches(text, '-?[0-9]+[.][0-9]+')}"
+        short = self.trim(self.trim(text, "'0'", "TRAILING"), "'.'", "TRAILING")
+        return f"CASE WHEN {padded} THEN {short} ELSE {text} END"
+
     def matches(self, text: str, pattern: str) -> str:
         # Snowflake has no groups that do not capture.
         return self.regex.format(text, self.string(f"^{pattern.replace('(?:', '(')}$"))
@@ -112,6 +123,7 @@ DIALECTS: dict[str, Dialect] = {
         "ELSE CAST({0} AS TEXT) END",
         "{} ~ {}",
         code_point="E'{utf8}'",
+        is_padded="CAST(PG_TYPEOF({}) AS TEXT) = 'numeric'",
         barrier=" OFFSET 0",
         case_sensitive=True,
         fails_on_underflow=True,
@@ -141,6 +153,7 @@ DIALECTS: dict[str, Dialect] = {
         "DOUBLE",
         "CAST({} AS VARCHAR)",
         "REGEXP_MATCHES({}, {})",
+        is_padded="TYPEOF({}) LIKE 'DECIMAL%'",
         exclude="EXCLUDE",
         most_name_bytes=10_000,
         most_characters=5_000_000,
@@ -163,6 +176,7 @@ DIALECTS: dict[str, Dialect] = {
         "CAST({} AS VARCHAR)",
         "REGEXP_LIKE({}, {})",
         "UNIFORM(0::FLOAT, 1::FLOAT, RANDOM())",
+        is_padded="SYSTEM$TYPEOF({}) LIKE 'NUMBER%'",
         exclude="EXCLUDE",
         case_sensitive=True,
     ),
@@ -175,6 +189,7 @@ DIALECTS: dict[str, Dialect] = {
         "{} RLIKE {}",
         "RAND()",
         "'\\U{code:08x}'",
+        is_padded="TYPEOF({}) LIKE 'decimal%'",
         exclude="EXCEPT",
         inlines_results=True,
         unquotable=("\0", "${"),

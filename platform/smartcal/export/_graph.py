@@ -3,25 +3,59 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from smartcal.inputs import Array
 
+
+class Spelling(NamedTuple):
+    """An operation in each target. A form with no braces stands between any number of operands."""
+
+    python: str
+    sql: str
+    onnx: str
+
+
 #: Operations on each value by itself, named as in NumPy. An operand of width 1 serves every column.
-ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "negative", "absolute")
-FUNCTIONS = ("exp", "log", "sqrt", "floor")
+OPERATIONS = {
+    "add": Spelling("+", "+", "Add"),
+    "subtract": Spelling("-", "-", "Sub"),
+    "multiply": Spelling("*", "*", "Mul"),
+    "divide": Spelling("/", "/", "Div"),
+    "maximum": Spelling("max({all})", "{dialect.greatest}({all})", "Max"),
+    "minimum": Spelling("min({all})", "{dialect.least}({all})", "Min"),
+    "negative": Spelling("(-{})", "(- {})", "Neg"),
+    "absolute": Spelling("abs({})", "ABS({})", "Abs"),
+    "exp": Spelling("exp({})", "EXP({})", "Exp"),
+    "log": Spelling("log({})", "LN({})", "Log"),
+    "sqrt": Spelling("sqrt({})", "SQRT({})", "Sqrt"),
+    "floor": Spelling("({} // 1.0)", "FLOOR({})", "Floor"),
+    "less": Spelling("<", "<", "Less"),
+    "less_equal": Spelling("<=", "<=", "LessOrEqual"),
+    "equal": Spelling("==", "=", "Equal"),
+    "logical_and": Spelling("and", "AND", "And"),
+    "logical_or": Spelling("or", "OR", "Or"),
+    "logical_not": Spelling("(not {})", "(NOT {})", "Not"),
+    "where": Spelling("({1} if {0} else {2})", "CASE WHEN {} THEN {} ELSE {} END", "Where"),
+}
 COMPARISONS = ("less", "less_equal", "equal")
 LOGIC = ("logical_and", "logical_or", "logical_not")
+
+
+def spelt(form: str, operands: Sequence[str], **blanks: Any) -> str:
+    """A form of a `Spelling` with its operands."""
+    if "{" in form:
+        return form.format(*operands, all=", ".join(operands), **blanks)
+    return "(" + f" {form} ".join(operands) + ")"
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
     """``width`` float64 numbers, or booleans, for each row.
 
-    Beside the operations above and ``where``, ``op`` is one of these. A group is a run of neighbouring
-    columns.
+    Beside the `OPERATIONS`, ``op`` is one of these. A group is a run of neighbouring columns.
 
     ========= ================================= =====================================================
     op        data                              Result
@@ -89,23 +123,19 @@ class Pieces:
         return not self.slope.any()
 
     @property
-    def content(self) -> tuple[Any, ...]:
-        return (self.side, *(table.tobytes() for table in (self.edges, self.level, self.start, self.slope)))
+    def tables(self) -> dict[str, Array]:
+        """The arrays that it takes to compute the function."""
+        return {
+            name: getattr(self, name)
+            for name in ("edges", "level", "start", "slope")[: 2 if self.stepped else 4]
+        }
 
     def __call__(self, x: Any) -> Any:
         piece = np.searchsorted(self.edges, x, self.side)
         return self.level[piece] + (x - self.start[piece]) * self.slope[piece]
 
 
-class _Step(Protocol):
-    @property
-    def inputs(self) -> tuple[Any, ...]: ...
-
-
-_S = TypeVar("_S", bound=_Step)
-
-
-def needed(steps: list[_S], results: Iterable[object]) -> list[_S]:
+def needed(steps: list[Any], results: Iterable[object]) -> list[Any]:
     """The ``steps``, each of which follows its inputs, that the ``results`` depend on."""
     wanted = set(results)
     for step in reversed(steps):
@@ -133,8 +163,10 @@ class Graph:
         self, op: str, inputs: Iterable[Node], width: int, data: Any = None, boolean: bool = False
     ) -> Node:
         inputs = tuple(inputs)
-        content = data.content if isinstance(data, Pieces) else data
-        key = (op, inputs, width, boolean, data.tobytes() if isinstance(data, np.ndarray) else content)
+        content = data.tobytes() if isinstance(data, np.ndarray) else data
+        if isinstance(data, Pieces):
+            content = (data.side, *(table.tobytes() for table in data.tables.values()))
+        key = (op, inputs, width, boolean, content)
         if key not in self._made:
             node = self._made[key] = Node(op, inputs, width, data, boolean)
             self.nodes.append(node)

@@ -32,13 +32,6 @@ def _plain_row(scores: object) -> list[float] | None:
     return None
 
 
-def _compile(calibration: Calibration, width: int) -> Callable[..., Any] | None:
-    try:
-        return row_function(replace(calibration, rule=None, sets=None), width)
-    except InputError:  # A map of the user's own need not be exportable.
-        return None
-
-
 def one_row(calibration: Calibration, scores: object) -> Array | None:
     """The (1, 2) probabilities; or None if the general path must answer, as it must for any bad input."""
     schema = calibration.schema
@@ -47,9 +40,12 @@ def one_row(calibration: Calibration, scores: object) -> Array | None:
     like_probabilities = schema.input_kind == "logits" and len(row) == 2 and 0 < min(row) <= max(row) < 1
     if like_probabilities or (schema.rebuilds and len(row) == 1):
         return None
-    compiled, key = _COMPILED.setdefault(calibration, {}), len(row)
-    if key not in compiled:
-        compiled[key] = _compile(calibration, len(row))
-    formula = compiled[key]
+    compiled, width = _COMPILED.setdefault(calibration, {}), len(row)
+    if width not in compiled:
+        try:
+            compiled[width] = row_function(replace(calibration, rule=None, sets=None), width)
+        except InputError:  # A map of the user's own need not be exportable.
+            compiled[width] = None
+    formula = compiled[width]
     outputs = None if formula is None else formula(*row)
     return None if outputs is None else np.array(outputs)

@@ -9,35 +9,14 @@ from onnx import TensorProto, helper, numpy_helper
 
 from smartcal.calibration import Calibration
 from smartcal.export._batching import batched
-from smartcal.export._graph import Node, Pieces
+from smartcal.export._graph import OPERATIONS, Node, Pieces
 from smartcal.export._onnx_levels import level_code
-from smartcal.export._program import predicted_column, segment_columns, trace
+from smartcal.export._program import given_segments, predicted_column, segment_columns, trace
 from smartcal.inputs import SegmentColumn, level_tables
 from smartcal.version import VERSION
 
 # Versions from 2022, so that a runtime need not be recent. Only matching text takes one from 2023.
 _OPSET, _TEXT_OPSET, _ML_OPSET = 17, 20, 2
-_OPERATORS = {
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "maximum": "Max",
-    "minimum": "Min",
-    "negative": "Neg",
-    "absolute": "Abs",
-    "exp": "Exp",
-    "log": "Log",
-    "sqrt": "Sqrt",
-    "floor": "Floor",
-    "less": "Less",
-    "less_equal": "LessOrEqual",
-    "equal": "Equal",
-    "logical_and": "And",
-    "logical_or": "Or",
-    "logical_not": "Not",
-    "where": "Where",
-}
 _OUTPUT_TYPES = {
     "probabilities": TensorProto.DOUBLE,
     "decision": TensorProto.INT64,
@@ -91,11 +70,7 @@ class _Builder:
         return self.add("Expand", x, shape)
 
     def _rows(self, node: Node) -> str:
-        return (
-            self._spread(self._constant(node.data), node.width)
-            if node.op == "constant"
-            else self._values[node]
-        )
+        return self._values.get(node) or self._spread(self._constant(node.data), node.width)
 
     def _declare(self, name: str, kind: int, *widths: int | str, optional: bool = False) -> str:
         declared = helper.make_tensor_type_proto(kind, ["n", *widths])
@@ -202,7 +177,7 @@ class _Builder:
             with np.errstate(over="ignore", under="ignore"):
                 if node.data.astype(np.float32)[0] != node.data[0]:
                     return self._rows(node)
-        return self._constant(node.data) if node.op == "constant" else self._values[node]
+        return self._values.get(node) or self._constant(node.data)
 
     def _value(self, node: Node) -> str:
         if node.op == "input":
@@ -227,18 +202,17 @@ class _Builder:
                 return self.add("CumSum", x, self.integers(1))
             case "piecewise":
                 return self._piecewise(node.data, x)
-        return self.add(_OPERATORS[node.op], *operands)
+        return self.add(OPERATIONS[node.op].onnx, *operands)
 
     def graph(self) -> Any:
         schema = self._calibration.schema
         program = trace(self._calibration, len(schema.classes))
         program = batched(program) if schema.many_labels else program
         self._scores()
-        used = {column.position for column in self._columns}
         # A program may feed every column that the fit was given, also those that it found no use for.
-        for position, banded in enumerate(schema.segmentation.banded if schema.segmentation else ()):
+        for position, (name, banded) in enumerate(given_segments(schema)):
             kind = TensorProto.DOUBLE if banded else TensorProto.STRING
-            self._declare(f"segment_{position}", kind, optional=position not in used)
+            self._declare(f"segment_{position}", kind, optional=name is None)
         for node in program.nodes:
             if node.op != "constant":
                 self._values[node] = self._value(node)
@@ -261,14 +235,11 @@ def onnx_model(calibration: Calibration) -> bytes:
     model = helper.make_model_gen_version(
         graph, opset_imports=opsets, producer_name="SmartCal", producer_version=VERSION
     )
-    named = {column.position: column.name for column in segment_columns(schema)}
     about = {
         "classes": schema.classes.tolist(),
         "columns": schema.columns,
         "input_kind": schema.input_kind,
-        "segments": [
-            named.get(at) for at in range(len(schema.segmentation.banded) if schema.segmentation else 0)
-        ],
+        "segments": [name for name, _ in given_segments(schema)],
     }
     helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(model)

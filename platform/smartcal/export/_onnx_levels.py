@@ -117,6 +117,8 @@ def level_code(tables: LevelTables, builder: Builder, name: str) -> str:
     code = text.code(words + [(_any_case(word), code) for word, code in tables.texts.items()])
     if tables.numbers:
         is_number = text.matches(f"(?i:{NUMBER})")
+        if versions := [_any_case(word) for word, known in tables.texts.items() if known < 0]:
+            is_number = add("And", is_number, add("Not", text.matches("|".join(versions))))
         code = otherwise(
             code, is_number, text.code([(_any_notation(x), k) for x, k in tables.numbers.items()])
         )

@@ -45,6 +45,15 @@ def segment_columns(schema: Schema) -> tuple[SegmentColumn, ...]:
     return () if schema.segmentation is None else schema.segmentation.columns
 
 
+def given_segments(schema: Schema) -> list[tuple[str | None, bool]]:
+    """For each segment column that the fit was given: its name if it is in use, and whether it is banded."""
+    names = {column.position: column.name for column in segment_columns(schema)}
+    return [
+        (names.get(at), banded)
+        for at, banded in enumerate(schema.segmentation.banded if schema.segmentation else ())
+    ]
+
+
 def takes_lone_score(schema: Schema) -> bool:
     return not schema.many_labels and len(schema.classes) == 2
 

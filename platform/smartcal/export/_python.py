@@ -6,34 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from smartcal.calibration import Calibration
-from smartcal.export._graph import Pieces
-from smartcal.export._program import predicted_column, segment_columns, takes_lone_score, trace
+from smartcal.export._graph import OPERATIONS, Pieces, spelt
+from smartcal.export._program import (
+    given_segments,
+    predicted_column,
+    segment_columns,
+    takes_lone_score,
+    trace,
+)
 from smartcal.export._terms import Term, Terms, Value
 from smartcal.inputs import MOMENT, NUMBER, PORTABLE, Schema, level_tables
 from smartcal.version import VERSION
 
-_BETWEEN = {
-    "add": " + ",
-    "subtract": " - ",
-    "multiply": " * ",
-    "divide": " / ",
-    "less": " < ",
-    "less_equal": " <= ",
-    "equal": " == ",
-    "logical_and": " and ",
-    "logical_or": " or ",
-}
-_FORMS = {
-    "negative": "(-{})",
-    "logical_not": "(not {})",
-    "absolute": "abs({})",
-    "exp": "exp({})",
-    "log": "log({})",
-    "sqrt": "sqrt({})",
-    "floor": "({} // 1.0)",
-    "maximum": "max({})",
-    "minimum": "min({})",
-}
 _IMPORTS = "from bisect import bisect_left, bisect_right\nfrom math import exp, inf, log, nan, sqrt\n"
 
 _RULES = {
@@ -123,10 +107,8 @@ class _Formula:
 
     def __init__(self, calibration: Calibration, width: int, lone_class: int = 1) -> None:
         self._terms = Terms(trace(calibration, width, lone_class=lone_class, guarded=False), "Python")
-        self._arguments = [f"scores_{column}" for column in range(width)]
-        self._arguments += [
-            f"segments_{column}" for column in range(len(segment_columns(calibration.schema)))
-        ]
+        widths = {"scores": width, "segments": len(segment_columns(calibration.schema))}
+        self._arguments = [f"{name}_{column}" for name in widths for column in range(widths[name])]
         self.outputs = list(self._terms.outputs)
         self._names: dict[Value, str] = {}
         self._tables: dict[Pieces, str] = {}
@@ -166,13 +148,9 @@ class _Formula:
         op, operands = value.op, [self._text(operand) for operand in value.inputs]
         if op == "input":
             return "{}_{}".format(*value.data)
-        if op == "where":
-            return "({1} if {0} else {2})".format(*operands)
         if op == "piecewise":
             return self._piecewise(value.data, operands[0])
-        return (
-            f"({_BETWEEN[op].join(operands)})" if op in _BETWEEN else _FORMS[op].format(", ".join(operands))
-        )
+        return spelt(OPERATIONS[op].python, operands)
 
     def _piecewise(self, pieces: Pieces, x: str) -> str:
         name = self._tables.setdefault(pieces, f"_CURVE_{len(self._tables) + 1}")
@@ -184,8 +162,8 @@ class _Formula:
 
 def _tables(name: str, pieces: Pieces) -> str:
     text = ""
-    for part in ("edges", "level") if pieces.stepped else ("edges", "level", "start", "slope"):
-        numbers = ", ".join(map(repr, getattr(pieces, part).tolist()))
+    for part, table in pieces.tables.items():
+        numbers = ", ".join(map(repr, table.tolist()))
         text += f"{name}_{part.upper()} = [\n{textwrap.indent(textwrap.fill(numbers, 100), '    ')}\n]\n"
     return text
 
@@ -199,7 +177,7 @@ def _segment_reader(schema: Schema) -> tuple[dict[str, Any], list[str]]:
         "SEGMENTS": [column.name for column in columns],
         "PREDICTED": predicted and predicted.name,
         "_POSITIONS": [column.position for column in columns],
-        "_AMONG": len(schema.segmentation.banded) if schema.segmentation else 0,
+        "_AMONG": len(given_segments(schema)),
         "_LEVELS": [None if c.levels is None else tuple(level_tables(c.levels)) for c in columns],
         "_CLASS_TABLES": predicted and tuple(level_tables(predicted.levels or ())),
         "NUMBER": NUMBER,

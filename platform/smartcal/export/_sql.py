@@ -11,7 +11,7 @@ from typing import Any
 from smartcal.calibration import Calibration
 from smartcal.errors import InputError
 from smartcal.export._dialects import Dialect, number_literal
-from smartcal.export._graph import Pieces
+from smartcal.export._graph import OPERATIONS, Pieces, spelt
 from smartcal.export._program import takes_lone_score
 from smartcal.export._sql_terms import TINY, SqlTerms
 from smartcal.export._terms import Term, Value, in_groups
@@ -19,27 +19,6 @@ from smartcal.inputs import Schema, listing, names_contradict
 from smartcal.version import VERSION
 
 _PREFIX = "calibrated_"
-_BETWEEN = {
-    "add": " + ",
-    "subtract": " - ",
-    "multiply": " * ",
-    "divide": " / ",
-    "less": " < ",
-    "less_equal": " <= ",
-    "equal": " = ",
-    "logical_and": " AND ",
-    "logical_or": " OR ",
-}
-_FORMS = {
-    "negative": "(- {})",
-    "logical_not": "(NOT {})",
-    "absolute": "ABS({})",
-    "exp": "EXP({})",
-    "log": "LN({})",
-    "sqrt": "SQRT({})",
-    "floor": "FLOOR({})",
-    "where": "CASE WHEN {} THEN {} ELSE {} END",
-}
 # A search among more pieces than this nests its CASE expressions.
 _MOST_BRANCHES = 16
 
@@ -72,11 +51,7 @@ class _Query:
             return term.data if op == "input" else term.data(*operands)
         if op == "piecewise":
             return self._dialect.as_double(self._search(term.data, operands[0], range(len(term.data.level))))
-        if op in ("maximum", "minimum"):
-            return (
-                f"{self._dialect.greatest if op == 'maximum' else self._dialect.least}({', '.join(operands)})"
-            )
-        text = f"({_BETWEEN[op].join(operands)})" if op in _BETWEEN else _FORMS[op].format(*operands)
+        text = spelt(OPERATIONS[op].sql, operands, dialect=self._dialect)
         # PostgreSQL would take a choice between two literals for a NUMERIC.
         literal = op == "where" and not any(isinstance(value, Term) for value in term.inputs[1:])
         return self._dialect.as_double(text) if literal else text

@@ -27,7 +27,7 @@ def level_code(tables: LevelTables, dialect: Dialect, step: Step, given: Any) ->
     words = {
         known: code
         for known, code in tables.texts.items()
-        if not (re.fullmatch(NUMBER, known) and float(known) in tables.numbers)
+        if not (re.fullmatch(NUMBER, known) and tables.numbers.get(float(known)) == code)
     }
     if tables.exact:
         spaces = " || ".join(map(dialect.character, SPACES))

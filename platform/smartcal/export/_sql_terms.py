@@ -84,7 +84,7 @@ class SqlTerms(Terms):
     def _segment(self, column: SegmentColumn) -> Value:
         if column.levels is None:
             return self._amount(column.name, UNREADABLE_AMOUNT)
-        text = super().term("input", (), self._dialect.as_text.format(f"t.{self._dialect.name(column.name)}"))
+        text = super().term("input", (), self._dialect.text_of(f"t.{self._dialect.name(column.name)}"))
         return level_code(level_tables(column.levels), self._dialect, self._step, text)
 
     def term(self, op: str, inputs: Sequence[Value], data: Any = None) -> Value:

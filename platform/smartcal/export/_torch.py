@@ -19,8 +19,7 @@ _REDUCTIONS = {"add": "sum", "maximum": "amax", "minimum": "amin", "logical_and"
 
 def _tables(node: Node) -> dict[str, Array]:
     if node.op == "piecewise":
-        parts = ("edges", "level") if node.data.stepped else ("edges", "level", "start", "slope")
-        return {part: getattr(node.data, part) for part in parts}
+        return node.data.tables
     return {"data": node.data} if isinstance(node.data, np.ndarray) else {}
 
 

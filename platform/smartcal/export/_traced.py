@@ -7,22 +7,19 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from smartcal.export._graph import ARITHMETIC, COMPARISONS, FUNCTIONS, LOGIC, Graph, Node, Pieces
+from smartcal.export._graph import LOGIC, OPERATIONS, Graph, Node, Pieces
 from smartcal.inputs import Array
 
 # exp overflows a little above this, which is an error in Python and in most databases.
 _LARGEST_EXPONENT = 700.0
 
 
-class UntraceableError(TypeError):
-    """A formula does something that no export can follow."""
-
-
 class Traced(NDArrayOperatorsMixin):
     """The values that a formula computes from one row.
 
     ``cells`` is a real array, which holds the graph's number for each value. Slices, transposes and
-    assignments act on it, so views share their changes exactly as NumPy's do.
+    assignments act on it, so views share their changes exactly as NumPy's do. Whatever no export can
+    follow raises `TypeError`.
     """
 
     def __init__(self, graph: Graph, cells: Array) -> None:
@@ -48,10 +45,10 @@ class Traced(NDArrayOperatorsMixin):
         return _elementwise("where", self, 1.0, 0.0).node() if node.boolean else node
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise UntraceableError("it turns the scores into an ordinary array, or uses them as an index")
+        raise TypeError("it turns the scores into an ordinary array, or uses them as an index")
 
     def __bool__(self) -> NoReturn:
-        raise UntraceableError("it branches on the scores' values")
+        raise TypeError("it branches on the scores' values")
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -80,7 +77,7 @@ class Traced(NDArrayOperatorsMixin):
             return self.copy() if copy else self
         if np.dtype(dtype).kind in "fi" and self.node().boolean:
             return Traced.of(self.graph, self.numbers(), self.shape)
-        raise UntraceableError(f"it converts to {np.dtype(dtype)}")
+        raise TypeError(f"it converts to {np.dtype(dtype)}")
 
     def _call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return function(self, *arguments, **options)
@@ -103,12 +100,12 @@ class Traced(NDArrayOperatorsMixin):
         if method == "outer":
             method, operands = "__call__", (operands[0][..., None], operands[1])
         if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
-            raise UntraceableError(f"it uses {ufunc.__name__} in a way that exports lack")
+            raise TypeError(f"it uses {ufunc.__name__} in a way that exports lack")
         return _stored(_UFUNCS[ufunc.__name__](*operands), out and out[0])
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function not in _FUNCTIONS:
-            raise UntraceableError(f"it uses np.{function.__name__}, which exports lack")
+            raise TypeError(f"it uses np.{function.__name__}, which exports lack")
         options = dict(options)
         out = options.pop("out", None)
         return _stored(_FUNCTIONS[function](*arguments, **options), out)
@@ -204,7 +201,7 @@ def _einsum(subscripts: str, left: Any, right: Any) -> Traced:
     first, second, result = subscripts.replace("->", ",").split(",")
     summed = [axis for axis, letter in enumerate(first) if letter not in result]
     if first != second or len(summed) != 1 or first.replace(first[summed[0]], "") != result:
-        raise UntraceableError(f"it uses np.einsum({subscripts!r}), which exports lack")
+        raise TypeError(f"it uses np.einsum({subscripts!r}), which exports lack")
     return _reduce("add", left * right, summed[0])
 
 
@@ -218,7 +215,7 @@ def _searchsorted(edges: Any, x: Traced, side: Any = "left") -> Traced:
 
 def _take_along_axis(table: Any, index: Traced, axis: int) -> Traced:
     if isinstance(table, Traced) or axis != -1 or index.size != index.shape[-1]:
-        raise UntraceableError("it indexes in a way that exports lack; use look_up")
+        raise TypeError("it indexes in a way that exports lack; use look_up")
     if table.ndim == 2:
         return _join(np.stack, [_take_along_axis(row, index[0], -1) for row in table])
     return _piecewise(index, Pieces.steps(np.arange(len(table) - 1) + 0.5, "left", table))
@@ -239,7 +236,7 @@ def _copyto(target: Traced, source: Any, where: Any = None) -> None:
 
 def _power(x: Any, exponent: Any) -> Traced:
     if not np.isscalar(exponent) or (exponent not in (2, 3) and exponent >= 0):  # type: ignore[operator]
-        raise UntraceableError("it raises to a power other than 2, 3 or a negative number")
+        raise TypeError("it raises to a power other than 2, 3 or a negative number")
     return x * x if exponent == 2 else x * x * x if exponent == 3 else np.exp(np.log(x) * exponent)
 
 
@@ -249,7 +246,7 @@ def _arcsinh(x: Any) -> Traced:
 
 
 _UFUNCS: dict[str, Callable[..., Any]] = {
-    **{op: partial(_elementwise, op) for op in ARITHMETIC + FUNCTIONS + COMPARISONS + LOGIC},
+    **{op: partial(_elementwise, op) for op in OPERATIONS},
     "bitwise_and": partial(_elementwise, "logical_and"),
     "bitwise_or": partial(_elementwise, "logical_or"),
     "invert": partial(_elementwise, "logical_not"),

@@ -80,23 +80,17 @@ def as_floats(values: Any, what: str) -> Array:
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError, OverflowError) as error:
         for position, value in np.ndenumerate(array):
-            if not _is_number(value):
-                raise InputError(
-                    f"{what} must be numbers, but row {position[0]} (counting from 0) holds "
-                    f"{listing([value])}."
+            try:
+                float(value)
+            except (TypeError, ValueError, OverflowError):
+                raise RowError(
+                    f"{what} must be numbers, but ", position[0], f" holds {listing([value])}."
                 ) from error
         raise
 
 
-def _is_number(value: Any) -> bool:
-    try:
-        float(value)
-    except (TypeError, ValueError, OverflowError):
-        return False
-    return True
-
-
-def as_column(array: Array, what: str, n_rows: int) -> Array:
+def as_column(values: Any, what: str, n_rows: int) -> Array:
+    array = as_array(values, what)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.shape != (n_rows,):
@@ -104,6 +98,18 @@ def as_column(array: Array, what: str, n_rows: int) -> Array:
             f"{what} has shape {array.shape} but the scores have {n_rows} rows; expected shape ({n_rows},)."
         )
     return array
+
+
+def distinct_cells(column: Array, what: str) -> tuple[Array, Array]:
+    """A column's different values, and each row's position among them. Objects are left unsorted."""
+    if column.dtype.kind != "O":
+        return np.unique(column, return_inverse=True)
+    seen: dict[Any, int] = {}
+    try:
+        positions = np.array([seen.setdefault(cell, len(seen)) for cell in column.tolist()], dtype=np.intp)
+    except TypeError as error:
+        raise InputError(f"{what} must hold one plain value for each row: {error}.") from error
+    return np.fromiter(seen, dtype=object), positions
 
 
 def first_row(bad: Array) -> int:

@@ -14,8 +14,6 @@ FEWEST_BANDS = 5
 _FINER_FROM = (2_000, 20_000)
 # Up to this many different numbers are categories.
 _FEW_LEVELS = 20
-# A level of fewer rows may be left with too few once a rule or sets have taken theirs.
-_SAFE_ROWS = 4 * LEAST_LEVEL_ROWS
 _CLEAR_P = 0.001
 # Bands are preferred if they explain this share of what categories do, since they serve rare values too.
 _NEARLY = 0.7
@@ -83,8 +81,6 @@ def edges_if_amounts(values: Array, sample: Sample, use_labels: bool) -> tuple[f
     codes[finite] = inverse
     rows = level_rows(codes, sample.groups, len(distinct))
     own, fractional = rows[inverse], bool((distinct % 1).any())
-    if not fractional and np.mean(own < _SAFE_ROWS) < 0.01:
-        return None
     edges = band_edges(values, sample.groups)
     is_amount = fractional or np.mean(own < LEAST_LEVEL_ROWS) > 2 / 3 or np.mean(own == 1) > 1 / 3
     if use_labels:

@@ -1,13 +1,14 @@
 """Class shares as a user states them, and rows reweighted to such shares."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
 from smartcal.inputs._arrays import TINY, Array, as_floats, listing
+from smartcal.inputs._frames import is_numbered
 from smartcal.inputs._labels import Label
 from smartcal.inputs._names import find_classes
 from smartcal.inputs._sample import Sample
@@ -36,16 +37,14 @@ def check_base_rate(value: BaseRate, name: str = "base_rate") -> None:
 
 def read_label_rates(value: BaseRate, labels: list[str], name: str = "base_rate") -> list[float | None]:
     """Each of many labels' own rate, from a list of all or a dict of some. None keeps a label's rate."""
-    rates, keys = _given_shares(value, name).tolist(), _by_label(value)
-    if keys is None and len(rates) != len(labels):
+    rates, keys = _given_shares(value, name), _by_label(value) or labels
+    if len(rates) != len(keys):
         raise InputError(f"{name} needs a rate for each of the labels {listing(labels)}, or a dict by label.")
-    found: list[float | None] = [None] * len(labels)
-    for key, position, rate in zip(keys or labels, find_classes(keys or labels, labels), rates, strict=True):
-        if position is None:
-            raise InputError(f"{name} names {key!r}, which is not among the labels {listing(labels)}.")
+    for key, rate in zip(keys, rates, strict=True):
         check_base_rate(rate, f"{name} for {key!r}")
-        found[position] = rate
-    return found
+    return [
+        None if np.isnan(rate) else rate for rate in _in_order(keys, rates, labels, name, "labels").tolist()
+    ]
 
 
 def read_base_rate(value: BaseRate, schema: Schema, present: Array | None, name: str = "base_rate") -> Array:
@@ -56,7 +55,10 @@ def read_base_rate(value: BaseRate, schema: Schema, present: Array | None, name:
     check_base_rate(value, name)
     labels, shares = schema.classes.tolist(), _given_shares(value, name)
     if (keys := _by_label(value)) is not None:
-        shares = _in_class_order(keys, shares, labels, name)
+        shares = _in_order(keys, shares, labels, name, "classes")
+        if len(missing := [labels[k] for k in np.flatnonzero(np.isnan(shares))]) > 1:
+            raise InputError(f"{name} gives no share for the classes {listing(missing)}.")
+        shares = np.nan_to_num(shares, nan=max(1.0 - np.nansum(shares), 0.0))
     elif len(shares) == 1 and (len(labels) == 2 or (schema.positive is not None and present is not None)):
         if schema.positive is None:
             raise InputError(
@@ -80,7 +82,7 @@ def read_base_rate(value: BaseRate, schema: Schema, present: Array | None, name:
 
 def _by_label(value: BaseRate) -> list[Label] | None:
     """The labels of a dict, or of a pandas Series such as ``value_counts`` gives."""
-    if not hasattr(value, "keys") or type(value.keys()).__name__ == "RangeIndex":
+    if not hasattr(value, "keys") or is_numbered(value.keys()):
         return None
     return [key.item() if isinstance(key, np.generic) else key for key in value.keys()]  # noqa: SIM118
 
@@ -98,18 +100,15 @@ def _given_shares(value: BaseRate, name: str) -> Array:
     return shares
 
 
-def _in_class_order(keys: list[Label], given: Array, labels: list[Label], name: str) -> Array:
+def _in_order(keys: Sequence[Label], given: Array, labels: Sequence[Label], name: str, what: str) -> Array:
+    """Each label's share, or NaN."""
     shares = np.full(len(labels), np.nan)
     for key, position, share in zip(keys, find_classes(keys, labels), given, strict=True):
         if position is None:
-            raise InputError(f"{name} names {key!r}, which is not among the classes {listing(labels)}.")
+            raise InputError(f"{name} names {key!r}, which is not among the {what} {listing(labels)}.")
         if not np.isnan(shares[position]):
-            raise InputError(f"{name} names the class {labels[position]!r} twice.")
+            raise InputError(f"{name} names {labels[position]!r} twice.")
         shares[position] = share
-    missing = np.flatnonzero(np.isnan(shares))
-    if len(missing) > 1:
-        raise InputError(f"{name} gives no share for the classes {listing([labels[k] for k in missing])}.")
-    shares[missing] = max(1.0 - given.sum(), 0.0)
     return shares
 
 

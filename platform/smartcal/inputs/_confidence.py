@@ -29,7 +29,7 @@ def read_outcomes(
     y: Any, predicted: str | None, segments: Any, n_rows: int, known: Segmentation | None = None
 ) -> Array:
     """1 where the predicted class is the true one. ``y`` may instead say "wrong" or "right" itself."""
-    truths, truth_codes = factorise(as_column(as_array(y, "y"), "y", n_rows), "y")
+    truths, truth_codes = factorise(as_column(y, "y", n_rows), "y")
     if set(truths) <= set(OUTCOMES) and not _answers_are_outcomes(segments, predicted):
         return np.array([OUTCOMES.index(truth) for truth in truths])[truth_codes]
     if segments is None:
@@ -37,7 +37,7 @@ def read_outcomes(
             "A confidence is judged by whether its predicted class is the true one. Pass the predicted class "
             'as segments=, or give y as "right" and "wrong".'
         )
-    column = as_array(predicted_column(segments, predicted, known)[1], "segments")
+    column = predicted_column(segments, predicted, known)[1]
     guesses, guess_codes = factorise(as_column(column, "The predicted class", n_rows), "The predicted class")
     if len(guesses) > 2 and set(truths) <= {0, 1}:
         raise InputError(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from smartcal.errors import InputError
 
@@ -21,7 +22,7 @@ def as_pandas(values: Any) -> Any:
         values = values.to_pandas(integer_object_nulls=True)
     if isinstance(values, np.ndarray) and values.dtype.names:
         return _frame(values)
-    column = values.iloc[:, 0] if hasattr(values, "iloc") and values.shape[1:] == (1,) else values
+    column = values.iloc[:, 0] if isinstance(values, pd.DataFrame) and values.shape[1:] == (1,) else values
     if isinstance(first_cell(column), Mapping):
         return _frame([cell if isinstance(cell, Mapping) else {} for cell in column])
     return values
@@ -35,26 +36,28 @@ def first_cell(column: Any) -> Any:
 
 
 def _frame(data: Any) -> Any:
-    import pandas as pd
-
     try:
         return pd.DataFrame(data)
     except ValueError as error:
         raise InputError(f"Each named column needs one value for each row: {error}.") from error
 
 
+def is_numbered(index: Any) -> bool:
+    """Whether a pandas index only counts its entries. One that counts down was put in another order."""
+    return isinstance(index, pd.RangeIndex) and index.step > 0
+
+
 def column_names(values: Any) -> tuple[str, ...] | None:
     """A frame's column names or a series' name; None for an array, or columns that are only numbered."""
     values = as_pandas(values)
-    if not hasattr(values, "iloc"):
-        return None
-    if values.ndim == 1:
+    if isinstance(values, pd.Series):
         named = isinstance(values.name, str) and values.name and np.ndim(first_cell(values)) == 0
         return (values.name,) if named else None
-    names = _distinct_names(values.columns)
-    numbered = type(values.columns).__name__ == "RangeIndex" and values.columns.step > 0
+    if not isinstance(values, pd.DataFrame) or is_numbered(values.columns):
+        return None
+    names = _distinct_names(values)
     # These are what polars calls the columns of an array.
-    numbered = numbered or all(name == f"column_{k}" for k, name in enumerate(names))
+    numbered = all(name == f"column_{k}" for k, name in enumerate(names))
     lists = len(names) == 1 and np.ndim(first_cell(values.iloc[:, 0])) > 0
     return None if numbered or lists else names
 
@@ -66,7 +69,7 @@ def named_columns(values: Any) -> dict[str, Any] | None:
     """
     if not isinstance(values, Mapping):
         values = as_pandas(values)
-        if not hasattr(values, "columns") or type(values.columns).__name__ == "RangeIndex":
+        if not isinstance(values, pd.DataFrame) or is_numbered(values.columns):
             return None
     return dict(zip(_distinct_names(values), (column for _, column in values.items()), strict=True))
 

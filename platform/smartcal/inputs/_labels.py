@@ -7,8 +7,18 @@ from typing import Any
 import numpy as np
 
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import Array, RowError, as_array, as_column, as_floats, first_row, listing
+from smartcal.inputs._arrays import (
+    Array,
+    RowError,
+    as_array,
+    as_column,
+    as_floats,
+    distinct_cells,
+    first_row,
+    listing,
+)
 from smartcal.inputs._frames import as_pandas, column_names
+from smartcal.inputs._levels import is_missing
 from smartcal.inputs._names import (
     class_hinted_in,
     class_named_in,
@@ -17,7 +27,7 @@ from smartcal.inputs._names import (
     named_by,
     names_contradict,
     natural_key,
-    shared_length,
+    stems,
     tidy_text,
 )
 
@@ -43,10 +53,10 @@ def read_labels(y: Any, n_rows: int, n_classes: int) -> Labels:
     array = as_array(y, "y")
     if array.ndim == 2 and array.shape[1] > 1:
         return _read_one_hot(y, n_rows, n_classes)
-    cells, codes = _distinct(as_column(array, "y", n_rows), "y")
+    cells, codes = distinct_cells(as_column(array, "y", n_rows), "y")
+    _refuse_missing("y", list(map(is_missing, cells := cells.tolist())), codes)
     values = _tidied([_plain(cell) for cell in cells], np.bincount(codes), n_classes)
-    if "" in values:
-        raise _missing("y", np.isin(codes, [k for k, value in enumerate(values) if value == ""]))
+    _refuse_missing("y", [value == "" for value in values], codes)
     distinct = sorted(set(values))
     position = {value: k for k, value in enumerate(distinct)}
     return Labels(distinct, np.array([position[value] for value in values])[codes])
@@ -67,7 +77,8 @@ def _tidied(values: list[Label], counts: Array, n_classes: int) -> list[Label]:
 
 def factorise(column: Array, what: str) -> tuple[list[Any], Array]:
     """The sorted distinct values and each row's position among them; a missing value is an error."""
-    distinct, codes = _distinct(column, what)
+    cells, codes = distinct_cells(column, what)
+    _refuse_missing(what, list(map(is_missing, distinct := cells.tolist())), codes)
     if column.dtype.kind != "O":
         return distinct, codes
     try:
@@ -77,29 +88,11 @@ def factorise(column: Array, what: str) -> tuple[list[Any], Array]:
     return [distinct[i] for i in order], np.argsort(order)[codes]
 
 
-def _distinct(column: Array, what: str) -> tuple[list[Any], Array]:
-    if column.dtype.kind != "O":
-        values, codes = np.unique(column, return_inverse=True)
-        distinct = values.tolist()
-    else:
-        seen: dict[Any, int] = {}
-        try:
-            codes = np.fromiter((seen.setdefault(value, len(seen)) for value in column), np.intp, len(column))
-        except TypeError as error:
-            raise InputError(f"{what} must hold one plain value for each row: {error}.") from error
-        distinct = list(seen)
-    missing = np.array([_is_missing(value) for value in distinct])
-    if missing.any():
-        raise _missing(what, missing[codes])
-    return distinct, codes
-
-
-def _missing(what: str, rows: Array) -> RowError:
-    return RowError(f"{what} is missing in ", first_row(rows), ". Drop or fill such rows.")
-
-
-def _is_missing(value: Any) -> bool:
-    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+def _refuse_missing(what: str, missing: list[bool], codes: Array) -> None:
+    if any(missing):
+        raise RowError(
+            f"{what} is missing in ", first_row(np.array(missing)[codes]), ". Drop or fill such rows."
+        )
 
 
 def _plain(value: Any) -> Label:
@@ -120,10 +113,7 @@ def _read_one_hot(y: Any, n_rows: int, n_classes: int) -> Labels:
         )
     bad = ((matrix != 0) & (matrix != 1)).any(axis=1) | (matrix.sum(axis=1) != 1)
     if bad.any():
-        raise InputError(
-            f"One-hot labels need one 1 in each row and 0 elsewhere; row {first_row(bad)} "
-            "(counting from 0) differs."
-        )
+        raise RowError("One-hot labels need one 1 in each row and 0 elsewhere; ", first_row(bad), " differs.")
     named = column_names(y) is not None
     values = [_plain(name) for name in (y.columns if named else range(n_classes))]
     return Labels(values, matrix.argmax(axis=1), one_hot=True, positional=not named)
@@ -225,14 +215,12 @@ def _sorted_classes(labels: Labels, columns: tuple[str, ...] | None, proba: Arra
 
 def _named_like(one_hot: list[Label], names: Sequence[Label]) -> list[Label] | None:
     """One-hot columns such as ``y_cat`` in the order of ``names`` such as ``cat`` or ``p_cat``."""
-    texts = [str(name) for name in one_hot]
-    start = texts[0][: shared_length(texts)].rfind("_") + 1
-    by_ending: dict[Label, Label] = {text[start:]: name for text, name in zip(texts, one_hot, strict=True)}
-    named = named_by(list(by_ending), [str(name) for name in names]) if start else None
+    by_ending = dict(zip(stems([str(name) for name in one_hot]), one_hot, strict=True))
+    named = named_by(list(by_ending), [str(name) for name in names])
     return named and [by_ending[ending] for ending in named]
 
 
-def encode(labels: Labels, classes: list[Label]) -> Array:
+def encode(labels: Labels, classes: list[Label], what: str = "label") -> Array:
     """Each row's score column."""
     if labels.positional:
         return labels.codes
@@ -244,5 +232,5 @@ def encode(labels: Labels, classes: list[Label]) -> Array:
     if codes.min() < 0:
         row = first_row(codes < 0)
         label = labels.values[labels.codes[row]]
-        raise RowError(f"The label {label!r} in ", row, f" is not among the classes {listing(classes)}.")
+        raise RowError(f"The {what} {label!r} in ", row, f" is not among the classes {listing(classes)}.")
     return codes

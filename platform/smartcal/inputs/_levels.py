@@ -1,10 +1,10 @@
 """The one rule by which a segment value finds its level.
 
-A value is turned into text, whatever its type. It then finds the level with
+A value is turned into text, a number with no zeros after its last decimal. It then finds the level with
 
 1. the same text, ignoring letter case and the kind and amount of white space; or else
 2. the same number, so that 1, "01", "1.00" and true meet, unless two of the column's levels are the same
-   number, as "1.1" and "1.10" are; or else
+   number, as "1.1" and "1.10" are, or the text may be another version than the level; or else
 3. the same moment, to the second, if it is an ISO date or time. One without a time zone is in UTC.
 
 The SQL and ONNX exports follow these steps with the same `LevelTables`. The Python export holds a copy of
@@ -12,12 +12,15 @@ The SQL and ONNX exports follow these steps with the same `LevelTables`. The Pyt
 """
 
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from smartcal.inputs._names import label_key
 
 # Longer codes are matched as text, since a float cannot tell them apart.
 NUMBER = r"[+-]?(?:[0-9]{1,15}(?:[.][0-9]{0,30})?|[.][0-9]{1,30})(?:e[+-]?[0-9]{1,2})?"
@@ -33,16 +36,21 @@ class LevelTables(NamedTuple):
 
     #: By unchanged text, for the levels of an older fit that differ only in case or spacing.
     exact: dict[str, int]
+    #: With -1 for a text that is not to find the level of the same number.
     texts: dict[str, int]
     numbers: dict[float, int]
     moments: dict[int, int]
 
 
+def is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+
+
 def plain_value(value: Any) -> Any:
     """A Python number, boolean or text; None if the value is missing."""
-    kind = type(value).__name__
-    if value is None or kind in ("NAType", "NaTType") or value != value:
+    if is_missing(value):
         return None
+    kind = type(value).__name__
     if hasattr(value, "isoformat") or kind == "datetime64":
         text = value.isoformat() if hasattr(value, "isoformat") else str(value.astype("datetime64[s]"))
         return re.sub("T00:00:00$", "", text)
@@ -58,11 +66,9 @@ def plain_value(value: Any) -> Any:
 
 
 def level_key(value: Any) -> str:
-    """A plain value as text, with one spelling for 7, 7.0 and "7.0", and one for True and "true"."""
-    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    if text.lower() in ("true", "false"):
-        return text.capitalize()
-    return text[:-2] if re.fullmatch(r"-?[0-9]+\.0", text) else text
+    """`label_key`, with one spelling also for True and "true"."""
+    text = label_key(value)
+    return text.capitalize() if text.lower() in ("true", "false") else text
 
 
 def folded(text: str) -> str:
@@ -97,7 +103,7 @@ def find_level(value: Any, tables: Sequence[dict[Any, int]]) -> int:
     return numbers.get(float(text), -1) if re.fullmatch(NUMBER, text) else moments.get(moment(text), -1)
 
 
-PORTABLE = (plain_value, level_key, folded, moment, find_level)
+PORTABLE = (is_missing, plain_value, label_key, level_key, folded, moment, find_level)
 
 
 def _number_of_level(text: str) -> float | None:
@@ -109,6 +115,22 @@ def _share_a_number(texts: Sequence[str]) -> bool:
     """Whether the spelling of numbers matters among these distinct folded texts."""
     numbers = [number for number in map(_number_of_level, texts) if number is not None]
     return len(set(numbers)) < len(numbers)
+
+
+def _other_versions(texts: Sequence[str]) -> Iterator[str]:
+    """Texts that equal one of these as a number, but may well be another version.
+
+    1.10 may come after any of 1.1 to 1.9, and 1.20 after any of 1.11 to 1.19. Beside a 1.9, a 1.10 was not
+    padded with a zero, so it is not 1.1.
+    """
+    versions = [text.split(".") for text in texts if re.fullmatch(r"[0-9]+[.][1-9][0-9]?", text)]
+    tens = {(major, int(minor) // 10) for major, minor in versions}
+    unpadded = any(ten == 0 for _, ten in tens)
+    for major, minor in versions:
+        if len(minor) == 1 and (major, int(minor) - 1) in tens:
+            yield f"{major}.{minor}0"
+        elif minor.endswith("0") and unpadded:
+            yield f"{major}.{minor[0]}"
 
 
 @lru_cache(maxsize=256)
@@ -127,6 +149,12 @@ def level_tables(levels: tuple[str, ...]) -> LevelTables:
             tables.numbers[number] = code
         if (seconds := moment(text)) is not None:
             tables.moments.setdefault(seconds, code)
+    for text, code in list(tables.texts.items()):
+        # Some systems store an accent apart from its letter.
+        for form in ("NFC", "NFD"):
+            tables.texts.setdefault(folded(unicodedata.normalize(form, text)), code)
+    if by_number:
+        tables.texts.update(dict.fromkeys(_other_versions(texts), -1))
     for number, code in [item for item in tables.numbers.items() if item[0] % 1]:
         # A column of float32 shows 1.1 as 1.100000023841858, or the reverse.
         single = np.float32(number)
@@ -149,7 +177,7 @@ def distinct_levels(values: Sequence[Any], known: Sequence[str] = ()) -> tuple[s
     """
     kinds: dict[Any, str] = {}
     for name in (level_key(" ".join(level_key(value).split())) for value in values):
-        text = folded(name)
+        text = unicodedata.normalize("NFC", folded(name))
         kinds.setdefault(moment(text) or (f"{_TRUTHS[text]:g}" if text in _TRUTHS else text), name)
     tables = level_tables(tuple(known))
     if _share_a_number([folded(name) for name in kinds.values()]):

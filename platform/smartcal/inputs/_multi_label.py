@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import Array, as_array, as_floats, first_row, listing
-from smartcal.inputs._frames import as_pandas, first_cell
-from smartcal.inputs._names import class_named_in, label_key, named_by, shared_length
+from smartcal.inputs._arrays import Array, RowError, as_array, as_floats, first_row, listing
+from smartcal.inputs._frames import first_cell
+from smartcal.inputs._names import class_named_in, label_key, named_by, stems
 from smartcal.inputs._scores import read_matrix, read_probabilities
 
 # Looking for a label in a name compares it with every label.
@@ -30,9 +31,6 @@ def in_label_order(
         )
     if names is None or names == fitted:
         return matrix
-    if fitted is not None and set(names) == set(fitted):
-        position = {name: j for j, name in enumerate(names)}
-        return matrix[:, [position[name] for name in fitted]]
     if (order := _positions(labels, names)) is not None:
         return matrix[:, order]
     if fitted is not None:
@@ -43,24 +41,16 @@ def in_label_order(
     return matrix
 
 
-def _stems(names: tuple[str, ...]) -> list[str]:
-    """The names less a prefix that all share, such as ``y_``."""
-    start = names[0][: shared_length(names)].rfind("_") + 1 if len(names) > 1 else 0
-    stems = [name[start:] for name in names]
-    return stems if all(stems) else list(names)
-
-
 def _positions(labels: tuple[str, ...], names: tuple[str, ...]) -> list[int] | None:
     """Where each label's column is among these, if their names say so."""
-    for wanted in (list(labels), _stems(labels)):
+    for wanted in (list(labels), stems(labels)):
         named = named_by(wanted, names) if len(names) > 1 else None
         if named is not None:
             position = {label: j for j, label in enumerate(named)}
             return [position[label] for label in wanted]
-    stems = _stems(labels)
     # Whole numbers in a name, as in score_1, need not be labels.
-    words = [stem for stem in stems if not stem.isdigit()]
-    for name, stem in zip(names[:_MOST_COMPARED], stems, strict=False):
+    words = [stem for stem in stems(labels) if not stem.isdigit()]
+    for name, stem in zip(names[:_MOST_COMPARED], stems(labels), strict=False):
         if (found := class_named_in(name, words)) not in (None, stem):
             raise InputError(
                 f"The column {name!r} is named after the label {found!r} but stands in the place of "
@@ -94,26 +84,18 @@ def _from_pairs(pairs: list[Any], input_kind: str) -> Array:
 
 
 def read_label_outcomes(y: Any) -> Array:
-    y = as_pandas(y)
-    outcomes = as_floats(y.to_numpy(na_value=np.nan, dtype=object) if _has_nullable_columns(y) else y, "Y")
+    cells = as_array(y, "Y")
+    outcomes = as_floats(np.where(pd.isna(cells), np.nan, cells) if cells.dtype == object else cells, "Y")
     if outcomes.ndim > 2 or not outcomes.size:
         raise InputError(f"Y must have shape (n, L), with a column for each label; got {outcomes.shape}.")
     outcomes = outcomes.reshape(len(outcomes), -1)
     bad = (outcomes != 0) & (outcomes != 1) & ~np.isnan(outcomes)
     if bad.any():
         row = first_row(bad)
-        raise InputError(
-            f"Y must hold 0, 1, or NaN for a missing label, but row {row} (counting from 0) holds "
-            f"{outcomes[row][bad[row]][0]:g}. fit takes (scores, Y), with a column for each label in both."
-        )
+        remedy = "fit takes (scores, Y), with a column for each label in both."
+        found = f" holds {outcomes[row][bad[row]][0]:g}. {remedy}"
+        raise RowError("Y must hold 0, 1, or NaN for a missing label, but ", row, found)
     return outcomes
-
-
-def _has_nullable_columns(y: Any) -> bool:
-    """Whether a pandas frame may hold ``pd.NA``, which NumPy cannot convert."""
-    return hasattr(y, "isna") and any(
-        not isinstance(kind, np.dtype) or kind == "O" for kind in np.atleast_1d(y.dtypes)
-    )
 
 
 def paired_by_name(columns: Names | None, outcome_columns: Names | None) -> Array | None:

@@ -19,10 +19,8 @@ _CLASS_PREFIX = re.compile(r"^(__label__|\d+:(?=\D)|(label|class)_(?=\d+$))")
 
 def label_key(label: Any) -> str:
     """One spelling for 1, 1.0 and "1", so that column names and numeric labels can meet."""
-    if isinstance(label, float) and label.is_integer():
-        label = int(label)
-    text = str(label)
-    return text[:-2] if re.fullmatch(r"-?\d+\.0", text) else text
+    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
+    return text[:-2] if re.fullmatch(r"-?[0-9]+\.0", text) else text
 
 
 def tidy_text(text: str) -> str:
@@ -89,15 +87,22 @@ def natural_key(label: Any) -> tuple[Any, ...]:
     return tuple(int(part) if position % 2 else part for position, part in enumerate(parts))
 
 
-def shared_length(names: Sequence[str]) -> int:
+def _shared_length(names: Sequence[str]) -> int:
     """How many characters all the names begin with."""
     return sum(1 for _ in takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False)))
+
+
+def stems(names: Sequence[str]) -> list[str]:
+    """The names less a prefix that all share, such as ``y_``."""
+    start = names[0][: _shared_length(names)].rfind("_") + 1 if len(names) > 1 else 0
+    endings = [name[start:] for name in names]
+    return endings if all(endings) else list(names)
 
 
 def named_by(values: Sequence[Any], columns: Sequence[str]) -> list[Any] | None:
     """Each column's label, if the columns are the labels with one prefix and suffix."""
     folded = [re.sub(r"\W", "_", name.lower()) for name in columns]
-    prefix, suffix = shared_length(folded), shared_length([name[::-1] for name in folded])
+    prefix, suffix = _shared_length(folded), _shared_length([name[::-1] for name in folded])
     for spell in COLUMN_SPELLINGS:
         wanted = {spell(value): value for value in values}
         for end in range(suffix + 1) if len(wanted) == len(values) else ():
@@ -131,6 +136,13 @@ def class_named_in(column: str, labels: Sequence[Any], target: str | None = None
         if (position := _position_named_in(name, _positions(labels, spell), spell)) is not None:
             return labels[position]
     return None if name == _spelling(column) else class_named_in(column, labels)
+
+
+def are_opposites(one: str, other: str) -> bool:
+    """Whether two names differ only by a negation, as ``p_churn`` and ``p_not_churn`` do."""
+    words = [re.findall(r"[^\W_]+", _spelling(name)) for name in (one, other)]
+    kept = [[word for word in name if not _NEGATION.search(f"{word}_")] for name in words]
+    return kept[0] == kept[1] and abs(len(words[0]) - len(words[1])) == 1
 
 
 def class_hinted_in(column: str, labels: Sequence[Any]) -> Any:

@@ -7,12 +7,19 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.inputs._arguments import check_choice, check_integer, check_number
-from smartcal.inputs._arrays import Array, RowError, as_array, as_column, first_row, listing
+from smartcal.inputs._arrays import Array, as_array, as_column, listing
 from smartcal.inputs._confidence import CONFIDENCE
 from smartcal.inputs._frames import as_pandas, column_names, named_columns
-from smartcal.inputs._labels import Label, encode, factorise, read_classes, read_labels
+from smartcal.inputs._labels import Label, Labels, encode, factorise, read_classes, read_labels
 from smartcal.inputs._multi_label import Names, in_label_order, read_label_outcomes, read_label_scores
-from smartcal.inputs._names import class_named_in, find_classes, find_columns, named_by, names_contradict
+from smartcal.inputs._names import (
+    are_opposites,
+    class_named_in,
+    find_classes,
+    find_columns,
+    named_by,
+    names_contradict,
+)
 from smartcal.inputs._positive import find_positive
 from smartcal.inputs._scores import (
     LOG_FLOOR,
@@ -172,12 +179,8 @@ class Schema:
                 "with both columns, or the predicted class as segments=, or both classes' probabilities."
             )
         proba = read_probabilities(read_matrix(scores))
-        guesses, codes = factorise(as_column(as_array(predicted, name), name, len(proba)), name)
-        position = np.array([-1 if k is None else k for k in find_classes(guesses, classes)])[codes]
-        if position.min() < 0:
-            row = first_row(position < 0)
-            found_text = f"The predicted class {guesses[codes[row]]!r} in "
-            raise RowError(found_text, row, f" is not among the classes {listing(classes)}.")
+        guesses = Labels(*factorise(as_column(predicted, name, len(proba)), name))
+        position = encode(guesses, classes, "predicted class")
         return probability_scores(np.where(position == 1, proba[:, 1], proba[:, 0])[:, None])
 
     def _class_scores(self, values: Any) -> Scores:
@@ -203,6 +206,8 @@ class Schema:
         if found := find_columns([column], fitted):
             return len(fitted) == 2 and found == [0]
         named = class_named_in(column, classes)
+        if named is None and len(fitted) == 1 and are_opposites(column, fitted[0]):
+            return len(classes) == 2
         return len(classes) == 2 and (self.layout.lone_class == 0 if named is None else named == classes[0])
 
     def _is_first_class(self, column: Any) -> bool:

@@ -128,9 +128,8 @@ def read_matrix(values: ArrayLike) -> Array:
         raise InputError(f"scores has no rows or no columns: its shape is {matrix.shape}.")
     matrix = matrix.reshape(len(matrix), -1)
     if np.isnan(matrix.min()):
-        raise InputError(
-            f"scores holds NaN, first in row {first_row(np.isnan(matrix))} (counting from 0). "
-            "Drop or fill such rows."
+        raise RowError(
+            "scores holds NaN, first in ", first_row(np.isnan(matrix)), ". Drop or fill such rows."
         )
     return matrix
 

@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from smartcal.errors import InputError
-from smartcal.inputs._arrays import Array, as_array, listing
-from smartcal.inputs._frames import as_pandas
+from smartcal.inputs._arrays import Array, as_array, as_column, distinct_cells
+from smartcal.inputs._frames import as_pandas, column_names, named_columns
 from smartcal.inputs._levels import level_key, plain_value
 
 #: One column, a matrix or frame of several, or columns by name.
@@ -33,32 +34,24 @@ class Cells:
     @classmethod
     def of(cls, name: str, column: Any, n_rows: int) -> "Cells":
         column = as_pandas(column)
-        array = _as_given(column)
-        if array.shape != (n_rows,):
-            raise InputError(
-                f"The segment column {name!r} has shape {array.shape} but the scores have {n_rows} rows; "
-                f"expected shape ({n_rows},)."
-            )
-        categorical = getattr(getattr(column, "dtype", None), "name", None) == "category"
-        if array.dtype.kind != "O":
-            return cls(*np.unique(array, return_inverse=True), categorical)
-        seen: dict[Any, int] = {}
-        try:
-            positions = np.array([seen.setdefault(cell, len(seen)) for cell in array.tolist()])
-        except TypeError as error:
-            raise InputError(
-                f"The segment column {name!r} must hold one plain value for each row: {error}."
-            ) from error
-        return cls(np.fromiter(seen, dtype=object), positions, categorical)
+        what, categorical = (
+            f"The segment column {name!r}",
+            isinstance(getattr(column, "dtype", None), pd.CategoricalDtype),
+        )
+        return cls(*distinct_cells(as_column(_as_given(column), what, n_rows), what), categorical)
+
+    def commonest(self, rows: Array | slice = slice(None)) -> list[Any]:
+        """The plain values of these rows, from the commonest to the rarest."""
+        counts = np.bincount(self.positions[rows])
+        return [self.values[v] for v in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]]
 
     @cached_property
     def values(self) -> list[Any]:
         """``distinct`` as plain values, where a missing one is None."""
-        distinct = self.distinct
-        # NumPy's own scalars keep a date a date, and a float32 0.1 as it was written.
-        return [
-            plain_value(value) for value in (distinct if distinct.dtype.kind in "fmM" else distinct.tolist())
-        ]
+        # As a list, NumPy's dates may become numbers.
+        return list(
+            map(plain_value, self.distinct if self.distinct.dtype.kind in "mM" else self.distinct.tolist())
+        )
 
     @cached_property
     def amounts(self) -> Array | None:
@@ -78,32 +71,23 @@ def _as_given(values: Any) -> Array:
     return array
 
 
-def default_name(position: int, among: int) -> str:
-    """What a column without a name is called."""
-    return "segment" if among == 1 else f"segment_{position}"
-
-
 def is_default_name(name: str) -> bool:
+    """Whether this is what `given_columns` calls a column without a name."""
     return bool(re.fullmatch(r"segment(_\d+)?", name))
 
 
 def given_columns(segments: Any) -> tuple[dict[str, Any], bool]:
     """The columns by name, and whether they are to be matched by those names."""
-    if not isinstance(segments, Mapping):
-        segments = as_pandas(segments)
-    if isinstance(segments, Mapping) or (hasattr(segments, "iloc") and segments.ndim == 2):
-        keys = list(segments)
-        columns = {str(key): segments[key] for key in keys}
-        if len(columns) < len(keys):
-            raise InputError(f"Each segment column needs a name of its own; got {listing(keys)}.")
-        return columns, type(getattr(segments, "columns", None)).__name__ != "RangeIndex"
+    if (columns := named_columns(segments)) is not None:
+        return columns, True
+    if isinstance(segments := as_pandas(segments), pd.DataFrame):
+        return {str(key): column for key, column in segments.items()}, False
     matrix = _as_given(segments)
-    if matrix.ndim == 1:
-        name = getattr(segments, "name", None)
-        return {name if isinstance(name, str) and name else "segment": segments}, False
     if matrix.ndim > 2:
         raise InputError(f"segments must have shape (n,) or (n, columns); got {matrix.shape}.")
-    return {default_name(c, matrix.shape[1]): column for c, column in enumerate(matrix.T)}, False
+    if matrix.shape[1:] in ((), (1,)):
+        return {(column_names(segments) or ("segment",))[0]: segments}, False
+    return {f"segment_{position}": column for position, column in enumerate(matrix.T)}, False
 
 
 def plain_segments(segments: Segments, n_rows: int) -> dict[str, list[Any]] | list[Any]:

@@ -25,7 +25,7 @@ from smartcal.inputs._levels import distinct_levels, find_levels
 from smartcal.inputs._sample import Sample
 from smartcal.inputs._segment_cells import Cells, given_columns, is_default_name
 
-MOST_SEGMENT_COLUMNS = 100
+_MOST_COLUMNS = 100
 
 # A batch is refused if the odds that a row finds no level clearly exceed this factor of the fit's, plus this.
 _ODDS_FACTOR, _ODDS_SLACK = 3.0, 0.1
@@ -172,8 +172,7 @@ class Segmentation:
                 continue
             n_rows = len(next(iter(given_columns(segments)[0].values())))
             cells = self._cells(segments, n_rows)[index]
-            rows = np.bincount(cells.positions[column.codes(cells) < 0])
-            values = [cells.values[v] for v in np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)]]
+            values = cells.commonest(column.codes(cells) < 0)
             then = "" if column.unmatched is None else f", against {percent(column.unmatched)} at the fit"
             takes = "numbers" if column.levels is None else listing(column.levels)
             raise InputError(
@@ -239,17 +238,16 @@ def segmented(
     ``use_labels`` lets the labels tell amounts from codes, which the rows of a guarantee must not do.
     """
     given, named = given_columns(segments)
-    if not 0 < len(given) <= MOST_SEGMENT_COLUMNS:
-        raise InputError(f"segments must have 1 to {MOST_SEGMENT_COLUMNS} columns; got {len(given)}.")
+    if not 0 < len(given) <= _MOST_COLUMNS:
+        raise InputError(f"segments must have 1 to {_MOST_COLUMNS} columns; got {len(given)}.")
     earlier = dict(zip(known.keys_in(list(given), named), known.columns, strict=True)) if known else {}
     present, columns, codes = sample.present(), [], []
     for position, (key, values) in enumerate(given.items()):
         cells = Cells.of(key, values, n_rows)
         if known is None and cells.amounts is not None and np.isnan(cells.amounts).all():
             raise InputError(f"The segment column {key!r} is missing in every row. Leave it out.")
-        own = Cells(cells.distinct, cells.positions[present.positions], cells.categorical)
-        if key == predicted or (first_is_class and not position):
-            own = replace(own, categorical=True)
+        is_class = key == predicted or (first_is_class and not position)
+        own = Cells(cells.distinct, cells.positions[present.positions], cells.categorical or is_class)
         old = earlier.get(key)
         column = old and _updated(old, own, present, keep_known)
         column = column or _found(old.name if old else key, own, present, use_labels)
@@ -288,10 +286,8 @@ def _updated(old: SegmentColumn, cells: Cells, sample: Sample, keep_known: bool)
 
 def _common_levels(cells: Cells, sample: Sample, known: tuple[str, ...], n_kept: int) -> tuple[str, ...]:
     """The first ``n_kept`` of the ``known`` levels, and all others that have enough rows."""
-    rows = np.bincount(cells.positions)
     # A level is spelt as most of its rows spell it.
-    values = [cells.values[v] for v in np.argsort(-rows, kind="stable")[: np.count_nonzero(rows)]]
-    levels = distinct_levels([value for value in values if value is not None], known)
+    levels = distinct_levels([value for value in cells.commonest() if value is not None], known)
     codes = SegmentColumn("", levels).codes(cells)
     common = level_rows(codes, sample.groups, len(levels)) >= LEAST_LEVEL_ROWS
     kept = [level for code, level in enumerate(known) if code < n_kept or common[code]]

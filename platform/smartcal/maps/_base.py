@@ -13,10 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from smartcal.errors import InputError
-from smartcal.inputs import SMALLEST_PROBABILITY, Array, Scores, row_blocks
-
-# Keeps a row of one-vs-rest results that are all 0 from being divided by 0.
-_SMALLEST_SHARE = 1e-300
+from smartcal.inputs import SMALLEST_PROBABILITY, TINY, Array, Scores, row_blocks
 
 _KINDS: dict[str, type["FittedMap"]] = {}
 
@@ -104,7 +101,7 @@ def from_one_vs_rest(values: Array) -> Scores:
     """Scores from each class's own (K, n) probability, or from the second class's (1, n)."""
     if len(values) == 1:
         return Scores(np.concatenate([1.0 - values, values]).T)
-    values = np.maximum(values, _SMALLEST_SHARE)
+    values = np.maximum(values, TINY)
     return Scores((values / values.sum(axis=0)).T)
 
 

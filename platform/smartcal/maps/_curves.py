@@ -5,13 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from smartcal.inputs import SMALLEST_PROBABILITY, Array, Scores
-from smartcal.maps._base import (
-    FittedMap,
-    from_one_vs_rest,
-    look_up,
-    one_vs_rest_rows,
-    top_class_mask,
-)
+from smartcal.maps._base import FittedMap, from_one_vs_rest, look_up, one_vs_rest_rows, top_class_mask
 
 
 def axis_values(scores: Scores, axis: str, top_label: bool) -> Array:

@@ -1,6 +1,8 @@
 """The metrics as users call them."""
 
-from typing import Any, Literal, get_args
+import inspect
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, get_args
 
 from numpy.typing import ArrayLike
 
@@ -23,8 +25,39 @@ from smartcal.metrics.ranking import better_order, mean_auc, thinned
 _CLEAR_Z = 3.5
 
 Binning = Literal["equal_width", "equal_count"]
+_Metric = TypeVar("_Metric", bound=Callable[..., float])
+
+_ROWS = """
+Parameters
+----------
+y : array-like of shape (n,)
+    The true classes.
+proba : array-like of shape (n,) or (n, K)
+    One column is the probability of the positive class.
+sample_weight : array-like of shape (n,), default=None
+    Relative weights.
+counts : array-like of shape (n,), default=None
+    How many rows each row stands for.
+classes : array-like of shape (K,), default=None
+    The label of each column. Without it or named columns, the labels are taken in sorted order, and
+    probabilities that clearly run against that order are refused.
+positive : label, default=None
+    The class that a single column is for.
+"""
+_BINS = """n_bins : int, default=15
+binning : "equal_width" or "equal_count", default="equal_width"
+"""
 
 
+def _documented(metric: _Metric) -> _Metric:
+    """Puts the sections that all metrics share after the summary of this one."""
+    summary, _, rest = (inspect.getdoc(metric) or "").partition("\n\n")
+    bins = _BINS * (metric.__name__ in arrays.BINNED)
+    metric.__doc__ = f"{summary}\n{_ROWS}{bins}\nReturns\n-------\nfloat\n\n{rest}"
+    return metric
+
+
+@_documented
 def log_loss(
     y: ArrayLike,
     proba: ArrayLike,
@@ -36,26 +69,6 @@ def log_loss(
 ) -> float:
     """Mean of -log p(true class), with p clipped at 1e-15.
 
-    Parameters
-    ----------
-    y : array-like of shape (n,)
-        The true classes.
-    proba : array-like of shape (n,) or (n, K)
-        One column is the probability of the positive class.
-    sample_weight : array-like of shape (n,), default=None
-        Relative weights.
-    counts : array-like of shape (n,), default=None
-        How many rows each row stands for.
-    classes : array-like of shape (K,), default=None
-        The label of each column. Without it or named columns, the labels are taken in sorted order, and
-        probabilities that clearly run against that order are refused.
-    positive : label, default=None
-        The class that a single column is for.
-
-    Returns
-    -------
-    float
-
     Examples
     --------
     >>> round(log_loss([0, 1, 1, 0], [0.1, 0.9, 0.5, 0.3]), 3)
@@ -64,6 +77,7 @@ def log_loss(
     return arrays.log_loss(*_read(y, proba, sample_weight, counts, classes, positive))
 
 
+@_documented
 def brier(
     y: ArrayLike,
     proba: ArrayLike,
@@ -74,15 +88,6 @@ def brier(
     positive: Label | None = None,
 ) -> float:
     """Mean over rows of the squared error summed over classes: twice scikit-learn's binary default.
-
-    Parameters
-    ----------
-    y, proba, sample_weight, counts, classes, positive
-        As for `log_loss`.
-
-    Returns
-    -------
-    float
 
     References
     ----------
@@ -96,6 +101,7 @@ def brier(
     return arrays.brier(*_read(y, proba, sample_weight, counts, classes, positive))
 
 
+@_documented
 def ece(
     y: ArrayLike,
     proba: ArrayLike,
@@ -109,18 +115,9 @@ def ece(
 ) -> float:
     """Each class's probability against its frequency, in bins weighted by their rows, averaged over classes.
 
+    Notes
+    -----
     With two classes this is the positive class's ECE.
-
-    Parameters
-    ----------
-    y, proba, sample_weight, counts, classes, positive
-        As for `log_loss`.
-    n_bins : int, default=15
-    binning : "equal_width" or "equal_count", default="equal_width"
-
-    Returns
-    -------
-    float
 
     References
     ----------
@@ -135,6 +132,7 @@ def ece(
     return arrays.ece_and_mce(*_read(y, proba, sample_weight, counts, classes, positive), n_bins, binning)[0]
 
 
+@_documented
 def confidence_ece(
     y: ArrayLike,
     proba: ArrayLike,
@@ -147,17 +145,6 @@ def confidence_ece(
     binning: Binning = "equal_width",
 ) -> float:
     """The top probability against the accuracy, in bins weighted by their rows.
-
-    Parameters
-    ----------
-    y, proba, sample_weight, counts, classes, positive
-        As for `log_loss`.
-    n_bins : int, default=15
-    binning : "equal_width" or "equal_count", default="equal_width"
-
-    Returns
-    -------
-    float
 
     References
     ----------
@@ -172,6 +159,7 @@ def confidence_ece(
     return arrays.confidence_ece(*_read(y, proba, sample_weight, counts, classes, positive), n_bins, binning)
 
 
+@_documented
 def mce(
     y: ArrayLike,
     proba: ArrayLike,
@@ -184,17 +172,6 @@ def mce(
     binning: Binning = "equal_width",
 ) -> float:
     """The largest gap in any non-empty bin of `ece`, over all classes.
-
-    Parameters
-    ----------
-    y, proba, sample_weight, counts, classes, positive
-        As for `log_loss`.
-    n_bins : int, default=15
-    binning : "equal_width" or "equal_count", default="equal_width"
-
-    Returns
-    -------
-    float
 
     References
     ----------

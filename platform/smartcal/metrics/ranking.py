@@ -17,8 +17,8 @@ _SURE = 1e-12
 _MOST_CLASS_ROWS, _LEAST_CLASS_ROWS = 10_000, 3
 # Matching columns to classes takes a table of classes by classes.
 MOST_MATCHED = 2_000
-#: Standard errors by which another order must win. Scores that tell nothing get there in 1 case of 300.
-CLEAR_ORDER_Z = 2.7
+# Standard errors by which another order must win. Scores that tell nothing get there in 1 case of 300.
+_CLEAR_ORDER_Z = 2.7
 # For weak scores another order must also win by this much more than the best of many does by chance.
 _ORDER_MARGIN = 1.3
 # The log of the odds against chance that the top scores must give for another order as a whole.
@@ -89,7 +89,7 @@ def mean_auc(rows: Sample) -> Auc | None:
     return Auc(float(np.mean([a.value for a in found])), error, float(np.mean([a.claimed for a in found])))
 
 
-def better_order(rows: Sample, auc: Auc, least_z: float = CLEAR_ORDER_Z) -> Array | None:
+def better_order(rows: Sample, auc: Auc, least_z: float = _CLEAR_ORDER_Z) -> Array | None:
     """The class that each column seems to score, if that is clearly not the order taken.
 
     The best matching of columns to classes proposes cycles of misplaced columns. A cycle stands if, between
