@@ -1,5 +1,6 @@
 """What all estimators share: the template of a fit, and the methods of a fitted one."""
 
+from smartcal.estimator._earlier import against_earlier
 from smartcal.estimator._estimator import Estimator, calibration_of
 from smartcal.estimator._goals import Goals
 from smartcal.estimator._wrappers import LoadedCalibrator, Wrapper
@@ -9,5 +10,6 @@ __all__ = [
     "Goals",
     "LoadedCalibrator",
     "Wrapper",
+    "against_earlier",
     "calibration_of",
 ]

@@ -1,5 +1,6 @@
 """A gain and a check of drift in words and tables. They are made from the JSON, so all outlets agree."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,7 @@ def _segments(gain: Json) -> list[Block]:
 
 def describe_drift(drift: Json) -> dict[str, list[Block]]:
     """The sections of `Drift.to_dict`."""
-    verdict = drift["verdict"]
+    verdict, live = drift["verdict"], [row["figure"] for row in drift["promises"] or ()]
     return {
         "verdict": [
             Headline(
@@ -151,10 +152,28 @@ def describe_drift(drift: Json) -> dict[str, list[Block]]:
                 "drift",
             )
         ],
+        "promises": [] if drift["promises"] is None else _promises(drift["promises"]),
         "scores": [] if drift["scores"] is None else _scores(drift),
-        "periods": [] if drift["periods"] is None else [_periods(drift["periods"])],
+        "periods": [] if drift["periods"] is None else [_periods(drift["periods"], live)],
         "notes": [Paragraph(note, look="note") for note in drift["notes"]],
     }
+
+
+def _live(name: str, value: float | None) -> str:
+    return "" if value is None else f"{value:#.3g}" if name in ("cost", "set_size") else percent(value, 3)
+
+
+def _promises(promises: list[Json]) -> list[Block]:
+    rows = []
+    for row in promises:
+        name, level = row["figure"], row["promised"]
+        promised, live, low, high, expected = (_live(name, row[key]) for key in list(row)[1:])
+        broken = live and promised and (row["low"] > level if name == "error" else row["high"] < level)
+        promised = promised and f"{'at most' if name == 'error' else 'at least'} {100 * level:.6g}%"
+        live_cell = Cell(live, live and f"{low} to {high}", "worse" * bool(broken))
+        rows.append([name.replace("_", " ").capitalize(), promised, live_cell, expected])
+    header = ["", "Promised", "On these rows", "Expected, if calibration still holds"]
+    return [Heading("What was promised"), Table(header, rows, "promises")]
 
 
 def _scores(drift: Json) -> list[Block]:
@@ -175,6 +194,7 @@ def _scores(drift: Json) -> list[Block]:
             rows += [[f"Estimated share of {name}", value, f"{low} to {high}, if only the shares have moved"]]
     rows += [["Expected log loss", f"{shift['expected_log_loss']:.4g}", held]]
     rows += [["Expected accuracy", percent(shift["expected_accuracy"], 3), held]]
+    rows += [["Expected AUC", f"{shift['expected_auc']:.3f}", held]]
     reading = (
         "These figures use every row and no label. The population stability index (PSI) is 0 for unchanged "
         "scores. From 0.1 a move is usually called moderate, and from 0.25 large."
@@ -186,7 +206,7 @@ def _scores(drift: Json) -> list[Block]:
     ]
 
 
-def _periods(periods: list[Json]) -> Table:
+def _periods(periods: list[Json], live: list[str]) -> Table:
     """Columns that would be empty, or say nothing new, are left out."""
     formats: dict[str, tuple[str, Any]] = {
         "period": ("Period", printable),
@@ -196,6 +216,8 @@ def _periods(periods: list[Json]) -> Table:
         "observed": ("Observed", lambda share: percent(share, 3)),
         "expected_log_loss": ("Expected loss", "{:#.3g}".format),
         "log_loss": ("Log loss", "{:#.3g}".format),
+        "auc": ("AUC", "{:.3f}".format),
+        **{name: (name.replace("_", " ").capitalize(), partial(_live, name)) for name in live},
         "psi": ("PSI", "{:.3f}".format),
     }
     shown = {key: form for key, form in formats.items() if any(row[key] is not None for row in periods)}

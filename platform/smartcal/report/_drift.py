@@ -3,51 +3,57 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import logit
 
 from smartcal.assessment import Outcomes
 from smartcal.calibration import Calibration, ShiftError, estimate_shares
-from smartcal.display import FEWEST_SHOWN, as_text, percent
+from smartcal.display import FEWEST_SHOWN, as_text, percent, printable
 from smartcal.doubts import Doubt, doubts_about
-from smartcal.inputs import Array, Scores, Segments, read_seed, read_weight
+from smartcal.estimator import against_earlier
+from smartcal.inputs import Period, Scores, Segments, read_seed, read_time, read_weight
+from smartcal.report._claims import label_departures, unlike
 from smartcal.report._describe import describe_drift
 from smartcal.report._gain import Gain, gain_of, records
-from smartcal.report._held_out import (
-    HeldOut,
-    by_own_levels,
-    fitted_and_scores,
-    keeps_top_class,
-    own_segments,
-    refuse_fitted_rows,
-    sets_of,
-)
-from smartcal.report._periods import Period, read_periods
-from smartcal.report._score_shift import Baseline, ScoreShift
-from smartcal.report._verdict import MIN_ROWS, doubt_explanation
-from smartcal.report._watching import (
-    LEVEL,
-    DriftVerdict,
-    PeriodResult,
-    judge,
-    period_figures,
-    read_partly_labelled,
-)
+from smartcal.report._held_out import fitted_and_scores, own_segments, refuse_fitted_rows
+from smartcal.report._live import expected_figures, observed_rate, period_figures, promise_table
+from smartcal.report._log import Departure, Log, read_partly_labelled
+from smartcal.report._score_shift import Baseline, Placed, ScoreShift
+from smartcal.report._verdict import MIN_ROWS, Shortfall, doubt_explanation, shortfall
 from smartcal.stats import wilson_interval
 
+DriftVerdict = (
+    Literal["drifted", "scores have moved", "no sign of drift", "cannot tell", "check the input"] | Shortfall
+)
+Cause = Literal["change", "small fit"]
+
 _PERIOD_FIGURES = [
-    *("predicted", "observed", "observed_low", "observed_high", "log_loss", "accuracy"),
-    *("expected_log_loss", "expected_accuracy", "psi", "psi_by_chance", "outside_range"),
+    *("predicted", "observed", "observed_low", "observed_high", "log_loss", "accuracy", "auc"),
+    *("expected_log_loss", "expected_accuracy", "expected_auc", "psi", "psi_by_chance", "outside_range"),
 ]
 _MOST_FINDINGS = 5
+# Rows that leave open a gap of these log-odds, half as many events again, do not show that all is well.
+_LARGE_GAP = 0.4
+# A gap within this many standard errors of the fit is more likely that fit's own error.
+_FIT_ERRORS = 2.5
 _ONLY_LABELS = "Only labels can confirm whether the probabilities still come true."
-_NO_SUMMARY = (
-    "This calibrator keeps no summary of its fitted rows. Its scores cannot be compared with them, and its "
-    "own error can only be guessed. Fit it again to get both."
+_LATE = (
+    "The labels show a gap, but the labelled rows score unlike the others, and the missing labels could "
+    "explain it. Wait for them, or blank the labels of all the rows that are too young for every outcome."
 )
+_NO_SUMMARY = (
+    "This calibrator keeps no summary of its fitted rows, so its scores cannot be compared with them. Fit it "
+    "again to get one."
+)
+_ADVICE = {
+    "change": "A change since the fit is likelier than the fit's own error. Fit again on recent rows.",
+    "small fit": "The fit was small, and its own error is likelier than a change. Fit again with more rows.",
+    None: "Fit again on recent rows.",
+}
 
 
 @dataclass(frozen=True)
@@ -57,12 +63,13 @@ class Drift:
     Attributes
     ----------
     verdict : str
-        "drifted" if the labels contradict the probabilities. "scores have moved" if the scores differ from
-        the fitted ones and no labels show that they are still calibrated. Otherwise "no sign of drift", or
-        "too few rows", "too few groups", "cannot tell" or "check the input".
+        "drifted" if the labels contradict the probabilities or a promise. "scores have moved" if the scores
+        differ from the fitted ones and no labels show that they are still calibrated. "cannot tell" if the
+        rows leave a large gap open, or missing labels could explain one. Otherwise "no sign of drift", or
+        "too few rows", "too few groups" or "check the input".
     explanation : str
     findings : tuple of str
-        The clearest departures.
+        The clearest departures, each with its periods and its segment, class or promise.
     notes : tuple of str
         What else bears on the verdict.
     doubts : tuple of Doubt
@@ -77,9 +84,15 @@ class Drift:
     periods : DataFrame or None
         With ``time``, a row for each ``period``. It gives the period's ``rows`` and how many are
         ``labelled``; its ``verdict``, whether that is ``by_labels``, and its first ``finding``; the
-        ``predicted`` and ``observed`` rate, with a 95% interval; ``log_loss`` and ``accuracy`` beside their
-        ``expected_`` values; ``psi``, ``psi_by_chance`` and ``outside_range``. A period of under 10 rows has
-        no figures.
+        ``predicted`` and ``observed`` rate, with a 95% interval; ``log_loss``, ``accuracy`` and ``auc``
+        beside their ``expected_`` values; ``psi``, ``psi_by_chance`` and ``outside_range``; and each live
+        figure of ``promises``. No figure rests on under 10 rows.
+    promises : DataFrame or None
+        For a rule or sets, a row for each ``figure``, such as "precision" or "coverage": any level that was
+        ``promised``, its ``live`` value from ``low`` to ``high``, and what is ``expected`` of all the rows if
+        the probabilities come true.
+    cause : "change", "small fit" or None
+        After "drifted", whether the rows more likely changed, or the fit had too few to be this exact.
 
     Examples
     --------
@@ -97,6 +110,8 @@ class Drift:
     positive: int | None = None
     scores: ScoreShift | None = field(default=None, repr=False, compare=False)
     periods: pd.DataFrame | None = field(default=None, repr=False, compare=False)
+    promises: pd.DataFrame | None = field(default=None, repr=False, compare=False)
+    cause: Cause | None = None
     _measure: Callable[[], Gain] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -126,6 +141,8 @@ class Drift:
             "positive": self.positive,
             "scores": self.scores and self.scores.to_dict(),
             "periods": None if self.periods is None else records(self.periods),
+            "promises": None if self.promises is None else records(self.promises),
+            "cause": self.cause,
             "notes": list(self.notes),
             "doubts": [doubt.to_dict() for doubt in self.doubts],
         }
@@ -150,9 +167,9 @@ def check_drift(
 ) -> Drift:
     """Check a fitted or loaded calibrator on newer rows, with or without their labels.
 
-    Labels test each class's rate, the overall confidence and five ranges of probability. Scores are
-    compared with the summary of those fitted on. If nothing has changed, all the tests over all the periods
-    together raise an alarm in at most 5% of checks.
+    Labels test the probabilities overall, in each segment, class and range, and the promise of a rule or of
+    sets. Scores are compared with the summary of those fitted on. It may be called as often as you like on
+    a log that grows: while nothing is wrong, the chance that any of the calls raises an alarm is under 5%.
 
     Parameters
     ----------
@@ -182,6 +199,7 @@ def check_drift(
 
     References
     ----------
+    Arnold, Henzi and Ziegel, "Sequentially valid tests for forecast calibration", 2023.
     Yurdakul and Naranjo, "Statistical properties of the population stability index", 2020.
 
     Examples
@@ -201,56 +219,172 @@ def check_drift(
     checked = calibration.read_scores(scores, own_segments(schema, segments))
     columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
     sample, is_known = read_partly_labelled(schema, checked, scores, y, columns)
-    periods = None if time is None else read_periods(time, period, len(checked))
-    raw = by_own_levels(sample, schema, segments if is_known.any() else None, len(checked))
-    rows = HeldOut.of(
-        raw,
-        calibration.map.transform(sample.scores),
-        sets=sets_of(calibration, sample.scores) if is_known.any() else None,
-        keeps_top=keeps_top_class(calibration, sample.scores),
-    )
-    labelled = is_known[raw.origin] if raw.labels is None else is_known[raw.origin, raw.labels]
-    known = rows.take(np.flatnonzero(labelled))
+    times = None if time is None else read_time(time, len(checked), period)
+    log = Log.of(calibration, sample, is_known, segments, len(checked), times)
+    raw, labelled, measure = log.rows.raw, log.labelled, None
     if labelled.any():
-        refuse_fitted_rows(calibration, known.raw)
-    if doubts is None:
-        given = (
-            replace(sample, y=np.where(is_known, sample.y, np.nan)) if schema.many_labels else known.sample
-        )
-        doubts = doubts_about(given, schema, scores, ()) if labelled.any() else ()
+        refuse_fitted_rows(calibration, (known := log.known.rows).raw)
+        if doubts is None:
+            given = (
+                replace(sample, y=np.where(is_known, sample.y, np.nan))
+                if raw.labels is not None
+                else known.sample
+            )
+            found = against_earlier(doubts_about(given, schema, scores, ()), calibration, given)
+            doubts = [
+                replace(d, argument="doubts=()", flag="") if "on_doubt" in d.argument else d for d in found
+            ]
+        measure = partial(gain_of, known, calibration, doubts, seed)
+    doubts = tuple(doubts or ())
 
-    split = periods is not None and len(periods[1]) > 1
-    # The whole gets half of the level, and the periods share the other half.
-    whole = judge(rows, labelled, baseline, LEVEL / 2 if split else LEVEL)
-    table = None if periods is None else _period_table(rows, labelled, baseline, periods, whole)
-    verdict, explanation, findings = _conclusion(whole, table if split else None, bool(labelled.all()))
+    watch = Watch.of(log, baseline, [] if times is None else times.names)
+    promises, cause = promise_table(log), watch.cause
+    verdict, explanation, departures = watch.verdict(log, promises)
+    if verdict in ("drifted", "scores have moved"):
+        explanation = watch.explanation(verdict, departures)
     if doubted := doubt_explanation(doubts):
-        verdict, explanation = "check the input", doubted
+        verdict, explanation, cause = "check the input", doubted, None
 
     notes = [str(doubt) for doubt in doubts if not doubt.stops] + [_NO_SUMMARY] * (baseline is None)
-    shift = None
+    shift, every = None, np.ones(len(raw), dtype=bool)
     if raw.n_rows >= FEWEST_SHOWN:
-        shift, remarks = _with_base_rates(whole.shift, calibration, checked, known.raw, columns)
+        shift = ScoreShift(
+            **expected_figures(log.outcomes), **watch.placed.figures(every) if watch.placed else {}
+        )
+        like = labelled & (not unlike(log, every))
+        shift, remarks = _with_base_rates(
+            shift, calibration, checked, raw.take(np.flatnonzero(like)), columns
+        )
         notes = [*remarks, *notes]
-    if verdict != "scores have moved":
-        moved = [] if table is None else table[table["verdict"] == "scores have moved"].itertuples()
-        notes += [f"{row.period}: {row.finding}" for row in moved][-_MOST_FINDINGS:] or whole.score_findings
+    notes += [watch.dated(each) for each in watch.moves if verdict != "scores have moved"]
     if labelled.any() and not labelled.all():
-        notes.append(_of_missing_labels(labelled, whole))
-    measure = partial(gain_of, known, calibration, doubts, seed) if labelled.any() else None
+        few = ", too few to clear the probabilities" * bool(log.lack)
+        notes.append(f"{labelled.sum():,} of {len(labelled):,} labels have arrived{few}.")
     return Drift(
         verdict,
         explanation,
-        tuple(findings[:_MOST_FINDINGS]),
+        tuple(map(watch.dated, departures[:_MOST_FINDINGS])),
         tuple(notes),
-        tuple(doubts),
+        doubts,
         tuple(schema.classes.tolist()),
         raw.wording[0],
         None if schema.many_labels else raw.about,
         shift,
-        table,
+        None if times is None else watch.period_table(promises),
+        promises,
+        cause,
         measure,
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Watch:
+    """All that the tests find in a log. The periods only say where: no alarm depends on how they are cut."""
+
+    log: Log
+    placed: Placed | None
+    #: The periods' names.
+    names: list[str]
+    gaps: list[Departure]
+    #: One is ``excused`` if the labels of its periods vouch for the moved scores.
+    moves: list[Departure]
+
+    @classmethod
+    def of(cls, log: Log, baseline: Baseline | None, names: list[str]) -> "Watch":
+        gaps = label_departures(log, baseline and baseline.rows) if log.labelled.any() else []
+        if baseline is None:
+            return cls(log, None, names, gaps, [])
+        placed = Placed.of(log, baseline)
+        moves = [
+            m._replace(excused=placed.vouched(np.isin(log.period, m.periods))) for m in placed.departures()
+        ]
+        return cls(log, placed, names, gaps, moves)
+
+    @property
+    def cause(self) -> Cause | None:
+        lead = next((gap for gap in self.gaps if not gap.excused and gap.fit_errors is not None), None)
+        if any(gap.began_later for gap in ([lead] if lead else self.gaps) if not gap.excused):
+            return "change"
+        return lead and ("change" if (lead.fit_errors or 0) > _FIT_ERRORS else "small fit")
+
+    def verdict(self, part: Log, promises: pd.DataFrame | None) -> tuple[DriftVerdict, str, list[Departure]]:
+        """On the log or one of its periods: the verdict, why where it is no alarm, and what bears it out."""
+        gaps, moves = (
+            [d for d in found if np.isin(d.periods, part.period).any()] for found in (self.gaps, self.moves)
+        )
+        if proven := [gap for gap in gaps if not gap.excused]:
+            return "drifted", "", proven
+        few_scores = shortfall(part.rows.sample, expected=np.zeros(1))
+        vouched = part is not self.log and not part.lack and part.labelled.all()
+        if moves := [move for move in moves if not (move.excused or vouched)]:
+            return "scores have moved", "", moves
+        if gaps:
+            return "cannot tell", _LATE, gaps
+        if part.lack is None:
+            return *_without_findings(part, promises), []
+        if lack := part.lack if part.labelled.all() else few_scores:
+            return *lack, []
+        if self.placed is None:
+            return "cannot tell", "Without labels it takes a summary of the fitted scores.", []
+        return "no sign of drift", f"The scores are like those fitted on. {_ONLY_LABELS}", []
+
+    def explanation(self, verdict: str, departures: list[Departure]) -> str:
+        hit, when = np.unique(np.concatenate([each.periods for each in departures])), ""
+        if len(self.names) > 1:
+            first, last = (printable(self.names[k]) for k in hit[[0, -1]])
+            when = (
+                f" in {len(hit)} of {len(self.names)} periods, first in {first}"
+                if len(hit) > 1
+                else f" in {first}"
+            )
+            when += f" and last in {last}" * (len(hit) > 1 and hit[-1] < self.log.period.max())
+        if verdict == "scores have moved":
+            return f"They are unlike the fitted scores{when}. {_ONLY_LABELS}"
+        return f"The calibrated probabilities did not come true{when}. {_ADVICE[self.cause]}"
+
+    def dated(self, departure: Departure) -> str:
+        if len(self.names) < 2:
+            return departure.text
+        when = " to ".join(dict.fromkeys(printable(self.names[k]) for k in departure.periods[[0, -1]]))
+        return f"{when}: {departure.text}"
+
+    def period_table(self, promises: pd.DataFrame | None) -> pd.DataFrame:
+        rows = []
+        for number in np.unique(self.log.period):
+            part = self.log.take(inside := self.log.period == number)
+            verdict, _, found = self.verdict(part, None)
+            row = {"period": self.names[number], "rows": part.outcomes.n_rows, "verdict": verdict}
+            row["labelled"] = len(np.unique(part.outcomes.origin[part.labelled]))
+            row["by_labels"], row["finding"] = (
+                not part.lack or verdict == "drifted",
+                found[0].text if found else "",
+            )
+            if part.outcomes.n_rows >= FEWEST_SHOWN:
+                row |= period_figures(part) | (self.placed.figures(inside) if self.placed else {})
+            rows.append(row)
+        figures = [*_PERIOD_FIGURES, *([] if promises is None else promises["figure"])]
+        columns = ["period", "rows", "labelled", "verdict", "by_labels", *figures, "finding"]
+        return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(figures, float))
+
+
+def _without_findings(log: Log, promises: pd.DataFrame | None) -> tuple[DriftVerdict, str]:
+    """No test has failed, which clears the probabilities only as far as the labels pin them down."""
+    predicted, (observed, low, high) = observed_rate(log.known.outcomes)
+    rates = (
+        f"{'These' if log.labelled.all() else 'The labelled'} rows show a rate of {percent(observed, 3)} (95% "
+        f"interval {percent(low, 3)} to {percent(high, 3)}) against a predicted {percent(predicted, 3)}"
+    )
+    if np.abs(logit([low, high]) - logit(np.clip(predicted, 1e-12, 1 - 1e-12))).max() > _LARGE_GAP:
+        return "cannot tell", f"{rates}. That proves no gap, but leaves a large one open."
+    for row in [] if promises is None else promises.itertuples():
+        if row.figure != "coverage" and (
+            row.low > row.promised if row.figure == "error" else row.high < row.promised
+        ):
+            return "cannot tell", (
+                f"The rule's {row.figure} is {percent(row.live, 3)}, against a promised {percent(row.promised, 3)}. "
+                "That is too little proof for an alarm, and too far off to say that all is well."
+            )
+    return "no sign of drift", f"{rates}, and no gap that matters is found."
 
 
 def _with_base_rates(
@@ -278,68 +412,3 @@ def _with_base_rates(
                 "rate that the scores suggest, so none is estimated. Go by the labels."
             ]
     return replace(shift, base_rate=estimate), list(estimate.notes)
-
-
-def _of_missing_labels(labelled: Array, whole: PeriodResult) -> str:
-    counts = f"{labelled.sum():,} of {len(labelled):,} labels have arrived"
-    if not whole.by_labels:
-        return f"{counts}, too few to test the probabilities."
-    return f"{counts}. If one class's labels come sooner than another's, that alone looks like drift."
-
-
-def _period_table(
-    rows: HeldOut,
-    labelled: Array,
-    baseline: Baseline | None,
-    periods: tuple[Array, list[str]],
-    whole: PeriodResult,
-) -> pd.DataFrame:
-    codes, names = periods[0][rows.sample.positions], periods[1]
-    order = np.argsort(codes, kind="stable")
-    numbers, starts = np.unique(codes[order], return_index=True)
-    figures = []
-    for number, inside in zip(numbers, np.split(order, starts[1:]), strict=True):
-        part, known = rows.take(inside), labelled[inside]
-        result = whole if len(names) == 1 else judge(part, known, baseline, LEVEL / 2 / len(numbers))
-        figures.append({"period": names[number], **period_figures(part, known, result)})
-    table = pd.DataFrame(
-        figures, columns=["period", "rows", "labelled", "verdict", "by_labels", *_PERIOD_FIGURES, "finding"]
-    )
-    return table.astype(dict.fromkeys(_PERIOD_FIGURES, float))
-
-
-def _conclusion(
-    whole: PeriodResult, periods: pd.DataFrame | None, all_labelled: bool
-) -> tuple[DriftVerdict, str, list[str]]:
-    def where(verdict: str) -> tuple[str, list[str]]:
-        """In which periods it holds, and its findings with the latest first."""
-        own = whole.findings if whole.verdict == verdict else []
-        if periods is None or not (hit := periods["verdict"] == verdict).any():
-            return "", own
-        names = periods["period"][hit].tolist()
-        span = (
-            f"in {names[0]}"
-            if len(names) == 1
-            else f"in {len(names)} of {len(hit)} periods, first in {names[0]}"
-        )
-        latest = "" if hit.iloc[-1] else f" and last in {names[-1]}" * (len(names) > 1)
-        dated = [f"{row.period}: {row.finding}" for row in periods[hit].iloc[::-1].itertuples()]
-        return f" {span}{latest}", dated[: _MOST_FINDINGS - bool(own)] + [f"All periods: {f}" for f in own]
-
-    when, findings = where("drifted")
-    if findings:
-        found = f"did not come true{when}" if when else "no longer come true"
-        return (
-            "drifted",
-            f"The calibrated probabilities {found}. Fit a new calibrator on recent rows.",
-            findings,
-        )
-    when, findings = where("scores have moved")
-    if findings:
-        return "scores have moved", f"They are unlike the fitted scores{when}. {_ONLY_LABELS}", findings
-    if whole.verdict != "no sign of drift":
-        return whole.verdict, whole.lack, []
-    if whole.by_labels:
-        rows = "these rows" if all_labelled else "the labelled rows"
-        return "no sign of drift", f"On {rows} the calibrated probabilities still come true.", []
-    return "no sign of drift", f"The scores are like those fitted on. {_ONLY_LABELS}", []

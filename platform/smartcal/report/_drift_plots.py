@@ -1,6 +1,6 @@
 """The periods of a check of drift, and its scores against the fitted ones, drawn on a matplotlib ``ax``."""
 
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,13 +13,11 @@ from smartcal.report._score_shift import MATERIAL_PSI
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Figure = Literal["rate", "log_loss", "accuracy", "psi"]
-
 _ALARM = "#b3261e"
 _MOST_TICKS = 12
 
 
-def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = None) -> "Axes":
+def plot_trend(drift: Drift, figure: str = "rate", *, ax: "Axes | None" = None) -> "Axes":
     """A figure over the periods: what the calibrator expected, and what the labels showed.
 
     Periods that raised an alarm are shaded.
@@ -28,8 +26,9 @@ def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = Non
     ----------
     drift : Drift
         From `check_drift` with ``time``.
-    figure : "rate", "log_loss", "accuracy" or "psi", default="rate"
-        "rate" is that of the positive class, or else of the top class, with 95% intervals.
+    figure : str, default="rate"
+        "rate", "log_loss", "accuracy", "auc", "psi", or one of ``drift.promises`` such as "precision". "rate"
+        is that of the positive class, or else of the top class, with 95% intervals.
     ax : matplotlib Axes, default=None
         None makes a new figure.
 
@@ -48,13 +47,15 @@ def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = Non
     >>> plot_trend(drift, "psi", ax=figure.Figure().subplots()).get_ylabel()
     'PSI'
     """
-    check_choice("figure", figure, get_args(Figure))
-    table = drift.periods
+    table, promises = drift.periods, drift.promises
+    levels = {} if promises is None else dict(zip(promises["figure"], promises["promised"], strict=True))
+    check_choice("figure", figure, ("rate", "log_loss", "accuracy", "auc", "psi", *levels))
     if table is None:
         raise InputError("This check has no periods. Pass time= to check_drift.")
     if figure == "psi" and table["psi"].isna().all():
         raise InputError("There is no PSI, since the calibrator keeps no summary of its fitted scores.")
-    ax, x = percent_axes(ax, "y" if figure in ("rate", "accuracy") else ""), np.arange(len(table))
+    is_share = figure not in ("log_loss", "auc", "psi", "cost", "set_size")
+    ax, x = percent_axes(ax, "y" * is_share), np.arange(len(table))
     if figure == "psi":
         ax.bar(x, table["psi"], 0.6, color=AFTER, label="PSI")
         ax.plot(x, table["psi_by_chance"], color=GUIDE, ls="--", lw=1.2, label="By chance")
@@ -62,21 +63,22 @@ def plot_trend(drift: Drift, figure: Figure = "rate", *, ax: "Axes | None" = Non
         ax.set_ylabel("PSI")
     else:
         expected, seen = ("predicted", "observed") if figure == "rate" else (f"expected_{figure}", figure)
-        ax.plot(
-            x, table[expected], "o-", color=AFTER, ms=3, label="Predicted" if figure == "rate" else "Expected"
-        )
+        if figure not in levels:
+            label = "Predicted" if figure == "rate" else "Expected"
+            ax.plot(x, table[expected], "o-", color=AFTER, ms=3, label=label)
+        elif not np.isnan(levels[figure]):
+            ax.axhline(levels[figure], color=AFTER, ls="--", label="Promised")
         if table[seen].notna().any():
             ax.plot(x, table[seen], "o", color=BEFORE, ms=4.5, label="Observed")
         if figure == "rate":
             ax.vlines(x, table["observed_low"], table["observed_high"], color=BEFORE, lw=1.2)
         subject = "Top class right" if drift.subject == "the top class" else f"Rate of {drift.subject}"
-        ax.set_ylabel(
-            {"rate": subject, "log_loss": "Log loss", "accuracy": "Accuracy"}[figure], parse_math=False
-        )
+        title = {"rate": subject, "auc": "AUC"}.get(figure, figure.replace("_", " ").capitalize())
+        ax.set_ylabel(title, parse_math=False)
         # A narrow axis would make chance look like a trend.
         low, high = ax.get_ylim()
         margin = max(0.15 * (low + high) / 2 - (high - low) / 2, 0)
-        ax.set_ylim(max(low - margin, 0), high + margin if figure == "log_loss" else min(high + margin, 1))
+        ax.set_ylim(max(low - margin, 0), min(high + margin, 1 if is_share else np.inf))
     for position in x[table["verdict"].isin(["drifted", "scores have moved"])]:
         ax.axvspan(position - 0.5, position + 0.5, color=_ALARM, alpha=0.09, lw=0, zorder=0)
     ticks = x[:: -(-len(x) // _MOST_TICKS)]

@@ -38,7 +38,7 @@ from smartcal.display import (
 from smartcal.errors import InputError
 from smartcal.report._describe import describe_drift, describe_gain
 from smartcal.report._drift import Drift
-from smartcal.report._drift_plots import Figure, draw_score_bins, plot_trend
+from smartcal.report._drift_plots import draw_score_bins, plot_trend
 from smartcal.report._gain import Gain
 from smartcal.report._held_out import HeldOut
 from smartcal.report._page import write_page
@@ -213,9 +213,12 @@ def write_report(
         opening = (
             f"{_rows(sides['Before'].counts)} · {folds if rows.folds.any() else 'given apart from the fit'}"
         )
-        if drift is None or not drift.verdict == gain.verdict == "check the input":
-            verdicts += sections["verdict"]
-        notes += [note for note in sections["notes"] if note not in notes]
+        own = [*sections["verdict"], *(note for note in sections["notes"] if note not in notes)]
+        if drift is None:
+            verdicts += own
+        elif not drift.verdict == gain.verdict == "check the input":
+            # The first screen is the monitor's.
+            details += own
         details += [*_reliability(calibration, rows), *sections["changes"], *_lookup(calibration)]
         details += [*sections["metrics"], *sections["segments"], *_validation(sides, gain), *sections["sets"]]
         details += [*_sets(calibration, rows), *_leaderboard(calibration)]
@@ -226,19 +229,21 @@ def write_report(
 def _drift(drift: Drift, sections: dict[str, list[Block]], calibration: Calibration) -> Iterator[Block]:
     has_bins = drift.scores is not None and drift.scores.bins is not None
     if drift.periods is not None:
-        titles: dict[Figure, str] = {"rate": "Rate", "log_loss": "Log loss", "psi": "Move of the scores"}
-        figures = list(titles)[: 2 + bool(drift.periods["psi"].notna().any())]
+        promised = [] if drift.promises is None else drift.promises.dropna(subset="promised")["figure"]
+        titles = {"rate": "Rate", **{name: name.capitalize() for name in promised}}
+        titles |= {"log_loss": "Log loss", "auc": "AUC", "psi": "Move of the scores"}
+        figures = [f for f in titles if f in ("rate", "log_loss") or drift.periods[f].notna().any()]
         yield Heading("Period by period")
         yield Paragraph(
-            "Shaded periods raised an alarm. If nothing changes, the chance of any alarm in any period is at "
-            "most 5%. Bars on an observed rate are 95% intervals for that period alone.",
+            "Shaded periods raised an alarm. If nothing changes, the chance of any alarm, however often you "
+            "look, is under 5%. Bars on an observed rate are 95% intervals for that period alone.",
             look="help",
         )
         yield Plots(
             [Plot(titles[f], partial(plot_trend, drift, f), (4.0, 3.2), (0.72, 0.3)) for f in figures],
             "trends",
         )
-    yield from (*sections["periods"], *sections["scores"])
+    yield from (*sections["periods"], *sections["promises"], *sections["scores"])
     if has_bins:
         # The summary's bins are of the second class of two, whichever class is positive.
         binned = "the top class" if len(drift.classes) > 2 else quoted(drift.classes[-1])
@@ -250,7 +255,10 @@ def _drift(drift: Drift, sections: dict[str, list[Block]], calibration: Calibrat
 
 def _rule(calibration: Calibration) -> Iterator[Block]:
     if calibration.rule is not None:
-        yield from (Heading("The decision rule"), Paragraph(calibration.rule.explanation, "rule"))
+        yield from (
+            Heading("The decision rule, as it was when fitted"),
+            Paragraph(calibration.rule.explanation, "rule"),
+        )
         plot = Plot("Other thresholds, on the fitted rows", partial(plot_tradeoff, calibration), (5.0, 3.6))
         yield Plots([plot], look="wide")
     elif calibration.has_rule:
@@ -258,7 +266,10 @@ def _rule(calibration: Calibration) -> Iterator[Block]:
         rows = [
             [printable(name), Cell(part.rule.explanation, look="help")] for name, part in labels if part.rule
         ]
-        yield from (Heading("The rule for each label"), Table([], rows[:_MOST_CLASSES], "rule", [1]))
+        yield from (
+            Heading("The rule for each label, as it was when fitted"),
+            Table([], rows[:_MOST_CLASSES], "rule", [1]),
+        )
 
 
 def _reliability(calibration: Calibration, rows: HeldOut) -> Iterator[Block]:

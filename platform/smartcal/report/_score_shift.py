@@ -1,5 +1,6 @@
 """Whether scores are distributed as those that a calibrator was fitted on. It needs no labels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,18 +8,22 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from smartcal.assessment import Outcomes, joined_bins
-from smartcal.calibration import BaseRateEstimate, Calibration, FitSummary, independent_rows
-from smartcal.display import percent
-from smartcal.inputs import Array, Sample, Schema
+from smartcal.assessment import joined_bins
+from smartcal.calibration import BaseRateEstimate, Calibration, FitSummary, independent_rows, lead_logit
+from smartcal.display import FEWEST_SHOWN, percent
+from smartcal.inputs import Array, Sample
 from smartcal.report._gain import records
-from smartcal.report._held_out import HeldOut
+from smartcal.report._log import FALSE_ALARMS, Departure, Log
+from smartcal.stats import Stream, bets_beyond, wilson_interval
 
 # Enough rows show any move. One counts from this PSI, about a shift by a fifth of a standard deviation.
 MATERIAL_PSI = 0.05
 _MATERIAL_OUTSIDE = 0.01
-# The test of that share sums a term for each row, and gains nothing from more than these.
-_MOST_COUNTED = 20_000
+# The scores' share of the false alarms, and the parts of it: the level, the spread and the rest.
+_SHARE, _LEVEL_PART, _SPREAD_PART, _OTHER_PART = 0.08, 0.5, 0.2, 0.1
+# Scores are taken for rounded only if that lowers the PSI by this much.
+_ROUNDING_PSI = 0.005
+_DECIMALS, _MOST_CLASSES = (1, 2, 3), 100
 _SIZES = ((0.25, "large"), (0.1, "moderate"), (0.0, "small"))
 # The chi-square test pools the cells that expect fewer rows than this in the smaller sample.
 _LEAST_EXPECTED = 4.0
@@ -30,7 +35,7 @@ class ScoreShift:
 
     Attributes
     ----------
-    expected_log_loss, expected_accuracy : float
+    expected_log_loss, expected_accuracy, expected_auc : float
         What the calibrated probabilities promise of these rows, if they still come true.
     psi : float or None
         The population stability index against the fitted scores, over up to 20 bins of equal count. This
@@ -51,12 +56,13 @@ class ScoreShift:
 
     Examples
     --------
-    >>> ScoreShift(expected_log_loss=0.4, expected_accuracy=0.8).psi is None
+    >>> ScoreShift(expected_log_loss=0.4, expected_accuracy=0.8, expected_auc=0.9).psi is None
     True
     """
 
     expected_log_loss: float
     expected_accuracy: float
+    expected_auc: float
     psi: float | None = None
     psi_by_chance: float | None = None
     p_value: float | None = None
@@ -104,9 +110,6 @@ class Shares:
         statistic = min(np.sum((seen - even) ** 2 / even), 2 * special.xlogy(seen, seen / even).sum())
         return float(stats.chi2.sf(statistic, cells[-1]))
 
-    def differs(self, other: "Shares", level: float) -> bool:
-        return self.psi(other) >= MATERIAL_PSI and self.p_value(other) < level
-
 
 @dataclass(frozen=True)
 class Baseline:
@@ -136,58 +139,122 @@ class Baseline:
         # Rows tell of a map as their classes vary.
         return cls(summary, bins, None, summary.rows * (1 - fitted @ fitted) / (1 - base_rate @ base_rate))
 
-    def bins_of(self, sample: Sample) -> Shares:
-        return Shares.of(self.summary.bin_of(sample.scores), sample, len(self.bins.values))
 
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """Where a log's scores lie among the fitted ones."""
 
-def expected_figures(rows: Outcomes) -> tuple[float, float]:
-    """The log loss and the accuracy, if the probabilities come true."""
-    share, proba = rows.design.share, rows.proba
-    right = proba[:, 1] if rows.schema.confidence else proba.max(axis=1)
-    return float(-share @ np.einsum("nk,nk->n", proba, rows.sample.scores.log_proba)), float(share @ right)
+    log: Log
+    baseline: Baseline
+    bins: Array
+    outside: Array
 
-
-def score_shift(rows: HeldOut, baseline: Baseline | None, level: float) -> tuple[ScoreShift, list[str]]:
-    """The figures, and each way in which the scores have moved, at ``level`` for all together."""
-    sample, names, expected = rows.sample, rows.raw.schema.classes.tolist(), expected_figures(rows.calibrated)
-    if baseline is None:
-        return ScoreShift(*expected), []
-    fitted, bins, findings = baseline.bins, baseline.bins_of(sample), []
-    level /= 2 if baseline.top_classes is None else 3
-    psi = bins.psi(fitted)
-    if bins.differs(fitted, level):
-        size = next(word for least, word in _SIZES if psi >= least)
-        findings.append(f"{_direction(bins, fitted, rows.raw.schema)} (PSI {psi:.2f}, a {size} move).")
-    if (before := baseline.top_classes) is not None:
-        now = Shares.of(sample.scores.proba.argmax(axis=1), sample, len(names))
-        if now.differs(before, level):
-            k = int(np.argmax((now.values - before.values) ** 2 / (now.values + before.values + 1e-12)))
-            findings.append(
-                f"The top score is that of {names[k]!r} in {percent(now.values[k], 3)} of rows, against "
-                f"{percent(before.values[k], 3)} when fitted."
+    @classmethod
+    def of(cls, log: Log, baseline: Baseline) -> "Placed":
+        """Rounding, now or at the fit, is no move. So the scores are placed as is kindest to them."""
+        summary, sample, fitted = baseline.summary, log.rows.sample, baseline.bins
+        logit = lead_logit(sample.scores)
+        p, edges, below = special.expit(logit), special.expit(summary.edges), np.cumsum(fitted.values)[:-1]
+        half = next((0.5 / 10**d for d in _DECIMALS if np.mean(np.abs(p - p.round(d)) < 1e-6) > 0.5), 0)
+        ways = [
+            np.searchsorted(summary.edges, logit),
+            *(np.searchsorted(edges, p.round(d)) for d in _DECIMALS),
+        ]
+        ends = summary.score_range
+        outside = summary.outside_range(sample.scores)
+        if half:
+            # Each row goes to a bin as the fitted scores that would round to its own did.
+            low, high = (
+                np.interp(p + s, np.r_[ends[0], edges, ends[1]], np.r_[0, below, 1]) for s in (-half, half)
             )
-    outside = float(np.average(baseline.summary.outside_range(sample.scores), weights=sample.weight))
-    # Of unchanged rows, the number beyond the two ends of the fitted ones is beta-binomial.
-    n_rows = min(round(bins.rows), _MOST_COUNTED)
-    count, shape = int(outside * n_rows + 1e-6), (n_rows, 2, max(fitted.rows - 1, 1))
-    if outside > _MATERIAL_OUTSIDE and stats.betabinom.sf(count - 1, *shape) < level:
-        findings.append(f"{percent(outside)} of the scores lie outside the range that was fitted on.")
-    by_chance = (len(bins.values) - 1) * (1 / bins.rows + 1 / fitted.rows)
-    edges = special.expit([-np.inf, *baseline.summary.edges, np.inf])
-    table = pd.DataFrame({"low": edges[:-1], "high": edges[1:], "fitted": fitted.values, "now": bins.values})
-    return ScoreShift(*expected, psi, by_chance, bins.p_value(fitted), outside, table), findings
+            ways.append(np.searchsorted(below, low + (high - low) * np.random.default_rng(0).random(len(p))))
+            outside &= (p + half < ends[0]) | (p - half > ends[1])
+        shares = (np.bincount(bins, sample.weight, len(edges) + 1) / sample.total_weight for bins in ways)
+        moves = [
+            Shares(own, len(p)).psi(fitted) + _ROUNDING_PSI * (way > 0) for way, own in enumerate(shares)
+        ]
+        return cls(log, baseline, ways[np.argmin(moves)], outside)
 
+    def shares(self, rows: Array) -> Shares:
+        return Shares.of(self.bins[rows], self.log.rows.sample.take(rows), len(self.baseline.bins.values))
 
-def _direction(now: Shares, before: Shares, schema: Schema) -> str:
-    """By where the rows now stand among the fitted ones, which is uniform if nothing has moved."""
-    rank = np.cumsum(before.values) - before.values / 2 - 0.5
-    names = schema.classes.tolist()
-    subject = f"The scores of {names[1]!r}" if len(names) == 2 else "The top scores"
-    if schema.task != "one_label":
-        subject = "The scores"
-    change = now.values - before.values
-    # Each is in standard deviations of the rank, or of its distance from the middle.
-    shift, spread = change @ rank, 2 * change @ np.abs(rank)
-    if abs(shift) >= abs(spread):
-        return f"{subject} are {'higher' if shift > 0 else 'lower'} than those fitted on"
-    return f"{subject} are {'more' if spread > 0 else 'less'} spread out than those fitted on"
+    def figures(self, rows: Array) -> dict[str, Any]:
+        """The fields of `ScoreShift` that compare these rows with the fitted ones."""
+        now, fitted = self.shares(rows), self.baseline.bins
+        edges = special.expit([-np.inf, *self.baseline.summary.edges, np.inf])
+        return {
+            "psi": now.psi(fitted),
+            "psi_by_chance": (len(now.values) - 1) * (1 / now.rows + 1 / fitted.rows),
+            "p_value": now.p_value(fitted),
+            "outside_range": float(np.average(self.outside[rows], weights=self.log.rows.sample.weight[rows])),
+            "bins": pd.DataFrame(
+                {"low": edges[:-1], "high": edges[1:], "fitted": fitted.values, "now": now.values}
+            ),
+        }
+
+    def vouched(self, rows: Array) -> bool:
+        """Whether these rows have labels enough, on rows that score like the others."""
+        labelled, lack = self.log.labelled, self.log.take(rows).lack
+        if lack or labelled[rows].all():
+            return not lack
+        ours, theirs = self.shares(rows & labelled), self.shares(rows & ~labelled)
+        return ours.psi(theirs) < MATERIAL_PSI or ours.p_value(theirs) > FALSE_ALARMS
+
+    def departures(self) -> Iterator[Departure]:
+        """Each way in which the scores have moved. The tests allow for the error of the fitted shares."""
+        schema, sample, fitted = self.log.calibration.schema, self.log.rows.sample, self.baseline.bins
+        names = schema.classes.tolist()
+        subject = f"The scores of {names[1]!r}" if len(names) == 2 else "The top scores"
+        subject = subject if schema.task == "one_label" else "The scores"
+        level = special.ndtri(np.clip(np.cumsum(fitted.values) - fitted.values / 2, 1e-3, 1 - 1e-3))
+        found = [
+            *self._tilted(level, _LEVEL_PART, ("lower than", "higher than")),
+            *self._tilted(np.abs(level), _SPREAD_PART, ("less spread out than", "more spread out than")),
+        ] or [each._replace(text="bunched unlike") for _, each in self._commoner(self.bins, fitted)]
+        for each in sorted(found, key=lambda each: -each.evidence)[:2]:
+            if (psi := self.shares(np.isin(self.log.period, each.periods)).psi(fitted)) >= MATERIAL_PSI:
+                size = next(word for least, word in _SIZES if psi >= least)
+                yield each._replace(
+                    text=f"{subject} are {each.text} those fitted on (PSI {psi:.2f}, a {size} move)."
+                )
+                break
+        if (before := self.baseline.top_classes) is not None:
+            top = sample.scores.proba.argmax(axis=1)
+            for k, each in sorted(self._commoner(top, before), key=lambda pair: -pair[1].evidence)[:1]:
+                rows = np.isin(self.log.period, each.periods)
+                if (now := Shares.of(top[rows], sample.take(rows), len(names))).psi(before) >= MATERIAL_PSI:
+                    yield each._replace(
+                        text=f"The top score is that of {names[k]!r} in {percent(now.values[k], 3)} of rows, "
+                        f"against {percent(before.values[k], 3)} when fitted."
+                    )
+        # The chance of passing either end of n fitted scores is under 9 / n in all but 1 of 800 fits.
+        chance = min(max(_MATERIAL_OUTSIDE, 9 / fitted.rows), 1)
+        for each in self._test(Stream.event(self.outside, chance), 0, 1, _OTHER_PART):
+            share = self.figures(np.isin(self.log.period, each.periods))["outside_range"]
+            yield each._replace(
+                text=f"{percent(share)} of the scores lie outside the range that was fitted on."
+            )
+
+    def _test(self, forecast: Any, tolerated: float, side: int, part: float) -> Iterator[Departure]:
+        stream = self.log.stream(forecast, np.zeros(len(self.bins), dtype=np.intp), slice(None))
+        for win in stream.wins(bets_beyond(tolerated, [side]), FALSE_ALARMS * _SHARE * part):
+            periods, _ = self.log.span(slice(None), win.gains)
+            if np.isin(self.log.period, periods).sum() >= FEWEST_SHOWN:
+                yield Departure("", win.evidence, periods)
+
+    def _tilted(self, values: Array, part: float, words: tuple[str, str]) -> Iterator[Departure]:
+        """Tests the mean of a value for each bin. The tilts are in its standard deviations."""
+        fitted = self.baseline.bins
+        values = values - fitted.values @ values
+        values = values / max(np.sqrt(fitted.values @ values**2), 0.1)
+        forecast = values[self.bins], 0.0, lambda tilt: np.log(fitted.values @ np.exp(tilt * values))
+        for side, text in zip((-1, 1), words, strict=True):
+            for each in self._test(forecast, 0.1 + 2 / np.sqrt(fitted.rows), side, part / 2):
+                yield each._replace(text=text)
+
+    def _commoner(self, cells: Array, fitted: Shares) -> Iterator[tuple[int, Departure]]:
+        """The cells that hold far more rows than they did."""
+        most = np.minimum(wilson_interval(fitted.values, fitted.rows / 2)[1], 1)
+        for cell in np.argsort(-np.bincount(cells), kind="stable")[:_MOST_CLASSES].tolist():
+            for each in self._test(Stream.event(cells == cell, most[cell]), 0.2, 1, _OTHER_PART / len(most)):
+                yield cell, each

@@ -1,6 +1,7 @@
 """Statistics on checked arrays, which the fits and the estimates share."""
 
 from smartcal.stats._auc import auc_by_row, share_below
+from smartcal.stats._betting import Bet, Blocks, Stream, bets_beyond
 from smartcal.stats._design import (
     LEVEL,
     NORMAL_CRITICAL_VALUE,
@@ -21,12 +22,16 @@ __all__ = [
     "NORMAL_CRITICAL_VALUE",
     "TOLERANCE",
     "UNDEFINED",
+    "Bet",
+    "Blocks",
     "Cells",
     "Design",
     "Expansion",
     "Figure",
     "Problem",
+    "Stream",
     "auc_by_row",
+    "bets_beyond",
     "cells_of",
     "design_effect",
     "effective_rows",
