@@ -44,7 +44,9 @@ def any_look_alarms(fitted, scores, y, time, **columns):
 def first_alarm(fitted, rows, step):
     """The rows up to the first look that alarms, by halving. Infinite if none does."""
     looks = range(step, len(rows["y"]) + 1, step)
-    found = bisect_left(looks, True, key=lambda n: any_look_alarms(fitted, **{k: v[:n] for k, v in rows.items()}))
+    found = bisect_left(
+        looks, True, key=lambda n: any_look_alarms(fitted, **{k: v[:n] for k, v in rows.items()})
+    )
     return looks[found] if found < len(looks) else np.inf
 
 
@@ -59,20 +61,29 @@ def daily_log(rng, shift=0.0, fitted_rows=5000):
     old = rows(fitted_rows, 0.0)
     rule = smartcal.DecisionRule(min_precision=0.7, threshold_share=0.4)
     days = pd.date_range("2025-01-01", periods=DAYS).repeat(DAILY_ROWS).to_numpy()
-    return rule.fit(old["scores"], old["y"], segments=old["segments"]), rows(len(days), shift) | {"time": days}
+    return rule.fit(old["scores"], old["y"], segments=old["segments"]), rows(len(days), shift) | {
+        "time": days
+    }
 
 
 def looks(scale):
     runs = round(500 * scale)
-    alarms = sum(any_look_alarms(fitted, **rows) for fitted, rows in (daily_log(rng) for rng in seeds(0, runs)))
+    alarms = sum(
+        any_look_alarms(fitted, **rows) for fitted, rows in (daily_log(rng) for rng in seeds(0, runs))
+    )
     lines = []
-    for rng, shift in zip(seeds(1, 3), (0.0, 0.3, 0.4 * (np.arange(DAYS * DAILY_ROWS) >= 10_000)), strict=True):
+    for rng, shift in zip(
+        seeds(1, 3), (0.0, 0.3, 0.4 * (np.arange(DAYS * DAILY_ROWS) >= 10_000)), strict=True
+    ):
         fitted, rows = daily_log(rng, shift)
         ends = range(DAILY_ROWS, DAYS * DAILY_ROWS + 1, DAILY_ROWS)
         real = (n for n in ends if check_drift(fitted, **{k: v[:n] for k, v in rows.items()}).alarm)
         lines.append([n / DAILY_ROWS for n in (next(real, np.inf), first_alarm(fitted, rows, DAILY_ROWS))])
     names = ["No change", "Log-odds up by 0.3 from day 1", "Up by 0.4 from day 101"]
-    rows = [[name, *(f"{day:g}".replace("inf", "none") for day in own)] for name, own in zip(names, lines, strict=True)]
+    rows = [
+        [name, *(f"{day:g}".replace("inf", "none") for day in own)]
+        for name, own in zip(names, lines, strict=True)
+    ]
     return f"""A default `DecisionRule(min_precision=0.7)` is fitted on 5,000 rows in four segments, of which 3,000
 fit its calibrator. The log then grows by {DAILY_ROWS} unchanged rows a day for {DAYS} days. Each run has its own fit.
 
@@ -158,7 +169,9 @@ def rows_needed(scale):
                 old, scores = (np.sqrt(s) / (np.sqrt(s) + np.sqrt(1 - s)) for s in (old, scores))
             fitted = smartcal.make_calibrator("platt" if fitted_rows else "identity").fit(old, old_y)
             p, peer = fitted.predict_proba(scores)[:, 1], CalibrationMonitor(alpha=0.05)
-            theirs = (n for n in range(step, most + 1, step) if peer.update(y[n - step : n], p[n - step : n]).alarm)
+            theirs = (
+                n for n in range(step, most + 1, step) if peer.update(y[n - step : n], p[n - step : n]).alarm
+            )
             rows = {"scores": scores, "y": y, "time": np.arange(most) // step}
             found.append([first_alarm(fitted, rows, step), next(theirs, np.inf)])
         for who, own in zip(("SmartCal", "probcal"), np.transpose(found), strict=True):
@@ -196,7 +209,9 @@ def moved_segments(moves):
         names = np.array([f"s{level}" for level in range(len(moves))])
         fitted = smartcal.SmartCal().fit(*draw(rng, 5000, offsets[old]), segments=names[old])
         drift = check_drift(fitted, *draw(rng, 5000, (offsets + moves)[new]), segments=names[new])
-        return drift.alarm and all(f"“{name}”" in str(drift.findings) for name in names[np.flatnonzero(moves)])
+        return drift.alarm and all(
+            f"“{name}”" in str(drift.findings) for name in names[np.flatnonzero(moves)]
+        )
 
     return named
 
@@ -220,7 +235,10 @@ def both_readings(rng):
     fitted = smartcal.SmartCal().fit(*draw(rng, 5000, mean=-1.5, spread=0.8))
     scores, y = draw(rng, 5000, mean=-1.2, spread=0.8)
     drift = check_drift(fitted, scores, None)
-    return "Mean calibrated probability" in str(drift) and abs(drift.scores.mean_probability[1] - y.mean()) < 0.03
+    return (
+        "Mean calibrated probability" in str(drift)
+        and abs(drift.scores.mean_probability[1] - y.mean()) < 0.03
+    )
 
 
 def rounded_scores(rng):
@@ -246,15 +264,24 @@ CASES = {
         "Drifted, by a change",
         after_an_update,
     ),
-    "Fit with about 50 events that is off by 23%, check 100,000 rows": ("Drifted, by a small fit", a_small_fit),
+    "Fit with about 50 events that is off by 23%, check 100,000 rows": (
+        "Drifted, by a small fit",
+        a_small_fit,
+    ),
     "Two segments move by ±0.6, in 5,000 rows": ("An alarm that names both", moved_segments([0.6, -0.6])),
     "One segment of twenty moves by 1.5, in 5,000 rows": (
         "An alarm that names it",
         moved_segments([1.5] + [0] * 19),
     ),
-    "A promised precision of 70% falls to 57%, in 3,000 rows": ("An alarm with the precision", lost_precision),
+    "A promised precision of 70% falls to 57%, in 3,000 rows": (
+        "An alarm with the precision",
+        lost_precision,
+    ),
     "90% of the positives' labels have arrived, and 50% of the others": ("Cannot tell", late_labels),
-    "No labels; the logits move by 0.3 and stay calibrated": ("The true rate among the readings", both_readings),
+    "No labels; the logits move by 0.3 and stay calibrated": (
+        "The true rate among the readings",
+        both_readings,
+    ),
     "No labels; the scores are rounded to 1, 2 or 3 decimals": ("No alarm", rounded_scores),
     "No event in one month of 74 rows": ("An alarm that names it", a_month_without_events),
     "No labels; the last month's 500 scores move by half a deviation": (

@@ -16,7 +16,7 @@ _MOST_BINS = 20
 _LEAST_BIN_ROWS = 10
 _EDGE_CELLS = 200_000
 # Edges and ends are multiples of these on the logit scale, so that none is one row's score.
-_EDGE_STEP, _END_STEP = 0.01, 0.1
+_EDGE_STEP, _END_STEP = 0.01, 0.5
 # The p-value below which an update's rows are not of the earlier fit's population.
 _UNLIKE = 0.005
 
@@ -43,6 +43,11 @@ def _quantiles(values: Array, weight: Array, n_bins: int) -> Array:
     order = np.argsort(values)
     below = np.cumsum(weight[order])
     return values[order[np.searchsorted(below / below[-1], np.arange(1, n_bins) / n_bins)]]
+
+
+def _units_in_bins(edges: Array, logit: Array, groups: Array | None) -> Array:
+    bins, n_bins = np.searchsorted(edges, logit), len(edges) + 1
+    return np.bincount(bins if groups is None else np.unique(groups * n_bins + bins) % n_bins, None, n_bins)
 
 
 def independent_rows(bins: Array, weight: Array, groups: Array | None) -> float:
@@ -97,10 +102,19 @@ class FitSummary:
         edges = _quantiles(logit if part is sample else lead_logit(part.scores), part.weight, n_bins)
         # Half a step off the round numbers, where tied scores such as one half lie.
         edges = np.unique(((np.floor(edges / _EDGE_STEP + 1e-6) + 0.5) * _EDGE_STEP).round(6))
+        # Ties and groups can leave a bin to a few people, whose labels its shares would give away.
+        while len(edges) and (held := _units_in_bins(edges, logit, sample.groups)).min() < _LEAST_BIN_ROWS:
+            edges = np.delete(edges, min(held.argmin(), len(edges) - 1))
         own = cls._in_bins(sample, logit, top, edges)
         if earlier is None or len(earlier.edges) < len(edges):
             return own
-        return cls._in_bins(sample, logit, top, earlier.edges)._joined(earlier) or own
+        alike = cls._in_bins(sample, logit, top, earlier.edges)
+        if (joined := alike._joined(earlier)) is None:
+            return own
+        if _units_in_bins(earlier.edges, logit, sample.groups).min() >= _LEAST_BIN_ROWS:
+            return joined
+        # The difference of the two files would show these few rows.
+        return replace(earlier, low=joined.low, high=joined.high, sketch=own.sketch)
 
     @classmethod
     def _in_bins(cls, sample: Sample, logit: Array, top: Array, edges: Array) -> "FitSummary":

@@ -23,7 +23,7 @@ _SHARES = {"promise": 0.08, "whole": 0.6, "class": 0.06, "segment": 0.12, "confi
 # No map fits exactly. Gaps within these log-odds do not matter: of all the rows or a rule, and of a part.
 _TOLERATED, _TOLERATED_IN_PARTS = 0.1, 0.2
 # The bets that tolerate nothing find a gap soonest, and lose in the long run if it is under half their aim.
-_ON_THE_WHOLE = [*bets_beyond(_TOLERATED, stake=0.3), *(Bet(0, aim, 0.35, False) for aim in (0.35, -0.35))]
+_ON_THE_WHOLE = [*bets_beyond(_TOLERATED, stake=0.2), *(Bet(0, aim, 0.4, False) for aim in (0.32, -0.32))]
 _ON_PARTS = bets_beyond(_TOLERATED_IN_PARTS)
 _RANGES = (0.05, 0.2, 0.5, 0.8, 0.95)
 _MOST_CLASSES = 100
@@ -63,7 +63,7 @@ def _claims(log: Log) -> Iterator[_Claim]:
     yield _Claim("whole", p, happened, whole, [event[0].upper() + event[1:]], _ON_THE_WHOLE)
     for cells, levels in segments:
         yield _Claim("segment", p, happened, cells, [name and f"In {name}, {event}" for name in levels])
-    ends = [percent(end) for end in (0, *_RANGES, 1)]
+    ends = [f"{end:.0%}" for end in (0, *_RANGES, 1)]
     ranges = [f"Where given {low} to {high}, {event}" for low, high in pairwise(ends)]
     yield _Claim("range", p, happened, np.searchsorted(_RANGES, p), ranges)
     if rows.about is not None:

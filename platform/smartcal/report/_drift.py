@@ -242,6 +242,9 @@ def check_drift(
     verdict, explanation, departures = watch.verdict(log, promises)
     if verdict in ("drifted", "scores have moved"):
         explanation = watch.explanation(verdict, departures)
+    findings = [watch.dated(each) for each in departures]
+    if verdict == "drifted" and not any(each.text.startswith("The rule's") for each in departures):
+        findings = _short_of_promise(promises) + findings
     if doubted := doubt_explanation(doubts):
         verdict, explanation, cause = "check the input", doubted, None
 
@@ -263,7 +266,7 @@ def check_drift(
     return Drift(
         verdict,
         explanation,
-        tuple(map(watch.dated, departures[:_MOST_FINDINGS])),
+        tuple(findings[:_MOST_FINDINGS]),
         tuple(notes),
         doubts,
         tuple(schema.classes.tolist()),
@@ -367,23 +370,26 @@ class Watch:
         return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(figures, float))
 
 
+def _short_of_promise(promises: pd.DataFrame | None) -> list[str]:
+    """Where a rule's whole interval misses its promise. That is no alarm, as it allows for one look only."""
+    return [
+        f"The rule's {row.figure} is {percent(row.live, 3)}, against a promised {100 * row.promised:.6g}%."
+        for row in ([] if promises is None else promises.query("figure != 'coverage'").itertuples())
+        if (row.low > row.promised if row.figure == "error" else row.high < row.promised)
+    ]
+
+
 def _without_findings(log: Log, promises: pd.DataFrame | None) -> tuple[DriftVerdict, str]:
     """No test has failed, which clears the probabilities only as far as the labels pin them down."""
     predicted, (observed, low, high) = observed_rate(log.known.outcomes)
     rates = (
-        f"{'These' if log.labelled.all() else 'The labelled'} rows show a rate of {percent(observed, 3)} (95% "
-        f"interval {percent(low, 3)} to {percent(high, 3)}) against a predicted {percent(predicted, 3)}"
+        f"{'These' if log.labelled.all() else 'The labelled'} rows show a rate of {percent(observed, 3)} "
+        f"(95% interval {percent(low, 3)} to {percent(high, 3)}) against a predicted {percent(predicted, 3)}"
     )
     if np.abs(logit([low, high]) - logit(np.clip(predicted, 1e-12, 1 - 1e-12))).max() > _LARGE_GAP:
         return "cannot tell", f"{rates}. That proves no gap, but leaves a large one open."
-    for row in [] if promises is None else promises.itertuples():
-        if row.figure != "coverage" and (
-            row.low > row.promised if row.figure == "error" else row.high < row.promised
-        ):
-            return "cannot tell", (
-                f"The rule's {row.figure} is {percent(row.live, 3)}, against a promised {percent(row.promised, 3)}. "
-                "That is too little proof for an alarm, and too far off to say that all is well."
-            )
+    if short := _short_of_promise(promises):
+        return "cannot tell", f"{short[0]} That is too little proof for an alarm, and too far off to pass."
     return "no sign of drift", f"{rates}, and no gap that matters is found."
 
 
