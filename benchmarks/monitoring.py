@@ -84,8 +84,9 @@ def looks(scale):
         [name, *(f"{day:g}".replace("inf", "none") for day in own)]
         for name, own in zip(names, lines, strict=True)
     ]
-    return f"""A default `DecisionRule(min_precision=0.7)` is fitted on 5,000 rows in four segments, of which 3,000
-fit its calibrator. The log then grows by {DAILY_ROWS} unchanged rows a day for {DAYS} days. Each run has its own fit.
+    return f"""A default `DecisionRule(min_precision=0.7)` is fitted on 5,000 rows in four segments, of
+which 3,000 fit its calibrator. The log then grows by {DAILY_ROWS} unchanged rows a day for {DAYS} days.
+Each run has its own fit.
 
 **Some look raised an alarm in {alarms} of {runs} runs ({alarms / runs:.1%}).** The target is at most 5%.
 
@@ -151,8 +152,9 @@ KINDS = {
 def kinds(scale):
     runs = round(200 * scale)
     rows = [[name, f"{np.mean([k.alarms(rng) for rng in seeds(2, runs)]):.1%}"] for name, k in KINDS.items()]
-    return f"""The default `SmartCal()`, then 100 daily looks at 10,000 unchanged rows, in {runs} runs each. The fits are worth about
-5,000 independent rows, but for the last two. Those two are often truly off, and an alarm says so.
+    return f"""The default `SmartCal()`, then 100 daily looks at 10,000 unchanged rows, in {runs} runs each.
+The fits are worth about 5,000 independent rows, but for the last two.
+Those two are often truly off, and an alarm says so.
 
 {table(["", "Any alarm"], rows)}"""
 
@@ -163,7 +165,7 @@ def rows_needed(scale):
     runs, step, most, lines = round(200 * scale), 50, 6400, []
     for name, fitted_rows in (("Exact probabilities", None), ("Platt's map on 5,000 rows", 5000)):
         found = []
-        for run, rng in enumerate(seeds(3, runs)):
+        for run, rng in enumerate(seeds(5, runs)):
             (old, old_y), (scores, y) = draw(rng, fitted_rows or 5000), draw(rng, most, 0.3 * (-1) ** run)
             if fitted_rows is None:
                 old, scores = (np.sqrt(s) / (np.sqrt(s) + np.sqrt(1 - s)) for s in (old, scores))
@@ -177,9 +179,9 @@ def rows_needed(scale):
         for who, own in zip(("SmartCal", "probcal"), np.transpose(found), strict=True):
             figures = *np.quantile(own, [0.5, 0.9], method="lower"), np.minimum(own, most).mean()
             lines.append([name, who, *(f"{x:,.0f}" for x in figures), str(np.isinf(own).sum())])
-    return f"""The log-odds are 0.3 higher or lower from the first row on. Both monitors get the same calibrated
-probabilities and labels, {step} rows at a time, at a level of 5%, in {runs} runs. probcal 0.4.0 has its defaults. The mean
-counts a run without an alarm as {most:,} rows.
+    return f"""The log-odds are 0.3 higher or lower from the first row on. Both monitors get the same
+calibrated probabilities and labels, {step} rows at a time, at a level of 5%, in {runs} runs. probcal 0.4.0
+has its defaults. The mean counts a run without an alarm as {most:,} rows.
 
 {table(["", "Monitor", "Median", "In 90% of runs", "Mean", "No alarm"], lines)}"""
 
@@ -297,7 +299,8 @@ def cases(scale):
         [name, right, f"{sum(bool(case(rng)) for rng in seeds(4, runs))} of {runs}"]
         for name, (right, case) in CASES.items()
     ]
-    return f"With the default `SmartCal()`. The target is 90% of runs.\n\n{table(['', 'Right result', 'Runs'], rows)}"
+    opening = "With the default `SmartCal()`. The target is 90% of runs."
+    return f"{opening}\n\n{table(['', 'Right result', 'Runs'], rows)}"
 
 
 def seeds(part, runs):
@@ -316,7 +319,8 @@ PARTS = {
 }
 OPENING = """# The monitor's alarms
 
-Logits are drawn from N(-1, 1.5), and the model's score doubles them. Command: `python -m benchmarks.monitoring`
+Logits are drawn from N(-1, 1.5), and the model's score doubles them.
+Command: `python -m benchmarks.monitoring`
 """
 
 

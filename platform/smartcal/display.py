@@ -1,9 +1,9 @@
 """How figures and names are written and drawn, for use inside SmartCal."""
 
-import io
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import starmap, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -161,16 +161,16 @@ Block = Headline | Heading | Paragraph | Table | Plots
 
 def text_table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), right: Collection[int] = ()) -> str:
     """Cells in columns, of which those at the positions ``right`` are set right. Nothing is wrapped."""
-    from rich import console, table, text
+    from rich.cells import cell_len
 
-    grid = table.Table.grid(padding=(0, 2))
-    for row in [header, *rows] if header else rows:
-        grid.add_row(*map(text.Text, row))
-    for position, column in enumerate(grid.columns):
-        column.justify = "right" if position in right else "left"
-    buffer = io.StringIO()
-    console.Console(file=buffer, width=10**6, color_system=None, force_jupyter=False).print(grid)
-    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+    lines = [header, *rows] if header else list(rows)
+    widths = [max(map(cell_len, column)) for column in zip_longest(*lines, fillvalue="")]
+
+    def padded(position: int, cell: str) -> str:
+        gap = " " * (widths[position] - cell_len(cell))
+        return gap + cell if position in right else cell + gap
+
+    return "\n".join("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)
 
 
 def as_text(blocks: Iterable[Block]) -> str:

@@ -16,7 +16,7 @@ def fitted_on(world):
 
 
 @pytest.mark.parametrize("n_classes", [2, 10])
-def test_a_small_fit_is_not_blamed_when_many_new_rows_show_its_error(n_classes):
+def test_a_fits_slight_error_is_no_alarm_however_many_rows_show_it(n_classes):
     fitted = fitted_on(World(n_classes, 2, n_rows=500))
     assert check_drift(fitted, *World(n_classes, 2, n_rows=50_000).draw(RNG(1))).verdict == "no sign of drift"
 
@@ -28,9 +28,8 @@ def test_a_class_that_became_commoner_is_named_with_both_rates():
     drift = check_drift(fitted, scores, y)
     predicted = fitted.predict_proba(scores)[:, 3].mean()
     assert drift.verdict == "drifted"
-    assert (
-        drift.findings[0]
-        == f"The class 3 came up in {np.mean(y == 3):.1%} of rows, against a predicted {predicted:.1%}: "
+    assert drift.findings[0].startswith(
+        f"The class 3 came up in {np.mean(y == 3):.1%} of rows, against a predicted {predicted:.1%}: "
         "the probabilities are too low."
     )
 

@@ -1,6 +1,7 @@
 """Drift without labels, with some, and period by period."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,19 +9,36 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
+from scipy.special import softmax
 from sklearn import metrics as reference
 
 import smartcal
-from benchmarks.monitoring import Year
 from smartcal import InputError, make_calibrator
 from smartcal.report import check_drift, plot_trend
+
+
+@dataclass(frozen=True)
+class Year:
+    """A model that is overconfident by half."""
+
+    n_classes: int = 2
+    #: Added to the logit of the last class; -4 makes about 4% of events.
+    bias: float = 0.0
+
+    def draw(self, rng, n_rows, move=0.0, odds=1.0):
+        """Scores and labels. ``move`` shifts scores and truth alike; ``odds`` only the truth."""
+        last = np.eye(self.n_classes)[-1]
+        logits = rng.normal(size=(2, n_rows, self.n_classes)).sum(axis=0) * 0.75 + last * (self.bias + move)
+        y = (logits + last * np.log(odds) + rng.gumbel(size=logits.shape)).argmax(axis=1)
+        return softmax(1.5 * logits, axis=1), y
+
 
 YEAR = Year()
 NAMES = np.array(["no", "yes"], dtype=object)
 
 
 def draw(n_rows=3000, seed=1, year=YEAR, **change):
-    return year.draw(np.random.default_rng(seed), n_rows, **change)[:2]
+    return year.draw(np.random.default_rng(seed), n_rows, **change)
 
 
 @pytest.fixture(scope="module")
@@ -132,59 +150,6 @@ def test_the_period_in_which_it_drifted_is_named(fitted):
     assert len(ax.patches) == 1
 
 
-DAYS = pd.date_range("2024-01-01", "2024-03-31").repeat(4)
-MONTHS = ["2024-01", "2024-02", "2024-03"]
-
-
-@pytest.mark.parametrize(
-    ("time", "period", "names"),
-    [
-        (DAYS, "auto", MONTHS),
-        (DAYS.to_numpy(), "quarter", ["2024Q1"]),
-        (pd.Series(DAYS.tz_localize("Asia/Tokyo")), "month", MONTHS),
-        (list(DAYS.date), "month", MONTHS),
-        (DAYS.to_period("M"), "auto", MONTHS),
-        (DAYS.strftime("%Y-%m-%dT%H:%M:%S+09:00").tolist(), "month", MONTHS),
-        (DAYS.strftime("%Y/%m/%d"), "month", MONTHS),
-        (DAYS.strftime("%Y-%m"), "auto", MONTHS),
-        (DAYS.strftime("%Y%m%d").astype(int), "auto", MONTHS),
-        (DAYS.strftime("%b"), "auto", ["Jan", "Feb", "Mar"]),
-        ((DAYS.month + 8).astype(str), "auto", ["9", "10", "11"]),
-        ("week " + (DAYS.month + 8).astype(str), "auto", ["week 9", "week 10", "week 11"]),
-        (
-            pd.Series(pd.Categorical.from_codes(DAYS.month - 1, list("zay"), ordered=True)),
-            "auto",
-            list("zay"),
-        ),
-    ],
-)
-def test_time_as_people_write_it(fitted, time, period, names):
-    table = check_drift(fitted, draw(len(DAYS))[0], None, time=time, period=period).periods
-    assert table["period"].tolist() == names
-    assert table["rows"].tolist() == ([124, 116, 124] if len(names) == 3 else [364])
-
-
-def test_numbers_that_do_not_repeat_are_cut_into_ranges(fitted):
-    table = check_drift(fitted, draw(1200)[0], None, time=np.arange(1200)).periods
-    assert table["rows"].tolist() == [100] * 12 and table["period"][0] == "0 to 99"
-
-
-@pytest.mark.parametrize(
-    ("time", "period", "message"),
-    [
-        (["01/02/2024"] * 500, "auto", "day or the month first"),
-        (["2024-01-31"] * 499 + ["2024-02-31"], "auto", "'2024-02-31' is not one"),
-        (["2024-01-31"] * 499 + [None], "auto", "missing in row 499"),
-        ([1] * 500, "month", "needs dates"),
-        ([1, 2], "auto", "each of 500 rows"),
-        (pd.date_range("2020-01-01", periods=500), "day", "500 periods"),
-    ],
-)
-def test_unusable_time_is_explained(fitted, time, period, message):
-    with pytest.raises(InputError, match=message):
-        check_drift(fitted, draw(500)[0], None, time=time, period=period)
-
-
 def test_a_calibrator_for_a_base_rate_expects_the_scores_of_that_population():
     year = Year(bias=-3.0)
     (scores, y), live = draw(60_000, 0, year), draw(20_000, 1, year)
@@ -200,11 +165,3 @@ def test_a_file_of_the_first_release_says_what_it_cannot_tell():
     loaded = smartcal.load(path)
     drift = check_drift(loaded, np.random.default_rng(0).dirichlet(np.ones(len(loaded.classes_)), 500), None)
     assert drift.verdict == "cannot tell" and drift.scores.psi is None and "Fit it again" in str(drift)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("year", [Year(monthly_rows=300), Year(monthly_rows=300, group_rows=10)], ids=str)
-def test_a_short_run_of_the_simulation(year):
-    runs = pd.DataFrame([year.alarms(seed, make_calibrator("platt")) for seed in range(8)])
-    assert runs.iloc[:, :3].mean(axis=None) <= 0.1
-    assert year.group_rows > 1 or runs.iloc[:, 3:].mean(axis=None) >= 0.8

@@ -1,6 +1,6 @@
 """The engine of estimates, and the check built on it: is this model calibrated?"""
 
-from smartcal.assessment._assess import assess, assess_sample, assess_whole, finds_fault
+from smartcal.assessment._assess import assess, assess_sample, assess_whole, finds_fault, read_periods
 from smartcal.assessment._assessment import Assessment
 from smartcal.assessment._binned import Bins, binned_change, binned_names, error_if_calibrated
 from smartcal.assessment._compare import Comparison, compare, compare_samples
@@ -34,5 +34,6 @@ __all__ = [
     "plot_calibration_curve",
     "plot_decision_curve",
     "ranking_by_row",
+    "read_periods",
     "title_of",
 ]

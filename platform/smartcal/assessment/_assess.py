@@ -11,22 +11,28 @@ from smartcal.assessment._assessment import Assessment
 from smartcal.assessment._curve import Curve
 from smartcal.assessment._event import Event
 from smartcal.assessment._measure import Measures
-from smartcal.assessment._outcomes import Outcomes
+from smartcal.assessment._outcomes import PERIOD, Outcomes
 from smartcal.assessment._significance import p_value, p_value_across
 from smartcal.assessment._words import FALSE_ALARMS, Verdict, caveats, explain, faults, judge
 from smartcal.display import quoted
 from smartcal.doubts import Doubt
+from smartcal.errors import InputError
 from smartcal.estimator import Estimator
 from smartcal.inputs import (
     Array,
     BaseRate,
     Label,
+    Period,
     Sample,
     Schema,
     Segments,
+    Times,
+    as_array,
+    as_pandas,
     read_base_rate,
     read_label_rates,
     read_seed,
+    read_time,
 )
 
 #: Of more levels in a column, or more classes, only this many of the commonest are assessed.
@@ -48,6 +54,8 @@ def assess(
     groups: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
+    time: ArrayLike | None = None,
+    period: Period = "auto",
     base_rate: BaseRate | None = None,
     input_kind: str = "probabilities",
     classes: ArrayLike | None = None,
@@ -71,6 +79,10 @@ def assess(
         How much of the population each row stands for. Only the ratios matter.
     counts : array-like of shape (n,), or int, default=None
         How many independent rows each row stands for.
+    time : array-like of shape (n,), default=None
+        Each row's date, or a number or a name of its period. Periods are checked one by one, as segments are.
+    period : "auto", "day", "week", "month", "quarter" or "year", default="auto"
+        What dates are cut into. "auto" is the shortest that gives at most 31 periods.
     base_rate : float, sequence or dict, default=None
         The classes' shares where the model is used, if these rows were downsampled. As in `SmartCal`.
     input_kind : "probabilities", "logits" or "confidence", default="probabilities"
@@ -109,7 +121,15 @@ def assess(
     reader = Reader(input_kind, classes, positive, multi_label)
     columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
     found = reader.read(scores, y, doubts, **columns)
-    return assess_sample(*found, base_rate=base_rate, seed=read_seed(random_state))
+    times = read_periods(time, period, y)
+    return assess_sample(*found, base_rate=base_rate, times=times, seed=read_seed(random_state))
+
+
+def read_periods(time: Any, period: Period, rows: Any) -> Times | None:
+    """The periods of ``rows``, which is any argument that has passed the gate."""
+    if time is None and period != "auto":
+        raise InputError("period= needs the rows' dates. Give them as time=.")
+    return None if time is None else read_time(time, len(as_array(as_pandas(rows), "y")), period)
 
 
 @dataclass(eq=False, repr=False)
@@ -148,11 +168,12 @@ def assess_sample(
     doubts: Iterable[Doubt] = (),
     *,
     base_rate: BaseRate | None = None,
+    times: Times | None = None,
     events: str = "such rows",
     seed: int = 0,
 ) -> Assessment:
     """`assess` for rows that have passed the gate. ``events`` is what findings call the positive rows."""
-    outcomes, notes = outcomes_at(sample, schema, base_rate), []
+    outcomes, notes = replace(outcomes_at(sample, schema, base_rate), times=times), []
     tests = _Tests.of(outcomes)
     whole = assess_whole(outcomes, seed, tests.whole_share, events)
     by_segment: dict[str, dict[str, Assessment]] = {}
@@ -165,10 +186,11 @@ def assess_sample(
         else:
             by_segment.setdefault(column, {})[name] = found
     for column, names, _ in tests.columns:
+        levels = _levels_of(column)
         if len(names) > MOST_PARTS:
-            notes.append(f"Only the {MOST_PARTS} commonest levels of {quoted(column)} are shown.")
+            notes.append(f"Only the {MOST_PARTS} commonest {levels} are shown.")
         if column not in by_segment:
-            notes.append(f"No level of {quoted(column)} has 10 independent rows, so none is shown.")
+            notes.append(f"None of the {levels} has 10 independent rows, so none is shown.")
     if len(schema.classes) > MOST_PARTS:
         notes.append(f"Only the {MOST_PARTS} commonest classes are checked one by one.")
     if outcomes.given_shares is not None:
@@ -248,6 +270,10 @@ class _Tests(NamedTuple):
                 yield column, names[position], self.outcomes.take(np.flatnonzero(cells == position))
 
 
+def _levels_of(column: str) -> str:
+    return "periods" if column == PERIOD else f"levels of {quoted(column)}"
+
+
 def _commonest(sizes: Array) -> list[int]:
     return np.sort(np.argsort(-sizes, kind="stable")[:MOST_PARTS]).tolist()
 
@@ -270,7 +296,7 @@ def _judged(measures: Measures, outcomes: Outcomes, share: float, events: str) -
 def _with_faults_of_parts(whole: Assessment, tests: _Tests) -> Assessment:
     """Scores are calibrated only if they are so in every segment and for every class."""
     classes = "labels" if tests.outcomes.schema.many_labels else "classes"
-    kinds = [(f"levels of {quoted(column)}", levels) for column, levels in whole.by_segment.items()]
+    kinds = [(_levels_of(column), levels) for column, levels in whole.by_segment.items()]
     kinds += [(classes, whole.by_class)] if whole.by_class else []
     everything = [whole, *(part for _, parts in kinds for part in parts.values())]
     verdict = next((off for off in _OFF if any(found.verdict == off for found in everything)), whole.verdict)
@@ -287,16 +313,18 @@ def _with_faults_of_parts(whole: Assessment, tests: _Tests) -> Assessment:
             )
             if verdict != whole.verdict:
                 findings += [f"{quoted(off[0])}: {text}" for text in parts[off[0]].findings[:2]]
-    scattered = [quoted(column) for column, p in tests.across.items() if p <= FALSE_ALARMS]
+    scattered = [_levels_of(column) for column, p in tests.across.items() if p <= FALSE_ALARMS]
     if scattered and verdict not in _OFF:
         verdict = "miscalibrated"
         findings.append(
-            f"Taken together, the levels of {' and '.join(scattered)} are further from their probabilities "
+            f"Taken together, the {' and '.join(scattered)} are further from their probabilities "
             "than chance explains, though no single one is clearly off."
         )
     explanation = whole.explanation
     if verdict != whole.verdict:
-        where = " or ".join(["segments"] * bool(whole.by_segment) + [classes] * bool(whole.by_class))
+        where = " or ".join(
+            dict.fromkeys("segments" if kind.startswith("levels") else kind for kind, _ in kinds)
+        )
         explanation = (
             f"The fault lies in some {where}. Over all rows: {explanation[0].lower()}{explanation[1:]}"
         )

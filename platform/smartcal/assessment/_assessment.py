@@ -8,6 +8,7 @@ import pandas as pd
 
 from smartcal.assessment._describe import describe_check
 from smartcal.assessment._measure import Measures
+from smartcal.assessment._outcomes import PERIOD
 from smartcal.assessment._words import Verdict
 from smartcal.display import as_text
 from smartcal.doubts import Doubt
@@ -40,6 +41,7 @@ class Assessment:
     subject : str
         What the probabilities are of, such as "the top class".
     by_segment : dict of column to dict of level to Assessment
+        With ``time``, it also holds `by_period` as the column "(period)".
     by_class : dict of label to Assessment
         Each class against the rest, or each of many labels; empty for two classes.
     doubts : tuple of Doubt
@@ -62,6 +64,11 @@ class Assessment:
     by_segment: dict[str, dict[str, "Assessment"]] = field(default_factory=dict)
     by_class: dict[Any, "Assessment"] = field(default_factory=dict)
     doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def by_period(self) -> dict[str, "Assessment"]:
+        """With ``time``, each period's own, in order of time."""
+        return self.by_segment.get(PERIOD, {})
 
     @property
     def table(self) -> pd.DataFrame:

@@ -8,14 +8,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from smartcal.assessment._assess import Reader, assess_sample, outcomes_at
+from smartcal.assessment._assess import Reader, assess_sample, outcomes_at, read_periods
 from smartcal.assessment._assessment import Assessment, figure_as_json, figure_table
 from smartcal.assessment._describe import describe_check
 from smartcal.assessment._means import Means
 from smartcal.display import as_text
 from smartcal.doubts import Doubt
 from smartcal.errors import InputError
-from smartcal.inputs import BaseRate, Label, Sample, Schema, Segments, listing, named_columns, read_seed
+from smartcal.inputs import (
+    BaseRate,
+    Label,
+    Period,
+    Sample,
+    Schema,
+    Segments,
+    Times,
+    listing,
+    named_columns,
+    read_seed,
+)
 from smartcal.stats import Figure
 
 MOST_MODELS = 8
@@ -80,6 +91,8 @@ def compare(
     groups: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
+    time: ArrayLike | None = None,
+    period: Period = "auto",
     base_rate: BaseRate | None = None,
     input_kind: str = "probabilities",
     classes: ArrayLike | None = None,
@@ -94,9 +107,9 @@ def compare(
     ----------
     scores : mapping of name to array-like of shape (n,) or (n, K), or a frame with a column for each model
         The others are compared with the first. A frame may be of pandas, polars or Arrow.
-    y, segments, groups, sample_weight, counts, base_rate, input_kind, classes, positive, multi_label
+    y, segments, groups, sample_weight, counts, time, period, base_rate, input_kind, classes, positive
         As in `assess`.
-    doubts, random_state
+    multi_label, doubts, random_state
         As in `assess`.
 
     Returns
@@ -120,7 +133,8 @@ def compare(
             models[name] = reader.read(values, y, doubts, **columns)
         except InputError as error:
             raise InputError(f"{name!r}: {error}") from error
-    return compare_samples(models, base_rate=base_rate, seed=read_seed(random_state))
+    times = read_periods(time, period, y)
+    return compare_samples(models, base_rate=base_rate, times=times, seed=read_seed(random_state))
 
 
 def _check_names(names: list[str]) -> None:
@@ -134,6 +148,7 @@ def compare_samples(
     models: Mapping[str, tuple[Sample, Schema, Iterable[Doubt]]],
     *,
     base_rate: BaseRate | None = None,
+    times: Times | None = None,
     events: str = "such rows",
     seed: int = 0,
 ) -> Comparison:
@@ -155,7 +170,7 @@ def compare_samples(
         means = Means.of(own)
         differences[name] = {key: means.change_from(baseline, key) for key in ("auc", "brier", "log_loss")}
     found = {
-        name: assess_sample(*read, base_rate=base_rate, events=events, seed=seed)
+        name: assess_sample(*read, base_rate=base_rate, times=times, events=events, seed=seed)
         for name, read in models.items()
     }
     return Comparison(found, differences)

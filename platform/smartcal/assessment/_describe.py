@@ -3,7 +3,7 @@
 from typing import Any
 
 from smartcal.assessment._measure import FIGURES, title_of
-from smartcal.assessment._outcomes import MISSING
+from smartcal.assessment._outcomes import MISSING, PERIOD
 from smartcal.display import Block, Cell, Heading, Headline, Paragraph, Table, printable
 
 Json = dict[str, Any]
@@ -51,7 +51,8 @@ def describe_check(models: dict[str, Json], differences: Json | None = None) -> 
         for part in (*found["segments"], *found["classes"]):
             level = part["level"] if "column" in part else part["class"]
             parts.setdefault(part.get("column"), {}).setdefault(level, {})[name] = part
-    return sections | {(column,): _describe_parts(column, levels) for column, levels in parts.items()}
+    kind = "Label" if next(iter(models.values()))["subject"] == "a label" else "Class"
+    return sections | {(column,): _describe_parts(column, levels, kind) for column, levels in parts.items()}
 
 
 def describe_figures(models: dict[str, Json], anchor: str) -> Table:
@@ -65,38 +66,32 @@ def describe_figures(models: dict[str, Json], anchor: str) -> Table:
     return Table(header, rows, anchor, meanings=meanings)
 
 
-def _describe_parts(column: str | None, levels: dict[Any, dict[str, Json]]) -> list[Block]:
+def _describe_parts(column: str | None, levels: dict[Any, dict[str, Json]], kind: str) -> list[Block]:
     worst = sorted(levels, key=lambda level: min(part["p_value"] for part in levels[level].values()))
-    listed = [
-        (level, *model)
-        for level in levels
-        if level in worst[:_MOST_LISTED]
-        for model in levels[level].items()
-    ]
+    most, keys = (len(levels), (*_OF_PARTS, "auc")) if column == PERIOD else (_MOST_LISTED, _OF_PARTS)
+    listed = [(level, *model) for level in levels if level in worst[:most] for model in levels[level].items()]
     rows = [
         [
             printable(level) + f" ({printable(name)})" * bool(name),
             f"{part['rows']:,}",
             f"{part['events']:,}",
-            *(Cell.of(part["figures"][key]) for key in _OF_PARTS),
+            *(Cell.of(part["figures"][key]) for key in keys),
             Cell(part["verdict"], look=_PART_LOOKS.get(part["verdict"], "soft")),
         ]
         for level, name, part in listed
     ]
-    title, top_class = (
-        "Class" if column is None else printable(column),
-        "top_class_brier" in listed[0][2]["figures"],
-    )
-    titles = [title_of(key, top_class) for key in _OF_PARTS]
+    title = {None: kind, PERIOD: "Period"}.get(column, printable(column))
+    top_class = "top_class_brier" in listed[0][2]["figures"]
+    titles = [title_of(key, top_class) for key in keys]
     header = [title, "Rows", "Right" if top_class else "Events", *titles, "Verdict"]
     reading = "The verdicts allow for the number of segments and classes tested; the intervals do not."
     blocks: list[Block] = [
-        Heading(f"By {'class' if column is None else title}"),
-        Paragraph("Each class against the rest. " * (column is None) + reading, look="help"),
+        Heading(f"By {title.lower() if column in (None, PERIOD) else title}"),
+        Paragraph("Each class against the rest. " * (title == kind == "Class") + reading, look="help"),
         Table(header, rows, words=[len(header) - 1]),
     ]
     if column is not None and MISSING in levels:
         blocks.append(Paragraph(f"{MISSING} holds empty cells, and levels of under 10 independent rows."))
-    if len(levels) > _MOST_LISTED:
-        blocks.append(Paragraph(f"{len(levels) - _MOST_LISTED} more have weaker signs of a fault."))
+    if len(levels) > most:
+        blocks.append(Paragraph(f"{len(levels) - most} more have weaker signs of a fault."))
     return blocks

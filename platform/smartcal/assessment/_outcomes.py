@@ -8,11 +8,13 @@ from typing import cast
 import numpy as np
 
 from smartcal.display import FEWEST_SHOWN, percent, quoted
-from smartcal.inputs import Array, LabelScores, Sample, Schema, Scores, at_base_rate, draw_rows
+from smartcal.inputs import Array, LabelScores, Sample, Schema, Scores, Times, at_base_rate, draw_rows
 from smartcal.stats import Design
 
 #: The level of rows whose segment is empty, or too small to be named.
 MISSING = "(missing)"
+#: The column under which periods stand beside the segments.
+PERIOD = "(period)"
 # Many labels are judged on at most this many of their rows' labels.
 _MOST_CELLS = 2_000_000
 _LISTED_SHARES = 5
@@ -34,6 +36,8 @@ class Outcomes:
     labels: Array | None = None
     #: The classes' shares among the rows as given, if the weights have been changed to a stated base rate.
     given_shares: Array | None = None
+    #: The periods of the caller's rows.
+    times: Times | None = None
 
     @classmethod
     def of(cls, sample: Sample, schema: Schema) -> "Outcomes":
@@ -119,7 +123,7 @@ class Outcomes:
         """What the probabilities are of, and the end of "80% of the rows ..."."""
         if self.labels is not None:
             name = quoted(self.schema.classes[self.labels[0]]) if not np.ptp(self.labels) else "a label"
-            return name, f"have {name}"
+            return name, "apply" if np.ptp(self.labels) else f"have {name}"
         if self.about is None:
             return "the top class", "have the right top class"
         name = quoted(self.schema.classes.tolist()[self.about])
@@ -156,16 +160,21 @@ class Outcomes:
         return own if self.grouped else replace(own, sample=replace(own.sample, groups=None))
 
     def levels(self) -> Iterator[tuple[str, list[str | None], Array]]:
-        """For each segment column: its name, its levels' names and each entry's level, counted without gaps.
+        """For each segment column, and time: its name, its levels' names and each entry's level from 0.
 
         Levels of under 10 independent rows join the missing ones, which have no name if they are as few, or
         are all that there is.
         """
         segments, segmentation = self.sample.scores.segments, self.schema.segmentation
-        if segments is None or segmentation is None:
-            return
-        for column, codes in zip(segmentation.columns, segments.T, strict=True):
-            names, missing = column.level_names, MISSING
+        columns: list[tuple[str, Sequence[str], Array]] = []
+        if segments is not None and segmentation is not None:
+            columns += [
+                (c.name, c.level_names, own) for c, own in zip(segmentation.columns, segments.T, strict=True)
+            ]
+        if self.times is not None:
+            columns.append((PERIOD, self.times.names, self.times.codes[self.sample.positions]))
+        for column, names, codes in columns:
+            missing = MISSING
             while missing in names:
                 missing = f"({missing})"
             codes = np.where(codes < 0, len(names), codes)
@@ -174,7 +183,7 @@ class Outcomes:
             shown = (self._units_in(cells) >= FEWEST_SHOWN) & (present[0] < len(names))
             every = (*names, missing)
             yield (
-                column.name,
+                column,
                 [every[code] if enough else None for code, enough in zip(present, shown, strict=True)],
                 cells,
             )

@@ -77,14 +77,15 @@ def gain(measures: Measures) -> str:
 def faults(measures: Measures, outcome: str, events: str) -> list[str]:
     """What is wrong with forecasts that failed the test. ``outcome`` completes "80% of the rows ..."."""
     slope, ratio = measures.figures["slope"], measures.figures["observed_over_expected"]
-    found = []
+    found, rows = [], "labels" if outcome == "apply" else "rows"
+    events = events if rows == "rows" else rows
     if ratio.high < 1 or ratio.low > 1 or math.isnan(ratio.value):
         side = "high" if measures.expected > measures.observed else "low"
         expected = measures.expected * measures.n_forecasts
         tally = f" That is {measures.n_events:,} {events} where {expected:,.0f} were expected."
         found.append(
             f"The probabilities are too {side} on the whole: they average {percent(measures.expected, 3)}, "
-            f"but {percent(measures.observed, 3)} of the rows {outcome}."
+            f"but {percent(measures.observed, 3)} of the {rows} {outcome}."
             + tally
             * (not measures.weighted and expected >= 2)
         )
@@ -100,7 +101,7 @@ def faults(measures: Measures, outcome: str, events: str) -> list[str]:
     if clear.max() > 0 and len(total) > 1:
         said, seen = (percent(curve[name][clear.argmax()]) for name in ("predicted", "observed"))
         if said != seen:
-            found.append(f"The gap is widest near {said}, where about {seen} of the rows {outcome}.")
+            found.append(f"The gap is widest near {said}, where about {seen} of the {rows} {outcome}.")
     if measures.n_certain_wrong:
         found.append(f"A probability of 0 or 1 was wrong in {counted(measures.n_certain_wrong, 'row')}.")
     return found

@@ -15,8 +15,12 @@ if TYPE_CHECKING:
     from smartcal.assessment import Assessment, Comparison
     from smartcal.files import FileOptions, ScoredRows
 
+Period = Annotated[
+    str, typer.Option(metavar="NAME", help="For --time: auto, day, week, month, quarter or year.")
+]
 
-@opt.file_flags("weight", "group", "by", "multi_label")
+
+@opt.file_flags("weight", "group", "by", "time", "multi_label")
 def check(
     file: opt.File,
     compare: Annotated[
@@ -27,6 +31,7 @@ def check(
         ),
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")] = None,
+    period: Period = "auto",
     base_rate: opt.BaseRate = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the intervals.")] = 0,
     as_json: opt.AsJson = False,
@@ -34,7 +39,7 @@ def check(
     options: "FileOptions",
 ) -> None:
     """Say whether a file's scores are calibrated, what is wrong, and what calibration could gain."""
-    from smartcal.assessment import assess_sample, compare_samples
+    from smartcal.assessment import assess_sample, compare_samples, read_periods
     from smartcal.display import printable
 
     opt.check_outputs([report], inputs=[file, options.labels_from])
@@ -45,14 +50,11 @@ def check(
         "seed": seed,
     }
     with progress("Checking") as step:
-        if compare:
-            models = _read_models(file, options, compare)
-            found = compare_samples(
-                {name: (*rows.gated(), rows.findings) for name, rows in models.items()}, **settings
-            )
-        else:
-            rows = opt.read_rows(file, options)
-            found = assess_sample(*rows.gated(), rows.findings, **settings)
+        models = _read_models(file, options, compare) if compare else {"": opt.read_rows(file, options)}
+        first = next(iter(models.values()))
+        settings["times"] = read_periods(first.time, period, first.y)  # type: ignore[arg-type]
+        read = {name: (*rows.gated(), rows.findings) for name, rows in models.items()}
+        found = compare_samples(read, **settings) if compare else assess_sample(*read[""], **settings)
         if report is not None:
             from smartcal.report import write_check_report
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from smartcal.cli import _file_options as opt
+from smartcal.cli._check import Period
 from smartcal.cli._evidence import findings, read_unseen
 from smartcal.cli._progress import progress
 from smartcal.cli._shares import with_base_rate
@@ -25,9 +26,7 @@ def report(
     calibrator: opt.CalibratorFile,
     file: opt.File,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The HTML report to write.")] = None,
-    period: Annotated[
-        str, typer.Option(metavar="NAME", help="For --time: auto, day, week, month, quarter or year.")
-    ] = "auto",
+    period: Period = "auto",
     fail_on_drift: Annotated[
         bool,
         opt.option(
@@ -56,7 +55,7 @@ def report(
         rows = read_unseen(file, options, model, unlabelled=True)
         step("Measuring")
         drift = check_drift(
-            model, **rows.arguments, time=rows.time, period=period,  # type: ignore[arg-type]
+            model, **rows.arguments, period=period,  # type: ignore[arg-type]
             doubts=findings(model, rows), random_state=seed,
         )  # fmt: skip
         if out is not None:

@@ -10,12 +10,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import logit
 
-from smartcal.assessment import Outcomes
+from smartcal.assessment import Outcomes, read_periods
 from smartcal.calibration import Calibration, ShiftError, estimate_shares
 from smartcal.display import FEWEST_SHOWN, as_text, percent, printable
 from smartcal.doubts import Doubt, doubts_about
 from smartcal.estimator import against_earlier
-from smartcal.inputs import Period, Scores, Segments, read_seed, read_time, read_weight
+from smartcal.inputs import Period, Scores, Segments, read_seed, read_weight
 from smartcal.report._claims import label_departures, unlike
 from smartcal.report._describe import describe_drift
 from smartcal.report._gain import Gain, gain_of, records
@@ -44,6 +44,10 @@ _ONLY_LABELS = "Only labels can confirm whether the probabilities still come tru
 _LATE = (
     "The labels show a gap, but the labelled rows score unlike the others, and the missing labels could "
     "explain it. Wait for them, or blank the labels of all the rows that are too young for every outcome."
+)
+_SAMPLED = (
+    "The labels have the shares of the fitted rows, and not the stated base rate. If these rows were "
+    "downsampled in the same way, weight them back to their population. If not, the stated rate is wrong."
 )
 _NO_SUMMARY = (
     "This calibrator keeps no summary of its fitted rows, so its scores cannot be compared with them. Fit it "
@@ -219,7 +223,7 @@ def check_drift(
     checked = calibration.read_scores(scores, own_segments(schema, segments))
     columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
     sample, is_known = read_partly_labelled(schema, checked, scores, y, columns)
-    times = None if time is None else read_time(time, len(checked), period)
+    times = read_periods(time, period, checked.proba)
     log = Log.of(calibration, sample, is_known, segments, len(checked), times)
     raw, labelled, measure = log.rows.raw, log.labelled, None
     if labelled.any():
@@ -245,7 +249,9 @@ def check_drift(
     findings = [watch.dated(each) for each in departures]
     if verdict == "drifted" and not any(each.text.startswith("The rule's") for each in departures):
         findings = _short_of_promise(promises) + findings
-    if doubted := doubt_explanation(doubts):
+    if doubted := doubt_explanation(doubts) or (
+        verdict == "drifted" and _sampled_as_fitted(log) and _SAMPLED
+    ):
         verdict, explanation, cause = "check the input", doubted, None
 
     notes = [str(doubt) for doubt in doubts if not doubt.stops] + [_NO_SUMMARY] * (baseline is None)
@@ -368,6 +374,15 @@ class Watch:
         figures = [*_PERIOD_FIGURES, *([] if promises is None else promises["figure"])]
         columns = ["period", "rows", "labelled", "verdict", "by_labels", *figures, "finding"]
         return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(figures, float))
+
+
+def _sampled_as_fitted(log: Log) -> bool:
+    """Whether the labels' shares are far nearer those of the fitted rows than those stated for the map."""
+    calibration, rows = log.calibration, log.known.outcomes
+    if calibration.summary is None or all(part.stated_shares is None for part in calibration.parts):
+        return False
+    fitted, predicted = calibration.summary.class_shares, rows.design.share @ rows.proba
+    return bool(4 * np.abs(rows.class_shares - fitted).sum() < np.abs(rows.class_shares - predicted).sum())
 
 
 def _short_of_promise(promises: pd.DataFrame | None) -> list[str]:

@@ -368,6 +368,10 @@ def _sets(calibration: Calibration, rows: HeldOut) -> Iterator[Block]:
 def _leaderboard(calibration: Calibration) -> Iterator[Block]:
     """The best settings and the blended ones. Nothing verifies ``about``, so it may hold anything."""
     about = calibration.record.about
+    metric = str(about.get("metric"))
+    # The search sums the Brier score over the classes, and the page gives that of one class of two.
+    scale = 0.5 if metric == "brier" and len(calibration.schema.classes) == 2 else 1
+    name = {"log_loss": "Log loss", "brier": "Brier score"}.get(metric, metric)
     usable = [
         record
         for record in (about["leaderboard"] if isinstance(about.get("leaderboard"), list) else [])
@@ -386,7 +390,7 @@ def _leaderboard(calibration: Calibration) -> Iterator[Block]:
                 ),
                 look="help",
             ),
-            f"{record['loss']:#.4g}",
+            f"{record['loss'] * scale:#.4g}",
             f"{record['weight']:.1%}" * (record["weight"] > 0),
         ]
         for rank, record in enumerate(usable, start=1)
@@ -399,7 +403,7 @@ def _leaderboard(calibration: Calibration) -> Iterator[Block]:
             "the blend, so the verdict does not rest on them.",
             look="help",
         )
-        header = ["", "Calibrator", "Settings", f"Search loss ({about.get('metric')})", "Share of the blend"]
+        header = ["", "Calibrator", "Settings", f"{name} in the search", "Share of the blend"]
         yield Table(header, rows, "leaderboard", [1, 2])
 
 
