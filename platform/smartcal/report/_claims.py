@@ -112,7 +112,9 @@ def label_departures(log: Log, fitted_rows: float | None) -> list[Departure]:
         stream = log.stream(
             Stream.event(claim.happened[inside], claim.p[inside]), claim.cells[inside], inside
         )
-        overall = max((each.evidence for kind, each in found if kind == "whole"), default=0)
+        overall = max(
+            (each.evidence for kind, each in found if kind == "whole" and not each.excused), default=0
+        )
         for cell, evidence, gains in stream.wins(claim.bets, FALSE_ALARMS * _SHARES[claim.kind] / n_tests):
             periods, began_later = log.span(inside[stream.cells == cell], gains)
             during = np.isin(log.period, periods)

@@ -346,7 +346,7 @@ class Watch:
                 if len(hit) > 1
                 else f" in {first}"
             )
-            when += f" and last in {last}" * (len(hit) > 1 and hit[-1] < self.log.period.max())
+            when += f" and last in {last}" * bool(len(hit) > 1 and hit[-1] < self.log.period.max())
         if verdict == "scores have moved":
             return f"They are unlike the fitted scores{when}. {_ONLY_LABELS}"
         return f"The calibrated probabilities did not come true{when}. {_ADVICE[self.cause]}"
