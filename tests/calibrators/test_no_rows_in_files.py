@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-from smartcal import MultiLabelSmartCal, SmartCal
+from smartcal import MultiLabelSmartCal, SmartCal, make_calibrator
 from smartcal.calibrators import grid_settings
 from smartcal.conformal import ConformalClassifier
 from smartcal.decisions import DecisionRule
@@ -59,6 +59,14 @@ def test_no_calibrator_keeps_a_score(n_classes):
     proba, y = smooth(np.random.default_rng(0), ROWS, n_classes)
     for calibrator in [SmartCal(), *(setting.make() for setting in grid_settings())]:
         assert_apart(calibrator.fit(proba, y), telling_values(calibrator, proba))
+
+
+def test_rounding_the_knots_of_isotonic_gives_no_score_back():
+    rng = np.random.default_rng(0)
+    scores = np.append(rng.choice(np.arange(50, 500, 4), 300) / 1000, 0.97)
+    fitted = make_calibrator("isotonic").fit(scores, np.append(rng.random(300) < scores[:-1], True))
+    (knots,) = fitted.calibration_.map.x
+    assert len(knots) > 3 and np.abs(knots[:, None] - scores).min() > 1e-3
 
 
 def test_many_labels_keep_no_score():

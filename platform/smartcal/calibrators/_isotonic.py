@@ -28,14 +28,11 @@ class Isotonic(Calibrator):
         xs, ys = [], []
         for tally in tallies(context, axis):
             starts, mass, hits = _pool(tally)
-            levels = np.clip(hits / mass, margin / (context.n_classes - 1), 1 - margin)
-            low, centre, high = tally.cells
-            # A block begins just inside its first cell, since the block before may end on that cell's edge.
-            ends = np.column_stack([(low + (centre - low) / 256)[starts[:-1]], high[starts[1:] - 1]])
-            x, kept = np.unique(ends, return_index=True)
-            xs.append(x)
-            ys.append(np.repeat(levels, 2)[kept])
-        return maps.Curves(xs, ys, "linear", axis)
+            # A step lies midway between two blocks. A knot at a block's end would show that row's score.
+            centre, inner = tally.cells.centre, starts[1:-1]
+            xs.append((centre[inner - 1] + centre[inner]) / 2)
+            ys.append(np.clip(hits / mass, margin / (context.n_classes - 1), 1 - margin))
+        return maps.Curves(xs, ys, "step", axis)
 
 
 class CenteredIsotonic(Calibrator):
