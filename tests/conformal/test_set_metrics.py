@@ -190,6 +190,19 @@ def test_a_guessed_order_of_two_classes_that_runs_against_the_labels_is_refused(
     assert conformal.coverage(y, fitted.predict_sets(scores), classes=fitted.classes_) > 0.88
 
 
+@pytest.mark.parametrize("order", [["fox", "cat", "dog"], ["cat", "fox", "dog"]])
+def test_a_guessed_order_of_more_classes_is_refused_too(order):
+    rng = np.random.default_rng(0)
+    proba = rng.dirichlet([0.3] * 3, 600)
+    y = np.array(order)[rng.multinomial(1, proba).argmax(axis=1)]
+    sets = conformal.ConformalClassifier(classes=order).fit(proba, y).predict_sets(proba)
+    with pytest.raises(InputError, match="classes="):
+        conformal.coverage(y, sets)
+    with pytest.raises(InputError, match="classes="):
+        conformal.cp_ece(y, sets, proba)
+    assert conformal.coverage(y, sets[:, np.argsort(order)]) == conformal.coverage(y, sets, classes=order)
+
+
 def test_a_lone_probability_is_the_positive_classs():
     rng = np.random.default_rng(0)
     scores = rng.beta(0.4, 0.4, 600)

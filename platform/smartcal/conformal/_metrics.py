@@ -13,6 +13,7 @@ from smartcal.guarantees import chance_of_truth, read_sets, size_table
 from smartcal.inputs import (
     Array,
     Label,
+    Scores,
     check_choice,
     check_integer,
     check_number,
@@ -21,7 +22,9 @@ from smartcal.inputs import (
     read_for_metric,
     read_seed,
     read_weight,
+    weighted_rows,
 )
+from smartcal.metrics.ranking import better_order, mean_auc, thinned
 
 _CLEAR_Z = 4.0
 
@@ -356,17 +359,19 @@ def read_outcomes(
     rows = CheckedSets(
         matrix, codes, labels, weight, read_weight(None, len(codes), counts) * (weight > 0), checked
     )
-    if classes is None and matrix.shape[1] == 2:
-        _check_order(rows)
+    if classes is None:
+        _check_order(rows, sample_weight, counts)
     return rows
 
 
-def _check_order(rows: CheckedSets) -> None:
-    """Refuse a guessed order of two classes under which sets of one label are clearly worse than chance."""
-    single = rows.counts * (rows.sets.sum(axis=1) == 1)
-    totals, hits = (np.bincount(rows.codes, each, 2) for each in (single, single * rows.covered))
-    if totals.all() and (hits / totals).sum() < 1 - _CLEAR_Z * math.sqrt((0.25 / totals).sum()):
+def _check_order(rows: CheckedSets, sample_weight: Any, counts: Any) -> None:
+    """Refuse a guessed order of the classes if the sets clearly fit another."""
+    # A set shares its probability evenly, and an empty one among all the classes.
+    spread = rows.sets | ~rows.sets.any(axis=1, keepdims=True)
+    scores = Scores(spread / spread.sum(axis=1, keepdims=True))
+    counted = thinned(weighted_rows(scores, rows.codes, sample_weight, None, counts))
+    if (auc := mean_auc(counted)) is not None and better_order(counted, auc, _CLEAR_Z) is not None:
         raise InputError(
-            "Sets of one label mostly hold the other class, so their columns are probably in another order "
-            "than was guessed. Pass the classifier's classes_ as classes=."
+            "The sets clearly fit the labels better with their columns in another order than was guessed. "
+            "Pass the classifier's classes_ as classes=."
         )
