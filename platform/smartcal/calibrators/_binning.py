@@ -29,7 +29,7 @@ def fit_scaled_bins(context: FitContext, n_bins: int, top_label: bool) -> maps.C
 
 
 class EmpiricalBinning(Calibrator):
-    """Equal-width bins; each gives its frequency, smoothed by a pseudo-count of 1 at its centre."""
+    """Equal-width bins; each gives its frequency, smoothed by one imagined row at its centre."""
 
     name = "empirical_binning"
     space = {"bins": Integer(3, 30)}

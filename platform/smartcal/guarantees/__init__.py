@@ -17,7 +17,7 @@ from smartcal.guarantees._conformity import (
     threshold_of,
 )
 from smartcal.guarantees._decision import Decision, read_costs
-from smartcal.guarantees._draws import Draws, fresh_keys, keys_of_ids, tie_breakers, uniforms
+from smartcal.guarantees._draws import TIE_WIDTH, Draws, fresh_keys, keys_of_ids, tie_breakers, uniforms
 from smartcal.guarantees._matching import SizeMatch, fit_size_match
 from smartcal.guarantees._rule import Guarantee, Rule, RuleGoal, Split, cost_threshold, fit_rule
 from smartcal.guarantees._set_thresholds import row_thresholds
@@ -27,6 +27,7 @@ from smartcal.guarantees._shortfalls import check_enough_units
 __all__ = [
     "METHODS",
     "POOLED_ROWS",
+    "TIE_WIDTH",
     "Decision",
     "Draws",
     "Guarantee",

@@ -71,16 +71,20 @@ class SetRule:
 
     def scored(self, proba: Array, keys: Array) -> "ScoredRows":
         """The conformity scores of every label."""
-        n_classes = proba.shape[1]
-        masses = break_ties(proba, tie_breakers(keys, n_classes))
+        masses = break_ties(proba, tie_breakers(keys, proba.shape[1]))
         ascending = np.sort(masses, axis=1)
         if self.method == "lac":
             return ScoredRows(masses, ascending, ascending)
+        return ScoredRows(masses, ascending, adaptive_scores(self.shaped(ascending, proba), uniforms(keys)))
+
+    def shaped(self, ascending: Array, proba: Array) -> Array:
+        """The masses that APS adds up."""
+        n_classes = proba.shape[1]
         shaped = ascending if self.match is None else self.match.masses(proba.max(axis=1), n_classes)
         if self.method == "raps":
             ranks = np.arange(n_classes, 0, -1)
             shaped = shaped + (self.raps_penalty * (ranks > self.raps_free) + _LEAST_PENALTY)
-        return ScoredRows(masses, ascending, adaptive_scores(shaped, uniforms(keys)))
+        return shaped
 
     def true_scores(self, proba: Array, y: Array, keys: Array) -> Array:
         """``scored(proba, keys).of(y)``, for which plain APS needs no sort."""

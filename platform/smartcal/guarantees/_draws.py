@@ -11,7 +11,7 @@ from smartcal.errors import InputError
 from smartcal.inputs import Array
 
 # Far above rounding error, far below any difference between probabilities that means something.
-_TIE_WIDTH = 1e-9
+TIE_WIDTH = 1e-9
 # Fewer rows than this are too often the same from one copy to the next for their scores to vary the draws.
 _UNSEEDED_ROWS = 100
 
@@ -79,7 +79,7 @@ def tie_breakers(keys: Array, n_classes: int) -> Array:
     """A random factor within 1 ± 1e-9 for every row and label, by multiplicative hashing."""
     rows = keys.astype(np.uint32) | np.uint32(1)
     labels = _mix(np.arange(n_classes, dtype=np.uint64)).astype(np.uint32) | np.uint32(1)
-    factors = np.multiply.outer(rows, labels).view(np.int32) * (_TIE_WIDTH / 2**31)
+    factors = np.multiply.outer(rows, labels).view(np.int32) * (TIE_WIDTH / 2**31)
     factors += 1.0
     return factors
 

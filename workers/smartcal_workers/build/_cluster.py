@@ -28,6 +28,17 @@ def connect_ray(address: str | None = None, *, cpus: int | None = None) -> Itera
     """Have Ray for the length of a block: the one this process has already, a cluster, or an embedded one.
 
     Enter it before anything imports ``ray``, which decides at import whether to stay on loopback.
+
+    Parameters
+    ----------
+    address, cpus
+        As for `run_build`.
+
+    Examples
+    --------
+    >>> with connect_ray(cpus=2):  # doctest: +SKIP
+    ...     for name in ("iris", "wine"):
+    ...         run_build(Recipe(sources=[f"sklearn:{name}"]), "demo.db")
     """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
