@@ -163,8 +163,8 @@ def spoilt(value, row=7):
 def test_bad_scores_are_refused_at_fit_and_at_prediction(make):
     cases = [
         ("probabilities", spoilt(np.nan), "NaN, first in row 7"),
-        ("probabilities", spoilt([1.5, -0.5, 0]), 'row 7.*input_kind="logits"'),
-        ("probabilities", spoilt([0.2, 0.2, 0.2]), 'row 7.*sums to 0.6.*input_kind="logits"'),
+        ("probabilities", spoilt([1.5, -0.5, 0]), r"must lie in \[0, 1\], but row 7"),
+        ("probabilities", spoilt([0.2, 0.2, 0.2]), "row 7.*sums to 0.6"),
         ("probabilities", P[:0], "no rows"),
         ("logits", spoilt([np.inf, 0, 0]), r"\+inf.*row 7"),
         ("logits", spoilt(-np.inf), "[Rr]ow 7.*only -inf"),

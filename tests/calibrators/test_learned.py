@@ -31,7 +31,7 @@ def test_the_curve_is_the_penalised_maximum_likelihood_fit():
     terms, features = curve.describe(histogram)
     # Means of 0 and scales of exp(-2), with no moderation, no raw scores mixed in and no floor.
     outputs = np.append(np.zeros(curve.N_OUTPUTS - 3), [-80, -80, -80])
-    found = curve.posterior(np, outputs, features, terms, histogram, lambda array: array)
+    found = curve.posterior(np, outputs, features, terms, histogram)
 
     design = np.exp(-2) * np.vstack([3 * terms[0], (terms - terms @ histogram.mass[:, None] / 300)[1:]])
     centre = 0.5 * np.clip(knots, -12, 12)

@@ -55,6 +55,7 @@ def test_training_is_algorithm_1_with_numerical_gradients(changes):
     np.testing.assert_allclose(found, softmax(mapped(theta), axis=1), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_adams_first_step_moves_every_weight_by_the_learning_rate():
     sample = read_sample(PROBA, Y)[0]
     step = CpacTraining(CPAC(optimiser="adam", rounds=1), sample, SetRule(), seed=0).run(0.01, 0.3).steps[1]

@@ -60,6 +60,7 @@ def test_a_rare_class_is_covered_on_its_own(method):
 
 @pytest.mark.parametrize("source", [smooth, tree, votes])
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_coverage_is_exact_to_one_rank(source, method):
     # With 19 rows coverage is 18/20; a threshold one rank off would give 85% or 95%.
     mean, error = simulate(source, 19, 250, method, method=method, calibrator=None)
@@ -69,6 +70,7 @@ def test_coverage_is_exact_to_one_rank(source, method):
     assert -4 * error < mean - (1 - ALPHA) < 4 * error + surplus
 
 
+@pytest.mark.slow
 def test_reusing_the_calibrators_rows_loses_the_coverage_that_splitting_keeps():
     def many_classes(rng, rows):
         return smooth(rng, rows, 20)
@@ -107,6 +109,7 @@ LIVE = (0.2, 0.3, 0.5)
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_sets_cover_the_rows_of_new_groups(given, params, n_groups):
     rng, params = np.random.default_rng(0), dict(params)
     later = params.pop("later", None)

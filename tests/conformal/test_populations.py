@@ -36,6 +36,7 @@ def reloaded(fitted, tmp_path):
     return smartcal.load(tmp_path / "sets.json")
 
 
+@pytest.mark.slow
 def test_a_copy_made_anew_for_each_row_covers_even_when_the_rows_are_all_alike():
     proba, y = tree(np.random.default_rng(0), 5000)
     fitted = ConformalClassifier(calibrator=None).fit(proba[:4000], y[:4000])
@@ -70,6 +71,7 @@ def test_a_file_loaded_anew_for_each_batch_does_not_repeat_its_draws():
     ],
 )
 @pytest.mark.filterwarnings("ignore:Size matching")
+@pytest.mark.slow
 def test_sets_cover_at_a_stated_base_rate(params, tmp_path):
     rng = np.random.default_rng(0)
     fitted = ConformalClassifier(allow_empty=True, **params).fit(*shifted(rng, 20_000, FITTED))
@@ -112,6 +114,7 @@ def by_region(rng, rows):
 
 @pytest.mark.parametrize("calibrator", ["temperature", "frozen", smartcal.SmartCal(budget=2)])
 @pytest.mark.parametrize("columns", [["region"], ["region", "age"]])
+@pytest.mark.slow
 def test_sets_cover_within_each_segment(calibrator, columns, tmp_path):
     rng = np.random.default_rng(0)
     (proba, y, segments), (new, new_y, new_segments) = by_region(rng, 12_000), by_region(rng, 20_000)

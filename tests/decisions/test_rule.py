@@ -56,6 +56,7 @@ def test_costs_for_more_classes_and_by_label():
         ("groups of unequal size", "min_recall"),
     ],
 )
+@pytest.mark.slow
 def test_guarantees_hold(case, goal):
     failed, met, _ = trial(CASES[case], goal, runs=80, seed=0, confidence=0.8)
     assert failed <= 0.25 and (met > 0.6 or case == "just out of reach")

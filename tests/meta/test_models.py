@@ -75,6 +75,7 @@ def test_winners_agree_with_the_sql_view(kb):
     assert ours == {tuple(row) for row in rows}
 
 
+@pytest.mark.slow
 def test_new_tasks_change_the_next_model(tmp_path):
     task = simulated("votes", 99)
 
@@ -151,5 +152,7 @@ def test_an_unknown_classifier_hint_is_reported():
 
 def test_recommend_doubts_reversed_scores():
     scores, y, _ = distorted(600, 2)
-    with pytest.warns(DoubtWarning):
+    with pytest.raises(smartcal.DoubtError):
         smartcal.recommend(scores[:, ::-1], y)
+    with pytest.warns(DoubtWarning):
+        smartcal.recommend(scores[:, ::-1], y, on_doubt="warn")

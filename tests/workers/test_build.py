@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from sklearn.metrics import log_loss
 from smartcal import SmartCal, SmartCalWarning
 from smartcal.grid import grid_settings
 from smartcal_kb import Store
-from smartcal_workers.build import Recipe, _plan, _runner, _writers, connect_ray, run_build
+from smartcal_workers.build import Recipe, _plan, _runner, connect_ray, run_build
 from smartcal_workers.classifiers import Trainer
 from smartcal_workers.sources import load_dataset
 from tests.support.datasets import mixed_table, write_predictions
@@ -34,6 +35,12 @@ def ray():
             import ray
 
             yield ray
+
+
+def run_clock(monkeypatch, module, speed):
+    """Make time pass faster for a part of the build, or so slowly that a busy machine misses no deadline."""
+    clock = SimpleNamespace(monotonic=lambda: speed * time.monotonic())
+    monkeypatch.setattr(f"smartcal_workers.build.{module}.time", clock)
 
 
 def rows(kb, sql):
@@ -72,12 +79,11 @@ def test_a_build_in_parts_trains_once_and_equals_a_whole_one(tmp_path, monkeypat
     run_build(full, tmp_path / "whole.db")
     run_build(Recipe(**SMALL, calibrators=["identity"]), tmp_path / "parts.db")
 
-    # With its rows withheld, only stored predictions can serve. One setting a job changes nothing either.
+    # With its rows withheld, only stored predictions can serve.
     dataset = load_dataset("sklearn:breast_cancer")
     hollow = replace(dataset, inputs=np.zeros((0, 30)))
     vars(hollow)["content_hash"] = dataset.content_hash
     monkeypatch.setattr("smartcal_workers.build._plan.load_dataset", lambda *_, **__: hollow)
-    monkeypatch.setattr("smartcal_workers.build._plan._CELLS_PER_JOB", 1)
     summary = run_build(full, tmp_path / "parts.db")
     assert (summary.tasks, summary.done_before, summary.failures) == (2, 2, 0)
     assert results(tmp_path / "parts.db") == results(tmp_path / "whole.db")
@@ -154,14 +160,10 @@ def test_tasks_read_and_write_and_give_what_the_driver_alone_gives(
         "load_dataset",
         lambda source, **how: read_here.append(source.name) or load_dataset(source, **how),
     )
-    # Each batch is a transaction, and each setting a job, so that rows would overtake what they refer to.
-    monkeypatch.setattr(_writers, "_COMMIT_RECORDS", 1)
-    monkeypatch.setattr(_plan, "_CELLS_PER_JOB", 1)
-    monkeypatch.setattr("smartcal_workers.build._write_tasks._DEADLINE_SECONDS", 600)
+    run_clock(monkeypatch, "_write_tasks", speed=0.03)
     run_build(recipe, postgres_url, writers=3)
     assert (read_here, driver_writes) == (["t0"], [])
 
-    monkeypatch.setattr(_plan, "_CELLS_PER_JOB", 10**6)
     run_build(recipe, tmp_path / "alone.db")
     assert threading.current_thread() not in {thread for _, thread in driver_writes}
     assert results(postgres_url) == results(tmp_path / "alone.db") != {}
@@ -173,8 +175,7 @@ def test_the_driver_writes_what_the_workers_cannot(postgres, postgres_url, monke
     Store(other).close()
     seen = other if elsewhere == "another database" else other.replace(str(postgres.port), str(free_port()))
     monkeypatch.setattr(Store, "url_for_workers", lambda *_, **__: seen)
-    monkeypatch.setattr(_writers, "_COMMIT_RECORDS", 1)
-    monkeypatch.setattr("smartcal_workers.build._write_tasks._DEADLINE_SECONDS", 600)
+    run_clock(monkeypatch, "_write_tasks", speed=0.03)
     with pytest.warns(SmartCalWarning, match="workers cannot write.*(refused|another database)") as caught:
         summary = run_build(
             Recipe(**SMALL, calibrators=["identity"], seeds=range(3)), postgres_url, writers=2
@@ -188,18 +189,19 @@ def test_the_driver_writes_a_batch_whose_task_gets_no_cpu(postgres_url, monkeypa
     from smartcal_workers.build import _remote, _write_tasks
 
     monkeypatch.setattr(_write_tasks, "Remote", lambda name: _remote.Remote(name, num_cpus=99))
-    monkeypatch.setattr(_write_tasks, "_DEADLINE_SECONDS", 0.1)
+    run_clock(monkeypatch, "_write_tasks", speed=200)
     run_build(Recipe(**SMALL, calibrators=["identity"]), postgres_url, writers=2)
     assert rows(postgres_url, "SELECT count(*) FROM evaluations") == [(2,)]
     assert driver_writes
 
 
-@pytest.mark.parametrize(("few_cpus", "by_driver"), [(1000, True), (0, False)])
+@pytest.mark.parametrize(("cpus", "by_driver"), [(8, True), (9, False)])
 def test_by_default_tasks_write_only_on_a_larger_cluster(
-    postgres_url, monkeypatch, driver_writes, few_cpus, by_driver
+    ray, postgres_url, monkeypatch, driver_writes, cpus, by_driver
 ):
-    monkeypatch.setattr("smartcal_workers.build._driver._FEW_CPUS", few_cpus)
-    monkeypatch.setattr("smartcal_workers.build._write_tasks._DEADLINE_SECONDS", 600)
+    nodes = [node | {"Resources": {"CPU": cpus}} for node in ray.nodes()]
+    monkeypatch.setattr(ray, "nodes", lambda: nodes)
+    run_clock(monkeypatch, "_write_tasks", speed=0.03)
     run_build(Recipe(**SMALL, calibrators=["identity"]), postgres_url)
     assert rows(postgres_url, "SELECT count(*) FROM evaluations") == [(2,)]
     assert bool(driver_writes) == by_driver
@@ -314,8 +316,7 @@ def test_a_torch_job_takes_a_free_gpu_and_gives_up_on_one_held_for_good(ray, mon
     assert run_jobs(("a",), None, needs_torch=True) == [("a", "gpu")]
     holder = ray.remote(num_gpus=1)(type("Holder", (), {})).options(num_cpus=0).remote()
     ray.get(holder.__ray_ready__.remote())
-    monkeypatch.setattr("smartcal_workers.build._scheduler._GPU_MARGIN_SECONDS", 0)
-    monkeypatch.setattr("smartcal_workers.build._scheduler._SURVEY_SECONDS", 0)
+    run_clock(monkeypatch, "_scheduler", speed=1000)
     assert run_jobs(("a",), None, needs_torch=True) == [("a", "cpu")]
     ray.kill(holder)
 

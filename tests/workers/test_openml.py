@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import arff
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from smartcal import InputError
@@ -56,13 +57,12 @@ def test_a_dense_set_arrives_through_a_502_and_a_stall_and_is_then_cached(openml
     assert len(openml.requests) == 5
 
 
-def test_parquet_is_preferred_and_a_cap_keeps_the_rows_that_a_local_copy_would(openml, tmp_path, monkeypatch):
+def test_parquet_is_preferred_and_a_cap_keeps_the_rows_that_a_local_copy_would(openml, tmp_path):
     table = mixed_table().astype({"colour": "category"})
     table.to_parquet(tmp_path / "copy.parquet")
     served = table.assign(row=range(300)).set_axis(np.arange(300) ** 2).to_parquet(row_group_size=70)
     openml.add_dataset(31, "not ARFF", served, default_target_attribute="target", row_id_attribute="row")
     openml.faults[PARQUET] = ["corrupt"]
-    monkeypatch.setattr(_openml, "_CELLS_PER_BATCH", 100)
     (source,) = find_sources(["openml:31"])
     for cap in (60, None):
         remote = load_dataset(source, max_rows=cap)
@@ -70,6 +70,13 @@ def test_parquet_is_preferred_and_a_cap_keeps_the_rows_that_a_local_copy_would(o
         assert (remote.content_hash, remote.fingerprint) == (local.content_hash, local.fingerprint)
         assert len(remote.y) == (cap or 300)
     assert openml.requests == [DESCRIPTION, PARQUET, PARQUET]
+
+
+def test_chosen_rows_are_read_across_row_groups(tmp_path):
+    mixed_table().assign(row=range(300)).to_parquet(tmp_path / "t.parquet", row_group_size=70)
+    chosen = np.array([0, 69, 70, 215, 299])
+    with pq.ParquetFile(tmp_path / "t.parquet") as file:
+        assert _openml.read_rows(file, ["row"], chosen)["row"].tolist() == chosen.tolist()
 
 
 DATED = """@relation dated
