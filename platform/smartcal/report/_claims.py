@@ -105,7 +105,7 @@ def _promises(log: Log, segments: list[tuple[Array, list[str | None]]]) -> Itera
 
 def label_departures(log: Log, fitted_rows: float | None) -> list[Departure]:
     """Broken promises, and then the gaps, clearest first. A gap that only repeats the whole's is left out."""
-    claims, found = list(_claims(log)), list[tuple[Kind, Departure]]()
+    claims, found = list(_claims(log)), list[Departure]()
     for claim in claims:
         inside = np.flatnonzero(log.labelled & (claim.cells >= 0))
         n_tests = len(claim.subjects) * sum(other.kind == claim.kind for other in claims)
@@ -113,7 +113,7 @@ def label_departures(log: Log, fitted_rows: float | None) -> list[Departure]:
             Stream.event(claim.happened[inside], claim.p[inside]), claim.cells[inside], inside
         )
         overall = max(
-            (each.evidence for kind, each in found if kind == "whole" and not each.excused), default=0
+            (each.evidence for each in found if each.kind == "whole" and not each.excused), default=0
         )
         for cell, evidence, gains in stream.wins(claim.bets, FALSE_ALARMS * _SHARES[claim.kind] / n_tests):
             periods, began_later = log.span(inside[stream.cells == cell], gains)
@@ -126,12 +126,9 @@ def label_departures(log: Log, fitted_rows: float | None) -> list[Departure]:
                 continue
             text, errors = _gap(log, claim, own & log.labelled, during, fitted_rows)
             excused = unlike(log, during) and _missing_could_explain(log, claim, own)
-            departure = Departure(
-                f"{claim.subjects[cell]} {text}", evidence, periods, began_later, excused, errors
-            )
-            found.append((claim.kind, departure))
-    found.sort(key=lambda each: (each[0] != "promise", each[0] == "range", -each[1].evidence))
-    return [departure for _, departure in found]
+            text = f"{claim.subjects[cell]} {text}"
+            found.append(Departure(text, evidence, periods, began_later, excused, errors, claim.kind))
+    return sorted(found, key=lambda each: (each.kind != "promise", each.kind == "range", -each.evidence))
 
 
 def _means(log: Log, claim: _Claim, rows: Array) -> tuple[float, float]:

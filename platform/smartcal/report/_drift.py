@@ -247,7 +247,7 @@ def check_drift(
     if verdict in ("drifted", "scores have moved"):
         explanation = watch.explanation(verdict, departures)
     findings = [watch.dated(each) for each in departures]
-    if verdict == "drifted" and not any(each.text.startswith("The rule's") for each in departures):
+    if verdict == "drifted" and not any(each.kind == "promise" for each in departures):
         findings = _short_of_promise(promises) + findings
     if doubted := doubt_explanation(doubts) or (
         verdict == "drifted" and _sampled_as_fitted(log) and _SAMPLED
@@ -349,6 +349,8 @@ class Watch:
             when += f" and last in {last}" * bool(len(hit) > 1 and hit[-1] < self.log.period.max())
         if verdict == "scores have moved":
             return f"They are unlike the fitted scores{when}. {_ONLY_LABELS}"
+        if all(each.kind == "promise" for each in departures):
+            return f"A promise was not kept{when}. {_ADVICE[self.cause]}"
         return f"The calibrated probabilities did not come true{when}. {_ADVICE[self.cause]}"
 
     def dated(self, departure: Departure) -> str:

@@ -42,6 +42,8 @@ class Departure(NamedTuple):
     excused: bool = False
     #: The gap, in standard errors of the fit and of these rows together. None where that is not known.
     fit_errors: float | None = None
+    #: What was tested, such as "promise" or "segment".
+    kind: str = "scores"
 
 
 @dataclass(frozen=True, eq=False)
