@@ -1,5 +1,6 @@
-"""Bounds the memory that bodies and answers hold. A request gets its share before its body is read."""
+"""Bounds what callers hold: a request gets its share of memory before its body is read, and may not stall."""
 
+import asyncio
 import io
 import math
 import time
@@ -9,8 +10,9 @@ import anyio.lowlevel
 from fastapi import HTTPException, Request
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from smartcal.service._settings import Settings
+from smartcal.service._requests import Settings
 from smartcal.service._wire import JSON, NPZ, TooLargeError
 
 #: Requests up to this size have a budget of their own, so that large ones cannot crowd them out.
@@ -22,7 +24,7 @@ _MOST_BODIES_DISCARDED = 4
 # A transfer that moves less than this counts as stalled.
 _STEP_BYTES = 2**16
 # Once an upload has been stalled for this long, other requests may use the memory reserved for it.
-_PAUSE_SECONDS = 1.0
+_RELEASE_SECONDS = 1.0
 _WAIT_SECONDS = 3.0
 _RECHECK_SECONDS = 0.05
 
@@ -65,12 +67,12 @@ class Share:
         return self._size > SMALL_BYTES
 
     @property
-    def _is_paused(self) -> bool:
-        return self._progress_at is not None and time.monotonic() - self._progress_at > _PAUSE_SECONDS
+    def _is_stalled(self) -> bool:
+        return self._progress_at is not None and time.monotonic() - self._progress_at > _RELEASE_SECONDS
 
     @property
     def held(self) -> int:
-        return max(self._received if self._is_paused else self._size, _STEP_BYTES)
+        return max(self._received if self._is_stalled else self._size, _STEP_BYTES)
 
     def hold(self, size: int) -> None:
         """Count bytes that exist already, whether or not they fit."""
@@ -106,7 +108,7 @@ class Share:
                 if self._received > settings.max_body_bytes:
                     raise too_large
                 outgrown = self._received > self._size  # a chunked body declares no length
-                if outgrown or self._is_paused:
+                if outgrown or self._is_stalled:
                     limit.deadline += _WAIT_SECONDS
                     await self.reserve(settings.max_body_bytes if outgrown else self._size)
                 body.write(chunk)
@@ -180,3 +182,22 @@ class AdmitRequests:
                 await self._app(scope, note_end_of_body, send_in_steps)
         finally:
             self._budget.shares.discard(share)
+
+
+class ClosingProtocol(H11Protocol):
+    """Closes connections that stall outside a request, where the application cannot see them.
+
+    Uvicorn starts its idle timer only when an answer ends, and any byte that arrives stops it for good.
+    """
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_idle_timer()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self._start_idle_timer()
+
+    def _start_idle_timer(self) -> None:
+        if self.timeout_keep_alive_task is None and (self.cycle is None or self.cycle.response_complete):
+            self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)

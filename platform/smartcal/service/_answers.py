@@ -1,4 +1,4 @@
-"""The work behind each route, from a parsed request to its answer. It may run in a child process."""
+"""The work behind each route, from a request's fields to its answer. It may run in a child process."""
 
 import json
 import os
@@ -9,30 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from smartcal import meta
 from smartcal._loading import estimator_for
 from smartcal.calibration import Calibration, estimate_shares, from_document
 from smartcal.errors import InputError
 from smartcal.export import write_export
-from smartcal.meta import MetaModel
-from smartcal.meta import recommend as recommend_settings
-from smartcal.service._messages import Recommendations
-from smartcal.service._request_messages import (
-    ApplyRequest,
-    AssessRequest,
-    BaseRateRequest,
-    DriftRequest,
-    LaterRequest,
-    PublishRequest,
-    RecommendRequest,
-)
-from smartcal.service._requests import given, labels_of, scores_of
-from smartcal.service._rows import in_order, named
+from smartcal.service._request_messages import ExportQuery
+from smartcal.service._rows import Fields, as_arguments
 from smartcal.service._warnings import collect_warnings
 from smartcal.service._wire import NPZ, TooLargeError, to_json, to_npz
 
+#: A calibrator, and its version if it is a published one.
+Opened = tuple[Calibration, int | None]
 
-def _for(asked: LaterRequest, calibration: Calibration) -> Calibration:
-    return calibration.without_segments() if asked.without_segments else calibration
+
+def _later(opened: Opened, sent: Fields) -> tuple[Calibration, Fields]:
+    """The calibrator as the request wants it, and the library's arguments."""
+    arguments = as_arguments(sent)
+    return opened[0].without_segments() if arguments.pop("without_segments", False) else opened[0], arguments
 
 
 def _page(write: Callable[[Path], object]) -> str:
@@ -41,115 +35,96 @@ def _page(write: Callable[[Path], object]) -> str:
         return path.read_text(encoding="utf-8")
 
 
-def recommend(version: int, model: MetaModel | None, asked: RecommendRequest) -> Recommendations:
-    names = asked.model_fields_set - {"scores", "columns", "y", "label_columns"}
+def recommend(version: int, model: meta.MetaModel | None, sent: Fields) -> bytes:
     with collect_warnings() as warned:
-        found = recommend_settings(
-            scores_of(asked), labels_of(asked), **given(asked, *names), meta_model=model
-        )
-    settings: list[Any] = [{**setting._asdict(), "reason": setting.reason} for setting in found]
-    return Recommendations(recommendations=settings, meta_model=version, **warned)
+        found = meta.recommend(**as_arguments(sent), meta_model=model)
+    settings = [{**setting._asdict(), "reason": setting.reason} for setting in found]
+    return to_json({"recommendations": settings, "meta_model": version, **warned})
 
 
-def apply(
-    calibration: Calibration, version: int | None, media_type: str, max_values: int, asked: ApplyRequest
-) -> bytes:
-    scores, calibration, classes = scores_of(asked), _for(asked, calibration), calibration.schema.classes
+def apply(opened: Opened, media_type: str, max_values: int, sent: Fields) -> bytes:
+    calibration, asked = _later(opened, sent)
+    scores, segments, classes = asked["scores"], asked.get("segments"), calibration.schema.classes
     if media_type != NPZ and 2 * np.size(scores) > max_values:
         raise TooLargeError(
             f"An answer in JSON holds at most {max_values // 2:,} values. Send `Accept: {NPZ}`."
         )
     with collect_warnings() as warned:
-        if asked.base_rate is not None:
+        if "base_rate" in asked:
             known = len(calibration.record.notes)
-            calibration = calibration.with_base_rate(**given(asked, "base_rate", "fitted_base_rate"))
+            calibration = calibration.with_base_rate(
+                asked["base_rate"], fitted_base_rate=asked.get("fitted_base_rate")
+            )
             warned["warnings"] += calibration.record.notes[known:]
-        elif asked.fitted_base_rate is not None:
+        elif "fitted_base_rate" in asked:
             raise InputError("fitted_base_rate has a use only beside base_rate.")
-        proba = calibration.map.transform(calibration.read_scores(scores, asked.segments))
-        fields: dict[str, Any] = {"probabilities": proba, "classes": classes.tolist(), "version": version}
+        proba = calibration.map.transform(calibration.read_scores(scores, segments))
+        fields: Fields = {"probabilities": proba, "classes": classes.tolist(), "version": opened[1]}
         if calibration.has_rule:
             chosen = calibration.choose(proba)
             fields["decisions"] = chosen if calibration.labels else classes.astype(object)[chosen]
             fields["accepted"] = calibration.accepts(proba)
         if calibration.sets is not None:  # a new estimator, so that requests share no random state
-            fields["sets"] = estimator_for(calibration).predict_sets(scores, asked.row_ids, asked.segments)
+            fields["sets"] = estimator_for(calibration).predict_sets(scores, asked.get("row_ids"), segments)
     return (to_npz if media_type == NPZ else to_json)(fields | warned)
 
 
-def estimate_base_rate(calibration: Calibration, version: int | None, asked: BaseRateRequest) -> bytes:
-    calibration = _for(asked, calibration)
-    options = given(asked, "sample_weight", "counts", "groups", "fitted_base_rate", "confidence")
+def estimate_base_rate(opened: Opened, sent: Fields) -> bytes:
+    calibration, asked = _later(opened, sent)
+    with_interval = asked.pop("return_interval", True)
     with collect_warnings() as warned:
-        rows = calibration.read_scores(scores_of(asked), asked.segments)
-        found = estimate_shares(calibration, rows, **options, with_interval=asked.return_interval)
+        rows = calibration.read_scores(asked.pop("scores"), asked.pop("segments", None))
+        found = estimate_shares(calibration, rows, **asked, with_interval=with_interval)
     warned["warnings"] += found.notes
-    return to_json(vars(found) | {"classes": calibration.schema.classes, "version": version, **warned})
+    return to_json(vars(found) | {"classes": calibration.schema.classes, "version": opened[1], **warned})
 
 
-def check_drift(calibration: Calibration, version: int | None, asked: DriftRequest) -> bytes:
+def check_drift(opened: Opened, sent: Fields) -> bytes:
     from smartcal import report
 
-    calibration = _for(asked, calibration)
-    options = given(asked, "sample_weight", "counts", "groups", "segments", "time", "period", "random_state")
-    if asked.time is not None and asked.time_order is not None:
-        options["time"] = in_order(asked.time, asked.time_order)
+    calibration, asked = _later(opened, sent)
+    with_page = asked.pop("report", False)
     with collect_warnings() as warned:
-        drift = report.check_drift(calibration, scores_of(asked), labels_of(asked), **options)
+        drift = report.check_drift(calibration, **{"y": None} | asked)
         result = drift.to_dict() | {"gain": None if drift.gain is None else drift.gain.to_dict()}
-        fields = {"result": result, "text": str(drift), "version": version}
-        if asked.report:
+        fields = {"result": result, "text": str(drift), "version": opened[1]}
+        if with_page:
             fields["report"] = _page(lambda to: report.write_report(to, calibration, drift.gain, drift=drift))
     return to_json(fields | warned)
 
 
-def assess(asked: AssessRequest) -> bytes:
+def assess(sent: Fields) -> bytes:
     from smartcal import assessment, report
 
-    names = asked.model_fields_set - {"scores", "columns", "y", "label_columns", "models", "report"}
-    options = given(asked, *names)
-    scores, y = scores_of(asked), labels_of(asked)
+    asked = as_arguments(sent)
+    with_page = asked.pop("report", False)
     with collect_warnings() as warned:
-        if asked.models is None:
-            found: Any = assessment.assess(scores, y, **options)
-        else:
-            found = assessment.compare(_by_model(asked, asked.models), y, **options)
+        found: Any = (assessment.assess if sent.get("models") is None else assessment.compare)(**asked)
         fields = {"result": found.to_dict(), "text": str(found)}
-        if asked.report:
+        if with_page:
             fields["report"] = _page(lambda to: report.write_check_report(to, found))
     return to_json(fields | warned)
 
 
-def _by_model(asked: AssessRequest, models: list[str]) -> dict[str, Any]:
-    scores, columns = (
-        np.asarray(scores_of(asked)),
-        np.array(asked.columns or [""] * len(models), dtype=object),
-    )
-    if len(models) != scores.shape[1]:
-        raise InputError(f"There are {len(models)} names in models but {scores.shape[1]} score columns.")
-    own = {name: [model == name for model in models] for name in models}
-    return {name: named(scores[:, mine], list(columns[mine])) for name, mine in own.items()}
-
-
-def export(
-    suffix: str, without_segments: bool, options: dict[str, Any], file: bytes
-) -> tuple[bytes, dict[str, list[str]]]:
+def export(asked: ExportQuery, file: bytes) -> tuple[bytes, dict[str, list[str]]]:
     """The exported file's content, and the warnings."""
     with tempfile.TemporaryDirectory() as folder, collect_warnings() as warned:
-        path = Path(folder) / f"calibrator.{suffix}"
+        path = Path(folder) / f"calibrator.{asked.format}"
         calibration = from_document(json.loads(file))
+        calibration = calibration.without_segments() if asked.without_segments else calibration
         try:
-            write_export(calibration.without_segments() if without_segments else calibration, path, **options)
+            write_export(calibration, path, **asked.model_dump(exclude={"format", "without_segments"}))
         except InputError as error:  # the caller knows nothing of the server's folders
             raise InputError(str(error).replace(folder + os.sep, "")) from None
         return path.read_bytes(), warned
 
 
-def checked_publication(asked: PublishRequest) -> tuple[str | None, str | None]:
+def checked_publication(sent: Fields) -> tuple[str | None, str | None]:
     """The job to publish, or the text of a file that is known to load."""
-    if (asked.job is None) == (asked.calibrator is None):
+    job, document = sent.get("job"), sent.get("calibrator")
+    if (job is None) == (document is None):
         raise InputError("Give either job, a job's id, or calibrator, the content of a calibrator file.")
-    if asked.calibrator is None:
-        return asked.job, None
-    from_document(asked.calibrator)
-    return None, to_json(asked.calibrator).decode()
+    if document is None:
+        return job, None
+    from_document(document)
+    return None, to_json(document).decode()

@@ -1,34 +1,65 @@
-"""The service's client, and its calls that choose and fit calibrators."""
+"""The service's client. Its calls pass the library's arguments on by name, and the server checks them."""
 
+import json
 import math
 import time
-from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
 
+import numpy as np
 from numpy.typing import ArrayLike
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
+from smartcal.calibration import BaseRateEstimate, Calibration, as_calibration, to_document
 from smartcal.deadline import Deadline
+from smartcal.errors import InputError
 from smartcal.estimator import Estimator
-from smartcal.inputs import BaseRate, Label, Segments
-from smartcal.service._calibrator_calls import CalibratorCalls, Source, route, stored_or_sent
+from smartcal.inputs import Array, Segments
+from smartcal.serialisation import PathLike, atomic_write
 from smartcal.service._connection import Connection, ServiceError, repeat_warnings
-from smartcal.service._messages import CalibratorInfo, Findings, Job, JobKind, JobStatus, MetaModelInfo
-from smartcal.service._problems import library_error
-from smartcal.service._rows import sendable
+from smartcal.service._messages import (
+    WARNINGS_HEADER,
+    CalibratorInfo,
+    Findings,
+    Job,
+    JobKind,
+    JobStatus,
+    MetaModelInfo,
+    library_error,
+)
+from smartcal.service._request_messages import check_name
+from smartcal.service._rows import as_fields
 
 if TYPE_CHECKING:
     from smartcal.meta import Recommendation
+
+#: A job, a job's id or a published name on the server; or something fitted here.
+Source = Job | str | Estimator | Calibration
+
+
+def _route(collection: str, item: Job | str) -> str:
+    # Dots are escaped too, since "." and ".." would name another route.
+    return f"{collection}/{quote(item.id if isinstance(item, Job) else item, safe='').replace('.', '%2E')}"
+
+
+def _stored_or_sent(calibrator: Source) -> str | dict[str, Any]:
+    """A reference to a calibrator on the server, or the content of a local one's file."""
+    if isinstance(calibrator, Job | str):
+        return calibrator.id if isinstance(calibrator, Job) else calibrator
+    return to_document(as_calibration(calibrator))
 
 
 def _is_away(error: BaseException) -> bool:
     return isinstance(error, ServiceError) and error.status in (None, 502, 503, 504)
 
 
-class Client(CalibratorCalls):
+class Client:
     """Calls a SmartCal service, with the library's arguments, errors and warnings.
 
     Bad input raises `InputError`, as in the library. Any other refusal or failure raises `ServiceError`.
+    Calls that use a calibrator take as ``job`` a tuning job, its id, a published name or ``NAME@VERSION``.
 
     Parameters
     ----------
@@ -66,7 +97,7 @@ class Client(CalibratorCalls):
 
     def close(self) -> None:
         """Close the connections, as leaving a ``with`` block does."""
-        self._connection.close()
+        self._connection.http.close()
 
     def __enter__(self) -> Self:
         return self
@@ -81,70 +112,41 @@ class Client(CalibratorCalls):
         metric: str = "log_loss",
         top_k: int | None = None,
         threshold: float | None = None,
-        *,
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-        positive: Label | None = None,
-        classifier: str | None = None,
-        calibrators: Sequence[str] | None = None,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        counts: ArrayLike | None = None,
-        on_doubt: Literal["raise", "warn"] = "raise",
+        **options: Any,
     ) -> "list[Recommendation]":
         """`smartcal.recommend`, by the service's meta-model.
 
         Parameters
         ----------
-        scores, y, metric, top_k, threshold, input_kind, classes, positive, classifier, calibrators
-            As in `smartcal.recommend`, with the same defaults.
-        sample_weight, groups, counts, on_doubt
-            Likewise.
+        scores, y, metric, top_k, threshold, **options
+            As in `smartcal.recommend`, except ``meta_model``.
 
         Returns
         -------
         list of Recommendation
             Best first.
         """
-        answer = self._connection.compute("recommend", sendable(locals()))
         from smartcal.meta import Recommendation
 
+        fields = as_fields(scores=scores, y=y, metric=metric, top_k=top_k, threshold=threshold, **options)
+        answer = self._connection.compute("recommend", fields)
         return [Recommendation(**setting) for setting in answer["recommendations"]]
 
-    def assess(
-        self,
-        scores: ArrayLike | Mapping[str, ArrayLike],
-        y: ArrayLike,
-        *,
-        segments: Segments | None = None,
-        groups: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-        counts: ArrayLike | None = None,
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-        positive: Label | None = None,
-        base_rate: BaseRate | None = None,
-        multi_label: bool = False,
-        random_state: int = 0,
-        report: bool = False,
-    ) -> Findings:
-        """`smartcal.assessment.assess`: whether a model is calibrated as it is.
+    def assess(self, scores: ArrayLike | Mapping[str, ArrayLike], y: ArrayLike, **options: Any) -> Findings:
+        """`smartcal.assess`: whether a model is calibrated as it is.
 
         Parameters
         ----------
         scores : array-like of shape (n,) or (n, K), or dict
             A dict holds several models' scores for the same rows, by name, and compares them.
-        y, segments, groups, sample_weight, counts, input_kind, classes, positive, base_rate, multi_label
-            As in `smartcal.assess`, with the same defaults.
-        random_state : int, default=0
-        report : bool, default=False
-            Whether the answer should hold an HTML page too.
+        y, **options
+            As in `smartcal.assess`. With ``report=True`` the answer holds an HTML page too.
 
         Returns
         -------
         Findings
         """
-        fields = sendable(locals(), models=isinstance(scores, Mapping))
+        fields = as_fields(isinstance(scores, Mapping), scores=scores, y=y, **options)
         return Findings(**self._connection.compute("assess", fields))
 
     def submit(
@@ -155,83 +157,43 @@ class Client(CalibratorCalls):
         groups: ArrayLike | None = None,
         segments: Segments | None = None,
         *,
-        counts: ArrayLike | None = None,
-        metric: str = "log_loss",
-        budget: int | None = None,
-        time_limit: float | None = None,
-        input_kind: str = "probabilities",
-        classes: ArrayLike | None = None,
-        positive: Label | None = None,
-        classifier: str | None = None,
-        calibrators: Sequence[str] | None = None,
-        on_doubt: Literal["raise", "warn"] = "raise",
-        blend: bool = True,
-        preserve: Literal["auto", "ranking", "prediction"] | None = "auto",
-        base_rate: BaseRate | None = None,
         start_from: Source | None = None,
-        multi_label: bool = False,
-        costs: ArrayLike | Mapping[Hashable, Mapping[Hashable, float]] | None = None,
-        max_error: float | None = None,
-        min_precision: float | None = None,
-        min_recall: float | None = None,
-        confidence: float | None = None,
-        sets: Literal["aps", "raps", "lac"] | None = None,
-        alpha: float | None = None,
-        gain: bool = False,
-        random_state: int | None = 0,
-        contribute_as: str | None = None,
+        **options: Any,
     ) -> Job:
-        """Queue ``SmartCal(...).fit(...)``.
+        """Queue ``SmartCal(...).fit(...)``. A `DoubtError` is raised here, and nothing is queued.
 
         Parameters
         ----------
-        scores, y, sample_weight, groups, segments, counts
+        scores, y, sample_weight, groups, segments
             As in `SmartCal.fit`.
-        metric, budget, time_limit, input_kind, classes, positive, classifier, calibrators
-            As in `SmartCal`, with the same defaults.
-        on_doubt, blend, preserve, base_rate
-            Likewise. A `DoubtError` is raised here, and nothing is queued.
         start_from : Job, str or calibrator, default=None
             The calibrator to stay near: a job, a published name, ``NAME@VERSION``, or a fitted or loaded
             calibrator. A text is never a file's name.
-        multi_label : bool, default=False
-            Whether to fit a `MultiLabelSmartCal`, whose ``labels`` are then ``classes``.
-        costs, max_error, min_precision, min_recall, confidence : default=None
-            As in `smartcal.decisions.DecisionRule`. With one of the first four the job fits such a rule.
-        sets : {"aps", "raps", "lac"}, default=None
-            Fit prediction sets by this method too.
-        alpha : float, default=None
-            The share of sets that may miss the true label. None is 0.1. Alone, it asks for "aps" sets.
-        gain : bool, default=False
-            Whether to run `smartcal.report.estimate_gain` too, for the job's ``gain``.
-        random_state : int or None, default=0
-        contribute_as : str, default=None
-            Keep the rows in the knowledge base, as a data set of this name. Doubtful rows are refused.
+        **options
+            The other arguments of `SmartCal` and its ``fit``, except ``meta_model`` and ``device``. Also:
+
+            - ``multi_label=True`` fits a `MultiLabelSmartCal`, whose ``labels`` are then ``classes``.
+            - ``costs``, ``max_error``, ``min_precision`` or ``min_recall``, with ``confidence``, fits a
+              `DecisionRule`.
+            - ``sets`` ("aps", "raps" or "lac") or ``alpha`` (0.1) fits prediction sets.
+            - ``gain=True`` runs `smartcal.estimate_gain` too, for the job's ``gain``.
+            - ``contribute_as`` keeps the rows in the knowledge base, as a data set of this name.
 
         Returns
         -------
         Job
             Queued; see `wait`.
         """
-        fields = sendable(locals()) | {
-            "start_from": None if start_from is None else stored_or_sent(start_from)
-        }
-        return Job(**self._connection.send("POST", "jobs", fields).json())
+        options |= {"sample_weight": sample_weight, "groups": groups, "segments": segments}
+        options["start_from"] = None if start_from is None else _stored_or_sent(start_from)
+        return Job(**self._connection.send("POST", "jobs", as_fields(scores=scores, y=y, **options)).json())
 
-    def fit(
-        self,
-        scores: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        segments: Segments | None = None,
-        **options: Any,
-    ) -> Estimator:
+    def fit(self, scores: ArrayLike, y: ArrayLike, *columns: Any, **options: Any) -> Estimator:
         """`submit`, `wait` and `calibrator` in one call.
 
         Parameters
         ----------
-        scores, y, sample_weight, groups, segments, **options
+        scores, y, *columns, **options
             As in `submit`.
 
         Returns
@@ -239,7 +201,7 @@ class Client(CalibratorCalls):
         calibrator
             As `smartcal.load` gives it.
         """
-        return self.calibrator(self.wait(self.submit(scores, y, sample_weight, groups, segments, **options)))
+        return self.calibrator(self.wait(self.submit(scores, y, *columns, **options)))
 
     def job(self, job: Job | str) -> Job:
         """Fetch a job as it is now.
@@ -253,7 +215,7 @@ class Client(CalibratorCalls):
         -------
         Job
         """
-        return Job(**self._connection.send("GET", route("jobs", job)).json())
+        return Job(**self._connection.send("GET", _route("jobs", job)).json())
 
     def wait(self, job: Job | str, timeout: float = math.inf) -> Job:
         """Wait until a job is done, and give its warnings. If it fails, raise its error.
@@ -298,7 +260,7 @@ class Client(CalibratorCalls):
         -------
         Job
         """
-        return Job(**self._connection.send("POST", f"{route('jobs', job)}/cancel").json())
+        return Job(**self._connection.send("POST", f"{_route('jobs', job)}/cancel").json())
 
     def jobs(
         self,
@@ -326,6 +288,161 @@ class Client(CalibratorCalls):
         """
         query = {"status": status, "kind": kind, "limit": limit, "before": getattr(before, "id", before)}
         return [Job(**job) for job in self._connection.send("GET", "jobs", None, **query).json()]
+
+    def publish(self, name: str, calibrator: Source) -> CalibratorInfo:
+        """Make a calibrator the next version of a name, and the active one.
+
+        Parameters
+        ----------
+        name : str
+            Up to 100 letters, digits, ``_``, ``.`` and ``-``.
+        calibrator : Job, str or calibrator
+            A tuning job that is done, its id, or a fitted or loaded calibrator.
+
+        Returns
+        -------
+        CalibratorInfo
+        """
+        check_name(name)
+        source = _stored_or_sent(calibrator)
+        fields = {"job" if isinstance(source, str) else "calibrator": source}
+        return CalibratorInfo(**self._connection.send("POST", _route("calibrators", name), fields).json())
+
+    def published(self, name: str | None = None) -> list[CalibratorInfo]:
+        """List published calibrators.
+
+        Parameters
+        ----------
+        name : str, default=None
+            The name whose versions to list. None lists the active version of each name.
+
+        Returns
+        -------
+        list of CalibratorInfo
+        """
+        found = self._connection.send("GET", "calibrators", name=name).json()
+        return [CalibratorInfo(**info) for info in found]
+
+    def calibrator(self, job: Job | str) -> Estimator:
+        """Fetch a calibrator, which then predicts and saves without the service.
+
+        Parameters
+        ----------
+        job : Job or str
+
+        Returns
+        -------
+        calibrator
+            As `smartcal.load` gives it.
+        """
+        from smartcal._loading import load_document
+
+        return load_document(self._connection.send("GET", _route("calibrators", job)).json())
+
+    def export(self, job: Job | str, path: PathLike, **options: Any) -> None:
+        """Have the server export a calibrator, and write the result here.
+
+        Parameters
+        ----------
+        job : Job or str
+        path : str or path
+            Its ending chooses the form: ``.onnx``, ``.sql`` or ``.py``.
+        **options
+            Those of `SmartCal.export`, and ``without_segments`` as in `apply`.
+        """
+        form = Path(path).suffix.lower().removeprefix(".")
+        if form not in ("onnx", "sql", "py"):
+            raise InputError(f"Cannot export to {path}: the name must end in .onnx, .sql or .py.")
+        if not isinstance(options.get("columns"), str | None):
+            options["columns"] = list(options["columns"])
+        url = f"{_route('calibrators', job)}/export"
+        response = self._connection.send("GET", url, None, format=form, **options)
+        repeat_warnings(json.loads(response.headers[WARNINGS_HEADER]))
+        with atomic_write(path) as temporary:
+            temporary.write_bytes(response.content)
+
+    def apply(
+        self, job: Job | str, scores: ArrayLike, segments: Segments | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """Apply a calibrator on the server, and get all that it gives.
+
+        Parameters
+        ----------
+        job : Job or str
+        scores, segments
+            As in `SmartCal.predict_proba`.
+        **options
+            - ``base_rate`` and ``fitted_base_rate``, as in `SmartCal.with_base_rate`, for this call alone.
+            - ``row_ids``, as in `ConformalClassifier.predict_sets`.
+            - ``without_segments=True`` uses the overall map, with no correction for segments.
+
+        Returns
+        -------
+        dict
+            ``probabilities``, their columns' ``classes``, and the published ``version`` that answered.
+            A rule adds ``decisions``, as its ``predict`` gives them, and ``accepted``, which is false where
+            it abstains. Prediction sets add ``sets``. All but ``version`` are arrays.
+        """
+        fields = as_fields(scores=scores, segments=segments, **options)
+        answer = self._connection.compute(f"{_route('calibrators', job)}/apply", fields)
+        arrays = answer.keys() - {"version", "warnings", "doubts"}
+        return {name: np.array(answer[name]) for name in sorted(arrays)} | {"version": answer["version"]}
+
+    def predict_proba(
+        self, job: Job | str, scores: ArrayLike, segments: Segments | None = None, **options: Any
+    ) -> Array:
+        """The probabilities of `apply` alone.
+
+        Parameters
+        ----------
+        job, scores, segments, **options
+            As in `apply`.
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+        """
+        return self.apply(job, scores, segments, **options)["probabilities"]
+
+    def estimate_base_rate(
+        self, job: Job | str, scores: ArrayLike, segments: Segments | None = None, **options: Any
+    ) -> Array | BaseRateEstimate:
+        """`SmartCal.estimate_base_rate`: the shares of the classes among unlabelled rows.
+
+        Parameters
+        ----------
+        job : Job or str
+        scores, segments, **options
+            As in `SmartCal.estimate_base_rate`, and ``without_segments`` as in `apply`.
+
+        Returns
+        -------
+        ndarray of shape (K,), or with ``return_interval=True`` a BaseRateEstimate
+        """
+        fields = {"return_interval": False} | as_fields(scores=scores, segments=segments, **options)
+        answer = self._connection.compute(f"{_route('calibrators', job)}/base-rate", fields)
+        arrays = {name: np.array(answer[name]) for name in ("shares", "low", "high", "mean_probability")}
+        found = BaseRateEstimate(**arrays, notes=tuple(answer["notes"]))
+        return found if fields["return_interval"] else found.as_array()
+
+    def check_drift(
+        self, job: Job | str, scores: ArrayLike, y: ArrayLike | None = None, **options: Any
+    ) -> Findings:
+        """`smartcal.check_drift`: whether a calibrator still holds, with or without labels.
+
+        Parameters
+        ----------
+        job : Job or str
+        scores, y, **options
+            As in `smartcal.check_drift`; also ``without_segments`` as in `apply`, and ``report`` as in `assess`.
+
+        Returns
+        -------
+        Findings
+            Its ``result`` has ``alarm``, for a scheduler, and ``gain`` on the rows that have labels.
+        """
+        fields = as_fields(scores=scores, y=y, **options)
+        return Findings(**self._connection.compute(f"{_route('calibrators', job)}/drift", fields))
 
     def retrain(self) -> Job:
         """Queue the training of a meta-model, which goes live unless it validates clearly worse.
@@ -360,6 +477,6 @@ class Client(CalibratorCalls):
         -------
         MetaModelInfo or CalibratorInfo
         """
-        path = "meta-models" if name is None else route("calibrators", name)
+        path = "meta-models" if name is None else _route("calibrators", name)
         info = self._connection.send("POST", f"{path}/{version:d}/activate").json()
         return MetaModelInfo(**info) if name is None else CalibratorInfo(**info)

@@ -12,12 +12,13 @@ from typing import NamedTuple, TypeVar
 import anyio
 import anyio.to_thread
 from fastapi import Request
+from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from smartcal.service._admission import SMALL_BYTES, Budget, BusyError, Share
 from smartcal.service._child import Child, LostError
-from smartcal.service._requests import M, answer
-from smartcal.service._settings import Settings
+from smartcal.service._requests import Settings, parse
+from smartcal.service._rows import Fields
 from smartcal.service._wire import NPZ, unpacked_size
 
 T = TypeVar("T")
@@ -32,6 +33,10 @@ class Body(NamedTuple):
     request: Request
     media_type: str
     content: bytes
+
+
+def _parse_and_do(read: Callable[[bytes], Fields], work: Callable[[Fields], T], content: bytes) -> T:
+    return work(read(content))
 
 
 class Computer:
@@ -51,12 +56,16 @@ class Computer:
             await share.reserve(min(max(unpacked_size(content), len(content)), self._settings.max_body_bytes))
         return Body(request, media_type, content)
 
-    async def run(self, body: Body, message: type[M], work: Callable[[M], T], *, slow: bool = False) -> T:
-        """Parse the body as a ``message``, and give it to ``work``."""
-        task = partial(answer, work, message, self._settings, body.media_type)
-        if slow or body.request.scope["share"].is_large:
-            return await self.in_process(body.request, task, body.content)
-        return await anyio.to_thread.run_sync(task, body.content, limiter=self._threads)
+    async def run(
+        self, body: Body, message: type[BaseModel], work: Callable[[Fields], T], *, slow: bool = False
+    ) -> T:
+        """Parse the body as a ``message``, and give its fields to ``work``."""
+        read = partial(parse, message, self._settings, body.media_type)
+        if not (slow or body.request.scope["share"].is_large):
+            fields = await anyio.to_thread.run_sync(read, body.content, limiter=self._threads)
+            if fields.get("counts") is None:  # with counts, a small body may stand for many rows
+                return await anyio.to_thread.run_sync(work, fields, limiter=self._threads)
+        return await self.in_process(body.request, partial(_parse_and_do, read, work), body.content)
 
     async def in_process(self, request: Request, work: Callable[[bytes], T], content: bytes) -> T:
         if self._process.statistics().tasks_waiting >= _MOST_WAITING_FOR_THE_PROCESS:

@@ -1,19 +1,19 @@
 """The client's HTTP side: addresses, encodings, errors and retries."""
 
 import json
-import os
 import secrets
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import httpx
-from tenacity import Retrying, retry_if_exception_type, stop_before_delay
+from tenacity import Retrying, retry_if_exception_type, stop_before_delay, wait_fixed
 
 from smartcal.doubts import DoubtWarning
 from smartcal.errors import InputError, SmartCalError, SmartCalWarning
-from smartcal.service._problems import library_error
-from smartcal.service._tokens import PROOF_ROUTE, found_token, is_loopback, local_address, proof
+from smartcal.service._messages import RETRY_SECONDS, library_error
+from smartcal.service._rows import without_defaults
+from smartcal.service._tokens import PROOF_ROUTE, found_token, given_token, is_loopback, proof
 from smartcal.service._wire import JSON, NPZ, from_npz, to_json, to_npz
 
 
@@ -39,9 +39,7 @@ class ServiceError(SmartCalError):
 
 
 class _BusyError(ServiceError):
-    """The service has done nothing, and asks for a pause of ``seconds``."""
-
-    seconds: float
+    """The service has done nothing, and the request may be sent again."""
 
 
 def repeat_warnings(answer: Mapping[str, Any], stacklevel: int = 2) -> None:
@@ -59,16 +57,9 @@ def _is_http_url(text: str) -> bool:
     return url.scheme in ("http", "https") and bool(url.host)
 
 
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
-    """None is the default of every field but ``preserve``."""
-    return {name: value for name, value in fields.items() if value is not None or name == "preserve"}
-
-
 class Connection:
     def __init__(self, url: str, token: str | None, timeout: float, binary: bool) -> None:
-        token = (os.environ.get("SMARTCAL_TOKEN", "") if token is None else token).strip()
-        if not (token.isascii() and token.isprintable()):
-            raise InputError("The token must be printable ASCII.")
+        token = given_token(token)
         if not _is_http_url(url):
             raise InputError("The service's URL must be http://HOST:PORT or https://HOST:PORT.")
         media_type, self._encode = (NPZ, to_npz) if binary else (JSON, to_json)
@@ -77,18 +68,18 @@ class Connection:
         is_local = self._url.scheme == "http" and is_loopback(self._url.host)
         self._finds_token = is_local and not token
         # A proxy that the environment names must not see a local service's token.
-        self._http = httpx.Client(headers=headers, timeout=timeout, trust_env=not is_local)
-
-    def close(self) -> None:
-        self._http.close()
+        self.http = httpx.Client(headers=headers, timeout=timeout, trust_env=not is_local)
 
     def _local_service(self) -> tuple[httpx.URL, str]:
         """The address and the token of this user's service, once the listener has shown that it is that."""
         port, challenge = self._url.port or 80, secrets.token_hex(16)
-        url = self._url.copy_with(host=local_address(self._url.host, port))
-        answer = self._http.get(f"{url}{PROOF_ROUTE}", params={"challenge": challenge})
-        token = found_token(url.host, port)
-        if token is None or not secrets.compare_digest(answer.content, proof(token, challenge).encode()):
+        # Another program can listen on ::1, which is localhost too. `serve --host localhost` means this one.
+        url = self._url.copy_with(host="127.0.0.1") if self._url.host == "localhost" else self._url
+        answer = self.http.get(f"{url}{PROOF_ROUTE}", params={"challenge": challenge})
+        token = found_token(
+            url.host, port
+        )  # read after the answer, by when a starting service has written it
+        if not token or not secrets.compare_digest(answer.content, proof(token, challenge).encode()):
             raise ServiceError(
                 f"No token was sent, and no rows: what listens at {url.netloc.decode()} is not a service "
                 "that you started without SMARTCAL_TOKEN. If you trust it, give its token as token= or in "
@@ -103,18 +94,18 @@ class Connection:
         """The successful answer. A busy service is asked again until the time-out."""
         retrying = Retrying(
             retry=retry_if_exception_type(_BusyError),
-            wait=lambda state: state.outcome.exception().seconds,  # type: ignore[union-attr]
+            wait=wait_fixed(RETRY_SECONDS),
             stop=stop_before_delay(self.timeout),
             reraise=True,
         )
-        body = self._encode(_given(fields)) if fields else None
-        return retrying(self._send_once, method, path, body, _given(query))
+        body = self._encode(without_defaults(fields)) if fields else None
+        return retrying(self._send_once, method, path, body, without_defaults(query))
 
     def _send_once(self, method: str, path: str, body: bytes | None, query: dict[str, Any]) -> httpx.Response:
         try:
             url, token = self._local_service() if self._finds_token else (self._url, self._token)
             headers = {"Authorization": f"Bearer {token}"} if token else {}
-            answer = self._http.request(
+            answer = self.http.request(
                 method, f"{url}/v1/{path}", content=body, params=query, headers=headers
             )
         except httpx.TransportError as error:
@@ -126,9 +117,7 @@ class Connection:
         problem = answer.json() if answer.headers.get("content-type") == JSON else {}
         detail = problem.get("detail", f"The service answered {answer.status_code} {answer.reason_phrase}.")
         if problem.get("error_type") == "BusyError":
-            busy = _BusyError(detail, answer.status_code)
-            busy.seconds = float(answer.headers["retry-after"])
-            raise busy
+            raise _BusyError(detail, answer.status_code)
         raise library_error(problem, detail) or ServiceError(detail, answer.status_code)
 
     def compute(self, path: str, fields: dict[str, Any]) -> dict[str, Any]:

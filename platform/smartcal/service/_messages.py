@@ -1,19 +1,25 @@
-"""What the service answers. The OpenAPI page is made from these classes."""
+"""What the service answers, errors included. The OpenAPI page is made from these classes."""
 
+from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from smartcal.calibration import ShiftError
+from smartcal.doubts import Doubt
+from smartcal.errors import DoubtError, InputError
 from smartcal.service._request_messages import Label
 
 JobKind = Literal["tune", "train"]
 JobStatus = Literal["queued", "running", "done", "failed", "cancelled"]
 DatabaseState = Literal["ok", "unreachable", "unwritable"]
-ExportFormat = Literal["onnx", "sql", "py"]
 
 #: An export's body is the file itself, so its `Warned` fields travel as JSON in this header.
 WARNINGS_HEADER = "SmartCal-Warnings"
+#: How long a caller who was turned away should wait.
+RETRY_SECONDS = 5
 
 
 class Warned(BaseModel):
@@ -228,3 +234,24 @@ class Problem(BaseModel):
     mean_probability: list[float] | None = Field(
         None, description="With ShiftError: the class shares, if the calibration still holds."
     )
+
+
+def problem_of(error: InputError) -> dict[str, Any]:
+    """What a client needs, beside the message, to raise the same error."""
+    if isinstance(error, DoubtError):
+        return {"error_type": "DoubtError", "open_doubts": [asdict(doubt) for doubt in error.doubts]}
+    if isinstance(error, ShiftError):
+        return {"error_type": "ShiftError", "mean_probability": error.mean_probability.tolist()}
+    return {"error_type": "InputError"}
+
+
+def library_error(problem: Mapping[str, Any], message: str) -> InputError | None:
+    """The error that `problem_of` described, if it was one of the library's."""
+    match problem.get("error_type"):
+        case "DoubtError":
+            return DoubtError(*(Doubt(**doubt) for doubt in problem["open_doubts"]))
+        case "ShiftError":
+            return ShiftError(message, problem["mean_probability"])
+        case "InputError":
+            return InputError(message)
+    return None

@@ -1,8 +1,16 @@
-"""What callers send. The OpenAPI page is made from these classes; the fields are the library's arguments."""
+"""What callers send. These classes check the fields' types, and the OpenAPI page is made from them.
 
-from typing import Annotated, Any, TypeVar
+The fields are the library's arguments. One that is left out gets the library's default.
+"""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from smartcal.errors import InputError
+
+JOB_ID = re.compile(r"[0-9a-f]{32}")
 
 T = TypeVar("T")
 _Many = Annotated[list[T], Field(fail_fast=True)]
@@ -11,19 +19,12 @@ _Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1
 Label = _Text | bool | int | float
 _Column = _Many[str | bool | int | float | None]
 _Labels = _Many[Label | None] | _Many[_Many[bool | float | None]]
-_Segments = Annotated[
-    _Column | _Many[_Column] | dict[str, _Column] | None,
-    Field(description="One column, rows of several, or columns by name. Null is a missing value."),
-]
 _BaseRate = Annotated[
     float | _Many[float] | dict[str, float] | None,
     Field(description="The positive class's share, each class's share, or shares by label."),
 ]
 _LabelColumns = Annotated[_Many[Label] | None, Field(description="The name of y, or of each of its columns.")]
-_Weights = Annotated[_Many[float] | None, Field(description="Relative weights.")]
-_Counts = Annotated[
-    _Many[float] | float | None, Field(description="How many independent rows each row stands for.")
-]
+_Period = Annotated[str, Field(description="Or day, week, month, quarter or year.")]
 _MultiLabel = Annotated[bool, Field(description="Each row may have any number of labels.")]
 _Report = Annotated[bool, Field(description="Add an HTML page to the answer.")]
 
@@ -41,10 +42,32 @@ class ScoresRequest(BaseModel):
     columns: _Many[_Text] | None = Field(None, description="Names of the score columns, as in a data frame.")
 
 
-class LaterRequest(ScoresRequest):
+class _Segmented(ScoresRequest):
+    segments: _Column | _Many[_Column] | dict[str, _Column] | None = Field(
+        None, description="One column, rows of several, or columns by name. Null is a missing value."
+    )
+    segment_name: _Text | None = Field(None, description="The name of segments, if it is one column.")
+    categorical: _Many[bool] | None = Field(
+        None, description="For each segment column, whether its numbers are codes and not amounts."
+    )
+
+
+class _Weighted(ScoresRequest):
+    sample_weight: _Many[float] | None = Field(None, description="Relative weights.")
+    counts: _Many[float] | float | None = Field(
+        None, description="How many independent rows each row stands for."
+    )
+    groups: _Many[Label] | None = None
+
+
+class _Timed(ScoresRequest):
+    time: _Column | None = Field(None, description="Each row's date, quarter, number or name.")
+    time_order: _Many[Label] | None = Field(None, description="The names in time, from first to last.")
+
+
+class LaterRequest(_Segmented):
     """Rows for a calibrator that has been fitted."""
 
-    segments: _Segments = None
     without_segments: bool = Field(False, description="Use the overall map, with no correction for segments.")
 
 
@@ -56,36 +79,25 @@ class ApplyRequest(LaterRequest):
     fitted_base_rate: _BaseRate = None
 
 
-class BaseRateRequest(LaterRequest):
-    sample_weight: _Weights = None
-    counts: _Counts = None
-    groups: _Many[Label] | None = None
+class BaseRateRequest(LaterRequest, _Weighted):
     fitted_base_rate: _BaseRate = None
     confidence: float = Field(0.95, description="The level of the intervals.")
     return_interval: bool = Field(True, description="If false, an interval too wide to use is an error.")
 
 
-class DriftRequest(LaterRequest):
+class DriftRequest(LaterRequest, _Weighted, _Timed):
     y: _Labels | None = Field(None, description="Labels, with null where one has not arrived.")
     label_columns: _LabelColumns = None
-    sample_weight: _Weights = None
-    counts: _Counts = None
-    groups: _Many[Label] | None = None
-    time: _Column | None = Field(None, description="Each row's moment: ISO text, a number or a name.")
-    time_order: _Many[Label] | None = Field(None, description="The names in time, from first to last.")
-    period: str = Field("auto", description="Or day, week, month, quarter or year.")
+    period: _Period = "auto"
     random_state: int = 0
     report: _Report = False
 
 
-class LabelledRequest(ScoresRequest):
+class LabelledRequest(_Weighted):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     y: _Labels = Field(description="Labels, or rows of 0 and 1.")
     label_columns: _LabelColumns = None
-    sample_weight: _Weights = None
-    counts: _Counts = None
-    groups: _Many[Label] | None = None
     input_kind: str = Field("probabilities", description="Or logits; for jobs and assess also confidence.")
     classes: _Many[Label] | None = Field(None, description="The label of each score column.")
     positive: Label | None = Field(
@@ -93,8 +105,8 @@ class LabelledRequest(ScoresRequest):
     )
 
 
-class AssessRequest(LabelledRequest):
-    segments: _Segments = None
+class AssessRequest(_Segmented, _Timed, LabelledRequest):
+    period: _Period = "auto"
     base_rate: _BaseRate = None
     multi_label: _MultiLabel = False
     models: _Many[_Name] | None = Field(None, description="To compare models: whose each score column is.")
@@ -114,8 +126,7 @@ class RecommendRequest(ChoosingRequest):
     threshold: float | None = Field(None, description="Only settings with this score, and at least one.")
 
 
-class TuneRequest(ChoosingRequest):
-    segments: _Segments = None
+class TuneRequest(_Segmented, _Timed, ChoosingRequest):
     budget: int | None = Field(None, description="Settings to try; by default, as in the library.")
     time_limit: float | None = Field(None, description="Seconds.")
     blend: bool = True
@@ -146,3 +157,22 @@ class PublishRequest(BaseModel):
 
     job: _Name | None = Field(None, description="The id of a tuning job that is done.")
     calibrator: dict[str, Any] | None = Field(None, description="Or the content of a calibrator file.")
+
+
+class ExportQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: Literal["onnx", "sql", "py"]
+    dialect: str | None = None
+    table: str | None = None
+    columns: list[str] | None = None
+    draw: str | None = None
+    without_segments: bool = False
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name) or JOB_ID.fullmatch(name):
+        raise InputError(
+            "A name has up to 100 of the characters A-Z, a-z, 0-9, _, . and -, starts with a letter or a "
+            f"digit, and is not a job's id; got {name!r}."
+        )

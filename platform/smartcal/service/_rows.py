@@ -5,6 +5,7 @@ what a local one would.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,15 @@ from smartcal.inputs import (
     as_floats,
     as_pandas,
     column_names,
+    named_columns,
     plain_segments,
     read_groups,
     read_matrix,
     read_seed,
 )
 from smartcal.service._wire import narrowed
+
+Fields = dict[str, Any]
 
 #: The fields that have an entry for each row.
 PER_ROW = ("scores", "y", "sample_weight", "counts", "groups", "segments", "time", "row_ids")
@@ -58,7 +62,7 @@ def _pool(calibrators: Any) -> Any:
     return read_pool(calibrators)
 
 
-def _scores(scores: Any) -> tuple[dict[str, Any], int]:
+def _scores(scores: Any) -> tuple[Fields, int]:
     """The fields, and the number of rows. A table with more than scores in it travels as named columns."""
     scores = as_pandas(scores)
     try:
@@ -70,7 +74,7 @@ def _scores(scores: Any) -> tuple[dict[str, Any], int]:
     return {"scores": narrowed(matrix), "columns": column_names(scores)}, len(matrix)
 
 
-def _models(models: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
+def _models(models: Mapping[str, Any]) -> tuple[Fields, int]:
     """Several models' scores side by side, with the model that each column belongs to."""
     matrices = {str(name): read_matrix(scores) for name, scores in models.items()}
     if len({len(matrix) for matrix in matrices.values()}) != 1:
@@ -86,57 +90,107 @@ def _models(models: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
     return {"scores": joined, "columns": columns, "models": owners}, len(joined)
 
 
-def sendable(arguments: Mapping[str, Any], *, models: bool = False) -> dict[str, Any]:
-    """A request's fields, from the ``locals()`` of the client's call. ``models`` marks a dict of scores."""
-    fields = {name: value for name, value in arguments.items() if name not in ("self", "job")}
-    scores, n_rows = (_models if models else _scores)(fields["scores"])
+def _segments(segments: Any, n_rows: int) -> Fields:
+    """The values, and what a pandas type says about them: a lone column's name, and which are categories."""
+    values, columns = plain_segments(segments, n_rows), named_columns(segments)
+    fields: Fields = {"segments": values}
+    if columns is None and isinstance(values, dict):
+        [(fields["segment_name"], fields["segments"])] = values.items()
+    given = [segments] if columns is None else columns.values()
+    if any(kinds := [str(getattr(as_pandas(column), "dtype", "")) == "category" for column in given]):
+        fields["categorical"] = kinds
+    return fields
+
+
+def as_fields(models: bool = False, /, **arguments: Any) -> Fields:
+    """A request's fields, from the library's arguments. ``models`` says that the scores are a dict of them."""
+    fields = without_defaults(arguments)
+    scores, n_rows = (_models if models else _scores)(arguments["scores"])
     y, time = as_pandas(fields.get("y")), as_pandas(fields.get("time"))
     if (names := column_names(y)) is not None:
         fields["label_columns"] = list(getattr(y, "columns", names))
     if getattr(getattr(time, "dtype", None), "ordered", False):
         fields["time_order"] = time.dtype.categories.tolist()
+    if "segments" in fields:
+        fields |= _segments(fields["segments"], n_rows)
     senders: dict[str, Callable[[Any], Any]] = {
-        "y": lambda given: _plain(given, "y"),
-        "time": lambda given: _plain(given, "time"),
-        "row_ids": lambda given: _plain(given, "row_ids"),
+        **{name: partial(_plain, what=name) for name in ("y", "time", "row_ids")},
         "sample_weight": lambda given: as_floats(given, "sample_weight"),
         "counts": lambda given: given if np.isscalar(given) else as_floats(given, "counts"),
         "groups": lambda given: read_groups(given, n_rows),
-        "segments": lambda given: plain_segments(given, n_rows),
         "classes": lambda given: as_array(given, "classes").tolist(),
         "base_rate": _shares,
         "fitted_base_rate": _shares,
         "costs": _costs,
         "calibrators": _pool,
+        "random_state": read_seed,
     }
-    sent = {name: send(fields[name]) for name, send in senders.items() if fields.get(name) is not None}
-    if "random_state" in fields:
-        sent["random_state"] = read_seed(fields["random_state"])
-    return fields | scores | sent
+    return fields | scores | {name: send(fields[name]) for name, send in senders.items() if name in fields}
 
 
-def as_arrays(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The lists among the fields that may hold text, as arrays of objects, which are not padded."""
-
-    def converted(values: Any) -> Any:
-        if isinstance(values, dict):
-            return {name: converted(column) for name, column in values.items()}
-        return np.array(values, dtype=object) if isinstance(values, list) else values
-
-    names = ("y", "groups", "segments", "time", "row_ids")
-    return {name: converted(fields[name]) for name in names if name in fields}
+def without_defaults(fields: Mapping[str, Any]) -> Fields:
+    """None asks for the default, except in two arguments where it has a meaning of its own."""
+    return {k: v for k, v in fields.items() if v is not None or k in ("preserve", "random_state")}
 
 
-def in_order(time: Any, order: list[Any]) -> pd.Series:
-    """Moments as the ordered category that they were."""
+def as_arguments(sent: Fields) -> Fields:
+    """The library's arguments, from a request's fields. It undoes `as_fields`."""
+    fields = without_defaults(sent)
+    for name in fields.keys() & {"y", "groups", "segments", "time", "row_ids"}:
+        fields[name] = _as_arrays(fields[name])
+    columns, models = fields.pop("columns", None), fields.pop("models", None)
+    if models is not None:
+        fields["scores"] = _by_model(fields["scores"], models, columns)
+    else:
+        fields["scores"] = _named(fields["scores"], columns, "columns")
+    if (names := fields.pop("label_columns", None)) is not None and "y" in fields:
+        fields["y"] = _named(fields["y"], names, "label_columns")
+    types = fields.pop("segment_name", None), fields.pop("categorical", None)
+    if types != (None, None) and "segments" in fields:
+        fields["segments"] = _typed_segments(fields["segments"], *types)
+    if (order := fields.pop("time_order", None)) is not None and "time" in fields:
+        fields["time"] = _ordered(fields["time"], order)
+    return fields
+
+
+def _as_arrays(values: Any) -> Any:
+    """Lists may hold text, so they become arrays of objects, which are not padded."""
+    if isinstance(values, dict):
+        return {name: _as_arrays(column) for name, column in values.items()}
+    return np.array(values, dtype=object) if isinstance(values, list) else values
+
+
+def _named(values: Any, names: list[Any] | None, field: str) -> Any:
+    """Scores or labels under the names that came with them."""
+    if names is None or names == [""] * len(names) or isinstance(values, dict):
+        return as_pandas(values)
+    if len(names) != (width := values.shape[1] if values.ndim > 1 else 1):
+        what = "score" if field == "columns" else "label"
+        raise InputError(f"There are {len(names)} names in {field} but {width} {what} columns.")
+    return pd.Series(values, name=names[0]) if values.ndim == 1 else pd.DataFrame(values, columns=names)
+
+
+def _by_model(scores: Any, models: list[str], columns: list[str] | None) -> dict[str, Any]:
+    matrix, names = np.asarray(as_pandas(scores)), np.array(columns or [""] * len(models), dtype=object)
+    if not len(models) == len(names) == matrix.shape[1]:
+        raise InputError(f"models and columns need a name for each of the {matrix.shape[1]} score columns.")
+    own = {name: [model == name for model in models] for name in models}
+    return {name: _named(matrix[:, mine], list(names[mine]), "columns") for name, mine in own.items()}
+
+
+def _typed_segments(segments: Any, name: str | None, categorical: list[bool] | None) -> Any:
+    is_one = getattr(segments, "ndim", None) == 1
+    frame = pd.DataFrame(segments, dtype=object) if not isinstance(segments, dict) else as_pandas(segments)
+    if len(kinds := categorical or [False] * frame.shape[1]) != frame.shape[1]:
+        raise InputError(f"categorical needs an entry for each of the {frame.shape[1]} segment columns.")
+    if any(isinstance(cell, list) for cell in frame.iloc[:, :1].to_numpy().flat):
+        raise InputError("The rows of segments have different lengths; each needs the same number.")
+    frame = frame.astype({column: "category" for column, kind in zip(frame, kinds, strict=True) if kind})
+    return frame[0].rename(name) if is_one else frame
+
+
+def _ordered(time: Any, order: list[Any]) -> pd.Series:
     categories = pd.Index(list(dict.fromkeys(order)), dtype=object)
     if np.ndim(time) != 1 or ((codes := categories.get_indexer(time)) < 0).any():
         raise InputError("time must be one column, in which every row has a name from time_order.")
     return pd.Series(pd.Categorical.from_codes(codes, categories, ordered=True))
-
-
-def named(values: Any, columns: list[Any] | None) -> Any:
-    """Scores or labels under the names that came with them."""
-    if values is None or columns is None or columns == [""] * len(columns) or isinstance(values, dict):
-        return as_pandas(values)
-    return pd.Series(values, name=columns[0]) if values.ndim == 1 else pd.DataFrame(values, columns=columns)

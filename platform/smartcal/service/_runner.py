@@ -3,21 +3,47 @@
 import logging
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import optuna
 from tenacity import Retrying, retry_if_exception_type, stop_when_event_set, wait_fixed
 
+from smartcal.errors import InputError
 from smartcal.service._child import Child, LostError
-from smartcal.service._settings import Settings
-from smartcal.service._work import Outcome, run_job
-from smartcal_kb import Claim, Store
+from smartcal.service._messages import problem_of
+from smartcal.service._requests import Settings
+from smartcal.service._retraining import retrain
+from smartcal.service._tuning import tune
+from smartcal_kb import Claim, Store, redact
 from smartcal_kb.errors import KnowledgeBaseError, UnavailableError
+
+Outcome = tuple[dict[str, Any], str | None]  # the job's result, and its calibrator file
 
 _log = logging.getLogger("smartcal.service")
 _TICK_SECONDS = 0.5
 # The worker ends itself well before the database would give its job to someone else.
 _USABLE_LEASE = 0.8
+_PATIENTLY = Retrying(
+    retry=retry_if_exception_type(UnavailableError), wait=wait_fixed(_TICK_SECONDS), reraise=True
+)
+
+
+def _do_job(claim: Claim, kb: str | None, _: bytes) -> Outcome:
+    """Runs in the worker. It waits out an outage; in a long one the lease runs out, which ends the worker."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        with _PATIENTLY.copy()(Store, kb, patience=3600) as store:
+            if claim.kind == "tune":
+                return tune(store, claim.id)
+            return retrain(store, store.jobs.upload(claim.id)), None
+    except InputError as error:
+        return {"error": str(error), **problem_of(error)}, None
+    except Exception as error:  # noqa: BLE001 - reported as the job's failure
+        _log.error("Job %s failed:\n%s", claim.id, redact(traceback.format_exc()))
+        return {"error": f"{type(error).__name__}: {error}"}, None
 
 
 class Runner(threading.Thread):
@@ -70,28 +96,25 @@ class Runner(threading.Thread):
             else:
                 self._store().jobs.renew(claim, -1)
             return
-        if outcome is not None:
-            if self._kind == "train":
-                self._worker.end()  # training is rare, and its process keeps gigabytes
-            self._record(claim, outcome)
-            return
-        self._worker.end()
-        self._store().jobs.release(claim)
+        if outcome is None or self._kind == "train":  # training is rare, and its process keeps gigabytes
+            self._worker.end()
+        if outcome is None:
+            self._store().jobs.release(claim)
+        elif self._persist(lambda: self._store().jobs.finish(claim, *outcome)):
+            _log.info("Job %s: %s", claim.id, "failed" if "error" in outcome[0] else "done")
 
     def _supervise(self, claim: Claim, deadline: float) -> Outcome | None:
         """``None`` means that the job was cancelled or taken over, or that the service is stopping."""
         started, limit, self._deadline = time.monotonic(), self._settings.max_job_seconds, deadline
-        process = self._worker.begin(partial(run_job, claim, self._settings.kb), b"", deadline)
+        process = self._worker.begin(partial(_do_job, claim, self._settings.kb), b"", deadline)
         _log.info("Job %s: attempt %d in process %s", claim.id, claim.attempt, process)
         while not self._worker.is_done(within=_TICK_SECONDS):
             if time.monotonic() - started > limit:
                 self._worker.end()
                 return {"error": f"The job ran past the limit of {limit:g} seconds."}, None
-            deadline = self._next_deadline()
+            deadline, lease = self._next_deadline(), self._settings.lease_seconds
             try:
-                if self._stopping.is_set() or not self._store().jobs.renew(
-                    claim, self._settings.lease_seconds
-                ):
+                if self._stopping.is_set() or not self._store().jobs.renew(claim, lease):
                     return None
             except UnavailableError:
                 continue  # the job carries on for as long as its lease lasts
@@ -99,11 +122,6 @@ class Runner(threading.Thread):
             self._deadline = deadline
         return self._worker.result()
 
-    def _record(self, claim: Claim, outcome: Outcome) -> None:
-        if self._persist(lambda: self._store().jobs.finish(claim, *outcome)):
-            _log.info("Job %s: %s", claim.id, "failed" if "error" in outcome[0] else "done")
-
     def _persist(self, write: Callable[[], bool | None]) -> bool | None:
         """Repeat a write until the database takes it, or the service stops."""
-        away, stopping = retry_if_exception_type(UnavailableError), stop_when_event_set(self._stopping)
-        return Retrying(retry=away, wait=wait_fixed(_TICK_SECONDS), stop=stopping, reraise=True)(write)
+        return _PATIENTLY.copy(stop=stop_when_event_set(self._stopping))(write)

@@ -1,19 +1,22 @@
-"""One replica's state: its store, its live meta-model, its checks and its runners."""
+"""One replica's state: its store, calibrators, live meta-model, checks and runners."""
 
+import functools
+import json
 import logging
+import re
 import threading
 import time
 from typing import Self
 
+from smartcal.calibration import Calibration, from_document
 from smartcal.meta import read_meta_model
 from smartcal.service._admission import BusyError
-from smartcal.service._calibrators import Calibrators
 from smartcal.service._computing import Computer
-from smartcal.service._health import HUNG_SECONDS, Check
 from smartcal.service._messages import DatabaseState
-from smartcal.service._monitoring import Metrics
+from smartcal.service._monitoring import HUNG_SECONDS, Check, Metrics
+from smartcal.service._request_messages import JOB_ID
+from smartcal.service._requests import Settings
 from smartcal.service._runner import Runner
-from smartcal.service._settings import Settings
 from smartcal.service.models import SHIPPED, active_version, open_meta_model
 from smartcal_kb import Store, StoredJob
 from smartcal_kb.errors import KnowledgeBaseError, QueueFullError, UnavailableError
@@ -24,6 +27,12 @@ _WRITE_EVERY_SECONDS = 5.0
 # A small write can fit into a full database, so after a failure only a larger one shows that it is over.
 _TRIAL_BYTES, _TRIAL_BYTES_AFTER_FAILURE = 2**12, 2**20
 _SHUTDOWN_SECONDS = 15.0
+_CACHED_CALIBRATORS = 16
+
+
+def _split_version(reference: str) -> tuple[str, int | None]:
+    pinned = re.fullmatch(r"(.+)@([0-9]{1,18})", reference)
+    return (pinned[1], int(pinned[2])) if pinned else (reference, None)
 
 
 class Service:
@@ -33,7 +42,11 @@ class Service:
         self.settings = settings
         self.metrics = Metrics()
         self.computer = Computer(settings)
-        self.calibrators = Calibrators(lambda: self.store)
+        self._load = functools.lru_cache(_CACHED_CALIBRATORS)(
+            lambda key: from_document(json.loads(self.file(key)))
+        )
+        #: The version that this replica last found active under each name.
+        self.last_active: dict[str, int] = {}
         #: The version and the meta-model, replaced as one so that requests need no lock.
         self.live = (SHIPPED, read_meta_model())
         self._store: Store | None = None
@@ -77,11 +90,8 @@ class Service:
     @property
     def database(self) -> DatabaseState:
         """How the knowledge base last answered."""
-        if (
-            self._store is None
-            or self._reading.is_hung
-            or isinstance(self._reading.error, KnowledgeBaseError)
-        ):
+        reading = self._reading
+        if self._store is None or reading.is_hung or isinstance(reading.error, KnowledgeBaseError):
             return "unreachable"
         return "ok" if self._writing.passes else "unwritable"
 
@@ -89,6 +99,29 @@ class Service:
     def is_degraded(self) -> bool:
         """Also true while the active meta-model cannot be read, and an older one answers."""
         return self.database != "ok" or self._reading.error is not None
+
+    def file(self, reference: str) -> str:
+        """The file of a job's id, a published name or ``NAME@VERSION``."""
+        if JOB_ID.fullmatch(reference):
+            return self.store.jobs.calibrator(reference)
+        return self.store.published.document(*_split_version(reference))
+
+    def open(self, reference: str) -> tuple[Calibration, int | None]:
+        """The calibrator, and its version if it is a published one.
+
+        A name is looked up on every call, so a rollback holds on all replicas at once. While the database
+        is away, a name means the version that this replica last found active.
+        """
+        name, version = _split_version(reference)
+        if version is not None or JOB_ID.fullmatch(reference):
+            return self._load(reference), version
+        try:
+            version = self.last_active[name] = self.store.published.get(name).version
+        except UnavailableError:
+            if name not in self.last_active:
+                raise
+            version = self.last_active[name]
+        return self._load(f"{name}@{version}"), version
 
     def submit(self, kind: str, upload: bytes) -> StoredJob:
         store = self.store
@@ -104,11 +137,8 @@ class Service:
             runner.wake()
         return job
 
-    def refresh(self) -> None:
+    def refresh(self, store: Store) -> None:
         """Go live with whichever version is active in the knowledge base."""
-        self._refresh(self.store)
-
-    def _refresh(self, store: Store) -> None:
         with self._refreshing:
             version = active_version(store)
             if version != self.live[0]:
@@ -121,7 +151,7 @@ class Service:
         for status, count in store.jobs.counts("queued", "running", "failed").items():
             self.metrics.jobs.labels(status).set(count)
         self.metrics.queue_age.set(store.jobs.queue_age())
-        self._refresh(store)
+        self.refresh(store)
 
     def _try_writing(self) -> None:
         if self._store is not None:

@@ -21,6 +21,14 @@ from smartcal.errors import InputError
 PROOF_ROUTE = "/proof"
 
 
+def given_token(token: str | None = None) -> str:
+    """The token that was passed, or else ``SMARTCAL_TOKEN``; empty if there is neither."""
+    token = (os.environ.get("SMARTCAL_TOKEN", "") if token is None else token).strip()
+    if not (token.isascii() and token.isprintable()):
+        raise InputError("The token must be printable ASCII, since it travels in an HTTP header.")
+    return token
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
@@ -66,17 +74,10 @@ def made_token(address: str, port: int) -> Iterator[str]:
             path.unlink()
 
 
-def found_token(address: str, port: int) -> str | None:
-    """The token that this user's service on this address last made."""
+def found_token(address: str, port: int) -> str:
+    """The token that this user's service on this address last made; empty if there is none."""
     try:
         with token_path(address, port).open(encoding="ascii", errors="replace") as file:
-            return file.read() if _is_ours(os.fstat(file.fileno())) else None
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return None
-
-
-def local_address(host: str, port: int) -> str:
-    """The address meant by a loopback host. Different programs can listen on the two of ``localhost``."""
-    if host.lower() != "localhost":
-        return str(ipaddress.ip_address(host))
-    return "::1" if found_token("::1", port) and not found_token("127.0.0.1", port) else "127.0.0.1"
+            return file.read() if _is_ours(os.fstat(file.fileno())) else ""
+    except OSError:
+        return ""

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import logging
-from typing import Any
 
 import numpy as np
 
@@ -13,9 +12,7 @@ from smartcal.errors import InputError
 from smartcal.estimator import Wrapper
 from smartcal.inputs import Sample, Schema, read_matrix
 from smartcal.records import calibration_half, contradictions, scored_records
-from smartcal.service._request_messages import TuneRequest
-from smartcal.service._requests import given, labels_of, scores_of
-from smartcal.service._rows import as_arrays
+from smartcal.service._rows import PER_ROW, Fields, as_arguments
 from smartcal.service._warnings import collect_warnings
 from smartcal.service._wire import from_npz, narrowed, to_json, to_npz
 from smartcal.service.models import active_version, open_meta_model
@@ -25,23 +22,25 @@ from smartcal_kb.errors import KnowledgeBaseError
 
 _log = logging.getLogger("smartcal.service")
 
-_DESCRIBED = {field.name for field in dataclasses.fields(FitDescription)} & TuneRequest.model_fields.keys()
-_PER_ROW = ("sample_weight", "groups", "segments", "counts")
+# A meta-model may be a file's name, so no request can give one.
+_DESCRIBED = {field.name for field in dataclasses.fields(FitDescription)} - {"meta_model"}
 
 
-def _description(request: TuneRequest) -> FitDescription:
-    fields = {name: getattr(request, name) for name in _DESCRIBED}
-    if request.start_from is not None:
-        fields["start_from"] = from_document(request.start_from, "start_from")
-    return FitDescription(**fields)
+def _read(sent: Fields) -> tuple[FitDescription, Fields]:
+    """What to fit, and the arguments of ``fit``."""
+    asked = as_arguments(sent)
+    if "start_from" in asked:
+        asked["start_from"] = from_document(asked["start_from"], "start_from")
+    described = FitDescription(**{name: asked[name] for name in _DESCRIBED & asked.keys()})
+    return described, {name: asked[name] for name in PER_ROW if name in asked}
 
 
-def _contribution(request: TuneRequest) -> tuple[Sample, Schema]:
+def _contribution(described: FitDescription, rows: Fields) -> tuple[Sample, Schema]:
     """The rows for the knowledge base, unless they would teach it something false."""
-    if _description(request).many_labels:
+    if described.many_labels:
         raise InputError("The knowledge base holds tasks of one label a row. Leave out contribute_as=.")
-    reader, scores = SmartCal(**given(request, "input_kind", "classes", "positive")), scores_of(request)
-    sample, schema = reader.read_sample(scores, labels_of(request), **given(request, *_PER_ROW))
+    reader = SmartCal(input_kind=described.input_kind, classes=described.classes, positive=described.positive)
+    (sample, schema), scores = reader.read_sample(**rows), rows["scores"]
     calibration_half(sample)
     if not np.array_equal(np.asarray(sample.positions), np.arange(len(scores))):
         raise InputError("The knowledge base holds no weights or counts: leave them out, or contribute_as=.")
@@ -51,41 +50,40 @@ def _contribution(request: TuneRequest) -> tuple[Sample, Schema]:
     return sample, schema
 
 
-def tuning_upload(max_budget: int, earlier: str | None, request: TuneRequest) -> bytes | str:
+def tuning_upload(max_budget: int, earlier: str | None, sent: Fields) -> bytes | str:
     """The request as it waits in the queue. Whatever can be refused without fitting is refused here.
 
     If ``start_from`` refers to a stored calibrator, this returns the reference, and is then called again
     with that file as ``earlier``.
     """
-    if isinstance(request.start_from, str):
+    if isinstance(reference := sent.get("start_from"), str):
         if earlier is None:
-            return request.start_from
-        request.start_from = json.loads(earlier)
-    if (request.budget or 0) > max_budget:
-        raise InputError(f"The budget is {request.budget:,}, over the limit of {max_budget:,}.")
+            return reference
+        sent["start_from"] = json.loads(earlier)
+    if (sent.get("budget") or 0) > max_budget:
+        raise InputError(f"The budget is {sent['budget']:,}, over the limit of {max_budget:,}.")
     with collect_warnings():  # the job gives them, when it fits
-        estimator, scores = _description(request).estimator(), scores_of(request)
-        if request.contribute_as is not None:
-            _contribution(request)
-        sample, schema = estimator.read_sample(scores, labels_of(request), **given(request, *_PER_ROW))
-        estimator.check_sample(sample, schema, estimator.doubts_about(sample, schema, scores))
-    return to_npz(dict(request))
+        described, rows = _read(sent)
+        estimator = described.estimator()
+        if sent.get("contribute_as") is not None:
+            _contribution(described, rows)
+        sample, schema = estimator.read_sample(**rows)
+        estimator.check_sample(sample, schema, estimator.doubts_about(sample, schema, rows["scores"]))
+    return to_npz(sent)
 
 
-def tune(store: Store, job: str) -> tuple[dict[str, Any], str]:
+def tune(store: Store, job: str) -> tuple[Fields, str]:
     """The job's result, and its calibrator file."""
     options, arrays = from_npz(store.jobs.upload(job))
-    fields = json.loads(options)
-    request = TuneRequest.model_construct(**fields | as_arrays(fields) | arrays)
-    described, result = _description(request), dict[str, Any]()
+    described, rows = _read(sent := json.loads(options) | arrays)
+    result: Fields = {}
     if not described.many_labels:
         version = result["meta_model"] = active_version(store)
         described = dataclasses.replace(described, meta_model=open_meta_model(store, version))
-    rows = {"scores": scores_of(request), "y": labels_of(request), **given(request, *_PER_ROW)}
     with collect_warnings() as warned:
         searched = fitted = described.estimator().fit(**rows)
         calibration = fitted.calibration_
-        if request.gain:
+        if sent.get("gain"):
             from smartcal.report import estimate_gain
 
             result["gain"] = estimate_gain(fitted, **rows, doubts=calibration.record.doubts).to_dict()
@@ -101,10 +99,9 @@ def tune(store: Store, job: str) -> tuple[dict[str, Any], str]:
             warned["warnings"].append(
                 "The calibrator is complete, but its Optuna study was not saved; the log says why."
             )
-    if (name := request.contribute_as) is not None:
-        sample, schema = _contribution(request)
-        origin: dict[str, Any] = {"source": "service", "classifier": request.classifier}
-        scores = narrowed(read_matrix(rows["scores"]))
+    if (name := sent.get("contribute_as")) is not None:
+        (sample, schema), scores = _contribution(described, rows), narrowed(read_matrix(rows["scores"]))
+        origin: Fields = {"source": "service", "classifier": described.classifier}
         store.write(scored_records(name, sample, scores, schema.input_kind, **origin))
     record = calibration.record
     result |= warned | {"notes": list(record.notes), "doubts": [str(doubt) for doubt in record.doubts]}
