@@ -6,7 +6,7 @@ import re
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,18 @@ from typing import Any, TypeVar
 
 import platformdirs
 import psycopg2
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, make_url
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Executable,
+    NullPool,
+    Row,
+    Select,
+    create_engine,
+    event,
+    make_url,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
@@ -159,12 +170,9 @@ def _create_engine(url: URL) -> Engine:
             raise KnowledgeBaseError(
                 f"The hosts and ports in the knowledge base's URL cannot be read. {_URL_FORMS}"
             ) from None
-    if _is_read_only(Path(str(url.database))):
+    if _is_read_only(path := Path(str(url.database))):
         return create_engine(
-            url,
-            creator=partial(_open_read_only, Path(str(url.database))),
-            poolclass=NullPool,
-            hide_parameters=True,
+            url, creator=partial(_open_read_only, path), poolclass=NullPool, hide_parameters=True
         )
     engine = create_engine(
         url, connect_args={"timeout": _SQLITE_BUSY_SECONDS}, hide_parameters=True, max_overflow=-1
@@ -172,14 +180,9 @@ def _create_engine(url: URL) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:
-        # Database.run begins transactions itself, so that schema changes roll back too.
+        # Database begins transactions itself, so that schema changes roll back too.
         connection.isolation_level = None
-        for pragma in (
-            "journal_mode = WAL",
-            "synchronous = NORMAL",
-            "foreign_keys = ON",
-            "secure_delete = ON",
-        ):
+        for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON", "secure_delete=ON"):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine
@@ -219,6 +222,16 @@ class Database:
     def read(self, work: Callable[[Connection], T]) -> T:
         """Run ``work`` on one consistent view of the database."""
         return self._run(work, self._begin_reading)
+
+    def rows(self, query: Select) -> Sequence[Row]:
+        return self.read(lambda connection: connection.execute(query).all())
+
+    def scalar(self, query: Select) -> Any:
+        return self.read(lambda connection: connection.scalar(query))
+
+    def execute(self, statement: Executable, lock: str) -> None:
+        """`write`, for one statement."""
+        self.write(lambda connection: connection.execute(statement), lock)
 
     def stream(self, work: Callable[[Connection], Iterator[T]]) -> Iterator[T]:
         """Like `read`, for a generator. It waits out no outage, since it cannot take back what it gave."""

@@ -1,19 +1,31 @@
-"""Data sets: their families, what is kept out of training, and their removal."""
+"""Data sets: their families, what is stored of them, what is kept out of training, and their removal."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, delete, func, insert, select, update
+from sqlalchemy import Connection, RowMapping, bindparam, delete, func, insert, select, update
 
 from smartcal_kb._bulk import plain_integers
 from smartcal_kb._fingerprints import read_hashes, share_rows
-from smartcal_kb._records import DatasetRecord
-from smartcal_kb._schema import TASK_TABLES, datasets, evaluations, tasks
+from smartcal_kb._records import DatasetRecord, SettingKey, TaskKey, TaskProgress
+from smartcal_kb._schema import TASK_TABLES, datasets, evaluations, predictions, settings, tasks
 from smartcal_kb.errors import KnowledgeBaseError, NotFoundError
 
 _ROLES = ("knowledge", "benchmark")
 _SHAPE = ("modality", "n_features", "n_classes")
+_CHOSEN = datasets.c.name == bindparam("name"), datasets.c.content_hash == bindparam("content_hash")
+_TASKS = (
+    select(*tasks.c["id", "error", "feature_version"], predictions.c.task_id, *tasks.c[TaskKey._fields[2:]])
+    .select_from(tasks.join(datasets).outerjoin(predictions))
+    .where(*_CHOSEN)
+)
+_OUTCOMES = (
+    select(*evaluations.c["task_id", "setting_id", "status"])
+    .select_from(tasks.join(datasets))
+    .where(evaluations.c.task_id == tasks.c.id, *_CHOSEN)
+)
 
 
 def write_dataset(connection: Connection, record: DatasetRecord, clean: Callable[[str], str]) -> None:
@@ -103,3 +115,20 @@ def remove_dataset(connection: Connection, name: str) -> None:
         connection.execute(delete(table).where(table.c.task_id.in_(its_tasks)))
     connection.execute(delete(tasks).where(tasks.c.dataset_id.in_(versions)))
     connection.execute(delete(datasets).filter_by(name=name))
+
+
+def read_progress(connection: Connection, dataset: str, content_hash: str) -> dict[TaskKey, TaskProgress]:
+    chosen = {"name": dataset, "content_hash": content_hash}
+    if not (rows := connection.execute(_TASKS, chosen).all()):
+        return {}
+    keys = {row[0]: SettingKey(*row[1:]) for row in connection.execute(select(settings))}
+    done: defaultdict[int, set[SettingKey]] = defaultdict(set)
+    failed: defaultdict[int, set[SettingKey]] = defaultdict(set)
+    for task, setting, status in connection.execute(_OUTCOMES, chosen).all():
+        (failed if status == "failed" else done)[task].add(keys[setting])
+    return {
+        TaskKey(dataset, content_hash, *key): TaskProgress(
+            error, kept is not None, frozenset(done[task]), frozenset(failed[task]), version
+        )
+        for task, error, version, kept, *key in rows
+    }

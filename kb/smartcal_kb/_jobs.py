@@ -12,8 +12,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, Update, delete, func, insert, select, tuple_, update
 
 from smartcal_kb._database import Database, in_utc
-from smartcal_kb._schema import jobs
-from smartcal_kb._service_schema import upload_parts
+from smartcal_kb._schema import jobs, upload_parts
 from smartcal_kb.errors import NotFoundError, QueueFullError
 
 MAX_ATTEMPTS = 3
@@ -190,23 +189,19 @@ class Jobs:
         found = self._database.read(lambda connection: connection.scalars(select(jobs.c.id).where(old)).all())
         # Studies go first: only its job shows that a study is ours.
         delete_studies(self._database, found)
-        self._database.write(lambda connection: connection.execute(delete(jobs).where(old)), "jobs")
+        self._database.execute(delete(jobs).where(old), "jobs")
         return len(found)
 
     def counts(self, *statuses: str) -> dict[str, int]:
         """How many jobs have each of these statuses."""
         query = select(jobs.c.status, func.count()).where(jobs.c.status.in_(statuses)).group_by(jobs.c.status)
-        rows = self._database.read(lambda connection: connection.execute(query).all())
+        rows = self._database.rows(query)
         return dict.fromkeys(statuses, 0) | {row[0]: row[1] for row in rows}
-
-    def unfinished(self) -> dict[str, int]:
-        """How many jobs are queued and running."""
-        return self.counts("queued", "running")
 
     def queue_age(self) -> float:
         """Seconds since the oldest queued job was submitted; 0 if none is queued."""
         query = select(func.min(jobs.c.created_at)).where(jobs.c.status == "queued")
-        oldest = self._database.read(lambda connection: connection.scalar(query))
+        oldest = self._database.scalar(query)
         return 0.0 if oldest is None else max((datetime.now(UTC) - in_utc(oldest)).total_seconds(), 0.0)
 
     def claim(self, lease: float, kind: str | None = None) -> Claim | None:
@@ -231,22 +226,22 @@ class Jobs:
             return Claim(row.id, row.kind, row.attempts + 1)
 
         # An idle runner takes no lock, so it does not hold up a build that shares its SQLite file.
-        return self._database.write(work, "jobs") if any(self.unfinished().values()) else None
+        is_idle = self._database.scalar(select(jobs.c.id).where(_UNFINISHED).limit(1)) is None
+        return None if is_idle else self._database.write(work, "jobs")
 
     def renew(self, claim: Claim, lease: float) -> bool:
         """Hold the job for ``lease`` seconds from now; false if it was cancelled or taken over."""
 
         def work(connection: Connection) -> bool:
-            return (
-                connection.execute(_held(claim).values(leased_until=_now(connection) + lease)).rowcount == 1
-            )
+            change = _held(claim).values(leased_until=_now(connection) + lease)
+            return connection.execute(change).rowcount == 1
 
         return self._database.write(work, "jobs")
 
     def release(self, claim: Claim) -> None:
         """Hand back a job that was stopped through no fault of its own, without counting the attempt."""
         change = _held(claim).values(status="queued", attempts=claim.attempt - 1, leased_until=None)
-        self._database.write(lambda connection: connection.execute(change), "jobs")
+        self._database.execute(change, "jobs")
 
     def finish(self, claim: Claim, result: Mapping[str, Any], calibrator: str | None = None) -> bool:
         """End the job, as failed if ``result`` has an ``error``; false if the claim no longer holds."""

@@ -9,8 +9,7 @@ from sqlalchemy import Connection, func, insert, select, update
 
 from smartcal_kb._database import Database, in_utc
 from smartcal_kb._records import MetaModelVersion
-from smartcal_kb._schema import meta_models
-from smartcal_kb._service_schema import LARGEST_VERSION, activations
+from smartcal_kb._schema import LARGEST_VERSION, activations, meta_models
 from smartcal_kb.errors import NotFoundError
 
 _ACTIVE = select(meta_models.c.version).filter_by(active=True)
@@ -62,12 +61,12 @@ class MetaModels:
     def versions(self) -> list[MetaModelVersion]:
         """Every version, oldest first."""
         query = select(*meta_models.c["version", "created_at", "active", "validation"]).order_by("version")
-        rows = self._database.read(lambda connection: connection.execute(query).all())
+        rows = self._database.rows(query)
         return [MetaModelVersion(v, in_utc(at), active, json.loads(scores)) for v, at, active, scores in rows]
 
     def active_version(self) -> int | None:
         """The active version, or ``None`` while the shipped meta-model is in use."""
-        return self._database.read(lambda connection: connection.scalar(_ACTIVE))
+        return self._database.scalar(_ACTIVE)
 
     def document(self, version: int) -> dict[str, Any]:
         """A version's file, parsed."""
@@ -89,7 +88,7 @@ class MetaModels:
 
     def choices(self) -> int:
         """How often `activate` has been called, for `promote` to compare with."""
-        return self._database.read(lambda connection: connection.execute(_CHOICES).scalar_one())
+        return self._database.scalar(_CHOICES)
 
     def promote(self, version: int, *, over: int | None, choices: int) -> bool:
         """Activate ``version`` only if ``over`` is still active and nobody has chosen a version since.

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, func, insert, select, update
 
 from smartcal_kb._database import Database, in_utc
-from smartcal_kb._service_schema import LARGEST_VERSION, published
+from smartcal_kb._schema import LARGEST_VERSION, published
 from smartcal_kb.errors import NotFoundError
 
 _SUMMARY = select(*published.c["name", "version", "created_at", "active", "job"])

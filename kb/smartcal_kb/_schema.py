@@ -185,3 +185,34 @@ jobs = Table(
     Column("upload", LargeBinary),
     Index("jobs_by_status", "status", "created_at"),
 )
+
+#: Versions are 32-bit integers; PostgreSQL and SQLite each fail differently on larger ones.
+LARGEST_VERSION = 2**31 - 1
+
+# The first part of an upload is in jobs.upload, and any further ones are here.
+upload_parts = Table(
+    "upload_parts",
+    metadata,
+    _key("job", Text, ForeignKey("jobs.id", ondelete="CASCADE")),
+    _key("part", Integer),
+    _required("content", LargeBinary),
+)
+
+# Each time that somebody chose a meta-model. A null version is the shipped one.
+activations = Table(
+    "activations",
+    metadata,
+    _key("activated_at", DateTime(timezone=True)),
+    Column("version", Integer),
+)
+
+published = Table(
+    "published",
+    metadata,
+    _key("name", Text),
+    _key("version", Integer),
+    _required("created_at", DateTime(timezone=True)),
+    _required("active", Boolean),
+    Column("job", Text),
+    _required("document", Text),
+)

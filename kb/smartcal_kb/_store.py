@@ -14,23 +14,14 @@ from sqlalchemy import Connection, func, insert, select, update
 import smartcal_migrations as migrations
 from smartcal_kb._arrays import unpack_arrays
 from smartcal_kb._database import Database, resolve_url
-from smartcal_kb._datasets import count_dataset, remove_dataset
+from smartcal_kb._datasets import count_dataset, read_progress, remove_dataset
 from smartcal_kb._jobs import Jobs
 from smartcal_kb._meta_models import MetaModels
 from smartcal_kb._predictions import in_runs, read_predictions, stored_bytes
-from smartcal_kb._progress import read_progress
 from smartcal_kb._published import Published
 from smartcal_kb._query import QueryResult, run_query, stream_query
 from smartcal_kb._records import Record, SettingKey, TaskKey, TaskProgress
-from smartcal_kb._schema import (
-    build_log,
-    builds,
-    datasets,
-    evaluations,
-    meta_models,
-    predictions,
-    tasks,
-)
+from smartcal_kb._schema import build_log, builds, datasets, evaluations, meta_models, predictions, tasks
 from smartcal_kb._writer import Writer, write_records
 from smartcal_kb.errors import KnowledgeBaseError, NotFoundError
 
@@ -167,13 +158,11 @@ class Store:
     def renew_build(self, build: str) -> None:
         """Say that a build is alive. The view ``builds`` shows one as lost after 30 seconds of silence."""
         change = update(build_log).filter_by(id=build)
-        self._database.write(
-            lambda connection: connection.execute(change.values(seen_at=self._now())), "builds"
-        )
+        self._database.execute(change.values(seen_at=self._now()), "builds")
 
     def has_build(self, build: str) -> bool:
         query = select(build_log.c.id).filter_by(id=build)
-        return self._database.read(lambda connection: connection.scalar(query)) is not None
+        return self._database.scalar(query) is not None
 
     def url_for_workers(self, *, same_machine: bool) -> str | None:
         """The URL, password included, at which other processes can write side by side, if they can."""
@@ -186,7 +175,7 @@ class Store:
     def roles(self) -> dict[tuple[str, str], str]:
         """Each data set's role, by its name and content hash."""
         query = select(*datasets.c["name", "content_hash", "role"])
-        rows = self._database.read(lambda connection: connection.execute(query).all())
+        rows = self._database.rows(query)
         return {(name, content_hash): role for name, content_hash, role in rows}
 
     def _now(self) -> Any:
@@ -202,7 +191,7 @@ class Store:
 
     def finish_build(self, build: str, status: str = "finished") -> None:
         change = update(build_log).filter_by(id=build).values(status=status, finished_at=datetime.now(UTC))
-        self._database.write(lambda connection: connection.execute(change), "builds")
+        self._database.execute(change, "builds")
 
     def write(self, records: Iterable[Record], build: str | None = None) -> int:
         """Commit records of any kind in one transaction, and return how many evaluations were new.
@@ -243,7 +232,7 @@ class Store:
             .select_from(predictions.join(tasks).join(datasets))
             .where(datasets.c.name.in_({key.dataset for key in wanted}))
         )
-        rows = self._database.read(lambda connection: connection.execute(query).all())
+        rows = self._database.rows(query)
         stored = {TaskKey(*row[2:]): row[:2] for row in rows}
         found = {stored[key][0]: key for key in wanted if key in stored}
         for run in in_runs([stored[key] for key in found.values()], _TASKS_PER_READ, _BYTES_PER_READ):
@@ -378,9 +367,7 @@ class Store:
 
         def work(connection: Connection) -> dict[str, Any]:
             def count(table: Any, *conditions: Any) -> int:
-                return connection.execute(
-                    select(func.count()).select_from(table).where(*conditions)
-                ).scalar_one()
+                return connection.scalar(select(func.count()).select_from(table).where(*conditions)) or 0
 
             current = select(evaluations.c.status, func.count()).where(~evaluations.c.superseded)
             outcomes = {row[0]: row[1] for row in connection.execute(current.group_by(evaluations.c.status))}

@@ -23,7 +23,7 @@ def test_the_queue_is_bounded_and_served_in_order(store):
     first, second = (jobs.submit("tune", upload, limit=2) for upload in (b"one", b"two"))
     claim = jobs.claim(60)
     assert (claim.id, jobs.upload(claim.id)) == (first.id, b"one")
-    assert jobs.unfinished() == {"queued": 1, "running": 1}
+    assert jobs.counts("queued", "running") == {"queued": 1, "running": 1}
     with pytest.raises(QueueFullError, match="limit of 2"):
         jobs.submit("tune", b"", limit=2)
     with pytest.raises(NotFoundError, match="is running, and has no calibrator"):

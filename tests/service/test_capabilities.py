@@ -224,6 +224,9 @@ def test_base_rates_are_stated_and_estimated(client, platt):
     assert_equal([remote.shares, remote.low, remote.high], [local.shares, local.low, local.high])
     assert_equal(remote.mean_probability, PLATT.predict_proba(new).mean(axis=0))
     assert remote.notes == local.notes
+    assert_equal(
+        client.estimate_base_rate(platt, SCORES).mean_probability, PLATT.predict_proba(SCORES).mean(0)
+    )
     with pytest.raises(ShiftError) as caught:
         client.estimate_base_rate(platt, moved := 0.4 + SCORES / 10)
     assert_equal(caught.value.mean_probability, PLATT.predict_proba(moved).mean(axis=0))
@@ -333,6 +336,7 @@ def test_exports_equal_the_librarys(sqlite_server, platt, tmp_path):
     assert_equal(runpy.run_path(tmp_path / "c.py")["predict_proba"]([0.3]), PLATT.predict_proba([0.3])[0])
     for name, options, reason in [
         ("d.txt", {}, "must end in"),
+        ("d.sql", {"dialekt": "sqlite"}, "dialekt"),
         ("d.sql", {"dialect": "oracle"}, "dialect must be"),
         ("d.py", {"table": "t"}, "leave them out for calibrator.py"),
     ]:

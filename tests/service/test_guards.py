@@ -79,9 +79,11 @@ def test_limits_on_rows_classes_and_budget(server):
     for data, options, message in [
         (overconfident(20_001, 2), {}, "20,001 rows, over the limit of 20,000"),
         (overconfident(900, 51), {}, "51 classes, over the limit of 50"),
+        ((SCORES, Y), {"counts": 10**12}, "60,000,000,000,000 rows by its counts, over the limit of 20,000"),
         ((SCORES, Y), {"budget": 201}, "budget is 201, over the limit of 200"),
     ]:
-        for call in [server.client.submit] if options else [server.client.submit, server.client.recommend]:
+        calls = [server.client.submit, server.client.recommend, server.client.assess]
+        for call in calls[:1] if "budget" in options else calls:
             with pytest.raises(InputError, match=message):
                 call(*data, **options)
     assert server.http.post("/v1/jobs", json=BODY | {"budget": 201}).status_code == 422
@@ -130,6 +132,9 @@ def test_a_full_queue_answers_429_and_still_recommends(server, submit_long):
         (BODY | {"scores": [[0.5, 0.5], [1.0]]}, "different lengths"),
         (BODY | {"y": [[0, 1], [1]]}, "y has shape"),
         (BODY | {"columns": ["a"]}, "1 names in columns but 2 score columns"),
+        (BODY | {"segments": [1] * 60, "categorical": [True, True]}, "each of the 1 segment columns"),
+        (BODY | {"segments": [[1, 2], [1]], "categorical": [True]}, "different lengths"),
+        (BODY | {"time": ["a"] * 60, "time_order": ["b"]}, "names in time_order"),
         (BODY | {"contribute_as": "a\0b"}, "contribute_as: String should match"),
         ({"scores": [0.5]}, "y: Field required"),
         ([], "must be a JSON object"),

@@ -72,4 +72,4 @@ def test_generated_requests_get_no_server_error(server):
 
     assert {200, 202, 404, 422} <= statuses
     with Store(server.kb) as store:
-        assert store.jobs.unfinished() == {"queued": 0, "running": 0}
+        assert store.jobs.counts("queued", "running") == {"queued": 0, "running": 0}

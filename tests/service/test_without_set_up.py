@@ -13,6 +13,7 @@ import pytest
 
 import smartcal
 from smartcal.service import Client, ServiceError
+from smartcal.service._tokens import proof
 from tests.support.service import Server
 
 PAGE = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
@@ -45,6 +46,7 @@ def other_program(port=0):
             heard.append(f"{self.requestline} {self.headers}")
             self.send_response(200)
             self.end_headers()
+            self.wfile.write(proof("", self.path.partition("challenge=")[2]).encode())
 
         do_POST = do_GET
 
@@ -86,6 +88,14 @@ def test_a_user_without_the_file_is_refused(bare, tmp_path, monkeypatch):
     with Client(bare.url) as client, pytest.raises(ServiceError, match="SMARTCAL_TOKEN") as caught:
         client.meta_models()
     assert caught.value.status == 401
+
+
+def test_an_empty_token_file_proves_nothing(bare):
+    with other_program() as (port, heard):
+        bare.token_file.with_name(f"127.0.0.1-{port}").touch()  # as a power cut may leave it
+        with Client(f"http://127.0.0.1:{port}") as client, pytest.raises(ServiceError, match="No token"):
+            client.recommend([0.2, 0.8], [0, 1])
+    assert len(heard) == 1
 
 
 def test_the_token_does_not_go_through_a_proxy(bare, monkeypatch):

@@ -13,24 +13,13 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
-from smartcal.cli import (
-    _apply,
-    _check,
-    _export,
-    _fit,
-    _kb,
-    _light,
-    _models,
-    _recommend,
-    _report,
-    _serve,
-    _train,
-)
+from smartcal.cli import _apply, _check, _export, _fit, _kb, _models, _recommend, _report, _serve
 from smartcal.cli._flags import with_flags
-from smartcal.errors import SmartCalError
+from smartcal.errors import SmartCalError, needs_full_install
 from smartcal.version import VERSION
 
 FULL_INSTALL = find_spec("smartcal_kb") is not None
+_FULL_COMMANDS = ("kb", "sql", "train", "models", "serve", "demo", "build", "evaluate")
 _EXPLAINED: tuple[type[Exception], ...] = (SmartCalError,)
 if FULL_INSTALL:
     from smartcal_kb import redact
@@ -70,6 +59,11 @@ def _root(
     """Pick, tune and prove a probability calibrator."""
 
 
+def _refuse(context: typer.Context) -> None:
+    """Needs the full install."""
+    raise needs_full_install(f"`smartcal {context.info_name}`")
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         cls=_Commands,
@@ -79,19 +73,15 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    _check.register(app)
-    _recommend.register(app)
-    _fit.register(app)
-    _apply.register(app)
-    _report.register(app)
-    _export.register(app)
+    for module in (_check, _recommend, _fit, _apply, _report, _export):
+        module.register(app)
     if not FULL_INSTALL:
-        _light.register(app)
+        takes_anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+        for name in _FULL_COMMANDS:
+            app.command(name, add_help_option=False, context_settings=takes_anything)(_refuse)
         return app
-    _kb.register(app)
-    _train.register(app)
-    _models.register(app)
-    _serve.register(app)
+    for module in (_kb, _models, _serve):
+        module.register(app)
     for entry_point in entry_points(group="smartcal.commands"):
         entry_point.load()(app)
     return app

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-import smartcal
 from smartcal.cli import _file_options as opt
+from smartcal.cli._file_options import option
 
 
 def export(
@@ -14,33 +14,28 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE", help=".onnx, .sql or .py.")],
     dialect: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="For SQL: postgresql (the default), sqlite or duckdb; or, untested, bigquery, snowflake "
-            "or spark.",
+        option(
+            "For SQL: postgresql (the default), sqlite, duckdb; untested: bigquery, snowflake, spark.", "NAME"
         ),
     ] = None,
-    table: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For SQL: the table of scores. Default: scored.")
-    ] = None,
+    table: Annotated[str | None, option("For SQL: the table of scores. Default: scored.", "NAME")] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="For SQL: a score column, repeated in the order of the classes. Default: the fitted ones.",
-        ),
+        option("For SQL: a score column, repeated in the classes' order. Default: the fitted ones.", "NAME"),
     ] = None,
     draw: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="For SQL of APS or RAPS sets: a column of uniform draws. Default: the query draws its own.",
-        ),
+        option("For SQL of APS or RAPS sets: a column of uniform draws. Default: its own.", "NAME"),
     ] = None,
 ) -> None:
     """Write a calibrator as ONNX, SQL or plain Python, to run without SmartCal."""
+    from smartcal.calibration import read_calibration
+    from smartcal.export import write_export
+
     opt.check_outputs([out], inputs=[calibrator])
-    smartcal.load(calibrator).export(out, dialect=dialect, table=table, columns=column or None, draw=draw)
+    write_export(
+        read_calibration(calibrator), out, dialect=dialect, table=table, columns=column or None, draw=draw
+    )
     typer.echo(f"Wrote {out}.")
 
 

@@ -1,4 +1,4 @@
-"""``smartcal kb``. The knowledge base is imported inside each command, since the light install lacks it."""
+"""``smartcal kb``."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -9,41 +9,34 @@ import typer
 
 from smartcal.cli import _file_options as file_options
 from smartcal.cli import _sql
-from smartcal.cli._options import KbOption
+from smartcal.cli._options import KbOption, open_store
 from smartcal.errors import InputError
 
 if TYPE_CHECKING:
     from smartcal.files import FileOptions
     from smartcal.inputs import Array, Sample
 
-_PATIENCE_SECONDS = 60
 _LONGEST_NAME = 200
+
+
+def _warn(text: str) -> None:
+    typer.echo(f"warning: {text}", err=True)
 
 
 def upgrade(kb: KbOption = None) -> None:
     """Create the schema, or migrate it to this version's."""
-    from smartcal_kb import Store
-
-    with Store(kb, upgrade=True) as store:
+    with open_store(kb, create=True, upgrade=True) as store:
         typer.echo(f"{store.label} has schema {store.status()['schema']}.")
 
 
-def status(
-    kb: KbOption = None, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
-) -> None:
+def status(kb: KbOption = None, as_json: file_options.AsJson = False) -> None:
     """Show where the knowledge base is and what it holds."""
     from smartcal.display import text_table
-    from smartcal_kb import Store
 
-    with Store(kb, create=False) as store:
+    with open_store(kb) as store:
         facts = store.status()
-    if as_json:
-        typer.echo(json.dumps(facts, indent=2))
-        return
-    rows = [
-        [name.replace("_", " "), "none" if value is None else str(value)] for name, value in facts.items()
-    ]
-    typer.echo(text_table(rows))
+    rows = [[key.replace("_", " "), "none" if fact is None else str(fact)] for key, fact in facts.items()]
+    typer.echo(json.dumps(facts, indent=2) if as_json else text_table(rows))
 
 
 def seed(kb: KbOption = None) -> None:
@@ -59,9 +52,7 @@ def import_(
 
 
 def _merge(file: Path | None, kb: str | None) -> None:
-    from smartcal_kb import Store
-
-    with Store(kb, patience=_PATIENCE_SECONDS) as store:
+    with open_store(kb, create=True, patient=True) as store:
         typer.echo(f"Loading into {store.label} ...", err=True)
         typer.echo(f"Added {store.import_snapshot(file):,} evaluations.")
 
@@ -74,9 +65,7 @@ def export(
     kb: KbOption = None,
 ) -> None:
     """Write the knowledge base to one Parquet file. Without --compact it holds rows' scores and labels."""
-    from smartcal_kb import Store
-
-    with Store(kb, create=False) as store:
+    with open_store(kb) as store:
         with_rows = store.export_snapshot(file, compact=compact)
     typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB).")
     if with_rows:
@@ -109,14 +98,14 @@ def add(
 ) -> None:
     """Score every calibrator on a table of scores and labels, and store the results."""
     from smartcal.records import role_change, scored_records
-    from smartcal_kb import DatasetRecord, EvaluationRecord, Store
+    from smartcal_kb import DatasetRecord, EvaluationRecord
 
     for flag, text in {"--name": name, "--classifier": classifier, "--family": family}.items():
         if text is not None and not (text.strip() and text.isprintable() and len(text) <= _LONGEST_NAME):
             raise InputError(f"{flag} needs 1 to {_LONGEST_NAME} printable characters.")
     sample, scores, kind = _read_trusted(file, options, ignore_doubts)
     described: dict[str, Any] = {"classifier": classifier, "family": family, "role": role}
-    with Store(kb, patience=_PATIENCE_SECONDS) as store:
+    with open_store(kb, create=True, patient=True) as store:
         dataset, *records = scored_records(
             name, sample, scores, kind, source=file.name, blend=blend, **described
         )
@@ -124,10 +113,10 @@ def add(
         note = role_change(name, store.roles().get((name, dataset.content_hash)), role)
         added = store.write([dataset, *records])
     if note:
-        typer.echo(f"warning: {note}", err=True)
+        _warn(note)
     for record in records:
         if isinstance(record, EvaluationRecord) and record.status == "failed":
-            typer.echo(f"warning: {record.setting.calibrator}: {record.error}", err=True)
+            _warn(f"{record.setting.calibrator}: {record.error}")
     if added:
         typer.echo(f"Added {added:,} evaluations of {name}. `smartcal train` learns from them.")
     else:
@@ -154,18 +143,12 @@ def remove(
     kb: KbOption = None,
 ) -> None:
     """Delete every version of a data set, with its tasks, predictions and scores."""
-    from smartcal_kb import Store
-
-    with Store(kb, create=False, patience=_PATIENCE_SECONDS) as store:
+    with open_store(kb, patient=True) as store:
         counts = store.count_dataset(name)
-        what = (
-            f"{name} (" + ", ".join(f"{k}: {counts[k]:,}" for k in ("versions", "tasks", "evaluations")) + ")"
-        )
+        held = ", ".join(f"{kind}: {counts[kind]:,}" for kind in ("versions", "tasks", "evaluations"))
+        what = f"{name} ({held})"
         if counts["benchmarks"]:
-            typer.echo(
-                f"warning: {name} is a benchmark. Without it, its family and copies are learnt from.",
-                err=True,
-            )
+            _warn(f"{name} is a benchmark. Without it, its family and copies are learnt from.")
         if not yes:
             typer.confirm(f"Remove {what} from {store.label}?", abort=True, err=True)
         store.remove_dataset(name)
@@ -181,9 +164,7 @@ def prune(
     kb: KbOption = None,
 ) -> None:
     """Delete the service's old jobs, with their calibrators and studies. Published calibrators stay."""
-    from smartcal_kb import Store
-
-    with Store(kb, create=False, patience=_PATIENCE_SECONDS) as store:
+    with open_store(kb, patient=True) as store:
         removed = store.jobs.prune(datetime.now(UTC) - timedelta(days=older_than))
     typer.echo(f"Removed {removed:,} {'job' if removed == 1 else 'jobs'}.")
 

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
-from smartcal.cli._options import KbOption
+from smartcal.cli._options import KbOption, open_store
 from smartcal.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
     import pyarrow as pa
 
 Rows = Sequence[Sequence[Any]]
@@ -49,26 +48,29 @@ def sql(
 
     Views: results, winners, best_settings, meta_features, leaderboard, failures, builds.
     """
+    import pandas as pd
+
     from smartcal.files import write_batches
     from smartcal.serialisation import atomic_write
-    from smartcal_kb import Store
 
     output = output or (_format_of(out) if out else Format.table)
     if output is Format.parquet and out is None:
         raise InputError("Parquet needs a file: give --out FILE.")
     text = sys.stdin.read() if query == "-" else query
-    with Store(kb, create=False) as store, closing(store.query_batches(text)) as answer:
+    with open_store(kb) as store, closing(store.query_batches(text)) as answer:
         if out and store.is_kept_in(out):
             raise InputError(f"{out} is the knowledge base itself. Name another file for --out.")
         columns, first = next(answer)
         batches = chain([first], (batch.rows for batch in answer))
-        if output in (Format.json, Format.parquet):
-            _check_distinct(columns, output)
+        repeated = sorted({name for name in columns if columns.count(name) > 1})
+        if repeated and output in (Format.json, Format.parquet):
+            raise InputError(f"{output} needs distinct column names, and {repeated} repeat. Use AS.")
         with ExitStack() as stack:
             path = out and stack.enter_context(atomic_write(out))
             stream = stack.enter_context(path.open("w", encoding="utf-8", newline="")) if path else sys.stdout
             if output is Format.csv:
-                frames = (_frame(_arrow_table(columns, rows, blobs=False)) for rows in batches)
+                tables = (_arrow_table(columns, rows, blobs=False) for rows in batches)
+                frames = (table.to_pandas(types_mapper=pd.ArrowDtype) for table in tables)
                 write_batches(frames, stream.buffer, verbatim=verbatim)
             elif output is Format.parquet:
                 _write_parquet(columns, batches, stream)
@@ -84,11 +86,6 @@ def _format_of(path: Path) -> Format:
             f"Cannot tell a format from {path}: end it in .parquet, .csv or .json, or give --format."
         )
     return Format(name)
-
-
-def _check_distinct(columns: list[str], output: Format) -> None:
-    if repeated := sorted({name for name in columns if columns.count(name) > 1}):
-        raise InputError(f"The format {output} needs distinct column names, and {repeated} repeat. Use AS.")
 
 
 def _plain(value: Any) -> Any:
@@ -150,12 +147,6 @@ def _arrow_table(columns: list[str], rows: Rows, *, blobs: bool = True) -> "pa.T
     )
 
 
-def _frame(table: "pa.Table") -> "pd.DataFrame":
-    import pandas as pd
-
-    return table.to_pandas(types_mapper=pd.ArrowDtype)
-
-
 def _common_type(types: set["pa.DataType"]) -> "pa.DataType":
     import pyarrow as pa
 
@@ -171,20 +162,14 @@ def _write_parquet(columns: list[str], batches: Iterable[Rows], stream: TextIO) 
     import pyarrow.parquet as pq
 
     types: list[set[pa.DataType]] = [set() for _ in columns]
-    sizes = []
-    with tempfile.TemporaryFile(dir=Path(stream.name).parent) as spool:
-        for rows in filter(None, batches):
-            table = _arrow_table(columns, rows)
+    with tempfile.TemporaryDirectory(dir=Path(stream.name).parent) as folder:
+        parts: list[Path] = []
+        for table in (_arrow_table(columns, rows) for rows in batches if rows):
             for seen, field in zip(types, table.schema, strict=True):
                 seen.add(field.type)
-            buffer = pa.BufferOutputStream()
-            with pa.ipc.new_stream(
-                buffer, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")
-            ) as ipc:
-                ipc.write_table(table)
-            sizes.append(spool.write(buffer.getvalue()))
-        spool.seek(0)
+            parts.append(Path(folder, str(len(parts))))
+            pq.write_table(table, parts[-1])
         schema = pa.schema(zip(columns, map(_common_type, types), strict=True))
         with pq.ParquetWriter(stream.buffer, schema, compression="zstd") as writer:
-            for size in sizes:
-                writer.write_table(pa.ipc.open_stream(spool.read(size)).read_all().cast(schema, safe=False))
+            for part in parts:
+                writer.write_table(pq.read_table(part, partitioning=None).cast(schema, safe=False))

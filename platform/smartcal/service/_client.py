@@ -434,7 +434,7 @@ class Client:
         ----------
         job : Job or str
         scores, y, **options
-            As in `smartcal.check_drift`; also ``without_segments`` as in `apply`, and ``report`` as in `assess`.
+            As in `smartcal.check_drift`; also ``without_segments`` (see `apply`) and ``report`` (`assess`).
 
         Returns
         -------

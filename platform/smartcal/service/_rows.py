@@ -5,7 +5,6 @@ what a local one would.
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from smartcal.inputs import (
     as_floats,
     as_pandas,
     column_names,
-    named_columns,
     plain_segments,
     read_groups,
     read_matrix,
@@ -56,12 +54,6 @@ def _costs(costs: Any) -> Any:
     return as_floats(costs, "costs").tolist()
 
 
-def _pool(calibrators: Any) -> Any:
-    from smartcal.calibrators import read_pool
-
-    return read_pool(calibrators)
-
-
 def _scores(scores: Any) -> tuple[Fields, int]:
     """The fields, and the number of rows. A table with more than scores in it travels as named columns."""
     scores = as_pandas(scores)
@@ -92,29 +84,42 @@ def _models(models: Mapping[str, Any]) -> tuple[Fields, int]:
 
 def _segments(segments: Any, n_rows: int) -> Fields:
     """The values, and what a pandas type says about them: a lone column's name, and which are categories."""
-    values, columns = plain_segments(segments, n_rows), named_columns(segments)
-    fields: Fields = {"segments": values}
-    if columns is None and isinstance(values, dict):
+    fields: Fields = {"segments": (values := plain_segments(segments, n_rows))}
+    given = as_pandas(segments)
+    if np.ndim(given) == 1 and isinstance(values, dict):
         [(fields["segment_name"], fields["segments"])] = values.items()
-    given = [segments] if columns is None else columns.values()
-    if any(kinds := [str(getattr(as_pandas(column), "dtype", "")) == "category" for column in given]):
+    types = given.dtypes if isinstance(given, pd.DataFrame) else [getattr(given, "dtype", None)]
+    if any(kinds := [isinstance(kind, pd.CategoricalDtype) for kind in types]):
         fields["categorical"] = kinds
     return fields
 
 
+def _time(time: Any) -> Fields:
+    """Text and numbers travel as they are, dates as ISO text, and an ordered category with its order."""
+    time = as_pandas(time)
+    kind = (
+        time.dtypes.iloc[0] if isinstance(time, pd.DataFrame) and time.size else getattr(time, "dtype", None)
+    )
+    is_duration = getattr(kind, "kind", "") == "m"  # which JSON has no spelling for
+    fields = {"time": _plain(time / np.timedelta64(1, "D") if is_duration else time, "time")}
+    if getattr(kind, "ordered", False) and not hasattr(kind.categories, "year"):  # dates have their own order
+        fields["time_order"] = kind.categories.tolist()
+    return fields
+
+
 def as_fields(models: bool = False, /, **arguments: Any) -> Fields:
-    """A request's fields, from the library's arguments. ``models`` says that the scores are a dict of them."""
+    """A request's fields, from the library's arguments. With ``models``, the scores are a dict."""
     fields = without_defaults(arguments)
     scores, n_rows = (_models if models else _scores)(arguments["scores"])
-    y, time = as_pandas(fields.get("y")), as_pandas(fields.get("time"))
-    if (names := column_names(y)) is not None:
+    if (names := column_names(y := as_pandas(fields.get("y")))) is not None:
         fields["label_columns"] = list(getattr(y, "columns", names))
-    if getattr(getattr(time, "dtype", None), "ordered", False):
-        fields["time_order"] = time.dtype.categories.tolist()
     if "segments" in fields:
         fields |= _segments(fields["segments"], n_rows)
+    if "time" in fields:
+        fields |= _time(fields["time"])
     senders: dict[str, Callable[[Any], Any]] = {
-        **{name: partial(_plain, what=name) for name in ("y", "time", "row_ids")},
+        "y": lambda given: _plain(given, "y"),
+        "row_ids": lambda given: _plain(given, "row_ids"),
         "sample_weight": lambda given: as_floats(given, "sample_weight"),
         "counts": lambda given: given if np.isscalar(given) else as_floats(given, "counts"),
         "groups": lambda given: read_groups(given, n_rows),
@@ -122,7 +127,7 @@ def as_fields(models: bool = False, /, **arguments: Any) -> Fields:
         "base_rate": _shares,
         "fitted_base_rate": _shares,
         "costs": _costs,
-        "calibrators": _pool,
+        "calibrators": lambda given: [given] if isinstance(given, str) else list(given),
         "random_state": read_seed,
     }
     return fields | scores | {name: send(fields[name]) for name, send in senders.items() if name in fields}
@@ -191,6 +196,6 @@ def _typed_segments(segments: Any, name: str | None, categorical: list[bool] | N
 
 def _ordered(time: Any, order: list[Any]) -> pd.Series:
     categories = pd.Index(list(dict.fromkeys(order)), dtype=object)
-    if np.ndim(time) != 1 or ((codes := categories.get_indexer(time)) < 0).any():
-        raise InputError("time must be one column, in which every row has a name from time_order.")
+    if np.ndim(time) != 1 or (((codes := categories.get_indexer(time)) < 0) & pd.notna(time)).any():
+        raise InputError("time must be one column of the names in time_order.")
     return pd.Series(pd.Categorical.from_codes(codes, categories, ordered=True))

@@ -6,7 +6,8 @@ import math
 import sys
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from tokenize import TokenError
 from typing import Any
 
@@ -46,6 +47,8 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if hasattr(value, "start_time"):  # a pandas period
         return value.start_time
+    if hasattr(value, "closed_left"):  # a pandas interval
+        return str(value)
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     raise InputError(f"{value!r} cannot be sent to the service; give a number, a text or a list of them.")
@@ -112,38 +115,32 @@ def _read_array(name: str, content: bytes) -> np.ndarray:
     return values.reshape(shape, order="F" if fortran_order else "C")
 
 
-def _damaged(error: Exception) -> InputError:
-    return InputError(f"The body is not a usable .npz archive: {error}.")
+@contextmanager
+def _archive(body: bytes) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(body)) as archive:
+            yield archive
+    except TooLargeError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"The body is not a usable .npz archive: {error}.") from error
 
 
 def unpacked_size(body: bytes) -> int:
     """The most bytes that `from_npz` will unpack."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(body)) as archive:
-            return sum(member.file_size for member in archive.infolist())
-    except _DAMAGE as error:
-        raise _damaged(error) from error
+    with _archive(body) as archive:
+        return sum(member.file_size for member in archive.infolist())
 
 
 def from_npz(body: bytes, max_bytes: float = math.inf) -> tuple[bytes, dict[str, np.ndarray]]:
     """The text of the options, and the arrays by name."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(body)) as archive:
-            members = archive.infolist()
-            if len(members) > _MAX_MEMBERS:
-                raise ValueError(f"it has {len(members)} members")
-            if any(
-                member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members
-            ):
-                raise ValueError("it is compressed with something other than deflate")
-            if (size := sum(member.file_size for member in members)) > max_bytes:
-                raise TooLargeError(f"The body unpacks to {size:,} bytes, over the limit of {max_bytes:,}.")
-            contents = {member.filename: archive.open(member).read(member.file_size) for member in members}
+    with _archive(body) as archive:
+        if len(members := archive.infolist()) > _MAX_MEMBERS:
+            raise ValueError(f"it has {len(members)} members")
+        if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+            raise ValueError("it is compressed with something other than deflate")
+        if (size := sum(member.file_size for member in members)) > max_bytes:
+            raise TooLargeError(f"The body unpacks to {size:,} bytes, over the limit of {max_bytes:,}.")
+        contents = {member.filename: archive.open(member).read(member.file_size) for member in members}
         options = contents.pop(_OPTIONS, b"{}")
-        return options, {
-            name.removesuffix(".npy"): _read_array(name, data) for name, data in contents.items()
-        }
-    except TooLargeError:
-        raise
-    except _DAMAGE as error:
-        raise _damaged(error) from error
+        return options, {name.removesuffix(".npy"): _read_array(name, npy) for name, npy in contents.items()}

@@ -1,0 +1,15 @@
+from ._arrays import pack_arrays as pack_arrays
+from ._arrays import unpack_arrays as unpack_arrays
+from ._fingerprints import fingerprint as fingerprint
+from ._jobs import Claim as Claim
+from ._jobs import StoredJob as StoredJob
+from ._records import DatasetRecord as DatasetRecord
+from ._records import EvaluationRecord as EvaluationRecord
+from ._records import Record as Record
+from ._records import SettingKey as SettingKey
+from ._records import TaskKey as TaskKey
+from ._records import TaskProgress as TaskProgress
+from ._records import TaskRecord as TaskRecord
+from ._redaction import redact as redact
+from ._store import Store as Store
+from ._training import TrainingTables as TrainingTables
