@@ -224,7 +224,7 @@ def lost_precision(rng):
     flagged = rule.predict(scores) == 1
     y[flagged] *= rng.random(flagged.sum()) < 0.57 / y[flagged].mean()
     drift = check_drift(rule, scores, y)
-    return drift.alarm and f"precision is {y[flagged].mean():.1%}" in drift.findings[0]
+    return drift.alarm and f"precision is {y[flagged].mean():.1%}" in str(drift.findings)
 
 
 def late_labels(rng):

@@ -20,8 +20,8 @@ Kind = Literal["promise", "whole", "class", "segment", "confidence", "range"]
 
 # Each kind's share of the false alarms. The rest is for the scores.
 _SHARES = {"promise": 0.08, "whole": 0.6, "class": 0.06, "segment": 0.12, "confidence": 0.02, "range": 0.04}
-# No map fits exactly. Gaps within these log-odds do not matter: of all the rows or a rule, and of a part.
-_TOLERATED, _TOLERATED_IN_PARTS = 0.1, 0.2
+# No map fits exactly. Gaps within these log-odds do not matter: of all the rows, a part and a rule.
+_TOLERATED, _TOLERATED_IN_PARTS, _TOLERATED_OF_RULES = 0.1, 0.2, 0.05
 # The bets that tolerate nothing find a gap soonest, and lose in the long run if it is under half their aim.
 _ON_THE_WHOLE = [*bets_beyond(_TOLERATED, stake=0.2), *(Bet(0, aim, 0.4, False) for aim in (0.32, -0.32))]
 _ON_PARTS = bets_beyond(_TOLERATED_IN_PARTS)
@@ -92,7 +92,7 @@ def _promises(log: Log, segments: list[tuple[Array, list[str | None]]]) -> Itera
                 sets.segment_thresholds
             )
         side, chance = 1 if name == "error" else -1, np.full(len(rows), level)
-        bets = [*bets_beyond(_TOLERATED, [side], 0.6), Bet(0, side * 0.5, 0.4, False)]
+        bets = [*bets_beyond(_TOLERATED_OF_RULES, [side], 0.6), Bet(0, side * 0.5, 0.4, False)]
         if name == "coverage":
             # It is promised on average over fits, and that of any one strays by chance.
             bets = bets_beyond(_TOLERATED_IN_PARTS, [side])

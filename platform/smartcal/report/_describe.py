@@ -227,7 +227,7 @@ def _periods(periods: list[Json], live: list[str]) -> Table:
     for row in periods:
         verdict = Cell(row["verdict"], look="worse" if row["verdict"] in _LOOKS else "soft")
         if some_labels and verdict.text == "no sign of drift" and not row["by_labels"]:
-            verdict = verdict._replace(text="scores unchanged, labels lacking")
+            verdict = verdict._replace(text="scores unchanged")
         rows.append(
             [*("" if row[key] is None else form(row[key]) for key, (_, form) in shown.items()), verdict]
         )

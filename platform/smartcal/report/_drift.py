@@ -248,7 +248,8 @@ def check_drift(
         explanation = watch.explanation(verdict, departures)
     findings = [watch.dated(each) for each in departures]
     if verdict == "drifted" and not any(each.kind == "promise" for each in departures):
-        findings = _short_of_promise(promises) + findings
+        during = promise_table(log.take(np.isin(log.period, departures[0].periods)))
+        findings[1:1] = [watch.dated(departures[0]._replace(text=text)) for text in _short_of_promise(during)]
     if doubted := doubt_explanation(doubts) or (
         verdict == "drifted" and _sampled_as_fitted(log) and _SAMPLED
     ):
@@ -346,7 +347,8 @@ class Watch:
                 if len(hit) > 1
                 else f" in {first}"
             )
-            when += f" and last in {last}" * bool(len(hit) > 1 and hit[-1] < self.log.period.max())
+            judged = self.log.known if verdict == "drifted" else self.log
+            when += f" and last in {last}" * bool(len(hit) > 1 and hit[-1] < judged.period.max())
         if verdict == "scores have moved":
             return f"They are unlike the fitted scores{when}. {_ONLY_LABELS}"
         if all(each.kind == "promise" for each in departures):
