@@ -27,6 +27,7 @@ from smartcal.inputs import (
 from smartcal.metrics.ranking import better_order, mean_auc, thinned
 
 _CLEAR_Z = 4.0
+_MOST_CHECKED_CELLS = 4_000_000
 
 
 def coverage(
@@ -360,16 +361,17 @@ def read_outcomes(
         matrix, codes, labels, weight, read_weight(None, len(codes), counts) * (weight > 0), checked
     )
     if classes is None:
-        _check_order(rows, sample_weight, counts)
+        _check_order(rows)
     return rows
 
 
-def _check_order(rows: CheckedSets, sample_weight: Any, counts: Any) -> None:
+def _check_order(rows: CheckedSets) -> None:
     """Refuse a guessed order of the classes if the sets clearly fit another."""
+    some = np.flatnonzero(rows.counts)[:: rows.sets.size // _MOST_CHECKED_CELLS + 1]
     # A set shares its probability evenly, and an empty one among all the classes.
-    spread = rows.sets | ~rows.sets.any(axis=1, keepdims=True)
+    spread = rows.sets[some] | ~rows.sets[some].any(axis=1, keepdims=True)
     scores = Scores(spread / spread.sum(axis=1, keepdims=True))
-    counted = thinned(weighted_rows(scores, rows.codes, sample_weight, None, counts))
+    counted = thinned(weighted_rows(scores, rows.codes[some], None, None, rows.counts[some]))
     if (auc := mean_auc(counted)) is not None and better_order(counted, auc, _CLEAR_Z) is not None:
         raise InputError(
             "The sets clearly fit the labels better with their columns in another order than was guessed. "
