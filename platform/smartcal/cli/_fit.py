@@ -25,7 +25,7 @@ _FIT_SHARE, _LEAST_EVIDENCE_SHARE = 0.4, 0.2
 _SECONDS_TO_DRAW = 2.0
 
 
-@opt.file_flags("weight", "group", "by", "multi_label")
+@opt.file_flags("weight", "group", "by", "time", "multi_label")
 def fit(
     file: opt.File,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The calibrator file to write.")],
@@ -119,7 +119,7 @@ def fit(
                 on_fold=lambda done, total: step(f"Estimating the gain: {done} of {total} folds done"),
             )  # fmt: skip
         else:
-            unseen = read_unseen(test, options, calibration)
+            unseen = read_unseen(test, replace(options, time=None), calibration)
             if on_doubt == "raise":
                 stop_at_doubts(unseen.findings)
             doubts = findings(fitted, replace(rows, findings=calibration.record.doubts), unseen)
@@ -184,7 +184,7 @@ def _as_text(calibration: "Calibration", gain: "Gain") -> str:
         for name, part in zip(names, calibration.parts, strict=False)
         if part.rule
     ]
-    paragraphs = [format_gain(gain).rstrip(), "\n".join(rules)]
+    paragraphs = [format_gain(gain).rstrip(), _about_time(calibration.record.about), "\n".join(rules)]
     if calibration.sets is not None:
         rule = calibration.sets.rule
         paragraphs.append(
@@ -192,6 +192,17 @@ def _as_text(calibration: "Calibration", gain: "Gain") -> str:
             f"{percent(1 - rule.alpha)} of rows."
         )
     return "\n\n".join(filter(None, paragraphs))
+
+
+def _about_time(about: dict[str, Any]) -> str:
+    if "half_life" not in about:
+        return ""
+    said = [
+        f"For the {what}, a row's weight halves with each {rows:,} later rows."
+        for what, rows in (("map", about["half_life"]), ("guarantee", about.get("threshold_half_life")))
+        if rows
+    ]
+    return " ".join(said) or "Later rows show no lasting change, so old rows count as much as new ones."
 
 
 def register(app: typer.Typer) -> None:

@@ -9,7 +9,7 @@ from smartcal.calibration import Calibration
 from smartcal.display import percent
 from smartcal.doubts import Doubt
 from smartcal.errors import InputError
-from smartcal.guarantees import Guarantee, Sets, row_thresholds, rows_needed
+from smartcal.guarantees import Sets, row_thresholds, rows_needed
 from smartcal.inputs import LEAST_LEVEL_ROWS, Array, LabelScores, Sample, Scores, Segmentation, listing
 from smartcal.maps import Identity
 
@@ -99,14 +99,14 @@ def check_goals_kept(earlier: Calibration, updated: Calibration, sample: Sample)
     """Refuse an update whose rule or sets fall short of earlier ones that met the same goal."""
     for name, old, new in zip(earlier.schema.classes.tolist(), earlier.parts, updated.parts, strict=False):
         then, now = (part.rule and part.rule.guarantee for part in (old, new))
-        if new.rule and then and now and _terms(then) == _terms(now) and then.met and not now.met:
+        if new.rule and then and now and then.met and not now.met:
             whose = f" for the label {name!r}" if earlier.labels else ""
             raise InputError(
                 f"The earlier rule{whose} met its guarantee, and an update on these rows would not. "
                 f"{new.rule.explanation} Keep the earlier calibrator until there are enough rows."
             )
     before, after = earlier.sets, updated.sets
-    if before is None or after is None or before.rule.alpha != after.rule.alpha:
+    if before is None or after is None:
         return
     rows = sample.take(slice(None, None, -(-len(sample) // _MOST_ROWS)))
     lost = _always_in(after, rows) & ~_always_in(before, rows)
@@ -118,10 +118,17 @@ def check_goals_kept(earlier: Calibration, updated: Calibration, sample: Sample)
             f"threshold, also of a class or a segment, needs at least {2 * needed:,} rows. Keep the earlier "
             "calibrator until there are enough."
         )
-
-
-def _terms(guarantee: Guarantee) -> tuple[str, float, float]:
-    return guarantee.goal, guarantee.level, guarantee.confidence
+    # A segment that the new rows lack loses its threshold too.
+    segmentation = updated.schema.segmentation
+    tables = before.segment_thresholds, after.segment_thresholds
+    for column, had, has in zip(segmentation.columns if segmentation else (), *tables, strict=False):
+        is_lost = ((has[:-1] <= 0) & (had[:-1] > 0)).any(axis=1)
+        if is_lost.sum() > _MOST_LOST_SHARE * len(is_lost):
+            names = listing([column.level_names[level] for level in np.flatnonzero(is_lost)])
+            raise InputError(
+                f"These rows are too few to refit the earlier sets for {column.name!r} {names}, which would "
+                "always hold some label. Keep the earlier calibrator until every segment has enough rows."
+            )
 
 
 def _always_in(sets: Sets, rows: Sample) -> Array:

@@ -1,6 +1,7 @@
 """The one template of a fit: read the rows, doubt them, fit a map, add a rule or sets, and record it all."""
 
 import copy
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,10 +23,11 @@ from smartcal.estimator._earlier import (
     notes_on_levels,
     summarised_scores,
 )
+from smartcal.estimator._forgetting import faded, half_life_of_map, half_life_of_thresholds, in_rows
 from smartcal.estimator._goals import Goals, with_rule, with_sets
 from smartcal.estimator._rule import WithRule
 from smartcal.estimator._sets import WithSets
-from smartcal.guarantees import SetGoal
+from smartcal.guarantees import SetGoal, Split
 from smartcal.inputs import (
     CONFIDENCE,
     INPUT_KINDS,
@@ -35,6 +37,7 @@ from smartcal.inputs import (
     Schema,
     Segments,
     as_array,
+    as_evidence,
     as_pandas,
     check_choice,
     listing,
@@ -182,7 +185,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         doubts = (*doubts, *self._own_doubts(sample, schema))
         if earlier is not None:
             doubts = against_earlier(doubts, earlier, sample)
-            if any(goal.held_share(learns=True) for goal in (goals.rule, goals.sets) if goal):
+            if goals.held_share(learns=True):
                 doubts += doubts_about_reuse(earlier, sample)
         if self._stops_at_doubts():
             stop_at_doubts(doubts)
@@ -231,17 +234,40 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         sample, learns, seed = sample.present(), self._learns(), read_seed(self.random_state)
         goals.check(sample, schema)
         rows = goals.split(sample, learns=learns, has_base_rate=self._has_base_rate(), seed=seed)
-        calibration = self._calibrate(rows.planning if learns else sample, schema, deadline)
+        if sample.time is None:
+            calibration = self._calibrate(rows.planning if learns else sample, schema, deadline)
+        else:
+            calibration, rows = self._following_time(rows, schema, deadline, goals)
         if learns and rows.planning is not sample and calibration.summary:
             summary = calibration.summary.recognising(summarised_scores(sample))
             calibration = replace(calibration, summary=summary)
         if goals.rule is not None:
             calibration = with_rule(calibration, goals.rule, rows, seed)
         if goals.sets is not None:
-            held = rows.held if learns else sample
+            held = rows.held if learns else rows.everything
             goal = self._fitted_set_goal(goals.sets)
-            calibration = with_sets(calibration, goal, held, len(held) / len(sample), seed)
+            calibration = with_sets(calibration, goal, held, len(held) / len(rows.everything), seed)
         return calibration.noting(rows=len(sample))
+
+    def _following_time(
+        self, rows: Split, schema: Schema, deadline: Deadline, goals: Goals
+    ) -> tuple[Calibration, Split]:
+        """The map, and the rows for a rule or sets, with the old ones forgotten as later ones call for."""
+        learns, seed, everything = self._learns(), read_seed(self.random_state), rows.everything
+        own = rows.planning if learns else everything
+        # Where nothing moves this fit stands, and its random folds tell more than those in order of time.
+        calibration = self._calibrate(replace(own, time=None), schema, deadline.half())
+        half_life = half_life_of_map(calibration, own, seed) if learns else math.inf
+        if half_life < math.inf:
+            recent = faded(own, half_life, everything)
+            recent = recent.with_weight(as_evidence(recent.weight, None if schema.many_labels else recent.y))
+            calibration = self._calibrate(recent, schema, deadline)
+        calibration = calibration.noting(half_life=in_rows(half_life, everything))
+        if goals.promises:
+            half_life = min(half_life, half_life_of_thresholds(calibration, own, seed))
+            calibration = calibration.noting(threshold_half_life=in_rows(half_life, everything))
+        parts = {part: faded(part, half_life, everything) for part in rows}
+        return calibration, Split(*(parts[part] for part in rows))
 
     def earlier(self) -> Calibration | None:
         """The calibration that a fit starts from or keeps, and by whose schema it reads the rows."""

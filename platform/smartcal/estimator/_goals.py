@@ -25,6 +25,14 @@ class Goals:
         rule, sets = calibration.parts[0].rule, calibration.sets
         return cls(rule.goal if rule else None, sets.goal if sets else None)
 
+    @property
+    def promises(self) -> bool:
+        """Whether there is a guarantee. A rule of least cost has none."""
+        return self.sets is not None or self.held_share(learns=True) > 0
+
+    def held_share(self, *, learns: bool) -> float:
+        return max((goal.held_share(learns) for goal in (self.rule, self.sets) if goal), default=0.0)
+
     def check(self, sample: Sample, schema: Schema) -> None:
         if self.rule is not None:
             self.rule.check(schema.of_one_label() if schema.many_labels else schema)
@@ -33,12 +41,16 @@ class Goals:
 
     def split(self, sample: Sample, *, learns: bool, has_base_rate: bool, seed: int) -> Split:
         """One split serves both: neither a rule nor sets depend on the other's threshold."""
-        share = max((goal.held_share(learns) for goal in (self.rule, self.sets) if goal), default=0.0)
-        rows = Split(sample, sample, sample)
+        rows, share = Split(sample, sample, sample), self.held_share(learns=learns)
         if share:
             by_class = not self.rule and self.sets is not None and (self.sets.rule.per_class or has_base_rate)
             rng = np.random.default_rng([seed, _SPLIT_STREAM])
             rows = Split(sample, *hold_out(sample, share, by_class, rng))
+        if share and learns and sample.groups is not None and not rows.planning.units.max() and not self.sets:
+            raise InputError(
+                f"There are only {sample.units.max() + 1} groups. A guarantee counts each group as one row, and "
+                "the map needs others, so it takes dozens."
+            )
         if self.sets is not None:
             check_enough_units(rows.held if learns else sample, sample, self.sets.rule.alpha)
         return rows

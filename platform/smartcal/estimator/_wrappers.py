@@ -60,7 +60,9 @@ class Wrapper(Estimator):
         """A fresh copy of the calibrator. A frozen one keeps its calibration."""
         given = self.calibrator
         if isinstance(given, FrozenEstimator):
-            return LoadedCalibrator().holding(as_calibration(given.estimator, "The frozen calibrator"))
+            return LoadedCalibrator().holding(
+                as_calibration(given.estimator, "The frozen calibrator").pruned()
+            )
         if not isinstance(given, Estimator):
             return self._named(given)
         if given.__sklearn_is_fitted__():

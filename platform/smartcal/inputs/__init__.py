@@ -19,7 +19,7 @@ from smartcal.inputs._base_rate import (
     read_label_rates,
 )
 from smartcal.inputs._confidence import CONFIDENCE
-from smartcal.inputs._folds import assign_folds, draw_rows, hold_out, subsample
+from smartcal.inputs._folds import assign_folds, draw_rows, hold_out, later_folds, subsample
 from smartcal.inputs._frames import as_pandas, column_names, named_columns, take_rows
 from smartcal.inputs._gate import (
     read_codes,
@@ -108,6 +108,7 @@ __all__ = [
     "find_classes",
     "folded",
     "hold_out",
+    "later_folds",
     "level_key",
     "level_tables",
     "listing",

@@ -37,6 +37,20 @@ def assign_folds(sample: Sample, n_folds: int, seed: int) -> Array:
     return fold_of_group[sample.groups]
 
 
+def later_folds(sample: Sample, n_folds: int, share: float) -> Array:
+    """Folds in order of time, of the latest ``share`` of the weight. The rows before them get -1.
+
+    A fold is for judging a fit on all earlier rows. Rows of one moment stay together, so there may be fewer.
+    """
+    assert sample.time is not None
+    moments = np.unique_inverse(sample.time)[1]
+    weight = np.bincount(moments, sample.weight) / sample.total_weight
+    place = ((np.cumsum(weight) - weight / 2 - (1 - share)) / share * n_folds // 1).clip(-1, n_folds - 1)
+    first, last = np.flatnonzero(weight)[[0, -1]]
+    place[last:], place[: first + 1] = max(place[last], 0), -1
+    return np.unique_inverse(place)[1][moments] - 1
+
+
 def hold_out(
     sample: Sample, share: float, stratified: bool, rng: np.random.Generator
 ) -> tuple[Sample, Sample]:

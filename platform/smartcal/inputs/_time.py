@@ -67,6 +67,10 @@ def read_order(values: Any, n_rows: int) -> Array:
             f"time holds names such as {listing(column.values[:2])}, which do not tell which is later. Give "
             "dates, numbers or an ordered category."
         )
+    if not np.ptp(column.order):
+        raise InputError(
+            f"time is {listing(column.values[:1])} in every row, so none is later. Leave it out."
+        )
     return column.order[column.codes]
 
 

@@ -16,13 +16,25 @@ from smartcal.calibration import Calibration
 from smartcal.deadline import Deadline
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.estimator import Estimator, Goals
-from smartcal.inputs import Array, Sample, Schema, as_array, assign_folds, read_sample, subsample, take_rows
+from smartcal.inputs import (
+    Array,
+    Sample,
+    Schema,
+    as_array,
+    assign_folds,
+    later_folds,
+    read_sample,
+    subsample,
+    take_rows,
+)
 from smartcal.report._held_out import HeldOut, keeps_top_class, sets_of, stated_shares, within_limit
 from smartcal.tuning import SmartCalClassifier
 
 _PROBE_CELLS = 100_000
 # The part of a time limit that goes to the folds. The intervals take the rest.
 _FITTING_SHARE = 0.8
+# With time, this latest share of the rows is judged, and its spread is taken over this many periods.
+_LATER_SHARE, _PERIODS = 0.6, 8
 
 
 class _Fold(NamedTuple):
@@ -54,7 +66,7 @@ class CrossFit:
         )
         self.notes += notes
         folds = []
-        for train, test, deadline in self._splits(assign_folds(sample, self.n_folds, self.seed)):
+        for train, test, deadline in self._splits(sample, self._fold_numbers(sample)):
             try:
                 calibration = clone(estimator).calibrate(sample.take(train), schema, deadline)
             except InputError:
@@ -79,20 +91,22 @@ class CrossFit:
         classes = np.unique(as_array(y, "y"))
         blank = np.full((len(y), len(classes)), 1 / len(classes))
         sample, schema = read_sample(blank, y, classes=classes, **columns)
-        fold_of = assign_folds(sample, self.n_folds, self.seed)
+        fold_of, width = self._fold_numbers(sample), self.n_folds + 1
         # A classifier can say nothing of a class that it never met, so a class in one fold only stays in all.
-        spread = np.bincount(np.unique(sample.y * self.n_folds + fold_of) // self.n_folds)
+        spread = np.bincount(np.unique(sample.y * width + fold_of + 1) // width)
         if (lone := spread[sample.y] == 1).any():
             self.notes.append(
                 f"{lone.sum():,} rows belong to classes too small to hold out, and are not judged."
             )
         given, folds, raw = np.asarray(sample.positions), [], np.zeros((len(sample), len(classes)))
-        for train, test, deadline in self._splits(np.where(lone | (sample.weight == 0), -1, fold_of)):
+        for train, test, deadline in self._splits(sample, np.where(lone | (sample.weight == 0), -1, fold_of)):
             model = clone(classifier).set_params(time_limit=deadline.left if deadline.at < math.inf else None)
             own = {
                 name: take_rows(columns[name], given[train])
                 for name in ("sample_weight", "groups", "segments")
             }
+            if sample.time is not None and np.ptp(sample.time[train]):
+                own["time"] = sample.time[train]
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", SmartCalWarning)  # they would describe a fold
                 model.fit(take_rows(X, given[train]), take_rows(y, given[train]), **own)
@@ -104,10 +118,18 @@ class CrossFit:
         sample = sample.with_scores(read.read_scores(raw).with_segments(sample.scores.segments))
         return self._joined(folds, sample, replace(read, segmentation=schema.segmentation), own_levels=False)
 
-    def _splits(self, fold_of: Array) -> Iterator[tuple[Array, Array, Deadline]]:
+    def _fold_numbers(self, sample: Sample) -> Array:
+        if sample.time is None:
+            return assign_folds(sample, self.n_folds, self.seed)
+        return later_folds(sample, self.n_folds, _LATER_SHARE)
+
+    def _splits(self, sample: Sample, fold_of: Array) -> Iterator[tuple[Array, Array, Deadline]]:
         """Each fold's rows to fit and to judge, and its part of the time left. Two folds are always given."""
-        numbers = np.unique(fold_of[fold_of >= 0])
-        if len(numbers) < 2:
+        numbers, in_order = np.unique(fold_of[fold_of >= 0]), sample.time is not None
+        if in_order:
+            # The latest matter most, should the time run out.
+            numbers = numbers[::-1]
+        if len(numbers) < 2 - in_order:
             raise InputError("Estimating the gain needs at least two rows, in at least two groups.")
         self.n_folds, fitting, last = len(numbers), self.deadline.share(_FITTING_SHARE), 0.0
         for done, number in enumerate(numbers):
@@ -116,7 +138,7 @@ class CrossFit:
                 return
             started, left_out = time.perf_counter(), fold_of == number
             yield (
-                np.flatnonzero(~left_out),
+                np.flatnonzero(fold_of < number if in_order else ~left_out),
                 np.flatnonzero(left_out),
                 fitting.share(1 / (len(numbers) - done)),
             )
@@ -142,17 +164,23 @@ class CrossFit:
         order, stated = np.argsort(rows), stated_shares(folds[0].calibration)
         sample = sample.take(rows[order])
         raw = Outcomes.of(sample, schema).at_base_rate(stated)
-        probe = subsample(sample, max(200, _PROBE_CELLS // sample.n_classes), self.seed)
-        scores = probe.scores if own_levels else probe.scores.with_segments(None)
-        probed = [fold.calibration.map.transform(scores) for fold in folds]
+        calibrated = np.concatenate([fold.calibrated for fold in folds])[order]
+        if sample.time is None:
+            probe = subsample(sample, max(200, _PROBE_CELLS // sample.n_classes), self.seed)
+            scores = probe.scores if own_levels else probe.scores.with_segments(None)
+            probed = [fold.calibration.map.transform(scores) for fold in folds]
+            error = self._fit_error(Outcomes.of(probe, schema).at_base_rate(stated), probed, raw)
+        else:
+            error = _period_error(raw, calibrated, later_folds(sample, _PERIODS, 1.0) + 1)
         sets = [fold.sets for fold in folds if fold.sets is not None]
         return HeldOut.of(
             raw,
-            np.concatenate([fold.calibrated for fold in folds])[order],
+            calibrated,
             np.repeat(np.arange(len(folds)), [len(fold.rows) for fold in folds])[order],
             np.concatenate(sets)[order] if len(sets) == len(folds) else None,
             keeps_top=all(fold.keeps_top for fold in folds),
-            fit_error=self._fit_error(Outcomes.of(probe, schema).at_base_rate(stated), probed, raw),
+            fit_error=error,
+            later=sample.time is not None,
         )
 
     def _fit_error(self, probe: Outcomes, probed: list[Array], whole: Outcomes) -> dict[str, float]:
@@ -174,3 +202,14 @@ class CrossFit:
             variance = jackknife * np.var([bins.totals(bins.stated(side.proba)) for side in sides], 0, ddof=1)
             errors[name] = float(np.sqrt(2 / np.pi * variance).sum())
         return errors
+
+
+def _period_error(raw: Outcomes, calibrated: Array, periods: Array) -> dict[str, float]:
+    """By how much more the change differs between periods than the rows' own spread explains."""
+    before, after = losses_by_row(raw), losses_by_row(raw.with_probabilities(calibrated))
+    by_period, errors = replace(raw.design, groups=periods[raw.origin]), {}
+    for name in before:
+        change = after[name] - before[name]
+        wide, narrow = (design.error(change - design.share @ change) for design in (by_period, raw.design))
+        errors[name] = math.sqrt(max(wide**2 - narrow**2, 0))
+    return errors

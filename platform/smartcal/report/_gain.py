@@ -28,7 +28,7 @@ from smartcal.deadline import Deadline
 from smartcal.display import FEWEST_SHOWN, as_text
 from smartcal.doubts import Doubt, doubts_about
 from smartcal.errors import InputError
-from smartcal.estimator import Estimator, LoadedCalibrator
+from smartcal.estimator import Estimator, LoadedCalibrator, against_earlier
 from smartcal.inputs import TINY, Array, Segments, check_integer, check_number, read_later_sample, read_seed
 from smartcal.report._cross_fit import CrossFit
 from smartcal.report._describe import describe_gain
@@ -203,6 +203,7 @@ def estimate_gain(
     groups: ArrayLike | None = None,
     segments: Segments | None = None,
     counts: ArrayLike | None = None,
+    time: ArrayLike | None = None,
     folds: int = 5,
     time_limit: float | None = None,
     doubts: Sequence[Doubt] | None = None,
@@ -222,6 +223,9 @@ def estimate_gain(
     sample_weight, groups, counts : array-like of shape (n,), default=None
     segments : array-like, frame or dict, default=None
         Passed to the fits. The evidence is given for each, also if the calibrator does not use them.
+    time : array-like of shape (n,), default=None
+        Each row's date. The latest three fifths of the rows are then judged, each fold by a fit on the rows
+        before it.
     folds : int, default=5
     time_limit : float, default=None
         Seconds for the whole call; None is the calibrator's own limit. Rows are sampled and folds left out
@@ -251,7 +255,11 @@ def estimate_gain(
             "use measure_gain on rows that it has not seen."
         )
     columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
-    fitted = _calibration_if_fitted(calibrator)
+    columns["time"], fitted = time, _calibration_if_fitted(calibrator)
+    if time is None and fitted is not None and "half_life" in fitted.record.about:
+        raise InputError(
+            "This calibrator was fitted with time=, so its gain is on later rows. Pass it here too."
+        )
     own_limit = calibrator.seconds_allowed() if isinstance(calibrator, Estimator) else calibrator.time_limit
     deadline = _deadline(own_limit if time_limit is None else time_limit)
     run, earlier = CrossFit(folds, read_seed(random_state), deadline, on_fold, fitted, []), None
@@ -318,6 +326,7 @@ def measure_gain(
     refuse_fitted_rows(calibration, Outcomes.of(sample, schema))
     # The fit has settled which column is which, so nothing is a guess.
     doubts = doubts_about(sample, schema, scores, ()) if doubts is None else doubts
+    doubts = against_earlier(doubts, calibration, sample)
     sample, notes = within_limit(sample.present(), deadline.left, seed, evenly=False)
     rows = HeldOut.of(
         by_own_levels(sample, schema, segments, n_rows).at_base_rate(stated_shares(calibration)),

@@ -34,6 +34,8 @@ class HeldOut:
     keeps_top: bool = False
     #: Per figure: the standard error that comes from which rows the calibrator happened to be fitted on.
     fit_error: dict[str, float] = field(default_factory=dict)
+    #: Whether each fit saw only rows that came before those that it predicted.
+    later: bool = False
 
     @classmethod
     def of(
@@ -51,8 +53,8 @@ class HeldOut:
     def take(self, rows: Array) -> "HeldOut":
         if len(rows) == len(self.raw):
             return self
-        sides = self.raw.take(rows), self.calibrated.take(rows)
-        return HeldOut(*sides, self.folds[rows], take_rows(self.sets, rows), self.keeps_top, self.fit_error)
+        raw, calibrated, sets = self.raw.take(rows), self.calibrated.take(rows), take_rows(self.sets, rows)
+        return replace(self, raw=raw, calibrated=calibrated, folds=self.folds[rows], sets=sets)
 
     @property
     def sample(self) -> Sample:

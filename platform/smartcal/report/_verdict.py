@@ -75,9 +75,8 @@ def gain_verdict(
     def amount(share: float, sign: str = "") -> str:
         return f"{share * unit:{sign}z{digits}}"
 
-    opening = (
-        f"On held-out rows{' at the stated base rate' * (rows.raw.given_shares is not None)}, calibration"
-    )
+    judged = "later rows than were fitted" if rows.later else "held-out rows"
+    opening = f"On {judged}{' at the stated base rate' * (rows.raw.given_shares is not None)}, calibration"
     span = f"(95% interval {amount(low, '+')} to {amount(high, '+')})"
     fall = f"lowers the log loss by {amount(-change)} (95% interval {amount(-high)} to {amount(-low)})"
     brier_before, _, brier_change = figures["brier"]
@@ -98,9 +97,8 @@ def gain_verdict(
         )
     else:
         finding = f"changes the log loss by {amount(change, '+')} {span}"
-        odds = "are probably better, though that is not proven"
+        advice = f"Use the {recommended} scores: they are probably better, though that is not proven."
         if recommended == "calibrated" and change >= 0:
-            odds = "may be no better, but a loss is likely to be small and a gain could be larger"
-        advice = f"Use the {recommended} scores: they {odds}."
-    check = "finds the raw scores miscalibrated" if faulty else "finds no fault in the raw scores"
-    return "no clear gain", recommended, f"{opening} {finding}. A check {check}. {advice}"
+            advice = "Use the calibrated scores: on real tasks, that has gained more than it has lost."
+    check = f"of the {rows.raw.n_rows:,} rows judged finds {'a real gap' if faulty else 'no fault'}"
+    return "no clear gain", recommended, f"{opening} {finding}. A check {check} in the raw scores. {advice}"

@@ -22,7 +22,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
 from smartcal.calibration import Calibration
-from smartcal.doubts import OnDoubt
+from smartcal.doubts import Doubt, OnDoubt
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.inputs import (
     Array,
@@ -31,6 +31,7 @@ from smartcal.inputs import (
     Sample,
     assign_folds,
     check_integer,
+    later_folds,
     read_counts,
     read_sample,
     read_seed,
@@ -43,9 +44,13 @@ from smartcal.tuning._constraints import Preserve
 from smartcal.tuning._smartcal import SmartCal
 from smartcal.tuning._update import StartFrom
 
+# With time, this latest share of the rows is scored.
+_LATER_SHARE = 0.7
 _OWN_PARAMS = ("estimator", "cv", "n_jobs")
 # The scores come with the classifier's own classes, so their columns cannot have been misread.
-_ABOUT_COLUMNS = ("reversed", "other class order", "never under one half", "falling in every row")
+# A frozen classifier, though, may have learnt labels that were coded otherwise.
+_ABOUT_CODING = ("reversed", "other class order")
+_ABOUT_COLUMNS = (*_ABOUT_CODING, "never under one half", "falling in every row")
 
 
 class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -145,6 +150,7 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         segments: ArrayLike | None = None,
         *,
         counts: ArrayLike | None = None,
+        time: ArrayLike | None = None,
         **fit_params: object,
     ) -> Self:
         """Fit the classifier, unless it is frozen, and the calibrator of its scores.
@@ -161,6 +167,8 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             As for `SmartCal`. Pass them to `predict_proba` too.
         counts : array-like of shape (n,), or int, default=None
             How many independent rows each row stands for. The classifier gets them as weights.
+        time : array-like of shape (n,), default=None
+            As for `SmartCal`. A number as ``cv`` then gives folds that are scored by fits on earlier rows.
         **fit_params
             For the classifier's ``fit``; those with an entry for each row are cut to each fold. With
             scikit-learn's metadata routing, all metadata go to whichever of the classifier and the splitter
@@ -195,7 +203,7 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             # The folds go by the checked labels, weights and groups.
             uniform = np.full((len(labels), len(fitted.classes_)), 1 / len(fitted.classes_))
             given, _ = read_sample(
-                uniform, labels, sample_weight=weight, groups=groups, classes=fitted.classes_
+                uniform, labels, sample_weight=weight, groups=groups, time=time, classes=fitted.classes_
             )
             splits = self._splits(X, labels, given, for_split)
             parts = Parallel(n_jobs=self.n_jobs)(
@@ -206,6 +214,11 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             )
             rows = np.concatenate([np.arange(len(labels))[test] for _, test in splits])
             scores, segments = np.concatenate(parts), take_rows(segments, rows)
+            time = (
+                None
+                if time is None or not np.ptp(np.asarray(given.time)[rows])
+                else take_rows(given.time, rows)
+            )
             sample_weight = None if sample_weight is None else read_weight(sample_weight, len(labels))[rows]
             counts = None if counts is None else read_counts(counts, len(labels))[rows]
             # The copies of a row stay on one side of the calibrator's own folds.
@@ -216,18 +229,19 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         kind = "probabilities" if hasattr(fitted, "predict_proba") else "logits"
         calibrator.set_params(input_kind=kind, classes=fitted.classes_)
         columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
-        sample, schema = calibrator.read_sample(scores, labels[rows], **columns)
+        sample, schema = calibrator.read_sample(scores, labels[rows], time=time, **columns)
         # The copies of a row share its weight.
         sample = sample.with_weight(sample.weight / np.bincount(rows)[rows[sample.positions]])
         if kind == "logits":
             # A lone decision value is for the second class, whichever is positive.
             schema = replace(schema, layout=replace(schema.layout, lone_class=1))
-        # A frozen classifier may have learnt labels that were coded otherwise, which is worth a warning.
-        doubts = [
-            replace(doubt, settled=True) if doubt.kind in _ABOUT_COLUMNS else doubt
-            for doubt in calibrator.doubts_about(sample, schema, scores)
-            if fitted is base or doubt.kind not in _ABOUT_COLUMNS
-        ]
+        doubts = []
+        for doubt in calibrator.doubts_about(sample, schema, scores):
+            if fitted is base and doubt.kind in _ABOUT_CODING:
+                cause = "Code the labels as they were when the classifier was trained."
+                doubts.append(Doubt(doubt.kind, doubt.finding, cause, 'on_doubt="warn"', "--on-doubt warn"))
+            elif doubt.kind not in _ABOUT_COLUMNS:
+                doubts.append(doubt)
         self.calibrator_ = calibrator.fit_sample(sample, schema, doubts)
         self.estimator_, self.classes_ = fitted, fitted.classes_
         for name in ("n_features_in_", "feature_names_in_"):
@@ -253,6 +267,11 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if not isinstance(self.cv, Integral):
             return list(check_cv(self.cv, y, classifier=True).split(X, y, **for_split))
         check_integer("cv", self.cv, 2)
+        if given.time is not None:
+            fold_of = later_folds(given, int(self.cv), _LATER_SHARE)
+            return [
+                (np.flatnonzero(fold_of < f), np.flatnonzero(fold_of == f)) for f in range(fold_of.max() + 1)
+            ]
         # Unlike scikit-learn's, these folds accept a class with fewer rows than there are folds.
         fold_of = assign_folds(given, int(self.cv), read_seed(self.random_state))
         if not fold_of.any():
@@ -322,7 +341,7 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self.calibrator_.predict_proba(scores, segments)
 
     def predict(self, X: ArrayLike, segments: ArrayLike | None = None) -> Array:
-        """The label with the highest calibrated probability.
+        """The label with the highest calibrated probability, or the choice of a rule in ``start_from``.
 
         Parameters
         ----------
@@ -334,8 +353,8 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         -------
         ndarray of shape (n,)
         """
-        best = self.predict_proba(X, segments).argmax(axis=1)
-        return self.classes_[best]
+        scores = self.raw_scores(X)
+        return self.calibrator_.predict(scores, segments)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Where scikit-learn sends the metadata of `fit`.

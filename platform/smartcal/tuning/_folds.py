@@ -8,11 +8,13 @@ import numpy as np
 from smartcal.calibrators import Calibrator, FitContext
 from smartcal.calibrators.learned import Prior
 from smartcal.deadline import NO_DEADLINE, Deadline
-from smartcal.inputs import Array, Sample, Scores, as_evidence, assign_folds, subsample
+from smartcal.inputs import Array, Sample, Scores, as_evidence, assign_folds, later_folds, subsample
 from smartcal.maps import FittedMap
 from smartcal.tuning._time_limit import SEARCH_SPEED
 
 N_FOLDS = 5
+# With time, the folds are this latest share of the rows.
+_LATER_SHARE = 0.75
 # The search sees at most this much of a large sample; the refit sees all of it.
 _SEARCH_ROWS, _SEARCH_CELLS, _LEAST_SEARCH_ROWS = 50_000, 6_000_000, 1_000
 # Held-out rows beyond about this many rank the candidates no better.
@@ -36,11 +38,8 @@ class Folds:
         #: All the rows. A fit on it starts from what the folds have worked out.
         self.context = rows if isinstance(rows, FitContext) else FitContext(rows)
         sample = self.context.rows
-        fold_of = assign_folds(sample, n_folds, seed)
-        present = sample.weight > 0
-        held_out = [np.flatnonzero((fold_of == fold) & present) for fold in range(fold_of.max() + 1)]
-        # One row or one group leaves nothing to train on.
-        held_out = held_out[:n_used] if len(held_out) > 1 else []
+        held_out, unseen = _held_out(sample, n_folds, seed)
+        held_out, unseen = held_out[:n_used], unseen[:n_used]
         sample.scores.log_proba  # noqa: B018 - taken once here, the folds inherit the logs
         self.rows = np.concatenate(held_out) if held_out else np.empty(0, dtype=np.intp)
         self.y, self.weight = sample.y[self.rows], sample.weight[self.rows]
@@ -49,8 +48,8 @@ class Folds:
         self.evidence = as_evidence(self.weight, self.y)
         ends = np.cumsum([len(rows) for rows in held_out], dtype=np.intp)
         self._folds = [
-            _Fold(self.context.without(rows), sample.scores.take(rows), slice(end - len(rows), end))
-            for rows, end in zip(held_out, ends, strict=True)
+            _Fold(self.context.without(left_out), sample.scores.take(rows), slice(end - len(rows), end))
+            for rows, left_out, end in zip(held_out, unseen, ends, strict=True)
         ]
 
     def __len__(self) -> int:
@@ -83,6 +82,20 @@ class Folds:
         """Whether these gains, one for each held-out row, are more than luck."""
         groups = self.context.rows.groups
         return is_clear(gain * self.evidence, None if groups is None else groups[self.rows])
+
+
+def _held_out(sample: Sample, n_folds: int, seed: int) -> tuple[list[Array], list[Array]]:
+    """Each fold's rows, and all those that its fit must not see. With time, the latest fold comes first."""
+    present = sample.weight > 0
+    if sample.time is not None and (fold_of := later_folds(sample, n_folds, _LATER_SHARE)).max() > 0:
+        folds = range(fold_of.max(), -1, -1)
+        return [np.flatnonzero((fold_of == f) & present) for f in folds], [
+            np.flatnonzero(fold_of >= f) for f in folds
+        ]
+    fold_of = assign_folds(sample, n_folds, seed)
+    # One row or one group leaves nothing to train on.
+    held_out = [np.flatnonzero((fold_of == f) & present) for f in range(fold_of.max() + 1) if fold_of.any()]
+    return held_out, held_out
 
 
 def is_clear(gain: Array, groups: Array | None) -> bool:

@@ -98,9 +98,10 @@ def fit_labels(
         )
 
     found = []
-    for label, curve, population in zip(labels, curves, populations, strict=True):
+    for j, (label, curve, population) in enumerate(zip(labels, curves, populations, strict=True)):
+        carried = None if earlier is None or is_fresh[j] else earlier.parts[j].summary
         # Sketches of one row's many scores would add up to a test of whether it was fitted on.
-        summary = replace(FitSummary.of(label.rows), sketch=None) if label.is_known else None
+        summary = replace(FitSummary.of(label.rows, carried), sketch=None) if label.is_known else None
         rows = population.rows if label.is_known else np.zeros(2)
         population = replace(population, stated=label.stated, rows=rows, sampled=label.sampled)
         found.append(Calibration(schema.of_one_label(), curve, summary, population))

@@ -232,7 +232,8 @@ class SmartCal(Estimator):
         if is_fresh and selection.is_curve and sample.scores.from_logits:
             schema = replace(schema, log_floor=min(schema.log_floor, _CURVE_LOG_FLOOR))
         record = self._record(selection, preserve)
-        return Calibration(schema, selection.fitted, FitSummary.of(sample), population, record=record)
+        summary = FitSummary.of(sample, None if earlier is None or is_fresh else earlier.summary)
+        return Calibration(schema, selection.fitted, summary, population, record=record)
 
     def _record(self, selection: Selection, preserve: Preserve) -> Record:
         entries = sorted(

@@ -1,0 +1,151 @@
+"""Forgets old rows as fast as later rows call for.
+
+The rows are cut into blocks in order of time. At the end of each block, a slope and biases are fitted to the
+errors of the all-rows map so far, with each half-life, and judged on the blocks that follow. One Newton step
+stands for each such fit, so only each block's gradient and curvature are needed.
+
+Ages and half-lives are shares of the rows, which gaps in the calendar and stray dates do not disturb.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from smartcal.calibration import Calibration
+from smartcal.inputs import TINY, Array, Sample, as_evidence, common_codes, subsample
+
+_BLOCKS = 60
+# The blocks after a fit on which it is judged. A loss long after it counts against forgetting, and this many
+# times over: it shows that what moved comes back.
+_SOON, _LONG_AFTER, _RELAPSE = (1, 12), (7, 20), 2.0
+_HALF_LIVES = np.array([math.inf, *2 ** -np.arange(1.5, 7, 0.5)])
+_LEAST_HALF_LIFE_ROWS = 30
+# What forgetting must gain, in summed log loss.
+_CLEAR_GAIN = 3.0
+# The curvature of the priors, which keep a parameter with few rows near 0.
+_PRIOR, _LEVEL_PRIOR = 2.0, 10.0
+_MOST_CELLS, _LEAST_ROWS, _MOST_LEVEL_CELLS = 2_000_000, 10_000, 10_000
+_SCORE_BINS = 4
+# Rows older than this many half-lives are dropped.
+_OLDEST = 8
+
+#: Each block's gradient and curvature of some parameters, (blocks, parameters), and the prior's curvature.
+_Term = tuple[Array, Array, float]
+_Terms = Callable[[Sample, Array, sparse.csr_array], Iterator[_Term]]
+
+
+def half_life_of_map(calibration: Calibration, sample: Sample, seed: int) -> float:
+    """For what the scores mean. It is infinite unless that moves."""
+    return _best_half_life(_errors, calibration, sample, seed)
+
+
+def half_life_of_thresholds(calibration: Calibration, sample: Sample, seed: int) -> float:
+    """A rule or sets also depend on how often each score and class occurs."""
+    return _best_half_life(_frequencies, calibration, sample, seed)
+
+
+def in_rows(half_life: float, among: Sample) -> int | None:
+    return None if half_life == math.inf else round(half_life * (among.counted or len(among)))
+
+
+def faded(sample: Sample, half_life: float, among: Sample) -> Sample:
+    """With each weight halved for each ``half_life`` of the rows ``among`` which it is that are later."""
+    if half_life == math.inf:
+        return sample
+    assert sample.time is not None and among.time is not None
+    times = np.sort(among.time)
+    earlier, up_to = (
+        np.searchsorted(times, np.append(sample.time, times[-1]), side) for side in ("left", "right")
+    )
+    middle = (earlier + up_to) / (2 * len(times))
+    age = (middle[-1] - middle[:-1]) / half_life
+    return sample.with_weight(sample.weight * 2**-age * (age < _OLDEST)).present()
+
+
+def _best_half_life(terms: _Terms, calibration: Calibration, sample: Sample, seed: int) -> float:
+    sample = subsample(sample, max(_MOST_CELLS // sample.n_classes, _LEAST_ROWS), seed)
+    assert sample.time is not None
+    # Rows of one moment come in random order, since theirs may be by label. A group's stay together.
+    order = np.lexsort((np.random.default_rng(seed).random(len(sample))[sample.units], sample.time))
+    blocks = np.empty(len(sample))
+    blocks[order] = (np.cumsum(sample.weight[order]) / sample.total_weight * (1 - 1e-9) * _BLOCKS) // 1
+    half_lives = _HALF_LIVES[_HALF_LIVES * len(sample) >= _LEAST_HALF_LIFE_ROWS]
+    gains = np.zeros((2, len(half_lives)))
+    for part, rows in zip(calibration.parts, replace(sample, time=blocks).by_label(), strict=True):
+        if not len(rows):
+            continue
+        rows = rows.with_weight(as_evidence(rows.weight, rows.y))
+        proba = part.map.transform(rows.scores)
+        if part.stated_shares is not None:
+            proba = proba * (rows.class_weight + 0.5) / np.maximum(part.stated_shares, TINY)
+            proba /= proba.sum(axis=1, keepdims=True)
+        cells = np.asarray(rows.time, dtype=np.intp), np.arange(len(rows))
+        for term in terms(rows, proba, sparse.csr_array((rows.weight, cells), (_BLOCKS, len(rows)))):
+            gains += _later_gains(*term, half_lives)
+    soon, long_after = gains - gains[:, :1]
+    gain = soon + _RELAPSE * np.minimum(long_after, 0)
+    return float(half_lives[gain.argmax()]) if gain.max() > _CLEAR_GAIN else math.inf
+
+
+def _later_gains(gradient: Array, curvature: Array, prior: float, half_lives: Array) -> Array:
+    """(2, half-lives) falls in log loss, soon and long after each fit, summed as over all the rows."""
+    ahead = np.arange(_BLOCKS) - np.arange(_BLOCKS - 1)[:, None]
+    later = np.array(
+        [(ahead >= first) & (ahead <= last) for first, last in (_SOON, _LONG_AFTER)], dtype=float
+    )
+    later /= np.maximum(later.sum(axis=2, keepdims=True), 1)
+    # The latest fits are most like the one to come.
+    later[0] *= np.linspace(0, 2, _BLOCKS)[1:, None]
+    later_gradient, later_curvature, gains = later @ gradient, later @ curvature, []
+    for half_life in half_lives:
+        past = (ahead <= 0) * 2 ** (np.minimum(ahead, 0) / (half_life * _BLOCKS))
+        step = past @ gradient / (past @ curvature + prior)
+        gains.append(np.sum(step * (later_gradient - step * later_curvature / 2), axis=(1, 2)))
+    return np.transpose(gains)
+
+
+def _errors(rows: Sample, proba: Array, by_block: sparse.csr_array) -> Iterator[_Term]:
+    """A bias for each class, a slope, and each segment's departure from those biases."""
+    n_classes = rows.n_classes
+    # The classes' biases have one degree of freedom too many.
+    free = (n_classes - 1) / n_classes
+    residual, variance = (
+        free * ((rows.y[:, None] == np.arange(n_classes)) - proba),
+        free * proba * (1 - proba),
+    )
+    gradient, curvature = by_block @ residual, by_block @ variance
+    yield gradient, curvature, _PRIOR
+
+    logs = np.log(np.maximum(proba, 1e-9))
+    logs -= rows.weight @ (variance * logs) / np.maximum(rows.weight @ variance, TINY)
+    logs -= (proba * logs).sum(axis=1, keepdims=True)
+    own = logs[np.arange(len(rows)), rows.y]
+    yield by_block @ own[:, None], by_block @ (proba * logs**2).sum(axis=1, keepdims=True), _PRIOR
+
+    residual -= variance * (gradient / np.maximum(curvature, TINY))[np.asarray(rows.time, dtype=np.intp)]
+    for codes in () if rows.scores.segments is None else common_codes(rows).T:
+        if 0 < (n_levels := codes.max() + 1) * n_classes <= _MOST_LEVEL_CELLS:
+            known = by_block.multiply(codes >= 0).tocoo()
+            cells = known.row * n_levels + np.maximum(codes[known.col], 0), known.col
+            by_cell = sparse.csr_array((known.data, cells), (_BLOCKS * n_levels, len(rows)))
+            yield (
+                (by_cell @ residual).reshape(_BLOCKS, -1),
+                (by_cell @ variance).reshape(_BLOCKS, -1),
+                _LEVEL_PRIOR,
+            )
+
+
+def _frequencies(rows: Sample, proba: Array, by_block: sparse.csr_array) -> Iterator[_Term]:
+    """The share of rows in each bin of the true class's probability; with two classes, for each class."""
+    own = proba[np.arange(len(rows)), rows.y]
+    cells = np.zeros(len(rows), dtype=np.intp)
+    for k, among in enumerate([rows.y == 0, rows.y == 1] if rows.n_classes == 2 else [rows.y >= 0]):
+        if among.any():
+            edges = np.quantile(own[among], np.arange(1, _SCORE_BINS) / _SCORE_BINS)
+            cells[among] = k * _SCORE_BINS + np.searchsorted(edges, own[among])
+    found = by_block @ np.eye(2 * _SCORE_BINS)[cells]
+    expected = np.outer(found.sum(axis=1), found.sum(axis=0)) / found.sum()
+    yield found - expected, expected, _PRIOR
