@@ -111,8 +111,8 @@ def measured(scores, y, time, last, test_scores, truth):
 def summarised(cases):
     found = pd.DataFrame([measured(*case) for case in cases])
     last, time = np.exp(np.log(found[["last", "time"]]).mean())
-    return {"last": last, "time": time, "over": time / min(last, 1), "worst": found["time"].max(),
-            "above": int((found["time"] > 1.01).sum()), "forgot": found["forgot"].sum(), "runs": len(found)}  # fmt: skip
+    counts = {"above": (found["time"] > 1.01).sum(), "forgot": found["forgot"].sum(), "runs": len(found)}
+    return {"last": last, "time": time, "over": time / min(last, 1), "worst": found["time"].max(), **counts}
 
 
 def table(found, first):
@@ -174,20 +174,20 @@ def main():
     }
     sections = [
         "# Following time",
-        "The default's log loss on the next period, over that of a fit on all earlier rows (geometric means). "
-        '"The last period" is a fit on that period alone. "Over the better" divides `time=` by whichever of those '
-        f"two did better in that row. Drift counts as large where the last period has at most {LARGE}. "
-        "Made by `python -m benchmarks.following_time`.",
+        "The default's log loss on the next period, over that of a fit on all earlier rows (geometric "
+        'means). "The last period" is a fit on that period alone. "Over the better" divides `time=` by '
+        "whichever of those two did better in that row. Drift counts as large where the last period has at"
+        f" most {LARGE}. Made by `python -m benchmarks.following_time`.",
         "## Planted drifts",
-        f"{PERIODS} periods of overconfident scores, with the given rows in each. Steps and trends are in log-odds. The "
-        "loss is taken against the true probabilities. The method was developed on two-class drifts of these kinds, "
-        "with other seeds.",
+        f"{PERIODS} periods of overconfident scores, with the given rows in each. Steps and trends are in "
+        "log-odds. The loss is taken against the true probabilities. The method was developed on two-class"
+        " drifts of these kinds, with other seeds.",
         table(pd.DataFrame(made_up).T, "Drift"),
         "## Real files",
-        f"A series is cut into {PERIODS} periods of equal size, and each of the last four is predicted. Of a pair, "
-        "the later file is cut into quarters, and each of the last three is predicted; where it is in no order, its "
-        "rows share one time and are together the last period. The method was developed on the `knowledge` files. "
-        "The `benchmark` files were measured once, after it was fixed.",
+        f"A series is cut into {PERIODS} periods of equal size, and each of the last four is predicted. Of "
+        "a pair, the later file is cut into quarters, and each of the last three is predicted; where it is"
+        " in no order, its rows share one time and are together the last period. The method was developed "
+        "on the `knowledge` files. The `benchmark` files were measured once, after it was fixed.",
         table(pd.DataFrame(files).T, "File"),
         "## The verdict",
         false_helps.__doc__ + " Each month has 500 rows, and the offsets a standard deviation of 0.4.",

@@ -6,7 +6,6 @@ import pytest
 from scipy.special import expit
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from typer.testing import CliRunner
 
 import smartcal
 from smartcal import (
@@ -17,7 +16,6 @@ from smartcal import (
     SmartCalClassifier,
     make_calibrator,
 )
-from smartcal.cli import app
 from smartcal.errors import InputError
 from smartcal.inputs import later_folds, read_sample
 from smartcal.report import estimate_gain, measure_gain
@@ -156,13 +154,14 @@ def test_one_moment_is_no_time():
         SmartCal().fit([0.2, 0.7], [0, 1], time=["2025-01-31"] * 2)
 
 
-def test_the_command_fits_by_dates_as_written(tmp_path):
+def test_the_command_fits_by_dates_as_written(tmp_path, command):
     scores, y, _ = rows(STEP)
     days = (pd.Timestamp("2024-03-01") + pd.to_timedelta(30 * MONTH, "D")).strftime("%d-%b-%y")
     pd.DataFrame({"label": 1 * y, "score": scores, "day": days}).to_csv(tmp_path / "rows.csv", index=False)
-    flags = ["--time", "day", "--budget", "2", "--out", str(tmp_path / "c.json")]
-    result = CliRunner().invoke(app, ["fit", str(tmp_path / "rows.csv"), *flags])
-    assert result.exit_code == 0, result.output
-    assert "later rows than were fitted" in " ".join(result.output.split())
-    assert "weight halves" in result.output
+    result = command(
+        "fit", tmp_path / "rows.csv", "--time", "day", "--budget", 2, "--out", tmp_path / "c.json"
+    )
+    printed = " ".join(result.out.split())
+    assert "later rows than were fitted" in printed
+    assert "weight halves" in printed
     assert error(smartcal.load(tmp_path / "c.json"), 1.5) < 0.05

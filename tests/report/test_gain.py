@@ -142,7 +142,7 @@ def test_an_unproven_gain_is_still_recommended_and_never_contradicts_the_check()
         gain, check = estimate_gain(make_calibrator("platt"), scores, y), assess(scores, y)
         faulty = check.verdict == "miscalibrated"
         seen.add((faulty, gain.verdict, gain.recommended))
-        assert gain.verdict == "helps" or ("finds the raw scores miscalibrated" in str(gain)) == faulty
+        assert gain.verdict == "helps" or ("finds a real gap" in str(gain)) == faulty
         assert gain.table.loc["log_loss", "change"] >= 0 or gain.recommended == "calibrated"
     assert {(True, "no clear gain", "calibrated"), (True, "helps", "calibrated")} <= seen
     assert not seen & {(True, "no clear gain", "raw"), (False, "helps", "calibrated")}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from smartcal.calibration import Calibration
+from smartcal.errors import InputError
 from smartcal.guarantees import RuleGoal, SetGoal, Split, check_enough_units, fit_rule, fit_sets
 from smartcal.inputs import Sample, Schema, hold_out, listing
 
@@ -48,8 +49,8 @@ class Goals:
             rows = Split(sample, *hold_out(sample, share, by_class, rng))
         if share and learns and sample.groups is not None and not rows.planning.units.max() and not self.sets:
             raise InputError(
-                f"There are only {sample.units.max() + 1} groups. A guarantee counts each group as one row, and "
-                "the map needs others, so it takes dozens."
+                f"There are only {sample.units.max() + 1} groups. A guarantee counts each group as one row, "
+                "and the map needs others, so it takes dozens."
             )
         if self.sets is not None:
             check_enough_units(rows.held if learns else sample, sample, self.sets.rule.alpha)

@@ -5,7 +5,8 @@
 3. Order: `_order` keeps what ``preserve`` asks for. `_selection` runs these three.
 4. Population: `_base_rate`, then segments in `_correction`, then `_update`.
 
-For many labels, `_label_curves` takes the place of the first three.
+For many labels, `_label_curves` takes the place of the first three. With ``time``, the estimator's template
+has weighed the rows by their age before they come here, and `_folds` are in order of time.
 """
 
 from smartcal.tuning._classifier import SmartCalClassifier
