@@ -223,7 +223,9 @@ def test_copies_of_rows_are_still_doubted():
     assert [doubt.kind for doubt in warned.calibrator_.doubts_] == ["repeated rows"]
 
 
-def test_a_frozen_model_that_learnt_the_opposite_labels_is_warned_of():
+def test_a_frozen_model_that_learnt_the_opposite_labels_stops_the_fit():
     model = FrozenEstimator(LogisticRegression().fit(X[600:], Y[600:] == 0))
-    with pytest.warns(DoubtWarning, match="lower"):
+    with pytest.raises(InputError, match="Code the labels as they were"):
         SmartCalClassifier(model, budget=1).fit(X[:600], Y[:600] != 0)
+    with pytest.warns(DoubtWarning, match="lower"):
+        SmartCalClassifier(model, budget=1, on_doubt="warn").fit(X[:600], Y[:600] != 0)
