@@ -3,7 +3,6 @@ from . import metrics as metrics
 from ._loading import load as load
 from .assessment import assess as assess
 from .assessment import compare as compare
-from .calibration import Calibration as Calibration
 from .calibrators import list_calibrators as list_calibrators
 from .calibrators import make_calibrator as make_calibrator
 from .conformal import ConformalClassifier as ConformalClassifier
