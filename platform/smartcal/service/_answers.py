@@ -85,7 +85,7 @@ def check_drift(opened: Opened, sent: Fields) -> bytes:
     calibration, asked = _later(opened, sent)
     with_page = asked.pop("report", False)
     with collect_warnings() as warned:
-        drift = report.check_drift(calibration, **{"y": None} | asked)
+        drift = report.check_drift(calibration, y=asked.pop("y", None), **asked)
         result = drift.to_dict() | {"gain": None if drift.gain is None else drift.gain.to_dict()}
         fields = {"result": result, "text": str(drift), "version": opened[1]}
         if with_page:

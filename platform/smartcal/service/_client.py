@@ -439,7 +439,7 @@ class Client:
         Returns
         -------
         Findings
-            Its ``result`` has ``alarm``, for a scheduler, and ``gain`` on the rows that have labels.
+            It has ``alarm`` and ``findings``. Its ``result`` has the ``gain`` on the rows that have labels.
         """
         fields = as_fields(scores=scores, y=y, **options)
         return Findings(**self._connection.compute(f"{_route('calibrators', job)}/drift", fields))

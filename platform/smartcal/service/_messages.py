@@ -97,6 +97,16 @@ class Findings(Versioned):
         """The verdict; None for a comparison, in whose ``result`` each model has its own."""
         return self.result.get("verdict")
 
+    @property
+    def alarm(self) -> bool | None:
+        """Whether a drift check raised the alarm; None for an assessment."""
+        return self.result.get("alarm")
+
+    @property
+    def findings(self) -> tuple[str, ...] | None:
+        """What is wrong, and in which period, segment or promise; None for a comparison."""
+        return tuple(self.result["findings"]) if "findings" in self.result else None
+
     def __str__(self) -> str:
         return self.text
 

@@ -97,12 +97,13 @@ def _segments(segments: Any, n_rows: int) -> Fields:
 def _time(time: Any) -> Fields:
     """Text and numbers travel as they are, dates as ISO text, and an ordered category with its order."""
     time = as_pandas(time)
-    kind = (
+    kind: Any = (
         time.dtypes.iloc[0] if isinstance(time, pd.DataFrame) and time.size else getattr(time, "dtype", None)
     )
     is_duration = getattr(kind, "kind", "") == "m"  # which JSON has no spelling for
     fields = {"time": _plain(time / np.timedelta64(1, "D") if is_duration else time, "time")}
-    if getattr(kind, "ordered", False) and not hasattr(kind.categories, "year"):  # dates have their own order
+    # Dates and periods have an order of their own.
+    if isinstance(kind, pd.CategoricalDtype) and kind.ordered and not hasattr(kind.categories, "year"):
         fields["time_order"] = kind.categories.tolist()
     return fields
 
