@@ -104,7 +104,7 @@ class FitSummary:
         edges = np.unique(((np.floor(edges / _EDGE_STEP + 1e-6) + 0.5) * _EDGE_STEP).round(6))
         # Ties and groups can leave a bin to a few people, whose labels its shares would give away.
         while len(edges) and (held := _units_in_bins(edges, logit, sample.groups)).min() < _LEAST_BIN_ROWS:
-            edges = np.delete(edges, min(held.argmin(), len(edges) - 1))
+            edges = np.delete(edges, min(int(held.argmin()), len(edges) - 1))
         own = cls._in_bins(sample, logit, top, edges)
         if earlier is None or len(earlier.edges) < len(edges):
             return own
@@ -147,7 +147,7 @@ class FitSummary:
             statistic = self.rows * earlier.rows / rows * np.sum(gap**2 / np.maximum(pooled, TINY))
             if chdtrc(max(len(gap) - 1, 1), statistic) < _UNLIKE:
                 return None
-        ends = {"low": min(self.low, earlier.low), "high": max(self.high, earlier.high)}
+        ends: dict[str, Any] = {"low": min(self.low, earlier.low), "high": max(self.high, earlier.high)}
         return replace(self, rows=rows, **ends, **shares)
 
     @property

@@ -301,7 +301,9 @@ class Watch:
 
     @classmethod
     def of(cls, log: Log, baseline: Baseline | None, names: list[str]) -> "Watch":
-        gaps = label_departures(log, baseline and baseline.rows) if log.labelled.any() else []
+        gaps = (
+            label_departures(log, None if baseline is None else baseline.rows) if log.labelled.any() else []
+        )
         if baseline is None:
             return cls(log, None, names, gaps, [])
         placed = Placed.of(log, baseline)

@@ -1,6 +1,6 @@
 """The figures of newer rows: as their labels show them, and as the probabilities expect them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -72,7 +72,7 @@ def promise_table(log: Log) -> pd.DataFrame | None:
     return pd.DataFrame(rows, columns=columns) if rows else None
 
 
-def expected_figures(rows: Outcomes) -> dict[str, float]:
+def expected_figures(rows: Outcomes) -> dict[str, Any]:
     """The log loss, the accuracy and the AUC, if the probabilities come true."""
     share, proba, areas = rows.design.share, rows.proba, []
     for p in proba.T if rows.about is None else [proba[:, rows.about]]:
@@ -93,7 +93,7 @@ def observed_rate(rows: Outcomes) -> tuple[float, Figure]:
     return predicted, Figure(*observed)
 
 
-def period_figures(log: Log) -> dict[str, float]:
+def period_figures(log: Log) -> dict[str, Any]:
     """Where labels are shown, what was expected is for the same rows."""
     shown = log.labelled.any() and log.known.outcomes.n_rows >= FEWEST_SHOWN
     rows, table = log.known.outcomes if shown else log.outcomes, promise_table(log)
