@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from smartcal import InputError
+from smartcal import DecisionRule, InputError, SmartCal
 from smartcal.inputs import find_classes, read_sample
 
 
@@ -102,3 +102,34 @@ def test_a_lone_column_that_classes_and_positive_give_to_different_classes_is_re
     proba, y = drawn(["legit", "fraud"])
     with pytest.raises(InputError, match="Put 'fraud' last in classes="):
         read_sample(proba[:, 1], y, classes=["fraud", "legit"], positive="fraud")
+
+
+@pytest.mark.parametrize(
+    ("name", "positive"), [(None, None), ("score", None), ("p_legit", None), ("p_fraud", "fraud")]
+)
+def test_a_lone_score_makes_only_a_named_event_the_positive_class(name, positive):
+    y = np.array(["fraud", "legit", "legit"] * 10)
+    scores = pd.Series(np.where(y == (positive or "legit"), 0.7, 0.3), name=name)
+    schema = read_sample(scores, y)[1]
+    assert (schema.positive and schema.classes[schema.positive]) == positive
+
+
+def test_an_update_cannot_turn_a_rule_to_the_other_class():
+    scores = np.random.default_rng(0).random(400)
+    y = np.where(np.random.default_rng(1).random(400) < scores, "yes", "no")
+    rule = DecisionRule(min_recall=0.8, calibrator="platt").fit(scores, y)
+    with pytest.raises(InputError, match="earlier rule, which is about 'yes'"):
+        SmartCal(start_from=rule, positive="no").fit(scores, y)
+
+
+def test_one_row_of_a_frame_is_one_row():
+    frame = pd.DataFrame({"p_bad": [0.9, 0.2], "p_good": [0.1, 0.8]})
+    schema = read_sample(frame, ["bad", "good"])[1]
+    np.testing.assert_allclose(schema.read_scores(frame.assign(id="a").iloc[0, ::-1]).proba, [[0.9, 0.1]])
+
+
+def test_one_of_many_labels_that_is_only_one_or_blank_is_refused():
+    scores, marks = np.full((40, 2), 0.5), np.column_stack([np.arange(40) % 2, np.tile([1, np.nan], 20)])
+    with pytest.raises(InputError, match="labels '1' are 1 or missing"):
+        read_sample(scores, marks, multi_label=True)
+    assert len(read_sample(scores[:4], marks[:4], multi_label=True)[0]) == 4

@@ -119,6 +119,38 @@ def test_ages_that_the_errors_follow_serve_unseen_ages_and_shops_stay_apart():
     assert len(read_sample(expit(logit), y, segments=number)[1].segmentation.columns[0].levels) == 62
 
 
+@pytest.mark.parametrize("promising", [ConformalClassifier(), DecisionRule(min_recall=0.9)])
+def test_the_labels_of_a_guarantee_do_not_choose_between_amounts_and_codes(promising):
+    rng = np.random.default_rng(0)
+    number, scores = rng.integers(100, size=3000), rng.random(3000)
+    by_order, by_code = (rng.random(3000) < rate[number] for rate in (np.arange(100) / 100, rng.random(100)))
+
+    def readings(model):
+        return {model.read_sample(scores, y, segments=number)[1].segmentation for y in (by_order, by_code)}
+
+    assert (len(readings(SmartCal())), len(readings(promising))) == (2, 1)
+
+
+@pytest.fixture(scope="module")
+def regional():
+    scores, y, region, _ = regions(3000, 0)
+    return fit(scores, y, {"region": np.array(["North", "South", "West"])[region]})
+
+
+@pytest.mark.parametrize(("n", "names"), [(30, "nsew"), (200, "nsew"), (200, [None] * 4)])
+def test_an_update_stops_at_renamed_or_missing_segments(regional, n, names):
+    scores, y, _, _ = regions(n, 1)
+    with pytest.raises(InputError, match="100% of the rows find no level"):
+        fit(scores, y, {"region": [names[k % 4] for k in range(n)]}, start_from=regional)
+
+
+def test_a_small_update_does_not_disable_the_check_of_a_batch(regional):
+    scores, y, _, _ = regions(200, 1)
+    updated = fit(scores[:8], y[:8], {"region": ["elsewhere"] * 8}, start_from=regional)
+    with pytest.raises(InputError, match="find no level"):
+        updated.predict_proba(scores, {"region": ["elsewhere"] * 200})
+
+
 def test_segments_under_a_base_rate():
     scores, y, region, _ = regions(30_000, 0, shifts=(-3.5, -2.0), slopes=(1, 1))
     kept = y | (np.random.default_rng(1).random(len(y)) < 0.1)

@@ -52,13 +52,14 @@ class Doubt:
         The likely cause.
     argument, flag : str
         What settles it in Python and on the command line. Either is empty where there is nothing to pass.
+        The doubt's text names the argument, or else the flag.
     settled : bool
         True if the caller stated everything that the doubt rests on. It is then only a note.
 
     Examples
     --------
     >>> print(Doubt("repeated rows", "Rows repeat.", "They may be copies.", "groups=", "--group"))
-    Rows repeat. They may be copies. Settle it with groups= (--group).
+    Rows repeat. They may be copies. Settle it with groups=.
     """
 
     kind: Kind
@@ -76,10 +77,7 @@ class Doubt:
     def __str__(self) -> str:
         if self.settled:
             return f"{self.finding} {self.cause}"
-        remedy = (
-            f"{self.argument} ({self.flag})" if self.argument and self.flag else self.argument or self.flag
-        )
-        return f"{self.finding} {self.cause} Settle it with {remedy}."
+        return f"{self.finding} {self.cause} Settle it with {self.argument or self.flag}."
 
     def for_commands(self) -> "Doubt":
         """The doubt with a text that names its flag, if it has one."""

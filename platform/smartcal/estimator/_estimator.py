@@ -133,13 +133,19 @@ class Estimator(WithRule, WithSets, BaseEstimator):
 
     def read_sample(self, scores: ArrayLike, y: ArrayLike, **columns: Any) -> tuple[Sample, Schema]:
         """The rows as `fit` reads them. ``columns`` are its other arguments."""
-        reading, earlier = self._reading(), self.earlier()
+        reading, earlier, use_labels = self._reading(), self.earlier(), not self.goals().promises
         if earlier is None:
-            return read_sample(scores, y, **reading, **columns)
+            return read_sample(scores, y, **reading, **columns, use_labels=use_labels)
         if reading.pop("multi_label") != earlier.schema.many_labels:
             kind = "MultiLabelSmartCal" if earlier.schema.many_labels else "SmartCal"
             raise InputError(f"The earlier calibrator is for another kind of task. Update it with {kind}.")
         schema, segments = earlier.schema.as_told(**reading), columns.get("segments")
+        if self._learns() and earlier.has_rule and earlier.schema.positive not in (None, schema.positive):
+            flagged = listing([schema.classes[earlier.schema.positive]])
+            raise InputError(
+                f"An update keeps the earlier rule, which is about {flagged}. Leave out positive=, or fit "
+                "without start_from=."
+            )
         sample = read_later_sample(schema, scores, y, **columns)
         learns, codes = self._learns(), sample.scores.segments
         # An update may bring new levels. A map that is kept cannot learn them.
@@ -156,7 +162,13 @@ class Estimator(WithRule, WithSets, BaseEstimator):
                 return sample, schema
         n_rows, predicted = len(as_array(as_pandas(y), "y")), schema.layout.predicted
         sample, found = segmented(
-            sample, segments, n_rows, schema.segmentation, predicted=predicted, keep_known=not learns
+            sample,
+            segments,
+            n_rows,
+            schema.segmentation,
+            predicted=predicted,
+            keep_known=not learns,
+            use_labels=use_labels,
         )
         if codes is not None:
             check_levels_kept(earlier, found, sample, codes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from smartcal.errors import InputError
 from smartcal.inputs._arguments import check_choice
-from smartcal.inputs._arrays import Array, as_array, as_column, first_row
+from smartcal.inputs._arrays import Array, RowError, as_array, as_column, first_row
 from smartcal.inputs._confidence import CONFIDENCE, OUTCOMES, check_confidence, read_outcomes
 from smartcal.inputs._frames import as_pandas, column_names
 from smartcal.inputs._labels import (
@@ -19,7 +19,13 @@ from smartcal.inputs._labels import (
     read_classes,
     read_labels,
 )
-from smartcal.inputs._multi_label import label_names, paired_by_name, read_label_outcomes, read_label_scores
+from smartcal.inputs._multi_label import (
+    label_names,
+    paired_by_name,
+    read_label_outcomes,
+    read_label_scores,
+    refuse_blanks_for_no,
+)
 from smartcal.inputs._names import class_named_in
 from smartcal.inputs._positive import find_positive, usual_positive
 from smartcal.inputs._sample import Sample
@@ -28,6 +34,9 @@ from smartcal.inputs._scores import LabelScores, Scores, read_matrix, read_proba
 from smartcal.inputs._segments import predicted_column, segmented
 from smartcal.inputs._time import read_order
 from smartcal.inputs._weights import as_evidence, copies_of, read_counts, read_weight
+
+# A class with a larger share of the rows is not taken for the positive one because of a column's name.
+_MOST_EVENTS = 0.6
 
 
 def read_sample(
@@ -43,6 +52,7 @@ def read_sample(
     classes: Any = None,
     positive: Any = None,
     multi_label: bool = False,
+    use_labels: bool = True,
 ) -> tuple[Sample, Schema]:
     """Check and convert everything given to a first ``fit``. With many labels, ``classes`` names them."""
     scores, y = as_pandas(scores), as_pandas(y)
@@ -55,7 +65,9 @@ def read_sample(
     sample = weighted_rows(checked, codes, sample_weight, groups, counts, time)
     if segments is None:
         return sample, schema
-    sample, segmentation = segmented(sample, segments, len(checked), first_is_class=schema.confidence)
+    sample, segmentation = segmented(
+        sample, segments, len(checked), first_is_class=schema.confidence, use_labels=use_labels
+    )
     return sample, replace(schema, segmentation=segmentation)
 
 
@@ -80,6 +92,8 @@ def read_later_sample(
         codes = schema.read_labels(y, n_rows)
     if len(codes) != n_rows:
         raise InputError(f"The labels have {len(codes)} rows but the scores have {n_rows}.")
+    if schema.many_labels:
+        refuse_blanks_for_no(checked.proba, codes, schema.classes)
     return replace(weighted_rows(checked, codes, sample_weight, groups, counts, time), later=True)
 
 
@@ -121,11 +135,13 @@ def _read_classes_of(
 ) -> tuple[Array, list[Label], int | None]:
     """Each row's column of ``proba``, each column's class, and the positive class's position."""
     codes, labels = read_codes(y, classes, columns, proba.shape, proba, lone=lone)
-    position = usual_positive(labels, lone=lone) if positive is None else find_positive(positive, labels)
-    if not (lone and position == 0):
+    named = lone and columns is not None and class_named_in(columns[0], labels) == labels[1]
+    if positive is None:
+        # A score may be named after the ordinary outcome, as p_legit is.
+        return codes, labels, usual_positive(labels, lone=named and codes.mean() <= _MOST_EVENTS)
+    if (position := find_positive(positive, labels)) or not lone:
         return codes, labels, position
     # A lone score is the positive class's, unless its name or ``classes`` gives it to the other one.
-    named = columns is not None and class_named_in(columns[0], labels) == labels[1]
     if (named or classes is not None) and not _falls(proba[:, 1], codes):
         return codes, labels, 0
     if classes is not None:
@@ -163,11 +179,6 @@ def _read_many_labels(scores: Any, y: Any, kind: str, labels: Any) -> tuple[Scor
         )
     if np.isnan(outcomes).all():
         raise InputError("Every label in Y is missing, so there is nothing to fit.")
-    if np.isnan(outcomes).any() and not (outcomes == 0).any():
-        raise InputError(
-            "Every label in Y is 1 or missing, so every label would seem always to apply. If a blank means "
-            "no, fill it with 0."
-        )
     columns, outcome_columns = column_names(scores), column_names(y)
     if outcome_columns and (order := paired_by_name(columns, outcome_columns)) is not None:
         outcomes, outcome_columns = outcomes[:, order], tuple(outcome_columns[j] for j in order)
@@ -176,6 +187,7 @@ def _read_many_labels(scores: Any, y: Any, kind: str, labels: Any) -> tuple[Scor
         LabelScores(matrix, from_logits=kind == "logits"),
         Layout(columns, outcomes=outcome_columns),
     )
+    refuse_blanks_for_no(checked.proba, outcomes, names)
     schema = Schema(names, kind, checked.floor, task="many_labels", layout=layout)
     return checked, outcomes, schema.noting_logits(matrix)
 
@@ -190,10 +202,8 @@ def _refuse_multi_label(y: Any, shape: tuple[int, ...]) -> None:
     fractions = ((marks > 0) & (marks < 1)).any()
     if not fractions and (counts != 1).any():
         row = first_row(counts != 1)
-        raise InputError(
-            f"One-hot labels need one 1 in each row, but row {row} (counting from 0) has {counts[row]}. If a "
-            "row can have several labels or none, use MultiLabelSmartCal."
-        )
+        found = f" has {counts[row]}. If a row can have several labels or none, use MultiLabelSmartCal."
+        raise RowError("One-hot labels need one 1 in each row, but ", row, found)
 
 
 def read_for_metric(
@@ -235,4 +245,4 @@ def read_codes(
 def read_groups(groups: Any, n_rows: int) -> Array | None:
     if groups is None:
         return None
-    return factorise(as_column(as_array(groups, "groups"), "groups", n_rows), "groups")[1]
+    return factorise(as_column(groups, "groups", n_rows), "groups")[1]

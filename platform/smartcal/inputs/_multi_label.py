@@ -14,6 +14,8 @@ from smartcal.inputs._scores import read_matrix, read_probabilities
 
 # Looking for a label in a name compares it with every label.
 _MOST_COMPARED = 100
+# Where the scores expect this many rows without a label, that none has a 0 is no chance.
+_EXPECTED_ZEROS = 3
 
 Names = tuple[str, ...]
 
@@ -96,6 +98,18 @@ def read_label_outcomes(y: Any) -> Array:
         found = f" holds {outcomes[row][bad[row]][0]:g}. {remedy}"
         raise RowError("Y must hold 0, 1, or NaN for a missing label, but ", row, found)
     return outcomes
+
+
+def refuse_blanks_for_no(proba: Array, outcomes: Array, labels: Array) -> None:
+    """Refuse labels that are only 1 or missing, unless their rows are too few for a 0 to be expected."""
+    has_no = (outcomes == 0).any(axis=0)
+    suspects = np.flatnonzero(~has_no & np.isnan(outcomes).any(axis=0))
+    expected = np.sum((1 - proba[:, suspects]) * (outcomes[:, suspects] == 1), axis=0)
+    if len(refused := suspects[expected > _EXPECTED_ZEROS * has_no.any()]):
+        raise InputError(
+            f"In Y, the labels {listing(labels[refused])} are 1 or missing in every row, so they would seem "
+            "always to apply. If a blank means no, fill it with 0."
+        )
 
 
 def paired_by_name(columns: Names | None, outcome_columns: Names | None) -> Array | None:

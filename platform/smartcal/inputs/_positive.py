@@ -17,7 +17,10 @@ def _is_usual_positive(label: Any) -> bool:
 
 
 def usual_positive(classes: Sequence[Any], *, lone: bool) -> int | None:
-    """1 if the second of two classes can only be the positive one, and otherwise None."""
+    """1 if the second of two classes can only be the positive one, and otherwise None.
+
+    ``lone`` says that a single score is known to be for that class.
+    """
     if len(classes) != 2 or (_is_usual_positive(classes[0]) and not _is_usual_positive(classes[1])):
         return None
     first_is_negative = label_key(classes[0]).strip().casefold() in _USUAL_NEGATIVES

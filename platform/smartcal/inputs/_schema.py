@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
+import pandas as pd
 
 from smartcal.errors import InputError
 from smartcal.inputs._arguments import check_choice, check_integer, check_number
@@ -144,7 +145,10 @@ class Schema:
     def score_columns(self, values: Any) -> Any:
         """The fitted columns of a frame that holds them; otherwise all of ``values``."""
         values = as_pandas(values)
-        names, fitted = column_names(values), self.columns
+        fitted = self.columns
+        if fitted and isinstance(values, pd.Series) and all(name in values.index for name in fitted):
+            values = values.to_frame().T  # One row of a frame.
+        names = column_names(values)
         if names is None or fitted is None or names == fitted or values.ndim == 1:
             return values
         found = find_columns(fitted, names)

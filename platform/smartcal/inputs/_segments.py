@@ -1,7 +1,8 @@
 """Segment columns, and the level that each row has in them. No level rests on only a few rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -32,7 +33,7 @@ _ODDS_FACTOR, _ODDS_SLACK = 3.0, 0.1
 # The limit on the share where the fit's is unknown.
 _NEARLY_ALL = 0.9
 _CLEAR_P = 0.001
-# An update of fewer rows does not lower the recorded share of unmatched rows.
+# An update of fewer rows does not change the recorded share of unmatched rows.
 _ROWS_FOR_SHARE = 200
 # Rounding moves an edge by at most this share of the way to the next.
 _EDGE_SLACK = 0.1
@@ -98,13 +99,19 @@ class SegmentColumn:
         )
         return np.arange(self.n_levels) if same else np.full(self.n_levels, -1)
 
-    def is_far_from_fit(self, codes: Array) -> bool:
-        """Whether far more of these rows have no level than of the fitted ones. A few rows never are."""
-        limit, count = _NEARLY_ALL, np.count_nonzero(codes < 0)
+    def check(self, codes: Array, cells: Callable[[], Cells], remedy: str) -> None:
+        """Refuse rows of which far more have no level than of the fitted ones. A few rows always pass."""
+        limit, count, then = _NEARLY_ALL, np.count_nonzero(codes < 0), ""
         if (share := self.unmatched) is not None:
             raised = _ODDS_FACTOR * share + _ODDS_SLACK * (1 - share)
-            limit = raised / (raised + 1 - share)
-        return bool(count >= LEAST_LEVEL_ROWS and bdtrc(count - 1, len(codes), limit) < _CLEAR_P)
+            limit, then = raised / (raised + 1 - share), f", against {percent(share)} at the fit"
+        if count >= LEAST_LEVEL_ROWS and bdtrc(count - 1, len(codes), limit) < _CLEAR_P:
+            given, takes = cells(), "numbers" if self.levels is None else listing(self.levels)
+            raise InputError(
+                f"In the segment column {self.name!r}, {percent(count / len(codes))} of the rows find no "
+                f"level{then}. They hold {listing(given.commonest(self.codes(given) < 0))}, and the "
+                f"calibrator takes {takes}. Spell them as at the fit, {remedy} without_segments()."
+            )
 
     def to_dict(self) -> dict[str, Any]:
         cuts = {"edges": list(self.edges or ())} if self.levels is None else {"levels": list(self.levels)}
@@ -167,20 +174,13 @@ class Segmentation:
                 f"This calibrator needs each row's {listing(self.names)}. Pass segments=, or ask for the "
                 "overall map with without_segments()."
             )
+
+        def cells(index: int) -> Cells:
+            return self._cells(segments, len(next(iter(given_columns(segments)[0].values()))))[index]
+
+        remedy = "update the calibrator with start_from=, or ask for the overall map with"
         for index, column in enumerate(self.columns):
-            if not column.is_far_from_fit(codes[:, index]):
-                continue
-            n_rows = len(next(iter(given_columns(segments)[0].values())))
-            cells = self._cells(segments, n_rows)[index]
-            values = cells.commonest(column.codes(cells) < 0)
-            then = "" if column.unmatched is None else f", against {percent(column.unmatched)} at the fit"
-            takes = "numbers" if column.levels is None else listing(column.levels)
-            raise InputError(
-                f"In the segment column {column.name!r}, {percent(float(np.mean(codes[:, index] < 0)))} of "
-                f"the rows find no level{then}. They hold {listing(values)}, and the calibrator takes "
-                f"{takes}. Spell them as at the fit, update the calibrator with start_from=, or ask for the "
-                "overall map with without_segments()."
-            )
+            column.check(codes[:, index], partial(cells, index), remedy)
 
     def to_list(self) -> list[dict[str, Any]]:
         used = {column.position: column.to_dict() for column in self.columns}
@@ -252,10 +252,12 @@ def segmented(
         column = old and _updated(old, own, present, keep_known)
         column = column or _found(old.name if old else key, own, present, use_labels)
         codes.append(column.codes(cells)[sample.positions])
-        unmatched = round(float(np.mean(codes[-1][sample.weight > 0] < 0)), 3)
-        if not (keep_known and old is not None and old.unmatched is None):
-            before = (column.unmatched or 0.0) if len(present) < _ROWS_FOR_SHARE else 0.0
-            column = replace(column, unmatched=max(unmatched, before))
+        if column.unmatched is None:
+            is_measured = not (keep_known and old)
+        else:
+            is_measured = len(present) >= _ROWS_FOR_SHARE
+        if is_measured:
+            column = replace(column, unmatched=round(float(np.mean(column.codes(own) < 0)), 3))
         columns.append(replace(column, position=position))
     found = Segmentation(tuple(columns), tuple(column.levels is None for column in columns))
     if len(set(found.names)) < len(columns):
@@ -274,14 +276,27 @@ def _found(name: str, cells: Cells, sample: Sample, use_labels: bool) -> Segment
 
 def _updated(old: SegmentColumn, cells: Cells, sample: Sample, keep_known: bool) -> SegmentColumn | None:
     """An earlier fit's column with any new levels. None if its bands cannot be kept."""
-    keeps_all = keep_known or old.unmatched is not None
+    keeps_all, column = keep_known or old.unmatched is not None, old
     if old.levels is not None:
-        return replace(old, levels=_common_levels(cells, sample, old.levels, old.n_levels * keeps_all))
-    if keeps_all:
-        return old
+        column = replace(old, levels=_common_levels(cells, sample, old.levels, old.n_levels * keeps_all))
+    if old.unmatched is not None:
+        _check_update(old, column, cells)
+    if keeps_all or old.levels is not None:
+        return column
     column = replace(old, edges=_rounded(old.edges or ()))
     rows = level_rows(column.codes(cells), sample.groups, column.n_levels)
     return column if rows.min() >= LEAST_LEVEL_ROWS else None
+
+
+def _check_update(old: SegmentColumn, new: SegmentColumn, cells: Cells) -> None:
+    """Refuse rows of which too many find no level even among the new ones, or that rename all levels."""
+    is_renamed = min(old.n_levels, new.n_levels - old.n_levels) > 1 and old.codes(cells).max() < 0
+    column, rows = (
+        (old, "add rows of its levels")
+        if is_renamed
+        else (new, f"give {LEAST_LEVEL_ROWS} rows of each new level")
+    )
+    column.check(column.codes(cells), lambda: cells, f"{rows}, or start from the calibrator's")
 
 
 def _common_levels(cells: Cells, sample: Sample, known: tuple[str, ...], n_kept: int) -> tuple[str, ...]:
