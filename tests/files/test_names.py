@@ -437,11 +437,26 @@ def test_a_class_that_is_really_called_na(save, names, confidence):
     assert rows.y.tolist() == later.y.tolist() == labels.tolist()
 
 
+@pytest.mark.parametrize("classes", [["-1", "+1"], ["0.00", "1.00"], ["0,0", "1,0"]])
+def test_labels_find_the_classes_of_a_fit_in_python(save, classes):
+    labels = np.array(classes)[Y]
+    schema = make_calibrator("platt", classes=classes).fit(P, labels).calibration_.schema
+    assert read_rows(save({"label": labels, "score": P}), FileOptions(), schema).y.tolist() == labels.tolist()
+
+
+def test_a_decimal_column_s_padding_is_no_part_of_a_segment(tmp_path):
+    cells = pa.array(np.array(["1.1", "20"])[SIDE]).cast(pa.decimal128(5, 2))
+    pq.write_table(pa.table({"label": Y, "score": P, "seg": cells}), tmp_path / "a.parquet")
+    assert set(read_rows(tmp_path / "a.parquet", FileOptions(by=["seg"])).segments["seg"]) == {"1.1", "20"}
+
+
 def test_times_are_handed_over_as_they_were_written(save):
     days = np.array(["31-Jan-25", "28-Feb-25"])[SIDE]
     rows = read_rows(save({"label": Y, "score": P, "day": days}), FileOptions(time="day"))
     assert rows.arguments["time"].tolist() == days.tolist()
     assert "time" not in read_rows(save({"label": Y, "score": P}), FileOptions()).arguments
+    with pytest.raises(InputError, match="line 3"):
+        read_rows(save({"label": Y, "score": P, "day": [1, "soon", *range(N - 2)]}), FileOptions(time="day"))
 
 
 @pytest.mark.parametrize(

@@ -218,3 +218,20 @@ def test_lines_keep_their_numbers_past_an_odd_row(tmp_path, monkeypatch, odd):
     (tmp_path / "a.csv").write_text(text)
     frame = read_table(tmp_path / "a.csv", text=True)
     assert (len(frame), frame.index[-1]) == (201 + ("0.5" in odd), text.count("\n"))
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.lists(st.lists(st.sampled_from(["a", "", "x,y", 'say "b"', "1\n\n2"]), max_size=3), max_size=8),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_rows_of_any_length_keep_their_cells_and_their_lines(tmp_path_factory, odd, end):
+    rows = [["x", "y", "z"], *[["0.5", "b", "c"]] * 9, *odd, ["0.5", "b", "c", "", ""]]
+    path = tmp_path_factory.getbasetemp() / "ragged.csv"
+    path.write_bytes(as_csv(rows, end=end).encode())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_limits, "_BATCH_CELLS", 3)
+        frame = read_table(path, text=True)
+    lines = np.cumsum([1, *(1 + "".join(row).count("\n") for row in rows)])
+    expected = {line: [*row, "", ""][:3] for line, row in zip(lines[1:], rows[1:], strict=False) if any(row)}
+    assert list(zip(frame.index, frame.to_numpy().tolist(), strict=True)) == list(expected.items())

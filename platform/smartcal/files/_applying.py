@@ -16,10 +16,9 @@ from smartcal.files import _limits
 from smartcal.files._layout import TableLayout, open_scores, rows_as_in_file
 from smartcal.files._opening import part_files
 from smartcal.files._options import FileOptions
-from smartcal.files._table import listed
 from smartcal.files._writing import write_batches
 from smartcal.guarantees import keys_of_ids
-from smartcal.inputs import Array, LabelScores, Scores
+from smartcal.inputs import Array, LabelScores, Scores, listing
 
 
 def apply_to_file(
@@ -65,7 +64,7 @@ def apply_to_file(
     calibration = as_calibration(calibrator)
     schema, classes = calibration.schema, calibration.schema.classes.tolist()
     layout = TableLayout.of_fit(open_scores(path, options, schema.columns or (), schema), options, schema, ())
-    table, empty = layout.table, listed([*layout.scores, *filter(None, [layout.predicted])], 3)
+    table, empty = layout.table, listing([*layout.scores, *filter(None, [layout.predicted])], 3)
     table.check_single(layout.columns)
     first_id = np.uint64(0) if calibration.sets is None else _first_row_id(path)
     n_rows = n_outside = 0
@@ -102,7 +101,7 @@ def apply_to_file(
 
     write_batches(batches(), out, verbatim=verbatim, names=classes)
     what, notes = layout.describe(classes), list(table.notes)
-    what += f", by {listed(list(layout.by), 4)}" if layout.by else ""
+    what += f", by {listing(list(layout.by), 4)}" if layout.by else ""
     if (shares := calibration.stated_shares) is not None:
         stated = [f"{100 * share:.3g}% {label!r}" for label, share in zip(classes, shares, strict=True)]
         what += f", for rows that are {', '.join(stated[:6])}{', ...' * (len(stated) > 6)}"
@@ -129,7 +128,7 @@ def _count_outside(calibration: Calibration, rows: Scores) -> int:
 def _with_columns(path: Path, batch: pd.DataFrame, added: dict[str, pa.Array], prefix: str) -> pd.DataFrame:
     frame = pa.table(added).to_pandas(types_mapper=pd.ArrowDtype).add_prefix(prefix)
     if clash := [name for name in frame if name in batch]:
-        raise InputError(f"{path} already has the columns {listed(clash)}. Choose another --prefix.")
+        raise InputError(f"{path} already has the columns {listing(clash)}. Choose another --prefix.")
     return pd.concat([batch, frame.set_axis(batch.index)], axis=1)
 
 

@@ -4,7 +4,6 @@ import ast
 import datetime
 import json
 import re
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,6 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+
+from smartcal.inputs import tidy_text
 
 # Only where a number is expected: as a label, each of these is a class like any other.
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–", "—", ".", "\\n"}
@@ -37,13 +38,11 @@ class AmbiguousNumberError(ValueError):
 
 
 def tidy(text: str) -> str:
-    """Drop the spaces that a reader cannot see, and compose accents."""
-    visible = text.replace("\u200b", "").replace("\ufeff", "").replace("\0", "")
-    return " ".join(unicodedata.normalize("NFC", visible).split())
+    return tidy_text(text.replace("\0", ""))
 
 
 def name_key(name: object) -> str:
-    """The form in which headers and labels are compared."""
+    """The form in which a cell is compared with a number or a known word."""
     return tidy(str(name)).translate(_FULL_WIDTH).casefold()
 
 

@@ -13,8 +13,7 @@ from smartcal.files._layout import TableLayout, open_scores
 from smartcal.files._options import FileOptions
 from smartcal.files._rows import ScoredRows
 from smartcal.files._scored_rows import read_rows
-from smartcal.files._table import listed
-from smartcal.inputs import find_classes
+from smartcal.inputs import find_classes, listing
 
 
 def read_compared_rows(path: Path, options: FileOptions, models: Sequence[str]) -> dict[str, ScoredRows]:
@@ -63,7 +62,7 @@ def _in_order(rows: ScoredRows, classes: list[Any]) -> ScoredRows:
     order, scores = find_classes(classes, rows.classes), np.asarray(rows.scores)
     if None in order or len(classes) != len(rows.classes):
         raise InputError(
-            f"The models score different classes: {listed(classes)}, and {listed(rows.classes)}."
+            f"The models score different classes: {listing(classes)}, and {listing(rows.classes)}."
         )
     mirrored = -scores if rows.input_kind == "logits" else 1 - scores
     scores = mirrored if scores.shape[1] == 1 else scores[:, np.array(order)]

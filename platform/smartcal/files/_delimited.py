@@ -33,14 +33,16 @@ _Rectangle = tuple[Array, list[pa.Array]]
 
 
 def open_delimited(text: TextFile, expected: Sequence[str]) -> Table:
-    dialect = _Dialect.of(text)
-    header = find_header(text.path, "line", dialect.rows(), expected)
+    start = "".join(islice(filter(str.strip, text.lines()), 2 * HEAD_ROWS))
+    dialect = _Dialect.of(text, start)
+    header = find_header(text.path, "line", dialect.rows(min(len(start), 2**19)), expected)
     span = header.span
 
     def frame(lines: Array, texts: list[pa.Array]) -> pd.DataFrame:
         keep = header.marks_body(lines, texts)
         cells = [*texts, *[pa.nulls(len(lines), pa.string())] * (span.stop - len(texts))]
-        data = pa.table([cells[k].fill_null("") for k in span], header.columns)
+        filled = [cells[k].fill_null("") if cells[k].null_count else cells[k] for k in span]
+        data = pa.table(filled, header.columns)
         data = data if keep.all() else data.filter(keep)
         return data.to_pandas(types_mapper=pd.ArrowDtype).set_axis(lines[keep])
 
@@ -64,8 +66,7 @@ class _Dialect:
     padded: bool
 
     @classmethod
-    def of(cls, text: TextFile) -> "_Dialect":
-        start = "".join(islice(filter(str.strip, text.lines()), 2 * HEAD_ROWS))
+    def of(cls, text: TextFile, start: str) -> "_Dialect":
         declared = re.match(r'"?sep=([\t !#-~])"?\s*[\r\n]', start, re.IGNORECASE)
         separator = declared[1] if declared else _separator(start)
         mark = re.escape(separator)
@@ -75,8 +76,8 @@ class _Dialect:
         padded = separator == " " or re.search(rf'(?m)(^|{mark}) +"|" +({mark}|\r?$)', _blanked(start, '""'))
         return cls(text, separator, quoted, bool(backslashes), bool(padded))
 
-    def rows(self) -> Iterator[NumberedRow]:
-        for rectangles in self.blocks(2**14, 1):
+    def rows(self, size: int) -> Iterator[NumberedRow]:
+        for rectangles in self.blocks(size + 1, 1):
             for line, *cells in sorted(
                 row
                 for lines, texts in rectangles

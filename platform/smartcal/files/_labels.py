@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ import pyarrow as pa
 
 from smartcal.errors import InputError
 from smartcal.files._cells import as_cells, as_text, name_key, parse_label, parse_nested, parse_number
-from smartcal.files._table import Table, listed
-from smartcal.inputs import Array, find_classes, read_labels
+from smartcal.files._table import Table
+from smartcal.inputs import Array, find_classes, listing, read_labels
 
 USUAL_NAMES = ("label", "labels", "target", "y", "y_true")
 _RARER_NAMES = (
@@ -44,7 +45,7 @@ class CodedColumn:
         """The cells as they are spelt."""
         cells = None if column.dtype == object else pa.chunked_array(pa.array(column)).combine_chunks()
         if cells is None or cells.type not in ("string", "large_string", "double", "int64", "int32", "bool"):
-            cells = pa.array([as_text(cell) for cell in as_cells(column)], pa.string())
+            cells = pa.array([_unpadded(cell) for cell in as_cells(column)], pa.string())
         coded = cells.dictionary_encode()
         return cls(coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy())
 
@@ -91,18 +92,27 @@ class CodedColumn:
 
     def spelt_like(self, classes: Sequence[Any]) -> "CodedColumn":
         """With each value that the gate takes for one of the classes spelt as that class."""
-        found = zip(self.values, find_classes(self.values, classes), strict=True)
+        found = zip(self.values, self._among(classes), strict=True)
         return self.mapped([value if k is None else classes[k] for value, k in found])
 
     def positions(self, classes: Sequence[Any]) -> Array:
         """Each row's position among the classes; -1 for another value or none."""
-        found = [-1 if k is None else k for k in find_classes(self.values, classes)]
+        found = [-1 if k is None else k for k in self._among(classes)]
         return np.array([*found, -1])[self.codes]
+
+    def _among(self, classes: Sequence[Any]) -> list[int | None]:
+        """Classes from Python, such as ``"+1"``, are read as the cells were."""
+        return find_classes(self.values, [parse_label(label) for label in classes])
 
     def to_array(self) -> Array:
         """The values, with None for a row that has none."""
         whole = all(type(value) is int for value in self.values) and not self.missing.any()
         return (np.array(self.values) if whole else np.array([*self.values, None], dtype=object))[self.codes]
+
+
+def _unpadded(cell: Any) -> str:
+    """A decimal column pads its numbers with zeros, and the text 1.10 would be a version."""
+    return re.sub(r"\.0+$|(\.\d+?)0+$", r"\1", f"{cell:f}") if isinstance(cell, Decimal) else as_text(cell)
 
 
 def one_type(labels: Sequence[Any]) -> list[Any]:
@@ -130,8 +140,8 @@ def label_columns(table: Table, given: str | None, taken: Collection[str] = ()) 
     if len(found) != 1:
         raise InputError(
             f"{table.path}: which column holds the true labels? Give --label one of: "
-            f"{listed(found or table.data_columns)}; or several, as a,b,c or 'y_*'. If they are in another "
-            f"file, give --labels-from. {GRADES_HINT}"
+            f"{listing(found or table.data_columns, 30)}; or several, as a,b,c or 'y_*'. If they are in "
+            f"another file, give --labels-from. {GRADES_HINT}"
         )
     return found
 
@@ -150,7 +160,7 @@ def read_truth(table: Table, cells: pd.DataFrame) -> CodedColumn:
     if (bad := ~empty & (np.nansum(marks, axis=1) != 1)).any():
         raise InputError(
             f"{table.locate(cells.index[bad][:3])}: one-hot labels need exactly one 1 in "
-            f"{listed(list(cells), 4)}. {MULTI_LABEL_HINT}"
+            f"{listing(list(cells), 4)}. {MULTI_LABEL_HINT}"
         )
     return CodedColumn(names, np.where(empty, -1, (marks == 1).argmax(axis=1)))
 

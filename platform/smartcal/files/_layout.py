@@ -24,7 +24,7 @@ from smartcal.files._score_columns import (
     given_columns,
     head_numbers,
 )
-from smartcal.files._table import Table, is_unnamed, listed
+from smartcal.files._table import Table, is_unnamed
 from smartcal.inputs import (
     Array,
     Layout,
@@ -32,6 +32,7 @@ from smartcal.inputs import (
     Schema,
     Segmentation,
     class_named_in,
+    listing,
     named_by,
     names_contradict,
     read_time,
@@ -47,10 +48,7 @@ def open_scores(path: Path, options: FileOptions, expected: Sequence[str], schem
     given = "" if options.labels_from else options.label or ""
     truth = [name for part in (given, *given.split(",")) for name in table.matches(part)]
     shown = (CodedColumn.of_labels(table.head[name]).values for name in truth or label_candidates(table))
-    table = unpacked(table, truth, next(shown, []) if schema is None else schema.classes.tolist())
-    if options.encoding is None and "1252" in table.encoding:
-        return table.noting("The text is not UTF-8, and was taken for Windows-1252 (--encoding).")
-    return table
+    return unpacked(table, truth, next(shown, []) if schema is None else schema.classes.tolist())
 
 
 @dataclass(frozen=True)
@@ -123,8 +121,8 @@ class TableLayout:
             )
         if (not given or schema.many_labels) and names_contradict(columns, classes):
             raise InputError(
-                f"{table.path}: the columns {listed(columns, 4)} do not match the calibrator's classes "
-                f"{listed(classes, 4)}. List the columns in that order with --scores."
+                f"{table.path}: the columns {listing(columns, 4)} do not match the calibrator's classes "
+                f"{listing(classes, 4)}. List the columns in that order with --scores."
             )
         return replace(layout, scores=columns)
 
@@ -182,13 +180,15 @@ class TableLayout:
         if len(self.scores) == 1 and self.table.list_width(self.scores[0]) <= 1:
             classes = classes[:1] if self.scores_first else classes[-1:]
         kind = "logits" if self.logits else "probabilities"
-        return f"the {kind} of {listed(classes, 4)} from {listed(self.scores, 4)}"
+        return f"the {kind} of {listing(classes, 4)} from {listing(self.scores, 4)}"
 
     def for_gate(self, scores: Array, cells: pd.DataFrame) -> pd.DataFrame | Array:
         """The complete ``scores`` of these cells: under their names, or as both classes' probabilities."""
         if self.rebuilt_for and scores.shape[1] == 1 and len(scores):
             layout = Layout(predicted=self.predicted, lone_class=int(not self.scores_first))
-            guesses = CodedColumn.of_labels(cells[self.predicted]).to_array() if self.predicted else None
+            guesses = None
+            if self.predicted:
+                guesses = CodedColumn.of_labels(cells[self.predicted]).spelt_like(self.rebuilt_for).to_array()
             with rows_as_in_file(self.table, cells.index):
                 return Schema(np.array(self.rebuilt_for), layout=layout).read_scores(scores, guesses).proba
         named = len(self.names) == scores.shape[1]
@@ -196,7 +196,7 @@ class TableLayout:
 
     def gaps(self, scores: Array, cells: pd.DataFrame) -> dict[str, Array]:
         """The rows that lack a score, a predicted class or a count, by what they lack."""
-        gaps = {listed(self.scores, 3): np.isnan(scores).any(axis=1)}
+        gaps = {listing(self.scores, 3): np.isnan(scores).any(axis=1)}
         if self.predicted:
             gaps[repr(self.predicted)] = CodedColumn.of_labels(cells[self.predicted]).missing
         if isinstance(self.count, str):

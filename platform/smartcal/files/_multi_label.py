@@ -11,8 +11,8 @@ from smartcal.errors import InputError
 from smartcal.files._cells import parse_label, parse_nested
 from smartcal.files._labels import CodedColumn, marks_in_lists, read_marks, without_shared_words
 from smartcal.files._options import FileOptions
-from smartcal.files._table import Table, listed
-from smartcal.inputs import Array, find_classes, named_by, names_contradict
+from smartcal.files._table import Table
+from smartcal.inputs import Array, find_classes, listing, named_by, names_contradict
 
 # A label with this many ones, some empty cells and no zero was probably marked only where it applies.
 _LEAST_ONES = 10
@@ -39,7 +39,7 @@ class Outcomes:
             if options.blank is None and unmarked.any():
                 other = " Otherwise say --blank unknown." * bool((marks == 0).any())
                 raise InputError(
-                    f"{table.path}: the cells of {listed(list(cells.columns[unmarked]), 4)} are 1 or empty, "
+                    f"{table.path}: the cells of {listing(list(cells.columns[unmarked]), 4)} are 1 or empty, "
                     f"and never 0. Does an empty cell mean no? Then say --blank no.{other}"
                 )
             return cls(table, marks, without_shared_words(list(cells)))
@@ -76,8 +76,8 @@ class Outcomes:
             odd = [name for name, k in zip(self.names, found, strict=True) if k is None]
             none = " If a word means that a row has no label, give it to --ignore-label." * self.from_tags
             raise InputError(
-                f"{self.table.path} has outcomes for {listed(odd or self.names)} but scores for "
-                f"{listed(labels)}. Name the score columns with --scores, and their labels with "
+                f"{self.table.path} has outcomes for {listing(odd or self.names)} but scores for "
+                f"{listing(labels)}. Name the score columns with --scores, and their labels with "
                 f"--classes.{none}"
             )
         y = np.zeros((len(self.marks), len(labels)))

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,10 +21,10 @@ from smartcal.files import _limits
 from smartcal.files._arrays import open_arrow, open_npy, open_npz, open_parquet
 from smartcal.files._delimited import open_delimited
 from smartcal.files._json import is_json, open_json
-from smartcal.files._table import Table, listed
+from smartcal.files._table import Table
 from smartcal.files._text import Opener, TextFile
 from smartcal.files._workbook import open_workbook
-from smartcal.inputs import natural_key
+from smartcal.inputs import listing, natural_key
 
 TABLE_SUFFIXES = (
     *(".csv", ".tsv", ".csv.gz", ".tsv.gz", ".csv.zip", ".parquet", ".feather", ".arrow", ".xlsx"),
@@ -58,10 +59,7 @@ def open_table(
 ) -> Table:
     """Open a table of any format. ``expected`` column names help to find the header and the sheet."""
     path = Path(path)
-
-    def open_file(file: Path) -> Table:
-        return _open(file, expected, sheet, encoding)
-
+    open_file = partial(_open, expected=expected, sheet=sheet, encoding=encoding)
     with readable(path):
         table = _open_folder(path, open_file) if path.is_dir() else open_file(path)
 
@@ -108,13 +106,15 @@ def _open(path: Path, expected: Sequence[str], sheet: str | None, encoding: str 
         if any(name.startswith("xl/") for name in names):
             return open_workbook(path, sheet, expected)
         if len(names) > 1 or names[0].endswith((".parquet", ".xlsx", ".npz", ".feather", ".gz")):
-            raise InputError(f"{path} is a zip archive of {listed(names, 4)}. Unpack it, and give one file.")
+            raise InputError(f"{path} is a zip archive of {listing(names, 4)}. Unpack it, and give one file.")
         unpacker = lambda path: zipfile.Path(path, names[0]).open("rb")  # noqa: E731
     if unpacker:
         _limits.check_packing(path, unpacker)
     text = TextFile.open(path, encoding, unpacker or (lambda path: path.open("rb")))
     table = open_json(text) if is_json(text) else open_delimited(text, expected)
-    return replace(table, encoding=text.encoding)
+    if encoding is None and "1252" in text.encoding:
+        return table.noting("The text is not UTF-8, and was taken for Windows-1252 (--encoding).")
+    return table
 
 
 def part_files(folder: Path) -> list[Path]:
@@ -144,7 +144,7 @@ def _open_folder(folder: Path, open_part: Callable[[Path], Table]) -> Table:
         if {*part.columns, *values} != set(columns):
             raise InputError(
                 f"{folder} is a folder of different tables: {first.path.name} has the columns "
-                f"{listed(columns)}, and {part.path.name} has {listed(part.columns)}. Give one file."
+                f"{listing(columns)}, and {part.path.name} has {listing(part.columns)}. Give one file."
             )
 
     def batches() -> Iterator[pd.DataFrame]:
@@ -155,7 +155,9 @@ def _open_folder(folder: Path, open_part: Callable[[Path], Table]) -> Table:
                 whole = batch.assign(**added).astype(dict.fromkeys(added, pd.ArrowDtype(pa.string())))
                 yield whole[columns].set_axis(pd.RangeIndex(done + 1, (done := done + len(batch)) + 1))
 
-    return Table(folder, columns, batches, separator=first.separator, typed=first.typed, in_order=not keys)
+    return replace(
+        first, path=folder, columns=columns, batches=batches, unit="row", n_rows=None, in_order=not keys
+    )
 
 
 def _partition(file: Path) -> dict[str, str | None]:

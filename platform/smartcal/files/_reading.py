@@ -15,7 +15,8 @@ from smartcal.files._arrays import class_list, read_arrays
 from smartcal.files._cells import as_cells, as_text, is_error, is_no_number, is_number, tidy
 from smartcal.files._labels import CodedColumn
 from smartcal.files._opening import open_table, readable
-from smartcal.files._table import Table, listed
+from smartcal.files._table import Table
+from smartcal.inputs import listing
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def read_table(
     table.check_complete(cells.index[labels.missing], f"{label!r}", skip_incomplete)
     cells, labels = cells[~labels.missing], labels.take(~labels.missing)
     if not table.typed and len((merged := labels.for_classes(1)).values) < len(labels.values):
-        spellings = listed(sorted(set(labels.values) - set(merged.values), key=str))
+        spellings = listing(sorted(set(labels.values) - set(merged.values), key=str))
         message = f"{table.path}: the labels {spellings} were merged with those that differ only in case."
         warnings.warn(message, SmartCalWarning, stacklevel=2)
         labels = merged
@@ -124,7 +125,7 @@ def read_predictions(path: str | os.PathLike[str]) -> Predictions:
     name = "logits" if "logits" in arrays else "probs"
     if "labels" not in arrays or name not in arrays:
         raise InputError(
-            f"{path} holds the arrays {listed(list(arrays))}; expected 'labels', and 'logits' or 'probs'."
+            f"{path} holds the arrays {listing(list(arrays))}; expected 'labels', and 'logits' or 'probs'."
         )
     classes = class_list(arrays)
     # Labels that are numbers may count through a list of the classes' names.

@@ -14,8 +14,8 @@ from smartcal.files._cells import as_cells, parse_number
 from smartcal.files._labels import MULTI_LABEL_HINT, CodedColumn
 from smartcal.files._options import FileOptions
 from smartcal.files._spare_columns import as_words, separates
-from smartcal.files._table import Table, is_unnamed, listed, loose_name, numbered_groups
-from smartcal.inputs import COLUMN_SPELLINGS, Array, Label, named_by
+from smartcal.files._table import Table, is_unnamed, loose_name, numbered_groups
+from smartcal.inputs import COLUMN_SPELLINGS, Array, Label, listing, named_by
 
 Columns = tuple[str, ...]
 
@@ -39,7 +39,7 @@ def given_columns(table: Table, given: Sequence[str], taken: Sequence[str]) -> C
         )
         columns += family or table.listed_columns([item], "--scores", taken)
     if len({*columns, *taken}) < len(columns) + len(set(taken)):
-        raise InputError(f"--scores gives {listed(columns)}, but each column can have only one role.")
+        raise InputError(f"--scores gives {listing(columns)}, but each column can have only one role.")
     return tuple(columns)
 
 
@@ -98,11 +98,11 @@ def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], lo
     if len(best) == 1:
         return best[0]
     if best:
-        options = " or ".join(f"[{listed(group, 4)}]" for group in best[:10])
+        options = " or ".join(f"[{listing(group, 4)}]" for group in best[:10])
         if len(labels) > 2 and best[0] in singles:
             raise InputError(
                 f"{table.path} has {len(labels)} labels, but no set of columns that sums to 1 among "
-                f"{listed(scalars)}. Name a column for each class with --scores. {MULTI_LABEL_HINT}"
+                f"{listing(scalars)}. Name a column for each class with --scores. {MULTI_LABEL_HINT}"
             )
         raise InputError(
             f"{table.path}: the scores could be {options}. Choose with --scores. {_COMPARE_HINT}"
@@ -110,7 +110,7 @@ def find_columns(table: Table, labels: Sequence[Label], taken: Sequence[str], lo
     signed = [name for name, cells in heads.items() if (cells < 0).any() and (cells > 0).any()]
     hint = ", and add --logits if they are logits" * bool(signed and not logits)
     raise InputError(
-        f"{table.path}: found no score columns among {listed(free or table.columns)}. "
+        f"{table.path}: found no score columns among {listing(free or table.columns)}. "
         f"Name them with --scores{hint}. If the labels are in another file, give --labels-from."
     )
 
@@ -143,11 +143,11 @@ def find_label_columns(
     best = list(dict.fromkeys(filter(fits, groups)))
     best = [group for group in best if _is_score_name(group[0])] or best
     if len(best) != 1:
-        options = " or ".join(f"[{listed(group, 4)}]" for group in best[:10])
+        options = " or ".join(f"[{listing(group, 4)}]" for group in best[:10])
         problem = (
             f"the scores could be {options}"
             if best
-            else f"found no score for each label among {listed(free)}"
+            else f"found no score for each label among {listing(free)}"
         )
         raise InputError(f"{table.path}: {problem}. Name them with --scores.")
     return best[0]
@@ -169,8 +169,8 @@ def check_one_model(
     z = (marks - marks.mean()) @ ranks / (ranks.std(axis=0) * marks.std() * len(marks) ** 0.5 + 1e-12)
     if (z > _CLEAR_Z).all() or (z < -_CLEAR_Z).all():
         raise InputError(
-            f"{table.path}: {listed(columns, 4)} all rise with the same label, so they are not the scores of "
-            f"different classes. Choose one with --scores. {_COMPARE_HINT} If they do score different "
+            f"{table.path}: {listing(columns, 4)} all rise with the same label, so they are not the scores "
+            f"of different classes. Choose one with --scores. {_COMPARE_HINT} If they do score different "
             "classes, name those with --classes."
         )
 

@@ -45,13 +45,14 @@ from smartcal.files._spare_columns import (
     is_rival,
     order_shown,
 )
-from smartcal.files._table import Table, listed
+from smartcal.files._table import Table
 from smartcal.inputs import (
     Array,
     Sample,
     Schema,
     classes_named_in,
     find_classes,
+    listing,
     named_by,
     natural_key,
     read_later_sample,
@@ -205,7 +206,7 @@ class _Reading:
         self.labels = labels.without([parse_label(label) for label in self.options.ignore_label])
         ignored = self.labels.missing & ~labels.missing
         if self.options.ignore_label:
-            note = f"Left out {ignored.sum():,} rows labelled {listed(self.options.ignore_label)}."
+            note = f"Left out {ignored.sum():,} rows labelled {listing(self.options.ignore_label)}."
             self.layout = replace(self.layout, table=self.table.noting(note))
         return ~ignored
 
@@ -230,7 +231,7 @@ class _Reading:
     def _keep_complete(self, wanted: Array | None, no_label: Array) -> Array:
         """Keep the ``wanted`` rows that lack nothing, and say which those were."""
         layout, cells = self.layout, self.cells
-        gaps = {listed(self.truth, 3): no_label, **layout.gaps(self.scores, cells)}
+        gaps = {listing(self.truth, 3): no_label, **layout.gaps(self.scores, cells)}
         wanted = np.ones(len(cells), dtype=bool) if wanted is None else wanted
         scored = wanted & ~np.any(list(gaps.values()), axis=0)
         if layout.weight:
@@ -352,7 +353,7 @@ class _Reading:
         layout, table, cells, options = self.layout, self.table, self.cells, self.options
         n_missing = 0 if options.multi_label else int(self.labels.missing.sum())
         source = (
-            f"the labels from {listed(self.truth, 4)}" if self.truth else "no labels (--label names them)"
+            f"the labels from {listing(self.truth, 4)}" if self.truth else "no labels (--label names them)"
         )
         source += f", which {n_missing:,} rows lack" if self.truth and n_missing else ""
         counts = layout.read_counts(cells)
@@ -427,7 +428,7 @@ class _Reading:
         if rivals := [name for name in spare if doubted and is_rival(spare[name], top)]:
             raise InputError(
                 f"{self.table.path}: {self.truth[0]!r} is the class with the highest score in every row, so "
-                f"it probably holds predictions. Give --label one of: {listed([*rivals, self.truth[0]])}."
+                f"it probably holds predictions. Give --label one of: {listing([*rivals, self.truth[0]])}."
             )
         return found
 

@@ -12,7 +12,8 @@ from smartcal.files._labels import USUAL_NAMES, CodedColumn, label_candidates, l
 from smartcal.files._opening import open_table
 from smartcal.files._options import FileOptions
 from smartcal.files._spare_columns import is_id_name
-from smartcal.files._table import Table, listed
+from smartcal.files._table import Table
+from smartcal.inputs import listing
 
 
 def joined(table: Table, options: FileOptions) -> tuple[Table, list[str]]:
@@ -74,7 +75,7 @@ def _key(table: Table, second: Table, options: FileOptions) -> tuple[str, str] |
     if len(keys) > 1:
         raise InputError(
             f"Which column pairs the rows of {table.path} and {second.path}? Give --id one of: "
-            f"{listed([name for name, _ in keys])}."
+            f"{listing([name for name, _ in keys])}."
         )
     ids = [[name for name in each.data_columns if is_id_name(name)] for each in (table, second)]
     if not keys and all(ids):
@@ -98,8 +99,8 @@ def _partners(table: Table, ids: pd.Series, second: Table, their_ids: pd.Series)
     partner = np.array([*(rows.get(str(value), -1) for value in ours.values), -1])[ours.codes]
     if (partner < 0).all():
         raise InputError(
-            f"{table.path} and {second.path} share no id: one has {listed(ours.values, 3)}, and the other "
-            f"{listed(theirs.values, 3)}."
+            f"{table.path} and {second.path} share no id: one has {listing(ours.values, 3)}, and the other "
+            f"{listing(theirs.values, 3)}."
         )
     if unused := len(rows) - len(np.unique(partner[partner >= 0])):
         warnings.warn(f"{second.path}: {unused:,} labels have no scores.", SmartCalWarning, stacklevel=2)

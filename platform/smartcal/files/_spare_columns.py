@@ -13,8 +13,8 @@ import pandas as pd
 
 from smartcal.errors import InputError
 from smartcal.files._labels import CodedColumn
-from smartcal.files._table import Table, is_unnamed, listed, loose_name
-from smartcal.inputs import Array, Sample
+from smartcal.files._table import Table, is_unnamed, loose_name
+from smartcal.inputs import Array, Sample, listing
 
 _ID = re.compile(
     r"(^|[\W_])(u?u?id|idx|index|key|inst|(row|case|patient|subject|sample|example)(id|index)?)($|[\W_])"
@@ -87,14 +87,15 @@ def find_predicted(
         if says_more and scores.min() >= 0.5 and not separates(scores, cells.codes == 0):
             raise InputError(
                 f"{table.path}: {column!r} seems to be the confidence in the predicted class {name!r}, which "
-                f"holds {listed(cells.values)} where the labels are {listed(truth.values)}. Spell both alike."
+                f"holds {listing(cells.values)} where the labels are {listing(truth.values)}. Spell "
+                "both alike."
             )
     found = [name for name in spare if _is_predicted(name, scores, truth, spare[name])]
     found = [name for name in found if is_prediction_name(name)] or found
     if len({spare[name].positions(truth.values).tobytes() for name in found}) > 1:
         raise InputError(
             f"{table.path}: {column!r} seems to be the confidence in a predicted class. Give --predicted one "
-            f"of: {listed(found)}."
+            f"of: {listing(found)}."
         )
     return found[0] if found else None
 

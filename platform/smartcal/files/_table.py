@@ -28,6 +28,7 @@ from smartcal.files._cells import (
     name_key,
     parse_number,
 )
+from smartcal.inputs import COLUMN_SPELLINGS, listing
 
 NumberedRow = tuple[int, Sequence[Any]]
 
@@ -38,6 +39,10 @@ _HEAD_ROWS = 200
 _NUMBERED = re.compile(r"(\D*)(\d{1,18})(\D*)")
 _INDEX_NAME = re.compile(r"unnamed: \d+(\.\d+| \(again\))*|__index_level_\d+__|")
 _AGAIN = " (again)"
+_EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
+
+#: A name as the gate compares it: in any letter case and spacing.
+loose_name = lru_cache(maxsize=2**16, typed=True)(COLUMN_SPELLINGS[1])
 
 
 @dataclass
@@ -59,7 +64,6 @@ class Table:
     typed: bool = False
     #: False for a partitioned folder, which has lost the order in which its rows were made.
     in_order: bool = True
-    encoding: str = "utf-8"
     #: The class of each score column, where the file lists them apart from its rows.
     classes: list[Any] | None = None
     #: Further columns, each made from a batch: from inside its cells, or from a second file.
@@ -117,7 +121,7 @@ class Table:
             problem = "several columns like" if found else "no column"
             raise InputError(
                 f"{self.path} has {problem} {name!r}. Give {flag} one of: "
-                f"{listed(found or self.all_columns)}."
+                f"{listing(found or self.all_columns, 30)}."
             )
         return found[0]
 
@@ -221,7 +225,7 @@ class Table:
 
     def locate(self, rows: Collection[int]) -> str:
         """Name rows for a message, as in ``scores.csv, lines 4, 9``."""
-        return f"{self.path}, {self.unit}{'s' * (len(rows) > 1)} {listed([int(row) for row in rows], 10)}"
+        return f"{self.path}, {self.unit}{'s' * (len(rows) > 1)} {listing([int(row) for row in rows])}"
 
     def _plain_numbers(self, column: pd.Series) -> np.ndarray | None:
         """The fast way, for numeric columns and for text that needs no interpreting."""
@@ -229,7 +233,7 @@ class Table:
             cells = pa.array(column)
             if pa.types.is_string(cells.type):
                 cells = pc.utf8_trim_whitespace(cells)
-                cells = pc.if_else(pc.is_in(cells, pa.array(["", "NA"])), None, cells)
+                cells = pc.if_else(pc.equal(cells, _EMPTY), _NULL, cells)
             if column.dtype == object and not pa.types.is_floating(cells.type):
                 return None
             values = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -260,11 +264,6 @@ class Table:
         return columns
 
 
-@lru_cache(maxsize=2**16, typed=True)
-def loose_name(name: object) -> str:
-    return name_key(name).replace(" ", "_")
-
-
 def is_unnamed(column: str) -> bool:
     return bool(_INDEX_NAME.fullmatch(name_key(column)))
 
@@ -292,11 +291,6 @@ def numbered_groups(columns: Iterable[str]) -> list[tuple[str, ...]]:
         if found := _NUMBERED.fullmatch(loose_name(column)):
             groups.setdefault((found[1], found[3]), []).append(column)
     return [tuple(in_number_order(group)) for group in groups.values() if len(group) > 1]
-
-
-def listed(items: Sequence[Any], limit: int = 20) -> str:
-    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(repr(item) for item in items[:limit]) + more
 
 
 def batches_of_rows(

@@ -15,7 +15,8 @@ from smartcal.errors import InputError
 from smartcal.files import _limits
 from smartcal.files._cells import as_text, is_blank
 from smartcal.files._header import HEAD_ROWS, find_header
-from smartcal.files._table import NumberedRow, Table, batches_of_rows, column_types, listed, loose_name
+from smartcal.files._table import NumberedRow, Table, batches_of_rows, column_types, loose_name
+from smartcal.inputs import listing
 
 
 def open_workbook(path: Path, sheet: str | None, expected: Sequence[str]) -> Table:
@@ -60,7 +61,7 @@ def _choose_sheet(path: Path, sheets: list[Any], name: str | None, expected: Seq
         chosen = named or tables or [sheet for sheet in visible if heads[sheet]] or sheets[:1]
     if len(chosen) != 1:
         problem = "several sheets that could hold the table" if chosen else f"no sheet {name!r}"
-        titles = listed([sheet.title for sheet in chosen or sheets])
+        titles = listing([sheet.title for sheet in chosen or sheets])
         raise InputError(f"{path} has {problem}. Give --sheet one of: {titles}.")
     return chosen[0]
 

@@ -40,6 +40,7 @@ from smartcal.inputs._names import (
     named_by,
     names_contradict,
     natural_key,
+    tidy_text,
 )
 from smartcal.inputs._positive import usual_positive
 from smartcal.inputs._sample import Sample
@@ -136,6 +137,7 @@ __all__ = [
     "share_like_probabilities",
     "subsample",
     "take_rows",
+    "tidy_text",
     "unchecked_scores",
     "usual_positive",
     "weighted_rows",
