@@ -133,3 +133,16 @@ def test_one_of_many_labels_that_is_only_one_or_blank_is_refused():
     with pytest.raises(InputError, match="labels '1' are 1 or missing"):
         read_sample(scores, marks, multi_label=True)
     assert len(read_sample(scores[:4], marks[:4], multi_label=True)[0]) == 4
+
+
+@pytest.mark.parametrize("names", [("-1", "+1"), ("-1.0", "+1.0"), ("−1", "1"), ("-1,00", "1,00")])
+def test_whole_numbers_are_one_label_however_they_are_written(names):
+    sample, schema = read_sample([0.4, 0.6, 0.5], [names[0], names[1], names[0]])
+    assert (schema.classes.tolist(), schema.positive, sample.y.tolist()) == (list(names), 1, [0, 1, 0])
+    assert schema.read_labels([1, -1]).tolist() == [1, 0]
+    assert read_sample([0.4, 0.6], [-1, 1])[1].read_labels(names).tolist() == [0, 1]
+    assert read_sample([0.4, 0.6] * 2, [*names, "-1", "1"])[0].y.tolist() == [0, 1] * 2
+
+
+def test_a_column_of_lists_is_one_hot():
+    assert read_sample([0.6, 0.4], pd.Series([[0, 1], [1, 0]], name="y"))[0].y.tolist() == [1, 0]

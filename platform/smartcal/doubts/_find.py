@@ -152,7 +152,7 @@ def doubts_about_scores(scores: ArrayLike, schema: Schema) -> tuple[Doubt, ...]:
         Doubt(
             "probabilities as logits",
             f"The scores are taken for logits, but all lie in [0, 1]{' and sum to 1' * summing}.",
-            "They are probably probabilities. If they are logits, give them with rows outside that range.",
+            "They are probably probabilities. If they are logits, add a row from outside that range.",
             'the logits, or a fit without input_kind="logits"',
             "the logits, or a fit without --logits",
         ),

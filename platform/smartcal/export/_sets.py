@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from smartcal.export._traced import by_rank
-from smartcal.guarantees import SetRule, Sets, adaptive_scores, break_ties
+from smartcal.guarantees import TIE_WIDTH, Sets, adaptive_scores, break_ties
 from smartcal.inputs import Scores
 from smartcal.maps import FittedMap, look_up, top_class_mask
 
-# As in the library's sets, to which a test holds these equal.
-_TIE_WIDTH = _LEAST_PENALTY = 1e-9
 # Above every probability.
 _NO_MASS = 2.0
 
@@ -21,13 +19,13 @@ def sets_of(sets: Sets, fitted: FittedMap, scores: Scores, draw: Any) -> Any:
     thresholds = _thresholds(sets, scores.segments)
     if draw is None:
         masses = break_ties(proba, np.ones(n_classes))
-        inside = masses >= thresholds / (1 + _TIE_WIDTH)
+        inside = masses >= thresholds / (1 + TIE_WIDTH)
     else:
         # Rounds off a draw so small that its product with a mass would underflow.
         draw = (draw + 1.0) - 1.0
         masses = break_ties(proba, _tie_breakers(draw, n_classes))
         ascending = np.sort(masses, axis=1)
-        ranked = adaptive_scores(_shaped(sets.rule, ascending, proba), draw)
+        ranked = adaptive_scores(sets.rule.shaped(ascending, proba), draw)
         if thresholds.shape[-1] == 1:
             inside = masses >= np.where(ranked >= thresholds, ascending, _NO_MASS).min(axis=1)
         else:
@@ -37,18 +35,10 @@ def sets_of(sets: Sets, fitted: FittedMap, scores: Scores, draw: Any) -> Any:
     return inside | (~inside.any(axis=1) & top_class_mask(masses.T).T)
 
 
-def _shaped(rule: SetRule, ascending: Any, proba: Any) -> Any:
-    """The masses that APS adds up."""
-    n_classes = proba.shape[1]
-    shaped = ascending if rule.match is None else rule.match.masses(proba.max(axis=1), n_classes)
-    penalties = rule.raps_penalty * (np.arange(n_classes, 0, -1) > rule.raps_free) + _LEAST_PENALTY
-    return shaped + penalties if rule.method == "raps" else shaped
-
-
 def _tie_breakers(draw: Any, n_classes: int) -> Any:
     """A factor for each label, as random as the library's: the far decimals of multiples of the draw."""
     multiples = (draw[:, None] + 1.0) * np.random.default_rng(0).uniform(1e5, 1e6, n_classes)
-    return 1.0 + _TIE_WIDTH * (2.0 * (multiples - np.floor(multiples)) - 1.0)
+    return 1.0 + TIE_WIDTH * (2.0 * (multiples - np.floor(multiples)) - 1.0)
 
 
 def _thresholds(sets: Sets, codes: Any) -> Any:

@@ -41,6 +41,7 @@ from smartcal.inputs._names import (
     names_contradict,
     natural_key,
     tidy_text,
+    whole_number,
 )
 from smartcal.inputs._positive import usual_positive
 from smartcal.inputs._sample import Sample
@@ -141,4 +142,5 @@ __all__ = [
     "unchecked_scores",
     "usual_positive",
     "weighted_rows",
+    "whole_number",
 ]

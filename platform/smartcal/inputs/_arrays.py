@@ -70,10 +70,15 @@ def _from_torch(tensor: Any) -> Array:
     return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
 
 
+def holds_lists(array: Array) -> bool:
+    """Whether this is one column with a list in each row."""
+    return array.size == len(array) > 0 and isinstance(array.flat[0], list | tuple | np.ndarray)
+
+
 def as_floats(values: Any, what: str) -> Array:
     array = as_array(values, what)
-    if array.size == len(array) > 0 and isinstance(array.flat[0], list | tuple | np.ndarray):
-        array = as_array(array.ravel().tolist(), what)  # a frame's column that holds a list in each row
+    if holds_lists(array):
+        array = as_array(array.ravel().tolist(), what)
     if array.dtype.kind in "cmM":
         raise InputError(f"{what} must be real numbers; got {array.dtype}.")
     try:

@@ -15,6 +15,7 @@ from smartcal.inputs._arrays import (
     as_floats,
     distinct_cells,
     first_row,
+    holds_lists,
     listing,
 )
 from smartcal.inputs._frames import as_pandas, column_names
@@ -24,11 +25,13 @@ from smartcal.inputs._names import (
     class_named_in,
     find_classes,
     label_key,
+    loose_key,
     named_by,
     names_contradict,
     natural_key,
     stems,
     tidy_text,
+    whole_number,
 )
 
 Label = str | int | float | bool
@@ -51,6 +54,8 @@ class Labels:
 def read_labels(y: Any, n_rows: int, n_classes: int) -> Labels:
     y = as_pandas(y)
     array = as_array(y, "y")
+    if holds_lists(array) and np.size(array.flat[0]) > 1:
+        y = array = as_array(array.ravel().tolist(), "y")
     if array.ndim == 2 and array.shape[1] > 1:
         return _read_one_hot(y, n_rows, n_classes)
     cells, codes = distinct_cells(as_column(array, "y", n_rows), "y")
@@ -67,8 +72,8 @@ def _tidied(values: list[Label], counts: Array, n_classes: int) -> list[Label]:
     if not any(isinstance(value, str) for value in values):
         return values
     texts = [tidy_text(label_key(value)) for value in values]
-    # Letter case tells classes apart only if there are score columns for them.
-    keys = texts if len(set(texts)) <= n_classes else [text.casefold() for text in texts]
+    # Letter case, or the way a number is written, tells classes apart only if each has a score column.
+    keys = texts if len(set(texts)) <= n_classes else list(map(loose_key, texts))
     commonest = {keys[k]: k for k in np.argsort(counts, kind="stable")}
     # A class with one spelling keeps it, so that predictions equal the caller's labels.
     kept = len(commonest) == len(values) and all(isinstance(value, str) for value in values) and all(texts)
@@ -151,7 +156,7 @@ def infer_classes(
         if named is not None:
             return named
     if len(values) == n_classes:
-        order = values if labels.one_hot else _sorted_classes(labels, columns, proba)
+        order = values if labels.one_hot else _sorted_classes(labels, columns, proba, lone)
         if columns is not None and len(columns) > 1 and names_contradict(columns, order):
             raise InputError(
                 f"The score columns {listing(columns)} are named after some of the labels {listing(values)}, "
@@ -195,13 +200,17 @@ def classes_named_in(
     return None if positive is None else [value for value in values if value != positive] + [positive]
 
 
-def _sorted_classes(labels: Labels, columns: tuple[str, ...] | None, proba: Array | None) -> list[Label]:
+def _sorted_classes(
+    labels: Labels, columns: tuple[str, ...] | None, proba: Array | None, lone: bool
+) -> list[Label]:
     """Tools sort text by code point, ``Yes`` before ``no`` and ``10`` before ``2``, and people do not."""
     usual, rival = labels.values, sorted(labels.values, key=natural_key)
     if columns is not None and len(columns) == 1:
         usual, rival = rival, usual
         if class_hinted_in(columns[0], usual) == usual[0]:
             rival = usual[::-1]
+    elif lone and [whole_number(str(label)) for label in rival] in ([-1, 1], [0, 1]):
+        usual, rival = rival, usual
     if proba is None or rival == usual:
         return usual
     gain = variance = 0.0

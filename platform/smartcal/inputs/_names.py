@@ -23,6 +23,20 @@ def label_key(label: Any) -> str:
     return text[:-2] if re.fullmatch(r"-?[0-9]+\.0", text) else text
 
 
+def whole_number(text: str) -> int | None:
+    """The number in a label such as ``+1``, ``1.00`` or ``1,0``. ``01`` is a code, and ``1.000`` unclear."""
+    if re.fullmatch(r"-?\d\.\d{6,}e\+0\d", text, re.ASCII) and float(text).is_integer():
+        return int(float(text))  # as numpy.savetxt writes it
+    whole = re.fullmatch(r"([+−-]?(?:0|[1-9]\d{0,17}))(?:[.,]0{1,2}|\.0{4,})?", text, re.ASCII)
+    return int(whole[1].replace("−", "-")) if whole else None
+
+
+def loose_key(label: Any) -> str:
+    """`label_key`, with one spelling also for any letter case and any way to write a whole number."""
+    text = tidy_text(label_key(label)).casefold()
+    return text if (number := whole_number(text)) is None else str(number)
+
+
 def tidy_text(text: str) -> str:
     """The text without invisible characters, and with single spaces between its words only."""
     return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
@@ -34,8 +48,8 @@ def _spelling(name: Any) -> str:
 
 
 def _bare_spelling(name: Any) -> str:
-    """Also without a tool's prefix, and with true for 1."""
-    text = _CLASS_PREFIX.sub("", _spelling(name))
+    """Also without a tool's prefix, and with true or +1 for 1."""
+    text = loose_key(_CLASS_PREFIX.sub("", _spelling(name)))
     return _TRUTH_VALUES.get(text, text)
 
 
@@ -81,8 +95,10 @@ def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
 
 def natural_key(label: Any) -> tuple[Any, ...]:
     """Sorts as people do: ``no`` before ``Yes``, and ``2`` before ``10``."""
-    if not isinstance(label, str) or re.fullmatch(r"-?\d{1,18}", label):
-        return ("", int(label) if isinstance(label, str) else label)
+    if not isinstance(label, str):
+        return ("", label)
+    if re.fullmatch(r"-?\d{1,18}", text := loose_key(label)):
+        return ("", int(text))
     parts = re.split(r"(\d{1,18})", _spelling(label))
     return tuple(int(part) if position % 2 else part for position, part in enumerate(parts))
 

@@ -5,15 +5,10 @@ from typing import Any
 
 from smartcal.errors import InputError
 from smartcal.inputs._arrays import listing
-from smartcal.inputs._names import find_class, label_key
+from smartcal.inputs._names import find_class, loose_key
 
 _USUAL_POSITIVES = {"1", "true", "t", "yes", "y", "positive", "pos", "right", "correct"}
 _USUAL_NEGATIVES = {"0", "-1", "false", "f", "no", "n", "negative", "neg", "wrong", "incorrect"}
-
-
-def _is_usual_positive(label: Any) -> bool:
-    """Whether people give this label to the event, and not to its absence."""
-    return label_key(label).strip().casefold() in _USUAL_POSITIVES
 
 
 def usual_positive(classes: Sequence[Any], *, lone: bool) -> int | None:
@@ -21,10 +16,11 @@ def usual_positive(classes: Sequence[Any], *, lone: bool) -> int | None:
 
     ``lone`` says that a single score is known to be for that class.
     """
-    if len(classes) != 2 or (_is_usual_positive(classes[0]) and not _is_usual_positive(classes[1])):
+    if len(classes) != 2:
         return None
-    first_is_negative = label_key(classes[0]).strip().casefold() in _USUAL_NEGATIVES
-    return 1 if lone or first_is_negative or _is_usual_positive(classes[1]) else None
+    first, second = map(loose_key, classes)
+    is_shown = first in _USUAL_NEGATIVES or second in _USUAL_POSITIVES
+    return 1 if is_shown or (lone and first not in _USUAL_POSITIVES) else None
 
 
 def find_positive(positive: Any, classes: Sequence[Any]) -> int:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from smartcal.inputs import SMALLEST_PROBABILITY, Array
-from smartcal.stats import wilson_interval as wilson_interval
 
 N_BINS = 15
 
