@@ -156,6 +156,14 @@ def test_a_predicted_class_and_its_confidence_are_the_layout(save):
         applied(model, save({"score": table["score"]}))
 
 
+def test_a_row_without_its_predicted_class_is_incomplete(save):
+    path = save({"label": Y, "prediction": ["", *(P[1:] > 0.5) * 1], "score": np.maximum(P, 1 - P)})
+    with pytest.raises(InputError, match="line 2: no value for 'prediction'.*--skip-incomplete"):
+        read_rows(path, FileOptions())
+    with pytest.warns(smartcal.SmartCalWarning, match="line 2"):
+        np.testing.assert_allclose(read_rows(path, FileOptions(skip_incomplete=True)).scores[:, 1], P[1:])
+
+
 def test_a_layout_that_an_older_calibrator_keeps_in_its_column_s_name(save):
     model = make_calibrator("platt").fit(pd.DataFrame({"P(1) from pred and conf": P}), Y)
     found = applied(model, save({"pred": (P > 0.5) * 1, "conf": np.maximum(P, 1 - P)}))

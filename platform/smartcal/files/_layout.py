@@ -196,7 +196,7 @@ class TableLayout:
 
     def gaps(self, scores: Array, cells: pd.DataFrame) -> dict[str, Array]:
         """The rows that lack a score, a predicted class or a count, by what they lack."""
-        gaps = {listing(self.scores, 3): np.isnan(scores).any(axis=1)}
+        gaps: dict[str, Any] = {listing(self.scores, 3): np.isnan(scores).any(axis=1)}
         if self.predicted:
             gaps[repr(self.predicted)] = CodedColumn.of_labels(cells[self.predicted]).missing
         if isinstance(self.count, str):

@@ -180,7 +180,12 @@ class _Reading:
         self.labels = self.labels.for_classes(max(self.scores.shape[1], 2))
         check_one_model(table, columns, self.scores, self.labels, options)
         predicted = self.layout.predicted or (self._find_predicted() if lone and not logits else None)
-        return self._of_scores() if predicted is None else self._of_confidence(predicted)
+        if predicted is None:
+            return self._of_scores()
+        self.layout = replace(self.layout, predicted=predicted)
+        if CodedColumn.of_labels(self.cells[predicted]).missing.any():
+            self._keep_complete(None, self.labels.missing)
+        return self._of_confidence(predicted)
 
     def later(self, schema: Schema, unlabelled: bool) -> ScoredRows:
         """Read the rows as a calibrator's own were read."""
@@ -289,7 +294,7 @@ class _Reading:
         y = pd.Series(labels.to_array(), name=self.truth[0].rpartition(":")[2])
         sample, schema = self._gated(rows := self._rows(y, classes))
         classes = schema.classes.tolist()
-        guessed = bool(guesses_about(schema, stated, self.options.positive, rows.scores))
+        guessed = bool(guesses_about(schema, stated))
         unnamed = guessed and not classes_named_in(self.layout.scores, classes, str(y.name))
         shown = order_shown(sample, classes, self._spare_labels()) if unnamed else None
         if shown is not None:
@@ -310,7 +315,7 @@ class _Reading:
         classes = sorted(one_type([*{*self.labels.values, *guesses.values}]), key=natural_key)
         if len(classes) == 2:
             classes = _given_classes(options) or classes
-            self.layout = replace(layout, names=(), predicted=predicted, rebuilt_for=classes)
+            self.layout = replace(layout, names=(), rebuilt_for=classes)
             rows = self._rows(self.labels.spelt_like(classes).to_array(), classes)
             rows = replace(rows, layout={"columns": layout.scores, "predicted": predicted})
         elif options.predicted is None:
