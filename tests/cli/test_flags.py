@@ -3,7 +3,6 @@
 import pytest
 
 from smartcal.cli._flags import with_flags
-from smartcal.doubts import Doubt
 
 
 @pytest.mark.parametrize(
@@ -16,10 +15,6 @@ from smartcal.doubts import Doubt
         ('Pass on_doubt="warn" or input_kind="logits".', "Pass --on-doubt warn or --logits."),
         ("Give classes=['b', 'a c'] (or preserve=None).", "Give --classes 'b,a c' (or --preserve none)."),
         ("base_rate must fit the classes and segments.", "--base-rate must fit the classes and segments."),
-        (
-            str(Doubt("reversed", "They fall.", "Why.", "classes=['a (b)', 'c']", "--positive 'groups= x'")),
-            "They fall. Why. Settle it with --positive 'groups= x'.",
-        ),
     ],
 )
 def test_arguments_become_flags(message, expected):

@@ -318,6 +318,52 @@ def test_monitoring_with_some_labels_or_none(client, platt):
         assert (remote.verdict, remote.result["alarm"], remote.version) == (verdict or local.verdict, True, 1)
 
 
+def test_time_reaches_fits_assessments_and_the_monitor(client):
+    random = np.random.default_rng(1)
+    days = pd.Series(pd.Timestamp("2025-01-01") + pd.to_timedelta(random.integers(0, 360, 3000), "D"))
+    scores, late = random.uniform(0.02, 0.98, 3000), days >= "2025-07-01"
+    y, spelt = (random.random(3000) < scores ** np.where(late, 3, 1)) * 1, days.dt.strftime("%d-%b-%y")
+
+    local = SmartCal(budget=1).fit(scores, y, time=spelt)
+    job = client.wait(client.submit(scores, y, time=spelt, budget=1, gain=True))
+    assert_equal(client.predict_proba(job, SCORES), local.predict_proba(SCORES))
+    assert not np.allclose(
+        local.predict_proba(SCORES), SmartCal(budget=1).fit(scores, y).predict_proba(SCORES)
+    )
+    gain = report.estimate_gain(local, scores, y, time=spelt)
+    assert (job.gain["verdict"], job.gain["explanation"]) == (gain.verdict, gain.explanation)
+    with pytest.raises(InputError, match="no other row settles it"):
+        client.submit(scores, y, time=["01/02/2025", "02/03/2025"] * 1500)
+
+    options = {"time": spelt, "period": "quarter"}
+    assessed = client.assess(scores, y, **options)
+    assert assessed.result == as_json(assess(scores, y, **options)) and "2025Q3" in assessed.text
+    models = {"raw": scores, "squared": scores**2}
+    assert client.assess(models, y, **options).result == as_json(compare(models, y, **options))
+
+    before = random.uniform(0.02, 0.98, 3000)
+    rule = DecisionRule(min_precision=0.8, calibrator=SmartCal(budget=1))
+    client.publish("watched", rule.fit(before, random.random(3000) < before))
+    options["segments"] = np.where(np.arange(3000) % 2, "north", "south")
+    remote, drift = (
+        client.check_drift("watched", scores, y, **options),
+        report.check_drift(rule, scores, y, **options),
+    )
+    assert (remote.alarm, remote.findings, remote.text) == (True, drift.findings, str(drift))
+    assert all(any(word in finding for finding in remote.findings) for word in ("2025Q3", "precision"))
+
+
+def test_codes_of_the_category_type_are_not_cut_into_bands(client):
+    shop = pd.Series(np.arange(N) % 200, name="shop").astype("category")
+    y = np.random.default_rng(1).random(N) < SCORES ** (0.2 + shop.astype(int) / 40)
+    local, banded = (
+        SmartCal(budget=1).fit(SCORES, y, segments=column) for column in (shop, shop.astype(int))
+    )
+    remote = client.fit(SCORES, y, segments=shop, budget=1).predict_proba(SCORES, shop)
+    assert_equal(remote, local.predict_proba(SCORES, shop))
+    assert not np.allclose(remote, banded.predict_proba(SCORES, shop))
+
+
 def test_reports_come_as_pages(sqlite_server, platt):
     client = sqlite_server.client
     assessed = client.assess(SCORES, Y, segments=np.where(Y, "<b>", "plain"), report=True)

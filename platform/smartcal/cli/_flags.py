@@ -27,8 +27,6 @@ _TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _VALUE = rf"{_TEXT}|\[(?:{_TEXT}|[^]'\"])*\]|-?\d+(?:\.\d+)?(?:e-?\d+)?|True|False|None"
 _NAMES = "|".join(_FLAGS)
 _PARTS = (
-    # A doubt names both its argument and its flag.
-    r"(?<=Settle it with )\w+=.*? \((?P<flag>--.*?)\)(?=\.(?: |$))",
     # Users' text is in quotation marks, or follows a flag.
     rf"(?<!\w)(?:{_TEXT})|“.*?”|--[a-z-]+ [^\s'\"]+=\S*",
     rf"(?<![^\s(])(?P<name>{_NAMES})(?:=(?P<value>{_VALUE})?|\(\)|(?P<bare>))(?=[,.;:)]*(?:\s|$))",
@@ -39,7 +37,7 @@ def _as_flag(match: re.Match[str]) -> str:
     name, text = match["name"], match["value"]
     # Without "=", only a name such as base_rate cannot be an ordinary word.
     if name is None or (match["bare"] is not None and ("_" not in name or name in _SWITCHES)):
-        return match["flag"] or match[0]
+        return match[0]
     if text is None:
         return _FLAGS[name]
     try:

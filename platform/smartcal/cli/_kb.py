@@ -133,7 +133,8 @@ def _read_trusted(file: Path, options: "FileOptions", ignore_doubts: bool) -> tu
     scores = rows.scores if schema.input_kind == rows.input_kind else sample.scores.proba
     doubts = list(rows.doubts)
     if not ignore_doubts and (doubts := doubts or contradictions(doubts_about(sample, schema, scores, ()))):
-        raise InputError(f"Nothing was added. {doubts[0]} If the rows are right, pass --ignore-doubts.")
+        doubt = doubts[0].for_commands()
+        raise InputError(f"Nothing was added. {doubt} If the rows are right, pass --ignore-doubts.")
     return sample, scores, schema.input_kind
 
 

@@ -12,6 +12,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from smartcal.deadline import Deadline
 from smartcal.service._requests import Settings
 from smartcal.service._wire import JSON, NPZ, TooLargeError
 
@@ -81,9 +82,9 @@ class Share:
 
     async def reserve(self, size: int) -> None:
         """Wait a little for this many bytes to be free, and take them."""
-        deadline = time.monotonic() + _WAIT_SECONDS
+        deadline = Deadline.after(_WAIT_SECONDS)
         while self._budget.free_bytes(large=size > SMALL_BYTES, without=self) < max(size, _STEP_BYTES):
-            if time.monotonic() > deadline:
+            if deadline.passed:
                 raise BusyError
             await anyio.sleep(_RECHECK_SECONDS)
         self.hold(size)

@@ -76,7 +76,8 @@ def _serve(pipe: Connection, niceness: int) -> None:
 class Child:
     """Starts its process on first use, and again after a loss. One thread at a time may call it.
 
-    Deadlines are readings of ``time.monotonic``. If the process is lost, calls raise `LostError`.
+    Deadlines are readings of ``time.monotonic``, which both processes share. If the process is lost, calls
+    raise `LostError`.
     """
 
     def __init__(self, niceness: int) -> None:

@@ -231,7 +231,7 @@ class Client:
         -------
         Job
         """
-        started, deadline = time.monotonic(), Deadline.after(timeout)
+        pause, deadline = 0.05, Deadline.after(timeout)
         patiently = Retrying(
             retry=retry_if_exception(_is_away),
             wait=wait_exponential(0.05, max=2),
@@ -241,7 +241,7 @@ class Client:
         while not (latest := patiently(self.job, job)).ended:
             if deadline.passed:
                 raise TimeoutError(f"The job has not ended after {timeout:g} seconds. It carries on.")
-            time.sleep(min(0.05 + (time.monotonic() - started) / 10, 2))
+            time.sleep(pause := min(1.1 * pause, 2))
         if latest.status != "done":
             message = latest.error or f"The job {latest.id} was cancelled."
             raise library_error(dict(latest), message) or ServiceError(message)

@@ -11,6 +11,7 @@ from typing import Any
 import optuna
 from tenacity import Retrying, retry_if_exception_type, stop_when_event_set, wait_fixed
 
+from smartcal.deadline import Deadline
 from smartcal.errors import InputError
 from smartcal.service._child import Child, LostError
 from smartcal.service._messages import problem_of
@@ -105,11 +106,11 @@ class Runner(threading.Thread):
 
     def _supervise(self, claim: Claim, deadline: float) -> Outcome | None:
         """``None`` means that the job was cancelled or taken over, or that the service is stopping."""
-        started, limit, self._deadline = time.monotonic(), self._settings.max_job_seconds, deadline
+        overdue, self._deadline = Deadline.after(limit := self._settings.max_job_seconds), deadline
         process = self._worker.begin(partial(_do_job, claim, self._settings.kb), b"", deadline)
         _log.info("Job %s: attempt %d in process %s", claim.id, claim.attempt, process)
         while not self._worker.is_done(within=_TICK_SECONDS):
-            if time.monotonic() - started > limit:
+            if overdue.passed:
                 self._worker.end()
                 return {"error": f"The job ran past the limit of {limit:g} seconds."}, None
             deadline, lease = self._next_deadline(), self._settings.lease_seconds

@@ -5,10 +5,10 @@ import json
 import logging
 import re
 import threading
-import time
 from typing import Self
 
 from smartcal.calibration import Calibration, from_document
+from smartcal.deadline import Deadline
 from smartcal.meta import read_meta_model
 from smartcal.service._admission import BusyError
 from smartcal.service._computing import Computer
@@ -73,9 +73,9 @@ class Service:
         threads: list[Check | Runner] = [self._reading, self._writing, *self._runners]
         for thread in threads:
             thread.stop()
-        deadline = time.monotonic() + _SHUTDOWN_SECONDS  # a hung database must not keep the process alive
+        deadline = Deadline.after(_SHUTDOWN_SECONDS)  # a hung database must not keep the process alive
         for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+            thread.join(deadline.left)
         self.computer.child.end()
         if self._store is not None:
             self._store.close()
