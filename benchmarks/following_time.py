@@ -22,6 +22,7 @@ DRIFTS = {
     "Slow trend (0.5 in all)": lambda t, rng: (0.5 * t / PERIODS, 0),
     "Fast trend (2 in all)": lambda t, rng: (2 * t / PERIODS, 0),
     "Step of 0.4, 3 periods ago": lambda t, rng: (0.4 * (t >= PERIODS - 3), 0),
+    "Step of 1.5, 9 periods ago": lambda t, rng: (1.5 * (t >= PERIODS - 9), 0),
     "Step of 1.5, 6 periods ago": lambda t, rng: (1.5 * (t >= PERIODS - 6), 0),
     "Step of 1.5, 1 period ago": lambda t, rng: (1.5 * (t >= PERIODS - 1), 0),
     "Slope falls to a third, 3 periods ago": lambda t, rng: (0, -1.1 * (t >= PERIODS - 3)),
@@ -156,7 +157,7 @@ def false_helps(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="The folder of deployed.csv and extra.csv")
-    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--roles", nargs="+", default=["knowledge"], choices=["knowledge", "benchmark"])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", SmartCalWarning)
@@ -191,7 +192,7 @@ def main():
         table(pd.DataFrame(files).T, "File"),
         "## The verdict",
         false_helps.__doc__ + " Each month has 500 rows, and the offsets a standard deviation of 0.4.",
-        false_helps(3 * arguments.runs),
+        false_helps(6 * arguments.runs),
     ]
     text = "\n\n".join(sections) + "\n"
     (RESULTS / "following_time.md").write_text(text)

@@ -17,6 +17,7 @@ CLASSES = {
     "many_labels": ["jazz", "live"],
 }
 POPULATIONS = [(), ("base_rate",), ("segments",), ("update",), ("base_rate", "segments", "update")]
+POPULATIONS += [("base_rate", "time"), ("segments", "update", "time")]
 OUTPUTS = [(), ("sets",), ("rule",), ("sets", "rule")]
 ALPHA, RECALL, N_ROWS = 0.1, 0.8, 3000
 # Downsampling keeps this share of the rows that are not of the first class.
@@ -31,9 +32,10 @@ class Rows:
     #: The true probabilities, and the outcomes as booleans in the same shape.
     truth: np.ndarray
     happened: np.ndarray
+    time: pd.Series | None = None
 
     def table(self):
-        return pd.concat([self.scores, self.y, self.segments], axis=1)
+        return pd.concat([self.scores, self.y, self.segments, self.time], axis=1)
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ class Cell:
         logits, region = rng.normal(0, 1.3, (size, len(self.classes))), rng.choice(["north", "south"], size)
         true = logits.copy()
         true[:, 0] += np.where(region == "north", 0.2, -1.6) if "segments" in self.population else -0.7
+        timed = fitting and "time" in self.population
+        month = rng.integers(1, 13, size) if timed else np.full(size, 12)
+        # Until April, the first class was far more likely than it is now.
+        true[:, 0] += 2.0 * (month < 4)
         if self.many:
             scores, truth = expit(2 * logits), expit(true)
             happened = rng.random(truth.shape) < truth
@@ -87,11 +93,12 @@ class Cell:
             scores, segments = pd.DataFrame({"confidence": scores["p_right"]}), {"answer": answer, **segments}
         else:
             y = pd.Series(np.array(self.classes)[happened.argmax(axis=1)], name="label")
-        return Rows(scores, y, pd.DataFrame(segments) if segments else None, truth, happened)
+        time = pd.Series([f"2025-{number:02}-28" for number in month[kept]], name="day") if timed else None
+        return Rows(scores, y, pd.DataFrame(segments) if segments else None, truth, happened, time)
 
     @cached_property
     def fitted_rows(self):
-        return self.rows(N_ROWS, 0, fitting=True)
+        return self.rows(N_ROWS * (2 if "time" in self.population else 1), 0, fitting=True)
 
     @cached_property
     def new_rows(self):
@@ -132,7 +139,7 @@ class Cell:
     def earlier(self):
         """What an update starts from. The update itself is told nothing else."""
         rows = self.rows(N_ROWS, 3, fitting=True)
-        return self.estimator().fit(rows.scores, rows.y, segments=rows.segments)
+        return self.estimator().fit(rows.scores, rows.y, segments=rows.segments, time=rows.time)
 
     @cached_property
     def fitted(self):
@@ -140,7 +147,7 @@ class Cell:
         if "update" in self.population:
             estimator = MultiLabelSmartCal() if self.many else SmartCal(budget=2)
             estimator.set_params(start_from=self.earlier)
-        return estimator.fit(rows.scores, rows.y, segments=rows.segments)
+        return estimator.fit(rows.scores, rows.y, segments=rows.segments, time=rows.time)
 
     def answers(self, estimator, rows):
         """Every output that the cell should have, in the service's words."""

@@ -1,4 +1,4 @@
-"""Kinds of task × base rate, segments, update × sets, rule × Python, file, command, service and exports.
+"""Tasks × base rate, segments, update, time × sets, rule × Python, file, command, service and exports.
 
 Python's answer is held to the known truth, and every other outlet to Python's.
 """
@@ -51,6 +51,7 @@ def distance(cell, proba, truth):
 def flags(cell, arguments):
     given = ["--label", "y_*" if cell.many else "label", "--folds", 2]
     given += ["--by", "region"] * ("segments" in cell.population)
+    given += ["--time", "day"] * ("time" in cell.population)
     given += ["--predicted", "answer"] * (cell.task == "confidence")
     for name, value in arguments.items():
         value = ",".join(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else value
@@ -119,7 +120,7 @@ def test_the_commands(cell, command, tmp_path):
 def test_the_service(cell, client):
     rows, new = cell.fitted_rows, cell.few_rows
     arguments = update_arguments(cell, cell.earlier) if "update" in cell.population else cell.arguments
-    job = client.wait(client.submit(rows.scores, rows.y, segments=rows.segments, **arguments))
+    job = client.wait(client.submit(rows.scores, rows.y, segments=rows.segments, time=rows.time, **arguments))
     row_ids = {"row_ids": np.arange(len(new.scores))} if "sets" in cell.outputs else {}
     assert_same(client.apply(job, new.scores, new.segments, **row_ids), cell.answers(cell.fitted, new))
 
@@ -138,7 +139,7 @@ def test_the_exports(cell, targets):
 
 
 @pytest.mark.parametrize(
-    "cell", [c for c in cells() if not c.outputs and "update" not in c.population], ids=str
+    "cell", [c for c in cells() if not c.outputs and not {"update", "time"} & set(c.population)], ids=str
 )
 def test_the_check_finds_the_fault_and_none_after_the_fit(cell):
     rows = cell.rows(1500, 5, fitting=True)

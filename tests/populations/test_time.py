@@ -118,6 +118,21 @@ def test_guarantees_follow_scores_that_move_and_stay_calibrated(frozen):
     assert min(recall(time=MONTH)) > 0.85
 
 
+def test_sets_stop_where_too_few_groups_are_recent():
+    scores, y, _ = rows(3.0 * (MONTH >= 10))
+    groups = 2 * MONTH + np.arange(N) % 2
+    sets = ConformalClassifier(calibrator="beta", alpha=0.1).fit(scores, y, groups=groups)
+    with pytest.raises(InputError, match="too few groups are recent"):
+        sets.fit(scores, y, groups=groups, time=MONTH)
+
+
+def test_a_rule_on_a_frozen_fit_in_time_needs_no_time_itself():
+    frozen = FrozenEstimator(make_calibrator("beta").fit(*rows(STEP)[:2], time=MONTH))
+    scores, y, _ = rows(1.5, seed=2)
+    rule = DecisionRule(min_recall=0.9, calibrator=frozen).fit(scores, y)
+    assert estimate_gain(rule, scores, y, folds=2).verdict == "helps"
+
+
 def test_a_classifier_is_scored_and_calibrated_on_later_rows():
     scores, y, truth = rows(STEP)
     X = np.log(scores / (1 - scores))[:, None]

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
 from smartcal import ConformalClassifier, DecisionRule, SmartCal, SmartCalClassifier
+from smartcal.doubts import DoubtWarning
 from smartcal.errors import InputError
 
 
@@ -41,3 +43,10 @@ def test_a_classifier_predicts_by_the_rule_that_it_inherits():
     X = np.log(scores / (1 - scores))[:, None]
     fitted = SmartCalClassifier(LogisticRegression(), budget=1, start_from=earlier).fit(X, y)
     assert fitted.predict(X)[y].mean() > 0.93
+
+
+def test_a_frozen_calibrator_keeps_its_doubts():
+    with pytest.warns(DoubtWarning):
+        doubted = SmartCal(budget=1, on_doubt="warn").fit(*(np.tile(each, 3) for each in rows(500, 0)))
+    rule = DecisionRule(min_recall=0.9, calibrator=FrozenEstimator(doubted)).fit(*rows(1000, 1))
+    assert rule.doubts_ == doubted.doubts_ != ()

@@ -216,6 +216,9 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         found = fitting._with_goals(sample, schema, deadline, fitting.goals())
         if earlier is not None and fitting._learns():
             check_goals_kept(earlier, found, sample)
+        elif earlier is not None:
+            # A map that is kept still rests on the rows that were doubted.
+            doubts = tuple(dict.fromkeys((*earlier.record.doubts, *doubts)))
         found = found.pruned().noting(*notes)
         params = self.get_params(deep=False)
         self.__dict__.update({name: value for name, value in vars(fitting).items() if name not in params})
@@ -271,15 +274,14 @@ class Estimator(WithRule, WithSets, BaseEstimator):
         calibration = self._calibrate(replace(own, time=None), schema, deadline.half())
         half_life = half_life_of_map(calibration, own, seed) if learns else math.inf
         if half_life < math.inf:
-            recent = faded(own, half_life, everything)
+            recent = faded(own, half_life, own)
             recent = recent.with_weight(as_evidence(recent.weight, None if schema.many_labels else recent.y))
             calibration = self._calibrate(recent, schema, deadline)
-        calibration = calibration.noting(half_life=in_rows(half_life, everything))
+        calibration = calibration.noting(half_life=in_rows(half_life, own))
         if goals.promises:
             half_life = min(half_life, half_life_of_thresholds(calibration, own, seed))
             calibration = calibration.noting(threshold_half_life=in_rows(half_life, everything))
-        parts = {part: faded(part, half_life, everything) for part in rows}
-        return calibration, Split(*(parts[part] for part in rows))
+        return calibration, rows if half_life == math.inf else goals.recent(rows, half_life)
 
     def earlier(self) -> Calibration | None:
         """The calibration that a fit starts from or keeps, and by whose schema it reads the rows."""

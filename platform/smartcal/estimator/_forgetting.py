@@ -23,8 +23,8 @@ _BLOCKS = 60
 _SOON, _LONG_AFTER, _RELAPSE = (1, 12), (7, 20), 2.0
 _HALF_LIVES = np.array([math.inf, *2 ** -np.arange(1.5, 7, 0.5)])
 _LEAST_HALF_LIFE_ROWS = 30
-# What forgetting must gain, in summed log loss.
-_CLEAR_GAIN = 3.0
+# In summed log loss: what forgetting must gain, and within how much the longer half-life is taken.
+_CLEAR_GAIN, _NEAR_TIE = 3.0, 2.0
 # The curvature of the priors, which keep a parameter with few rows near 0.
 _PRIOR, _LEVEL_PRIOR = 2.0, 10.0
 _MOST_CELLS, _LEAST_ROWS, _MOST_LEVEL_CELLS = 2_000_000, 10_000, 10_000
@@ -53,8 +53,6 @@ def in_rows(half_life: float, among: Sample) -> int | None:
 
 def faded(sample: Sample, half_life: float, among: Sample) -> Sample:
     """With each weight halved for each ``half_life`` of the rows ``among`` which it is that are later."""
-    if half_life == math.inf:
-        return sample
     assert sample.time is not None and among.time is not None
     times = np.sort(among.time)
     earlier, up_to = (
@@ -73,7 +71,7 @@ def _best_half_life(terms: _Terms, calibration: Calibration, sample: Sample, see
     blocks = np.empty(len(sample))
     blocks[order] = (np.cumsum(sample.weight[order]) / sample.total_weight * (1 - 1e-9) * _BLOCKS) // 1
     half_lives = _HALF_LIVES[_HALF_LIVES * len(sample) >= _LEAST_HALF_LIFE_ROWS]
-    gains = np.zeros((2, len(half_lives)))
+    gains = np.zeros((3, len(half_lives)))
     for part, rows in zip(calibration.parts, replace(sample, time=blocks).by_label(), strict=True):
         if not len(rows):
             continue
@@ -85,20 +83,22 @@ def _best_half_life(terms: _Terms, calibration: Calibration, sample: Sample, see
         cells = np.asarray(rows.time, dtype=np.intp), np.arange(len(rows))
         for term in terms(rows, proba, sparse.csr_array((rows.weight, cells), (_BLOCKS, len(rows)))):
             gains += _later_gains(*term, half_lives)
-    soon, long_after = gains - gains[:, :1]
-    gain = soon + _RELAPSE * np.minimum(long_after, 0)
-    return float(half_lives[gain.argmax()]) if gain.max() > _CLEAR_GAIN else math.inf
+    soon, lately, long_after = gains - gains[:, :1]
+    relapse = _RELAPSE * np.minimum(long_after, 0)
+    if not (clear := soon + relapse > _CLEAR_GAIN).any():
+        return math.inf
+    # Right after an old step a short memory won, which is no reason to keep one now.
+    gain = np.where(clear, lately + relapse, -math.inf)
+    return float(half_lives[gain >= gain.max() - _NEAR_TIE].max())
 
 
 def _later_gains(gradient: Array, curvature: Array, prior: float, half_lives: Array) -> Array:
-    """(2, half-lives) falls in log loss, soon and long after each fit, summed as over all the rows."""
+    """(3, half-lives) falls in log loss, as over all rows: soon after a fit, a late fit, and long after."""
     ahead = np.arange(_BLOCKS) - np.arange(_BLOCKS - 1)[:, None]
-    later = np.array(
-        [(ahead >= first) & (ahead <= last) for first, last in (_SOON, _LONG_AFTER)], dtype=float
-    )
-    later /= np.maximum(later.sum(axis=2, keepdims=True), 1)
+    later = np.array([1.0 * ((ahead >= a) & (ahead <= b)) for a, b in (_SOON, _SOON, _LONG_AFTER)])
     # The latest fits are most like the one to come.
-    later[0] *= np.linspace(0, 2, _BLOCKS)[1:, None]
+    place = np.linspace(0, 1, _BLOCKS)[1:, None] ** np.reshape([1, 3, 0], (3, 1, 1))
+    later *= place / place.mean(axis=1, keepdims=True) / np.maximum(later.sum(axis=2, keepdims=True), 1)
     later_gradient, later_curvature, gains = later @ gradient, later @ curvature, []
     for half_life in half_lives:
         past = (ahead <= 0) * 2 ** (np.minimum(ahead, 0) / (half_life * _BLOCKS))

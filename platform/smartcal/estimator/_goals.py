@@ -6,6 +6,7 @@ import numpy as np
 
 from smartcal.calibration import Calibration
 from smartcal.errors import InputError
+from smartcal.estimator._forgetting import faded
 from smartcal.guarantees import RuleGoal, SetGoal, Split, check_enough_units, fit_rule, fit_sets
 from smartcal.inputs import Sample, Schema, hold_out, listing
 
@@ -55,6 +56,19 @@ class Goals:
         if self.sets is not None:
             check_enough_units(rows.held if learns else sample, sample, self.sets.rule.alpha)
         return rows
+
+    def recent(self, rows: Split, half_life: float) -> Split:
+        """The split with its old rows forgotten."""
+        parts = {part: faded(part, half_life, rows.everything) for part in rows}
+        held = parts[rows.held]
+        worth = held.total_weight / np.bincount(held.units, held.weight).max() if all(parts.values()) else 0.0
+        if not worth or (self.sets is not None and worth < 1 / self.sets.rule.alpha - 1):
+            what = "rows" if held.groups is None else "groups"
+            raise InputError(
+                f"The rows change over time, and too few {what} are recent to rest a guarantee or sets on. "
+                "Fit again when there are more."
+            )
+        return Split(*(parts[part] for part in rows))
 
 
 def with_rule(calibration: Calibration, goal: RuleGoal, rows: Split, seed: int) -> Calibration:

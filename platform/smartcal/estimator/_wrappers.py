@@ -43,7 +43,10 @@ class LoadedCalibrator(Estimator):
         return False
 
     def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
-        return replace(self.calibration_, schema=schema)
+        record = self.calibration_.record
+        # Whether the kept map followed time says nothing of this fit.
+        about = {name: value for name, value in record.about.items() if not name.endswith("half_life")}
+        return replace(self.calibration_, schema=schema, record=replace(record, about=about))
 
 
 class Wrapper(Estimator):

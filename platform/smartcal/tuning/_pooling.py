@@ -233,7 +233,10 @@ def pool(terms: list[Term], rows: LogitRows) -> list[Pooled]:
     """The terms that the rows call for, fitted. Each is weighed on what the stronger ones leave."""
     chosen: list[Pooled] = []
     current, outcome = rows, rows.outcome(rows.logits)
-    for term in sorted(terms, key=lambda term: -_Evidence(term, rows, *outcome[1:]).log_odds):
+    terms = sorted(terms, key=lambda term: -_Evidence(term, rows, *outcome[1:]).log_odds)
+    # Strong biases leave the overall slope too flat. Their own column mends that, before an idle one can.
+    columns = [term.column for term in terms]
+    for term in sorted(terms, key=lambda term: columns.index(term.column)):
         if (found := _weighed(term, current, outcome)[1]) is not None:
             chosen += fit_jointly([found], current)
             current = replace(current, logits=logits_of(chosen[-1:], current))
