@@ -117,7 +117,7 @@ def _advise_user(scores: Any, y: Any, metric: str, length: int, n_similar: int, 
     classifier, on_doubt = options.pop("classifier"), options.pop("on_doubt")
     check_choice("on_doubt", on_doubt, get_args(OnDoubt))
     sample, schema = read_sample(scores, y, **options)
-    guesses = guesses_about(schema, options["classes"], options["positive"], scores)
+    guesses = guesses_about(schema, options["classes"])
     doubts = doubts_about(sample, schema, scores, guesses)
     if on_doubt == "raise":
         stop_at_doubts(doubts)
