@@ -165,6 +165,9 @@ def test_positive_can_remove_a_reversal_but_never_vouches_for_one():
     (doubt,) = find_doubts(1 - p, y, positive=1)
     assert doubt.stops and "name the column 'p_0'" in str(doubt)
     assert find_doubts(pd.Series(1 - p, name="p_0"), y, positive=1) == ()
+    labels = np.array(["legit", "fraud"])[y]
+    assert find_doubts(1 - p, labels, positive="fraud")[0].argument == "classes=['fraud', 'legit']"
+    assert find_doubts(1 - p, labels, positive="fraud", classes=["fraud", "legit"]) == ()
     (doubt,) = find_doubts(np.column_stack([p, 1 - p]), y, positive=0)
     assert (doubt.stops, doubt.argument) == (True, "classes=[1, 0]")
 

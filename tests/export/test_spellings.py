@@ -221,7 +221,7 @@ def test_a_fit_gives_one_answer_in_every_outlet(targets, server, command, tmp_pa
         }
         for ending in ("csv", "parquet"):
             # A CSV holds the decimal 1.10 as that text, which is a version.
-            if kind == "NUMERIC(5,2)" and name != "numbers":
+            if kind == "NUMERIC(5,2)" and name != "numbers" and ending == "csv":
                 continue
             getattr(scores.join(segments), f"to_{ending}")(tmp_path / f"new.{ending}", index=False)
             command(

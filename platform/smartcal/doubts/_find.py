@@ -76,7 +76,12 @@ def find_doubts(
     >>> [(doubt.kind, doubt.flag) for doubt in find_doubts(scores, y)]
     [('reversed', '--positive 0')]
     """
-    rows = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
+    rows: dict[str, Any] = {
+        "sample_weight": sample_weight,
+        "groups": groups,
+        "segments": segments,
+        "counts": counts,
+    }
     sample, schema = read_sample(
         scores, y, **rows, input_kind=input_kind, classes=classes, positive=positive, multi_label=multi_label
     )

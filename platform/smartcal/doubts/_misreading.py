@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from smartcal.doubts._doubt import GUESSES, Doubt, Guess, Kind
-from smartcal.inputs import Array, Sample, Schema, classes_named_in, listing, read_matrix
+from smartcal.inputs import Array, Sample, Schema, classes_named_in, listing, read_matrix, usual_positive
 from smartcal.metrics.ranking import USEFUL_AUC, Auc, better_order, mean_auc, thinned
 
 _NO_SIGNAL_AUC, _CLEAR_Z = 0.58, 3.0
@@ -53,6 +53,9 @@ class Reading:
             cause = "They are probably the chance of being wrong, or the labels are exchanged."
             return self._doubt(kind, finding, cause, GUESSES, "the confidence in the predicted class", "")
         if not self.sample.later and self._is_lone():
+            if schema.positive is not None and usual_positive(taken, lone=False) is None:
+                # Another positive class would also change what a base rate or a rule is about.
+                return self._doubt(kind, finding, cause, GUESSES, *_naming(likely))
             cause += f" For {taken[1]!r} to stay the positive class, name the column 'p_{taken[0]}'."
             return self._doubt(
                 kind, finding, cause, GUESSES, f"positive={taken[0]!r}", f"--positive {taken[0]}"
