@@ -1,6 +1,7 @@
 import numpy as np
+from scipy.special import expit
 
-from smartcal import maps
+from smartcal import SmartCal, maps
 from smartcal.deadline import NO_DEADLINE
 from smartcal.inputs import read_sample
 from smartcal.tuning import FitConstraints
@@ -15,3 +16,12 @@ def test_a_slope_that_every_segment_shares_is_not_credited_to_them():
     timid = maps.Temperature(0.6)
     constraints = FitConstraints(segmentation=schema.segmentation)
     assert corrected([Uncorrected(timid, sample, None)], constraints, NO_DEADLINE, drift=False)[0] == [timid]
+
+
+def test_an_idle_column_is_dropped_beside_a_strong_one():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        logit, strong, idle = rng.normal(-1, 1.5, 4000), *rng.integers(0, 2, (2, 4000))
+        y = rng.logistic(size=4000) < logit + 2 * strong - 1
+        fitted = SmartCal(budget=1).fit(expit(2 * logit), y, segments={"strong": strong, "idle": idle})
+        assert list(fitted.calibration_.schema.segmentation.names) == ["strong"]

@@ -176,9 +176,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
 
     def doubts_about(self, sample: Sample, schema: Schema, scores: Any) -> tuple[Doubt, ...]:
         """What suggests that these ``scores``, which `read_sample` made into ``sample``, were misread."""
-        reading = self._reading()
-        guesses = guesses_about(schema, reading["classes"], reading["positive"], scores)
-        return doubts_about(sample, schema, scores, guesses)
+        return doubts_about(sample, schema, scores, guesses_about(schema, self._reading()["classes"]))
 
     def fit_sample(
         self, sample: Sample, schema: Schema, doubts: Sequence[Doubt] = (), deadline: Deadline | None = None

@@ -63,9 +63,7 @@ class Wrapper(Estimator):
         """A fresh copy of the calibrator. A frozen one keeps its calibration."""
         given = self.calibrator
         if isinstance(given, FrozenEstimator):
-            return LoadedCalibrator().holding(
-                as_calibration(given.estimator, "The frozen calibrator").pruned()
-            )
+            return LoadedCalibrator().holding(as_calibration(given.estimator, "The frozen calibrator"))
         if not isinstance(given, Estimator):
             return self._named(given)
         if given.__sklearn_is_fitted__():
@@ -92,7 +90,9 @@ class Wrapper(Estimator):
         self._reading()
 
     def earlier(self) -> Calibration | None:
-        return self._inner().earlier()
+        earlier = self._inner().earlier()
+        # An old file names the levels of columns that it does not use, and never counted their rows.
+        return earlier.pruned() if earlier and isinstance(self.calibrator, FrozenEstimator) else earlier
 
     def _starting_from(self, earlier: Calibration | None) -> Self:
         fitting = copy.copy(self)

@@ -83,7 +83,7 @@ def _read_column(given: Any, n_rows: int, *, asked: bool) -> _Column:
     codes, distinct = pd.factorize(pd.Series(cells).array)
     values = pd.Index(np.asarray(distinct) if isinstance(distinct, pd.Categorical) else distinct)
     values, is_ordered = values.infer_objects(), isinstance(distinct, pd.Categorical) and distinct.ordered
-    blank = np.flatnonzero(values.str.strip() == "") if values.inferred_type == "string" else []
+    blank = np.flatnonzero(values.inferred_type == "string" and values.str.strip() == "")
     if (missing := np.isin(codes, [-1, *blank])).any():
         raise RowError("time is missing in ", int(missing.argmax()), ". Drop or fill such rows.")
     if isinstance(values, pd.TimedeltaIndex):

@@ -119,10 +119,10 @@ class MultiLabelSmartCal(Estimator):
 
     def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
         check_size(schema.segmentation, sample.n_classes)
-        seed = read_seed(self.random_state)
-        summary = FitSummary.of(_some_cells(sample, seed))
+        seed, earlier = read_seed(self.random_state), self.earlier()
+        summary = FitSummary.of(_some_cells(sample, seed), None if earlier is None else earlier.summary)
         constraints = FitConstraints(seed=seed, preserve="ranking", segmentation=schema.segmentation)
-        labels, notes = fit_labels(sample, schema, self._rates(schema), self.earlier(), constraints)
+        labels, notes = fit_labels(sample, schema, self._rates(schema), earlier, constraints)
         record = Record({"calibrator": "multi_label"}, tuple(notes))
         return Calibration.of_labels(schema, labels, summary=summary, record=record)
 
