@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from smartcal.inputs import tidy_text
+from smartcal.inputs import tidy_text, whole_number
 
 # Only where a number is expected: as a label, each of these is a class like any other.
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–", "—", ".", "\\n"}
@@ -148,10 +148,7 @@ def parse_number(cell: Any, mark: str | None) -> float:
 def parse_label(cell: Any) -> Any:
     """A label as tidy text, or as an int however the whole number is spelt; None if it is empty."""
     text = re.sub(r"^'(?=[=+@-])", "", tidy(as_text(cell)))  # as marked to stay text in a spreadsheet
-    if re.fullmatch(r"-?\d\.\d{6,}e\+0\d", text, re.ASCII) and float(text).is_integer():
-        return int(float(text))  # as numpy.savetxt writes it
-    whole = re.fullmatch(r"([+−-]?(?:0|[1-9]\d{0,17}))(?:[.,]0{1,2}|\.0{4,})?", text, re.ASCII)
-    return int(whole[1].replace("−", "-")) if whole else text or None
+    return (text or None) if (number := whole_number(text)) is None else number
 
 
 def as_list(cell: Any) -> list[Any]:

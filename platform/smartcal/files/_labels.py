@@ -92,17 +92,13 @@ class CodedColumn:
 
     def spelt_like(self, classes: Sequence[Any]) -> "CodedColumn":
         """With each value that the gate takes for one of the classes spelt as that class."""
-        found = zip(self.values, self._among(classes), strict=True)
+        found = zip(self.values, find_classes(self.values, classes), strict=True)
         return self.mapped([value if k is None else classes[k] for value, k in found])
 
     def positions(self, classes: Sequence[Any]) -> Array:
         """Each row's position among the classes; -1 for another value or none."""
-        found = [-1 if k is None else k for k in self._among(classes)]
+        found = [-1 if k is None else k for k in find_classes(self.values, classes)]
         return np.array([*found, -1])[self.codes]
-
-    def _among(self, classes: Sequence[Any]) -> list[int | None]:
-        """Classes from Python, such as ``"+1"``, are read as the cells were."""
-        return find_classes(self.values, [parse_label(label) for label in classes])
 
     def to_array(self) -> Array:
         """The values, with None for a row that has none."""

@@ -186,9 +186,7 @@ class TableLayout:
         """The complete ``scores`` of these cells: under their names, or as both classes' probabilities."""
         if self.rebuilt_for and scores.shape[1] == 1 and len(scores):
             layout = Layout(predicted=self.predicted, lone_class=int(not self.scores_first))
-            guesses = None
-            if self.predicted:
-                guesses = CodedColumn.of_labels(cells[self.predicted]).spelt_like(self.rebuilt_for).to_array()
+            guesses = CodedColumn.of_labels(cells[self.predicted]).to_array() if self.predicted else None
             with rows_as_in_file(self.table, cells.index):
                 return Schema(np.array(self.rebuilt_for), layout=layout).read_scores(scores, guesses).proba
         named = len(self.names) == scores.shape[1]
