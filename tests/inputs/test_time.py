@@ -11,6 +11,7 @@ DAYS = pd.date_range("2024-11-01 13:05", "2025-02-28 13:05")[np.random.default_r
 MONTHS = ["2024-11", "2024-12", "2025-01", "2025-02"]
 SECONDS = (DAYS - pd.Timestamp("1970")).total_seconds().to_numpy()
 SPELLINGS = [
+    *("%d%b%Y:%H:%M:%S", "%Y%m%dT%H%M%SZ", "%Y-%m-%d %H:%M:%S,123 Europe/Paris", "%Y-%m-%d %H"),
     *("%Y-%m-%d", "%Y/%m/%d %H:%M", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M:%S+05:30", "%Y%m%d", "%d%m%Y"),
     *("%d-%b-%y", "%d%b%Y", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%y", "%m/%d/%y", "%y-%m-%d"),
     *("%B %d, %Y", "%A, %dth of %B %Y", "%a %b %d %H:%M:%S %Y", "%a, %d %b %Y %H:%M:%S GMT", "%Y年%m月%d日"),
@@ -48,6 +49,7 @@ def test_every_spelling_gives_the_same_months_and_order(values):
         ["Q4 FY24", "Q1 FY25", "Q2 FY25"],
         ["Sept 2024", "Dec 2024", "Jan 2025"],
         ["Nov-24", "Dec-24", "Jan-25"],
+        ["2024.9", "2024.10", "2024.11"],
         ["11/2024", "12/2024", "01/2025"],
         ["W52 2024", "W1 2025", "W10 2025"],
         ["week 2", "week 9", "week 10"],
@@ -75,6 +77,7 @@ def test_a_period_goes_by_the_local_clock_and_the_order_by_the_instant():
         (["2025-01-31", "soon"], "'soon' cannot be read"),
         (["31-Okt-25", "30-Dez-25"], "cannot be read"),
         (["Jan 25", "Jan 26"], "cannot be read"),
+        ([f"{month}-{day:02}" for month in ("Jan", "Feb") for day in range(1, 29)], "cannot be read"),
         (["25-Jan", "26-Jan"], "cannot be read"),
         (["Q1 2025", "Q2 2025", "Q5 2025"], "'Q5 2025' cannot be read"),
         (["1", "2", "n/a"], "row 2 .* holds 'n/a'"),

@@ -12,14 +12,14 @@ from smartcal.inputs._arrays import Array
 
 _MONTH = "|".join(name.lower() for name in (*calendar.month_name[1:], "sept", *calendar.month_abbr[1:]))
 _CLOCK = (
-    r"[t _](?P<hours>\d\d?):(?P<minutes>\d\d)(?::(?P<seconds>\d\d(?:\.\d+)?))?\s*(?P<half>[ap]m)?"
+    r"[t _:](?P<hours>\d\d?):(?P<minutes>\d\d)(?::(?P<seconds>\d\d(?:\.\d+)?))?(?:,\d+)?\s*(?P<half>[ap]m)?"
     r"(?:\s*(?:z|utc|gmt|[a-z]{1,3}[sd]t|[cew]et)\b)?"
     r"(?:\s*(?:utc|gmt)?(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?\b)?(?:\s*[\[(].*)?"
 )
 _FILLER = r"\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?|of|at|st|nd|rd|th)\b"
 _LOOKS_LIKE_A_DATE = (
     r"\d{4}[-/]\d\d?(?:$|[-/]\d)|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?[-. ]+[^\W\d]{3,}[-. ]+\d\d"
-    rf"|(?:{_MONTH})\W*\d|\d+\W*(?:{_MONTH})\b"
+    rf"|(?:{_MONTH})\W*\d|\d+\W*(?:{_MONTH})(?![a-z])|\d{{8}}t\d"
 )
 # Formats of a date's words, joined by spaces. Of the readings with a month's name, the first is taken.
 _DAY_FORMATS = (
@@ -49,11 +49,16 @@ class Dates(NamedTuple):
 def dates_of_texts(values: pd.Index) -> Dates | None:
     """None if these are no dates."""
     texts = values.astype(str).str.strip().str.lower()
-    codes, days = pd.factorize(texts.str.replace(_CLOCK, " ", regex=True))
+    texts = texts.str.replace(r"^(\d{8}t\d\d)(\d\d)(\d\d)", r"\1:\2:\3", regex=True)
+    # Whatever follows a date that starts with its year is the time of day.
+    days = texts.str.replace(r"^(\d{4}[-/]\d\d?[-/]\d\d?)[t +].*", r"\1", regex=True)
+    codes, days = pd.factorize(days.str.replace(_CLOCK, " ", regex=True))
     words = pd.Index([_words(day) for day in days])
     parsed = {layout: _parse(words, layout) for layout in (*_DAY_FORMATS, *_MONTH_FORMATS)}
-    if days.str.fullmatch(r"[a-z]{3,} \d\d?").any():
-        del parsed["%b %y"]  # "Jan 25" is a day without a year
+    # "Jan 25" is a day without a year. So is "Jan-25", where it would give few months in many years.
+    n_years, n_months = (part.nunique() for part in (parsed["%b %y"].year, parsed["%b %y"].month))
+    if days.str.fullmatch(r"[a-z]{3,} \d\d?").any() or n_years > 2 * n_months > 2:
+        del parsed["%b %y"]
     readings = {layout: dates for layout, dates in parsed.items() if dates.notna().all()}
     if not readings:
         best = max(parsed.values(), key=lambda dates: dates.notna().sum())

@@ -94,6 +94,8 @@ def _read_column(given: Any, n_rows: int, *, asked: bool) -> _Column:
         clock = values.tz_localize(None)
         ahead = (clock - values.tz_convert(None)).total_seconds().to_numpy() if values.tz else 0.0
         dates: Dates | None = Dates(clock, ahead)
+    elif values.inferred_type == "string" and _are_dotted_months(values):
+        dates = dates_of_texts(values)
     elif np.isfinite(numbers := np.asarray(pd.to_numeric(values, errors="coerce"), dtype=float)).all():
         if (dates := dates_of_numbers(numbers, asked=asked)) is None:
             return _Column(codes, values, numbers, kind="numbers")
@@ -107,6 +109,11 @@ def _read_column(given: Any, n_rows: int, *, asked: bool) -> _Column:
         return _Column(codes, values, ranks, kind="ordered names" if known else "names")
     assert dates is not None
     return _Column(codes, values, dates.days, dates)
+
+
+def _are_dotted_months(texts: pd.Index) -> bool:
+    """As a number, 2024.10 would come before 2024.9."""
+    return bool(texts.str.fullmatch(r"(19|20)\d\d\.(0?[1-9]|1[0-2])").all() and (texts.str.len() == 7).any())
 
 
 def _ranks_of_names(names: pd.Index) -> tuple[Array, bool]:
