@@ -89,9 +89,7 @@ def find_doubts(
     return doubts_about(sample, schema, scores, guesses, identifiers)
 
 
-def guesses_about(
-    schema: Schema, classes: Any, positive: Any = None, scores: Any = None
-) -> tuple[Guess, ...]:
+def guesses_about(schema: Schema, classes: Any) -> tuple[Guess, ...]:
     """What the caller's own ``classes`` leave a guess.
 
     A column's name or ``positive`` says how it is read, but does not vouch for values that run against the
