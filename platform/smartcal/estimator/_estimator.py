@@ -60,6 +60,7 @@ class Estimator(WithRule, WithSets, BaseEstimator):
     on_doubt: OnDoubt = "raise"
     random_state: Any = 0
     start_from: Any = None
+    base_rate: Any = None
     #: Whether a row can have several labels or none.
     _many_labels: ClassVar[bool] = False
 
@@ -357,7 +358,8 @@ class Estimator(WithRule, WithSets, BaseEstimator):
             )
 
     def _has_base_rate(self) -> bool:
-        return False
+        parts = () if (earlier := self.earlier()) is None else earlier.parts
+        return self.base_rate is not None or any(part.stated_shares is not None for part in parts)
 
     def _stops_at_doubts(self) -> bool:
         return self.on_doubt == "raise"

@@ -108,11 +108,6 @@ class MultiLabelSmartCal(Estimator):
         names = schema.classes.tolist()
         return [None] * len(names) if self.base_rate is None else read_label_rates(self.base_rate, names)
 
-    def _has_base_rate(self) -> bool:
-        earlier = self.earlier()
-        inherited = earlier is not None and any(part.stated_shares is not None for part in earlier.parts)
-        return inherited or self.base_rate is not None
-
     def _own_doubts(self, sample: Sample, schema: Schema) -> tuple[Doubt, ...]:
         earlier, restated = self.earlier(), [rate is not None for rate in self._rates(schema)]
         return () if earlier is None else stale_base_rate(earlier, sample, restated)

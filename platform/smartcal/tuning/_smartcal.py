@@ -185,10 +185,6 @@ class SmartCal(Estimator):
     def seconds_allowed(self) -> float | None:
         return self.time_limit
 
-    def _has_base_rate(self) -> bool:
-        earlier = self.earlier()
-        return self.base_rate is not None or (earlier is not None and earlier.stated_shares is not None)
-
     def _own_doubts(self, sample: Sample, schema: Schema) -> tuple[Doubt, ...]:
         earlier = self.earlier()
         return () if earlier is None else stale_base_rate(earlier, sample, [self.base_rate is not None])
