@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import smartcal
+from smartcal.doubts import DoubtWarning
 from smartcal.service import ServiceError
 from smartcal.service._wire import NPZ, to_npz
 from smartcal_kb import Store
@@ -69,10 +70,12 @@ def test_float32_counts_as_four_bytes_and_clients_wait_their_turn(small_server):
 
 def test_a_small_archive_that_unpacks_to_a_large_one_is_answered(small_server):
     scores, y = (np.tile(array.T, 1000).T for array in SMALL)
-    np.savez_compressed(body := io.BytesIO(), scores=scores, y=y)
+    np.savez_compressed(body := io.BytesIO(), scores=scores, y=y, on_doubt="warn")  # the rows repeat
     assert body.tell() < MIB < scores.nbytes
     answer = small_server.http.post("/v1/recommend", content=body.getvalue(), headers={"Content-Type": NPZ})
-    assert answer.json()["recommendations"][0]["name"] == smartcal.recommend(scores, y)[0].name
+    with pytest.warns(DoubtWarning):
+        best = smartcal.recommend(scores, y, on_doubt="warn")[0]
+    assert answer.json()["recommendations"][0]["name"] == best.name
 
 
 def test_jobs_are_listed_and_measured(small_server):
