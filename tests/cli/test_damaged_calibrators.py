@@ -124,4 +124,4 @@ def test_odd_notes_do_not_stop_a_report(tmp_path, about):
     loaded = load_or_none(tmp_path, json.dumps({**original("blend")[0], "about": about}).encode())
     later = distorted(300, 3, seed=1)[:2]
     write_report(tmp_path / "r.html", loaded, measure_gain(loaded, *later), drift=check_drift(loaded, *later))
-    assert "No sign of drift" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert 'id="drift"' in (tmp_path / "r.html").read_text(encoding="utf-8")

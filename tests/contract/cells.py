@@ -86,7 +86,7 @@ class Cell:
         segments = {"region": region[kept]} if "segments" in self.population else {}
         scores = pd.DataFrame(scores, columns=[f"p_{name}" for name in self.classes])
         if self.many:
-            y = pd.DataFrame(happened.astype(int), columns=[f"y_{name}" for name in self.classes])
+            y = pd.DataFrame(happened.astype(int), columns=self.classes)
         elif self.task == "confidence":
             answer = rng.choice(["a", "b", "c"], n_rows)
             y = pd.Series(np.where(happened[:, 1], answer, "d"), name="label")
@@ -112,8 +112,7 @@ class Cell:
     def base_rate(self):
         if "base_rate" not in self.population:
             return None
-        names = [f"y_{name}" for name in self.classes] if self.many else self.classes
-        return dict(zip(names, self.new_rows.truth.mean(axis=0).round(3).tolist(), strict=True))
+        return dict(zip(self.classes, self.new_rows.truth.mean(axis=0).round(3).tolist(), strict=True))
 
     @property
     def arguments(self):

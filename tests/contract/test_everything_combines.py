@@ -49,7 +49,7 @@ def distance(cell, proba, truth):
 
 
 def flags(cell, arguments):
-    given = ["--label", "y_*" if cell.many else "label", "--folds", 2]
+    given = ["--label", "jazz,live" if cell.many else "label", "--folds", 2]
     given += ["--by", "region"] * ("segments" in cell.population)
     given += ["--time", "day"] * ("time" in cell.population)
     given += ["--predicted", "answer"] * (cell.task == "confidence")
@@ -111,7 +111,7 @@ def test_the_commands(cell, command, tmp_path):
         assert table["calibrated_set_size"].between(1, len(cell.classes)).all()
 
     cell.rows(3000, 4).table().to_csv(new, index=False)
-    label = ["--label", "y_*" if cell.many else "label"]
+    label = ["--label", "jazz,live" if cell.many else "label"]
     assert not json.loads(command("report", out, new, "--json", *label).out)["drift"]["alarm"]
 
 

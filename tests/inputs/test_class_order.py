@@ -146,3 +146,13 @@ def test_whole_numbers_are_one_label_however_they_are_written(names):
 
 def test_a_column_of_lists_is_one_hot():
     assert read_sample([0.6, 0.4], pd.Series([[0, 1], [1, 0]], name="y"))[0].y.tolist() == [1, 0]
+
+
+def test_a_lone_score_of_the_rarer_class_needs_no_positive():
+    rng = np.random.default_rng(0)
+    scores = rng.beta(1, 4, 2000)
+    rare = rng.random(2000) < scores
+    fitted = SmartCal(budget=1, base_rate=0.02).fit(scores, np.where(rare, "spam", "ham"))
+    assert fitted.base_rate_.tolist() == [0.98, 0.02]
+    with pytest.raises(InputError, match="positive="):
+        SmartCal(budget=1, base_rate=0.02).fit(1 - scores, np.where(rare, "fraud", "legit"))

@@ -17,6 +17,8 @@ from smartcal_workers.classifiers._perturbations import read_image, read_text
 from smartcal_workers.sources import Source, load_dataset, next_token_source
 from tests.support.datasets import TOPICS, write_images, write_texts
 
+pytestmark = pytest.mark.slow
+
 VARIANTS = {"text": ["typo:0.5", "embedding_noise:0.5"], "image": ["noise:0.4", "blur:5", "dropout:0.5"]}
 
 
@@ -147,8 +149,6 @@ sys.meta_path.insert(0, Absent)
 import smartcal_workers.build
 from smartcal_workers.classifiers import Trainer
 from smartcal_workers.sources import load_dataset
-
-pytestmark = pytest.mark.slow
 print(Trainer(load_dataset("sklearn:iris")).predict("knn").test_scores.shape)
 Trainer(load_dataset({data["text"].source.location!r})).predict("fasttext")
 """

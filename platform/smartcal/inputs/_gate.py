@@ -137,8 +137,9 @@ def _read_classes_of(
     codes, labels = read_codes(y, classes, columns, proba.shape, proba, lone=lone)
     named = lone and columns is not None and class_named_in(columns[0], labels) == labels[1]
     if positive is None:
-        # A score may be named after the ordinary outcome, as p_legit is.
-        return codes, labels, usual_positive(labels, lone=named and codes.mean() <= _MOST_EVENTS)
+        # A score may be for the ordinary outcome, as p_legit is. Without a name its class must be the rarer.
+        most = _MOST_EVENTS if named else 1 - _MOST_EVENTS
+        return codes, labels, usual_positive(labels, lone=lone and codes.mean() <= most)
     if (position := find_positive(positive, labels)) or not lone:
         return codes, labels, position
     # A lone score is the positive class's, unless its name or ``classes`` gives it to the other one.
