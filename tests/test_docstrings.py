@@ -34,7 +34,7 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
 
 def shown_names():
     """The functions, classes and methods that the manual shows, each once."""
-    words, found = manual_words(ROOT), {}
+    words, found = set().union(*manual_words(ROOT)), {}
     for module_name, names in MODULES.items():
         module = importlib.import_module(module_name)
         for name in words.intersection(names or module.__all__):

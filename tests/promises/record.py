@@ -96,7 +96,7 @@ def record_knowledge(folder):
         return stored.store_output(store)
 
 
-def main(name="format-2"):
+def main(name="format-3"):
     listing = HERE / "surface.txt"
     known = set(listing.read_text().splitlines()) if listing.exists() else set()
     listing.write_text("\n".join(sorted(known | shown(surface(), HERE.parents[1]))) + "\n")

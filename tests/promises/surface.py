@@ -34,12 +34,12 @@ VIEWS = ("results", "winners", "meta_features", "leaderboard", "failures", "best
 
 
 def manual_words(root):
-    """Every word, flag and route that the manual sets as code."""
-    text = "\n".join(
-        page.read_text(encoding="utf-8") for page in [root / "README.md", *root.glob("docs/*.md")]
-    )
-    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
-    return {word for pattern in (r"\w+", r"[\w-]+", r"/[\w/{}-]+") for word in re.findall(pattern, code)}
+    """For each page of the manual, every word, flag and route that it sets as code."""
+    pages = []
+    for page in [root / "README.md", *root.glob("docs/*.md")]:
+        code = " ".join(re.findall(r"```.*?```|`[^`]+`", page.read_text(encoding="utf-8"), re.DOTALL))
+        pages.append({word for form in (r"\w+", r"[\w-]+", r"/[\w/{}-]+") for word in re.findall(form, code)})
+    return pages
 
 
 def _call_facts(name, function):
@@ -66,14 +66,22 @@ def _members(cls):
                 yield member, value if inspect.isfunction(value) else None
 
 
-def _object_facts(name, thing):
+def _object_facts(name, thing, seen):
+    """The arguments of whatever is in ``seen`` were listed under another name."""
     is_result = inspect.isclass(thing) and not (hasattr(thing, "fit") or name.startswith("smartcal_"))
+    if thing in seen:
+        yield name, ()
+        return
+    seen.add(thing)
     if inspect.ismodule(thing) or (is_result and thing.__name__ not in ("Client", "CPAC", "Real")):
         yield name, ()
     else:
         yield from _call_facts(name, thing)
     for member, function in _members(thing) if inspect.isclass(thing) else ():
-        facts = _call_facts(f"{name}.{member}", function) if function else [(f"{name}.{member}", ())]
+        facts = (
+            _call_facts(f"{name}.{member}", function) if function not in seen else [(f"{name}.{member}", ())]
+        )
+        seen.add(function)
         if not member.startswith("_"):
             yield from ((fact, (member, *words)) for fact, words in facts)
 
@@ -101,18 +109,17 @@ def _route_facts():
 def surface():
     """Each fact that is true of the product, and the words by which the manual would show it."""
     facts = [*_command_facts("$ smartcal", typer.main.get_command(build_app())), *_route_facts()]
+    seen = {None}
     for module_name, names in MODULES.items():
         module = importlib.import_module(module_name)
         for name in names or module.__all__:
             thing = getattr(module, name)
             # The manual shows a result's attributes, and seldom the name of its class.
             own = () if dataclasses.is_dataclass(thing) or hasattr(thing, "model_fields") else (name,)
-            for fact, words in _object_facts(f"{module_name}.{name}", thing):
+            for fact, words in _object_facts(f"{module_name}.{name}", thing, seen):
                 facts.append((fact, (*own, *words) or (name,)))
     for name in smartcal.list_calibrators():
-        facts += (
-            (f"calibrator {name}({key}=)", (key,)) for key in smartcal.make_calibrator(name).get_params()
-        )
+        facts += ((f"calibrator {name}({key}=)", (name, key)) for key in smartcal.make_calibrator(name).space)
     with tempfile.TemporaryDirectory() as folder, Store(Path(folder) / "kb.db") as store:
         for view in VIEWS:
             facts += (
@@ -122,6 +129,6 @@ def surface():
 
 
 def shown(facts, root):
-    """Those of the facts that the manual under ``root`` shows."""
-    words = manual_words(root)
-    return {fact for fact, needed in facts.items() if words.issuperset(needed)}
+    """Those of the facts whose words stand together on one page of the manual under ``root``."""
+    pages = manual_words(root)
+    return {fact for fact, needed in facts.items() if any(words.issuperset(needed) for words in pages)}
