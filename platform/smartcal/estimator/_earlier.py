@@ -123,7 +123,7 @@ def check_goals_kept(earlier: Calibration, updated: Calibration, sample: Sample)
     tables = before.segment_thresholds, after.segment_thresholds
     for column, had, has in zip(segmentation.columns if segmentation else (), *tables, strict=False):
         is_lost = ((has[:-1] <= 0) & (had[:-1] > 0)).any(axis=1)
-        if is_lost.sum() > _MOST_LOST_SHARE * len(is_lost):
+        if is_lost.sum() > _MOST_LOST_SHARE * column.n_levels:
             names = listing([column.level_names[level] for level in np.flatnonzero(is_lost)])
             raise InputError(
                 f"These rows are too few to refit the earlier sets for {column.name!r} {names}, which would "
