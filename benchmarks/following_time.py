@@ -184,6 +184,9 @@ def main():
         "log-odds. The loss is taken against the true probabilities. The method was developed on two-class"
         " drifts of these kinds, with other seeds.",
         table(pd.DataFrame(made_up).T, "Drift"),
+        "A jump in the last period may last or come back, and no later row tells which. Following it is "
+        "the cause of runs above 1.01 under independent offsets or a random walk. Not following it is the "
+        'cause of a row well above 1 in "Over the better".',
         "## Real files",
         f"A series is cut into {PERIODS} periods of equal size, and each of the last four is predicted. Of "
         "a pair, the later file is cut into quarters, and each of the last three is predicted; where it is"
