@@ -110,7 +110,7 @@ def test_the_rows_needed():
 @pytest.mark.parametrize("goal", GOALS, ids=lambda goal: next(iter(goal)))
 def test_a_rule_survives_its_file(goal, tmp_path):
     (scores, y), (new, _) = rows(), rows(seed=1)
-    rule = DecisionRule(**goal, calibrator="beta").fit(scores, np.array(["ham", "spam"])[y])
+    rule = DecisionRule(**goal, calibrator="beta", positive="spam").fit(scores, np.array(["ham", "spam"])[y])
     rule.save(path := tmp_path / "rule.json")
     loaded = smartcal.load(path)
     for method in ("predict", "accepts", "predict_proba"):

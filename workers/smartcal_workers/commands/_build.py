@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from smartcal.cli import KbOption
-from smartcal.display import text_table
 from smartcal.errors import SmartCalError
 
 if TYPE_CHECKING:
@@ -126,6 +125,7 @@ def _items(text: str) -> list[str]:
 
 
 def _print_plan(recipe: "Recipe", kb: str | None) -> None:
+    from smartcal.display import text_table
     from smartcal_workers.build import plan_build
 
     rows, totals = [], [0] * 5
