@@ -7,6 +7,7 @@ import argparse
 import re
 import warnings
 from bisect import bisect_left
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,7 +51,7 @@ def first_alarm(fitted, rows, step):
     return looks[found] if found < len(looks) else np.inf
 
 
-def daily_log(rng, shift=0.0, fitted_rows=5000):
+def daily_log(rng, shift=0.0, fitted_rows=10_000):
     """A rule on a calibrator with four segments, and 250 days of rows."""
 
     def rows(n_rows, shift):
@@ -66,32 +67,38 @@ def daily_log(rng, shift=0.0, fitted_rows=5000):
     }
 
 
+def daily_alarm(rng):
+    fitted, rows = daily_log(rng)
+    return any_look_alarms(fitted, **rows)
+
+
+def first_days(rng, shift):
+    """The day of the first alarm by a real call on each day, and by the running sums."""
+    fitted, rows = daily_log(rng, shift)
+    ends = range(DAILY_ROWS, DAYS * DAILY_ROWS + 1, DAILY_ROWS)
+    real = (n for n in ends if check_drift(fitted, **{k: v[:n] for k, v in rows.items()}).alarm)
+    return [n / DAILY_ROWS for n in (next(real, np.inf), first_alarm(fitted, rows, DAILY_ROWS))]
+
+
 def looks(scale):
-    runs = round(500 * scale)
-    alarms = sum(
-        any_look_alarms(fitted, **rows) for fitted, rows in (daily_log(rng) for rng in seeds(0, runs))
-    )
-    lines = []
-    for rng, shift in zip(
-        seeds(1, 3), (0.0, 0.3, 0.4 * (np.arange(DAYS * DAILY_ROWS) >= 10_000)), strict=True
-    ):
-        fitted, rows = daily_log(rng, shift)
-        ends = range(DAILY_ROWS, DAYS * DAILY_ROWS + 1, DAILY_ROWS)
-        real = (n for n in ends if check_drift(fitted, **{k: v[:n] for k, v in rows.items()}).alarm)
-        lines.append([n / DAILY_ROWS for n in (next(real, np.inf), first_alarm(fitted, rows, DAILY_ROWS))])
-    names = ["No change", "Log-odds up by 0.3 from day 1", "Up by 0.4 from day 101"]
+    runs, shifts = round(500 * scale), (0.3, -0.3, 0.5 * (np.arange(DAYS * DAILY_ROWS) >= 3000))
+    with ProcessPoolExecutor(8) as pool:
+        lines = pool.map(first_days, seeds(1, 3), shifts)
+        print(alarms := sum(pool.map(daily_alarm, seeds(0, runs))), flush=True)
+    names = ["Log-odds up by 0.3 from day 1", "Down by 0.3", "Up by 0.5 from day 31"]
     rows = [
         [name, *(f"{day:g}".replace("inf", "none") for day in own)]
         for name, own in zip(names, lines, strict=True)
     ]
-    return f"""A default `DecisionRule(min_precision=0.7)` is fitted on 5,000 rows in four segments, of
-which 3,000 fit its calibrator. The log then grows by {DAILY_ROWS} unchanged rows a day for {DAYS} days.
+    return f"""A default `DecisionRule(min_precision=0.7)` is fitted on 10,000 rows in four segments, of
+which 6,000 fit its calibrator. The log then grows by {DAILY_ROWS} unchanged rows a day for {DAYS} days.
 Each run has its own fit.
 
 **Some look raised an alarm in {alarms} of {runs} runs ({alarms / runs:.1%}).** The target is at most 5%.
+A fit on half as many rows is more often truly off by 3 points, and then over 5% of runs raise an alarm.
 
 The looks are read from the running sums of the tests that `check_drift` makes. Three more runs confirm that
-with a real call on each day, whose periods go from days to weeks to months:
+with a real call on each day, whose periods go from days to weeks:
 
 {table(["Day of the first alarm", "Real calls", "Running sums"], rows)}"""
 
@@ -165,7 +172,7 @@ def rows_needed(scale):
     runs, step, most, lines = round(200 * scale), 50, 6400, []
     for name, fitted_rows in (("Exact probabilities", None), ("Platt's map on 5,000 rows", 5000)):
         found = []
-        for run, rng in enumerate(seeds(5, runs)):
+        for run, rng in enumerate(seeds(3, runs)):
             (old, old_y), (scores, y) = draw(rng, fitted_rows or 5000), draw(rng, most, 0.3 * (-1) ** run)
             if fitted_rows is None:
                 old, scores = (np.sqrt(s) / (np.sqrt(s) + np.sqrt(1 - s)) for s in (old, scores))

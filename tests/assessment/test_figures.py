@@ -10,7 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 from benchmarks.check_coverage import CALIBRATED, WORLDS, alarms, coverage
-from smartcal.assessment import assess, compare
+from smartcal.assessment import Means, Outcomes, assess, compare
+from smartcal.inputs import read_sample
 from tests.support.scores import distorted
 
 
@@ -153,3 +154,11 @@ def test_intervals_hold_the_truth(name):
 @pytest.mark.parametrize("name", ["about 10 events", "20 groups"])
 def test_calibrated_scores_are_seldom_blamed(name):
     assert alarms(CALIBRATED[name], runs=60, seed=0) <= 0.05
+
+
+def test_the_aucs_interval_holds_with_ten_events():
+    rng, y = np.random.default_rng(0), np.arange(300) < 10
+    samples = (read_sample(1 / (1 + np.exp(-rng.normal(size=300) - 1.2 * y)), y) for _ in range(600))
+    _, low, high = np.transpose([Means.of(Outcomes.of(*each)).figure("auc") for each in samples])
+    truth = 0.801928  # the normal distribution function at 1.2 / sqrt(2)
+    assert 0.93 <= np.mean((low < truth) & (truth < high)) <= 0.98

@@ -178,3 +178,10 @@ def test_a_check_by_period(tmp_path):
     assert "By period" in (tmp_path / "c.html").read_text("utf-8")
     with pytest.raises(InputError, match="time="):
         assess(p, y, period="month")
+
+
+def test_a_bad_day_in_a_good_month_is_shown_by_its_own_rows(fitted):
+    days = pd.date_range("2025-01-01", "2025-02-28").repeat(200)
+    scores, y = draw(RNG(1), len(days), 2.0 * (days == "2025-02-10"))
+    finding = check_drift(fitted, scores, y, time=days, period="month").findings[0]
+    assert finding.startswith("2025-02: ") and "of 200," in finding and "only part of that time" in finding

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, stdtrit
 
 from smartcal.assessment._event import Event
 from smartcal.assessment._outcomes import Outcomes
@@ -47,6 +47,7 @@ class Means:
     @classmethod
     def of(cls, outcomes: Outcomes) -> "Means":
         y, design = outcomes.sample.y, outcomes.design
+        y = y if outcomes.about is None else 1 * (y == outcomes.about)
         n_pairs = min(len(y) - np.bincount(y).max(), design.n_units)
         return cls(design, {**losses_by_row(outcomes), "auc": ranking_by_row(outcomes)}, n_pairs)
 
@@ -89,5 +90,9 @@ class Means:
             # Each of the independent pairs came out the same way.
             bound = ((1 - LEVEL) / 2) ** (1 / self.n_pairs)
             return Figure(1.0, bound, 1.0) if round(auc) else Figure(0.0, 0.0, 1 - bound)
+        # The spread is seen mostly in the rows of the rarer class, which may be few.
+        freedom = max(self.n_pairs - 1, 1)
+        few = stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(1 + 1 / freedom)
+        margin *= max(few / self.design.critical_value, 1)
         _, low, high = Figure.around(logit(auc), margin / (auc * (1 - auc)))
         return Figure(auc, min(float(expit(low)), auc), max(float(expit(high)), auc))

@@ -21,7 +21,7 @@ Kind = Literal["promise", "whole", "class", "segment", "confidence", "range"]
 # Each kind's share of the false alarms. The rest is for the scores.
 _SHARES = {"promise": 0.08, "whole": 0.6, "class": 0.06, "segment": 0.12, "confidence": 0.02, "range": 0.04}
 # No map fits exactly. Gaps within these log-odds do not matter: of all the rows, a part and a rule.
-_TOLERATED, _TOLERATED_IN_PARTS, _TOLERATED_OF_RULES = 0.1, 0.2, 0.05
+_TOLERATED, _TOLERATED_IN_PARTS, _TOLERATED_OF_RULES = 0.1, 0.27, 0.05
 # The bets that tolerate nothing find a gap soonest, and lose in the long run if it is under half their aim.
 _ON_THE_WHOLE = [*bets_beyond(_TOLERATED, stake=0.2), *(Bet(0, aim, 0.4, False) for aim in (0.32, -0.32))]
 _ON_PARTS = bets_beyond(_TOLERATED_IN_PARTS)
@@ -95,7 +95,7 @@ def _promises(log: Log, segments: list[tuple[Array, list[str | None]]]) -> Itera
         bets = [*bets_beyond(_TOLERATED_OF_RULES, [side], 0.6), Bet(0, side * 0.5, 0.4, False)]
         if name == "coverage":
             # It is promised on average over fits, and that of any one strays by chance.
-            bets = bets_beyond(_TOLERATED_IN_PARTS, [side])
+            bets = bets_beyond(2 * _TOLERATED, [side])
         if rows.labels is None:
             yield _Claim("promise", chance, value, among - 1, [_PROMISES[name]], bets)
         for cells, words in parts if rows.labels is None else [(rows.labels, classes)]:
@@ -116,8 +116,12 @@ def label_departures(log: Log, fitted_rows: float | None) -> list[Departure]:
             (each.evidence for each in found if each.kind == "whole" and not each.excused), default=0
         )
         for cell, evidence, gains in stream.wins(claim.bets, FALSE_ALARMS * _SHARES[claim.kind] / n_tests):
-            periods, began_later = log.span(inside[stream.cells == cell], gains)
+            rows = inside[stream.cells == cell]
+            periods, began_later = log.span(rows, gains)
             during = np.isin(log.period, periods)
+            if brief := gains @ during[rows] < 0:
+                # Over its whole period the gap would not show.
+                during = log.best_stretch(rows, gains)
             own = during & (claim.cells == cell)
             n_rows = len(np.unique(log.outcomes.origin[own & log.labelled]))
             if claim.subjects[cell] is None or n_rows < FEWEST_SHOWN:
@@ -126,7 +130,7 @@ def label_departures(log: Log, fitted_rows: float | None) -> list[Departure]:
                 continue
             text, errors = _gap(log, claim, own & log.labelled, during, fitted_rows)
             excused = unlike(log, during) and _missing_could_explain(log, claim, own)
-            text = f"{claim.subjects[cell]} {text}"
+            text = f"{claim.subjects[cell]} {text}" + " It lasted only part of that time." * bool(brief)
             found.append(Departure(text, evidence, periods, began_later, excused, errors, claim.kind))
     return sorted(found, key=lambda each: (each.kind != "promise", each.kind == "range", -each.evidence))
 

@@ -118,6 +118,10 @@ class Log:
         """The periods in which a bet on these rows won, and whether it had been losing before them."""
         n_periods = self.period.max() + 1
         own, held = (np.bincount(self.period[rows], each, n_periods) for each in (gains, None))
+        if own.max() <= 0:
+            # It won for a time that is short beside the periods.
+            stretch = self.best_stretch(rows, gains)
+            return np.unique(self.period[stretch]), bool(self.blocks.of_row[stretch].min())
         totals = np.r_[0, own.cumsum()]
         end = int(np.argmax(totals[1:] - np.minimum.accumulate(totals[:-1]))) + 1
         # It starts where that is fairly sure, and lasts until the rows speak against it.
@@ -126,6 +130,13 @@ class Log:
         inside = (np.arange(n_periods) >= start) & (np.arange(n_periods) < end) & (own > -_CLEAR)
         periods = np.flatnonzero((inside | (own > _CLEAR)) & (held > 0))
         return periods, bool(len(periods) and totals[periods[0]] < -_HINT)
+
+    def best_stretch(self, rows: Array | slice, gains: Array) -> Array:
+        """Marks the entries of the time in which a bet on these rows won most, whatever the periods are."""
+        block = self.blocks.of_row
+        totals = np.r_[0, np.bincount(block[rows], gains).cumsum()]
+        end = np.argmax(totals[1:] - np.minimum.accumulate(totals[:-1])) + 1
+        return (block >= totals[:end].argmin()) & (block < end)
 
 
 def read_partly_labelled(
