@@ -67,8 +67,8 @@ def daily_log(rng, shift=0.0, fitted_rows=10_000):
     }
 
 
-def daily_alarm(rng):
-    fitted, rows = daily_log(rng)
+def daily_alarm(rng, fitted_rows=10_000):
+    fitted, rows = daily_log(rng, fitted_rows=fitted_rows)
     return any_look_alarms(fitted, **rows)
 
 
@@ -84,7 +84,8 @@ def looks(scale):
     runs, shifts = round(500 * scale), (0.3, -0.3, 0.5 * (np.arange(DAYS * DAILY_ROWS) >= 3000))
     with ProcessPoolExecutor(8) as pool:
         lines = pool.map(first_days, seeds(1, 3), shifts)
-        print(alarms := sum(pool.map(daily_alarm, seeds(0, runs))), flush=True)
+        alarms = sum(pool.map(daily_alarm, seeds(0, runs)))
+        smaller = sum(pool.map(daily_alarm, seeds(0, runs), [5000] * runs))
     names = ["Log-odds up by 0.3 from day 1", "Down by 0.3", "Up by 0.5 from day 31"]
     rows = [
         [name, *(f"{day:g}".replace("inf", "none") for day in own)]
@@ -95,7 +96,7 @@ which 6,000 fit its calibrator. The log then grows by {DAILY_ROWS} unchanged row
 Each run has its own fit.
 
 **Some look raised an alarm in {alarms} of {runs} runs ({alarms / runs:.1%}).** The target is at most 5%.
-A fit on half as many rows is more often truly off by 3 points, and then over 5% of runs raise an alarm.
+A fit on half as many rows is more often truly off, and then {smaller} runs ({smaller / runs:.1%}) raise one.
 
 The looks are read from the running sums of the tests that `check_drift` makes. Three more runs confirm that
 with a real call on each day, whose periods go from days to weeks:
@@ -172,7 +173,7 @@ def rows_needed(scale):
     runs, step, most, lines = round(200 * scale), 50, 6400, []
     for name, fitted_rows in (("Exact probabilities", None), ("Platt's map on 5,000 rows", 5000)):
         found = []
-        for run, rng in enumerate(seeds(3, runs)):
+        for run, rng in enumerate(seeds(5, runs)):
             (old, old_y), (scores, y) = draw(rng, fitted_rows or 5000), draw(rng, most, 0.3 * (-1) ** run)
             if fitted_rows is None:
                 old, scores = (np.sqrt(s) / (np.sqrt(s) + np.sqrt(1 - s)) for s in (old, scores))
