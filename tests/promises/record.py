@@ -49,7 +49,8 @@ def record_calibrators(folder):
     }
     for name, estimator in estimators.items():
         if not (path := folder / f"calibrator-{name}.json").exists():
-            estimator.fit(*((scores[:, 0], y == 0) if name == "binary" else (scores, labels))).save(path)
+            rows = {"binary": (scores[:, 0], y == 0), "logits": (np.log(scores), labels)}
+            estimator.fit(*rows.get(name, (scores, labels))).save(path)
 
 
 def record_sections(folder):

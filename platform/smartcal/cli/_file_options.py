@@ -42,9 +42,7 @@ Predicted = Annotated[
     str | None,
     option("The column of predicted classes, if the score is the confidence in that class.", "COL"),
 ]
-Time = Annotated[
-    str | None, option("A column of each row's date or period.", "COL", "--time")
-]
+Time = Annotated[str | None, option("A column of each row's date or period.", "COL", "--time")]
 Scores = Annotated[
     list[str] | None,
     option(
