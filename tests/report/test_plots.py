@@ -81,3 +81,12 @@ def test_the_map_is_the_calibrators_own(ax):
     fitted = make_calibrator("beta").fit(scores, y)
     raw, calibrated = plot_calibration_map(fitted, scores, ax=ax).lines[1].get_xydata().T
     np.testing.assert_allclose(calibrated, fitted.predict_proba(raw)[:, 1])
+
+
+def test_a_guessed_order_that_runs_against_the_labels_is_refused():
+    rng = np.random.default_rng(0)
+    p_bad = rng.random(500)
+    y, proba = np.where(rng.random(500) < p_bad, "bad", "good"), np.column_stack([1 - p_bad, p_bad])
+    with pytest.raises(InputError, match="classes="):
+        plot_reliability(y, proba, ax=Figure().subplots())
+    assert plot_reliability(y, proba, classes=["good", "bad"], ax=Figure().subplots()).lines

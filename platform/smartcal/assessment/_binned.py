@@ -68,9 +68,12 @@ def binned_change(
     change, low, high = _spanning(after - before, new - old, -1)
     # Noise hides a change near 0. If a side may be perfect, cover the change that this implies.
     raw, calibrated = (side.proba for side in sides)
-    high = high if first.low else max(high, bins[1].error(calibrated, raw))
-    low = low if second.low else min(low, -bins[0].error(raw, calibrated))
-    return first, second, Figure(change, low, high)
+    implied = [low, high]
+    if not first.low:
+        implied.append(bins[1].error(calibrated, raw))
+    if not second.low:
+        implied.append(-bins[0].error(raw, calibrated))
+    return first, second, Figure(change, min(implied), max(implied))
 
 
 def _spanning(value: float, draws: Array, least: float) -> Figure:

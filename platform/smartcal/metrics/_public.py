@@ -13,16 +13,12 @@ from smartcal.inputs import (
     as_array,
     check_choice,
     check_integer,
-    listing,
     read_for_metric,
     read_matrix,
     weighted_rows,
 )
 from smartcal.metrics import arrays
-from smartcal.metrics.ranking import better_order, mean_auc, thinned
-
-# Metrics run in loops, over weak models too, so they ask for more evidence of another order than a fit does.
-_CLEAR_Z = 3.5
+from smartcal.metrics.ranking import check_guessed_order
 
 Binning = Literal["equal_width", "equal_count"]
 _Metric = TypeVar("_Metric", bound=Callable[..., float])
@@ -202,13 +198,7 @@ def _read(
         counted = (
             sample if counts is None else weighted_rows(sample.scores, sample.y, sample_weight, None, counts)
         )
-        auc = mean_auc(rows := thinned(counted))
-        if auc is not None and (order := better_order(rows, auc, _CLEAR_Z)) is not None:
-            raise InputError(
-                f"The columns were taken for the classes {listing(guessed)}, but clearly fit the order "
-                f"{listing([guessed[k] for k in order])}. Give each column's class with classes=, such as a "
-                "calibrator's classes_. A single column is the second class's."
-            )
+        check_guessed_order(counted, guessed)
     return sample.y, sample.scores.proba, sample.weight
 
 

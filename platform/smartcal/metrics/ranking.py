@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 
-from smartcal.inputs import Array, Sample
+from smartcal.errors import InputError
+from smartcal.inputs import Array, Sample, listing
 from smartcal.stats import Design, effective_rows, share_below
 
 _CELLS = 400_000
@@ -19,6 +21,8 @@ _MOST_CLASS_ROWS, _LEAST_CLASS_ROWS = 10_000, 3
 MOST_MATCHED = 2_000
 # Standard errors by which another order must win. Scores that tell nothing get there in 1 case of 300.
 _CLEAR_ORDER_Z = 2.7
+# Metrics run in loops, over weak models too, so they ask for more evidence of another order than a fit does.
+_METRIC_ORDER_Z = 3.5
 # For weak scores another order must also win by this much more than the best of many does by chance.
 _ORDER_MARGIN = 1.3
 # The log of the odds against chance that the top scores must give for another order as a whole.
@@ -150,3 +154,14 @@ def cycles(order: Array) -> list[list[int]]:
         found.append(cycle)
         left -= set(cycle)
     return found
+
+
+def check_guessed_order(sample: Sample, guessed: list[Any]) -> None:
+    """Refuse a guess of each column's class that clearly runs against the labels."""
+    auc = mean_auc(rows := thinned(sample))
+    if auc is not None and (order := better_order(rows, auc, _METRIC_ORDER_Z)) is not None:
+        raise InputError(
+            f"The columns were taken for the classes {listing(guessed)}, but clearly fit the order "
+            f"{listing([guessed[k] for k in order])}. Give each column's class with classes=, such as a "
+            "calibrator's classes_. A single column is the second class's."
+        )

@@ -9,9 +9,11 @@ from scipy.special import expit, logit
 from smartcal.assessment import Outcomes, joined_bins
 from smartcal.calibration import Calibration, scores_at
 from smartcal.display import AFTER, GUIDE, RARE, percent_axes, quoted
+from smartcal.doubts import guesses_about
 from smartcal.errors import InputError
 from smartcal.inputs import Array, LabelScores, Scores, check_choice, check_integer, read_sample
 from smartcal.metrics.arrays import bin_of
+from smartcal.metrics.ranking import check_guessed_order
 from smartcal.report._held_out import fitted_and_scores
 from smartcal.stats import wilson_interval
 
@@ -78,6 +80,8 @@ def plot_reliability(
     check_choice("scale", scale, ("auto", "linear", "log"))
     sample, schema = read_sample(proba, y, sample_weight=sample_weight, classes=classes)
     rows, names = Outcomes.of(sample, schema), schema.classes.tolist()
+    if "class_order" in guesses_about(schema, classes):
+        check_guessed_order(sample, names)
     if of_class is not None:
         if of_class not in names:
             raise InputError(f"of_class must be one of the classes {names[:20]}; got {of_class!r}.")
