@@ -53,6 +53,7 @@ def test_every_file_of_the_packages_is_in_it(unpacked):
     assert (unpacked / "smartcal_kb/data/seed.parquet").stat().st_size < 20e6
 
 
+@pytest.mark.slow
 def test_the_seed_loads_and_trains_the_shipped_meta_model(unpacked, tmp_path):
     def run(code, *arguments):
         environment = os.environ | {"PYTHONPATH": str(unpacked), "SMARTCAL_KB": str(tmp_path / "kb.db")}

@@ -130,7 +130,7 @@ def test_a_full_queue_answers_429_and_still_recommends(server, submit_long):
         (BODY | {"scores": [None, 0.2]}, "scores[0]: Input should be a valid number"),
         (BODY | {"scores": [[0.5, 0.5], [0.5, "x"]]}, "scores[1][1]: Input should be a valid number"),
         (BODY | {"scores": [[0.5, 0.5], [1.0]]}, "different lengths"),
-        (BODY | {"y": [[0, 1], [1]]}, "y has shape"),
+        (BODY | {"y": [[0, 1], [1]]}, "different lengths"),
         (BODY | {"columns": ["a"]}, "1 names in columns but 2 score columns"),
         (BODY | {"segments": [1] * 60, "categorical": [True, True]}, "each of the 1 segment columns"),
         (BODY | {"segments": [[1, 2], [1]], "categorical": [True]}, "different lengths"),
