@@ -15,6 +15,8 @@ _DRAWS = 1_000
 # More units are dealt at random into this many bundles, which are as independent and cost less.
 _MOST_UNITS = 2_000
 _NEWTON_STEPS = 6
+# The change that a perfect side implies is itself estimated from these rows, so it is widened by this factor.
+_IMPLIED_MARGIN = 1.25
 # Classes whose mean weights differ by this factor were weighted by class.
 _UNEVEN = 1.5
 
@@ -68,12 +70,10 @@ def binned_change(
     change, low, high = _spanning(after - before, new - old, -1)
     # Noise hides a change near 0. If a side may be perfect, cover the change that this implies.
     raw, calibrated = (side.proba for side in sides)
-    implied = [low, high]
-    if not first.low:
-        implied.append(bins[1].error(calibrated, raw))
-    if not second.low:
-        implied.append(-bins[0].error(raw, calibrated))
-    return first, second, Figure(change, min(implied), max(implied))
+    margin = NORMAL_CRITICAL_VALUE * other_error
+    high = high if first.low else max(high, _IMPLIED_MARGIN * bins[1].error(calibrated, raw) + margin)
+    low = low if second.low else min(low, -_IMPLIED_MARGIN * bins[0].error(raw, calibrated) - margin)
+    return first, second, Figure(change, low, high)
 
 
 def _spanning(value: float, draws: Array, least: float) -> Figure:
