@@ -185,3 +185,14 @@ def test_a_bad_day_in_a_good_month_is_shown_by_its_own_rows(fitted):
     scores, y = draw(RNG(1), len(days), 2.0 * (days == "2025-02-10"))
     finding = check_drift(fitted, scores, y, time=days, period="month").findings[0]
     assert finding.startswith("2025-02: ") and "of 200," in finding and "only part of that time" in finding
+
+
+def test_segments_that_are_clearly_off_never_pass_for_well(fitted):
+    verdicts = set()
+    for seed in range(12):
+        region = RNG([seed, 1]).integers(2, size=4000)
+        rows = draw(RNG([seed, 2]), 4000, np.where(region, 0.45, -0.45))
+        drift = check_drift(fitted, *rows, segments=np.array(["north", "south"])[region])
+        verdicts.add(drift.verdict)
+        assert drift.alarm or "north" in drift.explanation or "south" in drift.explanation
+    assert verdicts == {"drifted", "cannot tell"}

@@ -12,7 +12,7 @@ from scipy.special import logit
 
 from smartcal.assessment import Outcomes, read_periods
 from smartcal.calibration import Calibration, ShiftError, estimate_shares
-from smartcal.display import FEWEST_SHOWN, as_text, percent, printable
+from smartcal.display import FEWEST_SHOWN, as_text, percent, printable, quoted
 from smartcal.doubts import Doubt, doubts_about
 from smartcal.estimator import against_earlier
 from smartcal.inputs import Period, Scores, Segments, read_seed, read_weight
@@ -36,6 +36,8 @@ _PERIOD_FIGURES = [
     *("expected_log_loss", "expected_accuracy", "expected_auc", "psi", "psi_by_chance", "outside_range"),
 ]
 _MOST_FINDINGS = 5
+# Standard errors that chance seldom reaches, even in one of a hundred segments; and log-odds that matter.
+_SEGMENT_ERRORS, _SEGMENT_GAP = 4.0, 0.3
 # Rows that leave open a gap of these log-odds, half as many events again, do not show that all is well.
 _LARGE_GAP = 0.4
 # A gap within this many standard errors of the fit is more likely that fit's own error.
@@ -400,6 +402,27 @@ def _short_of_promise(promises: pd.DataFrame | None) -> list[str]:
     ]
 
 
+def _segments_far_off(rows: Outcomes) -> list[str]:
+    """Where a segment's gap is beyond chance at this one look, and large enough to matter."""
+    found, (p, happened), weight = [], rows.forecasts(), rows.design.share
+    for column, names, cells in rows.levels():
+        gaps, information, variances = (
+            np.bincount(cells + 1, values, len(names) + 1)[1:]
+            for values in (weight * (happened - p), weight * p * (1 - p), weight**2 * p * (1 - p))
+        )
+        least = np.maximum(_SEGMENT_ERRORS * np.sqrt(variances), _SEGMENT_GAP * information)
+        for level in np.flatnonzero(np.abs(gaps) > least):
+            if not names[level]:
+                continue
+            predicted, (observed, low, high) = observed_rate(rows.take(np.flatnonzero(cells == level)))
+            if not low <= predicted <= high:
+                found.append(
+                    f"In {printable(column)} {quoted(names[level])} the rate is {percent(observed, 3)}, "
+                    f"against a predicted {percent(predicted, 3)}."
+                )
+    return found
+
+
 def _without_findings(log: Log, promises: pd.DataFrame | None) -> tuple[DriftVerdict, str]:
     """No test has failed, which clears the probabilities only as far as the labels pin them down."""
     predicted, (observed, low, high) = observed_rate(log.known.outcomes)
@@ -409,7 +432,7 @@ def _without_findings(log: Log, promises: pd.DataFrame | None) -> tuple[DriftVer
     )
     if np.abs(logit([low, high]) - logit(np.clip(predicted, 1e-12, 1 - 1e-12))).max() > _LARGE_GAP:
         return "cannot tell", f"{rates}. That proves no gap, but leaves a large one open."
-    if short := _short_of_promise(promises):
+    if short := _short_of_promise(promises) or _segments_far_off(log.known.outcomes):
         return "cannot tell", f"{short[0]} That is too little proof for an alarm, and too far off to pass."
     return "no sign of drift", f"{rates}, and no gap that matters is found."
 
