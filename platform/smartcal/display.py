@@ -1,5 +1,6 @@
 """How figures and names are written and drawn, for use inside SmartCal."""
 
+import html
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -161,7 +162,7 @@ class Plots:
     look: str = ""
 
 
-#: A result is described once, as a list of these. `as_text` prints it, and the reports make a page of it.
+#: A result is described once, as a list of these. `as_text` and `as_html` both render it.
 Block = Headline | Heading | Paragraph | Table | Plots
 
 
@@ -194,3 +195,83 @@ def as_text(blocks: Iterable[Block]) -> str:
             rows = [[f"{c.text} ({c.interval})" if c.interval else c.text for c in row] for row in cells]
             parts.append(text_table(rows, block.header, set(range(len(rows[0]))) - left))
     return "\n\n".join(parts)
+
+
+def as_html(blocks: Iterable[Block], image: Callable[[Plot], str] | None = None) -> str:
+    """A description as HTML, with every value escaped. It sets no colour, so it suits any notebook theme.
+
+    A page passes ``image``, which gives a plot's URL. Without it, this shows what `as_text` prints.
+    """
+    parts = []
+    for block in blocks:
+        if isinstance(block, Headline):
+            title = _element("strong", block.title, style="display: block")
+            findings = _element("ul", [_element("li", text) for text in block.findings]) * bool(
+                block.findings
+            )
+            content = [title, html.escape(block.explanation), findings]
+            parts.append(_element("div", content, f"verdict {block.look}", id=block.id))
+        elif isinstance(block, Paragraph) and (image or block.look != "help"):
+            text = "Note: " * (block.look == "note" and not image) + block.text
+            parts.append(_element("p", text, block.look, id=block.id))
+        elif isinstance(block, Table):
+            parts.append(_element("div", [_html_table(block, explained=bool(image))], "scroll"))
+        elif isinstance(block, Heading) and image:
+            parts.append(_element("h2", block.text))
+        elif isinstance(block, Plots) and image:
+            figures = [_html_figure(plot.caption, image(plot)) for plot in block.plots]
+            parts.append(_element("div", figures, f"plots {block.look}", id=block.id))
+    return "\n".join(parts)
+
+
+def _element(tag: str, content: str | list[str], look: str = "", **attributes: str) -> str:
+    """``content`` is text, which is escaped, or a list of finished elements."""
+    inside = html.escape(content) if isinstance(content, str) else "".join(content)
+    given = {"class": look.strip(), **attributes}
+    return f"<{tag}{''.join(f' {k}={_in_quotes(v)}' for k, v in given.items() if v)}>{inside}</{tag}>"
+
+
+def _in_quotes(value: str) -> str:
+    return f'"{html.escape(value)}"'
+
+
+def _html_figure(caption: str, url: str) -> str:
+    picture = f"<img src={_in_quotes(url)} alt={_in_quotes(f'Plot: {caption}')}>"
+    return _element("figure", [_element("figcaption", [_element("bdi", caption)]), picture])
+
+
+def _html_table(table: Table, explained: bool) -> str:
+    left, ranged, explained = "text-align: left", table.with_intervals, explained and bool(table.meanings)
+    sides = dict.fromkeys([0, *table.words], left)
+    header = [
+        _element("th", [_element("bdi", name)], colspan="2", style="text-align: center")
+        if k in ranged
+        else _element("th", [_element("bdi", name)], style=sides.get(k, ""))
+        for k, name in enumerate(table.header)
+    ]
+    lines = [_element("thead", [_element("tr", header + ["<th></th>"] * explained)])] if header else []
+    for number, (first, *others) in enumerate(table.cells):
+        cells = [_element("th", [_element("bdi", first.text)], style=left)]
+        for k, cell in enumerate(others, 1):
+            cells.append(_element("td", cell.text, cell.look, style=sides.get(k, "")))
+            cells += [_element("td", cell.interval, "interval", style=left)] * (k in ranged)
+        if explained:
+            cells.append(_element("td", table.meanings[number], "help"))
+        lines.append(_element("tr", cells) + "\n")
+    return _element("table", lines, id=table.id)
+
+
+class Shown:
+    """The base of a result. It defines ``_blocks``, from which its text and its notebook HTML both follow."""
+
+    __slots__ = ()
+
+    def _blocks(self) -> Iterable[Block]:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return as_text(self._blocks())
+
+    def _repr_html_(self) -> str:
+        # The classes stop a notebook from reading the dollar signs in a name as mathematics.
+        return _element("div", [as_html(self._blocks())], "smartcal tex2jax_ignore mathjax_ignore")

@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Sequence
 
-from smartcal.display import Block, Plot
+from smartcal.display import Block, Plot, as_html
 from smartcal.serialisation import PathLike, atomic_write
 
 _STYLE = {
@@ -29,7 +29,7 @@ def write_page(path: PathLike, title: str, blocks: Sequence[Block]) -> None:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    page = environment.get_template("page.html.jinja").render(title=title, blocks=blocks, image=_image)
+    page = environment.get_template("page.html.jinja").render(title=title, body=as_html(blocks, _image))
     with atomic_write(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
