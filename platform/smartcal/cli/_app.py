@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from typing import Annotated, Any, NoReturn
 
 import typer
-from typer.core import TyperGroup
 
 from smartcal.cli import (
     _apply,
@@ -27,6 +26,7 @@ from smartcal.cli import (
     _serve,
 )
 from smartcal.cli._flags import with_flags
+from smartcal.cli._help import GroupedCommands, group_help
 from smartcal.errors import SmartCalError, needs_full_install
 from smartcal.version import VERSION
 
@@ -49,7 +49,7 @@ def _without_passwords(text: str) -> str:
     return redact(text) if FULL_INSTALL else text
 
 
-class _Commands(TyperGroup):
+class _Commands(GroupedCommands):
     """A usage error quotes the misplaced argument, which may be a URL with a password."""
 
     def invoke(self, ctx: Any) -> Any:
@@ -72,7 +72,11 @@ def _root(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Pick, tune and prove a probability calibrator."""
+    """Turn a classifier's scores into calibrated probabilities, which match how often the outcome happens.
+
+    Start with `smartcal check FILE`, where FILE has a column of scores and a column of true labels.
+    `smartcal COMMAND --help` explains a command.
+    """
 
 
 def _refuse(context: typer.Context) -> None:
@@ -95,12 +99,12 @@ def build_app() -> typer.Typer:
         takes_anything = {"allow_extra_args": True, "ignore_unknown_options": True}
         for name in _FULL_COMMANDS:
             app.command(name, add_help_option=False, context_settings=takes_anything)(_refuse)
-        return app
+        return group_help(app)
     for module in (_kb, _models, _serve):
         module.register(app)
     for entry_point in entry_points(group="smartcal.commands"):
         entry_point.load()(app)
-    return app
+    return group_help(app)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -36,7 +36,8 @@ def recommend(
         rows = opt.announce(read_rows(file, options), warn=False)
         if rows.input_kind == "confidence":
             raise InputError(
-                "A confidence alone is calibrated by `smartcal fit`; there is nothing to choose from."
+                "There is nothing to recommend when the score is the confidence in a predicted class. "
+                "Run `smartcal fit` on this file."
             )
         if on_doubt == "raise":
             stop_at_doubts(rows.findings)

@@ -26,12 +26,17 @@ _DRIFT_STATUS = 3
 def report(
     calibrator: opt.CalibratorFile,
     file: opt.File,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The HTML report to write.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write an HTML report with plots.")
+    ] = None,
     period: Period = "auto",
     fail_on_drift: Annotated[
         bool,
         opt.option(
-            f"Exit with {_DRIFT_STATUS} on drift, moved scores or doubtful input.", None, "--fail-on-drift"
+            f"Exit with status {_DRIFT_STATUS} if the verdict is an alarm: drifted, scores have moved, or "
+            "check the input.",
+            None,
+            "--fail-on-drift",
         ),
     ] = False,
     base_rate: opt.BaseRate = None,
@@ -43,7 +48,11 @@ def report(
     *,
     options: "FileOptions",
 ) -> None:
-    """Check a calibrator on newer rows, with labels or without: has it drifted, and does it still help?"""
+    """Check a fitted calibrator on newer rows for drift, with or without their labels.
+
+    Pass all the rows since the fit, and name their date column with --time to see when a change began.
+    Leave a label empty until it is known.
+    """
     from smartcal.calibration import as_calibration
     from smartcal.report import check_drift, format_gain, write_report
 
