@@ -2,6 +2,7 @@
 
 from smartcal.assessment._assess import assess, assess_sample, assess_whole, finds_fault, read_periods
 from smartcal.assessment._assessment import Assessment
+from smartcal.assessment._axes import probability_axes, short_count, write_event_counts
 from smartcal.assessment._binned import Bins, binned_change, binned_names, error_if_calibrated
 from smartcal.assessment._compare import Comparison, compare, compare_samples
 from smartcal.assessment._curve import joined_bins
@@ -34,7 +35,10 @@ __all__ = [
     "losses_by_row",
     "plot_calibration_curve",
     "plot_decision_curve",
+    "probability_axes",
     "ranking_by_row",
     "read_periods",
+    "short_count",
     "title_of",
+    "write_event_counts",
 ]

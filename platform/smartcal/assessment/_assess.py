@@ -35,6 +35,7 @@ from smartcal.inputs import (
     read_seed,
     read_time,
 )
+from smartcal.stats import LEVEL
 
 #: Of more levels in a column, or more classes, only this many of the commonest are assessed.
 MOST_PARTS = 100
@@ -63,6 +64,7 @@ def assess(
     classes: ArrayLike | None = None,
     positive: Label | None = None,
     multi_label: bool = False,
+    confidence: float = LEVEL,
     doubts: Iterable[Doubt] | None = None,
     random_state: int | np.random.Generator | None = 0,
 ) -> Assessment:
@@ -97,6 +99,9 @@ def assess(
         The class that the figures are about, and that a lone score or a bare base rate is for.
     multi_label : bool, default=False
         Whether a row can have several labels or none. NaN in ``y`` is a label that is not known.
+    confidence : float, default=0.95
+        The confidence level of every interval, from 0.5 to 0.999. The verdict and the p-value do not depend
+        on it.
     doubts : iterable of Doubt, default=None
         What `smartcal.doubts.find_doubts` said of these rows. None asks it.
     random_state : int, Generator or None, default=0
@@ -127,7 +132,9 @@ def assess(
     columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
     found = reader.read(scores, y, doubts, **columns)
     times = read_periods(time, period, y, counts)
-    return assess_sample(*found, base_rate=base_rate, times=times, seed=read_seed(random_state))
+    return assess_sample(
+        *found, base_rate=base_rate, times=times, confidence=confidence, seed=read_seed(random_state)
+    )
 
 
 def read_periods(time: Any, period: Period, rows: Any, counts: Any) -> Times | None:
@@ -159,9 +166,9 @@ class Reader(Estimator):
         return sample, schema, self.doubts_about(sample, schema, scores) if doubts is None else doubts
 
 
-def outcomes_at(sample: Sample, schema: Schema, base_rate: BaseRate | None) -> Outcomes:
+def outcomes_at(sample: Sample, schema: Schema, base_rate: BaseRate | None, confidence: float) -> Outcomes:
     """The rows, weighted to any base rate that the caller states."""
-    outcomes = Outcomes.of(sample, schema)
+    outcomes = Outcomes.of(sample, schema, confidence)
     if base_rate is None:
         return outcomes
     if not schema.many_labels:
@@ -179,19 +186,19 @@ def assess_sample(
     times: Times | None = None,
     events: str = "such rows",
     notes: Iterable[str] = (),
+    confidence: float = LEVEL,
     seed: int = 0,
 ) -> Assessment:
     """`assess` for rows that have passed the gate. ``events`` is what findings call the positive rows."""
     sample = binned(sample, None if times is None else times.codes[sample.positions])
-    outcomes = replace(outcomes_at(sample, schema, base_rate), times=times)
+    outcomes = replace(outcomes_at(sample, schema, base_rate, confidence), times=times)
     notes = [*notes, *outcomes.notes]
     tests = _Tests.of(outcomes)
     whole = assess_whole(outcomes, seed, tests.whole_share, events)
     by_segment: dict[str, dict[str, Assessment]] = {}
     by_class = {}
     for column, name, part in tests.parts():
-        measures = Measures.of(part, seed, against_rest=column is None)
-        found = _judged(measures, part, tests.part_share, events)
+        found = _judged(part, seed, tests.part_share, events, against_rest=column is None)
         if column is None:
             by_class[name] = found
         else:
@@ -212,7 +219,7 @@ def assess_sample(
 
 def assess_whole(outcomes: Outcomes, seed: int, share: float = 1.0, events: str = "such rows") -> Assessment:
     """All the rows together, without their segments and classes."""
-    return _judged(Measures.of(outcomes, seed), outcomes, share, events)
+    return _judged(outcomes, seed, share, events)
 
 
 def finds_fault(outcomes: Outcomes) -> bool:
@@ -285,9 +292,15 @@ def _commonest(sizes: Array) -> list[int]:
     return np.sort(np.argsort(-sizes, kind="stable")[:MOST_PARTS]).tolist()
 
 
-def _judged(measures: Measures, outcomes: Outcomes, share: float, events: str) -> Assessment:
+def _judged(
+    outcomes: Outcomes, seed: int, share: float, events: str, *, against_rest: bool = False
+) -> Assessment:
     """``share`` is this test's part of the false alarms."""
-    verdict = judge(measures, FALSE_ALARMS * share, among_many=share <= _PARTS_SHARE)
+    measures = usual = Measures.of(outcomes, seed, against_rest=against_rest)
+    if outcomes.confidence != LEVEL and measures.p_value <= FALSE_ALARMS * share:
+        # Intervals decide whether a gap is small. The level at which they are shown must not move that.
+        usual = Measures.of(replace(outcomes, confidence=LEVEL), seed, against_rest=against_rest)
+    verdict = judge(usual, FALSE_ALARMS * share, among_many=share <= _PARTS_SHARE)
     subject, outcome = outcomes.wording
     return Assessment(
         verdict,

@@ -72,16 +72,22 @@ class Assessment:
         return self.by_segment.get(PERIOD, {})
 
     @property
+    def confidence(self) -> float:
+        """The confidence level of every interval."""
+        return self._measures.confidence
+
+    @property
     def table(self) -> pd.DataFrame:
-        """A row for each of `FIGURES`: its ``value``, and its 95% interval from ``low`` to ``high``."""
+        """A row for each of `FIGURES`: its ``value``, and its interval from ``low`` to ``high``."""
         return figure_table(self._measures.figures)
 
     @property
     def curve(self) -> pd.DataFrame:
-        """The smooth curve: ``predicted``, ``observed``, and a 95% band from ``low`` to ``high``.
+        """The smooth curve: ``predicted``, ``observed``, and a band from ``low`` to ``high``.
 
-        Each point stands for a ``share`` of the rows, 10 or more, in which the event had the raw
-        ``frequency``. For ratings, ``rating`` takes the place of ``predicted``.
+        Each point stands for 10 or more ``rows`` with their ``events``. ``share`` is their share of the total
+        weight, and ``frequency`` is the rate of the event among them, without smoothing.
+        For ratings, ``rating`` takes the place of ``predicted``.
         """
         return pd.DataFrame(self._measures.curve)
 
@@ -115,6 +121,7 @@ class Assessment:
         curves = {"curve": self._measures.curve, "decision_curve": self._measures.shown_decision_curve}
         return {
             **self._summary(),
+            "confidence": self.confidence,
             "doubts": [doubt.to_dict() for doubt in self.doubts],
             "segments": [
                 {"column": column, "level": level, **part._summary()}

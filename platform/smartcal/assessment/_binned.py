@@ -9,7 +9,7 @@ from scipy import sparse
 from smartcal.assessment._outcomes import Outcomes
 from smartcal.inputs import TINY, Array
 from smartcal.metrics.arrays import N_BINS, bin_of
-from smartcal.stats import LEVEL, NORMAL_CRITICAL_VALUE, Figure
+from smartcal.stats import Figure
 
 _DRAWS = 1_000
 # More units are dealt at random into this many bundles, which are as independent and cost less.
@@ -63,18 +63,18 @@ def binned_change(
         # Units with counts are not drawn at random, so without random signs a bundle's would add up.
         share = share * rng.choice([-1, 1], members.max() + 1)[members]
     # Both sides see the same draws of each unit's weight, so their errors pair up.
-    widen = design.critical_value / NORMAL_CRITICAL_VALUE * np.sqrt(1 + 1 / design.freedom)
+    widen = design.critical_value / design.normal_critical_value * np.sqrt(1 + 1 / design.freedom)
     multipliers = widen * rng.standard_normal((n_units, _DRAWS))
     bins = [Bins.of(name, side) for side in sides]
     (before, old), (after, new) = (
         _draws(*each, units, share, multipliers) for each in zip(bins, sides, strict=True)
     )
     new = new + rng.normal(0, other_error, _DRAWS)
-    first, second = _spanning(before, old, 0), _spanning(after, new, 0)
-    change, low, high = _spanning(after - before, new - old, -1)
+    first, second = _spanning(before, old, 0, design.confidence), _spanning(after, new, 0, design.confidence)
+    change, low, high = _spanning(after - before, new - old, -1, design.confidence)
     # Noise hides a change near 0. If a side may be perfect, cover the change that this implies.
     raw, calibrated = (side.proba for side in sides)
-    margin = NORMAL_CRITICAL_VALUE * other_error
+    margin = design.normal_critical_value * other_error
     # A base rate or a single score may be calibrated without being the truth.
     if sides[0].as_given and not first.low:
         high = max(high, _IMPLIED_MARGIN * bins[1].error(calibrated, raw) + margin)
@@ -82,9 +82,9 @@ def binned_change(
     return first, second, Figure(change, low, high)
 
 
-def _spanning(value: float, draws: Array, least: float) -> Figure:
+def _spanning(value: float, draws: Array, least: float, confidence: float) -> Figure:
     """The interval that holds that of each kind of draws."""
-    low, high = np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1).clip(least, 1)
+    low, high = np.quantile(draws, [(1 - confidence) / 2, (1 + confidence) / 2], axis=1).clip(least, 1)
     return Figure(value, min(float(low.min()), value), max(float(high.max()), value))
 
 

@@ -28,7 +28,7 @@ from smartcal.inputs import (
     named_columns,
     read_seed,
 )
-from smartcal.stats import Figure
+from smartcal.stats import LEVEL, Figure
 
 MOST_MODELS = 8
 
@@ -58,7 +58,7 @@ class Comparison:
 
     @property
     def differences(self) -> pd.DataFrame:
-        """Each later model's AUC, Brier score and log loss less the first's, with a paired 95% interval."""
+        """Each later model's AUC, Brier score and log loss less the first's, with a paired interval."""
         return pd.concat({name: figure_table(rows) for name, rows in self._differences.items()}, axis=1)
 
     def to_dict(self) -> dict[str, Any]:
@@ -100,6 +100,7 @@ def compare(
     classes: ArrayLike | None = None,
     positive: Label | None = None,
     multi_label: bool = False,
+    confidence: float = LEVEL,
     doubts: Iterable[Doubt] | None = None,
     random_state: int | np.random.Generator | None = 0,
 ) -> Comparison:
@@ -113,7 +114,7 @@ def compare(
         As in `assess`.
     input_kind : str or mapping of name to str, default="probabilities"
         One kind for all, or the kinds of some by name. Ratings are compared by their AUC alone.
-    normalise, multi_label, doubts, random_state
+    normalise, multi_label, confidence, doubts, random_state
         As in `assess`.
 
     Returns
@@ -139,7 +140,9 @@ def compare(
         except InputError as error:
             raise InputError(f"{name!r}: {error}") from error
     times = read_periods(time, period, y, counts)
-    return compare_samples(models, base_rate=base_rate, times=times, seed=read_seed(random_state))
+    return compare_samples(
+        models, base_rate=base_rate, times=times, confidence=confidence, seed=read_seed(random_state)
+    )
 
 
 def _check_names(names: list[str]) -> None:
@@ -156,15 +159,16 @@ def compare_samples(
     times: Times | None = None,
     events: str = "such rows",
     notes: Sequence[str] = (),
+    confidence: float = LEVEL,
     seed: int = 0,
 ) -> Comparison:
     """`compare` for the same rows, in the same order, that have passed the gate with each model's scores."""
     _check_names(list(models))
     (first, (sample, schema, _)), *others = models.items()
-    rows = outcomes_at(sample, schema, base_rate)
+    rows = outcomes_at(sample, schema, base_rate, confidence)
     baseline, differences = Means.of(rows), {}
     for name, (sample, its_schema, _) in others:
-        own = outcomes_at(sample, its_schema, base_rate)
+        own = outcomes_at(sample, its_schema, base_rate, confidence)
         ours, theirs = schema.classes.tolist(), its_schema.classes.tolist()
         # The labels of a row pair up by position; classes only have to be the same ones.
         same = ours == theirs if schema.many_labels else set(ours) == set(theirs)
@@ -177,7 +181,15 @@ def compare_samples(
         keys = ("auc", "brier", "log_loss") if rows.claims_chances and own.claims_chances else ("auc",)
         differences[name] = {key: means.change_from(baseline, key) for key in keys}
     found = {
-        name: assess_sample(*read, base_rate=base_rate, times=times, events=events, notes=notes, seed=seed)
+        name: assess_sample(
+            *read,
+            base_rate=base_rate,
+            times=times,
+            events=events,
+            notes=notes,
+            confidence=confidence,
+            seed=seed,
+        )
         for name, read in models.items()
     }
     return Comparison(found, differences)

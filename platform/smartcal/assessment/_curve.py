@@ -8,7 +8,7 @@ import numpy as np
 from smartcal.assessment._event import Event
 from smartcal.display import FEWEST_SHOWN
 from smartcal.inputs import LOG_FLOOR, SMALLEST_PROBABILITY, Array
-from smartcal.stats import NORMAL_CRITICAL_VALUE, effective_rows, fit_logistic, share_below, wilson_interval
+from smartcal.stats import effective_rows, fit_logistic, share_below, wilson_interval
 
 _MOST_CELLS = 300
 _MOST_KNOTS = 12
@@ -142,8 +142,9 @@ class Curve:
         floor = np.diag(self.cells.share * variance * self.event.row_share.min())
         spreads = [self.influence @ covariance @ self.influence.T for covariance in (self.covariance, floor)]
         logit_variance = np.einsum("ac,sab,bc->sc", self.columns, spreads, self.columns).max(axis=0)
-        inverse_rows = logit_variance * variance * (self.event.critical_value / NORMAL_CRITICAL_VALUE) ** 2
-        low, high = wilson_interval(self.observed, 1 / np.maximum(inverse_rows, SMALLEST_PROBABILITY))
+        widening = self.event.critical_value / self.event.normal_critical_value
+        inverse_rows = np.maximum(logit_variance * variance * widening**2, SMALLEST_PROBABILITY)
+        low, high = wilson_interval(self.observed, 1 / inverse_rows, self.event.confidence)
         return np.minimum(low, self.observed), np.clip(high, self.observed, 1)
 
     def points(self) -> dict[str, Array]:
@@ -156,7 +157,9 @@ class Curve:
             name: np.minimum(np.bincount(point, cells.share * values) / share, 1)
             for name, values in (named | {"frequency": cells.y}).items()
         }
-        return means | {"share": share}
+        rows = np.bincount(point, cells.rows)
+        events = np.bincount(point[cells.of_row], self.event.row_counts * self.event.y)
+        return means | {"share": share, "rows": rows.astype(np.int64), "events": events.astype(np.int64)}
 
 
 def joined_bins(rows: Array, least: float = FEWEST_SHOWN) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 from smartcal.assessment._measure import FIGURES, title_of
 from smartcal.assessment._outcomes import MISSING, PERIOD
 from smartcal.display import Block, Cell, Heading, Headline, Paragraph, Table, printable
+from smartcal.stats import confidence_text
 
 Json = dict[str, Any]
 
@@ -66,7 +67,8 @@ def describe_figures(models: dict[str, Json], anchor: str) -> Table:
     names, top_class = list(first["figures"]), "top_class_auc" in first["figures"]
     rows = [[title_of(k, top_class), *(_cell(m["figures"], k) for m in models.values())] for k in names]
     header = ["" if top_class else f"For {first['subject']}"]
-    header += [printable(name) or "Value (95% interval)" for name in models]
+    level = confidence_text(first["confidence"])
+    header += [f"{printable(name) or 'Value'} ({level} interval)" for name in models]
     meanings = [FIGURES[name.removeprefix("top_class_")][1] for name in names if len(models) < 3]
     return Table(header, rows, anchor, meanings=meanings)
 

@@ -15,9 +15,10 @@ from scipy.special import ndtri
 from smartcal.assessment._curve import Cells, Curve
 from smartcal.assessment._event import Event
 from smartcal.inputs import SMALLEST_PROBABILITY, Array
-from smartcal.stats import LEVEL, NORMAL_CRITICAL_VALUE, Figure
+from smartcal.stats import Figure
 
-_DRAWS = 400
+# There are more draws at a high confidence level, so that enough of them lie beyond the interval.
+_LEAST_DRAWS, _DRAWS_BEYOND = 400, 20
 # R's span. It narrows beyond this many rows, where the bias of so stiff a curve would exceed its noise.
 _SPAN, _SPAN_ROWS = 2 / 3, 10_000
 _E90_POINTS = 100
@@ -43,12 +44,15 @@ class _Noise:
 
     def __init__(self, event: Event, seed: int) -> None:
         self._event, self._rng = event, np.random.default_rng(seed)
+        self._n_draws = n_draws = max(_LEAST_DRAWS, round(_DRAWS_BEYOND / (1 - event.confidence)))
         few = event.groups is not None or event.weighted
-        self._widen = np.sqrt(event.freedom / self._rng.chisquare(event.freedom, (_DRAWS, 1))) if few else 1.0
-        self._normal = ndtri((self._rng.permutation(_DRAWS) + 0.5) / _DRAWS)
+        self._widen = (
+            np.sqrt(event.freedom / self._rng.chisquare(event.freedom, (n_draws, 1))) if few else 1.0
+        )
+        self._normal = ndtri((self._rng.permutation(n_draws) + 0.5) / n_draws)
 
     def draw(self, covariance: Array) -> Array:
-        normal = self._rng.standard_normal((_DRAWS, len(covariance))) * self._widen
+        normal = self._rng.standard_normal((self._n_draws, len(covariance))) * self._widen
         variance = np.diag(covariance)
         if self._event.groups is None or not variance.any():
             return normal * np.sqrt(variance)
@@ -60,10 +64,12 @@ class _Noise:
         return self.relative(self._event.margin(values - mean), mean)
 
     def relative(self, margin: float, value: float) -> Array:
-        return self._normal * (margin / NORMAL_CRITICAL_VALUE / value if value else 0.0)
+        return self._normal * (margin / self._event.normal_critical_value / value if value else 0.0)
 
 
-def _scales(estimate: float, signal: Array, noise: Array, size: Size, relative: Array) -> tuple[float, float]:
+def _scales(
+    estimate: float, signal: Array, noise: Array, size: Size, relative: Array, confidence: float
+) -> tuple[float, float]:
     """The least and the greatest multiple of ``signal`` whose size, under ``noise``, may be ``estimate``."""
     unit = float(size(signal))
     if unit < SMALLEST_PROBABILITY:
@@ -75,7 +81,7 @@ def _scales(estimate: float, signal: Array, noise: Array, size: Size, relative: 
     @cache
     def margin(true_size: float) -> float:
         errors = size(signal * np.float32(true_size) + noise) - true_size * (1 - relative)
-        return float(np.sort(np.abs(errors))[int(LEVEL * _DRAWS)])
+        return float(np.sort(np.abs(errors))[int(confidence * len(errors))])
 
     floor = margin(0.0)
     low = 0.0
@@ -141,7 +147,9 @@ def _lowess_figures(curve: Curve, noise: _Noise, in_cells: Array) -> dict[str, F
 
     truth = _steady_gap(curve, in_cells)
     signal, errors, true_gaps = smoother @ (cells.share * truth), in_cells @ smoother.T, np.abs(truth)
-    scales = _scales(ici, signal, errors, lambda gap: _mean(np.abs(gap), cells), noise.of_mean(gaps))
+    scales = _scales(
+        ici, signal, errors, lambda gap: _mean(np.abs(gap), cells), noise.of_mean(gaps), event.confidence
+    )
     figures = {"ici": _figure(ici, *_times(scales, float(cells.share @ true_gaps)))}
 
     points, rank = cells.at_quantiles((np.arange(_E90_POINTS) + 0.5) / _E90_POINTS), _E90_POINTS * 9 // 10
@@ -154,6 +162,7 @@ def _lowess_figures(curve: Curve, noise: _Noise, in_cells: Array) -> dict[str, F
         errors[:, points],
         lambda gap: np.sort(np.abs(gap))[..., rank - 1 : rank + 1].mean(axis=-1),
         noise.relative((above - below) / 2, (above + below) / 2),
+        event.confidence,
     )
     return {**figures, "e90": _figure(e90, *_times(scales, float(_quantile(true_gaps, cells.share, 0.9))))}
 
@@ -201,6 +210,7 @@ def _smooth_ece(curve: Curve, noise: _Noise) -> Figure:
         errors,
         lambda gap: np.abs(gap).sum(-1),
         noise.of_mean(np.abs(gaps)),
+        event.confidence,
     )
     return _figure(value, *(_self_consistent_error(s * truth) if np.isfinite(s) else 1.0 for s in scales))
 
@@ -214,7 +224,8 @@ def _brier_parts(curve: Curve, noise: _Noise, in_cells: Array) -> dict[str, Figu
         return np.sqrt(_mean(gap**2, cells))
 
     def limits(value: float, signal: Array, errors: Array, relative: Array) -> Array:
-        return np.square(_times(_scales(np.sqrt(value), signal, errors, size, relative), float(size(signal))))
+        scales = _scales(np.sqrt(value), signal, errors, size, relative, event.confidence)
+        return np.square(_times(scales, float(size(signal))))
 
     excess = brier - uncertainty
     miscalibration = float(np.clip(size(curve.gap) ** 2, excess, brier))

@@ -9,7 +9,7 @@ from smartcal.assessment._event import Event
 from smartcal.assessment._outcomes import Outcomes
 from smartcal.inputs import LOG_FLOOR, Array
 from smartcal.metrics.arrays import row_brier, row_log_loss
-from smartcal.stats import LEVEL, UNDEFINED, Design, Figure, auc_by_row
+from smartcal.stats import UNDEFINED, Design, Figure, auc_by_row
 
 _LARGEST_LOSS = {"log_loss": -LOG_FLOOR, "brier": 2.0}
 
@@ -88,11 +88,11 @@ class Means:
     def _auc(self, auc: float, margin: float) -> Figure:
         if np.isclose(auc, round(auc), rtol=0, atol=1e-12):
             # Each of the independent pairs came out the same way.
-            bound = ((1 - LEVEL) / 2) ** (1 / self.n_pairs)
+            bound = ((1 - self.design.confidence) / 2) ** (1 / self.n_pairs)
             return Figure(1.0, bound, 1.0) if round(auc) else Figure(0.0, 0.0, 1 - bound)
         # The spread is seen mostly in the rows of the rarer class, which may be few.
         freedom = max(self.n_pairs - 1, 1)
-        few = stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(1 + 1 / freedom)
+        few = stdtrit(freedom, (1 + self.design.confidence) / 2) * np.sqrt(1 + 1 / freedom)
         margin *= max(few / self.design.critical_value, 1)
         _, low, high = Figure.around(logit(auc), margin / (auc * (1 - auc)))
         return Figure(auc, min(float(expit(low)), auc), max(float(expit(high)), auc))

@@ -74,6 +74,7 @@ class Measures:
     #: The rows with a forecast of 0 or 1, and those of them in which it failed.
     n_certain: int
     n_certain_wrong: int
+    confidence: float
     #: For ratings, the name of their axis. Their curve has a ``rating`` in place of what was predicted.
     rated: str = ""
 
@@ -105,6 +106,7 @@ class Measures:
             n_forecasts=event.n_rows,
             n_certain=event.rows_with(certain),
             n_certain_wrong=event.rows_with(certain & ((event.logit > 0) != event.y)),
+            confidence=outcomes.confidence,
         )
         return measures if outcomes.claims_chances else measures._of_ratings(outcomes, event)
 

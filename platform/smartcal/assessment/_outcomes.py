@@ -19,7 +19,7 @@ from smartcal.inputs import (
     draw_rows,
     take_rows,
 )
-from smartcal.stats import Design
+from smartcal.stats import LEVEL, Design, read_confidence
 
 #: The level of rows whose segment is empty, or too small to be named.
 MISSING = "(missing)"
@@ -62,17 +62,21 @@ class Outcomes:
     notes: tuple[str, ...] = ()
     #: Whether the scores are those that the gate read, and not probabilities made from them.
     as_given: bool = True
+    #: The confidence level of every interval on these rows.
+    confidence: float = LEVEL
 
     @classmethod
-    def of(cls, sample: Sample, schema: Schema) -> "Outcomes":
+    def of(cls, sample: Sample, schema: Schema, confidence: float = LEVEL) -> "Outcomes":
         """The rows that weigh something, from a sample that has passed the gate."""
-        grouped = sample.groups is not None
+        grouped, confidence = sample.groups is not None, read_confidence(confidence)
         # Rounding in the last digits would move rows between bins when the weights are scaled.
         digits, power = np.frexp(sample.row_weight / sample.row_weight.max())
         sample = sample.with_weight(np.ldexp(np.rint(digits * 2**32), power - 32) * sample.row_counts)
         if not schema.many_labels:
             about = 1 if schema.positive is None and sample.n_classes == 2 else schema.positive
-            return cls(sample.present(), schema, about, np.flatnonzero(sample.weight), grouped)
+            return cls(
+                sample.present(), schema, about, np.flatnonzero(sample.weight), grouped, confidence=confidence
+            )
         scores, y = cast(LabelScores, sample.scores), (sample.y == 1).ravel().astype(np.int8)
         known = (sample.weight[:, None] * ~np.isnan(sample.y)).ravel()
         cells, weight = draw_rows(y, known, _MOST_CELLS, 0)
@@ -85,7 +89,8 @@ class Outcomes:
         flat = Sample(entries, y[cells].astype(np.intp), weight, groups, positions, counts)
         n_known = int(np.count_nonzero(known))
         note = f"The figures rest on {len(cells):,} labels drawn from the {n_known:,} that are known."
-        return cls(flat, schema, 1, row, grouped, label, notes=(note,) * (len(cells) < n_known))
+        notes = (note,) * (len(cells) < n_known)
+        return cls(flat, schema, 1, row, grouped, label, notes=notes, confidence=confidence)
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -125,7 +130,12 @@ class Outcomes:
     @cached_property
     def design(self) -> Design:
         sample, fixed = self.sample, self.given_shares is not None and self.labels is None
-        return replace(Design.of(sample), strata=sample.y if fixed else None, copied_groups=not self.grouped)
+        return replace(
+            Design.of(sample),
+            strata=sample.y if fixed else None,
+            copied_groups=not self.grouped,
+            confidence=self.confidence,
+        )
 
     @property
     def proba(self) -> Array:

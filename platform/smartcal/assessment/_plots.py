@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from smartcal.assessment._assessment import Assessment
+from smartcal.assessment._axes import probability_axes, write_event_counts
 from smartcal.display import COLOR, GUIDE, RARE, percent_axes
 from smartcal.errors import InputError
 from smartcal.inputs import Array, check_choice
@@ -15,10 +16,8 @@ if TYPE_CHECKING:
 
 _HISTOGRAM_BINS, _HISTOGRAM_HEIGHT = 40, 0.12
 _POINTS, _ROWS_A_POINT = 10, 30
-# A log axis is for forecasts of which nine in ten are under this.
-_SMALL = 0.1
-# Linear axes stop short of 100% if the curve stays under this.
-_ZOOM = 0.6
+# On log axes the top tenth would hide most events, so it is halved while it expects this many.
+_EVENTS_TO_HALVE, _MOST_HALVINGS = 50, 6
 
 
 def plot_calibration_curve(
@@ -30,7 +29,7 @@ def plot_calibration_curve(
     color: str = COLOR,
     label: str | None = None,
 ) -> "Axes":
-    """The smooth curve of observed frequency against predicted probability, with its 95% band.
+    """The smooth curve of observed frequency against predicted probability, with its band.
 
     Parameters
     ----------
@@ -39,9 +38,12 @@ def plot_calibration_curve(
     ax : matplotlib Axes, default=None
         None makes a new figure. Several curves can share one.
     scale : "auto", "linear" or "log", default="auto"
-        "auto" takes log axes for a rare event with small forecasts, and keeps those of an earlier curve.
+        "auto" takes log axes if under 5% of the rows had the event, and keeps the scale of an earlier curve.
+        Either way the axes zoom to the probabilities.
     details : bool, default=True
-        Also draw the raw frequency in each tenth of the rows, and the histogram of the forecasts.
+        Also draw the raw frequency in each tenth of the rows, and the histogram of the probabilities. On
+        log axes the top tenth is split further, each point has its number of events, and a triangle marks a
+        bin with none.
     color, label : str
         Of the line.
 
@@ -60,39 +62,31 @@ def plot_calibration_curve(
     check_choice("scale", scale, ("auto", "linear", "log"))
     if found._measures.rated:
         return _draw_rates(found, percent_axes(ax, "y"), details, color, label)
-    ax, curve, counts = percent_axes(ax), found._measures.curve, found.counts
-    predicted, share = curve["predicted"], curve["share"]
-    if scale == "auto":
-        rare = counts["observed"] < RARE and share[predicted < _SMALL].sum() > 0.9
-        scale = "log" if (ax.get_xscale() == "log" if ax.lines else rare) else "linear"
-    low, high = 0.0, 1.1 * max(predicted[-1], curve["observed"].max(), 0.01)
-    high = 1.0 if high > _ZOOM else max(high, ax.get_xlim()[1] * bool(ax.lines))
-    if scale == "log":
-        # Far below one event in the whole sample, nothing can be told apart.
-        low = min(max(min(predicted[0], curve["observed"].min()) / 1.5, 0.3 / counts["rows"]), 0.01)
-        high = min(2 * max(predicted[-1], curve["observed"].max(), 10 * low), 1.0)
-        if ax.lines and ax.get_xscale() == "log":
-            low, high = min(low, ax.get_xlim()[0]), max(high, ax.get_xlim()[1])
-        ax.set(xscale="log", yscale="log")
-        percent_axes(ax)
-    x = np.maximum(predicted, low)
-    ax.plot([low, high], [low, high], color=GUIDE, lw=1, ls="--", zorder=1)
+    curve, counts = found._measures.curve, found.counts
+    share, subject = curve["share"], found.subject
+    drawn = {"rate": counts["observed"], "n_rows": counts["rows"], "subject": subject, "scale": scale}
+    # Log axes would follow the smooth curve far down where it has no events to go by.
+    observed = curve["observed"][np.cumsum(curve["events"]) > 0]
+    ax = probability_axes(ax, curve["predicted"], observed, **drawn)
+    (low, high), log = ax.get_xlim(), ax.get_xscale() == "log"
+    x = np.maximum(curve["predicted"], low)
     ax.fill_between(x, curve["low"], curve["high"], color=color, alpha=0.16, lw=0)
     ax.plot(x, curve["observed"], color=color, lw=1.8, label=label)
     if len(x) == 1:
         ax.plot([x[0], x[0]], [curve["low"][0], curve["high"][0]], color=color, lw=6, alpha=0.3)
     if details:
-        _draw_frequencies(ax, curve, int(np.clip(counts["rows"] // _ROWS_A_POINT, 2, _POINTS)), low, color)
+        bins = _equal_bins(share, int(np.clip(counts["rows"] // _ROWS_A_POINT, 2, _POINTS)))
+        bins = _top_halved(bins, curve) if log else bins
+        points = _draw_frequencies(ax, curve, bins, (low, high), color)
+        if log:
+            write_event_counts(ax, *points, *(np.bincount(bins, curve[key]) for key in ("events", "rows")))
         n_bins = int(np.clip(counts["rows"] // _ROWS_A_POINT, _POINTS, _HISTOGRAM_BINS))
-        edges = (np.geomspace if scale == "log" else np.linspace)(low, high, n_bins + 1)
+        edges = (np.geomspace if log else np.linspace)(low, high, n_bins + 1)
         heights = np.histogram(np.minimum(x, high), edges, weights=share)[0]
         heights *= _HISTOGRAM_HEIGHT / heights.max()
         ax.stairs(
             heights, edges, fill=True, color=GUIDE, alpha=0.3, zorder=0, transform=ax.get_xaxis_transform()
         )
-    ax.set(xlim=(low, high), ylim=(low, high), ylabel="Observed frequency")
-    ax.set_xlabel(f"Predicted probability of {found.subject}", parse_math=False)
-    ax.set_box_aspect(1)
     return ax
 
 
@@ -102,27 +96,45 @@ def _draw_rates(found: Assessment, ax: "Axes", details: bool, color: str, label:
     ax.fill_between(curve["rating"], curve["low"], curve["high"], color=color, alpha=0.16, lw=0)
     ax.plot(curve["rating"], curve["observed"], color=color, lw=1.8, label=label)
     if details:
-        _draw_frequencies(ax, curve | {"predicted": curve["rating"]}, 2 * _POINTS, -np.inf, color)
+        bins = _equal_bins(curve["share"], 2 * _POINTS)
+        _draw_frequencies(ax, curve | {"predicted": curve["rating"]}, bins, (-np.inf, np.inf), color)
     ax.set(xlabel=found._measures.rated, ylim=(0, min(1.1 * curve["high"].max(), 1)))
     ax.set_ylabel(f"Observed frequency of {found.subject}", parse_math=False)
     ax.set_box_aspect(1)
     return ax
 
 
-def _draw_frequencies(ax: "Axes", curve: dict[str, Array], n_points: int, floor: float, color: str) -> None:
+def _equal_bins(share: Array, n_bins: int) -> Array:
+    return np.unique_inverse((share_below(np.arange(len(share)), share) * n_bins).astype(int))[1]
+
+
+def _top_halved(bins: Array, curve: dict[str, Array]) -> Array:
+    for _ in range(_MOST_HALVINGS):
+        top = bins == bins.max()
+        if curve["rows"][top] @ curve["predicted"][top] >= _EVENTS_TO_HALVE:
+            bins[top] += _equal_bins(curve["share"][top], 2)
+    return bins
+
+
+def _draw_frequencies(
+    ax: "Axes", curve: dict[str, Array], bins: Array, limits: tuple[float, float], color: str
+) -> tuple[Array, Array]:
+    """A frequency beyond the limits, such as 0 on a log axis, is a triangle at the edge."""
     share = curve["share"]
-    tenth = np.unique_inverse((share_below(np.arange(len(share)), share) * n_points).astype(int))[1]
     x, y = (
-        np.bincount(tenth, share * curve[key]) / np.bincount(tenth, share)
-        for key in ("predicted", "frequency")
+        np.bincount(bins, share * curve[key]) / np.bincount(bins, share) for key in ("predicted", "frequency")
     )
-    ax.plot(np.maximum(x, floor), np.maximum(y, floor), "o", color=color, mfc="white", ms=4, clip_on=False)
+    x, shown = x.clip(*limits), y.clip(*limits)
+    for marker, own in (("o", y == shown), ("v", y < shown), ("^", y > shown)):
+        if own.any():
+            ax.plot(x[own], shown[own], marker, color=color, mfc="white", ms=4, clip_on=False)
+    return x, shown
 
 
 def plot_decision_curve(
     found: Assessment, *, ax: "Axes | None" = None, color: str = COLOR, label: str = "The model"
 ) -> "Axes":
-    """Net benefit at each threshold with its 95% band, beside acting on all rows and on none.
+    """Net benefit at each threshold with its band, beside acting on all rows and on none.
 
     Parameters
     ----------

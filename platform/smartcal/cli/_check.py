@@ -34,6 +34,9 @@ def check(
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")] = None,
     period: Period = "auto",
     base_rate: opt.BaseRate = None,
+    confidence: Annotated[
+        float, typer.Option(metavar="LEVEL", help="The confidence level of every interval, such as 0.9.")
+    ] = 0.95,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the intervals.")] = 0,
     as_json: opt.AsJson = False,
     *,
@@ -42,12 +45,14 @@ def check(
     """Say whether a file's scores are calibrated, what is wrong, and what calibration could gain."""
     from smartcal.assessment import assess_sample, compare_samples, read_periods
     from smartcal.display import printable
+    from smartcal.stats import read_confidence
 
     opt.check_outputs([report], inputs=[file, options.labels_from])
     found: Assessment | Comparison
     settings: dict[str, Any] = {
         "base_rate": None if base_rate is None else read_shares(base_rate, "--base-rate"),
         "events": printable(options.events) if options.events and not options.positive else "such rows",
+        "confidence": read_confidence(confidence),
         "seed": seed,
     }
     options = replace(options, period=period)  # type: ignore[arg-type]

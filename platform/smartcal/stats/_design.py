@@ -7,11 +7,22 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse, special
 
-from smartcal.inputs import TINY, Array, Sample
+from smartcal.inputs import TINY, Array, Sample, check_number
 
-#: The coverage of every interval.
+#: The confidence level of an interval, unless the caller asks for another.
 LEVEL = 0.95
 NORMAL_CRITICAL_VALUE = float(special.ndtri((1 + LEVEL) / 2))
+
+
+def read_confidence(confidence: float) -> float:
+    """The caller's confidence level, checked."""
+    check_number("confidence=", confidence, 0.5, 0.999)
+    return float(confidence)
+
+
+def confidence_text(confidence: float) -> str:
+    """A confidence level as it is written, such as "97.5%"."""
+    return f"{100 * confidence:.10g}%"
 
 
 class Figure(NamedTuple):
@@ -37,9 +48,11 @@ def effective_rows(weight: Array, counts: Array | None = None) -> float:
     return float(1 / (share @ (share if counts is None else share / np.maximum(counts, 1))))
 
 
-def wilson_interval(share: Array | float, n_rows: Array | float) -> tuple[Array, Array]:
-    """A 95% interval of a share, which stays inside [0, 1]."""
-    z = NORMAL_CRITICAL_VALUE
+def wilson_interval(
+    share: Array | float, n_rows: Array | float, confidence: float = LEVEL
+) -> tuple[Array, Array]:
+    """An interval of a share, which stays inside [0, 1]."""
+    z = float(special.ndtri((1 + confidence) / 2))
     centre = (n_rows * share + z**2 / 2) / (n_rows + z**2)
     half = z * np.sqrt(n_rows * np.abs(share * (1 - share)) + z**2 / 4) / (n_rows + z**2)
     return np.maximum(centre - half, 0), np.minimum(centre + half, 1)
@@ -63,6 +76,8 @@ class Design:
     counts: Array | None = None
     #: Whether a count is of independent copies of the entry's whole group, as with a row of many labels.
     copied_groups: bool = False
+    #: The confidence level of the intervals.
+    confidence: float = LEVEL
 
     @staticmethod
     def of(sample: Sample) -> "Design":
@@ -148,7 +163,12 @@ class Design:
     @cached_property
     def critical_value(self) -> float:
         """How many standard errors an interval reaches to each side."""
-        return float(special.stdtrit(self.freedom, (1 + LEVEL) / 2))
+        return float(special.stdtrit(self.freedom, (1 + self.confidence) / 2))
+
+    @property
+    def normal_critical_value(self) -> float:
+        """`critical_value` if there were very many rows."""
+        return float(special.ndtri((1 + self.confidence) / 2))
 
     def unit_sums(self, values: Array) -> Array:
         return values if self.groups is None else np.bincount(self.groups, values)
@@ -174,7 +194,7 @@ class Design:
         rate = float(happened[0] if happened.min() == happened.max() else self.share @ happened)
         margin, variance = self.margin(happened - rate, other_error), rate * (1 - rate)
         n_rows = variance * (self.critical_value / margin) ** 2 if margin * variance else self.effective_units
-        low, high = wilson_interval(rate, n_rows)
+        low, high = wilson_interval(rate, n_rows, self.confidence)
         return Figure(rate, min(float(low), rate), max(float(high), rate))
 
     def squared_totals(self, values: Array, cells: Array, n_cells: int = 0) -> Array:
