@@ -13,7 +13,7 @@ KbOption = Annotated[
         "--kb",
         envvar="SMARTCAL_KB",
         metavar="URL",
-        help="The PostgreSQL or SQLite URL of the knowledge base. Default: a SQLite file in your data folder.",
+        help="The knowledge base, as a PostgreSQL or SQLite URL. Default: a SQLite file in your data folder.",
     ),
 ]
 
