@@ -2,6 +2,7 @@
 
 from smartcal_workers.classifiers._names import (
     CLEAN,
+    DEFAULT_CLASSIFIERS,
     Variant,
     default_classifiers,
     parse_classifier,
@@ -12,6 +13,7 @@ from smartcal_workers.classifiers._trainer import Trainer
 
 __all__ = [
     "CLEAN",
+    "DEFAULT_CLASSIFIERS",
     "Trainer",
     "Variant",
     "default_classifiers",

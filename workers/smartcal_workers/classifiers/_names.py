@@ -15,7 +15,7 @@ DOWNSAMPLED = "downsampled"
 _LANGUAGE_MODEL = "language_model"
 
 _FROM_SCRATCH: dict[str, Modality] = {"fasttext": "text", "cnn": "image"}
-_DEFAULTS: dict[Modality, tuple[str, ...]] = {
+DEFAULT_CLASSIFIERS: dict[Modality, tuple[str, ...]] = {
     "tabular": DEFAULT_LEARNERS,
     "text": ("fasttext", "minilm", "gpt2"),
     "image": ("cnn", "resnet50", "dinov2"),
@@ -68,7 +68,7 @@ class Variant:
 
 
 def default_classifiers(modality: Modality) -> tuple[str, ...]:
-    return tuple(name for name in _DEFAULTS[modality] if name != "xgboost" or find_spec(name))
+    return tuple(name for name in DEFAULT_CLASSIFIERS[modality] if name != "xgboost" or find_spec(name))
 
 
 def parse_classifier(name: str) -> Classifier:
