@@ -3,10 +3,14 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo lint test test-quick test-light install install-benchmarks knowledge
+.PHONY: demo examples lint test test-quick test-light install install-benchmarks knowledge
 
 demo: install
 	$(BIN)/smartcal demo
+
+# Runs the walk-throughs, and rewrites the outputs and pictures that they show.
+examples: .venv/.test
+	for page in examples/*.md; do OMP_NUM_THREADS=1 $(BIN)/python -m tests.support.refresh $$page || exit; done
 
 lint: .venv/.test
 	$(BIN)/ruff check .

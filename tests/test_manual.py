@@ -6,7 +6,7 @@ import pytest
 
 from smartcal import metrics
 from smartcal.conformal import coverage
-from tests.support.manual import ROOT, run_page
+from tests.support.manual import PAGES, ROOT, run_page
 
 
 @pytest.fixture(autouse=True)
@@ -51,11 +51,7 @@ def test_the_example_of_a_new_calibrator():
     ]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/results/**/*.md")],
-    ids=lambda p: p.name,
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
