@@ -109,7 +109,11 @@ def _merge(file: Path | None, kb: str | None) -> None:
 def export(
     file: Annotated[Path, typer.Argument(help="The Parquet file to write.")],
     compact: Annotated[
-        bool, typer.Option("--compact", help="No rows: only rounded results and meta-features.")
+        bool,
+        typer.Option(
+            "--compact",
+            help="Leave out the rows' scores and labels, and keep only rounded results and meta-features.",
+        ),
     ] = False,
     kb: KbOption = None,
 ) -> None:
@@ -132,10 +136,15 @@ def add(
         str, typer.Option(metavar="NAME", help="What made the scores, such as random_forest.")
     ] = "saved",
     family: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One name for all data sets that share rows.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Give data sets that share rows the same family, so that validation keeps them together.",
+        ),
     ] = None,
     role: Annotated[
-        Literal["knowledge", "benchmark"], typer.Option(help="A benchmark is never learnt from.")
+        Literal["knowledge", "benchmark"],
+        typer.Option(help="Meta-models learn from knowledge data sets, and never from benchmark ones."),
     ] = "knowledge",
     blend: Annotated[bool, typer.Option("--blend", help="Also score SmartCal's own blend.")] = False,
     ignore_doubts: Annotated[

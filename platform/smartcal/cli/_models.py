@@ -13,10 +13,16 @@ from smartcal.cli._progress import progress
 from smartcal.errors import InputError
 from smartcal.serialisation import atomic_write
 
-Version = Annotated[int, typer.Argument(min=0, metavar="VERSION", help="As `smartcal models list` shows it.")]
+Version = Annotated[
+    int, typer.Argument(min=0, metavar="VERSION", help="The version's number, from `smartcal models list`.")
+]
 Name = Annotated[
     str | None,
-    typer.Option("--name", metavar="NAME", help="A published calibrator, in place of the meta-model."),
+    typer.Option(
+        "--name",
+        metavar="NAME",
+        help="Work on the published calibrator with this name, and not on the meta-model.",
+    ),
 ]
 _EXPLANATION = """\
 It was tested on families of data sets that were left out of its training. On each task, trying only its
@@ -66,11 +72,16 @@ def activate(version: Version, name: Name = None, kb: KbOption = None) -> None:
 def publish(
     file: CalibratorFile,
     name: Annotated[
-        str, typer.Option("--name", metavar="NAME", help="What the service's callers will ask for.")
+        str,
+        typer.Option(
+            "--name",
+            metavar="NAME",
+            help="The name by which the service's callers will ask for the calibrator.",
+        ),
     ],
     kb: KbOption = None,
 ) -> None:
-    """Make a calibrator file a name's next version, and its active one."""
+    """Publish a calibrator file under a name, as that name's new active version."""
     from smartcal.calibration import read_calibration
     from smartcal.service import check_name
 
@@ -106,7 +117,11 @@ def train(
     ] = None,
     kind: Annotated[str, typer.Option(help="regret (the default) or paper (one-vs-all).")] = "regret",
     validate: Annotated[
-        bool, typer.Option(help="Cross-validate by family, which takes most of the time.")
+        bool,
+        typer.Option(
+            help="Test the model on families of data sets that it was not trained on. This takes most of the "
+            "time."
+        ),
     ] = True,
     prior_steps: Annotated[
         int | None,

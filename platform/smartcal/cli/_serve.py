@@ -13,20 +13,28 @@ def _limit(help_text: str) -> Any:
 
 
 def serve(
-    host: Annotated[str, typer.Option(help="Any address but loopback needs SMARTCAL_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Unless it is loopback, SMARTCAL_TOKEN must be set.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 picks a free one.")
+    ] = 8000,
     workers: Annotated[
         int, typer.Option(min=0, metavar="N", help="Tuning jobs that this replica runs at once.")
     ] = 1,
-    max_body_mb: Annotated[int, _limit("MiB in a request, also once unpacked.")] = 64,
-    max_rows: Annotated[int, _limit("Rows in a request, also by its counts.")] = 1_000_000,
-    max_classes: Annotated[int, _limit("Score columns in a request.")] = 1000,
-    max_budget: Annotated[int, _limit("Settings that a job may try.")] = 200,
-    max_queue: Annotated[int, _limit("Jobs queued or running, over all replicas.")] = 32,
+    max_body_mb: Annotated[
+        int, _limit("The largest request in MiB, before or after it is decompressed.")
+    ] = 64,
+    max_rows: Annotated[
+        int, _limit("The most rows in a request. A row with a count counts that many times.")
+    ] = 1_000_000,
+    max_classes: Annotated[int, _limit("The most score columns in a request.")] = 1000,
+    max_budget: Annotated[int, _limit("The most calibrator settings that a job may try.")] = 200,
+    max_queue: Annotated[int, _limit("The most jobs that may be queued or running, over all replicas.")] = 32,
     max_job_seconds: Annotated[int, _limit("A job that runs longer fails.")] = 3600,
     stall_seconds: Annotated[int, _limit("A transfer that moves under 64 KiB in this time is dropped.")] = 10,
     lease_seconds: Annotated[
-        int, typer.Option(min=2, metavar="N", help="How long a dead replica's job waits to be run again.")
+        int, typer.Option(min=2, metavar="N", help="How long after a replica dies its job is run again.")
     ] = 30,
     kb: KbOption = None,
 ) -> None:

@@ -31,14 +31,18 @@ def build(
         ),
     ] = None,
     recipe: Annotated[
-        Path | None, _option("A TOML file of these options; those given here win.", "FILE")
+        Path | None, _option("A TOML file of these options. Flags on the command line override it.", "FILE")
     ] = None,
     manifests: Annotated[
         list[Path] | None, _option("A list of data sets; may be repeated.", "CSV", "--manifest")
     ] = None,
     role: Annotated[
         str | None,
-        _option("knowledge or benchmark: picks a manifest's rows, and labels a SOURCE.", "ROLE", "--role"),
+        _option(
+            "knowledge or benchmark. It selects a manifest's data sets, and is the role of each SOURCE.",
+            "ROLE",
+            "--role",
+        ),
     ] = None,
     target: Annotated[str | None, _option("The label column. Default: target.", "COL")] = None,
     skip_incomplete: Annotated[
@@ -48,40 +52,53 @@ def build(
         str | None, _option("Only data sets with these names; * matches anything.", "A,B")
     ] = None,
     limit: Annotated[int | None, _option("Only the first N data sets.", "N")] = None,
-    classifiers: Annotated[str | None, _option("Default: a set that suits each data set.", "A,B")] = None,
-    calibrators: Annotated[str | None, _option("Default: all.", "A,B")] = None,
+    classifiers: Annotated[
+        str | None, _option("The classifiers to train. Default: a set that suits each data set.", "A,B")
+    ] = None,
+    calibrators: Annotated[str | None, _option("The calibrators to score. Default: all.", "A,B")] = None,
     blend: Annotated[
         bool, typer.Option("--blend", help="Also score SmartCal's own blend on each task's test rows.")
     ] = False,
-    seeds: Annotated[str | None, _option("One split for each. Default: 0.", "0,1")] = None,
+    seeds: Annotated[
+        str | None, _option("Split each data set once for each of these seeds. Default: 0.", "0,1")
+    ] = None,
     variants: Annotated[str | None, _option("Perturbations, such as clean,typo:0.2,blur:5.", "A,B")] = None,
     small_calibration: Annotated[
         bool | None,
-        typer.Option(help="Give each task a twin with fewer calibration rows.", show_default=False),
+        typer.Option(help="Also run each task with fewer calibration rows.", show_default=False),
     ] = None,
     calibration_sizes: Annotated[
-        str | None, _option("Give each task a twin with each of these numbers of calibration rows.", "50,200")
+        str | None, _option("Also run each task with each of these numbers of calibration rows.", "50,200")
     ] = None,
     max_rows: Annotated[int | None, _option("Sample larger data sets down to N rows.", "N")] = None,
-    image_size: Annotated[int | None, _option("What image backbones see. Default: 224.", "PIXELS")] = None,
+    image_size: Annotated[
+        int | None, _option("The size of the images that image models are given. Default: 224.", "PIXELS")
+    ] = None,
     next_token: Annotated[
         int | None, _option("Predict a text set's next token, among its N commonest.", "N")
     ] = None,
     language_model: Annotated[str | None, _option("For --next-token. Default: distilgpt2.", "MODEL")] = None,
     folds: Annotated[int | None, _option("Folds of the calibration rows. Default: 3.", "N")] = None,
-    time_limit: Annotated[float | None, _option("For each evaluation. Default: 300.", "SECONDS")] = None,
+    time_limit: Annotated[
+        float | None, _option("The time allowed for scoring one calibrator setting. Default: 300.", "SECONDS")
+    ] = None,
     training_time_limit: Annotated[
-        float | None, _option("For each classifier. Default: 3600.", "SECONDS")
+        float | None, _option("The time allowed for training one classifier. Default: 3600.", "SECONDS")
     ] = None,
     retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Run what failed before again.")
+        bool, typer.Option("--retry-failed", help="Run the work that failed in earlier builds again.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
     address: Annotated[
-        str | None, _option("A Ray cluster. Default: an embedded Ray.", "HOST:PORT", envvar="RAY_ADDRESS")
+        str | None,
+        _option(
+            "The Ray cluster to run on. Default: start Ray on this machine.",
+            "HOST:PORT",
+            envvar="RAY_ADDRESS",
+        ),
     ] = None,
     cpus: Annotated[
-        int | None, _option("Workers of the embedded Ray. Default: all cores.", "N", min=1)
+        int | None, _option("How many cores to use, without --address. Default: all.", "N", min=1)
     ] = None,
     writers: Annotated[
         int | None,

@@ -19,7 +19,9 @@ def evaluate(
     end_to_end: Annotated[
         bool, typer.Option(help="Run SmartCal and the baselines on stored predictions.")
     ] = True,
-    cpus: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: all cores.")] = None,
+    cpus: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many cores to use. Default: all.")
+    ] = None,
     kb: KbOption = None,
 ) -> None:
     """Reproduce the SmartCal paper's evaluation, with more baselines, from a knowledge base."""
