@@ -7,6 +7,7 @@ from smartcal.assessment._binned import Bins, binned_change, binned_names, error
 from smartcal.assessment._compare import Comparison, compare, compare_samples
 from smartcal.assessment._curve import joined_bins
 from smartcal.assessment._describe import describe_check, describe_figures
+from smartcal.assessment._grades import read_grades
 from smartcal.assessment._means import Means, losses_by_row, ranking_by_row
 from smartcal.assessment._measure import FIGURES, title_of
 from smartcal.assessment._outcomes import Outcomes, as_ratings
@@ -37,6 +38,7 @@ __all__ = [
     "plot_decision_curve",
     "probability_axes",
     "ranking_by_row",
+    "read_grades",
     "read_periods",
     "short_count",
     "title_of",

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from smartcal.assessment._assessment import Assessment
 from smartcal.assessment._curve import Curve
 from smartcal.assessment._event import Event
+from smartcal.assessment._grades import Grades, GradeSpec, GradeTables, read_grades
 from smartcal.assessment._measure import Measures
 from smartcal.assessment._outcomes import PERIOD, Outcomes
 from smartcal.assessment._significance import p_value, p_value_across
@@ -64,6 +65,7 @@ def assess(
     classes: ArrayLike | None = None,
     positive: Label | None = None,
     multi_label: bool = False,
+    grades: GradeSpec | None = None,
     confidence: float = LEVEL,
     doubts: Iterable[Doubt] | None = None,
     random_state: int | np.random.Generator | None = 0,
@@ -99,6 +101,11 @@ def assess(
         The class that the figures are about, and that a lone score or a bare base rate is for.
     multi_label : bool, default=False
         Whether a row can have several labels or none. NaN in ``y`` is a label that is not known.
+    grades : sequence of float, dict of name to float, or array-like of shape (n,), default=None
+        Rating grades to test one by one; see `Assessment.grades`. Rising probabilities, such as
+        ``[0.01, 0.05]`` or ``{"A": 0.01, "B": 0.05, "C": 1}``, are each grade's highest one. A row on a bound
+        belongs to the grade below it, and rows above the last bound form one more grade. Anything else is
+        each row's grade. There may be up to 100 grades.
     confidence : float, default=0.95
         The confidence level of every interval, from 0.5 to 0.999. The verdict and the p-value do not depend
         on it.
@@ -133,7 +140,12 @@ def assess(
     found = reader.read(scores, y, doubts, **columns)
     times = read_periods(time, period, y, counts)
     return assess_sample(
-        *found, base_rate=base_rate, times=times, confidence=confidence, seed=read_seed(random_state)
+        *found,
+        base_rate=base_rate,
+        times=times,
+        grades=read_grades(grades, y),
+        confidence=confidence,
+        seed=read_seed(random_state),
     )
 
 
@@ -186,10 +198,15 @@ def assess_sample(
     times: Times | None = None,
     events: str = "such rows",
     notes: Iterable[str] = (),
+    grades: Grades | None = None,
     confidence: float = LEVEL,
     seed: int = 0,
 ) -> Assessment:
     """`assess` for rows that have passed the gate. ``events`` is what findings call the positive rows."""
+    # Grades are counted first, since a bin of scores could span two of them.
+    graded = (
+        None if grades is None else GradeTables.of(outcomes_at(sample, schema, base_rate, confidence), grades)
+    )
     sample = binned(sample, None if times is None else times.codes[sample.positions])
     outcomes = replace(outcomes_at(sample, schema, base_rate, confidence), times=times)
     notes = [*notes, *outcomes.notes]
@@ -213,7 +230,9 @@ def assess_sample(
         notes.append(f"Only the {MOST_PARTS} commonest classes are checked one by one.")
     if outcomes.given_shares is not None:
         notes.append(outcomes.population)
-    whole = replace(whole, notes=(*whole.notes, *notes), by_segment=by_segment, by_class=by_class)
+    whole = replace(
+        whole, notes=(*whole.notes, *notes), by_segment=by_segment, by_class=by_class, _grades=graded
+    )
     return _with_doubts(_with_faults_of_parts(whole, tests), tuple(doubts))
 
 

@@ -7,16 +7,17 @@ from typing import Any
 import pandas as pd
 
 from smartcal.assessment._describe import describe_check
+from smartcal.assessment._grades import GradeTables
 from smartcal.assessment._measure import Measures
 from smartcal.assessment._outcomes import PERIOD
 from smartcal.assessment._words import Verdict
-from smartcal.display import as_text
+from smartcal.display import Block, Shown
 from smartcal.doubts import Doubt
 from smartcal.stats import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Assessment:
+class Assessment(Shown):
     """Whether a model's probabilities come true. `assess` makes one, and ``print`` shows all of it.
 
     The figures are about the positive class, or else the second of two. With more classes and no positive
@@ -65,6 +66,7 @@ class Assessment:
     by_segment: dict[str, dict[str, "Assessment"]] = field(default_factory=dict)
     by_class: dict[Any, "Assessment"] = field(default_factory=dict)
     doubts: tuple[Doubt, ...] = ()
+    _grades: GradeTables | None = None
 
     @property
     def by_period(self) -> dict[str, "Assessment"]:
@@ -80,6 +82,25 @@ class Assessment:
     def table(self) -> pd.DataFrame:
         """A row for each of `FIGURES`: its ``value``, and its interval from ``low`` to ``high``."""
         return figure_table(self._measures.figures)
+
+    @property
+    def grades(self) -> pd.DataFrame | None:
+        """With ``grades``, a row for each grade from the safest to the riskiest, and a last row "(all)".
+
+        The columns are the grade's ``rows`` and ``events``, its mean ``predicted`` probability, and the
+        ``observed`` rate with a Jeffreys interval from ``low`` to ``high``. On a scale, the grade holds the
+        probabilities ``above`` one bound and ``up_to`` the next.
+
+        ``p_value`` is that of the one-sided Jeffreys test: the distribution function of
+        Beta(events + 1/2, rows - events + 1/2) at ``predicted``. The probability is ``too_low`` if this is
+        under 0.05. Each grade is tested alone, so about one right grade in twenty is flagged, and the flags
+        play no part in the verdict. With weights, groups or a base rate, the test uses the number of
+        independent rows that would give the rate the same variance. It takes a base rate for the rate that
+        was observed before downsampling, and not for a known constant.
+
+        This table has every grade. Text, JSON and reports join one of under 10 rows to its neighbour.
+        """
+        return None if self._grades is None else self._grades.table.copy()
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -128,6 +149,8 @@ class Assessment:
                 for column, levels in self.by_segment.items()
                 for level, part in levels.items()
             ],
+            "grades": [] if self._grades is None else self._grades.to_list(),
+            "grade_notes": [] if self._grades is None else list(self._grades.notes),
             "classes": [{"class": label, **part._summary()} for label, part in self.by_class.items()],
             **{key: {name: v.tolist() for name, v in curve.items()} for key, curve in curves.items()},
         }
@@ -147,8 +170,8 @@ class Assessment:
     def __repr__(self) -> str:
         return f"<Assessment of {self._measures.n_rows:,} rows: {self.verdict}>"
 
-    def __str__(self) -> str:
-        return as_text(block for blocks in describe_check({"": self.to_dict()}).values() for block in blocks)
+    def _blocks(self) -> list[Block]:
+        return [block for blocks in describe_check({"": self.to_dict()}).values() for block in blocks]
 
 
 def figure_as_json(figure: tuple[float, float, float]) -> dict[str, float | None]:

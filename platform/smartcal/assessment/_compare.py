@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from smartcal.assessment._assess import Reader, assess_sample, outcomes_at, read_periods
 from smartcal.assessment._assessment import Assessment, figure_as_json, figure_table
 from smartcal.assessment._describe import describe_check
+from smartcal.assessment._grades import Grades, GradeSpec, read_grades
 from smartcal.assessment._means import Means
-from smartcal.display import as_text
+from smartcal.display import Block, Shown
 from smartcal.doubts import Doubt
 from smartcal.errors import InputError
 from smartcal.inputs import (
@@ -34,7 +35,7 @@ MOST_MODELS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Shown):
     """Several models' assessments on the same rows. `compare` makes one, and ``print`` shows all of it.
 
     Attributes
@@ -80,8 +81,8 @@ class Comparison:
     def __repr__(self) -> str:
         return f"<Comparison of {listing(list(self.assessments))}>"
 
-    def __str__(self) -> str:
-        return as_text(block for blocks in describe_check(**self.to_dict()).values() for block in blocks)
+    def _blocks(self) -> list[Block]:
+        return [block for blocks in describe_check(**self.to_dict()).values() for block in blocks]
 
 
 def compare(
@@ -100,6 +101,7 @@ def compare(
     classes: ArrayLike | None = None,
     positive: Label | None = None,
     multi_label: bool = False,
+    grades: GradeSpec | None = None,
     confidence: float = LEVEL,
     doubts: Iterable[Doubt] | None = None,
     random_state: int | np.random.Generator | None = 0,
@@ -114,7 +116,7 @@ def compare(
         As in `assess`.
     input_kind : str or mapping of name to str, default="probabilities"
         One kind for all, or the kinds of some by name. Ratings are compared by their AUC alone.
-    normalise, multi_label, confidence, doubts, random_state
+    normalise, multi_label, grades, confidence, doubts, random_state
         As in `assess`.
 
     Returns
@@ -141,7 +143,12 @@ def compare(
             raise InputError(f"{name!r}: {error}") from error
     times = read_periods(time, period, y, counts)
     return compare_samples(
-        models, base_rate=base_rate, times=times, confidence=confidence, seed=read_seed(random_state)
+        models,
+        base_rate=base_rate,
+        times=times,
+        grades=read_grades(grades, y),
+        confidence=confidence,
+        seed=read_seed(random_state),
     )
 
 
@@ -159,6 +166,7 @@ def compare_samples(
     times: Times | None = None,
     events: str = "such rows",
     notes: Sequence[str] = (),
+    grades: Grades | None = None,
     confidence: float = LEVEL,
     seed: int = 0,
 ) -> Comparison:
@@ -187,6 +195,7 @@ def compare_samples(
             times=times,
             events=events,
             notes=notes,
+            grades=grades,
             confidence=confidence,
             seed=seed,
         )

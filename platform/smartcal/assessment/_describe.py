@@ -4,7 +4,7 @@ from typing import Any
 
 from smartcal.assessment._measure import FIGURES, title_of
 from smartcal.assessment._outcomes import MISSING, PERIOD
-from smartcal.display import Block, Cell, Heading, Headline, Paragraph, Table, printable
+from smartcal.display import Block, Cell, Heading, Headline, Paragraph, Table, percent, printable
 from smartcal.stats import confidence_text
 
 Json = dict[str, Any]
@@ -47,6 +47,8 @@ def describe_check(models: dict[str, Json], differences: Json | None = None) -> 
         paired = "The differences are on the same rows, so they are surer than the intervals above suggest."
         table = Table([f"Less {first}'s", *others], rows, "differences")
         sections["figures"] += [Heading(f"Differences from {first}"), Paragraph(paired, look="help"), table]
+    for name, found in models.items():
+        sections["figures"] += _describe_grades(found, name) if found["grades"] else []
     parts: dict[str | None, dict[Any, dict[str, Json]]] = {}
     for name, found in models.items():
         for part in (*found["segments"], *found["classes"]):
@@ -71,6 +73,45 @@ def describe_figures(models: dict[str, Json], anchor: str) -> Table:
     header += [f"{printable(name) or 'Value'} ({level} interval)" for name in models]
     meanings = [FIGURES[name.removeprefix("top_class_")][1] for name in names if len(models) < 3]
     return Table(header, rows, anchor, meanings=meanings)
+
+
+def _describe_grades(found: Json, model: str) -> list[Block]:
+    def cells(grade: Json) -> list[Any]:
+        bounds = [f"{100 * grade['up_to']:.6g}%"] if scale else []
+        counts = [printable(grade["grade"]), *bounds, f"{grade['rows']:,}", f"{grade['events']:,}"]
+        if not grade["rows"]:
+            return [*counts, "", "", "", ""]
+        return [
+            *counts,
+            percent(grade["predicted"], 3),
+            Cell(percent(grade["observed"], 3), f"{percent(grade['low'])} to {percent(grade['high'])}"),
+            "<0.001" if grade["p_value"] < 0.001 else f"{grade['p_value']:.3f}",
+            Cell("too low", look="worse") if grade["too_low"] else Cell("passes", look="soft"),
+        ]
+
+    # Grades without names are called by their ranges.
+    first, of_model = found["grades"][0], f" of {printable(model)}" * bool(model)
+    scale = first["up_to"] is not None and not first["grade"].startswith("up to ")
+    observed = f"Observed ({confidence_text(found['confidence'])} interval)"
+    header = [
+        f"Grade{of_model}",
+        *["Up to"] * scale,
+        "Rows",
+        "Events",
+        "Predicted",
+        observed,
+        "Jeffreys p",
+        "Test",
+    ]
+    reading = (
+        "A grade's probability is too low if its Jeffreys p-value is under 0.05. The test is one-sided, so a "
+        "probability that is too high passes. About one right grade in twenty fails by chance."
+    )
+    return [
+        Heading(f"Rating grades{of_model}"),
+        Table(header, list(map(cells, found["grades"])), "grades" * (not model), [len(header) - 1]),
+        Paragraph(" ".join([reading, *found["grade_notes"]])),
+    ]
 
 
 def _describe_parts(column: str | None, levels: dict[Any, dict[str, Json]], kind: str) -> list[Block]:

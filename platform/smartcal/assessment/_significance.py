@@ -7,7 +7,7 @@ from smartcal.assessment._curve import Curve
 from smartcal.assessment._event import Event
 from smartcal.assessment._outcomes import Outcomes
 from smartcal.inputs import SMALLEST_PROBABILITY, TINY, Array
-from smartcal.stats import share_below
+from smartcal.stats import Design, share_below
 
 # Each test's share of the false alarms.
 _LINE, _BENDS, _SURPRISES = 0.6, 0.3, 0.1
@@ -23,7 +23,7 @@ def p_value(curve: Curve) -> float:
     # Too many rare events fool the first of these, and too few the second. The test needs both to agree.
     covariances = (
         event.covariance(event.y - event.p, *by_cell),
-        np.diag(np.bincount(cells.of_row, _variance_if_calibrated(event))),
+        np.diag(np.bincount(cells.of_row, variance_if_calibrated(event, event.p, event.y))),
     )
 
     def score_test(columns: Array) -> float:
@@ -70,14 +70,14 @@ def _likelihood_ratio(line: Curve) -> float:
     return float(chdtrc(len(line.columns), max(2 * n_rows * cells.share @ gain / factor, 0)))
 
 
-def _variance_if_calibrated(event: Event) -> Array:
+def variance_if_calibrated(design: Design, p: Array, y: Array) -> Array:
     """Of each weighted outcome. Weights may depend on the outcome, as when the common class was thinned."""
-    p = np.clip(event.p, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
-    variance = event.share * event.row_share * p * (1 - p)
-    if not (event.weighted and 0 < event.rate < 1):
+    p = np.clip(p, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
+    variance = design.share * design.row_share * p * (1 - p)
+    if not design.weighted or y.min() == y.max():
         return variance
-    no, yes = (np.average(event.row_share, weights=event.share * side) for side in (1 - event.y, event.y))
-    return variance * (yes * (1 - p) + no * p) / np.where(event.y > 0, yes, no)
+    no, yes = (np.average(design.row_share, weights=design.share * side) for side in (1 - y, y))
+    return variance * (yes * (1 - p) + no * p) / np.where(y > 0, yes, no)
 
 
 def _surprises(event: Event) -> float:

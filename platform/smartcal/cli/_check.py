@@ -1,6 +1,8 @@
 """``smartcal check``."""
 
 import json
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,7 +19,11 @@ if TYPE_CHECKING:
     from smartcal.files import FileOptions, ScoredRows
 
 Period = Annotated[
-    str, typer.Option(metavar="NAME", help="For --time: auto, day, week, month, quarter or year.")
+    str,
+    typer.Option(
+        metavar="NAME",
+        help="The periods that --time is divided into: auto, day, week, month, quarter or year.",
+    ),
 ]
 
 
@@ -34,6 +40,14 @@ def check(
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")] = None,
     period: Period = "auto",
     base_rate: opt.BaseRate = None,
+    grades: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COL|BOUNDS",
+            help="Rating grades for the Jeffreys test: a column of them, or each grade's highest "
+            "probability, as in 0.01,0.05 or A=1%,B=5%,C=100%.",
+        ),
+    ] = None,
     confidence: Annotated[
         float, typer.Option(metavar="LEVEL", help="The confidence level of every interval, such as 0.9.")
     ] = 0.95,
@@ -43,7 +57,7 @@ def check(
     options: "FileOptions",
 ) -> None:
     """Say whether a file's scores are calibrated, what is wrong, and what calibration could gain."""
-    from smartcal.assessment import assess_sample, compare_samples, read_periods
+    from smartcal.assessment import assess_sample, compare_samples, read_grades, read_periods
     from smartcal.display import printable
     from smartcal.stats import read_confidence
 
@@ -55,11 +69,18 @@ def check(
         "confidence": read_confidence(confidence),
         "seed": seed,
     }
-    options = replace(options, period=period)  # type: ignore[arg-type]
+    scale = _read_scale(grades) if grades else None
+    # A column of grades is read as the last column of segments, which keeps its cells apart in a large file.
+    by = [*options.by, grades] if grades and scale is None else options.by
+    segments, options = options.by, replace(options, period=period, by=by)  # type: ignore[arg-type]
     with progress("Checking") as step:
         models = _read_models(file, options, compare) if compare else {"": opt.read_rows(file, options)}
         first = next(iter(models.values()))
         settings["times"] = read_periods(first.time, period, first.y, first.counts)  # type: ignore[arg-type]
+        column = None
+        if len(by) > len(segments):
+            column, models = _without_grades(models, str(grades), segments)
+        settings["grades"] = read_grades(column if scale is None else scale, first.y)
         settings["notes"] = first.notes
         read = {name: (*rows.gated(), rows.findings) for name, rows in models.items()}
         found = compare_samples(read, **settings) if compare else assess_sample(*read[""], **settings)
@@ -71,6 +92,27 @@ def check(
     typer.echo(json.dumps(found.to_dict(), indent=2) if as_json else str(found))
     if report is not None:
         typer.echo(f"Wrote {report}.", err=True)
+
+
+def _read_scale(text: str) -> Any:
+    """None if the text names a column."""
+    if not re.search(r"[,=]|^[\d.]+%?$", text):
+        return None
+    bounds = read_shares(text, "--grades")
+    return [bounds] if isinstance(bounds, float) else bounds
+
+
+def _without_grades(
+    models: dict[str, "ScoredRows"], name: str, by: Sequence[str]
+) -> tuple[Any, dict[str, "ScoredRows"]]:
+    """The column of grades, and the rows with only the segments that were asked for."""
+    segments = next(iter(models.values())).segments
+    assert segments is not None
+    key = name if name in segments else segments.columns[-1]
+    kept = segments if name in ",".join(by).split(",") else segments.drop(columns=key)
+    return segments[key], {
+        model: replace(rows, segments=kept if len(kept.columns) else None) for model, rows in models.items()
+    }
 
 
 def _read_models(file: Path, options: "FileOptions", values: list[str]) -> dict[str, "ScoredRows"]:
