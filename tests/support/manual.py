@@ -3,7 +3,8 @@
 A ``python`` block runs in this process. A ``toml`` block is saved as ``build.toml``. In a ``sh`` block, a
 ``smartcal`` line goes through the real entry point and must exit with 0, or with N if it ends in
 ``# exits N``. An ``export`` holds, and a line that ends in ``&`` runs, until the page ends. Any other line
-goes to the shell. A block in another language, such as ``bash``, is only shown.
+goes to the shell. ``smartcal serve &`` listens on a free port, which later blocks use in place of 8000.
+A block in another language, such as ``bash``, is only shown.
 """
 
 import os
@@ -11,6 +12,7 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
@@ -19,6 +21,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
 PAGES += sorted(ROOT.glob("benchmarks/results/**/*.md"))
 BLOCK = re.compile(r"```(\w+)\n(.*?)```", re.DOTALL)
+DEFAULT_URL = "http://127.0.0.1:8000"
 
 
 def blocks(page, *languages):
@@ -32,12 +35,29 @@ def block_runner(names, command):
     """A function that runs one block and returns what its shell lines print. Leaving undoes the exports."""
     from matplotlib import pyplot
 
+    service_url = DEFAULT_URL
+
+    def serve(words):
+        """Start the service, and return its URL once it listens."""
+        log = Path("serve.log")
+        server = subprocess.Popen([*words, "--port", "0"], stderr=undo.enter_context(log.open("w")))
+        undo.enter_context(server)
+        undo.callback(server.terminate)
+        while not (serving := re.search(r"Serving on (\S+)\n", log.read_text())):
+            assert server.poll() is None, log.read_text()
+            time.sleep(0.1)
+        return serving[1]
+
     def run_line(line):
+        nonlocal service_url
         words = shlex.split(line, comments=True)
         if not words:
             return ""
         if words[0] == "export":
             os.environ.update(word.split("=", 1) for word in words[1:])
+            return ""
+        if words[:2] == ["smartcal", "serve"] and words[-1] == "&":
+            service_url = serve(words[:-1])
             return ""
         if words[-1] == "&":
             background = undo.enter_context(subprocess.Popen(words[:-1], stdout=subprocess.DEVNULL))
@@ -50,6 +70,7 @@ def block_runner(names, command):
         return (command(*words[1:], code=int(expected[1])) if expected else command(*words[1:])).out
 
     def run_block(language, code):
+        code = code.replace(DEFAULT_URL, service_url)
         if language == "python":
             exec(code, names)
         elif language == "toml":
