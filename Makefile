@@ -3,10 +3,15 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo examples lint test test-quick test-light install install-benchmarks knowledge
+.PHONY: demo docs examples lint test test-quick test-light install install-benchmarks knowledge
 
 demo: install
 	$(BIN)/smartcal demo
+
+# Any warning fails the build. Open site/index.html.
+docs: .venv/.test
+	rm -rf site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env -c docs/_site -d build/doctrees . site
 
 # Runs the walk-throughs, and rewrites the outputs and pictures that they show.
 examples: .venv/.test

@@ -6,6 +6,7 @@ SLOWEST_FILES = (
     "test_everything_combines.py",
     "test_cluster.py",
     "test_manual.py",
+    "test_site.py",
     "test_wheel.py",
     "test_faults.py",
 )

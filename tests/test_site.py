@@ -1,0 +1,85 @@
+"""The site builds without a warning, and works from the disk with nothing from elsewhere."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.browser import chromium
+from tests.support.manual import ROOT
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    command = [
+        sys.executable,
+        "-m",
+        "sphinx",
+        "--quiet",
+        "--fail-on-warning",
+        "-c",
+        "docs/_site",
+        ".",
+        folder,
+    ]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+def test_the_reference_has_every_promised_name_flag_and_route(site):
+    def text(pattern):
+        found = (path.read_text(encoding="utf-8") for path in (site / "docs/reference").glob(pattern))
+        return "".join(found)
+
+    python, commands, http = text("api/*.html"), text("commands.html"), text("http.html")
+    missing = []
+    for fact in (ROOT / "tests/promises/surface.txt").read_text().splitlines():
+        if fact.startswith("$"):
+            found = fact.split()[-1] in commands
+        elif fact.startswith(("GET", "POST")):
+            found = fact in http
+        else:
+            found = not fact.startswith("smartcal") or fact.partition("(")[0].rpartition(".")[2] in python
+        missing += [fact] * (not found)
+    assert missing == []
+
+
+def test_it_is_read_and_searched_in_a_browser(site):
+    problems = []
+
+    def only_files(route):
+        if route.request.url.startswith(site.as_uri()):
+            route.continue_()
+        else:
+            problems.append(route.request.url)
+            route.abort()
+
+    with chromium() as browser:
+        page = browser.new_page()
+        page.set_default_timeout(120_000)
+        page.route("**/*", only_files)
+        page.on("pageerror", problems.append)
+        page.on("requestfailed", problems.append)
+        page.goto((site / "index.html").as_uri())
+        page.wait_for_url("**/docs/index.html")
+        page.locator(".sidebar-search").fill("estimate_rate")
+        page.keyboard.press("Enter")
+        page.locator("#search-results a", has_text="smartcal.estimate_rate").click()
+        page.wait_for_url("**/api/smartcal.estimate_rate.html*")
+
+        page.goto((site / "docs/rates.html").as_uri())
+        assert page.locator("article a[href*='api/smartcal.choose_rows.html'] code").count() > 0
+
+        page.set_viewport_size({"width": 390, "height": 800})
+        for path in [
+            *site.glob("examples/*.html"),
+            *site.glob("docs/reference/*.html"),
+            site / "README.html",
+        ]:
+            page.goto(path.as_uri())
+            assert page.evaluate("document.documentElement.scrollWidth") <= 390, path.name
+    assert problems == []
