@@ -24,14 +24,24 @@ def apply(
     file: opt.File,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help=".csv, .tsv, .parquet, .xlsx or .jsonl. Default: print CSV."),
+        typer.Option(
+            metavar="FILE",
+            help="The file to write: .csv, .tsv, .parquet, .xlsx or .jsonl. Default: print CSV.",
+        ),
     ] = None,
     base_rate: opt.BaseRate = None,
     fitted_base_rate: opt.FittedBaseRate = None,
     without_segments: opt.WithoutSegments = False,
-    prefix: Annotated[str, typer.Option(help="Starts the name of each added column.")] = "calibrated_",
+    prefix: Annotated[
+        str, typer.Option(help="The text at the start of each added column's name.")
+    ] = "calibrated_",
     verbatim: Annotated[
-        bool, typer.Option("--verbatim", help="Do not mark CSV cells that look like formulas as text.")
+        bool,
+        typer.Option(
+            "--verbatim",
+            help="Write CSV cells exactly as they are. By default, a cell that a spreadsheet would run as a "
+            "formula is marked as text.",
+        ),
     ] = False,
     *,
     options: "FileOptions",

@@ -32,42 +32,78 @@ def fit(
     report: Annotated[Path | None, option("Also write an HTML report.", "FILE")] = None,
     per_class: opt.PerClass = False,
     test: Annotated[
-        Path | None, option("Measure the gain on this file, not by nested folds.", "FILE")
+        Path | None,
+        option("Measure the gain on the rows of this file, in place of cross-validation.", "FILE"),
     ] = None,
-    folds: Annotated[int, typer.Option(min=2, max=100, help="Nested folds for estimating the gain.")] = 5,
+    folds: Annotated[
+        int, typer.Option(min=2, max=100, help="How many cross-validation folds estimate the gain.")
+    ] = 5,
     on_doubt: Annotated[
-        Literal["raise", "warn"], typer.Option(help="Stop, or go on, if the rows look misread.")
+        Literal["raise", "warn"],
+        typer.Option(
+            help="What to do if the rows look misread, as with reversed scores: stop (raise) or go on (warn)."
+        ),
     ] = "raise",
     preserve: Annotated[
-        Literal["auto", "ranking", "prediction", "none"], typer.Option(help="What the map must keep.")
+        Literal["auto", "ranking", "prediction", "none"],
+        typer.Option(
+            help="What calibration must not change: the order of the scores (ranking), or each row's predicted "
+            "class (prediction). auto keeps the order of two-class scores unless the labels clearly "
+            "contradict it."
+        ),
     ] = "auto",
-    no_blend: Annotated[bool, option("Use the best calibrator alone.", None, "--no-blend")] = False,
+    no_blend: Annotated[
+        bool,
+        option("Use the single best calibrator, not an average of the best few.", None, "--no-blend"),
+    ] = False,
     base_rate: opt.BaseRate = None,
     start_from: Annotated[
-        Path | None, option("An earlier calibrator to stay near. Its rule or sets are refitted.", "FILE")
+        Path | None,
+        option(
+            "Update this earlier calibrator with the new rows. Any decision rule or prediction sets are "
+            "fitted again.",
+            "FILE",
+        ),
     ] = None,
-    sets: Annotated[Literal["aps", "raps", "lac"] | None, option("Also fit prediction sets.")] = None,
+    sets: Annotated[
+        Literal["aps", "raps", "lac"] | None,
+        option("Also fit prediction sets by this method. A set lists the classes that a row may belong to."),
+    ] = None,
     alpha: Annotated[
         float | None, option("The share of sets that may miss the true label. Default: 0.1.", "RATE")
     ] = None,
     costs: Annotated[
         str | None,
-        option("Decide by least cost: fp=1,fn=20, or a row for each true class: '0,1;20,0'.", "COSTS"),
+        option(
+            "Choose the class with the lowest expected cost. Give the cost of a false positive and a "
+            "false negative (fp=1,fn=20), or a row of costs for each true class ('0,1;20,0').",
+            "COSTS",
+        ),
     ] = None,
     max_error: Annotated[
-        float | None, option("Abstain, so that errors among the rest stay under this.", "RATE")
+        float | None,
+        option("Abstain on unsure rows, so that the error rate among the others stays under this.", "RATE"),
     ] = None,
     min_precision: Annotated[
         float | None, option("Set a cut-off with at least this precision.", "RATE")
     ] = None,
     min_recall: Annotated[float | None, option("Set a cut-off with at least this recall.", "RATE")] = None,
     confidence: Annotated[
-        float | None, option("How sure those three guarantees are. Default: 0.9.", "LEVEL")
+        float | None,
+        option(
+            "The chance that the guarantee of --min-precision, --min-recall or --max-error holds. "
+            "Default: 0.9.",
+            "LEVEL",
+        ),
     ] = None,
     metric: opt.Metric = "log_loss",
-    budget: Annotated[int | None, option("How many settings to try.")] = None,
-    time_limit: Annotated[float | None, option("For the whole command, reading aside.", "SECONDS")] = None,
-    calibrators: Annotated[str | None, option("Try only these: a,b,c.", "NAMES")] = None,
+    budget: Annotated[int | None, option("How many calibrator settings to try.")] = None,
+    time_limit: Annotated[
+        float | None, option("The time allowed for the command, not counting reading the file.", "SECONDS")
+    ] = None,
+    calibrators: Annotated[
+        str | None, option("Try only these calibrators, such as platt,isotonic.", "NAMES")
+    ] = None,
     classifier: opt.Classifier = None,
     meta_model: opt.MetaModel = None,
     seed: opt.Seed = 0,
