@@ -1,5 +1,6 @@
 """The one description of a fit, from which the command line and the service build the estimator."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
@@ -34,7 +35,7 @@ class FitDescription:
     positive: Label | None = None
     on_doubt: str = "raise"
     # The map.
-    metric: str = "log_loss"
+    metric: str | None = None
     budget: int | None = None
     time_limit: float | None = None
     classifier: str | None = None
@@ -72,6 +73,8 @@ class FitDescription:
             and (field.default is None or value != field.default)
         }
         given = {name: value for name, value in given.items() if name not in ("multi_label", "combine")}
+        if self.metric == "log_loss" and (self.many_labels or self.several_scores):
+            del given["metric"]  # it is the only loss that they minimise
         rule = {name: given.pop(name) for name in _OF_RULE if name in given}
         sets = {argument: given.pop(name) for name, argument in _OF_SETS.items() if name in given}
         if "confidence" in rule and not rule.keys() & _GUARANTEES:
@@ -103,8 +106,13 @@ class FitDescription:
 
 
 def goals_reached(calibration: Calibration) -> dict[str, Any]:
-    """Any ``decision`` (with many labels, one for each) and ``sets``, as JSON values."""
+    """Any ``coefficients``, ``decision`` (with many labels, one for each) and ``sets``, as JSON values."""
     found: dict[str, Any] = {}
+    if coefficients := calibration.coefficients:
+        found["coefficients"] = {
+            name: {end: None if math.isnan(x) else x for end, x in figure._asdict().items()}
+            for name, figure in coefficients.items()
+        }
     if rules := [part.rule.to_dict() for part in calibration.parts if part.rule is not None]:
         labels = calibration.schema.classes.tolist()
         found["decision"] = dict(zip(labels, rules, strict=True)) if calibration.labels else rules[0]

@@ -196,3 +196,10 @@ def test_a_file_without_class_shares_is_moved_to_a_stated_rate():
         make_calibrator("identity", input_kind="logits").fit(logit, y).calibration_, population=None
     )
     assert error(update(earlier, logit[:60], y[:60], base_rate=0.05), GRID + np.log(0.05 / 0.95)) < 0.04
+
+
+def test_an_update_keeps_the_metric_unless_another_is_given():
+    earlier = SmartCal("brier", budget=2, input_kind="logits").fit(*month(500, 0))
+    for given, used in ((None, "brier"), ("log_loss", "log_loss")):
+        updated = SmartCal(given, budget=2, start_from=earlier).fit(*month(100, 1))
+        assert updated.calibration_.record.about["metric"] == used

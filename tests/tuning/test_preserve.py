@@ -110,10 +110,10 @@ def test_a_pool_that_cannot_keep_the_order_is_refused():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_asking_for_platt_gives_no_bins(seed):
+def test_a_search_of_platts_settings_gives_no_bins(seed):
     rng = np.random.default_rng(seed)
     z = rng.normal(size=800)
-    fitted = SmartCal(calibrators=["platt"]).fit(expit(z), rng.random(800) < expit(0.6 * z - 1))
+    fitted = SmartCal(calibrators=["platt"], budget=9).fit(expit(z), rng.random(800) < expit(0.6 * z - 1))
     board = fitted.leaderboard_.query("calibrator == 'platt'")
     assert {params["binning"] for params in board["params"]} > {"none"}
     assert {params["binning"] for params in board.query("weight > 0")["params"]} == {"none"}
@@ -123,14 +123,14 @@ def test_bins_that_clearly_win_are_kept():
     rng = np.random.default_rng(0)
     scores = rng.random(6000)
     y = rng.random(6000) < np.select([scores < 0.2, scores < 0.8], [0.02, 0.5], 0.98)
-    best = SmartCal(calibrators=["platt"]).fit(scores**8, y).leaderboard_.iloc[0]
+    best = SmartCal(calibrators=["platt"], budget=9).fit(scores**8, y).leaderboard_.iloc[0]
     assert best["params"]["binning"] != "none"
     assert best["weight"] > 0.5
 
 
 def test_a_single_formula_stays_a_formula():
     scores, y, _ = distorted(800, 2, temperature=2)
-    fitted = SmartCal(calibrators=["platt"], blend=False).fit(scores, y)
+    fitted = SmartCal(calibrators=["platt"], budget=9, blend=False).fit(scores, y)
     assert '"sigmoids"' in json.dumps(fitted.to_document())
 
 

@@ -1,6 +1,7 @@
 """The fitted value, what it remembers of its rows, and its file."""
 
 from smartcal.calibration._calibration import Calibration, Record
+from smartcal.calibration._coefficients import intercept_and_slope
 from smartcal.calibration._file import (
     as_calibration,
     from_document,
@@ -27,6 +28,7 @@ __all__ = [
     "estimate_shares",
     "falling_ranges",
     "from_document",
+    "intercept_and_slope",
     "lead_logit",
     "order_breaks",
     "read_calibration",

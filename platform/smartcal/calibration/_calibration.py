@@ -6,9 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from smartcal.calibration._coefficients import intercept_and_slope
+from smartcal.calibration._describe import (
+    describe_base_rate,
+    describe_coefficients,
+    describe_method,
+    describe_rules,
+    describe_sets,
+    describe_task,
+    describe_time,
+)
 from smartcal.calibration._population import Population
 from smartcal.calibration._segment_tables import corrected_columns, moved_map, moved_sets, sources_of
 from smartcal.calibration._summary import FitSummary
+from smartcal.display import Block, Paragraph, Shown
 from smartcal.doubts import Doubt, doubts_about_scores, stop_at_doubts
 from smartcal.errors import InputError
 from smartcal.guarantees import Rule, Sets
@@ -22,6 +33,7 @@ from smartcal.inputs import (
     read_label_rates,
 )
 from smartcal.maps import FittedMap, PerLabel, Pool, log_ratio, with_bias
+from smartcal.stats import Figure
 from smartcal.version import VERSION
 
 
@@ -50,8 +62,8 @@ def _seal(value: Any) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
-    """Everything that a fit found. It never changes.
+class Calibration(Shown):
+    """Everything that a fit found. It never changes, and printing it gives a summary.
 
     With many labels, ``labels`` holds a calibration of two classes for each, with its own population and
     rule. `of_labels` makes such a whole, and `parts` treats both kinds alike.
@@ -129,6 +141,42 @@ class Calibration:
     def stated_shares(self) -> Array | None:
         """The (K,) class shares that were stated for the outputs, if any."""
         return None if self.population is None else self.population.stated
+
+    @property
+    def coefficients(self) -> dict[str, Figure] | None:
+        """If Platt's map of two classes was asked for, its ``a`` and ``b`` for the positive class."""
+        about, found = self.record.about, intercept_and_slope(self.map)
+        if found is None or not about.get("classic"):
+            return None
+        margins, of_a = about.get("margins") or {}, "a" if self.stated_shares is None else "a_at_base_rate"
+        return {
+            "a": Figure.around(
+                -found[0] if self.schema.positive == 0 else found[0], margins.get(of_a, np.nan)
+            ),
+            "b": Figure.around(found[1], margins.get("b", np.nan)),
+        }
+
+    def describe_outputs(self) -> list[Block]:
+        """In words: any formula, how old rows were weighted, and any rule or sets."""
+        found = self.coefficients
+        names = self.schema.classes.tolist()
+        rules = {name: p.rule.explanation for name, p in zip(names, self.parts, strict=False) if p.rule}
+        return [
+            *(describe_coefficients(found, self.schema, self.record.about) if found else ()),
+            *describe_time(self.record.about),
+            *describe_rules(rules, by_label=bool(self.labels)),
+            *([describe_sets(self.sets.rule.method, self.sets.rule.alpha)] if self.sets else ()),
+        ]
+
+    def _blocks(self) -> list[Block]:
+        about, population = self.record.about, self.population
+        blocks: list[Block] = [describe_task(self.schema, about)]
+        if population is not None and population.stated is not None:
+            blocks.append(describe_base_rate(self.schema, population.stated, population.fitted))
+        if self.coefficients is None:
+            blocks += describe_method(about)
+        notes = (*self.record.notes, *map(str, self.record.doubts))
+        return [*blocks, *self.describe_outputs(), *(Paragraph(note, look="note") for note in notes)]
 
     def read_scores(self, scores: Any, segments: Any = None, counts: Array | None = None) -> Scores:
         """New rows, checked as every outlet must check them."""

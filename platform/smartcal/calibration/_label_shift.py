@@ -10,6 +10,7 @@ from scipy.special import chdtrc, ndtri
 from smartcal.calibration._calibration import Calibration
 from smartcal.calibration._population import Population
 from smartcal.calibration._summary import FitSummary
+from smartcal.display import Block, Cell, Paragraph, Shown, Table, percent, printable
 from smartcal.errors import InputError
 from smartcal.inputs import (
     TINY,
@@ -25,7 +26,7 @@ from smartcal.inputs import (
     read_weight,
 )
 from smartcal.maps import log_ratio
-from smartcal.stats import fit_mixture_weights, independent_rows
+from smartcal.stats import confidence_text, fit_mixture_weights, independent_rows
 
 # Pseudo-counts in all, spread over the classes. They keep every estimate above zero.
 _PRIOR_ROWS = 1.0
@@ -86,7 +87,7 @@ class Shares(np.ndarray):
 
 
 @dataclass(frozen=True, eq=False)
-class BaseRateEstimate:
+class BaseRateEstimate(Shown):
     """Two readings of the class shares among unlabelled rows. Only labels can tell which one is right.
 
     Each array is in the order of ``classes_``. With many labels it holds each label's own rate.
@@ -101,6 +102,10 @@ class BaseRateEstimate:
         The mean calibrated probability: the shares if the calibration still holds.
     notes : tuple of str
         What limits the estimate, if anything.
+    classes : tuple
+        The class that each entry of the arrays is for.
+    confidence : float
+        The confidence level of the intervals.
 
     Examples
     --------
@@ -117,6 +122,26 @@ class BaseRateEstimate:
     high: Array
     mean_probability: Array
     notes: tuple[str, ...] = ()
+    classes: tuple[Any, ...] = ()
+    confidence: float = 0.95
+
+    def _blocks(self) -> list[Block]:
+        names = self.classes or range(len(self.shares))
+        figures = zip(names, self.shares, self.low, self.high, self.mean_probability, strict=True)
+        rows = [
+            [
+                printable(name),
+                Cell(percent(share, 3), f"{percent(low, 3)} to {percent(high, 3)}"),
+                percent(mean, 3),
+            ]
+            for name, share, low, high, mean in figures
+        ]
+        header = [
+            "Class",
+            f"Share if only the shares have moved ({confidence_text(self.confidence)} interval)",
+            "Share if the calibration still holds",
+        ]
+        return [Table(header, rows), *(Paragraph(note, look="note") for note in self.notes)]
 
     def as_array(self) -> Shares:
         """``shares``, with ``mean_probability`` as an attribute."""
@@ -200,7 +225,7 @@ def estimate_shares(
         )
         if not with_interval:
             raise ShiftError(f"{notes[-1]} return_interval=True gives the ranges. {other}", mean)
-    return BaseRateEstimate(shares, low, high, mean, tuple(notes))
+    return BaseRateEstimate(shares, low, high, mean, tuple(notes), tuple(classes.tolist()), confidence)
 
 
 def _as_rows(sample_weight: Any, counts: Any, n_rows: int) -> Array:

@@ -47,9 +47,9 @@ def fit(
     preserve: Annotated[
         Literal["auto", "ranking", "prediction", "none"],
         typer.Option(
-            help="What calibration must not change: the order of the scores (ranking), or each row's predicted "
-            "class (prediction). auto keeps the order of two-class scores unless the labels clearly "
-            "contradict it."
+            help="What calibration must not change: the order of the scores (ranking), or each row's "
+            "predicted class (prediction). auto keeps the order of two-class scores unless the labels "
+            "clearly contradict it."
         ),
     ] = "auto",
     no_blend: Annotated[
@@ -96,13 +96,20 @@ def fit(
             "LEVEL",
         ),
     ] = None,
-    metric: opt.Metric = "log_loss",
+    metric: Annotated[
+        str | None, option(f"{opt.METRIC_HELP} Default: log_loss, or that of --start-from.", "NAME")
+    ] = None,
     budget: Annotated[int | None, option("How many calibrator settings to try.")] = None,
     time_limit: Annotated[
         float | None, option("The time allowed for the command, not counting reading the file.", "SECONDS")
     ] = None,
     calibrators: Annotated[
-        str | None, option("Try only these calibrators, such as platt,isotonic.", "NAMES")
+        str | None,
+        option(
+            "Try only these calibrators, such as beta,isotonic. platt alone gives the classic map "
+            "a + b*logit(p), and prints a and b with intervals.",
+            "NAMES",
+        ),
     ] = None,
     classifier: opt.Classifier = None,
     meta_model: opt.MetaModel = None,
@@ -211,34 +218,10 @@ def _as_json(calibration: "Calibration", gain: "Gain") -> str:
 
 
 def _as_text(calibration: "Calibration", gain: "Gain") -> str:
-    from smartcal.display import percent, printable
+    from smartcal.display import as_text
     from smartcal.report import format_gain
 
-    names = [f"{printable(label)}: " * bool(calibration.labels) for label in calibration.schema.classes]
-    rules = [
-        name + part.rule.explanation
-        for name, part in zip(names, calibration.parts, strict=False)
-        if part.rule
-    ]
-    paragraphs = [format_gain(gain).rstrip(), _about_time(calibration.record.about), "\n".join(rules)]
-    if calibration.sets is not None:
-        rule = calibration.sets.rule
-        paragraphs.append(
-            f"The {rule.method.upper()} prediction sets are fitted to hold the true label in "
-            f"{percent(1 - rule.alpha)} of rows."
-        )
-    return "\n\n".join(filter(None, paragraphs))
-
-
-def _about_time(about: dict[str, Any]) -> str:
-    if "half_life" not in about:
-        return ""
-    said = [
-        f"For the {what}, a row's weight halves with each {rows:,} later rows."
-        for what, rows in (("map", about["half_life"]), ("guarantee", about.get("threshold_half_life")))
-        if rows
-    ]
-    return " ".join(said) or "Later rows show no lasting change, so old rows count as much as new ones."
+    return f"{format_gain(gain).rstrip()}\n\n{as_text(calibration.describe_outputs())}".rstrip()
 
 
 def register(app: typer.Typer) -> None:

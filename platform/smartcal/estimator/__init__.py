@@ -2,6 +2,7 @@
 
 from smartcal.estimator._earlier import against_earlier, sketched
 from smartcal.estimator._estimator import Estimator, calibration_of
+from smartcal.estimator._fitted import ShowsCalibration
 from smartcal.estimator._goals import Goals
 from smartcal.estimator._wrappers import LoadedCalibrator, Wrapper
 
@@ -9,6 +10,7 @@ __all__ = [
     "Estimator",
     "Goals",
     "LoadedCalibrator",
+    "ShowsCalibration",
     "Wrapper",
     "against_earlier",
     "calibration_of",

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 
 from smartcal.calibration import Calibration, FitSummary, Population, Record, as_calibration
 from smartcal.deadline import NO_DEADLINE, Deadline
@@ -51,7 +51,7 @@ from smartcal.maps import FittedMap
 from smartcal.version import VERSION
 
 
-class Estimator(WithRule, WithSets, BaseEstimator):
+class Estimator(WithRule, WithSets):
     """Makes a `Calibration`. A subclass fills in `_calibrate`, and other private hooks where it differs."""
 
     input_kind: str = "probabilities"

@@ -2,11 +2,12 @@
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from smartcal.calibration import (
@@ -21,15 +22,33 @@ from smartcal.errors import SmartCalWarning
 from smartcal.export import DialectName, one_row, torch_module, write_export
 from smartcal.inputs import Array, BaseRate, Segments
 from smartcal.serialisation import PathLike
+from smartcal.stats import Figure
 
 if TYPE_CHECKING:
     import torch
 
 
-class Fitted:
-    """Applies, saves and exports ``calibration_``."""
+class ShowsCalibration(BaseEstimator):
+    """Once fitted, ``print`` and a notebook show the calibration. Before that, scikit-learn's own display."""
 
     calibration_: Calibration
+
+    def __str__(self) -> str:
+        return str(self.calibration_) if hasattr(self, "calibration_") else repr(self)
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        # Reading scikit-learn's own raises AttributeError where the user has turned HTML displays off.
+        own = super()._repr_html_
+        return self.calibration_._repr_html_ if hasattr(self, "calibration_") else own
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self), **html}
+
+
+class Fitted(ShowsCalibration):
+    """Applies, saves and exports ``calibration_``."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "calibration_")
@@ -70,6 +89,11 @@ class Fitted:
         if len(shares) < len(self._fitted.parts):
             return None
         return np.array(shares)[:, 1] if self._fitted.labels else shares[0]
+
+    @property
+    def coefficients_(self) -> dict[str, Figure] | None:
+        """The ``"a"`` and ``"b"`` of Platt's map, each as (value, low, high); None for any other map."""
+        return self._fitted.coefficients
 
     def predict_proba(self, scores: ArrayLike, segments: Segments | None = None) -> Array:
         """Calibrated probabilities.

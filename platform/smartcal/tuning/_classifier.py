@@ -25,6 +25,7 @@ from smartcal.calibration import Calibration
 from smartcal.deadline import Deadline
 from smartcal.doubts import Doubt, OnDoubt
 from smartcal.errors import InputError, SmartCalWarning
+from smartcal.estimator import ShowsCalibration
 from smartcal.inputs import (
     Array,
     BaseRate,
@@ -56,7 +57,7 @@ _ABOUT_CODING = ("reversed", "other class order")
 _ABOUT_COLUMNS = (*_ABOUT_CODING, "never under one half", "falling in every row")
 
 
-class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, ShowsCalibration):
     """A classifier whose probabilities `SmartCal` has calibrated.
 
     Parameters
@@ -101,7 +102,7 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         estimator: BaseEstimator | None = None,
         cv: int | BaseCrossValidator | Iterable[tuple[Array, Array]] = 5,
         *,
-        metric: str = "log_loss",
+        metric: str | None = None,
         budget: int | None = None,
         time_limit: float | None = None,
         calibrators: Sequence[str] | None = None,

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from smartcal.calibration import Calibration, Population, Record
+from smartcal.calibration import Calibration, Population, Record, intercept_and_slope
 from smartcal.calibrators import read_pool
 from smartcal.calibrators.solver import check_device
 from smartcal.deadline import Deadline
@@ -35,13 +35,14 @@ from smartcal.meta import MetaModel, read_meta_model
 from smartcal.metrics.arrays import LOSSES
 from smartcal.serialisation import PathLike
 from smartcal.tuning._base_rate import check_stated, for_base_rate
+from smartcal.tuning._classic import PLATT, about_classic, classic
 from smartcal.tuning._constraints import FitConstraints, Preserve, has_segments
 from smartcal.tuning._correction import check_size, with_segments
-from smartcal.tuning._folds import search_folds
+from smartcal.tuning._folds import Folds, search_folds
 from smartcal.tuning._selection import Selection, tune
 from smartcal.tuning._shortlist import plan_search
 from smartcal.tuning._stale_rate import sampled_counts, stale_base_rate
-from smartcal.tuning._update import StartFrom, expected_population, preserved_by, updated
+from smartcal.tuning._update import StartFrom, expected_population, metric_of, preserved_by, updated
 
 if TYPE_CHECKING:
     import optuna
@@ -134,7 +135,7 @@ class SmartCal(Estimator):
 
     def __init__(
         self,
-        metric: str = "log_loss",
+        metric: str | None = None,
         *,
         budget: int | None = None,
         time_limit: float | None = None,
@@ -173,7 +174,8 @@ class SmartCal(Estimator):
 
     def check_params(self) -> None:
         """Raise `InputError` for an illegal argument, without fitting."""
-        check_choice("metric", self.metric, LOSSES)
+        if self.metric is not None:
+            check_choice("metric", self.metric, LOSSES)
         if self.budget is not None:
             check_integer("budget", self.budget, 1, 10_000)
         if self.time_limit is not None:
@@ -204,27 +206,42 @@ class SmartCal(Estimator):
             check_stated(sample, stated, schema.classes)
         return stated
 
+    def _is_classic(self, sample: Sample, earlier: Calibration | None) -> bool:
+        """Whether Platt's map alone was asked for, now or in the fit that this one updates."""
+        if self.calibrators is None:
+            is_asked = earlier is not None and bool(earlier.record.about.get("classic"))
+        else:
+            is_asked = read_pool(self.calibrators) == [PLATT.calibrator]
+        return is_asked and sample.n_classes == 2 and self.budget is None
+
     def _calibrate(self, sample: Sample, schema: Schema, deadline: Deadline) -> Calibration:
         check_size(schema.segmentation, sample.n_classes)
         earlier, preserve, seed = self.earlier(), self.preserve, read_seed(self.random_state)
         if earlier is not None and preserve == "auto":
             preserve = preserved_by(earlier, sample)
-        stated = self._stated(sample, schema, earlier)
-        constraints = FitConstraints(
-            self.metric, seed, bool(self.blend), preserve, stated, schema.segmentation
-        )
+        stated, metric = self._stated(sample, schema, earlier), self.metric or metric_of(earlier)
+        is_classic = self._is_classic(sample, earlier) and preserve != "prediction"
+        blend = bool(self.blend) and not is_classic
+        constraints = FitConstraints(metric, seed, blend, preserve, stated, schema.segmentation)
+
+        def fit_overall(rows: Sample, until: Deadline) -> Selection:
+            if is_classic:
+                return classic(rows, constraints, partial(_folds, seed=seed, deadline=until))
+            return for_base_rate(partial(self._search, constraints), rows, constraints, until)
 
         def fit_afresh() -> Selection:
-            search = partial(self._search, constraints)
             if not has_segments(sample):
-                return for_base_rate(search, sample, constraints, deadline)
+                return fit_overall(sample, deadline)
             # Without their segments the rows fill far fewer bins. An update compares maps that need them.
             rows = sample if earlier else binned(sample.with_scores(sample.scores.with_segments(None)))
-            overall = for_base_rate(search, rows, constraints, deadline.half())
-            return with_segments(overall, sample, constraints, deadline)
+            return with_segments(fit_overall(rows, deadline.half()), sample, constraints, deadline)
 
         if earlier is None:
             selection, is_fresh = fit_afresh(), True
+        elif is_classic and intercept_and_slope(earlier.map) is None:
+            selection, is_fresh = fit_afresh(), True
+            note = "The earlier calibrator does not have the form of Platt's map, so only the new rows count."
+            selection = replace(selection, notes=[*selection.notes, note])
         else:
             selection, is_fresh = updated(earlier, fit_afresh, sample, constraints, deadline)
         if earlier is None or is_fresh or stated is not None:
@@ -236,33 +253,26 @@ class SmartCal(Estimator):
         )
         if is_fresh and selection.is_curve and sample.scores.from_logits:
             schema = replace(schema, log_floor=min(schema.log_floor, _CURVE_LOG_FLOOR))
-        record = self._record(selection, preserve)
-        summary = None if earlier is None or is_fresh else earlier.summary
+        kept = None if is_fresh else earlier
+        about = about_classic(selection.fitted, sample, stated, kept) if is_classic else {}
+        record = self._record(selection, {"metric": metric, "preserve": preserve, **about})
+        summary = None if kept is None else kept.summary
         return Calibration(schema, selection.fitted, summary, population, record=record)
 
-    def _record(self, selection: Selection, preserve: Preserve) -> Record:
+    def _record(self, selection: Selection, about: dict[str, Any]) -> Record:
         entries = sorted(
             selection.leaderboard, key=lambda entry: math.inf if entry.loss is None else entry.loss
         )
         # Times stay out of the file, so that the same input and seed give the same bytes.
         self._history, self._seconds = selection.history, [entry.seconds for entry in entries]
         leaderboard = [{k: v for k, v in entry._asdict().items() if k != "seconds"} for entry in entries]
-        about = {"calibrator": "smartcal", "metric": self.metric, "preserve": preserve}
-        return Record({**about, "leaderboard": leaderboard}, tuple(selection.notes))
+        return Record({"calibrator": "smartcal", **about, "leaderboard": leaderboard}, tuple(selection.notes))
 
     def _search(self, constraints: FitConstraints, sample: Sample, deadline: Deadline) -> Selection:
         pool, model = read_pool(self.calibrators), read_meta_model(self.meta_model)
         prior = model.prior and model.prior.for_new(sample.scores)
         seed, in_order = constraints.seed, constraints.orders_classes(sample.n_classes)
-        folds = search_folds(
-            sample, seed, device=self.device, deadline=deadline, keep_order=in_order, prior=prior
-        )
-        if not len(folds):
-            what = "row" if sample.groups is None else "group"
-            raise InputError(
-                f"There is only one {what}, and choosing a calibrator needs some to hold out. Give more, or "
-                'fit one directly with make_calibrator("temperature").'
-            )
+        folds = _folds(sample, seed, device=self.device, deadline=deadline, keep_order=in_order, prior=prior)
         plan, notes = plan_search(sample, constraints, self.budget, pool, model, self.classifier), []
         if prior is not model.prior:
             notes.append(
@@ -286,3 +296,13 @@ class SmartCal(Estimator):
         table = pd.DataFrame(self._fitted.record.about["leaderboard"]).astype({"loss": float})
         table.insert(4, "seconds", self._seconds)
         return table
+
+
+def _folds(sample: Sample, seed: int, **options: Any) -> Folds:
+    if not len(folds := search_folds(sample, seed, **options)):
+        what = "row" if sample.groups is None else "group"
+        raise InputError(
+            f"There is only one {what}, and choosing a calibrator needs some to hold out. Give more, or "
+            'fit one directly with make_calibrator("temperature").'
+        )
+    return folds

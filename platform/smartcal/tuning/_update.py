@@ -72,6 +72,12 @@ def for_shares(earlier: Calibration, sample: Sample, stated: Array | None) -> Fi
     return with_bias(earlier.map, to_own + log_ratio(stated, own))
 
 
+def metric_of(earlier: Calibration | None) -> str:
+    """The loss that the earlier fit minimised, or the default if there was no such fit."""
+    metric = None if earlier is None else earlier.record.about.get("metric")
+    return metric if isinstance(metric, str) and metric in LOSSES else "log_loss"
+
+
 def preserved_by(earlier: Calibration, sample: Sample) -> Preserve:
     """What the earlier fit was asked to preserve, unless a later change of its base rate undid that."""
     asked = earlier.record.about.get("preserve")
