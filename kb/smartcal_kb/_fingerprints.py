@@ -62,9 +62,13 @@ def _cell_hashes(column: "pd.Series") -> np.ndarray:
             numbers = column.to_numpy(np.float64, na_value=np.nan).astype(np.float32)
         # NaN has many bit patterns, and adding zero turns -0 into 0.
         return pd.util.hash_array(np.where(np.isnan(numbers), np.float32(np.inf), numbers + np.float32(0)))
+    codes: np.ndarray | slice = slice(None)
+    if isinstance(column.dtype, pd.StringDtype):  # each different text is hashed once
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        column = pd.Series(distinct)
     cells = column.astype(object).where(column.notna(), "")
     encoded = [cell if isinstance(cell, bytes) else str(cell).encode(errors="replace") for cell in cells]
-    return pd.util.hash_array(np.array(encoded, object), categorize=False)
+    return pd.util.hash_array(np.array(encoded, object), categorize=False)[codes]
 
 
 def read_hashes(text: str) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Works out whether a table's feature columns are images, text or numbers, and turns them into arrays."""
 
 import warnings
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 
 from smartcal.errors import InputError, SmartCalWarning
+from smartcal.inputs import row_blocks
 from smartcal_workers.sources._dataset import Modality
 
 _NESTED = (dict, list, np.ndarray)
@@ -14,7 +16,7 @@ _SMALLEST_IMAGE_BYTES = 60  # a PNG of one pixel has 67
 
 def flatten(name: str, features: pd.DataFrame) -> pd.DataFrame:
     """Give each cell one value: an image's bytes, or one number of a list, such as an embedding."""
-    nested = {key for key, column in features.items() if is_nested(column)}
+    nested = {key for key, column in _not_numeric(features) if is_nested(column)}
     if not nested:
         return features
     parts = [_unnested(name, column) if key in nested else column for key, column in features.items()]
@@ -23,14 +25,16 @@ def flatten(name: str, features: pd.DataFrame) -> pd.DataFrame:
 
 def read_features(name: str, features: pd.DataFrame) -> tuple[Modality, np.ndarray, tuple[int, ...]]:
     """The modality and inputs of flat ``features``, and which columns of a table are categories."""
-    images = [key for key, column in features.items() if _holds_files(column, alone=features.shape[1] == 1)]
+    not_numeric = _not_numeric(features)
+    images = [key for key, column in not_numeric if _holds_files(column, alone=features.shape[1] == 1)]
     if len(images) > 1:
         raise InputError(f"{name} has images in the columns {images}; keep one of them.")
     if images:
         if others := [key for key in features if key != images[0]]:
             _warn(f"{name} is read as the images in {images[0]!r}; the columns {others[:10]} are left out.")
         return "image", features[images[0]].fillna(b"").to_numpy(object), ()
-    prose = [key for key, column in features.items() if _is_prose(column)]
+    phrases = {key for key, column in not_numeric if _is_prose(column)}
+    prose = [key for key in features if key in phrases or str(key).lower() == "text"]
     if prose and features.shape[1] == 1:
         return "text", as_text(features[prose[0]]).fillna("").to_numpy(object), ()
     if prose:
@@ -43,6 +47,8 @@ def read_features(name: str, features: pd.DataFrame) -> tuple[Modality, np.ndarr
 
 def as_text(column: pd.Series) -> pd.Series:
     """Spell values alike whichever type a file format gave them: 1, 1.0 and "1" are one category."""
+    if isinstance(column.dtype, pd.StringDtype):
+        return column
 
     def spell(value: object) -> str:
         return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
@@ -56,6 +62,15 @@ def is_nested(column: pd.Series) -> bool:
 
 def _warn(message: str) -> None:
     warnings.warn(message, SmartCalWarning, stacklevel=3)
+
+
+def _are_numeric(features: pd.DataFrame) -> np.ndarray:
+    return np.array([pd.api.types.is_numeric_dtype(kind) for kind in features.dtypes], bool)
+
+
+def _not_numeric(features: pd.DataFrame) -> list[tuple[Hashable, pd.Series]]:
+    """Found by their types, since taking out each column of a wide table is slow."""
+    return list(features.loc[:, ~_are_numeric(features)].items())
 
 
 def _first(column: pd.Series) -> object:
@@ -92,23 +107,20 @@ def _holds_files(column: pd.Series, alone: bool) -> bool:
 
 
 def _is_prose(column: pd.Series) -> bool:
-    """Called ``text``, or mostly distinct phrases, which would be useless as categories."""
-    if str(column.name).lower() == "text":
-        return True
-    if pd.api.types.is_numeric_dtype(column):
-        return False
-    return len({value for value in column if isinstance(value, str) and " " in value}) > len(column) / 2
+    """Whether it is mostly distinct phrases, which would be useless as categories."""
+    values = column if column.dtype == object else column.unique()  # objects may have no hash
+    return len({value for value in values if isinstance(value, str) and " " in value}) > len(column) / 2
 
 
 def _as_table(features: pd.DataFrame) -> tuple[np.ndarray, tuple[int, ...]]:
-    table = np.empty(features.shape, np.float32)
+    table, numeric = np.empty(features.shape, np.float32), _are_numeric(features)
+    for rows in row_blocks(*features.shape, min_rows=4096):
+        values = features.iloc[rows, numeric].to_numpy(np.float64, na_value=np.nan)
+        table[rows, numeric] = np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan)
     categorical = []
-    for index, (_, column) in enumerate(features.items()):
-        if pd.api.types.is_datetime64_any_dtype(column):
-            column = (column - column.min()).dt.total_seconds()
-        if pd.api.types.is_numeric_dtype(column):
-            values = column.to_numpy(np.float64, na_value=np.nan)
-            table[:, index] = np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan)
+    for index in np.flatnonzero(~numeric).tolist():
+        if pd.api.types.is_datetime64_any_dtype(column := features.iloc[:, index]):
+            table[:, index] = (column - column.min()).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
         else:
             codes = pd.factorize(as_text(column), sort=True)[0]
             table[:, index] = np.where(codes < 0, np.nan, codes)
