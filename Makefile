@@ -1,9 +1,10 @@
 PYTHON ?= python3
+WORK ?= build
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo docs examples lint test test-quick test-light install install-benchmarks knowledge
+.PHONY: benchmarks demo docs examples lint test test-quick test-light install install-benchmarks knowledge
 
 demo: install
 	$(BIN)/smartcal demo
@@ -33,7 +34,11 @@ test-light:
 	$(PYTHON) tests/light_install.py
 
 knowledge: install-benchmarks
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.rebuild --data $(DATA) --work build/knowledge
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.rebuild --data $(DATA) --work $(WORK)/knowledge
+
+# ONLY names tables or groups; see benchmarks/run.py.
+benchmarks: install-benchmarks
+	$(BIN)/python -m benchmarks.run --data $(DATA) --work $(WORK) $(ONLY)
 
 install: .venv/.plain
 

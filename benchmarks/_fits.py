@@ -1,12 +1,7 @@
-"""Fits each method to each real task, and keeps the test scores so that a run can be resumed.
-
-Release 0.2.0 runs this file too, in its own environment, so it imports only what that release has.
-"""
+"""Fits each method to each real task, and scores it on the test rows."""
 
 import argparse
-import json
-import subprocess
-import sys
+import itertools
 import tempfile
 import time
 import warnings
@@ -23,7 +18,7 @@ from threadpoolctl import threadpool_limits
 import smartcal
 from benchmarks import _real_data
 
-RELEASED, DEFAULT, RAW, RIVAL = "release 0.2.0", "SmartCal", "uncalibrated", "probmetrics logistic"
+DEFAULT, RAW, RIVAL = "SmartCal", "uncalibrated", "probmetrics logistic"
 ALL_ROWS = 0
 # How often a task's few rows are drawn. A deployed model's domain has few tasks, so each needs more draws.
 DRAWS = {"classical": 3, "network": 3}
@@ -92,7 +87,6 @@ def estimator(method, task):
     if method == "learned":
         return smartcal.make_calibrator("learned", **task.reading)
     options = {
-        RELEASED: {},
         DEFAULT: {},
         "no knowledge": {"meta_model": "portfolio"},
         "free": {"preserve": None},
@@ -170,13 +164,6 @@ def read_tasks(arguments, role):
     """Besides the roles: "timed" is the stored tasks, "networks" the knowledge files of predictions.csv."""
     if role == "timed":
         return list(_real_data.stored_tasks(arguments.tasks))
-    if role == "tokens":
-        with np.load(arguments.tokens) as arrays:
-            logits, y = arrays["logits"], arrays["labels"].astype(np.intp)
-        fit, test = np.random.default_rng(0).permutation(len(y))[:20_000].reshape(2, -1)
-        return [
-            _real_data.RealTask(role, role, "network", "logits", logits[fit], y[fit], logits[test], y[test])
-        ]
     if role == "networks":
         return list(_real_data.deployed_tasks(arguments.data, "knowledge", "predictions.csv"))
     manifests = ("deployed.csv", "predictions.csv") if role == "benchmark" else ("deployed.csv",)
@@ -184,48 +171,35 @@ def read_tasks(arguments, role):
     return [*_real_data.stored_tasks(arguments.tasks), *files]
 
 
-def _run(method, arguments, role, sizes, path):
-    done = path.read_text().splitlines() if path.exists() else []
-    known = {(row["task"], row["size"], row["draw"]) for row in map(json.loads, done)}
+def _rows(method, arguments, role, sizes):
     tasks = [t for t in read_tasks(arguments, role) if t.n_classes == 2 or method not in TWO_CLASS_PEERS]
     described = role in ("knowledge", "networks")
-    with path.open("a") as out, threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         # Imports and compilation stay out of the times.
         for task in {task.n_classes == 2: task for task in tasks[::-1]}.values():
             measure(method, task.with_rows(300), described)
-        for task in tasks:
-            for size in sizes:
-                for draw in range(DRAWS.get(task.domain, DEPLOYED_DRAWS) if 0 < size < len(task.y) else 1):
-                    if (task.name, size, draw) not in known:
-                        row = {"task": task.name, "size": size, "draw": draw, "family": task.family}
-                        row |= {"domain": task.domain, "classes": task.n_classes}
-                        row |= measure(method, task.with_rows(size, draw) if size else task, described)
-                        print(json.dumps(row), file=out, flush=True)
+        for task, size in itertools.product(tasks, sizes):
+            for draw in range(DRAWS.get(task.domain, DEPLOYED_DRAWS) if 0 < size < len(task.y) else 1):
+                row = {"task": task.name, "size": size, "draw": draw, "family": task.family}
+                row |= {"domain": task.domain, "classes": task.n_classes}
+                yield row | measure(method, task.with_rows(size, draw) if size else task, described)
 
 
-def results(method, arguments, role, sizes=(ALL_ROWS,)):
-    """A row for each task, size and draw."""
-    arguments.cache.mkdir(parents=True, exist_ok=True)
-    path = arguments.cache / f"{role}-{method.replace(' ', '-')}.jsonl"
-    if method == RELEASED:
-        folders = [f"--{name}={getattr(arguments, name)}" for name in ("tasks", "data", "tokens")]
-        command = [arguments.released, "-m", "benchmarks._fits", *folders, role, path, *map(str, sizes)]
-        subprocess.run(command, check=True, cwd=Path(__file__).parent.parent)
+def results(method, arguments, role, sizes=(ALL_ROWS,), cache=None):
+    """A row for each task, size and draw. A peer's are kept in ``cache``; SmartCal's are always measured."""
+    path = cache and method in PEERS | TWO_CLASS_PEERS and cache / f"{role}-{method.replace(' ', '-')}.jsonl"
+    if path and path.exists():
+        table = pd.read_json(path, lines=True, dtype={"task": str, "family": str})
     else:
-        _run(method, arguments, role, sizes, path)
-    table = pd.read_json(path, lines=True, dtype={"task": str, "family": str})
+        table = pd.DataFrame(_rows(method, arguments, role, sizes))
+        if path:
+            cache.mkdir(parents=True, exist_ok=True)
+            table.to_json(path, orient="records", lines=True, double_precision=15)
     return table[table["size"].isin(sizes)].set_index(["task", "size", "draw"]).sort_index()
 
 
 def parser(description):
-    arguments = _real_data.add_arguments(argparse.ArgumentParser(description=description))
-    arguments.add_argument("--released", required=True, help="Release 0.2.0's Python")
-    arguments.add_argument(
-        "--cache", type=Path, required=True, help="A folder for results; empty it to remeasure"
-    )
-    arguments.add_argument("--tokens", type=Path, help="Next-token logits from benchmarks.sets_at_scale")
-    return arguments
+    return _real_data.add_arguments(argparse.ArgumentParser(description=description))
 
 
 def ratio(ours, theirs, measure="loss"):
@@ -250,15 +224,3 @@ def harmed(ours, raw):
     before = raw["brier"].reindex(ours.index)
     worse = (ours["brier"] > before + np.maximum(0.02 * before, 0.001))[ours["brier"].notna()]
     return by_family(worse, ours["family"])
-
-
-if __name__ == "__main__":
-    options = _real_data.add_arguments(argparse.ArgumentParser(description="Measures release 0.2.0."))
-    options.add_argument("--tokens", type=Path)
-    options.add_argument("role")
-    options.add_argument("path", type=Path)
-    options.add_argument("sizes", type=int, nargs="+")
-    given = options.parse_args()
-    if smartcal.__version__ != "0.2.0":
-        sys.exit(f"--released must be the Python of release 0.2.0, not of {smartcal.__version__}.")
-    _run(RELEASED, given, given.role, given.sizes, given.path)

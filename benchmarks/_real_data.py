@@ -1,11 +1,13 @@
-"""Real tasks for the benchmarks: a knowledge base's stored predictions, and files of deployed models.
+"""Real tasks for the benchmarks: stored predictions of classical learners, and files of deployed models.
 
-It needs only NumPy, so release 0.2.0 can run on the same tasks. To write a knowledge base's tasks into a
-folder: ``python -m benchmarks._real_data --kb URL --role knowledge --out DIR``.
+To train and store the predictions: ``python -m benchmarks._real_data --data DIR --kind KIND --out DIR``.
 """
 
 import argparse
 import csv
+import itertools
+import subprocess
+import warnings
 import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +15,8 @@ from pathlib import Path
 import numpy as np
 
 RESULTS = Path(__file__).parent / "results"
+QUICK_LEARNERS = ("decision_tree", "naive_bayes", "logistic_regression", "knn", "random_forest")
+MOST_TABLE_ROWS, MOST_FEATURES = 3000, 120
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,11 @@ class RealTask:
         rows = np.random.default_rng([zlib.crc32(self.name.encode()), seed]).permutation(len(self.y))[:n_rows]
         segments = None if self.segments is None else self.segments[rows]
         return replace(self, scores=self.scores[rows], y=self.y[rows], segments=segments)
+
+
+def commit():
+    command = ["git", "rev-parse", "--short", "HEAD"]
+    return subprocess.run(command, cwd=RESULTS, capture_output=True, text=True).stdout.strip() or "unknown"
 
 
 def add_arguments(parser):
@@ -97,27 +106,38 @@ def loss_ratio(losses, references):
     return float(np.exp(np.mean(np.log((np.asarray(losses) + 0.01) / (np.asarray(references) + 0.01)))))
 
 
-def _write_tasks(kb, role, folder):
-    from smartcal_kb import Store, TaskKey
-    from smartcal_workers.jobs import unpack_scores
+def train_tasks(data, kind, folder):
+    """Stores the held-out predictions of classical learners on the tables of ``tabular.csv``."""
+    from smartcal_workers.classifiers import Trainer, default_classifiers
+    from smartcal_workers.sources import load_dataset
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with Store(kb, create=False) as store:
-        rows = store.query(
-            "SELECT d.name, d.content_hash, t.classifier, t.seed, t.variant, max(t.n_calibration), "
-            "d.family, d.role FROM tasks t JOIN datasets d ON d.id = t.dataset_id "
-            "WHERE t.error IS NULL AND t.seed = 0 AND t.variant = 'clean' GROUP BY 1, 2, 3, 4, 5, 7, 8"
-        ).rows
-        for *key, family, its_role in rows:
-            if its_role == role:
-                scores = unpack_scores(store.predictions(TaskKey(*key)))
-                np.savez(folder / f"{key[0]}__{key[2]}.npz", **vars(scores), family=family)
+    with (data / "tabular.csv").open(encoding="utf-8", newline="") as lines:
+        tables = [e for e in csv.DictReader(lines) if (e["role"] == "benchmark") == (kind == "benchmark")]
+    if kind != "benchmark":
+        tables = [entry for entry in tables if int(entry["features"]) <= MOST_FEATURES]
+    learners = default_classifiers("tabular")
+    # A folder that exists is taken as complete.
+    unfinished = folder.with_name(f"{folder.name}.unfinished")
+    unfinished.mkdir(parents=True, exist_ok=True)
+    for entry, in_turn in zip(tables, itertools.cycle(learners)):
+        most_rows = MOST_TABLE_ROWS if kind == "quick" else 5000
+        trainer = Trainer(load_dataset(data / entry["file"], max_rows=most_rows))
+        for learner in {"benchmark": learners, "knowledge": [in_turn], "quick": QUICK_LEARNERS}[kind]:
+            with warnings.catch_warnings(action="ignore"):
+                scores = trainer.predict(learner)
+            np.savez(unfinished / f"{entry['name']}__{learner}.npz", **vars(scores), family=entry["family"])
+    unfinished.rename(folder)
 
 
 if __name__ == "__main__":
-    arguments = argparse.ArgumentParser(description="Write a knowledge base's stored predictions as files.")
-    arguments.add_argument("--kb", required=True)
-    arguments.add_argument("--role", default="knowledge")
+    arguments = argparse.ArgumentParser(description=train_tasks.__doc__)
+    arguments.add_argument("--data", type=Path, required=True, help="The folder of tabular.csv")
+    arguments.add_argument(
+        "--kind",
+        choices=["benchmark", "knowledge", "quick"],
+        required=True,
+        help="Ten learners a benchmark table, one of them a knowledge table, or five quick ones",
+    )
     arguments.add_argument("--out", type=Path, required=True)
     given = arguments.parse_args()
-    _write_tasks(given.kb, given.role, given.out)
+    train_tasks(given.data, given.kind, given.out)

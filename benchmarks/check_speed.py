@@ -10,7 +10,7 @@ import sys
 import tempfile
 
 from benchmarks._real_data import RESULTS
-from benchmarks.commands import measure
+from benchmarks.commands import SMARTCAL, measure
 
 # Run apart, because a child's peak memory starts from its parent's.
 WRITE_FILES = """
@@ -47,7 +47,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, "-c", WRITE_FILES, str(rows)], cwd=folder, check=True)
         for command in COMMANDS:
-            seconds, busy, memory = measure(command, folder)
+            seconds, busy, memory = measure([SMARTCAL, *command.split()], folder)
             lines.append(f"| `smartcal {command}` | {seconds:.1f} | {busy:.1f} | {memory:.0f} |")
             print(lines[-1], flush=True)
     load = os.getloadavg()[1]

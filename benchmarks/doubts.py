@@ -2,24 +2,28 @@
 
 python -m benchmarks.doubts --data DIR --tasks DIR
 
-The classical learners are trained on the first run, and their scores are kept in the folder of ``--tasks``.
+``--tasks`` holds the tasks of the kind ``quick``.
 """
 
 import argparse
-import warnings
 from collections import Counter, defaultdict
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from benchmarks._real_data import RESULTS, add_arguments, deployed_tasks, stored_tasks
+from benchmarks._real_data import (
+    MOST_FEATURES,
+    MOST_TABLE_ROWS,
+    RESULTS,
+    add_arguments,
+    deployed_tasks,
+    stored_tasks,
+)
 from smartcal.doubts import find_doubts
 from smartcal.inputs import read_sample
 from smartcal.stats import auc_by_row
 
-LEARNERS = ("decision_tree", "naive_bayes", "logistic_regression", "knn", "random_forest")
-MOST_TABLE_ROWS, MOST_FEATURES = 3000, 120
 SIZES = (50, 200, None)
 USEFUL_AUC, WEAK_AUC = 0.7, 0.6
 NOTES = f"""\
@@ -40,20 +44,6 @@ Command: `python -m benchmarks.doubts --data DIR --tasks DIR`"""
 def knowledge_files(data, manifest):
     entries = pd.read_csv(data / manifest)
     return entries[entries.role == "knowledge"]
-
-
-def train_learners(data, folder):
-    from smartcal_workers.classifiers import Trainer
-    from smartcal_workers.sources import load_dataset
-
-    folder.mkdir(parents=True)
-    tables = knowledge_files(data, "tabular.csv")
-    for entry in tables[tables.features <= MOST_FEATURES].itertuples():
-        trainer = Trainer(load_dataset(data / entry.file, max_rows=MOST_TABLE_ROWS))
-        for learner in LEARNERS:
-            with warnings.catch_warnings(action="ignore"):
-                scores = trainer.predict(learner)
-            np.savez(folder / f"{entry.name}__{learner}.npz", **vars(scores), family=entry.family)
 
 
 def tasks(given):
@@ -96,8 +86,6 @@ def readings(scores, y):
 
 
 def main(given):
-    if not given.tasks.exists():
-        train_learners(given.data, given.tasks)
     stopped, kinds = defaultdict(lambda: defaultdict(list)), Counter()
     for number, (task, scores, y, reading) in enumerate(tasks(given)):
         auc, order = mean_auc(scores, y, reading), np.random.default_rng(number).permutation(len(y))

@@ -1,14 +1,10 @@
-"""The exports against the library on real tasks, and the time for one two-class row against release 0.1.0.
+"""The exports against the library on real tasks, and the time for one two-class row.
 
-python -m benchmarks.exports --tasks DIR --data DIR --release PYTHON [--only agreement|speed]
-
-``--release`` is a Python that has release 0.1.0. Finished tasks are kept in ``--cache``, so a run resumes.
+python -m benchmarks.exports agreement|speed --tasks DIR --data DIR
 """
 
 import argparse
-import json
 import runpy
-import subprocess
 import tempfile
 import time
 import warnings
@@ -34,21 +30,11 @@ TITLES = {
 
 
 def all_tasks(given):
-    """The deployed files, and the stored tasks less every ``given.skip``-th."""
-    stored = enumerate(stored_tasks(given.tasks), start=1)
-    kept = (task for number, task in stored if not given.skip or number % given.skip)
-    return chain(deployed_tasks(given.data, "knowledge"), kept)
+    return chain(deployed_tasks(given.data, "knowledge"), stored_tasks(given.tasks))
 
 
-def resumed(path, tasks, measure):
-    """``measure`` of each task, less those that the file holds already."""
-    done = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
-    names = {record["name"] for record in done}
-    for task in (task for task in tasks if task.name not in names):
-        done.append({"name": task.name, "domain": task.domain, "classes": task.n_classes, **measure(task)})
-        with path.open("a") as file:
-            file.write(json.dumps(done[-1]) + "\n")
-    return done
+def measured(tasks, measure):
+    return [{"domain": task.domain, "classes": task.n_classes, **measure(task)} for task in tasks]
 
 
 def agreement(given):
@@ -63,7 +49,9 @@ def agreement(given):
         rows, segments = np.vstack([task.test_scores[:half], task.scores[:half]]), None
         if task.segments is not None:
             segments = pd.DataFrame({"segment": np.append(task.test_segments[:half], task.segments[:half])})
-        calibrator = smartcal.SmartCal(**task.reading).fit(task.scores, task.y, segments=task.segments)
+        calibrator = smartcal.SmartCal(**task.reading, on_doubt="warn").fit(
+            task.scores, task.y, segments=task.segments
+        )
         expected = calibrator.predict_proba(rows, segments)
         record = {"segments": segments is not None}
         for target in TITLES:
@@ -81,7 +69,7 @@ def agreement(given):
         tempfile.TemporaryDirectory() as folder,
         closing(Targets(folder, server.create_database())) as targets,
     ):
-        return resumed(given.cache / "agreement.jsonl", all_tasks(given), measure)
+        return measured(all_tasks(given), measure)
 
 
 def microseconds(function, rows):
@@ -96,35 +84,24 @@ def microseconds(function, rows):
 
 
 def row_times(given):
-    """The times of whichever release runs this."""
+    import onnxruntime
 
     def measure(task):
-        calibrator = smartcal.SmartCal(**task.reading).fit(task.scores, task.y)
+        calibrator = smartcal.SmartCal(**task.reading, on_doubt="warn").fit(task.scores, task.y)
         rows = np.resize(task.test_scores, (TIMED_ROWS, 1, 2))
-        times = {"library": microseconds(calibrator.predict_proba, list(rows))}
-        if hasattr(calibrator, "export"):
-            import onnxruntime
+        calibrator.export(python := Path(folder, "c.py"))
+        calibrator.export(graph := Path(folder, "c.onnx"))
+        session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        return {
+            "library": microseconds(calibrator.predict_proba, list(rows)),
+            "python": microseconds(runpy.run_path(python)["predict_proba"], rows[:, 0].tolist()),
+            "onnx": microseconds(lambda row: session.run(None, {"scores": row}), list(rows)),
+        }
 
-            calibrator.export(given.cache / "c.py")
-            calibrator.export(given.cache / "c.onnx")
-            times["python"] = microseconds(
-                runpy.run_path(given.cache / "c.py")["predict_proba"], rows[:, 0].tolist()
-            )
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = 1
-            session = onnxruntime.InferenceSession(given.cache / "c.onnx", options, ["CPUExecutionProvider"])
-            times["onnx"] = microseconds(lambda row: session.run(None, {"scores": row}), list(rows))
-        return times
-
-    tasks = (task for task in all_tasks(given) if task.n_classes == 2)
-    return resumed(given.cache / f"speed-{smartcal.__version__}.jsonl", tasks, measure)
-
-
-def speed(given):
-    options = [f"--{name}={getattr(given, name)}" for name in ("tasks", "data", "cache", "skip")]
-    command = [given.release, "-m", "benchmarks.exports", "--print-row-times", *options]
-    before = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    return {record["name"]: record["library"] for record in before}, row_times(given)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    with tempfile.TemporaryDirectory() as folder:
+        return measured((task for task in all_tasks(given) if task.n_classes == 2), measure)
 
 
 def counted(records):
@@ -155,55 +132,34 @@ def agreement_table(records):
     return lines
 
 
-def speed_table(before, records):
-    old = np.array([before[record["name"]] for record in records])
+def speed_table(records):
     lines = [
         "# One two-class row\n",
-        f"Each release's default `SmartCal` on the two-class tasks: {counted(records)}. A time is the "
+        f"The default `SmartCal` on the two-class tasks: {counted(records)}. A time is the "
         f"processor time of one call on one thread, the least of {REPEATS} passes over {TIMED_ROWS} rows. "
-        "The library and ONNX Runtime get a (1, 2) array, and the Python export a list. The targets are "
-        "5 times faster in the library, and 15 times exported.\n",
-        "| | Median µs | Times faster than 0.1.0: median | Tenth percentile | Least |",
-        "|---|---|---|---|---|",
-        f"| 0.1.0 `predict_proba` | {np.median(old):.1f} | | | |",
+        "The library and ONNX Runtime get a (1, 2) array, and the Python export a list.\n",
+        "| | Median µs | 90th percentile | Slowest task |",
+        "|---|---|---|---|",
     ]
     titles = {"library": "`predict_proba`", "python": "Exported to Python", "onnx": "Exported to ONNX"}
     for key, title in titles.items():
-        new = np.array([record[key] for record in records])
-        ratios = " | ".join(f"{ratio:.1f}" for ratio in np.quantile(old / new, [0.5, 0.1, 0]))
-        lines.append(f"| {title} | {np.median(new):.1f} | {ratios} |")
+        times = np.quantile([record[key] for record in records], [0.5, 0.9, 1])
+        lines.append(f"| {title} | {' | '.join(f'{each:.1f}' for each in times)} |")
     return lines
-
-
-def write(name, lines, options):
-    command = f"python -m benchmarks.exports --tasks DIR --data DIR {options}"
-    text = "\n".join([*lines, f"\n`{command}`\n"])
-    (RESULTS / name).write_text(text, encoding="utf-8")
-    print(text)
 
 
 def main():
     parser = add_arguments(argparse.ArgumentParser(description=__doc__))
-    parser.add_argument("--release", help="A Python with release 0.1.0; needed for the speed")
-    parser.add_argument("--only", choices=["agreement", "speed"])
-    parser.add_argument("--skip", type=int, default=0, metavar="N", help="Leave out every Nth stored task")
-    parser.add_argument("--cache", type=Path, default=Path(__file__).parent / "cache" / "exports")
-    parser.add_argument("--print-row-times", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("part", choices=["agreement", "speed"])
     given = parser.parse_args()
-    if not (
-        given.tasks and given.data and (given.release or given.only == "agreement" or given.print_row_times)
-    ):
-        parser.error("give --tasks, --data and, for the speed, --release")
-    given.cache.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", smartcal.SmartCalWarning)
-    if given.print_row_times:
-        print(json.dumps(row_times(given)))
-        return
-    skip = f" --skip {given.skip}" if given.skip else ""
-    if given.only != "speed":
-        write("exports.md", agreement_table(agreement(given)), f"--only agreement{skip}")
-    if given.only != "agreement":
-        write("one_row.md", speed_table(*speed(given)), f"--only speed --release PYTHON{skip}")
+    if given.part == "agreement":
+        name, lines = "exports.md", agreement_table(agreement(given))
+    else:
+        name, lines = "one_row.md", speed_table(row_times(given))
+    text = "\n".join([*lines, f"\n`python -m benchmarks.exports {given.part} --tasks DIR --data DIR`\n"])
+    (RESULTS / name).write_text(text, encoding="utf-8")
+    print(text)
 
 
 if __name__ == "__main__":

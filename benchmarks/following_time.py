@@ -191,7 +191,7 @@ def main():
         f"A series is cut into {PERIODS} periods of equal size, and each of the last four is predicted. Of "
         "a pair, the later file is cut into quarters, and each of the last three is predicted; where it is"
         " in no order, its rows share one time and are together the last period. The method was developed "
-        "on the `knowledge` files. The `benchmark` files were measured once, after it was fixed.",
+        "on the `knowledge` files. The `benchmark` files played no part in that.",
         table(pd.DataFrame(files).T, "File"),
         "## The verdict",
         false_helps.__doc__ + " Each month has 500 rows, and the offsets a standard deviation of 0.4.",

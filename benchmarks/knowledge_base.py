@@ -76,7 +76,7 @@ def measure(url: str, empty_url: str, n_evaluations: int, folder: Path) -> dict[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--evaluations", type=int, default=300_000)
+    parser.add_argument("--evaluations", type=int, default=100_000)
     parser.add_argument("--out", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -86,7 +86,14 @@ def main() -> None:
                 server.create_database(), server.create_database(), arguments.evaluations, folder
             )
         sqlite = measure(str(folder / "a.db"), str(folder / "b.db"), arguments.evaluations, folder)
-    lines = [f"| {arguments.evaluations:,} evaluations of 20 values | PostgreSQL | SQLite |", "|---|---|---|"]
+    lines = [
+        "# The knowledge base's speed\n",
+        "`python -m benchmarks.knowledge_base`, on simulated scores.\n",
+    ]
+    lines += [
+        f"| {arguments.evaluations:,} evaluations of 20 values | PostgreSQL | SQLite |",
+        "|---|---|---|",
+    ]
     lines += [f"| {name} | {postgres[name]} | {sqlite[name]} |" for name in postgres]
     arguments.out.parent.mkdir(exist_ok=True)
     arguments.out.write_text("\n".join(lines) + "\n")

@@ -1,11 +1,10 @@
 """The commands on large Parquet files, and the speed of reading wide Parquet and CSV.
 
 python -m benchmarks.large_files rows [--rows 10000000 100000000]
-python -m benchmarks.large_files reading --released PYTHON
+python -m benchmarks.large_files reading
 """
 
 import argparse
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -42,10 +41,10 @@ pyarrow.parquet.write_table(pa.table({"label": label, **scores}), sys.argv[2], u
 BASELINE = "import smartcal.cli, smartcal.files, smartcal.report, pandas; pandas.read_parquet('rows.parquet')"
 READ = """
 import sys, time, pathlib, smartcal.files as files
-read, seconds = getattr(files, "read_rows", None) or files.read_scored_rows, []
+seconds = []
 for _ in range(int(sys.argv[2])):
     start = time.process_time()
-    read(pathlib.Path(sys.argv[1]), files.FileOptions())
+    files.read_rows(pathlib.Path(sys.argv[1]), files.FileOptions())
     seconds.append(time.process_time() - start)
 print(min(seconds))
 """
@@ -56,8 +55,8 @@ COMMANDS = (
 )
 
 
-def run(python: list[str], program: str, *arguments: object, folder: str) -> str:
-    command = [*python, "-c", program, *map(str, arguments)]
+def run(program: str, *arguments: object, folder: str) -> str:
+    command = [sys.executable, "-c", program, *map(str, arguments)]
     return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
@@ -71,10 +70,10 @@ def on_many_rows(sizes: list[int], folder: str) -> list[str]:
         "| Rows | Command | Processor seconds | Over the baseline | Peak memory, MB |",
         "|---|---|---|---|---|",
     ]
-    run([sys.executable], WRITE_ROWS, 20_000, "small.parquet", folder=folder)
+    run(WRITE_ROWS, 20_000, "small.parquet", folder=folder)
     measure([SMARTCAL, "fit", "small.parquet", "--out", "small.json"], folder)
     for n_rows in sizes:
-        run([sys.executable], WRITE_ROWS, n_rows, "rows.parquet", folder=folder)
+        run(WRITE_ROWS, n_rows, "rows.parquet", folder=folder)
         baseline = None
         if n_rows == min(sizes):
             _, baseline, memory = measure([sys.executable, "-c", BASELINE], folder)
@@ -87,8 +86,7 @@ def on_many_rows(sizes: list[int], folder: str) -> list[str]:
     return lines
 
 
-def reading(released: list[str], folder: str) -> list[str]:
-    ours = [sys.executable]
+def reading(folder: str) -> list[str]:
     lines = [
         "# The speed of reading",
         "",
@@ -99,18 +97,17 @@ def reading(released: list[str], folder: str) -> list[str]:
     ]
     seconds = []
     for n_classes in (1_000, 10_000):
-        run(ours, WRITE_CLASSES, n_classes, "wide.parquet", folder=folder)
-        seconds.append(float(run(ours, READ, "wide.parquet", 1, folder=folder)))
+        run(WRITE_CLASSES, n_classes, "wide.parquet", folder=folder)
+        seconds.append(float(run(READ, "wide.parquet", 1, folder=folder)))
         lines.append(f"| {n_classes:,} classes | {seconds[-1]:.1f} | {seconds[-1] / seconds[0]:.1f} |")
     lines += [
         "",
-        "| CSV of two classes, best of three | Seconds | Release 0.2.0 | Ratio |",
-        "|---|---|---|---|",
+        "| CSV of two classes, best of three | Seconds |",
+        "|---|---|",
     ]
-    for n_rows in (10_000, 100_000, 400_000, 1_000_000, 3_000_000):
-        run(ours, WRITE_ROWS, n_rows, "rows.csv", folder=folder)
-        now, before = (float(run(python, READ, "rows.csv", 3, folder=folder)) for python in (ours, released))
-        lines.append(f"| {n_rows:,} rows | {now:.3f} | {before:.3f} | {now / before:.2f} |")
+    for n_rows in (10_000, 100_000, 1_000_000):
+        run(WRITE_ROWS, n_rows, "rows.csv", folder=folder)
+        lines.append(f"| {n_rows:,} rows | {float(run(READ, 'rows.csv', 3, folder=folder)):.3f} |")
     return lines
 
 
@@ -118,16 +115,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["rows", "reading"])
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000_000, 100_000_000])
-    parser.add_argument("--released", type=shlex.split, help="The command that starts release 0.2.0's Python")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
-    if arguments.part == "reading" and not arguments.released:
-        parser.error("reading needs --released")
     with tempfile.TemporaryDirectory() as folder:
         if arguments.part == "rows":
             lines, name = on_many_rows(arguments.rows, folder), "many_rows.md"
         else:
-            lines, name = reading(arguments.released, folder), "reading_speed.md"
+            lines, name = reading(folder), "reading_speed.md"
     (arguments.out or RESULTS / name).write_text(text := "\n".join(lines) + "\n", encoding="utf-8")
     print(text)
 

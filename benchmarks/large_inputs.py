@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from benchmarks._real_data import RESULTS
-from smartcal import SmartCal, make_calibrator, metrics
+from smartcal import SmartCal, estimate_gain, make_calibrator, metrics
 from smartcal_workers.evaluation import markdown_table
 
 N_ROWS, SPREAD, SEEDS = 1_000_000, 1.5, (0, 1, 2)
@@ -70,9 +70,25 @@ def time_limits():
                 [f"{n:,} × {k}", limit, budget or "default", f"{seconds:.1f}", sampled, f"{loss:.4f}"]
             )
     header = ["Rows × classes", "Limit, s", "Budget", "Took, s", "Rows sampled", "Log loss on new rows"]
-    return "# Time limits\n\n`SmartCal(time_limit=...).fit` on arrays, by the clock.\n\n" + markdown_table(
-        header, rows
-    )
+    sections = [
+        "# Time limits",
+        "`python -m benchmarks.large_inputs time-limits`: simulated scores in arrays, timed by the clock.",
+        "## `SmartCal(time_limit=...).fit`",
+        markdown_table(header, rows),
+        "## `estimate_gain` of such a fit",
+        "The target is that a limit of 5 seconds or more is overrun by at most half.",
+        markdown_table(["Rows × classes", "Limit, s", "Took, s", "Notes"], list(gains_in_time())),
+    ]
+    return "\n\n".join(sections)
+
+
+def gains_in_time():
+    for n, k in ((5_000_000, 2), (50_000, 100)):
+        scores, y, _ = planted(n, k, 0)
+        for limit in (5, 20):
+            started = time.perf_counter()
+            gain = estimate_gain(SmartCal(time_limit=limit), scores, y)
+            yield [f"{n:,} × {k}", limit, f"{time.perf_counter() - started:.1f}", " ".join(gain.notes)]
 
 
 if __name__ == "__main__":

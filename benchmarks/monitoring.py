@@ -7,7 +7,6 @@ import argparse
 import re
 import warnings
 from bisect import bisect_left
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,10 +84,8 @@ def first_days(rng, shift):
 
 def looks(scale):
     runs, shifts = round(500 * scale), (0.3, -0.3, 0.5 * (np.arange(DAYS * DAILY_ROWS) >= 3000))
-    with ProcessPoolExecutor(8) as pool:
-        lines = pool.map(first_days, seeds(1, 3), shifts)
-        alarms = sum(pool.map(daily_alarm, seeds(0, runs)))
-        smaller = sum(pool.map(daily_alarm, seeds(0, runs), [5000] * runs))
+    lines = map(first_days, seeds(1, 3), shifts)
+    alarms, smaller = (sum(daily_alarm(rng, n) for rng in seeds(0, runs)) for n in (10_000, 5000))
     names = ["Log-odds up by 0.3 from day 1", "Down by 0.3", "Up by 0.5 from day 31"]
     rows = [
         [name, *(f"{day:g}".replace("inf", "none") for day in own)]

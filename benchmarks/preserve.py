@@ -1,7 +1,7 @@
 """What keeping the order costs, and how large files are: python -m benchmarks.preserve --help."""
 
 from benchmarks import _fits, _real_data
-from benchmarks._fits import DEFAULT, RELEASED, ratio, shown
+from benchmarks._fits import DEFAULT, ratio, shown
 from smartcal_workers.evaluation import markdown_table
 
 
@@ -40,19 +40,16 @@ def orders(found):
 
 def hundred_classes(arguments):
     """The knowledge files of predictions.csv."""
-    found = {name: _fits.results(name, arguments, "networks") for name in (DEFAULT, RELEASED)}
-    ours, theirs = (table[table["classes"] == 100] for table in found.values())
+    found = _fits.results(DEFAULT, arguments, "networks").query("classes == 100")
     return (
-        f"On {len(ours)} files of 100 classes, with 5,000 calibration rows, the largest calibrator file is "
-        f"{ours['bytes'].max() / 1000:,.0f} KB against 0.2.0's {theirs['bytes'].max() / 1000:,.0f} KB. "
-        f"The log loss over that release's is {ratio(ours, theirs)[0]:.4f}, and at worst "
-        f"{(ours['loss'] / theirs['loss']).max():.4f}."
+        f"On {len(found)} files of 100 classes, with 5,000 calibration rows, the largest calibrator file is "
+        f"{found['bytes'].max() / 1000:,.0f} KB."
     )
 
 
 def main():
     arguments = _fits.parser(__doc__).parse_args()
-    names = ("free", DEFAULT, "ranking", "prediction", RELEASED)
+    names = ("free", DEFAULT, "ranking", "prediction")
     found = {name: _fits.results(name, arguments, "knowledge") for name in names}
     n_files = (found[DEFAULT]["domain"] != "classical").sum()
     sections = [
@@ -63,7 +60,6 @@ def main():
         "neighbouring rows for two classes, neighbouring classes of a row for more. "
         "[Method](../../docs/benchmarks.md).",
         orders(found),
-        f"The default's log loss over release 0.2.0's is {shown(ratio(found[DEFAULT], found[RELEASED]))}.",
         hundred_classes(arguments),
     ]
     text = "\n\n".join(sections) + "\n"

@@ -1,4 +1,4 @@
-"""SmartCal against its peers, release 0.2.0 and no knowledge: python -m benchmarks.quality --help."""
+"""SmartCal against its peers, and against a search with no knowledge: python -m benchmarks.quality --help."""
 
 import subprocess
 from pathlib import Path
@@ -12,7 +12,6 @@ from benchmarks._fits import (
     OTHER_METRICS,
     PEERS,
     RAW,
-    RELEASED,
     RIVAL,
     harmed,
     ratio,
@@ -37,13 +36,11 @@ def against_itself(found):
     rows = []
     for size in SIZES:
         ours = at(found[DEFAULT], size)
-        shares = (harmed(at(found[name], size), found[RAW]) for name in (DEFAULT, RELEASED))
-        ratios = ratio(ours, found[RELEASED]), ratio(ours, found[NO_KNOWLEDGE])
-        rows.append(
-            [size_name(size), *map(shown, ratios), *("{:.1%} ({:.1%} to {:.1%})".format(*s) for s in shares)]
-        )
-    header = ["Calibration rows", "Over release 0.2.0", "Over the search with no knowledge"]
-    return markdown_table([*header, "Harmed", "Harmed by 0.2.0"], rows)
+        shares = (harmed(at(found[name], size), found[RAW]) for name in (DEFAULT, NO_KNOWLEDGE))
+        loss = shown(ratio(ours, found[NO_KNOWLEDGE]))
+        rows.append([size_name(size), loss, *("{:.1%} ({:.1%} to {:.1%})".format(*s) for s in shares)])
+    header = ["Calibration rows", "Over the search with no knowledge"]
+    return markdown_table([*header, "Harmed", "Harmed with no knowledge"], rows)
 
 
 def by_size(found):
@@ -135,11 +132,14 @@ def against_authors(arguments, found):
 
 def main():
     parser = _fits.parser(__doc__)
+    parser.add_argument("--cache", type=Path, required=True, help="A folder that keeps the peers' results")
     parser.add_argument("--authors", type=Path, help="The Python of an environment with smartcal==0.1.16")
     arguments = parser.parse_args()
     sizes = dict.fromkeys((*PEERS, *OTHER_METRICS), (ALL_ROWS,))
-    sizes |= dict.fromkeys((RAW, RIVAL, PROBCAL, RELEASED, DEFAULT, NO_KNOWLEDGE), SIZES)
-    found = {name: _fits.results(name, arguments, "benchmark", own) for name, own in sizes.items()}
+    sizes |= dict.fromkeys((RAW, RIVAL, PROBCAL, DEFAULT, NO_KNOWLEDGE), SIZES)
+    found = {
+        name: _fits.results(name, arguments, "benchmark", own, arguments.cache) for name, own in sizes.items()
+    }
     whole = at(found[DEFAULT], ALL_ROWS)
     sections = [
         "# Quality",

@@ -106,7 +106,10 @@ def evaluation(args: argparse.Namespace) -> None:
     from smartcal_workers.evaluation import run_evaluation
 
     build(args, "benchmark", None)
-    with Store(args.work / "benchmark.db") as built, Store(args.work / "seeded.db", create=False) as seeded:
+    is_seeded = (args.work / "seeded.db").exists()
+    with Store(args.work / "benchmark.db") as built, Store(args.work / "seeded.db") as seeded:
+        if not is_seeded:
+            seeded.import_snapshot()
         built.export_snapshot(args.work / "benchmark.parquet")
         seeded.import_snapshot(args.work / "benchmark.parquet")
     out = ROOT / "benchmarks/results/evaluation"

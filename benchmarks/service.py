@@ -1,14 +1,10 @@
 """Recommendations over loopback, idle and beside a tuning job: ``python -m benchmarks.service``.
 
 The callers run in this process, on the same cores as the server. Reading its memory needs Linux.
-Release 0.2.0 runs this file too, given ``--released PYTHON``.
 """
 
 import argparse
-import json
 import re
-import shlex
-import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -46,25 +42,14 @@ def resident_mb(server: Server) -> float:
     return float(resident) / 1e6
 
 
-def rates_in(python: str, n_requests: int) -> list[float]:
-    """The rates of one caller and of four, with that Python's release as both client and server."""
-    command = [*shlex.split(python), "-m", "benchmarks.service", "--rates", f"--requests={n_requests}"]
-    return json.loads(subprocess.check_output(command).splitlines()[0])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=10_000)
+    parser.add_argument("--requests", type=int, default=4_000)
     parser.add_argument("--out", type=Path, default=RESULTS)
-    parser.add_argument("--released", help="Release 0.2.0's Python, whose rates are then compared")
-    parser.add_argument("--rates", action="store_true", help="Only print the idle service's rates, as JSON")
     arguments = parser.parse_args()
     part = arguments.requests // 10
     with tempfile.TemporaryDirectory() as folder, Server(f"{folder}/kb.db") as server:
         run(server, 100, callers=4)
-        if arguments.rates:
-            print(json.dumps([run(server, part, callers)[0] for callers in (1, 4)]))
-            return
         rows = {
             "One caller": run(server, part),
             "One caller, JSON": run(server, part, binary=False),
@@ -82,19 +67,14 @@ def main() -> None:
             memory.append(resident_mb(server))
 
     lines = [
+        "# The service's speed\n",
+        "`python -m benchmarks.service`. The callers run on the same cores as the server.\n",
         "| Recommendations at 1,000 × 10 | A second | Median, ms | 95th percentile, ms |",
         "|---|---|---|---|",
     ]
     lines += [
         f"| {name} | {rate:.0f} | {median:.1f} | {high:.1f} |" for name, (rate, median, high) in rows.items()
     ]
-    if arguments.released:
-        lines += ["", "| Release 0.2.0 | A second | Now over that | Target |", "|---|---|---|---|"]
-        rates = rates_in(arguments.released, arguments.requests)
-        lines += [
-            f"| {name} | {rate:.0f} | {rows[name][0] / rate:.2f} | 1.5 |"
-            for name, rate in zip(("One caller", "Four callers"), rates, strict=True)
-        ]
     lines += ["", "| Further requests | Server's resident memory, MB |", "|---|---|"]
     lines += [f"| {step * arguments.requests // 5:,} | {mb:.1f} |" for step, mb in enumerate(memory)]
     lines += ["", f"Each rate is over {part:,} requests. No request failed."]

@@ -131,6 +131,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     lines = [
+        "# The service under the largest uploads\n",
         "| Uploads to | Peak memory, GB | Of the server process alone | The 64 got | The 16 stalled got "
         "| Small request: median, s | Slowest, s |",
         "|---|---|---|---|---|---|---|",

@@ -5,7 +5,7 @@ python -m benchmarks.sets_at_scale ablate --cache DIR
 python -m benchmarks.sets_at_scale compare --cache DIR [--device cuda]
 python -m benchmarks.sets_at_scale write --cache DIR
 
-Each step keeps its records in DIR, and skips those that are there.
+Each step keeps its records in DIR, and skips those that are there. Those of `compare` hold for one commit.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from typing import Any
 
 import pandas as pd
 
+from benchmarks._real_data import commit
 from benchmarks.set_measures import markdown, mean_and_spread, measures, sets_at_equal_coverage
 from benchmarks.set_tokens import CALIBRATION_ROWS, CLASSES, TASKS, predict, shuffled
 from smartcal import SmartCalWarning
@@ -103,7 +104,9 @@ def ablation_table(records: pd.DataFrame) -> str:
 
 
 def write(cache: Path) -> None:
-    fits = read([record_path(cache, "compare", t, s, m) for t, m, s in product(TASKS, METHODS, SEEDS)])
+    fits = read(
+        [record_path(cache, "compare", commit(), t, s, m) for t, m, s in product(TASKS, METHODS, SEEDS)]
+    )
     own, equal = (fits[fits.threshold == name] for name in ("own", "equal"))
     seeds = own.groupby(["Task", "Method"]).size()
     short = [f"{m} on {t} ({seeds.get((t, m), 0)})" for t, m in PLANNED if seeds.get((t, m), 0) < len(SEEDS)]
@@ -111,8 +114,7 @@ def write(cache: Path) -> None:
     parts = [
         "# Prediction sets at 1,000 classes",
         "Made by the steps of `python -m benchmarks.sets_at_scale`: `predict`, `ablate`, `compare` and "
-        "`write`, on one AMD EPYC core. [Prediction sets](../../docs/prediction-sets.md#at-1000-classes) "
-        "says what follows from the tables.",
+        "`write`. [Prediction sets](../../docs/prediction-sets.md) says what follows from the tables.",
         "The task is distilgpt2's next token, among the 1,000 commonest that start a word in the Stanford "
         "Sentiment Treebank (Socher et al. 2013): 30,000 positions in 2,132 sentences. `typos` mistypes a "
         "fifth of the words before. `sharpened` is partly simulated: noisy evidence of the true label is "
@@ -146,27 +148,27 @@ def write(cache: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("step", choices=["predict", "ablate", "compare", "write"])
+    parser.add_argument("steps", nargs="+", choices=["predict", "ablate", "compare", "write"])
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--texts", type=Path)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     args = parser.parse_args()
-    if args.step == "predict":
+    if "predict" in args.steps and not (args.cache / "typos.npz").exists():
         predict(args.texts, args.cache)
-    elif args.step == "ablate":
+    if "ablate" in args.steps:
         from benchmarks.set_ablation import RUNS, ablate
 
         for task, seed in product(RUNS, SEEDS):
             if not (path := record_path(args.cache, "ablation", task, seed)).exists():
                 keep(path, list(ablate(task, seed, args.cache, args.device)))
-    elif args.step == "compare":
+    if "compare" in args.steps:
         for (task, method), seed in product(PLANNED, SEEDS):
             if method not in args.methods:
                 continue
-            if not (path := record_path(args.cache, "compare", task, seed, method)).exists():
+            if not (path := record_path(args.cache, "compare", commit(), task, seed, method)).exists():
                 keep(path, measure(task, seed, method, args.cache, args.device))
-    else:
+    if "write" in args.steps:
         write(args.cache)
 
 

@@ -52,7 +52,7 @@ def peak_megabytes() -> float:
 def measure(library: str, rows: int, classes: int) -> list[float]:
     (proba, y), (new, truth) = simulate(rows, classes, 0), simulate(rows, classes, 1)
     before, start = peak_megabytes(), time.perf_counter()
-    if library == "mapie":
+    if library != "SmartCal":
         model = SplitConformalClassifier(GivenScores().fit(proba, y), 0.9, "aps", random_state=0)
         model.conformalize(proba, y)
         fitted = time.perf_counter()
@@ -73,7 +73,7 @@ def main() -> None:
     args = parser.parse_args()
     lines = [
         "# Speed of randomised APS\n",
-        f"`python -m benchmarks.sets_speed`, on 2 cores of an AMD EPYC. {args.rows:,} rows × "
+        f"`python -m benchmarks.sets_speed`. {args.rows:,} rows × "
         f"{args.classes:,} classes set the threshold and as many get sets, at α = 0.1 with no calibrator. "
         "Memory is the peak "
         f"beyond the inputs, which take {args.rows * args.classes * 8 / 2**20:.0f} MiB each.\n",
@@ -81,7 +81,7 @@ def main() -> None:
         "|---|---|---|---|---|---|",
     ]
     totals = []
-    for library in ("mapie", "smartcal-platform"):
+    for library in (f"MAPIE {version('mapie')}", "SmartCal"):
         # A process of its own gives each library its own memory peak.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             fit, predict, memory, covered, size = pool.submit(
@@ -89,7 +89,7 @@ def main() -> None:
             ).result()
         totals.append(fit + predict)
         cells = f"{fit:.2f} | {predict:.2f} | {memory:.0f} | {covered:.1%} | {size:.2f}"
-        lines.append(f"| {library} {version(library)} | {cells} |")
+        lines.append(f"| {library} | {cells} |")
     lines.append(f"\nSmartCal is {totals[0] / totals[1]:.1f} times as fast in all.")
     args.out.write_text("\n".join(lines) + "\n", encoding="utf-8")
     print("\n".join(lines))

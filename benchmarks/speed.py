@@ -31,7 +31,7 @@ def timed(function, *arguments):
 
 
 def fit_times(arguments):
-    names = (_fits.DEFAULT, _fits.RELEASED, "learned", *(name for name in _fits.PEERS if name != _fits.RAW))
+    names = (_fits.DEFAULT, "learned", *(name for name in _fits.PEERS if name != _fits.RAW))
     found = {name: _fits.results(name, arguments, "timed") for name in names}
     finished = np.all([table["loss"].notna() for table in found.values()], axis=0)
     times = {name: table["seconds"].to_numpy()[finished] for name, table in found.items()}
@@ -47,18 +47,6 @@ def fit_times(arguments):
     ]
     header = ["Method", "Median ms", f"Two classes ({binary.sum()})", f"More ({(~binary).sum()})"]
     return markdown_table([*header, "SmartCal's median over it", "Median of the ratios"], rows)
-
-
-def thousand_classes(arguments):
-    ours, theirs = (
-        _fits.results(name, arguments, "tokens").iloc[0] for name in (_fits.DEFAULT, _fits.RELEASED)
-    )
-    return (
-        f"A language model's next token, 10,000 rows × 1,000 classes: {ours['seconds']:.1f} processor "
-        f"seconds against release 0.1.0's {theirs['seconds']:.1f}, "
-        f"{theirs['seconds'] / ours['seconds']:.1f}× faster, at a test log loss of {ours['loss']:.3f} "
-        f"against {theirs['loss']:.3f}."
-    )
 
 
 def recommendation():
@@ -125,7 +113,6 @@ def main():
             "# Speed\n\n[Method](../../docs/benchmarks.md).",
             "## One fit, one thread",
             fit_times(arguments),
-            *([thousand_classes(arguments)] if arguments.tokens else []),
             recommendation(),
         ]
     text = "\n\n".join([*sections, "## `SmartCal().fit` at scale, two cores", at_scale()]) + "\n"
