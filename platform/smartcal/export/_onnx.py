@@ -12,11 +12,13 @@ from smartcal.export._batching import batched
 from smartcal.export._graph import OPERATIONS, Node, Pieces
 from smartcal.export._onnx_levels import level_code
 from smartcal.export._program import given_segments, predicted_column, segment_columns, trace
-from smartcal.inputs import SegmentColumn, level_tables
+from smartcal.inputs import Schema, SegmentColumn, level_tables
 from smartcal.version import VERSION
 
 # Versions from 2022, so that a runtime need not be recent. Only matching text takes one from 2023.
 _OPSET, _TEXT_OPSET, _ML_OPSET = 17, 20, 2
+# From this version on, every reduction takes its axes as an input.
+_AXES_OPSET = 18
 _OUTPUT_TYPES = {
     "probabilities": TensorProto.DOUBLE,
     "decision": TensorProto.INT64,
@@ -32,12 +34,16 @@ _REDUCTIONS = {
 }
 
 
+def least_opset(schema: Schema) -> int:
+    reads_text = schema.rebuilds or any(column.levels is not None for column in segment_columns(schema))
+    return _TEXT_OPSET if reads_text else _OPSET
+
+
 class _Builder:
-    def __init__(self, calibration: Calibration) -> None:
+    def __init__(self, calibration: Calibration, opset: int, width: int) -> None:
         self._calibration, self._columns = calibration, segment_columns(calibration.schema)
         self._predicted = predicted_column(calibration.schema)
-        reads_text = self._predicted is not None or any(c.levels is not None for c in self._columns)
-        self.opset = _TEXT_OPSET if reads_text else _OPSET
+        self._opset, self._width = opset, width if self._predicted is None else calibration.schema.width
         self._inputs: dict[str, Any] = {}
         self._nodes: list[Any] = []
         self._made: dict[Any, str] = {}
@@ -98,7 +104,7 @@ class _Builder:
     def _scores(self) -> str:
         """Of a predicted class and its confidence, each class's score."""
         if self._predicted is None:
-            return self._declare("scores", TensorProto.DOUBLE, self._calibration.schema.width)
+            return self._declare("scores", TensorProto.DOUBLE, self._width)
         given = self._declare("scores", TensorProto.DOUBLE, "columns")
         nothing = self._spread(self._constant("", object))
         code = self._code(self._predicted, self._optional("predicted", TensorProto.STRING, nothing))
@@ -117,7 +123,7 @@ class _Builder:
 
     def _draw(self) -> str:
         # Every session of a process may start from one seed, so the scores stir the model's own draws.
-        weights = self._constant(np.random.default_rng(0).uniform(1e3, 1e4, self._calibration.schema.width))
+        weights = self._constant(np.random.default_rng(0).uniform(1e3, 1e4, self._width))
         scores = self.add("Min", self.add("Abs", self._scores()), self._constant(1e3))
         # One of several scores may be missing.
         scores = self.add("Where", self.add("Equal", scores, scores), scores, self._constant(0.0))
@@ -156,7 +162,7 @@ class _Builder:
         groups = self._reshape(x, node.width, node.inputs[0].width // node.width)
         if node.boolean:
             groups = self.add("Cast", groups, to=TensorProto.DOUBLE)
-        if node.data == "add" or self.opset == _TEXT_OPSET:
+        if node.data == "add" or self._opset >= _AXES_OPSET:
             result = self.add(_REDUCTIONS[node.data], groups, self.integers([2]), keepdims=0)
         else:
             result = self.add(_REDUCTIONS[node.data], groups, axes=[2], keepdims=0)
@@ -206,7 +212,8 @@ class _Builder:
 
     def graph(self) -> Any:
         schema = self._calibration.schema
-        program = trace(self._calibration, schema.width)
+        lone_class = schema.layout.lone_class if self._width < schema.width else 1
+        program = trace(self._calibration, self._width, lone_class=lone_class)
         program = batched(program) if schema.many_labels else program
         self._scores()
         # A program may feed every column that the fit was given, also those that it found no use for.
@@ -226,10 +233,14 @@ class _Builder:
         return helper.make_graph(self._nodes, "calibrator", inputs, outputs, constants)
 
 
-def onnx_model(calibration: Calibration) -> bytes:
-    """The model's file. Its metadata holds the names of the classes and the columns, as JSON."""
-    builder, schema = _Builder(calibration), calibration.schema
-    graph, opsets = builder.graph(), [helper.make_opsetid("", builder.opset)]
+def onnx_model(calibration: Calibration, opset: int | None = None, width: int | None = None) -> Any:
+    """The model, for ``width`` score columns. Its metadata names the classes and the columns, as JSON."""
+    schema = calibration.schema
+    opset = opset or least_opset(schema)
+    graph, opsets = (
+        _Builder(calibration, opset, width or schema.width).graph(),
+        [helper.make_opsetid("", opset)],
+    )
     if any(node.domain for node in graph.node):
         opsets.append(helper.make_opsetid("ai.onnx.ml", _ML_OPSET))
     model = helper.make_model_gen_version(
@@ -243,4 +254,4 @@ def onnx_model(calibration: Calibration) -> bytes:
     }
     helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(model)
-    return model.SerializeToString()
+    return model

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from smartcal.display import percent, quoted
+from smartcal.display import Block, Shown, Table, percent, quoted
 from smartcal.errors import InputError
 from smartcal.guarantees._cutoffs import (
     Outcomes,
@@ -30,7 +30,7 @@ _CURVE_POINTS = 120
 
 
 @dataclass(frozen=True)
-class Guarantee:
+class Guarantee(Shown):
     """What a rule was asked to guarantee, and whether the rows were enough to show it.
 
     Attributes
@@ -61,6 +61,19 @@ class Guarantee:
     rows: int
     best_level: float | None = None
     rows_needed: int | None = None
+
+    def _blocks(self) -> list[Block]:
+        rows = [
+            ("Goal", f"{self.goal}={self.level:g}"),
+            ("Confidence", f"{100 * self.confidence:g}%"),
+            ("Met", "yes" if self.met else "no"),
+            ("Independent rows", f"{self.rows:,}"),
+        ]
+        if self.best_level is not None:
+            rows.append(("Level that these rows would meet", f"{self.best_level:g}"))
+        if self.rows_needed is not None:
+            rows.append(("Rows needed", f"about {self.rows_needed:,}"))
+        return [Table((), rows, words=(1,))]
 
 
 @dataclass(frozen=True, eq=False)
