@@ -1,4 +1,4 @@
-"""A port written from docs/calibrator-file.md, a row at a time, reproduces every file's check rows."""
+"""A port written from the maps' docstrings, a row at a time, reproduces every file's check rows."""
 
 import numpy as np
 import pytest

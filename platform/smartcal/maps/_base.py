@@ -1,9 +1,4 @@
-"""What every map can do, and the maps that only combine others.
-
-A map's ``apply`` is its only formula: the exports run it on a stand-in for an array, which records each
-NumPy call. A formula therefore has no ``if`` on the scores' values, reads a table with `look_up` rather
-than by a computed index, and makes new arrays with ``np.empty_like`` or ``np.zeros_like``.
-"""
+"""What every map can do, and the maps that only combine others. `FittedMap` has the rules for formulas."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -20,7 +15,50 @@ _KINDS: dict[str, type["FittedMap"]] = {}
 
 @dataclass(frozen=True, eq=False)
 class FittedMap(ABC):
-    """A function of one row's scores. Its fields are its stored form, so a formula never changes."""
+    """A fitted function from one row's scores to its calibrated probabilities.
+
+    The ``map`` of a calibrator file is a JSON object. Its key ``kind`` names one of the subclasses, and its
+    other keys are that class's parameters. The formula of a kind never changes.
+
+    Notes
+    -----
+    **Reading the scores.** First convert each score v to a probability or a logit, as the file's
+    ``input_kind`` says. A score is "alone" if it is the only column, or if it belongs to one of many labels.
+
+    - ``percentages`` give the probability v / 100. With ``normalise``, percentages and probabilities are
+      divided by the row's sum instead.
+    - ``log_probabilities`` give the logit u = min(v, 0), or u = −1e7 if v ≤ −9999. Alone, the logit is
+      u − log max(1 − exp u, 1e-15).
+    - ``ratings`` give the logit t = (v − the row's largest) / ``unit``, clipped to ±1e5. Alone, use
+      ``centre`` in place of the largest, and the logit is 4 asinh(t / 4).
+
+    **Applying a map.** A map takes a row's K probabilities p and their logarithms z.
+
+    1. From probabilities, divide by their sum. With two classes, set p₁ = 1 − p₂. Then z = log max(p, 1e-15).
+       From logits, p = softmax(logits), where a single logit x stands for (0, x). Then
+       z = max(log p, ``log_floor``).
+    2. Apply the map. Wherever one map hands its p to another, z = log max(p, 1e-15).
+    3. Raise each output to at least 1e-15, and divide the outputs by their sum.
+
+    **Notation.** The complement c_k of class k is log(1 − p_k). When p_k > ½ or K = 2, compute it as
+    log Σ exp(z_j) over the other classes. The logit of class k is x_k = z_k − c_k. The entropy is −Σ p z.
+    "The number of edges below v" counts those that are strictly less than v.
+
+    **Writing a new map.** The method ``apply`` is a map's only formula. An export runs it on a stand-in for
+    one row, which records each NumPy call. A formula may use:
+
+    - arithmetic, comparisons, ``&``, ``|``, ``~``, ``@``, and ``**`` with 2, 3 or a negative number;
+    - ``exp``, ``log``, ``log1p``, ``sqrt``, ``abs``, ``floor``, ``arcsinh``, ``expit``, ``logit``,
+      ``maximum``, ``minimum``, ``clip`` and ``where``;
+    - along an axis, ``sum``, ``mean``, ``max``, ``min``, ``any``, ``all``, ``argmax``, ``argmin``, ``sort``
+      and ``cumsum``;
+    - slices and assignment to them, ``out=``, ``stack`` and ``concatenate``;
+    - ``searchsorted`` and ``interp`` on fixed knots.
+
+    Use ``np.where`` in place of a branch on a score, ``look_up`` in place of a computed index or a mask, and
+    ``np.empty_like`` in place of ``np.empty``. Never call ``np.asarray``. The tests in ``tests/export`` run
+    every kind of map under every tested target, and fail if a kind has no case.
+    """
 
     kind: ClassVar[str]
 
@@ -122,6 +160,13 @@ def one_vs_rest_rows(matrix: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Identity(FittedMap):
+    """Leaves the probabilities as they are.
+
+    Notes
+    -----
+    The output is p.
+    """
+
     kind = "identity"
 
     def apply(self, scores: Scores) -> Scores:
@@ -130,7 +175,19 @@ class Identity(FittedMap):
 
 @dataclass(frozen=True, eq=False)
 class Smoothing(FittedMap):
-    """(1 - amount) p + amount / K."""
+    """Mixes the probabilities with equal chances for all classes.
+
+    Parameters
+    ----------
+    amount : float
+        The share that the equal chances get.
+
+    Notes
+    -----
+    The output is::
+
+        (1 - amount) * p + amount / K
+    """
 
     kind = "smoothing"
     amount: float
@@ -141,7 +198,17 @@ class Smoothing(FittedMap):
 
 @dataclass(frozen=True, eq=False)
 class Chain(FittedMap):
-    """Each step applied to the output of the one before."""
+    """Applies several maps in turn.
+
+    Parameters
+    ----------
+    steps : list of FittedMap
+        The maps, in order.
+
+    Notes
+    -----
+    The first step takes p, and each later step takes the output of the one before.
+    """
 
     kind = "chain"
     steps: list[FittedMap]
@@ -154,7 +221,21 @@ class Chain(FittedMap):
 
 @dataclass(frozen=True, eq=False)
 class Mixture(FittedMap):
-    """The weighted mean of the members' outputs."""
+    """The weighted mean of several maps' outputs.
+
+    Parameters
+    ----------
+    weights : ndarray of shape (M,)
+        The weight of each member.
+    members : list of FittedMap
+        The M maps, each of which takes p.
+
+    Notes
+    -----
+    The output is::
+
+        sum(weights[i] * members[i](p) for i in range(M))
+    """
 
     kind = "mixture"
     weights: Array

@@ -16,10 +16,29 @@ def axis_values(scores: Scores, axis: str, top_label: bool) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Curves(FittedMap):
-    """One curve a class, normalised; or one for the top label, the others sharing the rest as before.
+    """A step or piecewise linear curve for each class, or one for the top class.
 
-    A step curve has one more y than x, and takes y[number of x below the score]. A linear one joins
-    its points and is flat beyond them.
+    Parameters
+    ----------
+    x, y : list of ndarray
+        Each curve's points. A step curve has one more y than x.
+    shape : {"step", "linear"}
+        A step curve gives y[i], where i is the number of x below the score. A linear curve joins its points
+        with straight lines, and is flat beyond them.
+    axis : {"probability", "logit"}
+        Whether a curve is read at the class's probability p_k or at its logit x_k.
+    top_label : bool
+        Whether there is one curve, for each row's largest class.
+
+    Notes
+    -----
+    Each class gets the value of its curve, and the K results are divided by their sum. With two classes there
+    is one curve, for the second class, and the first gets the rest.
+
+    With ``top_label``, the first largest class gets the curve's value. The other classes share the rest in
+    proportion to max(p, 1e-15).
+
+    A step curve is a step function, so it passes no gradient in torch.
     """
 
     kind = "curves"

@@ -24,6 +24,12 @@ class KeepTop(FittedMap):
     inner : FittedMap
         The map whose output is corrected.
 
+    Notes
+    -----
+    Let q be the output of ``inner``, and t the first largest class of p. For each j from 0 to K − 1, take the
+    mean of q_t and the j largest other values of q. Let m be the largest of those means. Every class but t is
+    cut to at most m (1 − 1e-9), and t gains what they lose.
+
     Examples
     --------
     >>> import numpy as np

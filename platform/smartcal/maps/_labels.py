@@ -11,7 +11,21 @@ from smartcal.maps._base import FittedMap
 
 @dataclass(frozen=True, eq=False)
 class LogitCurve(FittedMap):
-    """Two classes. The log-odds are piecewise linear in the logit, and flat beyond the ``knots``."""
+    """For two classes, log-odds that are piecewise linear in the logit.
+
+    Parameters
+    ----------
+    knots : ndarray
+        Rising values of the logit z₂ − z₁.
+    log_odds : ndarray
+        The second class's log-odds at each knot.
+
+    Notes
+    -----
+    The curve joins these points with straight lines, and is flat beyond them. The output is::
+
+        softmax([0, interp(z[1] - z[0], knots, log_odds)])
+    """
 
     kind = "logit_curve"
     knots: Array
@@ -25,7 +39,18 @@ class LogitCurve(FittedMap):
 
 @dataclass(frozen=True, eq=False)
 class PerLabel(FittedMap):
-    """A map of two classes for each label's score."""
+    """For many labels, a map of two classes for each label.
+
+    Parameters
+    ----------
+    members : list of FittedMap
+        Each label's map. A file keeps them as the ``map`` of each entry of ``labels``.
+
+    Notes
+    -----
+    Take each label's score alone, as the second of two classes. If it is a logit, first clip it to ±1000.
+    Apply that label's map by the three steps of `FittedMap`, and keep the second output.
+    """
 
     kind = "per_label"
     members: list[FittedMap]

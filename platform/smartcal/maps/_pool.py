@@ -35,10 +35,34 @@ def pool_shares(weights: Array, present: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Pool(FittedMap):
-    """softmax(prior + Σ weight * (log member(score) - prior) + bias), over the scores that a row has.
+    """Combines several scores into one set of probabilities.
 
-    `pool_shares` gives a row's weights, and the share of ``bias`` that it takes. Each score that it lacks
-    adds its row of ``absent``, which is (M, K).
+    Parameters
+    ----------
+    members : list of FittedMap
+        A map for each of the M scores.
+    weights : ndarray of shape (M,)
+        Each score's weight, which is at least 0.
+    prior : ndarray of shape (K,)
+        The logarithms of the class shares.
+    bias : ndarray of shape (K,)
+        What is added to each class's logit in a row that has every score.
+    absent : ndarray of shape (M, K)
+        What is added in a row that lacks each score.
+
+    Notes
+    -----
+    Take each score through step 1 of `FittedMap` by its own schema, and put its classes in the order of the
+    whole. Score i then has the probabilities ``p[i]``. The output is the last line of::
+
+        w = weights + 1e-6
+        S = sum(w)
+        f = 1 - sum((w / S) ** 2)
+        s = w / sum(w)                                  over the scores that the row has
+        g = min(sum(s * (1 - s)) / max(f, 1e-12), 1)    over the same scores
+        term[i] = s[i] * (1 + g * (S - 1)) * (log(max(members[i](p[i]), 1e-15)) - prior)
+        term[i] = absent[i]                             if the row lacks score i
+        softmax(prior + g * bias + sum(term))
     """
 
     kind = "pool"

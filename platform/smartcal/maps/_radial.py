@@ -37,7 +37,34 @@ def peaks(centres: Array, position: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Radial(FittedMap):
-    """softmax(log base(p) + W r + b), where r holds the `peaks` at ``axes`` times the `squashed` row."""
+    """Corrects another map by how near the whole row lies to each of some centres.
+
+    Parameters
+    ----------
+    base : FittedMap
+        The map that is corrected.
+    offset : float
+        Added to p before its logarithm is taken.
+    middle, spread : ndarray of shape (K,)
+        The location and the scale of each class's values.
+    axes : ndarray of shape (D, K)
+        The directions in which distance is measured.
+    centres : ndarray of shape (M, D)
+        The points that a row is compared with.
+    weights : ndarray of shape (K, M)
+        What nearness to each centre adds to each class's logit.
+    bias : ndarray of shape (K,)
+        What is added to each class's logit.
+
+    Notes
+    -----
+    The output is the last line of::
+
+        v = log(p + offset) - mean(log(p + offset))
+        u = axes @ asinh((v - middle) / spread)
+        r[j] = exp(-sqrt(sum((u - centres[j]) ** 2) + 0.0001))
+        softmax(log(base(p)) + weights @ r + bias)
+    """
 
     kind = "radial"
     base: FittedMap

@@ -13,11 +13,9 @@ from smartcal.maps._base import FittedMap, look_up
 
 @dataclass(frozen=True, eq=False)
 class Segmented(FittedMap):
-    """softmax(slope * log base(p) + bias), with the slope and the bias of the row's segments.
+    """Corrects another map with a slope and a bias for each segment.
 
-    The slope is 1 plus the entry of ``slopes`` for the row's level in each segment column, and at
-    least `SMALLEST_SLOPE`, which keeps the order within a segment. The bias is the sum of the entries
-    of ``biases``. A missing or unseen level adds nothing to either.
+    The slope is at least 0.05, which keeps the order of the rows within a segment.
 
     Parameters
     ----------
@@ -28,6 +26,16 @@ class Segmented(FittedMap):
     biases : list of ndarray of shape (levels, K)
         For each segment column, what each level adds to each class's logit. With two classes the
         shape may be (levels, 1), for the second class.
+
+    Notes
+    -----
+    Let a be the sum of ``slopes[column][level]`` over the segment columns, and b the sum of
+    ``biases[column][level]``. The level −1 adds nothing. The output is::
+
+        softmax(max(1 + a, 0.05) * log(base(p)) + b)
+
+    The map sees the row's segments if it is the outermost map, or the first step of a ``chain``, or inside a
+    ``mixture`` or a ``keep_top`` that sees them.
 
     Examples
     --------

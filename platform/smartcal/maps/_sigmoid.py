@@ -47,7 +47,34 @@ def sigmoid_features(scores: Scores, basis: str, knots: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Sigmoids(FittedMap):
-    """For each class, the sigmoid of its ``coefficients`` times the terms of ``basis``; then normalised."""
+    """A logistic curve for each class against the rest.
+
+    Parameters
+    ----------
+    basis : str
+        Which terms the curves take. See the notes.
+    coefficients : ndarray of shape (curves, terms)
+        The weight of each term in each curve.
+    knots : ndarray of shape (curves, knots)
+        For "spline", each curve's evenly spaced knots. Otherwise it is empty.
+
+    Notes
+    -----
+    Each class gets the sigmoid of its ``coefficients`` times its terms, and the K results are divided by
+    their sum. With two classes there is one curve, for the second class, and the first gets the rest. The
+    terms of each ``basis`` are::
+
+        probability     p, 1
+        logit           x, 1
+        beta            z, -c, 1
+        beta_midpoint   z + log(2), -c - log(2)
+        quadratic       x, x ** 2, 1
+        spline          x, B((t - knot) / spacing) for each knot, 1
+
+    For the spline, t is asinh(x) clipped to the range of the knots, and::
+
+        B(u) = (max(2 - abs(u), 0) ** 3 - 4 * max(1 - abs(u), 0) ** 3) / 6
+    """
 
     kind = "sigmoids"
     basis: str

@@ -10,7 +10,19 @@ from smartcal.maps._base import FittedMap, look_up
 
 @dataclass(frozen=True, eq=False)
 class Temperature(FittedMap):
-    """softmax(inverse * log p)."""
+    """Makes every row more or less confident by one factor.
+
+    Parameters
+    ----------
+    inverse : float
+        1 over the temperature. A value below 1 lowers the confidence.
+
+    Notes
+    -----
+    The output is::
+
+        softmax(inverse * z)
+    """
 
     kind = "temperature"
     inverse: float
@@ -26,7 +38,26 @@ def temperature_bins(scores: Scores, confidence_edges: Array, entropy_edges: Arr
 
 @dataclass(frozen=True, eq=False)
 class BinnedTemperature(FittedMap):
-    """`Temperature` with one value for each cell of a grid of confidence by entropy."""
+    """A temperature for each cell of a grid of confidence by entropy.
+
+    Parameters
+    ----------
+    confidence_edges : ndarray of shape (A,)
+        Rising edges for the row's largest probability.
+    entropy_edges : ndarray of shape (B,)
+        Rising edges for the row's entropy.
+    inverses : ndarray of shape ((A + 1) * (B + 1),)
+        1 over each cell's temperature.
+
+    Notes
+    -----
+    Let a be the number of ``confidence_edges`` below max p, and b the number of ``entropy_edges`` below the
+    entropy. Counting from 0, the output is::
+
+        softmax(inverses[a * (B + 1) + b] * z)
+
+    The output jumps at an edge. In torch, the gradient is that of the row's own cell.
+    """
 
     kind = "binned_temperature"
     confidence_edges: Array
@@ -40,7 +71,20 @@ class BinnedTemperature(FittedMap):
 
 @dataclass(frozen=True, eq=False)
 class EntropyGate(FittedMap):
-    """``accepted`` for rows whose entropy is at most the threshold, the uniform distribution for others."""
+    """Gives equal chances to the rows that are too uncertain, and maps the others.
+
+    Parameters
+    ----------
+    threshold : float
+        The largest entropy that is mapped.
+    accepted : FittedMap
+        The map for the rows up to that entropy.
+
+    Notes
+    -----
+    The output is ``accepted(p)`` if the entropy is at most ``threshold``. Otherwise it is 1 / K for every
+    class, and its gradient in torch is 0.
+    """
 
     kind = "entropy_gate"
     threshold: float
@@ -61,9 +105,26 @@ def affine_features(scores: Scores, feature: str) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Affine(FittedMap):
-    """softmax(inverse * log p + W f + b), where f is log p ("log"), that less its mean ("centred") or √p.
+    """A matrix and a bias on the logarithms of the probabilities.
 
-    ``weights`` is W, (K, K) with a row for each output class, or just its diagonal, (K,).
+    Parameters
+    ----------
+    weights : ndarray of shape (K, K) or (K,)
+        The matrix W, with a row for each output class, or just its diagonal.
+    bias : ndarray of shape (K,)
+        What is added to each class's logit.
+    feature : {"log", "centred", "sqrt"}
+        What W multiplies: f is z, z less its mean, or the square root of p.
+    inverse : float
+        The factor on z itself.
+
+    Notes
+    -----
+    The output is::
+
+        softmax(inverse * z + W @ f + bias)
+
+    The square root has no finite slope at 0, so torch takes that slope as 0.
     """
 
     kind = "affine"
@@ -97,10 +158,24 @@ def link_features(scores: Scores, low: Array, high: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Link(FittedMap):
-    """softmax(g(p)) with one g for all classes.
+    """One curve that all classes share, followed by a softmax.
 
-    g weighs, in order: log p; p; -log(1 - log p); log(p + e) for e in ``low``;
-    -log(1 + e - p) for e in ``high``.
+    Parameters
+    ----------
+    low, high : ndarray
+        Small offsets, each of which adds a term that bends the curve near 0 or near 1.
+    coefficients : ndarray of shape (3 + len(low) + len(high),)
+        The weight of each term.
+
+    Notes
+    -----
+    The output is softmax(g). For each class, g is the sum of ``coefficients`` times these terms, in order::
+
+        z
+        p
+        -log(1 - z)
+        log(p + e)        for each e in low
+        -log(1 + e - p)   for each e in high
     """
 
     kind = "link"
