@@ -16,11 +16,16 @@ def counts(
     label: Annotated[str, typer.Option(metavar="COL", help="The column of true labels.")] = "label",
     by: opt.By = None,
     time: opt.Time = None,
-    period: Annotated[str, typer.Option(metavar="NAME", help="What dates are cut to: day or month.")] = "day",
+    period: Annotated[
+        str, typer.Option(metavar="NAME", help="With --time, count by day or by month.")
+    ] = "day",
     weight: opt.Weight = None,
     out: Annotated[Path | None, opt.option("Write the query here, and do not print it.", "FILE")] = None,
 ) -> None:
-    """Print a query that counts a table's rows in fine bins. check, fit and report read its answer."""
+    """Print a SQL query that reduces a large table of scores and labels to counts.
+
+    Run the query in your warehouse, and give its result to `smartcal check`, `fit` or `report`.
+    """
     from smartcal.export import counts_query, dialect_named
     from smartcal.serialisation import atomic_write
 

@@ -21,8 +21,10 @@ def option(help: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
-File = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, Arrow, xlsx, JSON, .npz or .npy.")]
-CalibratorFile = Annotated[Path, typer.Argument(help="A file from `smartcal fit`.")]
+File = Annotated[
+    Path, typer.Argument(help="The file of scores: CSV, TSV, Parquet, Arrow, xlsx, JSON, .npz or .npy.")
+]
+CalibratorFile = Annotated[Path, typer.Argument(help="The calibrator file that `smartcal fit` wrote.")]
 
 Label = Annotated[
     str | None,
@@ -32,11 +34,19 @@ LabelsFrom = Annotated[
     Path | None, option("A second file that holds the labels.", "FILE", "--labels-from", "--labels")
 ]
 Id = Annotated[
-    str | None, option("The column that pairs the two files' rows, or FIRST=SECOND.", "COL", "--id")
+    str | None,
+    option(
+        "The column that matches rows with those of --labels-from. Write FIRST=SECOND if the two "
+        "files name it differently.",
+        "COL",
+        "--id",
+    ),
 ]
 IgnoreLabel = Annotated[
     list[str] | None,
-    option("Leave out rows with this label, such as -100. With --multi-label, such marks or tags.", "LABEL"),
+    option(
+        "Leave out rows with this label, such as -100. With --multi-label, ignore this value or tag.", "LABEL"
+    ),
 ]
 Predicted = Annotated[
     str | None,
@@ -51,58 +61,122 @@ Scores = Annotated[
 ]
 Weight = Annotated[str | None, option("A column of relative weights.", "COL")]
 Count = Annotated[
-    str | None, option("A column of how many rows each stands for; or 1, if each is one row.", "COL")
+    str | None,
+    option(
+        "A column that says how many cases each row stands for. Give 1 to state that each row is one case.",
+        "COL",
+    ),
 ]
 Events = Annotated[
-    str | None, option("In place of labels: a column of how many of --count had the event.", "COL")
+    str | None,
+    option(
+        "A column that says how many of each row's --count cases had the event. It replaces --label.", "COL"
+    ),
 ]
 Blank = Annotated[
     Literal["no", "unknown"] | None,
-    option("With many labels: what an empty outcome means.", None, "--blank"),
+    option("With several labels for each row: whether an empty cell means no, or unknown.", None, "--blank"),
 ]
 MultiLabel = Annotated[bool, option("A row can have several labels, or none.", None, "--multi-label")]
 WithoutSegments = Annotated[
-    bool, option("Use the overall map, with no correction for segments.", None, "--without-segments")
+    bool, option("Use the calibrator without its correction for each segment.", None, "--without-segments")
 ]
-Group = Annotated[str | None, option("A column of ids whose rows belong together, such as patients.", "COL")]
-By = Annotated[list[str] | None, option("Columns that mark segments, such as a region: a,b.", "COLS", "--by")]
+Group = Annotated[
+    str | None,
+    option(
+        "A column of ids, such as the patient's. Rows with the same id are not treated as independent.", "COL"
+    ),
+]
+By = Annotated[
+    list[str] | None,
+    option("Columns that divide the rows into segments, such as the region: a,b.", "COLS", "--by"),
+]
 Positive = Annotated[
-    str | None, option("The class that a lone score, a base rate, costs or a cut-off is about.", "LABEL")
+    str | None,
+    option(
+        "The class of interest, such as fraud. A single score column, a base rate, costs and a "
+        "cut-off all refer to it.",
+        "LABEL",
+    ),
 ]
 Classes = Annotated[str | None, option("The class of each score column, in order: a,b,c.", "LABELS")]
 Kind = Annotated[
     Literal["probabilities", "logits", "percentages", "log-probabilities", "ratings"] | None,
-    option("What the scores are. Ratings are any numbers that rise with the class.", None, "--kind"),
+    option(
+        "What the scores are. Ratings are any numbers, such as stars, that are higher when the class "
+        "is more likely.",
+        None,
+        "--kind",
+    ),
 ]
 Logits = Annotated[bool, option("Short for --kind logits.", None, "--logits")]
 Normalise = Annotated[
-    bool, option("Divide each row by its sum, where the classes leave some mass out.", None, "--normalise")
+    bool,
+    option(
+        "Divide each row's scores by their sum, for probabilities that add up to less than 1.",
+        None,
+        "--normalise",
+    ),
 ]
 Combine = Annotated[
     list[str] | None,
-    option("Several scores to make one probability of, each with any kind: a,b,stars=ratings.", "COLS"),
+    option(
+        "Combine these score columns into one probability. A column may have its own kind: "
+        "a,b,stars=ratings.",
+        "COLS",
+    ),
 ]
 SkipIncomplete = Annotated[
     bool, option("Leave out rows with an empty label or score.", None, "--skip-incomplete")
 ]
 Sheet = Annotated[str | None, option("The workbook's sheet, if several could be meant.", "NAME")]
-Encoding = Annotated[str | None, option("For text that is not Unicode or Windows-1252.", "NAME")]
+Encoding = Annotated[str | None, option("The text's encoding, if it is not Unicode or Windows-1252.", "NAME")]
 
 METRIC_HELP = "The loss to lower: log_loss, brier, ece, confidence_ece or mce."
 Metric = Annotated[str, typer.Option(metavar="NAME", help=METRIC_HELP)]
 BaseRate = Annotated[
     str | None,
-    option("The classes' shares where it is used: 0.02, fraud=2%, or one for each: 0.7,0.2,0.1.", "SHARES"),
+    option(
+        "How common the classes are where the model is used, as after downsampling: 0.02, fraud=2%, "
+        "or one share for each class: 0.7,0.2,0.1.",
+        "SHARES",
+    ),
 ]
 FittedBaseRate = Annotated[
-    str | None, option("The shares among the fitted rows, if the calibrator does not record them.", "SHARES")
+    str | None,
+    option(
+        "How common the classes were in the rows that the calibrator was fitted on, if its file does "
+        "not say.",
+        "SHARES",
+    ),
 ]
-Classifier = Annotated[str | None, option("What made the scores, such as random_forest: a hint.", "NAME")]
-MetaModel = Annotated[str | None, option("A file from `smartcal train`. Default: the shipped one.", "FILE")]
+Classifier = Annotated[
+    str | None,
+    option(
+        "The kind of model that made the scores, such as random_forest. It guides which calibrators "
+        "are tried.",
+        "NAME",
+    ),
+]
+MetaModel = Annotated[
+    str | None,
+    option(
+        "The model that recommends calibrators, from `smartcal train`. Default: the one that ships "
+        "with SmartCal.",
+        "FILE",
+    ),
+]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the folds, the search and the bootstrap.")]
-PerClass = Annotated[bool, option("Add a reliability diagram for each class.", None, "--per-class")]
-OnDoubt = Annotated[Literal["raise", "warn"], typer.Option(help="Stop, or go on, if the rows look misread.")]
-AsJson = Annotated[bool, option("Print JSON.", None, "--json")]
+PerClass = Annotated[
+    bool, option("Add a reliability diagram for each class to the HTML report.", None, "--per-class")
+]
+OnDoubt = Annotated[
+    Literal["raise", "warn"],
+    typer.Option(
+        help="What to do if the rows look misread, as with reversed scores: stop (raise) or go on (warn)."
+    ),
+]
+AsJson = Annotated[bool, option("Print the result as JSON.", None, "--json")]
 
 #: Each field of ``FileOptions``, with its flag and its default.
 _FLAGS: dict[str, tuple[Any, Any]] = {

@@ -18,7 +18,10 @@ Seed = Annotated[int, typer.Option(min=0, help="Seeds the random draws.")]
 def rate(
     file: opt.File,
     width: Annotated[
-        float | None, opt.option("Say how many labels an interval this wide needs, such as 0.04.", "WIDTH")
+        float | None,
+        opt.option(
+            "Also say how many labels are needed for an interval of this width, such as 0.04.", "WIDTH"
+        ),
     ] = None,
     seed: Seed = 0,
     as_json: opt.AsJson = False,
@@ -44,7 +47,12 @@ def rate(
 def sample(
     file: opt.File,
     rows: Annotated[int, typer.Option(min=1, metavar="N", help="How many rows to choose.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help=".csv, .tsv, .parquet, .xlsx or .jsonl.")],
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="Where to write the chosen rows: .csv, .tsv, .parquet, .xlsx or .jsonl."
+        ),
+    ],
     seed: Seed = 0,
     *,
     options: "FileOptions",
