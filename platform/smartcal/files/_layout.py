@@ -27,7 +27,7 @@ from smartcal.files._score_columns import (
     head_numbers,
 )
 from smartcal.files._table import Table, is_unnamed
-from smartcal.files._tokens import answer_columns, tokens_error, with_class_tokens
+from smartcal.files._tokens import answer_columns, tokens_error, with_class_tokens, with_clear_verdicts
 from smartcal.inputs import (
     Array,
     Layout,
@@ -89,6 +89,8 @@ class TableLayout:
     scores_first: bool = False
     #: Where a lone score is a judge's word: the two that are read as 0 and 1.
     verdicts: Sequence[str] = ()
+    #: Whether a language model's answer without a clear verdict counts as a missing score, or is an error.
+    skips_unclear: bool = False
     #: Of several scores, the layout of each. ``scores`` then holds all their columns, side by side.
     members: dict[str, "TableLayout"] = field(default_factory=dict)
 
@@ -101,7 +103,8 @@ class TableLayout:
         )
         by = {name: name for name in table.listed_columns(options.by, "--by")}
         count, many = table.column_or_number(options.count), options.multi_label
-        return cls(table, weight, group, time, count, by, predicted=predicted, many_labels=many)
+        layout = cls(table, weight, group, time, count, by, predicted=predicted, many_labels=many)
+        return replace(layout, skips_unclear=options.skip_incomplete)
 
     @classmethod
     def of_fit(
@@ -277,6 +280,7 @@ class TableLayout:
             said = CodedColumn.of_labels(cells[self.scores[0]]).positions(self.verdicts)
             return np.where(said < 0, np.nan, said)[:, None]
         scores = self.table.matrix(cells, self.scores)
+        scores = with_clear_verdicts(self.table, self.scores, cells.index, scores, self.skips_unclear)
         if self.kind == "percentages" and len(self.scores) == scores.shape[1]:
             for k, name in enumerate(self.scores):
                 if not pd.api.types.is_numeric_dtype(cells[name]):  # a cell such as 85% was read as 0.85

@@ -11,12 +11,14 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from smartcal.errors import InputError
 from smartcal.files._cells import as_cells, parse_label
 from smartcal.files._table import Table, loose_name
-from smartcal.inputs import find_classes, listing, natural_key
+from smartcal.files._verdict import ClassOf, verdict_step
+from smartcal.inputs import Array, find_classes, listing, natural_key
 
 #: For each step of an answer, tokens and their log-probabilities. The first token is the one it gave.
 Steps = list[list[tuple[str, float]]]
@@ -28,13 +30,14 @@ _LOG_NAME = re.compile(r"log_?(prob|lik)")
 _TOKEN_KEYS = ("token", "text", "label")
 # The prompt's own tokens, which some servers echo.
 _PROMPT_KEY = re.compile(r"prompt|input|prefill")
-_AROUND_A_WORD = " \t\r\n▁Ġ\"'`*_()[]{}.,:;!"
-_ANNOUNCES = re.compile(r"(answer|verdict|label|decision|conclusion|judge?ment)\W*([:=>]|\bis)\W*$", re.I)
+_AROUND_A_WORD = " \t\r\n▁ĠĊ\"'`*_()[]{}.,:;!"
 # OpenAI's mark for a token whose log-probability is not known.
 _UNKNOWN = -9999.0
+# Stands in every class's column where the verdict is unclear, until the columns are known to be used.
+_NO_VERDICT = -99999.0
 # Single precision hides a smaller remainder, and may lift a logarithm above 0.
 _LEAST_REST, _SLACK = 1e-7, 1e-4
-_DEEPEST, _USUAL_SHARE, _LOOK_BACK = 12, 0.02, 10
+_DEEPEST, _USUAL_SHARE = 12, 0.02
 
 
 def is_log_name(name: Any) -> bool:
@@ -152,29 +155,48 @@ def with_class_tokens(table: Table, classes: Sequence[Any], needed: Sequence[Any
             continue
         stem = name if is_log_name(name) else f"{name}.logprob"
         families[name] = tuple(f"{stem}.{label}" for label in classes)
-        derived |= _columns(table.derived[name + STEPS], families[name], class_of)
+        derived |= _columns(
+            table.derived[name + STEPS], families[name], class_of, _matcher(classes, whole=True)
+        )
     if families == table.families:
         return table
     made = {column for name in answer_columns(table) for column in families.get(name, ())}
     return replace(table, derived=derived, families=families, spent=table.spent - made)
 
 
+def with_clear_verdicts(
+    table: Table, columns: Sequence[str], lines: pd.Index, logs: Array, skip: bool
+) -> Array:
+    """Stop at answers whose verdict is unclear, or with ``skip`` give them no score."""
+    names = [name for name in answer_columns(table) if columns[0] in table.families.get(name, ())]
+    if not names or not (unclear := logs[:, 0] == _NO_VERDICT).any():
+        return logs
+    if not skip:
+        raise InputError(
+            f"{table.locate(lines[unclear].tolist())}: it is unclear which token in {names[0]!r} is the "
+            "verdict. The answer gives no class as its verdict, or gives several, or its verdict shares a "
+            "first token with another class. Have the model end with a line such as 'Answer: Yes', or give "
+            "--skip-incomplete to treat these answers as having no score."
+        )
+    return np.where(unclear[:, None], np.nan, logs)
+
+
 def _columns(
-    answers: Callable[[pd.DataFrame], pd.Series], names: Sequence[str], class_of: Callable[[str], int | None]
+    answers: Callable[[pd.DataFrame], pd.Series], names: Sequence[str], class_of: ClassOf, spelt_by: ClassOf
 ) -> dict[str, Callable[[pd.DataFrame], pd.Series]]:
     last: list[Any] = [None, None]
 
     def frame(batch: pd.DataFrame) -> pd.DataFrame:
         if last[0] is not batch:
-            rows = [_class_logs(steps, class_of, len(names)) for steps in answers(batch)]
+            rows = [_class_logs(steps, class_of, spelt_by, len(names)) for steps in answers(batch)]
             last[:] = batch, pd.DataFrame(rows, batch.index, list(names), dtype=float)
         return last[1]
 
     return {name: lambda batch, name=name: frame(batch)[name] for name in names}  # type: ignore[misc]
 
 
-def _matcher(classes: Sequence[Any]) -> Callable[[str], int | None]:
-    """Finds the class that a token spells or begins: " yes", "YES", and "Neg" for "negative"."""
+def _matcher(classes: Sequence[Any], *, whole: bool = False) -> ClassOf:
+    """Finds the class that a text spells, as " yes" does, or unless ``whole`` begins, as "Neg" does."""
     names = [loose_name(label) for label in classes]
     numbers = sorted(label for label in classes if isinstance(label, int))
     aliases: dict[str, Any] = {"yes": 1, "no": 0}
@@ -187,26 +209,20 @@ def _matcher(classes: Sequence[Any]) -> Callable[[str], int | None]:
         word = token.strip(_AROUND_A_WORD)
         spelt = loose_name(word)
         exact = find_classes([token.strip(), word, aliases.get(spelt, word)], classes)
-        begun = [k for k, name in enumerate(names) if name.startswith(spelt)]
-        part = begun[0] if len(begun) == 1 and len(word) > 1 and word.isalpha() else None
+        begun = [] if whole else [k for k, name in enumerate(names) if name.startswith(spelt)]
+        part = begun[0] if len(begun) == 1 and len(word) > 1 and word.replace(" ", "").isalpha() else None
         return next((k for k in exact if k is not None), part)
 
     return class_of
 
 
-def _class_logs(steps: Steps | None, class_of: Callable[[str], int | None], n_classes: int) -> list[float]:
+def _class_logs(steps: Steps | None, class_of: ClassOf, spelt_by: ClassOf, n_classes: int) -> list[float]:
     """Each class's log-probability at the step where the model chooses among them."""
     if not steps:
         return [math.nan] * n_classes
-
-    def claim(at: int) -> tuple[bool, int, int]:
-        """The last announced answer wins. In passing, as in "no doubt", a class seldom has its rivals."""
-        is_class = class_of(steps[at][0][0]) is not None
-        before = "".join(step[0][0] for step in steps[max(at - _LOOK_BACK, 0) : at]) if is_class else ""
-        announced = at * bool(_ANNOUNCES.search(re.sub("[▁ĠĊ]", " ", before)))
-        return is_class, announced, len({class_of(token) for token, _ in steps[at]} - {None})
-
-    chosen = steps[max(range(len(steps)), key=claim)]
+    if (at := verdict_step([step[0][0] for step in steps], class_of, spelt_by)) is None:
+        return [_NO_VERDICT] * n_classes
+    chosen = steps[at]
     known = [(token, min(log, 0.0)) for token, log in chosen if log > _UNKNOWN]
     by_class: dict[int | None, list[float]] = {}
     for token, log in known:
