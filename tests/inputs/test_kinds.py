@@ -90,7 +90,8 @@ def test_stars_at_any_scale_with_new_values_beyond_the_fitted_ones(scale):
     stars, rates = rng.integers(1, 6, 4000), np.array([0.02, 0.1, 0.15, 0.5, 0.9])
     y = rng.random(4000) < rates[stars - 1]
     fitted = make_calibrator("learned", input_kind="ratings").fit(stars * scale, y)
-    found = fitted.predict_proba(np.array([-1e6, 0, 1, 2, 3, 4, 5, 6, 1e6]) * scale)[:, 1]
+    later, calibration = np.array([-1e6, 0, 1, 2, 3, 4, 5, 6, 1e6]) * scale, fitted.calibration_
+    found = calibration.map.transform(calibration.schema.read_scores(later))[:, 1]  # as an export does
     np.testing.assert_allclose(found[2:7], rates, atol=0.035)
     assert found[:2].max() <= found[2] and found[7:].min() >= found[6]
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import log_expit
+from scipy.special import betainc, log_expit
 
 from smartcal.doubts._doubt import GUESSES, Doubt, Guess, Kind
 from smartcal.inputs import (
@@ -32,6 +32,10 @@ _NEAR_HALF = -1.0
 _CROWD, _STEP = 8, 0.25
 _LEAST_DOUBT = 0.01
 _MOST_LISTED = 20
+# A tail or a drift may take this share of the ratings beyond the fitted ones, but not clearly more.
+_STRAY_SHARE, _CLEAR_P = 0.05, 1e-4
+# The usual tops of rating scales. A batch shows one if this many rows end there, and this share is near it.
+_TOPS, _LEAST_BATCH, _NEAR_TOP_SHARE = (1, 5, 10), 30, 0.2
 _FLAGS = {"class_order": "--classes", "score_column": "--scores", "label_column": "--label"}
 
 
@@ -204,6 +208,38 @@ def never_above_zero(given: Array, logits: Array, y: Array, weight: Array) -> Do
         'input_kind="log_probabilities"',
         "--kind log-probabilities",
         settled=not (crowded or better.sum() > _CLEAR_Z),
+    )
+
+
+def other_scale(ratings: Array, schema: Schema) -> Doubt | None:
+    """Later (n, columns) ratings that lie far beyond the fitted ones, or that fill a much shorter scale."""
+    if not schema.kind.extent:
+        return None
+    (low, upper, high), least, most = schema.kind.extent, ratings.min(), ratings.max()
+    strays = np.count_nonzero((ratings < low) | (ratings > high)) / ratings.shape[1]
+    top = next((top for top in _TOPS if most <= top), np.inf)
+    if (schema.kind.bounded and most > high) or (
+        strays and betainc(strays, len(ratings) - strays + 1, _STRAY_SHARE) < _CLEAR_P
+    ):
+        fitted, remedy = f"all lay within {low:g} to {high:g}", ""
+    elif (
+        least >= 0
+        and top < upper
+        and 2 * top <= high
+        and len(ratings) >= _LEAST_BATCH
+        and least < top / 2
+        and np.mean(ratings > 0.7 * top) >= _NEAR_TOP_SHARE
+    ):
+        fitted, remedy = f"were often {upper:g} or more", f" If they are not, add a row rated over {top}."
+    else:
+        return None
+    settles = "ratings on the fitted scale, or a new fit on this one"
+    return Doubt(
+        "other scale",
+        f"The ratings run from {least:g} to {most:g}, but the fitted ones {fitted}.",
+        f"They are probably on another scale, for which the calibrator does not hold.{remedy}",
+        settles,
+        settles,
     )
 
 

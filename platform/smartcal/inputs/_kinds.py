@@ -38,6 +38,8 @@ _MASK = -1e7
 # A lone rating's logit is linear within about this many units of the centre, and logarithmic beyond.
 _LINEAR_UNITS = 4.0
 _MOST_UNITS = 1e5
+# A highest rating with this share of the rows is the top of its scale, and no tail.
+_TOP_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ class Kind:
     #: Of ratings: the value whose logit is 0, and the size of a step. Many labels have one of each a label.
     centre: tuple[float, ...] = (0.0,)
     unit: tuple[float, ...] = (1.0,)
+    #: Of ratings: a round number well below the fitted ones, their upper third's start, and one well above.
+    extent: tuple[float, ...] = ()
+    #: Whether the ratings were points on a short scale, such as 1 to 5, whose top was often reached.
+    bounded: bool = False
 
     def fitted_to(self, matrix: Array, weight: Callable[[], Array], *, alone: bool) -> Self:
         """With what later rows need in order to be read as these are. ``weight`` gives the rows' weights."""
@@ -132,7 +138,10 @@ class Kind:
         for middle, step in zip(centre, unit, strict=True):
             check_number("centre", middle, -2 * _LARGEST, 2 * _LARGEST)
             check_number("unit", step, 0.5 / _LARGEST)
-        return replace(kind, width=width, centre=centre, unit=unit)
+        extent = tuple(map(float, data.get("extent", ())))
+        check_choice("the length of extent", len(extent), (0, 3))
+        bounded = bool(data.get("bounded"))
+        return replace(kind, width=width, centre=centre, unit=unit, extent=extent, bounded=bounded)
 
     @staticmethod
     def _refuse(matrix: Array, bad: Array, rule: str, remedy: str = "") -> None:
@@ -212,7 +221,9 @@ class _Ratings(Kind):
         else:
             gaps = matrix - matrix.mean(axis=1, keepdims=True)
             centre, unit = (0.0,), _scale_of(gaps.ravel(), np.repeat(weight(), matrix.shape[1]))[1:]
-        return replace(super().fitted_to(matrix, weight, alone=alone), centre=centre, unit=unit)
+        extent, bounded = _extent_of(matrix.ravel(), np.repeat(weight(), matrix.shape[1]))
+        fitted = super().fitted_to(matrix, weight, alone=alone)
+        return replace(fitted, centre=centre, unit=unit, extent=extent, bounded=bounded)
 
     def check(self, matrix: Array, *, alone: bool) -> None:
         self._refuse(matrix, np.abs(matrix) > _LARGEST, "Ratings must be finite and under 1e100")
@@ -240,6 +251,23 @@ def _scale_of(values: Array, weight: Array) -> tuple[float, float]:
     unit = 2.0 ** (round(2 * math.log2(max(spread, 1 / _LARGEST))) / 2)
     # The offset keeps the centre off the round numbers, where ratings lie.
     return float((np.floor(8 * mean / unit) + 0.381966) * unit / 8), unit
+
+
+def _extent_of(values: Array, weight: Array) -> tuple[tuple[float, ...], bool]:
+    """`Kind.extent` and `Kind.bounded`. The ends leave room for later rows, and show no row's value."""
+    values, weight = values[weight > 0], weight[weight > 0]
+    low, high = float(values.min()), float(values.max())
+    upper = float(np.quantile(values, 2 / 3, weights=weight, method="inverted_cdf"))
+    if high - low < 1 / _LARGEST:
+        return (), False
+    if low >= 0 and high <= 10 and not (values % 1).any():
+        # The fitted rows may lack the lowest points, or the highest of five.
+        is_topped = high >= 3 and np.average(values == high, weights=weight) >= _TOP_SHARE
+        return (0.0, upper, max(high + 1, 5.0)), bool(is_topped)
+    room = (high - low) / 4
+    step = 10.0 ** math.floor(math.log10(room))
+    marks = math.floor((low - room) / step), math.floor(upper / step), math.ceil((high + room) / step)
+    return tuple(float(f"{mark * step:.15g}") for mark in marks), False
 
 
 _KINDS = {kind.name: kind for kind in (Kind, _Logits, _Percentages, _LogProbabilities, _Ratings)}
