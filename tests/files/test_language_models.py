@@ -101,7 +101,7 @@ SHAPES = {
     },
     "a dict": lambda pairs: {"logprobs": dict(pairs)},
     "a chat completion": lambda pairs: chat(pairs, END),
-    "an answer after other words": lambda pairs: chat(STAR, IN_PASSING, pairs, IN_PASSING),
+    "an answer after other words": lambda pairs: chat(STAR, pairs, END, IN_PASSING, [(" doubt", -0.1)]),
     "a batch's output": lambda pairs: {"response": {"status_code": 200, "body": chat(pairs)}, "error": None},
     "a text completion": lambda pairs: {
         "choices": [
@@ -308,12 +308,103 @@ def test_many_labels_of_log_probabilities_given_as_logits_are_doubted():
     assert smartcal.doubts.find_doubts(logit(chances), marks, **reading) == ()
 
 
-@pytest.mark.parametrize("cue", [["\n", "Answer", ":"], [" The", " verdict", " is"], ['"', "answer", '":']])
+@pytest.mark.parametrize("cue", [["\n", "Answer", ":"], [" The", " verdict", " is "], ['"', "answer", '":']])
 def test_after_reasoning_aloud_the_announced_answer_counts(save, cue):
     aloud = [[("There", -0.1)], [(" no", -0.1), (" yes", -7.0)], [(" doubt", -0.1)]]
     steps = [*aloud, *([(token, -0.01)] for token in cue)]
     answers = [{"logprobs": {"content": [*map(step, steps), step(top(p))]}} for p in P]
     np.testing.assert_allclose(proba(save({"label": WORDS, "response": answers}))[:, 1], P)
+
+
+def aloud(text, classes):
+    """Bars part the tokens. Each has a class as its rival, which is likelier in the one marked @."""
+    steps = []
+    for token in text.split("|"):
+        rival, token = (0.3, token[1:]) if token.startswith("@") else (0.01, token)
+        other = next(name for name in classes if name.lower() != token.strip().lower())
+        steps.append(step([(token, np.log(1 - rival)), (other, np.log(rival))]))
+    return {"logprobs": {"content": steps}}
+
+
+def with_one_long_answer(save, text, classes):
+    labels = np.resize(classes := classes.split(), N)
+    answers = [*(aloud(f"@{label}", classes) for label in [labels[1], *labels[1:-1]]), aloud(text, classes)]
+    return save({"label": labels, "response": answers})
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("@Yes|,| there| is| no| doubt|.", "No Yes"),
+        ("There| is| no| error|.|\n|@Yes|</s>", "No Yes"),
+        ("No|thing| is| wrong|.| So|,|@ yes|.", "No Yes"),
+        ("<think>|No|,| wait|.|</think>|@Yes|,| it| is", "No Yes"),
+        ("A| careful| look| shows| the| answer| is|@ C|.", "A B C"),
+        ("Answer|:| A|.| No|,| wait|.| Answer|:|@ C", "A B C"),
+        ("@B|)| A| city| in| France", "A B C"),
+        ("1|.| Clear|.| 2|.| Short|.| Rating|:| |@4|/|5", "1 2 3 4 5"),
+        ('{"|why|":"|no| flaw|","|verdict|":"|@Yes|","|sure|":|9|}', "No Yes"),
+    ],
+)
+def test_a_class_in_passing_is_not_the_verdict(save, text, classes):
+    assert proba(with_one_long_answer(save, text, classes))[-1].max() == pytest.approx(0.7, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("A| careful| look| shows| that| C| fits| best|.", "A B C"),
+        ("A|)| is| wrong|,| so| B| fits|.", "A B C"),
+        ("It| cannot| be| A|.", "A B C"),
+        ("The| answer| is| a| good| one|.", "A B C"),
+        ("No| doubt| it| is| right|.", "No Yes"),
+        ("No|,| wait|.| I| would| say| yes|.", "No Yes"),
+        ("Yes|.| The| reference| answer| is| no|.", "No Yes"),
+        ("I| cannot| judge| this|.", "No Yes"),
+        ("1|.| It| is| clear|.| I| give| it| 4| stars|.", "1 2 3 4 5"),
+        ("1|0", "1 2 3 4 5 6 7 8 9 10"),
+    ],
+)
+def test_an_answer_without_a_clear_verdict_stops_the_reading(save, text, classes):
+    with pytest.raises(InputError, match=f"line {N}: it is unclear which token.*Answer: Yes"):
+        read(path := with_one_long_answer(save, text, classes))
+    with pytest.warns(SmartCalWarning, match=f"line {N}.*Left out"):
+        fitted, rows = fit(path, skip_incomplete=True, label="label")
+    assert len(rows.y) == N - 1
+    with pytest.raises(InputError, match="unclear which token"):
+        applied(fitted, path)
+    assert len(read_rows(path, FileOptions(skip_incomplete=True), unlabelled=True).y) == N
+
+
+@pytest.mark.parametrize(
+    ("fitted_on", "later"),
+    [(STARS, 2 * STARS), (STARS, [9]), (STARS, P), (2 * STARS, STARS), (100 * P, 2 * STARS), (P, 100 * P)],
+)
+def test_later_ratings_on_another_scale_stop(save, tmp_path, fitted_on, later):
+    fit(save({"label": Y, "stars": fitted_on}, "a.csv"), kind="ratings")[0].save(tmp_path / "c.json")
+    stack = smartcal.StackedSmartCal(input_kind={"stars": "ratings"}).fit({"p": P, "stars": fitted_on}, Y)
+    for use in (
+        lambda: smartcal.load(tmp_path / "c.json").predict_proba(later),
+        lambda: applied(smartcal.load(tmp_path / "c.json"), save({"stars": later}, "b.csv")),
+        lambda: stack.predict_proba({"p": P[: len(later)], "stars": later}),
+    ):
+        with pytest.raises(smartcal.DoubtError, match="another scale"):
+            use()
+
+
+@pytest.mark.parametrize(
+    ("fitted_on", "later"),
+    [
+        (STARS.clip(2, 4), STARS),
+        (2 * STARS, np.full(N, 5)),
+        (logit(P), logit(P) + 2),
+        (np.exp(logit(P)), [1e4]),
+    ],
+    ids=["unseen points", "one value", "drift", "a long tail"],
+)
+def test_later_ratings_on_the_same_scale_pass(fitted_on, later):
+    fitted = smartcal.make_calibrator("platt", input_kind="ratings").fit(fitted_on, Y)
+    assert len(fitted.predict_proba(later)) == len(later)
 
 
 @pytest.mark.parametrize("combine", [[], ["confidence,other"]])

@@ -522,3 +522,21 @@ def test_labels_that_are_only_a_sign_are_written_as_they_are(save):
     path = save({"label": np.where(Y, "+", "-"), "score": P})
     found = applied(fitted(path, positive="+"), path)
     assert set(found["label"]) == set(found["calibrated_class"]) == {"+", "-"}
+
+
+def test_python_and_the_commands_give_many_labels_the_same_names(save):
+    marks, chances = by_pet("y_{}", MARKS * 1), by_pet("p_{}", CHANCES)
+    rows = read_rows(save({**marks, **chances}), FileOptions(multi_label=True, label="y_*"))
+    tagger = smartcal.MultiLabelSmartCal().fit(pd.DataFrame(chances), pd.DataFrame(marks))
+    assert tagger.labels_.tolist() == rows.classes == [name.removeprefix("y_") for name in marks]
+
+
+def test_a_rare_or_new_version_does_not_get_the_correction_of_an_earlier_one():
+    rng = np.random.default_rng(0)
+    scores, version = rng.random(2000), np.array(["1.2", "1.3"] * 998 + ["1.20"] * 4)
+    y = rng.random(2000) < np.where(version == "1.2", scores**4, scores)
+    model = smartcal.SmartCal(calibrators=["platt"]).fit(scores, y, segments=version)
+    old, rare, unseen = model.predict_proba([0.5] * 3, segments=["1.2", "1.20", "7.7"])[:, 1]
+    assert rare == unseen > old + 0.1
+    with pytest.raises(InputError, match=r"find no level.*'1\.30'"):
+        model.predict_proba(scores, segments=["1.30"] * 2000)

@@ -15,7 +15,6 @@ from smartcal.files._labels import (
     label_candidates,
     label_columns,
     one_type,
-    without_shared_words,
 )
 from smartcal.files._layout import TableLayout
 from smartcal.files._multi_label import Outcomes
@@ -47,6 +46,7 @@ from smartcal.inputs import (
     natural_key,
     scored_rows,
     without_meaning,
+    without_shared_words,
 )
 
 # A class that so many rows have should be among a language model's likeliest tokens now and then.
@@ -161,7 +161,7 @@ class FirstReading(Reading):
                 known += CodedColumn.of_labels(self.cells[name]).values
             room = 0 if options.classes else n_classes
             self.labels = self.labels.without(without_meaning(self.labels.values, room, known))
-            if not options.skip_incomplete and (gaps := np.asarray(np.isnan(self.scores).all(axis=1))).any():
+            if (gaps := np.asarray(np.isnan(self.scores).all(axis=1))).any():
                 note = f"Rows without a score ({self._n_rows(gaps, self.cells):,}) count with a middling one."
                 self.layout = replace(self.layout, table=table.noting(note))
                 self.scores = self.scores[scored_rows(self.scores)]

@@ -14,7 +14,7 @@ import pyarrow as pa
 from smartcal.errors import InputError
 from smartcal.files._cells import as_cells, as_text, name_key, parse_label, parse_nested, parse_number
 from smartcal.files._table import Table, loose_name
-from smartcal.inputs import Array, find_answers, find_classes, listing, read_labels
+from smartcal.inputs import Array, find_answers, find_classes, listing, read_labels, without_shared_words
 
 USUAL_NAMES = ("label", "labels", "target", "y", "y_true")
 _RARER_NAMES = (
@@ -226,11 +226,3 @@ def _as_mark(cell: Any) -> float:
     except ValueError:
         return -1.0
     return value if value in (0, 1) or np.isnan(value) else -1.0
-
-
-def without_shared_words(columns: Sequence[str]) -> list[str]:
-    """``cat`` and ``dog`` for ``is_cat`` and ``is_dog``."""
-    words = [re.split(r"(?<=[_.=:])", name) for name in columns]
-    while min(map(len, words)) > 1 and len({each[0] for each in words}) == 1:
-        words = [each[1:] for each in words]
-    return ["".join(each) or name for each, name in zip(words, columns, strict=True)]

@@ -9,10 +9,10 @@ import pandas as pd
 
 from smartcal.errors import InputError
 from smartcal.files._cells import parse_label, parse_nested
-from smartcal.files._labels import CodedColumn, marks_in_lists, read_marks, without_shared_words
+from smartcal.files._labels import CodedColumn, marks_in_lists, read_marks
 from smartcal.files._options import FileOptions
 from smartcal.files._table import Table
-from smartcal.inputs import Array, find_classes, listing, named_by, names_contradict
+from smartcal.inputs import Array, find_classes, listing, named_by, names_contradict, without_shared_words
 
 # A label with this many ones, some empty cells and no zero was probably marked only where it applies.
 _LEAST_ONES = 10

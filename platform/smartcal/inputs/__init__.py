@@ -72,6 +72,7 @@ from smartcal.inputs._names import (
     stems,
     tidy_text,
     whole_number,
+    without_shared_words,
 )
 from smartcal.inputs._partly import NO_LABEL, scored_rows, without_meaning
 from smartcal.inputs._positive import usual_positive
@@ -202,4 +203,5 @@ __all__ = [
     "whole_number",
     "with_bounds",
     "without_meaning",
+    "without_shared_words",
 ]

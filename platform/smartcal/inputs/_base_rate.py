@@ -51,7 +51,7 @@ def read_label_rates(value: BaseRate, labels: list[str], name: str = "base_rate"
 
 
 def _as_label(key: Label, labels: list[str]) -> Label:
-    """The commands call the column y_jazz "jazz", and Python keeps its name. Either finds the label."""
+    """The label of the column y_jazz is "jazz", but older calibrators kept the prefix. Either finds it."""
     bare = _OUTCOME_PREFIX.sub("", str(key))
     close = [label for label, stem in zip(labels, stems(labels), strict=True) if bare in (label, stem)]
     return close[0] if len(close) == 1 and find_classes([key], labels) == [None] else key

@@ -10,7 +10,7 @@ from smartcal.errors import InputError
 from smartcal.inputs._arrays import Array, RowError, as_array, as_floats, first_row, listing
 from smartcal.inputs._frames import first_cell
 from smartcal.inputs._kinds import Kind
-from smartcal.inputs._names import class_named_in, label_key, named_by, stems
+from smartcal.inputs._names import class_named_in, label_key, named_by, stems, without_shared_words
 from smartcal.inputs._scores import read_matrix, read_probabilities
 
 # Looking for a label in a name compares it with every label.
@@ -122,9 +122,10 @@ def paired_by_name(columns: Names | None, outcome_columns: Names | None) -> Arra
 
 
 def label_names(labels: ArrayLike | None, names: Names | None, n_labels: int) -> Names:
-    """What the labels are called: ``labels``, or else the columns' ``names``, or else their positions."""
+    """The labels' names: ``labels``, or else the ``names`` less a shared prefix, or else positions."""
     if labels is None:
-        return names or tuple(map(str, range(n_labels)))
+        bare = without_shared_words(names) if names and len(names) > 1 else names
+        return tuple(bare or map(str, range(n_labels)))
     given = tuple(map(label_key, as_array(labels, "labels").tolist()))
     if len(given) != n_labels or len(set(given)) != n_labels:
         raise InputError(f"labels must name each of the {n_labels} score columns once; got {listing(given)}.")

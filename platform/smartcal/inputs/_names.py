@@ -116,6 +116,14 @@ def stems(names: Sequence[str]) -> list[str]:
     return endings if all(endings) else list(names)
 
 
+def without_shared_words(columns: Sequence[str]) -> list[str]:
+    """``cat`` and ``dog`` for ``is_cat`` and ``is_dog``."""
+    words = [re.split(r"(?<=[_.=:])", name) for name in columns]
+    while min(map(len, words)) > 1 and len({each[0] for each in words}) == 1:
+        words = [each[1:] for each in words]
+    return ["".join(each) or name for each, name in zip(words, columns, strict=True)]
+
+
 def named_by(values: Sequence[Any], columns: Sequence[str]) -> list[Any] | None:
     """Each column's label, if the columns are the labels with one prefix and suffix."""
     folded = [re.sub(r"\W", "_", name.lower()) for name in columns]
