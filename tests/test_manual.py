@@ -36,7 +36,7 @@ def test_files_and_reports(command, tmp_path):
 def test_rates(command):
     names, printed = run_page("docs/rates.md", command)
     assert names["found"].low < names["passed"].mean() < names["found"].high
-    assert "new less old" in printed
+    assert "new minus old" in printed
 
 
 def test_the_readme(tmp_path):

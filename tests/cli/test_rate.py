@@ -1,6 +1,7 @@
 """``smartcal sample`` and ``smartcal rate``, round after round."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -50,7 +51,7 @@ def test_two_rounds_give_the_librarys_rate(command, answers, scores):
     assert found["value"] == pytest.approx(expected.value) and found["positive"] == "pass"
     # A 95% interval misses one draw in twenty, so this allows three standard errors.
     assert abs(found["value"] - np.mean(answers == "pass")) < 0.75 * (found["high"] - found["low"])
-    assert "a less b" in command("rate", *given, "--labels-from", "second.csv", "--width", 0.05).out
+    assert "a minus b" in command("rate", *given, "--labels-from", "second.csv", "--width", 0.05).out
 
 
 def test_a_fit_on_a_sample_uses_its_weights_unasked(command, answers):
@@ -60,6 +61,18 @@ def test_a_fit_on_a_sample_uses_its_weights_unasked(command, answers):
     weighted = np.average(chosen["label"] == "pass", weights=chosen["sampling_weight"])
     assert abs(weighted - np.mean(chosen["label"] == "pass")) > 0.05
     assert smartcal.load("c.json").fitted_base_rate_[1] == pytest.approx(weighted, abs=1e-3)
+
+
+def test_a_fit_takes_a_samples_labels_beside_the_file_that_it_came_from(command, answers):
+    command("sample", "answers.csv", "--scores", "score", "--rows", 200, "--out", "a.csv")
+    table, fit = label("a.csv", answers), ("--scores", "score", "--budget", 1, "--folds", 2)
+    table.drop(columns=["score", "text"]).to_csv("b.csv", index=False)
+    command("fit", "answers.csv", "--labels-from", "b.csv", *fit, "--out", "c.json")
+    share = np.average(table["label"] == "pass", weights=table["sampling_weight"])
+    assert smartcal.load("c.json").fitted_base_rate_[1] == pytest.approx(share)
+    flags = "--labels-from", "b.csv", "--scores", "score", "--confidence", 0.8, "--plot", "r.svg"
+    assert "80% confidence" in command("rate", "answers.csv", *flags).out
+    assert "80% interval" in Path("r.svg").read_text()
 
 
 def test_a_sample_of_a_file_that_has_changed_is_refused(command, answers):

@@ -1,14 +1,19 @@
 """`estimate_rate` against known truths, and against Wilson's and Newcombe's intervals."""
 
+import io
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, softmax
+from matplotlib.figure import Figure
+from scipy.special import expit, ndtri, softmax
 from scipy.stats import binomtest
 
 from smartcal import InputError, choose_rows, estimate_rate
+from smartcal.maps import Identity
+from smartcal.rates import plot_rates
+from smartcal.rates._rows import PartlyLabelled
 
 
 def judged(n, seed=0, shift=0.0):
@@ -270,3 +275,45 @@ def test_segments_with_few_groups_each_get_a_rate():
     found = estimate_rate(np.r_[a, b], np.r_[first(ya, 80), first(yb, 80)], **rows)
     assert covers(found.table.loc["a"], ya.mean()) and covers(found.table.loc["b"], yb.mean())
     assert found.differences.loc[0, "high"] < 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spread", [0.5, 1.0])
+def test_the_interval_holds_for_chosen_rows_with_unequal_weights_of_their_own(monkeypatch, spread):
+    # The scores are calibrated already, and the interval holds for any map, so many draws can be afforded.
+    monkeypatch.setattr(PartlyLabelled, "calibrated", lambda self, rows: Identity())
+    grid = 3 * ndtri((np.arange(10_000) + 0.5) / 10_000)
+    truth, hits = np.average(expit(grid), weights=np.where(grid > 0, 1, 4)), 0
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        scores = expit(rng.normal(0, 3, 1000))
+        weight = np.where(scores > 0.5, 1, 4) * rng.lognormal(0, spread, 1000)
+        picked, y = choose_rows(scores, 100, random_state=seed), np.full(1000, np.nan)
+        y[picked["row"]] = rng.random(100) < scores[picked["row"]]
+        weight[picked["row"]] *= picked["weight"]
+        hits += covers(estimate_rate(scores, y, sample_weight=weight), truth)
+    assert hits >= 140
+
+
+@pytest.mark.parametrize("level", [0.8, 0.99])
+def test_another_confidence_level_gives_wilsons_interval_at_that_level(level):
+    y = np.r_[np.ones(60), np.zeros(140), np.full(20_000, np.nan)]
+    found = estimate_rate(np.full(len(y), 0.5), y, confidence=level)
+    expected = binomtest(60, 200).proportion_ci(level, "wilson")
+    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=0.004)
+    assert found.worth == pytest.approx(200, rel=0.06)
+    assert found.to_dict()["confidence"] == level and f"{level:.0%} confidence" in str(found)
+    with pytest.raises(InputError, match="confidence="):
+        estimate_rate(np.full(len(y), 0.5), y, confidence=95)
+
+
+def test_a_rate_shows_itself_and_names_stay_text():
+    (scores, y), names = judged(900), ["$\\frac$", "<script>x</script>", "unlabelled"]
+    segments = np.repeat(names, 300)
+    found = estimate_rate(scores, np.where(np.arange(900) < 400, y, np.nan), segments=segments)
+    assert "&lt;script&gt;x" in found._repr_html_() and "<script" not in found._repr_html_()
+    ax = plot_rates(found, ax=Figure().subplots())
+    ax.figure.savefig(io.BytesIO())
+    assert [label.get_text() for label in ax.get_yticklabels()] == [*names, "All rows"]
+    drawn = np.array(ax.collections[0].get_segments())[:, :, 0]
+    np.testing.assert_allclose(drawn, [*found.table[["low", "high"]].to_numpy()[:2], (found.low, found.high)])

@@ -10,6 +10,7 @@ from smartcal.cli import _file_options as opt
 
 if TYPE_CHECKING:
     from smartcal.files import FileOptions
+    from smartcal.rates import Rate
 
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the random draws.")]
 
@@ -23,6 +24,12 @@ def rate(
             "Also say how many labels are needed for an interval of this width, such as 0.04.", "WIDTH"
         ),
     ] = None,
+    confidence: Annotated[
+        float, typer.Option(metavar="LEVEL", help="The confidence level of the intervals.")
+    ] = 0.95,
+    plot: Annotated[
+        Path | None, opt.option("Also draw each rate with its interval, as .png, .svg or .pdf.", "FILE")
+    ] = None,
     seed: Seed = 0,
     as_json: opt.AsJson = False,
     *,
@@ -34,13 +41,31 @@ def rate(
     from smartcal.files import read_rows
     from smartcal.rates import estimate_rate
 
+    opt.check_outputs([plot], inputs=[file, options.labels_from])
+    if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--plot writes .png, .svg or .pdf; got {plot.name}.")
     rows = opt.announce(read_rows(file, options, unlabelled=True, large="load"), warn=False)
     if rows.y is None:
         advice = "Fill them in." if options.labels_from else "`smartcal sample` chooses rows to label."
         raise InputError(f"{options.labels_from or file} has no labels. {advice}")
-    found = estimate_rate(**rows.arguments, **rows.reading, random_state=seed)
+    found = estimate_rate(**rows.arguments, **rows.reading, confidence=confidence, random_state=seed)
     needed = {} if width is None else {"labels_needed": found.labels_needed(width)}
     typer.echo(json.dumps(found.to_dict() | needed, indent=2) if as_json else as_text(found.describe(width)))
+    if plot is not None:
+        _draw(found, plot)
+        typer.echo(f"Wrote {plot}.", err=True)
+
+
+def _draw(found: "Rate", path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from smartcal.rates import plot_rates
+    from smartcal.serialisation import atomic_write
+
+    figure = Figure((6.4, 1.3 + 0.35 * len(found.table)), layout="constrained")
+    plot_rates(found, ax=figure.subplots())
+    with atomic_write(path) as temporary:
+        figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=150)
 
 
 @opt.file_flags("combine", "by")
@@ -69,7 +94,7 @@ def sample(
     label = write_chosen(file, options, read, picked, out)
     typer.echo(
         f"Wrote {out}. Fill in {label!r} for its last {rows:,} rows, and pass it as --labels-from to "
-        "`rate`, or to `sample` for another round.",
+        "`rate` or `fit`, or to `sample` for another round.",
         err=True,
     )
 

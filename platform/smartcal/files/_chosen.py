@@ -88,6 +88,18 @@ def with_sampling_weights(table: Table, options: FileOptions) -> tuple[Table, Fi
     return weighted.noting(f"The rows are weighted by {WEIGHT!r}."), replace(options, weight=_TOTAL_WEIGHT)
 
 
+def only_chosen(table: Table) -> Table:
+    """A table that was joined to its sample, without the rows that were never chosen for labelling."""
+    if SOURCE not in table.derived:
+        return table
+
+    def batches() -> Iterator[pd.DataFrame]:
+        parts = (batch[table.derived[SOURCE](batch).notna()] for batch in table.batches())
+        return (part for part in parts if len(part))
+
+    return replace(table, batches=batches, n_rows=None)
+
+
 def _tag(path: Path) -> str:
     """Tells a file from its later versions. The letters keep a spreadsheet from taking it for a number."""
     digest = hashlib.sha256()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from smartcal.errors import InputError
-from smartcal.files._chosen import joined_to_labels, with_sampling_weights
+from smartcal.files._chosen import joined_to_labels, only_chosen, with_sampling_weights
 from smartcal.files._counted import with_counts
 from smartcal.files._drawing import Draw
 from smartcal.files._first_reading import FirstReading
@@ -76,6 +76,7 @@ def read_rows(
     truth: list[str] = []
     if options.labels_from is not None:
         table, truth = joined_to_labels(table, options)
+        table = table if unlabelled else only_chosen(table)
     elif options.events:
         classes = given_classes(options) or [0, 1]
         if schema is not None:

@@ -39,9 +39,9 @@ def choose_rows(
 ) -> pd.DataFrame:
     """Choose the rows to label next, with the weights that keep `estimate_rate` and ``fit`` unbiased.
 
-    Each round stands for all the rows on its own, so the frames of several rounds can be joined as they are.
-    Earlier labels must be on rows that were drawn at random, which weigh 1, or chosen here from the same
-    scores.
+    It takes more rows where the label is less certain. Each round stands for all the rows on its own, so the
+    frames of several rounds can be joined with ``pandas.concat``. Any earlier labels must be on rows that
+    were drawn at random, which weigh 1, or that this function chose from the same scores.
 
     Parameters
     ----------
@@ -49,19 +49,26 @@ def choose_rows(
     n : int
         How many rows to choose.
     y : array-like of shape (rows,), default=None
-        The labels so far, with NaN or None elsewhere. Their rows are not chosen again, and from 20 on they
-        show where the scores are uncertain.
+        The labels so far, with NaN or None elsewhere. Their rows are not chosen again. With 20 labels or
+        more, the scores are calibrated on them before they guide the choice.
     segments : array-like of shape (rows,) or a frame, default=None
-        Each segment then gets the same number of rows, for a rate of its own.
+        Each segment then gets the same number of rows, so that it can have a rate of its own.
     input_kind, normalise, classes, positive
         As in `estimate_rate`. With more than two classes and no ``positive``, the choice serves all of them.
     random_state : int or None, default=0
+        Seeds the draw.
 
     Returns
     -------
     DataFrame
-        ``row`` is a position from 0, and ``weight`` is for ``sample_weight=``: multiply it by any weight of
-        your own. The order is random.
+        The chosen rows in random order. ``row`` is a position counted from 0, and ``weight`` is for
+        ``sample_weight=``. If the rows have weights of their own, multiply the two.
+
+    Notes
+    -----
+    Each segment's scores are cut into at most 20 bands, and rows are drawn at random within each band. A
+    fifth of the rows is spread evenly over the bands. The rest is shared in proportion to √(q(1 − q)), where
+    q is the calibrated probability, or before 20 labels the raw one kept between 0.03 and 0.97.
 
     References
     ----------
@@ -80,7 +87,9 @@ def choose_rows(
     free = np.flatnonzero(~rows.labelled)
     check_integer("n", n, 1)
     if n > len(free):
-        raise InputError(f"{n:,} is more than the {len(free):,} rows that have no label yet.")
+        raise InputError(
+            f"Cannot choose {n:,} rows, which is more than the {len(free):,} rows without a label."
+        )
     strata = rows.strata(rows.schema.positive)
     sizes, left = np.bincount(strata), np.bincount(strata[free], minlength=strata.max() + 1)
     chance = _chances(_priorities(rows, strata), left, n)[strata[free]]

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 
 from smartcal.errors import InputError
 from smartcal.inputs import OUTCOMES, TINY, Array, Label, Segments, check_choice, in_folds, ranks, read_seed
@@ -15,7 +15,7 @@ from smartcal.rates._interval import difference, score_interval
 from smartcal.rates._rate import Rate
 from smartcal.rates._rows import PartlyLabelled
 from smartcal.rates._weights import read_weights
-from smartcal.stats import Figure
+from smartcal.stats import LEVEL, Figure, read_confidence
 
 _N_FOLDS = 10
 _MOST_SEGMENTS = 500
@@ -38,32 +38,38 @@ def estimate_rate(
     normalise: bool = False,
     classes: ArrayLike | None = None,
     positive: Label | None = None,
+    confidence: float = LEVEL,
     random_state: int | None = 0,
 ) -> Rate:
     """Estimate the true share of a class, from scores on all rows and labels on a few.
 
-    The interval holds however bad the scores are: good ones only make it narrower. The labelled rows must
-    have been drawn at random, within each segment if you like, or by `choose_rows`.
+    The interval is valid however bad the scores are. Good scores only make it narrower. The labelled rows
+    must have been drawn at random, at random within each segment, or by `choose_rows`.
 
     Parameters
     ----------
     scores : array-like of shape (n,) or (n, K), or a dict of several
-        A row may have NaN for its score. It still counts.
+        A row whose score is NaN still counts, and is given the median score.
     y : array-like of shape (n,)
-        NaN, None or a word such as "NA" where there is no label.
+        The labels, with NaN, None or a word such as "NA" in the rows that have none.
     segments : array-like of shape (n,) or a frame, default=None
-        Such as systems or months. Each value, or combination of several columns' values, gets its own rate.
+        Such as systems or months. Each value, or each combination of several columns' values, gets its own
+        rate. There can be 500. Segments with under 10 rows are joined as "(other)", and an amount with over
+        20 values is cut into bands.
     groups : array-like of shape (n,), default=None
-        Rows with the same id, such as the answers to one question, are not taken for independent.
+        Rows with the same id, such as the answers to one question, are not treated as independent.
     sample_weight : array-like of shape (n,), or a frame from `choose_rows`, default=None
-        How much of the population each row stands for. It may be NaN for all the rows without a label. A
-        labelled row that the frame leaves out is taken to have been drawn at random.
+        How much of the population each row stands for. An array may hold NaN in all the rows without a label.
+        A labelled row that the frame leaves out is taken to have been drawn at random.
     counts : array-like of shape (n,), or int, default=None
         How many independent rows each row stands for.
     input_kind, normalise, classes
-        As in `SmartCal`, or for several scores `StackedSmartCal`.
+        As in `SmartCal`, or for several scores as in `StackedSmartCal`.
     positive : label, default=None
-        The class. None is the second of two.
+        The class whose share is wanted. None is the second of two classes. If the score is the confidence in
+        an answer, the share is that of right answers, and "wrong" asks for the others.
+    confidence : float, default=0.95
+        The confidence level of all the intervals, from 0.5 to 0.999.
     random_state : int or None, default=0
         Seeds the folds in which the scores are calibrated.
 
@@ -74,7 +80,22 @@ def estimate_rate(
     Raises
     ------
     InputError
-        If the labelled rows clearly score unlike the others, and so were not drawn at random.
+        If the labelled rows' scores clearly differ from the others', which shows that they were not drawn at
+        random.
+
+    Notes
+    -----
+    The estimate is the mean calibrated probability of all rows, plus the mean error of that probability on
+    the labelled rows. The calibrator is ``learned``, or `StackedSmartCal` for several scores, with a shrunk
+    shift for each segment. It is fitted in ten folds, so no error comes from a fit that saw its label.
+
+    The interval is Wilson's, generalised from labels to those errors. It allows for a row that the scores get
+    wholly wrong and that the labels have not met, so it also holds near 0 and 1. Very unequal weights and few
+    groups widen it. It describes the population that the rows came from, so it keeps some width even when
+    every row is labelled. A difference combines two intervals by Newcombe's method.
+
+    Each segment's rate rests on its own labels. A segment without labels could have any rate, so the overall
+    interval widens by that segment's share, unless the segment is so small that chance explains the gap.
 
     References
     ----------
@@ -91,6 +112,7 @@ def estimate_rate(
     >>> round(float(harsh_judge.mean()), 1), found.low < 0.5 < found.high
     (0.1, True)
     """
+    level = read_confidence(confidence)
     reading = {"input_kind": input_kind, "normalise": normalise, "classes": classes, "positive": positive}
     rows = PartlyLabelled.read(scores, y, groups=groups, segments=segments, counts=counts, **reading)
     schema, n_segments = rows.schema, len(rows.names)
@@ -106,12 +128,11 @@ def estimate_rate(
     weights = read_weights(sample_weight, rows, len(y), which)  # type: ignore[arg-type]
     entries = _Entries.of(rows, which, *weights, read_seed(random_state))
     parts = [entries.take(entries.segment == code) for code in range(n_segments)]
-    table, differences = _by_segment(parts, rows.names)
-    whole, label = entries.overall(), schema.classes.tolist()[which]
+    table, differences = _by_segment(parts, rows.names, level)
+    whole, label = entries.overall(level), schema.classes.tolist()[which]
     label = int(label) if isinstance(label, float) and label.is_integer() else label  # NaN made it a float
-    return Rate(
-        *whole, label, entries.n_rows, entries.n_labels, table, differences, entries.n_units(entries.mass)
-    )
+    sizes = entries.n_rows, entries.n_labels
+    return Rate(*whole, level, label, *sizes, table, differences, entries.n_units(entries.mass))
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,23 +239,26 @@ class _Entries:
             self.residual - offset
         )
 
-    def figure(self, strata: Array) -> Figure:
+    def freedom(self, mass: Array) -> float:
+        """The degrees of freedom that unequal weights leave to a variance (Satterthwaite)."""
+        squares = (mass / self.counts / mass.max()) ** 2
+        excess = (self.counts @ squares**2) / (self.counts @ squares) ** 2 - 1 / (self.counts @ (mass > 0))
+        return 1 / max(float(excess), 1e-12)
+
+    def figure(self, strata: Array, confidence: float) -> Figure:
         label_share, (value, errors) = self.label_shares(strata), self.errors(strata)
         reach = [self.by_unit(label_share * room)[0] for room in (self.proba, 1 - self.proba)]
-        n_labels = self.n_units(label_share)
-        # Few groups, or a few heavy rows, leave the variance itself unsure (Satterthwaite).
-        squares = (self.mass / self.counts / self.mass.max()) ** 2
-        spread = (self.counts @ squares**2) * self.n_rows / (self.counts @ squares) ** 2 - 1
-        freedom = min(
-            self.n_labels / max(float(spread), 1e-9), n_labels - 1 if self.group[0] >= 0 else np.inf
-        )
-        return score_interval(value, *self.by_unit(errors), reach, n_labels, freedom)
+        # Few groups, or a few heavy rows, leave the variance itself unsure.
+        of_groups = self.n_units(label_share) - 1 if self.group[0] >= 0 else np.inf
+        freedom = min(self.freedom(label_share), self.freedom(self.mass), of_groups)
+        return score_interval(value, *self.by_unit(errors), reach, freedom, confidence)
 
-    def overall(self) -> Figure:
+    def overall(self, confidence: float) -> Figure:
         """Segments that nobody labelled could have any rate."""
         strata = self.strata()
         share = self.mass * (strata < 0) / self.mass.sum()
-        value, low, high = np.array(self.take(strata >= 0).figure(strata[strata >= 0])) * (1 - share.sum())
+        known = self.take(strata >= 0).figure(strata[strata >= 0], confidence)
+        value, low, high = np.array(known) * (1 - share.sum())
         return Figure(float(value + share @ self.proba), float(low), min(float(high + share.sum()), 1.0))
 
     def check_drawn_at_random(self, rank: Array) -> None:
@@ -248,8 +272,8 @@ class _Entries:
             variance = max(counts @ units**2, np.average(gap**2, weights=rows.mass) / rows.n_units(share))
             if abs(share @ gap) > _CLEAR_ERRORS * np.sqrt(variance) + 1e-9:
                 raise InputError(
-                    "The labelled rows score unlike the others, so they were not drawn at random and do not "
-                    "show the rate. If choose_rows chose them, pass its weights as sample_weight=. If they "
+                    "The labelled rows score unlike the others, so they were not drawn at random and cannot "
+                    "show the rate. If choose_rows chose them, pass its result as sample_weight=. If they "
                     "were drawn within segments, pass segments=. Otherwise label a random sample."
                 )
 
@@ -269,18 +293,20 @@ def _shifts(odds: Array, hit: Array, weight: Array, segment: Array, n_segments: 
     return shift
 
 
-def _by_segment(parts: list[_Entries], names: pd.Index) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _by_segment(
+    parts: list[_Entries], names: pd.Index, confidence: float
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     figures, errors = [], {}
     for code, part in enumerate(parts):
         strata = np.zeros(len(part.mass), dtype=np.intp)
-        figures.append(part.figure(strata) if part.n_labels else Figure(np.nan, 0.0, 1.0))
+        figures.append(part.figure(strata, confidence) if part.n_labels else Figure(np.nan, 0.0, 1.0))
         if part.n_labels:
             errors[code] = np.zeros(0) if part.group[0] < 0 else part.by_unit(part.errors(strata)[1])[0]
 
     def between(a: int, b: int) -> Figure:
         # Segments that share groups, as systems share questions, err together.
         shared = min(len(errors[a]), len(errors[b]))
-        sizes = [(figures[k].high - figures[k].low) / 4 for k in (a, b)]
+        sizes = [(figures[k].high - figures[k].low) / (2 * ndtri((1 + confidence) / 2)) for k in (a, b)]
         scale = np.prod(np.maximum(sizes, [np.linalg.norm(errors[k]) for k in (a, b)]))
         together = float(errors[a][:shared] @ errors[b][:shared] / (scale + TINY))
         return difference(figures[a], figures[b], together)
