@@ -17,9 +17,10 @@ import smartcal
 from benchmarks._real_data import RESULTS
 from smartcal.inputs import read_later_sample, read_time
 from smartcal.report import check_drift
-from smartcal.report._drift import Baseline, Watch
 from smartcal.report._held_out import Levels
 from smartcal.report._log import Known, read_logs
+from smartcal.report._score_shift import Baseline
+from smartcal.report._watch import Watch
 
 DAYS, DAILY_ROWS = 250, 100
 
@@ -238,7 +239,7 @@ def lost_precision(rng):
 def late_labels(rng):
     fitted, (scores, y) = smartcal.SmartCal().fit(*draw(rng, 5000)), draw(rng, 5000)
     drift = check_drift(fitted, scores, np.where(rng.random(5000) < np.where(y, 0.9, 0.5), y, np.nan))
-    return drift.verdict == "cannot tell" and "score unlike the others" in drift.explanation
+    return drift.verdict == "cannot tell" and "missing labels could explain" in drift.explanation
 
 
 def both_readings(rng):

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class SmartCalError(Exception):
-    """Root of every error that SmartCal raises on purpose."""
+    """The base class of every error that SmartCal raises on purpose."""
 
 
 class InputError(SmartCalError, ValueError):
@@ -14,7 +14,7 @@ class InputError(SmartCalError, ValueError):
 
 
 class DoubtError(InputError):
-    """The rows point to another reading than the one taken. The message names the argument that settles it.
+    """The scores or labels look misread, as when scores are reversed. The message says what to pass.
 
     Attributes
     ----------
@@ -31,7 +31,7 @@ class DoubtError(InputError):
 
 
 class DiskFullError(InputError, OSError):
-    """There was no room for a file. Whatever stood at its path is unchanged."""
+    """There was no room for a file. Any earlier file at its path is unchanged."""
 
 
 class MissingExtraError(SmartCalError, ImportError):

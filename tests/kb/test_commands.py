@@ -322,6 +322,6 @@ def test_add_draws_from_a_large_file_without_favouring_rare_labels(
 def test_add_refuses_probabilities_that_are_called_logits(smartcal, tmp_path, scores):
     scores.to_csv(tmp_path / "a.csv", index=False)
     flags = "--name=churn", "--logits", "--scores=score", "--kb", tmp_path / "k.db"
-    assert "Nothing was added. The scores are taken for logits" in smartcal(
+    assert "Nothing was added. The scores are read as logits" in smartcal(
         "kb", "add", tmp_path / "a.csv", *flags, status=2
     )

@@ -177,6 +177,6 @@ def test_the_command_fits_by_dates_as_written(tmp_path, command):
         "fit", tmp_path / "rows.csv", "--time", "day", "--budget", 2, "--out", tmp_path / "c.json"
     )
     printed = " ".join(result.out.split())
-    assert "later rows than were fitted" in printed
+    assert "later rows than each fit saw" in printed
     assert "weight halves" in printed
     assert error(smartcal.load(tmp_path / "c.json"), 1.5) < 0.05

@@ -34,7 +34,7 @@ def test_a_class_that_became_commoner_is_named_with_both_rates():
     )
 
 
-@pytest.mark.parametrize(("temperature", "word"), [(4, "overconfident"), (1, "too timid")])
+@pytest.mark.parametrize(("temperature", "word"), [(4, "overconfident"), (1, "underconfident")])
 def test_a_change_of_confidence_is_named(temperature, word):
     assert word in str(check_drift(fitted_on(World(2, 2)), *World(2, temperature).draw(RNG(1))))
 

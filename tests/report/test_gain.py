@@ -127,12 +127,12 @@ def test_verdicts():
     assert helped.verdict == "helps" and "lowers the log loss" in format_gain(helped)
     assert helped.recommended == "calibrated" == helped.to_dict()["recommended"]
     alone = estimate_gain(make_calibrator("identity"), *draw(temperature=1))
-    assert (alone.verdict, alone.recommended) == ("no clear gain", "raw") and "will do" in str(alone)
+    assert (alone.verdict, alone.recommended) == ("no clear gain", "raw") and "keep using" in str(alone)
     stale = make_calibrator("temperature").fit(*draw(temperature=8))
     for temperature in (1, 1.5):
         harmed = measure_gain(stale, *draw(temperature=temperature))
         assert (harmed.verdict, harmed.recommended) == ("no clear gain", "raw")
-        assert "clearly raises" in str(harmed) and ("fit another" in str(harmed)) == (temperature > 1)
+        assert "clearly raises" in str(harmed) and ("fitting another" in str(harmed)) == (temperature > 1)
 
 
 def test_an_unproven_gain_is_still_recommended_and_never_contradicts_the_check():
@@ -142,7 +142,7 @@ def test_an_unproven_gain_is_still_recommended_and_never_contradicts_the_check()
         gain, check = estimate_gain(make_calibrator("platt"), scores, y), assess(scores, y)
         faulty = check.verdict == "miscalibrated"
         seen.add((faulty, gain.verdict, gain.recommended))
-        assert gain.verdict == "helps" or ("finds a real gap" in str(gain)) == faulty
+        assert gain.verdict == "helps" or ("finds real miscalibration" in str(gain)) == faulty
         assert gain.table.loc["log_loss", "change"] >= 0 or gain.recommended == "calibrated"
     assert {(True, "no clear gain", "calibrated"), (True, "helps", "calibrated")} <= seen
     assert not seen & {(True, "no clear gain", "raw"), (False, "helps", "calibrated")}
@@ -179,7 +179,7 @@ def test_counts_are_repeated_rows_and_weights_are_relative():
     [
         ({"n_rows": 20}, {}, "at least 100 rows; these data have 20"),
         ({"n_rows": 150, "rare": True}, {}, "10 rows outside the commonest class"),
-        ({}, {"sample_weight": 0.9 ** np.arange(1000)}, "given their weights"),
+        ({}, {"sample_weight": 0.9 ** np.arange(1000)}, "unequal weights"),
     ],
 )
 def test_too_few_rows(shape, more, reason):
@@ -219,7 +219,7 @@ def test_changed_top_classes_and_breaks_in_the_order_are_given():
     changed = (fitted.predict_proba(scores[3000:])[:, 1] > 0.5) != (scores[3000:] > 0.5)
     assert gain.top_class_changed == pytest.approx(changed.mean()) and changed.any()
     assert gain.order_breaks[0] == pytest.approx((0.6, 0.6), abs=0.01)
-    assert "The order breaks" in format_gain(gain)
+    assert "reorders rows" in format_gain(gain)
     assert json.loads(json.dumps(gain.to_dict(), allow_nan=False))["order_breaks"]
 
 
@@ -322,3 +322,32 @@ def test_a_short_run_of_the_simulation(temperature, helps):
     assert helps[0] <= runs["helps"].mean() <= helps[1]
     assert runs[["change log_loss", "change brier", "after ece", "before auc"]].mean().min() >= 0.85
     assert runs["false_alarm"].mean() <= 0.1 and runs["shift_found"].mean() >= 0.9
+
+
+def test_the_confidence_level_sets_the_intervals_and_never_the_verdict():
+    fitted = make_calibrator("platt").fit(*draw(temperature=1.6, seed=1))
+    scores, y = draw(temperature=1.6, n_rows=600)
+    given = {"segments": np.arange(600) % 2}
+    usual, narrow = (measure_gain(fitted, scores, y, **given, confidence=level) for level in (0.95, 0.5))
+    raw, calibrated = (-np.log(each[np.arange(600), y]) for each in (scores, fitted.predict_proba(scores)))
+    ends = narrow.table.loc["log_loss", ["change_low", "change_high"]].tolist()
+    assert ends == pytest.approx(stats.ttest_rel(calibrated, raw).confidence_interval(0.5), rel=1e-3)
+    assert ends[1] < 0 < usual.table.loc["log_loss", "change_high"]
+    assert (narrow.verdict, narrow.explanation) == ("no clear gain", usual.explanation)
+    assert (narrow.segments["after_high"] < usual.segments["after_high"]).all()
+    assert narrow.to_dict()["confidence"] == 0.5
+    folded = [estimate_gain(fitted, scores, y, confidence=level).table for level in (0.95, 0.5)]
+    assert (folded[1]["after_high"] < folded[0]["after_high"]).all()
+    with pytest.raises(InputError, match="confidence="):
+        estimate_gain(fitted, scores, y, confidence=95)
+
+
+def test_in_a_notebook_hostile_names_stay_text():
+    name, (scores, y) = "<script>alert(1)</script>", draw()
+    y, given = np.array(["!", name])[y], {"segments": np.where(np.arange(1000) % 2, name, "plain")}
+    fitted = make_calibrator("platt").fit(draw(seed=1)[0], np.array(["!", name])[draw(seed=1)[1]])
+    drift = check_drift(fitted, scores, y, time=given["segments"], **given)
+    (doubt,) = measure_gain(fitted, scores[:, ::-1], y).doubts
+    for result in (drift, drift.gain, drift.scores, doubt):
+        shown = result._repr_html_()
+        assert name in str(result) and "&lt;script&gt;" in shown and "<script" not in shown

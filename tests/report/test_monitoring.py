@@ -119,7 +119,7 @@ def test_rows_whose_labels_have_not_arrived_count_for_the_scores_alone(blank):
     assert drift.verdict == "drifted" and drift.findings[0] == known.findings[0]
     assert drift.scores.psi == check_drift(model, scores, None).scores.psi
     pd.testing.assert_frame_equal(drift.gain.table, known.gain.table)
-    assert drift.scores.base_rate is None and "Go by the labels" in drift.notes[0]
+    assert drift.scores.base_rate is None and "disagrees with the labels" in drift.notes[0]
     assert "1,000 of 3,000 labels" in drift.notes[-1]
 
 
@@ -139,7 +139,9 @@ def test_the_period_in_which_it_drifted_is_named(fitted):
     days = pd.to_datetime([f"2024-{1 + row // 500:02}-{1 + row % 28:02}" for row in range(6000)])
     scores, y = np.vstack([scores, late]), np.r_[y, late_y]
     drift = check_drift(fitted, scores[::-1], y[::-1], time=days[::-1])
-    assert "did not come true in 2024-12" in drift.explanation and drift.findings[0].startswith("2024-12: ")
+    assert "did not match the labels in 2024-12" in drift.explanation and drift.findings[0].startswith(
+        "2024-12: "
+    )
     assert drift.periods["verdict"].tolist() == ["no sign of drift"] * 11 + ["drifted"]
     last = drift.periods.iloc[-1]
     assert last["observed"] == pytest.approx(late_y.mean()) and last["observed_low"] > last["predicted"]

@@ -20,13 +20,17 @@ def draw(world):
     return world.draw(np.random.default_rng(0))
 
 
+def row_counts(ax):
+    return [int(text.get_text()) for text in ax.child_axes[0].get_xticklabels()]
+
+
 def test_points_bands_and_counts(ax):
     scores, y = draw(World(2, 2))
     assert plot_reliability(y, scores, ax=ax, n_bins=10) is ax
     frequency, predicted = calibration_curve(y, scores[:, 1], n_bins=10)
     np.testing.assert_allclose(ax.lines[1].get_xydata().T, [predicted, frequency])
     counts = np.histogram(scores[:, 1], 10, (0, 1))[0]
-    assert [int(text.get_text()) for text in ax.texts] == counts.tolist()
+    assert row_counts(ax) == counts.tolist()
     band = ax.collections[0].get_paths()[0].vertices
     edges = band[np.isclose(band[:, 0], predicted[3]), 1]
     wilson = binomtest(round(frequency[3] * counts[3]), counts[3]).proportion_ci(method="wilson")
@@ -40,6 +44,17 @@ def test_a_rare_event_gets_log_axes_and_equal_counts(ax, rare_first):
     frequency, predicted = calibration_curve(y, scores[:, 1], n_bins=10, strategy="quantile")
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
     np.testing.assert_allclose(ax.lines[1].get_xydata()[-3:].T, [predicted[-3:], frequency[-3:]], rtol=0.01)
+
+
+def test_low_probabilities_fill_the_diagram_though_the_event_is_not_rare(ax):
+    rng = np.random.default_rng(0)
+    scores = np.r_[rng.uniform(0.02, 0.19, 4999), 0.9]
+    plot_reliability(
+        np.where(rng.random(5000) < scores, "churned", "stayed"), 1 - scores, of_class="churned", ax=ax
+    )
+    assert ax.get_xscale() == "linear" and ax.get_xlim()[1] < 0.3 and "churned" in ax.get_xlabel()
+    assert len(ax.lines[1].get_xdata()) == 9
+    assert sum(row_counts(ax)) == 5000
 
 
 def test_a_thin_bin_is_hollow_and_off_the_line(ax):
@@ -73,7 +88,8 @@ def test_one_class_with_a_name_that_looks_like_mathematics(ax):
 def test_constant_scores(ax, score, events):
     plot_reliability(np.arange(200) < events, np.full(200, score), ax=ax)
     ax.figure.savefig(io.BytesIO(), format="svg")
-    assert ax.get_xlim()[0] <= max(score, 0.001) <= ax.get_xlim()[1]
+    (drawn,) = np.concatenate([line.get_xdata() for line in ax.lines[1:]])
+    assert ax.get_xlim()[0] <= drawn <= ax.get_xlim()[1] and drawn == pytest.approx(score, abs=0.005)
 
 
 def test_the_map_is_the_calibrators_own(ax):

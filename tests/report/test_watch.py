@@ -197,3 +197,23 @@ def test_segments_that_are_clearly_off_never_pass_for_well(fitted):
         verdicts.add(drift.verdict)
         assert drift.alarm or "north" in drift.explanation or "south" in drift.explanation
     assert verdicts == {"drifted", "cannot tell"}
+
+
+def test_a_segment_that_was_never_corrected_is_not_blamed_on_a_change():
+    def rows(seed):
+        rng = RNG(seed)
+        raw, region = rng.normal(-1, 1.5, 6000), rng.choice(["north", "south", "west"], 6000)
+        return expit(raw), rng.logistic(size=6000) < raw + 1.2 * (region == "west"), region
+
+    (*old, old_region), (*new, region) = rows(0), rows(1)
+    drift = check_drift(make_calibrator("platt").fit(*old), *new, segments=region)
+    assert (drift.verdict, drift.cause) == ("drifted", None) and "these segments" in drift.explanation
+    assert not check_drift(SmartCal().fit(*old, segments=old_region), *new, segments=region).alarm
+
+
+def test_the_advice_after_a_small_fit_ends_the_alarm():
+    (few, many, later) = draw(RNG(0), 150), draw(RNG(1), 20_000), draw(RNG(2), 20_000)
+    drift = check_drift(make_calibrator("platt").fit(*few), *many)
+    assert drift.cause == "small fit" and "the earlier ones and these together" in drift.explanation
+    refitted = make_calibrator("platt").fit(*map(np.concatenate, zip(few, many, strict=True)))
+    assert check_drift(refitted, *later).verdict == "no sign of drift"

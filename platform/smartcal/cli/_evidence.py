@@ -20,8 +20,8 @@ def read_unseen(file: Path, options: "FileOptions", model: Any, unlabelled: bool
     rows = read_rows(file, options, calibration.schema, unlabelled=unlabelled)
     if rows.digest == calibration.record.about.get("rows_digest"):
         raise InputError(
-            f"{file} holds the very rows that the calibrator was fitted on, which prove nothing. Give other "
-            "rows, or use `smartcal fit --report` without --test, which holds rows out in turn."
+            f"{file} holds the very rows that the calibrator was fitted on, so it cannot test it. Give other "
+            "rows, or use `smartcal fit --report` without --test, which cross-validates."
         )
     if rows.sketched is not None:
         refuse_fitted_share(rows.sketched.share_in(calibration))

@@ -1,10 +1,12 @@
 """What a doubt says, and which guess of ours each kind rests on."""
 
+import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Literal, get_args
 
+from smartcal.display import Block, Paragraph, Shown
 from smartcal.errors import DoubtError, SmartCalWarning
 
 Guess = Literal["class_order", "score_column", "label_column"]
@@ -31,7 +33,7 @@ Kind = Literal[
 
 
 class DoubtWarning(SmartCalWarning):
-    """The scores or labels may not be what they were taken for.
+    """The scores or the labels may have been misread.
 
     Examples
     --------
@@ -41,8 +43,8 @@ class DoubtWarning(SmartCalWarning):
 
 
 @dataclass(frozen=True)
-class Doubt:
-    """One way in which the scores and labels do not look like what they were taken for.
+class Doubt(Shown):
+    """One sign that the scores or the labels were misread, such as scores that belong to the other class.
 
     Attributes
     ----------
@@ -53,15 +55,16 @@ class Doubt:
     cause : str
         The likely cause.
     argument, flag : str
-        What settles it in Python and on the command line. Either is empty where there is nothing to pass.
+        What to pass, in Python and on the command line. Either is empty where there is nothing to pass.
         The doubt's text names the argument, or else the flag.
     settled : bool
-        True if the caller stated everything that the doubt rests on. It is then only a note.
+        True if the caller stated how to read the input, so that nothing was guessed. The doubt is then only
+        a note.
 
     Examples
     --------
     >>> print(Doubt("repeated rows", "Rows repeat.", "They may be copies.", "groups=", "--group"))
-    Rows repeat. They may be copies. Settle it with groups=.
+    Rows repeat. They may be copies. To resolve this, use groups=.
     """
 
     kind: Kind
@@ -73,13 +76,16 @@ class Doubt:
 
     @property
     def stops(self) -> bool:
-        """Whether it stops a fit: it is open, and points to another reading. A weak model is legal."""
+        """Whether it stops a fit: it is not settled, and is more than a sign of a weak model."""
         return not self.settled and self.kind != "no signal"
 
-    def __str__(self) -> str:
-        if self.settled:
-            return f"{self.finding} {self.cause}"
-        return f"{self.finding} {self.cause} Settle it with {self.argument or self.flag}."
+    def _blocks(self) -> list[Block]:
+        remedy = self.argument or self.flag
+        # These arguments mend nothing. They only turn the check off.
+        lead = (
+            "If the input is right as it is" if re.match("(on_|--on-)?doubt", remedy) else "To resolve this"
+        )
+        return [Paragraph(f"{self.finding} {self.cause}" + f" {lead}, use {remedy}." * (not self.settled))]
 
     def for_commands(self) -> "Doubt":
         """The doubt with a text that names its flag, if it has one."""

@@ -52,7 +52,9 @@ def find_doubts(
     guesses: Collection[Guess] | None = None,
     identifiers: Mapping[str, ArrayLike] | None = None,
 ) -> tuple[Doubt, ...]:
-    """Ask whether scores and labels can be what they were taken for.
+    """Look for signs that scores or labels were misread, such as reversed scores or repeated rows.
+
+    Every fit, check and command runs this. Most of its tests need at least 20 rows.
 
     Parameters
     ----------
@@ -63,7 +65,7 @@ def find_doubts(
     multi_label : bool, default=False
         Whether ``y`` is (n, L), and a row can have several labels or none.
     guesses : collection of str, default=None
-        What the reading guessed. "class_order": the caller did not say which class each column scores.
+        What had to be guessed. "class_order": the caller did not say which class each column scores.
         "score_column", "label_column": another column of the file could have been taken instead.
         None is "class_order" unless ``classes`` settles it.
     identifiers : mapping of name to array-like of shape (n,), default=None
@@ -72,7 +74,16 @@ def find_doubts(
     Returns
     -------
     tuple of Doubt
-        Open doubts first. Empty for ordinary input.
+        Those that are not settled come first. It is empty for ordinary input.
+
+    Notes
+    -----
+    A doubt is settled once the caller has stated what it questions, for example with ``classes``. A column's
+    name or ``positive`` does not settle scores that clearly run against the labels.
+
+    The rows do not always show a mistake. Exchanged columns pass if their classes are much alike or have few
+    rows. Copied rows pass if the scores take few distinct values, as a tree's do, and the rows are shuffled
+    or only some are copied.
 
     Examples
     --------
@@ -178,7 +189,7 @@ def doubts_about_scores(scores: ArrayLike, schema: Schema, *, first_fit: bool = 
     return (
         Doubt(
             "probabilities as logits" if kind == "logits" else "probabilities as percentages",
-            f"The scores are taken for {kind}, but all lie in [0, 1]{' and sum to 1' * summing}.",
+            f"The scores are read as {kind}, but all lie in [0, 1]{' and sum to 1' * summing}.",
             f"They are probably probabilities. If they are {kind}, add a row from outside that range.",
             f'the {kind}, or a fit without input_kind="{kind}"',
             f"the {kind}, or a fit without --{'logits' if kind == 'logits' else 'kind'}",
@@ -204,14 +215,14 @@ def _repeated_rows(sample: Sample, identifiers: Mapping[str, ArrayLike]) -> Doub
     # The gate turns a small count into rows that follow each other.
     if sample.groups is not None or sample.n_rows > len(sample) or (positions[1:] == positions[:-1]).any():
         return None
-    cause = "They are probably copies of one case, which count as more evidence than they are."
+    cause = "They are probably copies of one case, and would be counted as independent evidence."
     for name, codes in identifiers.items():
         if copies := copies_of_cases(sample, code_keys(np.asarray(codes)[positions]), of_most=True):
-            finding = f"Each value of {name!r} stands in about {copies[0]} rows, all with the same label."
+            finding = f"Each value of {name!r} appears in about {copies[0]} rows, all with the same label."
             return Doubt("repeated rows", finding, cause, "groups=", f"--group {name}")
     if copies := copies_of_cases(sample, score_keys(sample)):
         size, share = copies
         which = "each" if share > 0.95 else f"for {max(share, 0.01):.0%} of the distinct scores"
-        finding = f"The same scores and label stand in about {size} rows {which}."
+        finding = f"The same scores and label appear in about {size} rows {which}."
         return Doubt("repeated rows", finding, cause, "groups= naming each row's case", "--group")
     return None

@@ -47,8 +47,8 @@ def misplaced_labels(scores: Array, outcomes: Array, labels: Sequence[str], *, s
             "other class order",
             f"The scores taken for {listing([labels[k] for k in sorted(moved)], 5)} fit other labels far "
             "better than their own.",
-            "The score columns are probably in another order than the labels.",
-            "score columns that are named after their own labels, or stand in their order",
+            "The score columns are probably in a different order from the labels.",
+            "score columns that are named after their own labels, or are in the labels' order",
             "--scores",
             settled,
         )
@@ -57,8 +57,8 @@ def misplaced_labels(scores: Array, outcomes: Array, labels: Sequence[str], *, s
             "reversed",
             f"The scores for {listing([labels[k] for k in falling], 5)} are clearly lower in the rows that "
             "have the label.",
-            "They are probably the chance of its absence, or its 0 and 1 are exchanged.",
-            "the scores of each label's presence",
+            "They are probably the probability that the label is absent, or its 0 and 1 are swapped.",
+            "scores that are high when the label is present",
             "",
             settled,
         )

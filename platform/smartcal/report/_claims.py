@@ -66,11 +66,11 @@ def _claims(log: Log) -> Iterator[_Claim]:
     for cells, levels in segments:
         yield _Claim("segment", p, happened, cells, [name and f"In {name}, {event}" for name in levels])
     ends = [f"{end:.0%}" for end in (0, *_RANGES, 1)]
-    ranges = [f"Where given {low} to {high}, {event}" for low, high in pairwise(ends)]
+    ranges = [f"Where the probability was {low} to {high}, {event}" for low, high in pairwise(ends)]
     yield _Claim("range", p, happened, np.searchsorted(_RANGES, p), ranges)
     if rows.about is not None:
         right = proba.argmax(axis=1) == y
-        yield _Claim("confidence", proba.max(axis=1), right, whole, ["The likeliest outcome came up"])
+        yield _Claim("confidence", proba.max(axis=1), right, whole, ["The predicted class was right"])
     if rows.labels is not None:
         yield _Claim("class", p, happened, rows.labels, [f"The label {name!r} came up" for name in names])
     elif len(names) > 2:
@@ -141,7 +141,9 @@ def label_departures(log: Log, fitted_rows: float | None) -> list[Departure]:
                 continue
             text, errors = _gap(log, claim, own & log.labelled, during, fitted_rows)
             excused = unlike(log, during) and _missing_could_explain(log, claim, own)
-            text = f"{claim.subjects[cell]} {text}" + " It lasted only part of that time." * bool(brief)
+            text = f"{claim.subjects[cell]} {text}" + " The gap lasted for only part of that time." * bool(
+                brief
+            )
             found.append(Departure(text, evidence, periods, began_later, excused, errors, claim.kind))
     return sorted(found, key=lambda each: (each.kind != "promise", each.kind == "range", -each.evidence))
 
@@ -174,7 +176,7 @@ def _gap(
             f"is {percent(observed, 3)} on {n_rows:,} rows, against a promised {100 * expected:.6g}%.",
             None,
         )
-    words = ("overconfident", "too timid") if claim.kind == "confidence" else ("too high", "too low")
+    words = ("overconfident", "underconfident") if claim.kind == "confidence" else ("too high", "too low")
     text = (
         f"in {percent(observed, 3)} of rows, against a predicted {percent(expected, 3)}: the probabilities "
         f"are {words[observed > expected]}."

@@ -1,9 +1,12 @@
 """A gain and a check of drift in words and tables. They are made from the JSON, so all outlets agree."""
 
+import json
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from smartcal.assessment import title_of
 from smartcal.display import (
@@ -19,11 +22,17 @@ from smartcal.display import (
     printable,
     quoted,
 )
+from smartcal.stats import confidence_text
 
 Json = dict[str, Any]
 
 _LOOKS = {"helps": "good", "drifted": "bad", "check the input": "bad", "scores have moved": "warn"}
 _MOST_BREAKS, _MOST_SEGMENTS, _MOST_CLASSES = 3, 10, 5
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table's rows as JSON values, with None for NaN."""
+    return json.loads(table.to_json(orient="records", double_precision=15))
 
 
 def describe_gain(gain: Json, lead: str = "") -> dict[str, list[Block]]:
@@ -43,7 +52,8 @@ def describe_gain(gain: Json, lead: str = "") -> dict[str, list[Block]]:
     }
     if "coverage" in gain:
         cover = (
-            f"Sets cover {gain['coverage']:.1%} of these rows, with {gain['set_size']:.2f} labels on average."
+            f"Sets cover {gain['coverage']:.1%} of these rows: that is how often they contain the true "
+            f"label. They have {gain['set_size']:.2f} labels on average."
         )
         sections["sets"] = [Heading("Prediction sets"), Paragraph(cover)]
     return sections
@@ -56,7 +66,7 @@ def _update(gain: Json) -> list[str]:
     outcome = "better than" if high < 0 else "worse than" if low > 0 else "not clearly different from"
     return [
         f"The update is {outcome} the calibrator that it started from: the log loss changes by "
-        f"{change:+z.4f} (95% interval {low:+z.4f} to {high:+z.4f})."
+        f"{change:+z.4f} ({confidence_text(gain['confidence'])} interval {low:+z.4f} to {high:+z.4f})."
     ]
 
 
@@ -79,7 +89,7 @@ def _metrics(gain: Json) -> list[Block]:
         title = title_of(name, top_class)
         if name == "accuracy" and gain["task"] == "confidence":
             # The model's own accuracy cannot change. This is how often one half tells right from wrong.
-            title = "Right or wrong foreseen"
+            title = "Accuracy at telling right from wrong"
         rose, fell = found["change_low"] > 1e-7, found["change_high"] < -1e-7
         clear = (rose or fell) and not gain["verdict"].startswith("too few")
         look = "" if not clear else "better" if rose == (name in ("accuracy", "auc")) else "worse"
@@ -87,9 +97,11 @@ def _metrics(gain: Json) -> list[Block]:
         chance = f"{found['if_calibrated']:#.2g}" if "if_calibrated" in found else ""
         rows.append([title, *sides, Cell.of(_figure(found, "change"), "+", look), chance])
     reading = (
-        "The ranges are 95% intervals. Lower is better, except for accuracy and AUC. ECE is the mean "
-        "gap between probability and frequency. The last column is the ECE that chance alone would give "
-        "perfectly calibrated scores."
+        f"The ranges are {confidence_text(gain['confidence'])} intervals, and a change in colour is a clear "
+        "one. Lower is better, except for accuracy and AUC. The log loss and the Brier score both measure "
+        "how far the probabilities are from the labels. The expected calibration error (ECE) is the mean gap "
+        "between probability and observed frequency. Chance alone keeps it above 0, and the last column "
+        "shows by how much."
     )
     header = [
         "" if top_class else f"For {gain['subject']}",
@@ -110,11 +122,14 @@ def _changes(gain: Json) -> str:
         "confidence": f"Calibration moves the confidence of {amount} of the rows to the other side of 50%.",
         "several_scores": f"The best single score predicts another class in {amount} of the rows.",
     }[gain["task"]] * (gain["baseline"] != "base rate")
+    text = text.replace("changes the predicted class of none of the rows", "changes no row's predicted class")
     if not (breaks := gain["order_breaks"]):
         return text
     spans = ", between ".join(" and ".join(map(_score, ends)) for ends in breaks[:_MOST_BREAKS])
     more = f", and in {counted(len(breaks) - _MOST_BREAKS, 'more place')}" * (len(breaks) > _MOST_BREAKS)
-    order = f"The order breaks: a higher raw score gets a lower probability between {spans}{more}."
+    order = (
+        f"The calibrator reorders rows: a higher raw score gets a lower probability between {spans}{more}."
+    )
     return f"{text} {order}".lstrip()
 
 
@@ -147,10 +162,13 @@ def _segments(gain: Json) -> list[Block]:
     before, after = (len(off[side]) for side in sides)
     tally = (
         f"Of {kinds}, {before or 'none'} {'are' if before > 1 else 'is'} clearly off before calibration and "
-        f"{after or 'none'} after. The gap is the mean probability of {gain['subject']} less the "
+        f"{after or 'none'} after. The gap is the mean probability of {gain['subject']} minus the "
         "observed rate, in percentage points."
     )
-    reading = "The intervals are widened so that all of them hold together in 95% of samples."
+    reading = (
+        f"The intervals are widened so that there is a {confidence_text(gain['confidence'])} chance that all "
+        "of them contain the true gap."
+    )
     table = Table(["", "Rows", "Observed", "Gap before", "Gap after"], rows, "segments")
     return [
         Heading(f"The worst {'labels' if what == 'label' else 'segments'}"),
@@ -163,6 +181,7 @@ def _segments(gain: Json) -> list[Block]:
 def describe_drift(drift: Json) -> dict[str, list[Block]]:
     """The sections of `Drift.to_dict`."""
     verdict, live = drift["verdict"], [row["figure"] for row in drift["promises"] or ()]
+    shift = drift["scores"]
     return {
         "verdict": [
             Headline(
@@ -173,9 +192,9 @@ def describe_drift(drift: Json) -> dict[str, list[Block]]:
                 "drift",
             )
         ],
-        "promises": [] if drift["promises"] is None else _promises(drift["promises"]),
-        "scores": [] if drift["scores"] is None else _scores(drift),
         "periods": [] if drift["periods"] is None else [_periods(drift["periods"], live)],
+        "promises": [] if drift["promises"] is None else _promises(drift["promises"]),
+        "scores": describe_scores(shift, drift["classes"], drift["positive"]) if shift else [],
         "notes": [Paragraph(note, look="note") for note in drift["notes"]],
     }
 
@@ -197,33 +216,34 @@ def _promises(promises: list[Json]) -> list[Block]:
     return [Heading("What was promised"), Table(header, rows, "promises")]
 
 
-def _scores(drift: Json) -> list[Block]:
+def describe_scores(shift: Json, classes: Sequence[object], positive: int | None) -> list[Block]:
     """The figures that need no labels. An estimated share never stands without the other reading."""
-    shift, held, rows = drift["scores"], "if calibration still holds", []
+    held, rows = "if calibration still holds", []
     if shift["psi"] is not None:
         p_value = "p < 0.001" if shift["p_value"] < 0.001 else f"p = {shift['p_value']:.2g}"
-        chance = f"against the fitted scores; {shift['psi_by_chance']:.3f} by chance, {p_value}"
-        rows += [["PSI", f"{shift['psi']:.3f}", chance]]
-        rows += [["Outside the fitted range", percent(shift["outside_range"]), "of the scores"]]
+        chance = f"unchanged scores would give about {shift['psi_by_chance']:.3f}; {p_value}"
+        rows += [["Shift since the fit (PSI)", f"{shift['psi']:.3f}", chance]]
+        rows += [["Scores outside the fitted range", percent(shift["outside_range"]), ""]]
     mean, rate = shift["mean_probability"], shift["base_rate"]
-    commonest = np.sort(np.argsort(mean)[::-1][:_MOST_CLASSES])
-    for k in commonest if drift["positive"] is None else [drift["positive"]]:
-        name = printable(repr(drift["classes"][k]))
-        rows += [[f"Mean calibrated probability of {name}", percent(mean[k], 3), f"its share, {held}"]]
+    commonest = np.sort(np.argsort(mean or [])[::-1][:_MOST_CLASSES])
+    for k in commonest if positive is None else [positive]:
+        name = printable(repr(classes[k]))
+        rows += [[f"Mean calibrated probability of {name}", percent(mean[k], 3), f"its true share, {held}"]]
         if rate is not None:
             low, high, value = percents(*(rate[key][k] for key in ("low", "high", "shares")))
-            rows += [[f"Estimated share of {name}", value, f"{low} to {high}, if only the shares have moved"]]
+            rows += [[f"Estimated share of {name}", value, f"{low} to {high}, if only the class mix changed"]]
     rows += [["Expected log loss", f"{shift['expected_log_loss']:.4g}", held]]
     rows += [["Expected accuracy", percent(shift["expected_accuracy"], 3), held]]
     rows += [["Expected AUC", f"{shift['expected_auc']:.3f}", held]]
     reading = (
-        "These figures use every row and no label. The population stability index (PSI) is 0 for unchanged "
-        "scores. From 0.1 a move is usually called moderate, and from 0.25 large."
+        "These figures need no labels. The population stability index (PSI) measures how much the "
+        "distribution of the scores has changed since the fit. A PSI above 0.1 is usually called moderate, "
+        "and one above 0.25 large."
     )
     return [
-        Heading("What the scores alone say"),
+        Heading("Have the scores changed?"),
         Paragraph(reading, look="help"),
-        Table([], rows, "scores", [2]),
+        Table(["From the scores alone", "", ""], rows, "scores", [2]),
     ]
 
 

@@ -1,105 +1,97 @@
 """What calibration gains: a paired comparison of raw and calibrated scores on held-out rows."""
 
-import json
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
 from smartcal.assessment import (
     Means,
     binned_change,
     binned_names,
     error_if_calibrated,
-    losses_by_row,
     ranking_by_row,
 )
-from smartcal.calibration import Calibration, as_calibration, order_breaks
-from smartcal.deadline import Deadline
-from smartcal.display import as_text
-from smartcal.doubts import Doubt, doubts_about
-from smartcal.errors import InputError
-from smartcal.estimator import Estimator, LoadedCalibrator, against_earlier
+from smartcal.calibration import Calibration, order_breaks
+from smartcal.display import Block, Shown
+from smartcal.doubts import Doubt
 from smartcal.inputs import (
     Array,
-    Segments,
-    check_integer,
-    check_number,
-    read_later_sample,
-    read_seed,
-    take_rows,
 )
-from smartcal.report._cross_fit import CrossFit
-from smartcal.report._describe import describe_gain
+from smartcal.report._describe import describe_gain, records
 from smartcal.report._held_out import (
     Compared,
     HeldOut,
-    Levels,
-    baseline_of,
-    bounded,
-    ends_of,
-    fitted_and_scores,
-    keeps_top_class,
-    own_segments,
-    pieces_for_sets,
-    refuse_fitted_rows,
-    sets_of,
-    stated_shares,
-    within_limit,
 )
 from smartcal.report._segment_table import segment_table
 from smartcal.report._verdict import Recommended, Verdict, gain_verdict
-from smartcal.stats import Figure, effective_rows
-from smartcal.tuning import SmartCalClassifier
+from smartcal.stats import LEVEL, Figure, effective_rows
 
+_STATE_A_RATE = " If the classes are more or less common where the model is used, state a base rate."
 _COLUMNS = [side + end for side in ("before", "after", "change") for end in ("", "_low", "_high")]
 
 
-@dataclass(frozen=True, eq=False)
-class Gain:
-    """Metrics before and after calibration, on rows that took no part in fitting or selection.
+@dataclass(frozen=True, eq=False, repr=False)
+class Gain(Shown):
+    """Whether calibration helps: metrics before and after it, on rows that the fit never saw.
+
+    `estimate_gain` and `measure_gain` return one. Print it to read all of it.
 
     Attributes
     ----------
     verdict : str
-        "helps", "no clear gain", "too few rows", "too few groups" or "check the input".
+        The first that applies of "check the input", "too few rows", "too few groups", "helps" and "no clear
+        gain". "Helps" means that the 95% interval of the change in log loss is below 0, the Brier score is
+        not clearly worse, and the tests of `assess` find that the raw scores are miscalibrated. Ratings and
+        stacks have no raw probabilities, so for them the last condition is dropped.
     recommended : str
-        "calibrated" or "raw": whichever is expected to have the lower log loss, proven or not. "raw"
-        stands for the `baseline`.
+        "calibrated" or "raw": whichever is expected to have the lower log loss, even if that is not proven.
+        "raw" stands for the ``baseline``. If the raw scores are miscalibrated, it is "raw" only when the 95%
+        interval shows harm. Otherwise it is "raw" when calibration changes next to nothing, or the log loss
+        rises by over 1.5 standard errors.
     explanation : str
-        What was measured, what to use, and how sure that is.
+        What was measured, which scores to use, and how sure that is.
     table : DataFrame
         A row for each metric. The columns are ``before``, ``after`` and ``change``, each with the ``_low``
-        and ``_high`` end of a 95% interval, and ``if_calibrated``: the ECE that a perfectly calibrated model
-        would show on this many rows. The figures are those of `assess`.
+        and ``_high`` end of its interval. ``if_calibrated`` is the mean ECE of labels drawn from the
+        calibrated probabilities, which is what a perfectly calibrated model would show on this many rows.
     doubts : tuple of Doubt
-        Ways in which the input does not look like what it was taken for.
+        Signs that the input was misread.
     notes : tuple of str
-        What limits this evidence, and what is odd about input that was read as the caller asked.
+        What limits this evidence, and anything odd about input that was read as the caller asked.
     order_breaks : tuple of (low, high)
-        For two classes, the ranges of raw scores in which the fitted map gives a higher score a lower
-        probability. Empty also if the calibrator has not been fitted.
+        For two classes, the ranges of raw scores in which the calibrator gives a higher score a lower
+        probability. It is also empty if the calibrator has not been fitted.
     against_earlier : (change, low, high) or None
-        With ``start_from``, the log loss less that of the earlier calibrator, with its 95% interval.
+        With ``start_from``, the log loss minus that of the earlier calibrator, with its interval.
     weights : dict of name to float, or None
-        Of a fitted `StackedSmartCal`, each score's weight.
+        For a fitted `StackedSmartCal`, each score's weight.
     best_single : str or None
-        Of the same, the score that did best alone on all the fitted rows. Each fold chooses its own.
+        For the same, the score that did best alone on all the fitted rows. Each fold chooses its own.
+
+    Notes
+    -----
+    The log loss, the Brier score and the AUC are computed as in `assess`. Each change is a paired difference
+    on the same rows. The intervals treat groups, and not rows, as independent. After `estimate_gain` they
+    are widened by how much the folds' fits disagree, and the change in AUC is measured within each fold,
+    since each fold has its own calibrator. With only a few dozen events, the 95% interval of a high AUC
+    contains the truth in about 90% of samples.
+
+    Chance raises a measured ECE. Its intervals are for the ECE without that noise, so they reach further
+    down than up.
+
+    A multi-label calibrator is judged on all its known labels together, up to 2 million of them, with each
+    row's labels as one group.
 
     Examples
     --------
     >>> import smartcal
     >>> rng = np.random.default_rng(0)
     >>> scores = rng.random(1000)
-    >>> gain = estimate_gain(smartcal.make_calibrator("beta"), scores, rng.random(1000) < scores**3)
+    >>> gain = smartcal.estimate_gain(smartcal.make_calibrator("beta"), scores, rng.random(1000) < scores**3)
     >>> gain.verdict, gain.recommended, list(gain.table.index)
     ('helps', 'calibrated', ['log_loss', 'brier', 'ece', 'accuracy', 'auc'])
     """
@@ -108,7 +100,7 @@ class Gain:
     recommended: Recommended
     explanation: str
     table: pd.DataFrame
-    _rows: HeldOut = field(repr=False)
+    _rows: HeldOut
     doubts: tuple[Doubt, ...] = ()
     notes: tuple[str, ...] = ()
     order_breaks: tuple[tuple[float, float], ...] = ()
@@ -120,6 +112,11 @@ class Gain:
     def baseline(self) -> Compared:
         """What ``before`` is: "raw scores", "base rate" for ratings, or "best single score" for a stack."""
         return self._rows.baseline
+
+    @property
+    def confidence(self) -> float:
+        """The confidence level of the intervals in ``table``, ``segments`` and ``against_earlier``."""
+        return self._rows.raw.confidence
 
     @property
     def coverage(self) -> float | None:
@@ -134,7 +131,7 @@ class Gain:
 
     @cached_property
     def top_class_changed(self) -> float:
-        """The share of rows whose most probable class is another after calibration."""
+        """The share of rows whose most probable class is changed by calibration."""
         return self._mean(_top_changes(self._rows))
 
     @property
@@ -146,17 +143,16 @@ class Gain:
             and raw.given_shares is None
             and not (raw.schema.many_labels or raw.schema.confidence)
         )
-        return raw.population + " If the shares differ where it will be used, state a base rate." * bool(
-            as_given
-        )
+        return raw.population + _STATE_A_RATE * bool(as_given)
 
     @cached_property
     def segments(self) -> pd.DataFrame | None:
         """A row for each segment, and each label of a multi-label calibrator, worst first. None without any.
 
-        ``before`` and ``after`` are the mean predicted probability less the observed rate, of the positive
-        class or else of the top class. Their intervals hold for all segments together in 95% of samples.
-        Each side also has its ``predicted_``, ``observed_`` and ``log_loss_`` column.
+        ``before`` and ``after`` are the mean predicted probability minus the observed rate, of the positive
+        class or else of the top class. Each also has a ``predicted_``, ``observed_`` and ``log_loss_``
+        column. The intervals are widened by Bonferroni's rule to hold for all segments together, so many
+        segments raise no more false alarms than one. Segments of under 10 independent rows are left out.
         """
         return segment_table(self._rows)
 
@@ -177,6 +173,7 @@ class Gain:
             "recommended": self.recommended,
             "explanation": self.explanation,
             "baseline": self.baseline,
+            "confidence": self.confidence,
             "weights": self.weights,
             "best_single": self.best_single,
             "task": raw.schema.task,
@@ -194,12 +191,15 @@ class Gain:
         }
         return {name: value for name, value in found.items() if value is not None}
 
-    def __str__(self) -> str:
-        return f"{self.verdict.capitalize()}. {self.explanation}"
+    def _blocks(self) -> list[Block]:
+        return [block for blocks in describe_gain(self.to_dict()).values() for block in blocks]
+
+    def __repr__(self) -> str:
+        return f"<Gain on {self._rows.raw.n_rows:,} rows: {self.verdict}>"
 
 
 def format_gain(gain: Gain) -> str:
-    """The verdict, the metrics and all else that a `Gain` holds, as plain text.
+    """The text that ``print(gain)`` shows: the verdict, the metrics and the notes.
 
     Parameters
     ----------
@@ -211,215 +211,12 @@ def format_gain(gain: Gain) -> str:
 
     Examples
     --------
-    >>> from smartcal import make_calibrator
+    >>> from smartcal import estimate_gain, make_calibrator
     >>> gain = estimate_gain(make_calibrator("platt"), [0.2, 0.4, 0.6, 0.8] * 5, [0, 1, 0, 1] * 5)
     >>> format_gain(gain).split(";")[0]
     'Too few rows. A verdict needs at least 100 rows'
     """
-    return as_text(block for blocks in describe_gain(gain.to_dict()).values() for block in blocks)
-
-
-def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """A table's rows as JSON values, with None for NaN."""
-    return json.loads(table.to_json(orient="records", double_precision=15))
-
-
-def estimate_gain(
-    calibrator: BaseEstimator,
-    scores: ArrayLike,
-    y: ArrayLike,
-    *,
-    sample_weight: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
-    segments: Segments | None = None,
-    counts: ArrayLike | None = None,
-    bounds: tuple[ArrayLike, ArrayLike] | None = None,
-    time: ArrayLike | None = None,
-    folds: int = 5,
-    time_limit: float | None = None,
-    doubts: Sequence[Doubt] | None = None,
-    notes: Sequence[str] = (),
-    random_state: int | None = 0,
-    on_fold: Callable[[int, int], None] | None = None,
-) -> Gain:
-    """The gain by nested cross-validation, for when all the labelled rows go into the fit.
-
-    Parameters
-    ----------
-    calibrator : estimator
-        Any of SmartCal's, fitted or not. It is left as it is: a copy is fitted for each fold. Under a
-        ``base_rate``, the held-out rows are weighted to it.
-    scores : array-like of shape (n,) or (n, K)
-        For a `SmartCalClassifier`, the features.
-    y : array-like of shape (n,), or (n, L) for a multi-label calibrator
-    sample_weight, groups, counts : array-like of shape (n,), default=None
-    segments : array-like, frame or dict, default=None
-        Passed to the fits. The evidence is given for each, also if the calibrator does not use them.
-    bounds : pair of array-like, default=None
-        Where each row counts a bin of scores, the bin's lowest and its highest score, each shaped as
-        ``scores``.
-    time : array-like of shape (n,), default=None
-        Each row's date. The latest three fifths of the rows are then judged, each fold by a fit on the rows
-        before it.
-    folds : int, default=5
-    time_limit : float, default=None
-        Seconds for the whole call; None is the calibrator's own limit. Rows are sampled and folds left out
-        to meet it, and ``notes`` says so. Two folds are always fitted.
-    doubts : sequence of Doubt, default=None
-        What `smartcal.doubts.find_doubts` found. None runs that check; an empty sequence skips it.
-    notes : sequence of str, default=()
-        Remarks on the rows, such as how they were drawn, to show with the result's own.
-    random_state : int or None, default=0
-    on_fold : callable, default=None
-        Called as ``on_fold(done, total)`` after each fold.
-
-    Returns
-    -------
-    Gain
-
-    Examples
-    --------
-    >>> import smartcal
-    >>> rng = np.random.default_rng(0)
-    >>> scores = rng.random(1000)
-    >>> estimate_gain(smartcal.make_calibrator("platt"), scores, rng.random(1000) < scores).verdict
-    'no clear gain'
-    """
-    check_integer("folds", folds, 2, 100)
-    if isinstance(calibrator, LoadedCalibrator) or not isinstance(calibrator, Estimator | SmartCalClassifier):
-        raise InputError(
-            f"A {type(calibrator).__name__} cannot be fitted in folds. Pass one of SmartCal's estimators, or "
-            "use measure_gain on rows that it has not seen."
-        )
-    columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
-    columns["time"], fitted = time, _calibration_if_fitted(calibrator)
-    if time is None and fitted is not None and "half_life" in fitted.record.about:
-        raise InputError(
-            "This calibrator was fitted with time=, so its gain is on later rows. Pass it here too."
-        )
-    own_limit = calibrator.seconds_allowed() if isinstance(calibrator, Estimator) else calibrator.time_limit
-    deadline = _deadline(own_limit if time_limit is None else time_limit)
-    run, earlier = CrossFit(folds, read_seed(random_state), deadline, on_fold, fitted, list(notes)), None
-    if isinstance(calibrator, Estimator):
-        sample, schema = calibrator.read_sample(scores, y, **columns)
-        doubts = calibrator.doubts_about(sample, schema, scores) if doubts is None else doubts
-        rows = run.of_estimator(calibrator, bounded(sample, schema, bounds, scores), schema)
-        earlier = _earlier_losses(calibrator, rows, scores, segments)
-    else:
-        rows = run.of_classifier(calibrator, scores, y, columns)
-        doubts = doubts_about(rows.sample, rows.raw.schema, None, ()) if doubts is None else doubts
-    return gain_of(rows, fitted, doubts, run.seed, run.notes, earlier)
-
-
-def measure_gain(
-    calibrator: Any,
-    scores: ArrayLike,
-    y: ArrayLike,
-    *,
-    sample_weight: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
-    segments: Segments | None = None,
-    counts: ArrayLike | None = None,
-    bounds: tuple[ArrayLike, ArrayLike] | None = None,
-    time_limit: float | None = None,
-    doubts: Sequence[Doubt] | None = None,
-    notes: Sequence[str] = (),
-    random_state: int | None = 0,
-) -> Gain:
-    """The gain of a fitted or loaded calibrator on labelled rows that it has never seen.
-
-    Parameters
-    ----------
-    calibrator : fitted estimator, Calibration or path
-        If it is for a stated base rate, the rows are weighted to that.
-    scores, y, sample_weight, groups, segments, counts, bounds, doubts, notes, random_state
-        As in `estimate_gain`.
-    time_limit : float, default=None
-        Seconds for the whole call. Rows are sampled to meet it.
-
-    Returns
-    -------
-    Gain
-
-    Raises
-    ------
-    InputError
-        If the calibrator recognises rows that it was fitted on.
-
-    Examples
-    --------
-    >>> import smartcal
-    >>> rng = np.random.default_rng(0)
-    >>> scores = rng.random(2000)
-    >>> y = rng.random(2000) < scores**3
-    >>> fitted = smartcal.make_calibrator("beta").fit(scores[:1000], y[:1000])
-    >>> measure_gain(fitted, scores[1000:], y[1000:]).verdict
-    'helps'
-    """
-    seed, deadline = read_seed(random_state), _deadline(time_limit)
-    calibration, scores = fitted_and_scores(calibrator, scores)
-    columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
-    schema = calibration.schema
-    n_rows = len(calibration.read_scores(scores, own_segments(schema, segments)))
-    sample = bounded(read_later_sample(schema, scores, y, **columns), schema, bounds, scores)
-    refuse_fitted_rows(calibration, sample)
-    # The fit has settled which column is which, so nothing is a guess.
-    doubts = doubts_about(sample, schema, scores, ()) if doubts is None else doubts
-    doubts = against_earlier(doubts, calibration, sample)
-    levels = Levels.of(sample, schema, segments, n_rows)
-    sample, limited = within_limit(levels.binned(sample.present()), deadline.left, seed, evenly=False)
-    if calibration.sets is not None:
-        sample = pieces_for_sets(sample)[0]
-    rows = HeldOut.of(
-        levels.outcomes(sample).at_base_rate(stated_shares(calibration)),
-        calibration.map.transform(sample.scores),
-        baseline_of(calibration, sample.scores),
-        sets=sets_of(calibration, sample),
-        ends=ends_of(calibration, sample),
-        keeps_top=keeps_top_class(calibration, sample.scores),
-    )
-    return gain_of(
-        rows,
-        calibration,
-        doubts,
-        seed,
-        [*notes, *limited],
-        _earlier_losses(calibrator, rows, scores, segments),
-    )
-
-
-def _deadline(seconds: float | None) -> Deadline:
-    if seconds not in (None, math.inf):
-        check_number("time_limit", seconds, 0)
-    return Deadline.after(seconds)
-
-
-def _calibration_if_fitted(estimator: Estimator | SmartCalClassifier) -> Calibration | None:
-    try:
-        check_is_fitted(estimator)
-    except NotFittedError:
-        return None
-    return estimator.calibration_
-
-
-def _earlier_losses(calibrator: Any, rows: HeldOut, scores: Any, segments: Any) -> Array | None:
-    """The rows' log loss under the calibrator that an update starts from, for the same population."""
-    params = calibrator.get_params() if isinstance(calibrator, BaseEstimator) else {}
-    starts = [value for name, value in params.items() if name.endswith("start_from") and value is not None]
-    if not starts:
-        return None
-    earlier, raw = as_calibration(starts[0]), rows.raw
-    if raw.given_shares is not None and earlier.population is not None:
-        earlier = replace(earlier, rule=None, sets=None).with_base_rate(raw.class_shares)
-    read = earlier.schema.read_scores(scores, own_segments(earlier.schema, segments))
-    given = np.asarray(raw.sample.positions)
-    if raw.sample.bounds is None:
-        side = replace(raw, origin=given).with_probabilities(earlier.map.transform(read))
-    else:
-        # A bin has the segments of any of its rows, but a score of its own.
-        own = raw.sample.scores.with_segments(take_rows(read.segments, given))
-        side = replace(raw, origin=np.arange(len(raw))).with_probabilities(earlier.map.transform(own))
-    return losses_by_row(side)["log_loss"]
+    return str(gain)
 
 
 def gain_of(
@@ -429,8 +226,10 @@ def gain_of(
     seed: int,
     notes: Sequence[str] = (),
     earlier: Array | None = None,
+    confidence: float = LEVEL,
 ) -> Gain:
     """``earlier`` is each row's log loss under the calibrator that an update started from."""
+    judged, rows = rows, rows.at_confidence(confidence)
     rng, sides = np.random.default_rng(seed), (rows.before, rows.calibrated)
     before, after = _paired_means(rows)
     # A few changed decisions may have been missed altogether: the rule of three, as a standard error.
@@ -459,8 +258,11 @@ def gain_of(
     is_curve = calibration is not None and not calibration.labels and rows.sample.n_classes == 2
     about = calibration.record.about if calibration is not None and calibration.schema.scores else {}
     update = None if earlier is None else after.by_row["log_loss"] - earlier
+    # The verdict is reached at one level, so that asking for narrower intervals cannot prove a gain.
+    old, new = (before, after) if judged is rows else (Means.of(judged.before), Means.of(judged.calibrated))
+    losses = {k: (old.figure(k), new.change_from(old, k, errors.get(k, 0.0))) for k in ("log_loss", "brier")}
     return Gain(
-        *gain_verdict(rows, figures, doubts),
+        *gain_verdict(judged, losses, doubts),
         table,
         rows,
         tuple(doubts),

@@ -84,6 +84,17 @@ class HeldOut:
         before = raw if self.before is self.raw else self.before.take(rows)
         return replace(self, raw=raw, before=before, calibrated=calibrated, folds=self.folds[rows], sets=sets)
 
+    def at_confidence(self, confidence: float) -> "HeldOut":
+        """The same rows, with intervals at this level."""
+        if confidence == self.raw.confidence:
+            return self
+        raw, before, calibrated = (
+            replace(side, confidence=confidence) for side in (self.raw, self.before, self.calibrated)
+        )
+        return replace(
+            self, raw=raw, before=raw if self.before is self.raw else before, calibrated=calibrated
+        )
+
     @property
     def sample(self) -> Sample:
         return self.raw.sample

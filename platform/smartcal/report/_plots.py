@@ -6,7 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
-from smartcal.assessment import Outcomes, as_ratings, joined_bins
+from smartcal.assessment import (
+    Outcomes,
+    as_ratings,
+    joined_bins,
+    probability_axes,
+    short_count,
+    write_event_counts,
+)
 from smartcal.calibration import Calibration, scores_at
 from smartcal.display import AFTER, GUIDE, RARE, percent_axes, quoted
 from smartcal.doubts import guesses_about
@@ -41,10 +48,11 @@ def plot_reliability(
     color: str = AFTER,
     label: str | None = None,
 ) -> "Axes":
-    """Observed frequency against predicted probability, with a 95% band and each bin's rows.
+    """Draw a reliability diagram: the observed frequency against the predicted probability, bin by bin.
 
-    A bin of under 20 rows is a small hollow point with its interval, apart from the line and the band. One
-    of under 10 joins its neighbour, so that no point gives away a single row.
+    The axes zoom to where the probabilities are. The band joins the bins' 95% Wilson intervals, which assume
+    independent rows. A bin of under 20 rows is a small hollow point, and is left out of the line and the
+    band. A bin of under 10 rows is joined to its neighbour, so that no point reveals a single row.
 
     Parameters
     ----------
@@ -105,19 +113,28 @@ def draw_reliability(
     log = scale == "log" or (scale == "auto" and k is not None and outcomes.class_shares[k] < RARE)
     n_bins = int(np.clip(sample.n_rows // 50, 5, 10)) if n_bins is None else n_bins
     check_integer("n_bins", n_bins, 1, 1_000)
+    top = 1.0 if log else _top(predicted, sample)
     if log:
         plain = _rare_event_bins(predicted, sample, n_bins)
     else:
-        plain = bin_of(predicted[None], sample.weight, n_bins, "equal_width")[0]
+        plain = bin_of(np.minimum(predicted / top, 1)[None], sample.weight, n_bins, "equal_width")[0]
     bins = joined_bins(np.bincount(plain, sample.counts))[plain]
     rows, mass = np.bincount(bins, sample.counts).astype(np.int64), np.bincount(bins, sample.weight)
     x, frequency = (np.bincount(bins, sample.weight * values) / mass for values in (predicted, happened))
     effective = mass**2 / np.bincount(bins, sample.squared_weight)
-    (low, high), full = wilson_interval(frequency, effective), effective > THIN_BIN - 0.5
+    (low, high), full = wilson_interval(frequency, effective, outcomes.confidence), effective > THIN_BIN - 0.5
 
-    floor = max(min(x.min(), high.min()) / 2, _least(sample.n_rows)) if log else 0.0
-    ax = _square(ax, floor, min(1.0, 2 * max(x.max(), high.max(), 5 * floor)) if log else 1.0)
-    x, edge = np.maximum(x, floor), ax.get_xlim()[0]
+    ax = probability_axes(
+        ax,
+        x if log else np.r_[x, top],
+        np.r_[frequency, high],
+        rate=0,
+        n_rows=sample.n_rows,
+        subject=outcomes.wording[0],
+        scale="log" if log else "linear",
+    )
+    edge = ax.get_xlim()[0]
+    x, frequency = np.maximum(x, edge), np.where(frequency > 0, np.maximum(frequency, edge), 0)
     ax.fill_between(x[full], low[full], high[full], color=color, alpha=0.16, lw=0)
     seen = frequency > 0 if log else np.full(len(x), True)
     solid, thin = seen & full, seen & ~full
@@ -133,21 +150,22 @@ def draw_reliability(
             x[~seen], np.full((~seen).sum(), edge), "v", color=color, mfc="white", clip_on=False, zorder=3
         )
     if counts and log:
-        _write_event_counts(
+        write_event_counts(
             ax, x, np.maximum(frequency, edge), np.bincount(bins, happened * sample.row_counts), rows
         )
     elif counts:
-        _draw_row_counts(ax, (np.minimum(x * n_bins, n_bins - 1) // 1 + 0.5) / n_bins, rows, 1 / n_bins)
-    ax.set_xlabel(f"Predicted probability of {outcomes.wording[0]}", parse_math=False)
+        width = top / n_bins
+        _draw_row_counts(ax, (np.minimum(x / width, n_bins - 1) // 1 + 0.5) * width, rows, width)
     ax.set_ylabel("How often it was right" if k is None else "Observed frequency")
     return ax
 
 
 def plot_calibration_map(calibrator: Any, scores: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
-    """Calibrated against raw probability: a curve for two classes, or one for each of many labels.
+    """Draw what a calibrator does: the calibrated probability against the raw one.
 
-    With more classes it is the mean over rows with a like raw probability of the positive or the top class,
-    and a band of one standard deviation.
+    Two classes give one curve, and many labels give a curve for each. With more than two classes, each point
+    is the mean over rows with a similar raw probability of the positive or the top class. Its band is one
+    standard deviation.
 
     Parameters
     ----------
@@ -183,6 +201,12 @@ def draw_map(
     schema, k = calibration.schema, calibration.schema.positive
     counts = np.ones(len(scores)) if counts is None else counts
     rated = not schema.has_raw_probabilities
+
+    def axes(raw: Array, calibrated: Array, rate: float) -> "Axes":
+        if rated:
+            return percent_axes(ax, "y")
+        return probability_axes(ax, raw, calibrated, rate=rate, n_rows=int(counts.sum()), subject="")
+
     if schema.many_labels or len(schema.classes) == 2:
         k = 1 if k is None or schema.many_labels else k
         seen = scores.proba if isinstance(scores, LabelScores) else scores.proba[:, k]
@@ -192,9 +216,9 @@ def draw_map(
         signed, logits = grid if k else -grid, schema.kind.from_logits
         at = scores_at(signed if logits else expit(signed), logits, schema.log_floor)
         curves = np.array([part.map.transform(at)[:, k] for part in calibration.parts[:_MOST_CURVES]])
-        rare = np.average(np.interp(seen, expit(grid), curves.mean(axis=0)), 0, counts).mean() < RARE
-        low = float(np.clip(min(expit(grid[0]), curves.min()), least, 0.01)) if rare else 0.0
-        x, ax = expit(grid), percent_axes(ax, "y") if rated else _square(ax, low, 1.0)
+        x = expit(grid)
+        rate = float(np.average(np.interp(seen, x, curves.mean(axis=0)), 0, counts).mean())
+        ax = axes(x, curves.ravel(), rate)
         style: dict[str, Any] = {"lw": 1, "alpha": 0.5} if len(curves) > 1 else {"lw": 2}
         ax.plot(as_ratings(schema, grid, k)[0] if rated else x, curves.T, color=AFTER, **style)
     else:
@@ -206,10 +230,8 @@ def draw_map(
             np.bincount(bins, counts * values) / np.bincount(bins, counts)
             for values in (before, after, after**2)
         )
-        spread, ax = (
-            np.sqrt(np.maximum(square - y**2, 0)),
-            percent_axes(ax, "y") if rated else _square(ax, 0.0, 1.0),
-        )
+        spread = np.sqrt(np.maximum(square - y**2, 0))
+        ax = axes(x, y + spread, 1.0)
         x = logit(x.clip(1e-9, 1 - 1e-9)) if rated else x
         ax.fill_between(x, y - spread, y + spread, color=AFTER, alpha=0.16, lw=0)
         ax.plot(x, y, "o-", color=AFTER, ms=3, lw=1.5)
@@ -225,6 +247,12 @@ def _least(n_rows: int) -> float:
     return 0.1 / n_rows
 
 
+def _top(predicted: Array, sample: Sample) -> float:
+    """Where bins of equal width end: at 1, or at the first tenth with nearly all the rows below it."""
+    tenths = np.ceil(10 * np.quantile(predicted, 0.99, weights=sample.row_counts, method="inverted_cdf"))
+    return max(float(tenths), 1) / 10 if tenths <= 5 else 1.0
+
+
 def _rare_event_bins(predicted: Array, sample: Sample, n_bins: int) -> Array:
     """Bins of equal count. The top one would hide most events, so it is halved while it expects many."""
     values, counts = np.maximum(predicted, _least(sample.n_rows)), sample.row_counts
@@ -238,41 +266,13 @@ def _rare_event_bins(predicted: Array, sample: Sample, n_bins: int) -> Array:
     return bins
 
 
-def _square(ax: "Axes | None", low: float, high: float) -> "Axes":
-    """Equal axes with the diagonal; logarithmic if they start above 0. They grow to hold an earlier plot."""
-    ax = percent_axes(ax, "")
-    if low > 0:
-        if ax.get_xscale() == "log" and ax.lines:
-            low, high = min(low, ax.get_xlim()[0]), max(high, ax.get_xlim()[1])
-        ax.set(xscale="log", yscale="log")
-    ax.plot([low, high], [low, high], color=GUIDE, lw=1, ls="--", zorder=1)
-    ax.set(xlim=(low, high), ylim=(low, high))
-    ax.set_box_aspect(1)
-    return percent_axes(ax)
-
-
 def _draw_row_counts(ax: "Axes", centres: Array, rows: Array, width: float) -> None:
-    ax.bar(centres, 0.12 * rows / rows.max(), 0.9 * width, color=GUIDE, alpha=0.22, lw=0, zorder=0)
-    for centre, count in zip(centres, rows, strict=True):
-        ax.text(centre, 0.008, _short(count), ha="center", fontsize=6.5, color=NOTE)
-
-
-def _short(count: float) -> str:
-    for least, unit, text in (
-        (1e9, 1e9, "{:.1f}B"),
-        (1e7, 1e6, "{:.0f}M"),
-        (1e6, 1e6, "{:.1f}M"),
-        (1e4, 1e3, "{:.0f}k"),
-    ):
-        if count >= least:
-            return text.format(count / unit)
-    return f"{count:,.0f}"
-
-
-def _write_event_counts(ax: "Axes", x: Array, y: Array, events: Array, rows: Array) -> None:
-    for i in np.flatnonzero(events):
-        offset, side = ((-3, 5), "right") if i % 2 else ((4, -10), "left")  # alternating, to keep apart
-        ax.annotate(_short(events[i]), (x[i], y[i]), offset, textcoords="offset points", ha=side, size=7.5)
-    size = f"{rows.min():,}" if np.ptp(rows) <= 1 else f"{rows.min():,} to {rows.max():,}"
-    note = f"Events (▽ none) in bins of {size} rows"
-    ax.text(0, 1.025, note, transform=ax.transAxes, fontsize=8, color=NOTE)
+    heights, along = 0.12 * rows / rows.max(), ax.get_xaxis_transform()
+    ax.bar(centres, heights, 0.9 * width, color=GUIDE, alpha=0.22, lw=0, zorder=0, transform=along)
+    # As ticks above the axes, no point covers them and a title clears them. Long ones take two lines.
+    crowded = len(rows) > 6 and rows.max() >= 1000
+    top = ax.secondary_xaxis("top")
+    top.set_xticks(centres, [short_count(n) + "\n" * (k % 2 * int(crowded)) for k, n in enumerate(rows)])
+    top.tick_params(length=0, pad=1, labelsize=7.5, labelcolor=NOTE)
+    top.spines["top"].set_visible(False)
+    ax.text(-0.03, 1.04, "Rows", ha="right", size=7.5, color=NOTE, transform=ax.transAxes)

@@ -10,9 +10,9 @@ from scipy import special, stats
 
 from smartcal.assessment import as_ratings, joined_bins
 from smartcal.calibration import BaseRateEstimate, Calibration, FitSummary, lead_logit
-from smartcal.display import FEWEST_SHOWN, percent
+from smartcal.display import FEWEST_SHOWN, Block, Shown, percent
 from smartcal.inputs import TINY, Array
-from smartcal.report._gain import records
+from smartcal.report._describe import describe_scores, records
 from smartcal.report._held_out import numbered_copies
 from smartcal.report._log import FALSE_ALARMS, Departure, Log
 from smartcal.stats import Design, Stream, bets_beyond, wilson_interval
@@ -33,29 +33,33 @@ _MOST_FITTED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
-class ScoreShift:
-    """What the scores alone say of newer rows.
+class ScoreShift(Shown):
+    """How newer scores compare with those that a calibrator was fitted on. None of it needs labels.
 
     Attributes
     ----------
     expected_log_loss, expected_accuracy, expected_auc : float
-        What the calibrated probabilities promise of these rows, if they still come true.
+        What these figures would be on these rows if the calibrated probabilities are still right.
     psi : float or None
-        The population stability index against the fitted scores, over up to 20 bins of equal count. This
-        and all that follow are None for a calibrator that keeps no summary of its fitted rows.
+        The population stability index, over up to 20 bins that held equally many of the fitted rows. It is
+        None, as is everything else that compares with the fit, if the calibrator keeps no summary.
     psi_by_chance : float or None
-        The mean PSI of unchanged scores, with as many rows. Here and below a fit counts for 50,000 at most.
+        The mean PSI that unchanged scores would give with this many rows. Here and in ``p_value``, a fit
+        counts as at most 50,000 rows.
     p_value : float or None
-        Of a two-sample test on those bins: the larger of Pearson's and the G-test's.
+        From a two-sample test on those bins: the larger p-value of Pearson's chi-square test and the
+        G-test. Unlike the verdict, it does not allow for repeated checks.
     outside_range : float or None
         The share of rows whose score is more extreme than any that was fitted on.
     bins : DataFrame or None
-        Each bin's ``low`` and ``high`` raw probability or rating, of the second class of two or else of the
-        top class, and its share of the rows when ``fitted`` and ``now``.
+        Each bin's ``low`` and ``high`` raw probability or rating, and its share of the rows when ``fitted``
+        and ``now``. The score is that of the second of two classes, the top score of more classes, or the
+        mean of a stack's scores.
     base_rate : BaseRateEstimate or None
-        The classes' shares, if nothing else has moved. None where the scores show that more has.
+        The classes' shares with intervals, assuming that only the mix of classes has changed. None if the
+        scores or the labels contradict that assumption.
     mean_probability : ndarray or None
-        The classes' shares if, instead, the calibration still holds.
+        Each class's mean calibrated probability. It is the class's share if the calibration still holds.
 
     Examples
     --------
@@ -73,11 +77,16 @@ class ScoreShift:
     bins: pd.DataFrame | None = field(default=None, repr=False, compare=False)
     base_rate: BaseRateEstimate | None = None
     mean_probability: Array | None = field(default=None, compare=False)
+    _classes: tuple[object, ...] = field(default=(), repr=False)
+    _positive: int | None = field(default=None, repr=False)
+
+    def _blocks(self) -> list[Block]:
+        return describe_scores(self.to_dict(), self._classes, self._positive)
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as JSON values."""
         rate, bins, mean = self.base_rate, self.bins, self.mean_probability
-        return vars(self) | {
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")} | {
             "bins": None if bins is None else records(bins),
             "base_rate": rate and {name: np.asarray(value).tolist() for name, value in vars(rate).items()},
             "mean_probability": None if mean is None else mean.tolist(),
@@ -245,12 +254,15 @@ class Placed:
         found = [
             *self._tilted(level, _LEVEL_PART, ("lower than", "higher than")),
             *self._tilted(np.abs(level), _SPREAD_PART, ("less spread out than", "more spread out than")),
-        ] or [each._replace(text="bunched unlike") for _, each in self._commoner(self.bins, fitted)]
+        ] or [
+            each._replace(text="concentrated in other ranges than")
+            for _, each in self._commoner(self.bins, fitted)
+        ]
         for each in sorted(found, key=lambda each: -each.evidence)[:2]:
             if (psi := self.shares(np.isin(self.log.period, each.periods)).psi(fitted)) >= MATERIAL_PSI:
                 size = next(word for least, word in _SIZES if psi >= least)
                 yield each._replace(
-                    text=f"{subject} are {each.text} those fitted on (PSI {psi:.2f}, a {size} move)."
+                    text=f"{subject} are {each.text} at the fit (PSI {psi:.2f}, a {size} move)."
                 )
                 break
         if (before := self.baseline.top_classes) is not None:

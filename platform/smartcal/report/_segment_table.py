@@ -7,7 +7,6 @@ from smartcal.assessment import losses_by_row
 from smartcal.display import FEWEST_SHOWN
 from smartcal.inputs import TINY, Array
 from smartcal.report._held_out import HeldOut
-from smartcal.stats import LEVEL
 
 
 def segment_table(rows: HeldOut) -> pd.DataFrame | None:
@@ -19,7 +18,7 @@ def segment_table(rows: HeldOut) -> pd.DataFrame | None:
         columns.insert(0, ("label", raw.schema.classes[present].tolist(), cells))
     if not any(name is not None for _, names, _ in columns for name in names):
         return None
-    risk, tables = (1 - LEVEL) / sum(len(names) for _, names, _ in columns), []
+    risk, tables = (1 - raw.confidence) / sum(len(names) for _, names, _ in columns), []
     for column, names, cells in columns:
         table = {"column": column, "segment": names, "rows": raw.rows_by(cells)}
         mass = np.bincount(cells, design.share)

@@ -25,8 +25,8 @@ _BREAK_EVEN = 1.5
 # For each baseline: the subject of a finding, and what the fit made.
 _NAMES = {
     "raw scores": ("calibration", "calibrated scores"),
-    "base rate": ("against the base rate, calibrating the ratings", "calibrated ratings"),
-    "best single score": ("against the best single score, combining", "combined scores"),
+    "base rate": ("using the ratings instead of the base rate alone", "calibrated ratings"),
+    "best single score": ("combining the scores instead of using the best single score", "combined scores"),
 }
 
 
@@ -38,7 +38,7 @@ def shortfall(rows: Outcomes, expected: Array | None = None) -> tuple[Shortfall,
     commonest = np.bincount(sample.y, sample.counts).argmax(), sample.class_weight.argmax()
     n_rare = min(effective_rows(sample.weight * (sample.y != k), sample.counts) for k in commonest)
     n_rare = n_rare if expected is None else max(n_rare, n_rows * (1 - expected.max()))
-    weighted = " (in effect, given their weights)" if design.weighted else ""
+    weighted = " (unequal weights make rows count for less)" if design.weighted else ""
     n_groups = np.inf if sample.groups is None else design.n_units
     needs: list[tuple[Shortfall, float, int, str]] = [
         ("too few rows", n_rows, MIN_ROWS, f"rows{weighted}"),
@@ -54,19 +54,20 @@ def shortfall(rows: Outcomes, expected: Array | None = None) -> tuple[Shortfall,
 def doubt_explanation(doubts: Sequence[Doubt]) -> str | None:
     """The doubts that point to another reading, in words, if there are any."""
     found = [str(doubt) for doubt in doubts if doubt.stops]
-    return " ".join([*found, "Until then, the figures may mean nothing."]) if found else None
+    return " ".join([*found, "Until then, do not rely on these figures."]) if found else None
 
 
 def gain_verdict(
-    rows: HeldOut, figures: dict[str, tuple[Figure, Figure, Figure]], doubts: Sequence[Doubt]
+    rows: HeldOut, figures: dict[str, tuple[Figure, Figure]], doubts: Sequence[Doubt]
 ) -> tuple[Verdict, Recommended, str]:
-    """The raw scores go through the very tests of a check, so the two cannot contradict each other.
+    """``figures`` has the log loss and the Brier score: each one's value before, and its change.
 
-    "Helps" needs the check to find a fault. Once it has, only a proven harm recommends the raw scores.
+    The raw scores go through the same tests as in a check, so the two cannot contradict each other. "Helps"
+    needs the check to find a fault. Once it has, only a proven harm recommends the raw scores.
     """
     faulty = rows.baseline == "raw scores" and finds_fault(rows.raw)
     before = max(figures["log_loss"][0].value, SMALLEST_PROBABILITY)
-    change, low, high = (end / before for end in figures["log_loss"][2])
+    change, low, high = (end / before for end in figures["log_loss"][1])
     nothing, harms, proven = max(-low, high) <= _NEGLIGIBLE, low > _NEGLIGIBLE, high < -_NEGLIGIBLE
     seems_worse = change > _BREAK_EVEN * (high - change) / rows.raw.design.critical_value
     recommended: Recommended = "raw" if harms or (not faulty and (nothing or seems_worse)) else "calibrated"
@@ -75,7 +76,7 @@ def gain_verdict(
     if doubted := doubt_explanation(doubts):
         return "check the input", recommended, doubted
     if lacking := shortfall(rows.raw):
-        return lacking[0], recommended, f"{lacking[1]} The better guess is {better}."
+        return lacking[0], recommended, f"{lacking[1]} Until you have more, the better guess is {better}."
 
     # Percentages mislead where a fall would pass 100%, or the loss before is next to nothing.
     unit, digits = (
@@ -85,11 +86,11 @@ def gain_verdict(
     def amount(share: float, sign: str = "") -> str:
         return f"{share * unit:{sign}z{digits}}"
 
-    judged = "later rows than were fitted" if rows.later else "held-out rows"
+    judged = "later rows than each fit saw" if rows.later else "held-out rows"
     opening = f"On {judged}{' at the stated base rate' * (rows.raw.given_shares is not None)}, {subject}"
     span = f"(95% interval {amount(low, '+')} to {amount(high, '+')})"
     fall = f"lowers the log loss by {amount(-change)} (95% interval {amount(-high)} to {amount(-low)})"
-    brier_before, _, brier_change = figures["brier"]
+    brier_before, brier_change = figures["brier"]
     if proven and brier_change.low > _NEGLIGIBLE * brier_before.value:
         finding = f"{fall} but clearly raises the Brier score"
         advice = f"Use the {made}, unless the Brier score is what counts."
@@ -99,13 +100,13 @@ def gain_verdict(
         finding, advice = fall, "Use the calibrated scores: they are probably better."
     elif harms:
         finding = f"clearly raises the log loss, by {amount(change)} {span}"
-        advice = f"Use the {rows.baseline} and not this calibrator{', but fit another' * faulty}."
+        advice = f"Use the {rows.baseline} and not this calibrator{', and try fitting another' * faulty}."
     elif nothing:
         finding = "changes next to nothing"
         advice = (
-            "Mending them takes more rows, or another calibrator."
+            "Correcting them needs more rows, or another calibrator."
             if faulty
-            else f"The {rows.baseline} will do."
+            else f"You can keep using the {rows.baseline}."
         )
     else:
         finding = f"changes the log loss by {amount(change, '+')} {span}"
@@ -113,8 +114,11 @@ def gain_verdict(
         if recommended == "calibrated" and change >= 0:
             advice = f"The rows cannot tell the {made} from the {rows.baseline}."
         if recommended == "calibrated" and change >= 0 and rows.baseline == "raw scores":
-            advice = "Use the calibrated scores: on real tasks, that has gained more than it has lost."
+            advice = (
+                "Use the calibrated scores: a rise this small may be chance, and on real tasks with such a "
+                "result, calibrating has gained more than it has lost."
+            )
     if rows.baseline != "raw scores":
         return "no clear gain", recommended, f"{opening} {finding}. {advice}"
-    check = f"of the {rows.raw.n_rows:,} rows judged finds {'a real gap' if faulty else 'no fault'}"
+    check = f"of these {rows.raw.n_rows:,} rows finds {'real' if faulty else 'no'} miscalibration"
     return "no clear gain", recommended, f"{opening} {finding}. A check {check} in the raw scores. {advice}"

@@ -1,6 +1,6 @@
-"""The HTML reports: what the terminal prints, with plots and further tables."""
+"""The HTML report on a calibrator: what the terminal prints, with plots and further tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -8,14 +8,10 @@ import numpy as np
 
 from smartcal.assessment import (
     Assessment,
-    Comparison,
     as_ratings,
     assess_whole,
-    describe_check,
     describe_figures,
     joined_bins,
-    plot_calibration_curve,
-    plot_decision_curve,
 )
 from smartcal.calibration import Calibration, as_calibration, calibration_table
 from smartcal.conformal import metrics_by_size, plot_size_coverage, plot_size_reliability
@@ -38,6 +34,7 @@ from smartcal.display import (
 )
 from smartcal.errors import InputError
 from smartcal.inputs import take_rows
+from smartcal.report._check_report import SMALL_PLOT, curve_blocks, rows_in_words
 from smartcal.report._describe import describe_drift, describe_gain
 from smartcal.report._drift import Drift
 from smartcal.report._drift_plots import draw_score_bins, plot_trend
@@ -46,150 +43,9 @@ from smartcal.report._held_out import HeldOut
 from smartcal.report._page import write_page
 from smartcal.report._plots import THIN_BIN, draw_map, draw_reliability
 from smartcal.serialisation import PathLike
-from smartcal.version import VERSION
+from smartcal.stats import confidence_text
 
-# Told apart also with the common kinds of colour blindness.
-_COLORS = (AFTER, BEFORE, "#00875f", "#a8508c", "#b38600", "#3d3d3d", "#3fa5dd", "#6a3fb5")
-_SMALL = (3.3, 2.95)
-_MOST_PARTS, _MOST_CLASSES, _LEADERS, _TABLE_COLUMNS, _MOST_SIZES = 12, 100, 10, 12, 10
-_CURVES = (
-    "Probabilities come true where the 95% band holds the dashed diagonal. A curve below it promises too "
-    "much; above it, too little. Net benefit is the true positives for each row, less the false ones at the "
-    "threshold's odds. A model is of use at the thresholds where it lies above both grey lines."
-)
-_METHODS = (
-    f"Made with SmartCal {VERSION}. The figures hold for the population that these rows came from, provided "
-    "that the model was not trained on them. The slope is from a logistic regression of the outcome on the "
-    "logit of the probability, and the intercept from the same with the slope held at 1. The curve is a "
-    "logistic regression on a natural cubic spline of the logit; its band is pointwise, and it gives the "
-    "parts of the Brier score. ICI and E90 use a lowess curve (Austin and Steyerberg 2019). Smooth ECE "
-    "follows Błasiok and Nakkiran (2024), and net benefit Vickers and Elkin (2006). Intervals are at 95%, "
-    "take any groups and not rows as independent, treat any weights as sampling weights, and use sandwich "
-    "variances (DeLong's for the AUC); those of ICI, E90, smooth ECE, miscalibration and discrimination "
-    "invert a simulated test. The verdict joins tests of the logistic line and of the spline with a count "
-    "of near-certain forecasts that failed, at 5% in all: "
-)
-_RATING_METHODS = (
-    f"Made with SmartCal {VERSION}. The curve is a logistic regression on a natural cubic spline of the "
-    "rating, with a pointwise band, and it gives the discrimination. Intervals are at 95%, and allow for any "
-    "groups and weights. A rank test that the ratings say nothing of the outcome gives "
-)
-
-
-def write_check_report(
-    path: PathLike, found: Assessment | Comparison, *, title: str = "Calibration check"
-) -> None:
-    """Write a check as one HTML file that needs no network and holds no script.
-
-    Parameters
-    ----------
-    path : str or path
-    found : Assessment or Comparison
-        From `assess` or `compare`.
-    title : str, default="Calibration check"
-
-    Examples
-    --------
-    >>> import pathlib, tempfile
-    >>> from smartcal.assessment import assess
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     write_check_report(page := pathlib.Path(folder, "check.html"), assess([0.2, 0.7], [0, 1]))
-    ...     "Cannot tell" in page.read_text(encoding="utf-8")
-    True
-    """
-    if isinstance(found, Comparison):
-        models, sections = found.assessments, describe_check(**found.to_dict())
-    else:
-        models, sections = {"": found}, describe_check({"": found.to_dict()})
-    first = next(iter(models.values()))
-    chances = {name: own for name, own in models.items() if own.counts["expected"] is not None}
-    counts, rated = first.counts, not chances
-    opening = f"{_rows(counts)} · {'ratings' if rated else 'probabilities'} of {first.subject}"
-    if len(models) == 1:
-        rates = f"{percent(counts['observed'], 3)} observed"
-        rates += "" if rated else f", {percent(counts['expected'], 3)} expected"
-        opening += f", which came true {counted(counts['events'], 'time')} · {rates}"
-    blocks = [Paragraph(opening, look="help"), *sections.pop("verdict")]
-    if chances:
-        blocks += [
-            Heading("Do the probabilities come true, and are they worth acting on?"),
-            *_curves(chances),
-        ]
-    # Each rating has a scale of its own, so they share no axes.
-    if plots := [
-        Plot(
-            printable(name) or "Frequency by rating", partial(_draw_curves, {name: own}, _COLORS), (5.0, 4.65)
-        )
-        for name, own in models.items()
-        if name not in chances
-    ]:
-        blocks += [Heading("What does each rating mean?"), Plots(plots, look="wide")]
-    blocks += sections.pop("figures")
-    for (column,), section in sections.items():
-        parts = {
-            name: own.by_class if column is None else own.by_segment[column]
-            for name, own in (chances or models).items()
-        }
-        blocks += section
-        if chances or len(models) == 1:
-            blocks += _curves_of_parts(parts, decisions=column is not None and not rated)
-    p_values = [
-        ("p < 0.001" if own.p_value < 0.001 else f"p = {own.p_value:.2g}")
-        + f" for {quoted(name)}" * bool(name)
-        for name, own in (chances or models).items()
-    ]
-    blocks += [
-        Heading("Methods"),
-        Paragraph(f"{_RATING_METHODS if rated else _METHODS}{', '.join(p_values)}.", "methods", "help"),
-    ]
-    write_page(path, title, blocks)
-
-
-def _rows(counts: dict[str, Any]) -> str:
-    groups = f" in {counted(counts['groups'], 'group')}" if counts["groups"] else ""
-    return counted(counts["rows"], "weighted row" if counts["weighted"] else "row") + groups
-
-
-def _curves(models: dict[str, Assessment], colors: Sequence[str] = _COLORS) -> list[Block]:
-    plots = [
-        Plot("Smooth calibration curve", partial(_draw_curves, models, colors), (5.0, 4.65)),
-        Plot("Decision curve", partial(_draw_decisions, models, colors), (5.0, 4.65)),
-    ]
-    details = " Circles are the raw frequencies, and grey bars show where the probabilities lie."
-    return [Plots(plots, look="wide"), Paragraph(_CURVES + details * (len(models) == 1), look="help")]
-
-
-def _curves_of_parts(by_model: dict[str, dict[Any, Assessment]], *, decisions: bool) -> Iterator[Block]:
-    """Of the levels or classes with the strongest signs of a fault."""
-    levels = [
-        level for level in next(iter(by_model.values())) if all(level in own for own in by_model.values())
-    ]
-    parts = {level: {name: own[level] for name, own in by_model.items()} for level in levels}
-    worst = sorted(parts, key=lambda level: min(own.p_value for own in parts[level].values()))[:_MOST_PARTS]
-    for draw in (_draw_curves, _draw_decisions)[: 1 + decisions]:
-        plots = [
-            Plot(printable(k), partial(draw, parts[k], _COLORS, small=True), _SMALL)
-            for k in parts
-            if k in worst
-        ]
-        yield Plots(plots, look="small")
-
-
-def _draw_curves(models: dict[str, Assessment], colors: Sequence[str], ax: Any, small: bool = False) -> None:
-    for model, color in zip(models.values(), colors, strict=False):
-        plot_calibration_curve(model, ax=ax, details=len(models) == 1, color=color)
-    if small:
-        ax.set(xlabel="Rating" if model.counts["expected"] is None else "Predicted", ylabel="Observed")
-
-
-def _draw_decisions(
-    models: dict[str, Assessment], colors: Sequence[str], ax: Any, small: bool = False
-) -> None:
-    for (name, model), color in zip(models.items(), colors, strict=False):
-        plot_decision_curve(model, ax=ax, color=color, label=quoted(name) if name else "The model")
-    ax.set_box_aspect(1)
-    if small:
-        ax.get_legend().remove()
+_MOST_CLASSES, _LEADERS, _TABLE_COLUMNS, _MOST_SIZES = 100, 10, 12, 10
 
 
 def write_report(
@@ -203,13 +59,19 @@ def write_report(
 ) -> None:
     """Write the report on a calibrator, as one HTML file that needs no network and holds no script.
 
+    The report has the verdict, reliability diagrams before and after calibration, the calibrator's curve
+    and for two classes its table, the metrics, the worst segments and the search's leaderboard. It holds
+    only totals over at least 10 rows, and never a single row.
+
     Parameters
     ----------
     path : path
     calibrator : fitted estimator, Calibration or path
     gain : Gain or None
-        None, for rows without labels, needs ``drift``.
+        From `estimate_gain` or `measure_gain`, or ``drift.gain``. It may be None if ``drift`` is given.
     drift : Drift, default=None
+        From `check_drift`. Its verdict and its periods then come first. Figures from the time of the fit,
+        such as those of a decision rule, have a heading of their own.
     per_class : bool, default=False
         Adds a reliability diagram for each class or label, up to the 100 commonest.
     title : str, default="Calibration report"
@@ -241,9 +103,10 @@ def write_report(
             gain._rows,
         )
         sides = {"Before": assess_whole(rows.before, 0), "After": assess_whole(rows.calibrated, 0)}
-        folds = f"each row was calibrated by a fit that never saw it ({rows.folds.max() + 1} nested folds)"
-        opening = (
-            f"{_rows(sides['Before'].counts)} · {folds if rows.folds.any() else 'given apart from the fit'}"
+        opening = f"{rows_in_words(sides['Before'].counts)} with labels · " + (
+            f"each was calibrated by a fit that never saw it ({rows.folds.max() + 1}-fold cross-validation)"
+            if rows.folds.any()
+            else "given separately from the rows that the calibrator was fitted on"
         )
         own = [*sections["verdict"], *(note for note in sections["notes"] if note not in notes)]
         if drift is None:
@@ -262,13 +125,15 @@ def _drift(drift: Drift, sections: dict[str, list[Block]], calibration: Calibrat
     has_bins = drift.scores is not None and drift.scores.bins is not None
     if drift.periods is not None:
         promised = [] if drift.promises is None else drift.promises.dropna(subset="promised")["figure"]
-        titles = {"rate": "Rate", **{name: name.capitalize() for name in promised}}
-        titles |= {"log_loss": "Log loss", "auc": "AUC", "psi": "Move of the scores"}
+        titles = {"rate": "Predicted and observed rate", **{name: name.capitalize() for name in promised}}
+        titles |= {"log_loss": "Log loss", "auc": "AUC", "psi": "Shift of the scores (PSI)"}
         figures = [f for f in titles if f in ("rate", "log_loss") or drift.periods[f].notna().any()]
         yield Heading("Period by period")
         yield Paragraph(
-            "Shaded periods raised an alarm. If nothing changes, the chance of any alarm, however often you "
-            "look, is under 5%. Bars on an observed rate are 95% intervals for that period alone.",
+            "Shaded periods raised an alarm. While the probabilities are right, the chance of ever getting "
+            "an alarm is under 5%, however often you run this report on a growing log. “Expected” is what "
+            "a figure would be if the probabilities were right. The bar on an observed rate is its 95% "
+            "interval.",
             look="help",
         )
         yield Plots(
@@ -283,7 +148,7 @@ def _drift(drift: Drift, sections: dict[str, list[Block]], calibration: Calibrat
         subject = drift.subject if schema.many_labels or schema.confidence else binned
         axis = f"{'Mean' if schema.scores else 'Raw'} probability of {subject}"
         draw = partial(draw_score_bins, drift, as_ratings(schema, np.zeros(1))[1] if rated else axis, rated)
-        yield Plots([Plot("Now and when fitted", draw, (5.0, 2.8))], look="wide")
+        yield Plots([Plot("The scores now and at the fit", draw, (5.0, 2.8))], look="wide")
 
 
 def _rule(calibration: Calibration) -> Iterator[Block]:
@@ -306,11 +171,12 @@ def _rule(calibration: Calibration) -> Iterator[Block]:
 
 
 def _reliability(calibration: Calibration, rows: HeldOut) -> Iterator[Block]:
-    yield Heading("Do the probabilities come true?")
+    yield Heading("Do the probabilities match what happened?")
     yield Paragraph(
-        "They do where the 95% band holds the dashed diagonal. Points below it promise too much; points "
-        "above it, too little. Any grey bars count each bin's rows. Hollow points rest on under "
-        f"{THIN_BIN} rows.",
+        "Each point is a bin of rows with similar probabilities. If they are calibrated, the dashed "
+        f"diagonal runs through the shaded {confidence_text(rows.raw.confidence)} band. Below the diagonal "
+        "the probabilities are too high, and above it they are too low. Any grey bars show how many rows "
+        f"each bin has. A hollow point has under {THIN_BIN} rows, and ▽ is a bin with no events.",
         look="help",
     )
     before = "Before" if rows.before is rows.raw else rows.baseline.capitalize()
@@ -351,9 +217,9 @@ def _lookup(calibration: Calibration) -> Iterator[Block]:
     ]
     yield Table([], rows, "table")
     yield Paragraph(
-        f"The probability of {quoted(schema.classes[about])}."
-        + " Figures in italics are beyond the scores that were fitted on." * (not table["fitted"].all())
-        + " The table and the curve show the overall map, which each segment then adjusts."
+        f"The table shows what the calibrator turns each score for {quoted(schema.classes[about])} into."
+        + " Scores in italics are outside the range that it was fitted on." * (not table["fitted"].all())
+        + " The table and the curve leave out the correction that each segment then gets."
         * bool(schema.segmentation and schema.segmentation.columns),
         look="help",
     )
@@ -366,11 +232,14 @@ def _validation(sides: dict[str, Assessment], gain: Gain) -> list[Block]:
         side["figures"] = {
             name: figure for name, figure in side["figures"].items() if name not in gain.table.index
         }
-    blocks: list[Block] = [Heading("Figures for a validation"), describe_figures(found, "validation")]
+    blocks: list[Block] = [
+        Heading("More figures, as used in validation studies"),
+        describe_figures(found, "validation"),
+    ]
     if gain._rows.raw.about is None and gain.top_class_changed:
-        differ = "Where calibration changes the top class, the two sides are about different events."
+        differ = "These figures are about each row's top class, which calibration changes in some rows."
         blocks.append(Paragraph(differ, look="help"))
-    return [*blocks, *_curves(sides, (BEFORE, AFTER))]
+    return [*blocks, *curve_blocks(sides, (BEFORE, AFTER))]
 
 
 def _sets(calibration: Calibration, rows: HeldOut) -> Iterator[Block]:
@@ -394,8 +263,9 @@ def _sets(calibration: Calibration, rows: HeldOut) -> Iterator[Block]:
         for _, part in table.groupby(joined_bins(table["rows"].to_numpy(), least))
     ]
     yield Paragraph(
-        f"The target of {100 - 100 * alpha:g}% is for all rows together, not for each size. Accuracy is that "
-        "of the most probable label.",
+        f"Coverage is how often a set contains the true label. The target of {100 - 100 * alpha:g}% is for "
+        "all rows together, not for each size of set. Accuracy is how often the most probable label is "
+        "right.",
         look="help",
     )
     yield Table(["Size", "Rows", "Coverage", "Accuracy"], lines, "sizes")
@@ -442,8 +312,9 @@ def _leaderboard(calibration: Calibration) -> Iterator[Block]:
     if rows:
         yield Heading("Leaderboard")
         yield Paragraph(
-            "The best settings tried; identity is the scores left alone. These cross-validated losses chose "
-            "the blend, so the verdict does not rest on them.",
+            "These are the best settings that the search tried. “identity” leaves the scores unchanged. The "
+            "calibrator is a blend (a weighted average) of those with a share. The losses were used to "
+            "choose that blend, so they are optimistic, and the verdict does not use them.",
             look="help",
         )
         header = ["", "Calibrator", "Settings", f"{name} in the search", "Share of the blend"]
@@ -473,13 +344,14 @@ def _classes(rows: HeldOut) -> Iterator[Block]:
     commonest = [k for k in np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES]) if counts[k]]
     yield Heading("Each class")
     yield Paragraph(
-        f"Before in orange and after in blue, for up to {_MOST_CLASSES} of the commonest. Rare classes "
-        "that seldom get a high probability have log axes, where ▽ is a bin in which the class never "
-        "came up.",
+        f"Orange is before calibration and blue is after. Up to {_MOST_CLASSES} of the commonest classes are "
+        "shown. A rare class that seldom gets a high probability has logarithmic axes, on which ▽ is a "
+        "bin in which the class never occurred.",
         look="help",
     )
     names = raw.schema.classes.tolist()
     plots = [
-        Plot(f"{quoted(names[k])}, {counted(counts[k], 'row')}", partial(draw, k), _SMALL) for k in commonest
+        Plot(f"{quoted(names[k])}, {counted(counts[k], 'row')}", partial(draw, k), SMALL_PLOT)
+        for k in commonest
     ]
     yield Plots(plots, "classes", "small")
