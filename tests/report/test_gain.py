@@ -325,8 +325,8 @@ def test_a_short_run_of_the_simulation(temperature, helps):
 
 
 def test_the_confidence_level_sets_the_intervals_and_never_the_verdict():
-    fitted = make_calibrator("platt").fit(*draw(temperature=1.6, seed=1))
-    scores, y = draw(temperature=1.6, n_rows=600)
+    fitted = make_calibrator("platt").fit(*draw(seed=1))
+    scores, y = draw(n_rows=600)
     given = {"segments": np.arange(600) % 2}
     usual, narrow = (measure_gain(fitted, scores, y, **given, confidence=level) for level in (0.95, 0.5))
     raw, calibrated = (-np.log(each[np.arange(600), y]) for each in (scores, fitted.predict_proba(scores)))
