@@ -161,6 +161,7 @@ class Fitted(ShowsCalibration):
         columns: Sequence[str] | None = None,
         segments: Mapping[str, str] | None = None,
         draw: str | None = None,
+        after: PathLike | None = None,
     ) -> None:
         """Write the calibrator in a form that runs without SmartCal.
 
@@ -171,7 +172,10 @@ class Fitted(ShowsCalibration):
             the output "probabilities". ``.sql`` is one SELECT that adds ``calibrated_p_CLASS`` to a
             table's columns. ``.py`` is a module whose ``predict_proba(row)`` takes and gives a list, and
             needs only the standard library. Sets add the output "sets", the columns
-            ``calibrated_in_set_CLASS``, or ``predict_set(row)``.
+            ``calibrated_in_set_CLASS``, or ``predict_set(row)``. ``.mlflow`` is a new folder that holds an
+            MLflow model. Its ``predict`` takes a frame with the fitted columns, or ``score`` if two-class
+            scores had no name, and returns the columns that SQL adds. It runs the ``.py`` export, so it
+            needs only MLflow and pandas, and holds no pickle. The folder also holds the calibrator file.
         dialect : {"postgresql", "sqlite", "duckdb", "bigquery", "snowflake", "spark"}, default="postgresql"
             For SQL. BigQuery and Snowflake are untested.
         table : str, default="scored"
@@ -179,17 +183,23 @@ class Fitted(ShowsCalibration):
         columns : sequence of str, optional
             For SQL, the table's score columns in the order of the classes; with two classes the second
             class's is enough. By default they are the columns that the calibrator was fitted on, or
-            ``p_CLASS`` (``logit_CLASS`` for logits) if those had no names.
+            ``p_CLASS`` (``logit_CLASS`` for logits) if those had no names. With ``after``, the model's
+            outputs that hold the scores. By default that is its only numeric output, or else the one
+            called "logits" or "probabilities", whichever was fitted.
         segments : dict, optional
             For SQL, the table's name for each segment column that it does not call by its fitted name.
         draw : str, optional
             For SQL of APS or RAPS sets, the table's column of uniform draws in [0, 1]. By default the query
             draws its own.
+        after : str or path, optional
+            For ONNX, the file of the model that makes the scores. The export is then one graph from that
+            model's inputs to the calibrator's outputs. The model's own outputs follow, as ``raw_NAME``.
 
         Raises
         ------
         InputError
-            If the target cannot hold the calibrator or one of its names. Nothing is written then.
+            If the target cannot hold the calibrator or one of its names, or if the model in ``after``
+            has other classes or another kind of score. Nothing is written then.
 
         Examples
         --------
@@ -202,11 +212,18 @@ class Fitted(ShowsCalibration):
         [0.5, 0.5]
         """
         write_export(
-            self._fitted, path, dialect=dialect, table=table, columns=columns, segments=segments, draw=draw
-        )
+            self._fitted, path, dialect=dialect, table=table, columns=columns, segments=segments, draw=draw,
+            after=after,
+        )  # fmt: skip
 
-    def to_torch(self) -> "torch.nn.Module":
+    def to_torch(self, outputs: str | Sequence[str] = "probabilities") -> "torch.nn.Module":
         """The calibrator as a torch module.
+
+        Parameters
+        ----------
+        outputs : str or sequence of str, default="probabilities"
+            What the module returns: "probabilities", "sets", "decision" or "accepted". With a sequence of
+            these it returns a tuple.
 
         Returns
         -------
@@ -222,7 +239,7 @@ class Fitted(ShowsCalibration):
         >>> cal.to_torch()(torch.tensor([[0.5, 0.5]]))
         tensor([[0.5000, 0.5000]], dtype=torch.float64)
         """
-        return torch_module(self._fitted)
+        return torch_module(self._fitted, outputs)
 
     def with_base_rate(self, base_rate: BaseRate, *, fitted_base_rate: BaseRate | None = None) -> Self:
         """A copy whose probabilities are for other class shares, without refitting.
