@@ -26,6 +26,7 @@ Kind = Literal[
     "probabilities as logits",
     "log-probabilities as logits",
     "probabilities as percentages",
+    "other scale",
     "tallied weights",
     "stale base rate",
     "fitted rows",

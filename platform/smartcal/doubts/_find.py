@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from smartcal.doubts._doubt import GUESSES, Doubt, Guess
 from smartcal.doubts._label_order import misplaced_labels
-from smartcal.doubts._misreading import Reading, never_above_zero
+from smartcal.doubts._misreading import Reading, never_above_zero, other_scale
 from smartcal.doubts._repeats import code_keys, copies_of_cases, looks_tallied, score_keys
 from smartcal.doubts._several import doubts_about_each, named
 from smartcal.inputs import (
@@ -166,10 +166,12 @@ def doubts_about_scores(scores: ArrayLike, schema: Schema, *, first_fit: bool = 
             if len(rows := matrix[~np.isnan(matrix[:, 0])]):
                 found += [named(name, doubt) for doubt in doubts_about_scores(rows, own, first_fit=first_fit)]
         return tuple(found)
-    if (kind := schema.input_kind) not in ("logits", "percentages") or schema.normalise:
+    if (kind := schema.input_kind) not in ("logits", "percentages", "ratings") or schema.normalise:
         return ()
     given = schema.score_columns(scores)
     matrix = read_label_scores(given, schema.kind) if schema.many_labels else read_matrix(given)
+    if kind == "ratings":
+        return tuple(filter(None, [None if first_fit else other_scale(matrix, schema)]))
     summing = matrix.shape[1] > 1 and not schema.many_labels
     if matrix.min() < 0 or matrix.max() > 1 or share_like_probabilities(matrix, summing=summing) < 1:
         return ()
