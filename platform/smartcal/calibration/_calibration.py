@@ -156,13 +156,17 @@ class Calibration(Shown):
             "b": Figure.around(found[1], margins.get("b", np.nan)),
         }
 
+    def describe_formula(self) -> list[Block]:
+        """In words, the classic map and its coefficients. Nothing for any other map."""
+        found = self.coefficients
+        return describe_coefficients(found, self.schema, self.record.about) if found else []
+
     def describe_outputs(self) -> list[Block]:
         """In words: any formula, how old rows were weighted, and any rule or sets."""
-        found = self.coefficients
         names = self.schema.classes.tolist()
         rules = {name: p.rule.explanation for name, p in zip(names, self.parts, strict=False) if p.rule}
         return [
-            *(describe_coefficients(found, self.schema, self.record.about) if found else ()),
+            *self.describe_formula(),
             *describe_time(self.record.about),
             *describe_rules(rules, by_label=bool(self.labels)),
             *([describe_sets(self.sets.rule.method, self.sets.rule.alpha)] if self.sets else ()),

@@ -18,7 +18,7 @@ def export(
         Path,
         typer.Option(
             metavar="FILE",
-            help="Its ending chooses the form: .onnx, .sql, .py, or .mlflow for the folder of an MLflow model.",
+            help="Its ending chooses the form: .onnx, .sql, .py, or .mlflow for an MLflow model.",
         ),
     ],
     dialect: Annotated[str | None, option(f"For SQL: {DIALECT_HELP}. Default: postgresql.", "NAME")] = None,
