@@ -66,7 +66,8 @@ class RowSketch:
         """
         share = _share(n_rows or len(values))
         length = len(values) if counts is None else int(counts.sum())
-        varied = (len(np.unique(part.round(_DIGEST_DECIMALS))) for part in (values[:100], values))
+        few = values[:: len(values) // 100 + 1]
+        varied = (len(np.unique(part.round(_DIGEST_DECIMALS))) for part in (few, values))
         digest = _digest(values, counts) if any(n >= _LEAST_DISTINCT for n in varied) else ""
         keys = _single_keys(values, counts, share)[0]
         n_bits = len(keys) // _ROWS_A_BIT // 8 * 8
@@ -146,7 +147,8 @@ def _single_keys(values: Array, counts: Array | None, share: float) -> tuple[Arr
         values = values.repeat(np.minimum(counts, 3).astype(np.intp))
     last = _last_key(share)
     keys = np.concatenate([keys.compress(keys <= last) for _, keys in _hashes(values, _DECIMALS)])
-    keys.sort()
+    if (values[1:] < values[:-1]).any():  # in ascending values, equal keys are neighbours already
+        keys.sort()
     starts = np.concatenate([[True], keys[1:] != keys[:-1], [True, True]])[: len(keys) + 2]
     first, second, third = starts[:-2], starts[1:-1], starts[2:]
     return keys[first & second], int(np.count_nonzero(first & ~second & third))
