@@ -78,6 +78,31 @@ def find_doubts(
 
     Notes
     -----
+    These signs raise a doubt. Each is followed by its likely cause, and by what resolves it.
+
+    - A class's scores are clearly lower in its own rows. The column is another class's: pass ``positive``
+      for one column, or ``classes`` for two.
+    - Columns fit other classes or labels better than their own. They are in a different order: pass
+      ``classes``, or with many labels name the columns.
+    - A weak score is never under one half. It is the confidence in a predicted class: pass ``--predicted``,
+      or else ``positive``.
+    - Weak scores fall from column to column in every row. They are sorted by rank: give a column for each
+      class, and pass ``classes``.
+    - The scores are only 0 and 1, and the file has another possible column. They are predicted classes:
+      pass ``--scores``.
+    - The label is the top class in every row, more often than luck explains. The labels are predictions:
+      pass ``--label``.
+    - Many rows repeat with their labels. They are copies, as from oversampling or repeated cross-validation:
+      pass ``groups``.
+    - The weights are whole numbers, and the rows look like a tally. They are counts: pass them as
+      ``counts``, or pass ``counts=1`` if they really are relative weights.
+    - Logits or percentages all lie between 0 and 1, and sum to 1 if there are several columns. They are
+      probabilities: give the logits, or fit on probabilities.
+    - Later ratings lie far outside the fitted ones, or fill a much shorter scale. The scale has changed:
+      give ratings on the fitted scale, or fit again.
+    - The scores claim to tell the classes apart, but do not. The model is weak, or the labels belong to
+      other rows. This is the one doubt that only warns, and never stops a fit.
+
     A doubt is settled once the caller has stated what it questions, for example with ``classes``. A column's
     name or ``positive`` does not settle scores that clearly run against the labels.
 

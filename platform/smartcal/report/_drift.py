@@ -213,9 +213,14 @@ def check_drift(
     0.4 in log-odds from the predicted rate. Or a rule's whole interval misses its promise. Or a segment is
     off by over 0.3 in log-odds, and by more than chance explains in this one check.
 
+    Missing labels excuse a gap only if the labelled rows score differently from the others. A gap in rows
+    that all have their labels always raises the alarm. If the calibrator has a stated base rate, but the
+    labels have the shares of its downsampled rows, the verdict is "check the input".
+
     The scores are tested by such bets too, and with over two classes so is which class is on top. A move
     counts from a PSI of 0.05, or from 1% of scores outside the fitted range. Rounding the scores to a few
-    decimals, now or at the fit, does not count as a move.
+    decimals, now or at the fit, does not count as a move. If the scores have moved but labels on similar
+    rows show no gap, there is only a note.
 
     Many rows of two classes are pooled into bins. Their order in time is kept to 400 steps, so a short fault
     shows even within a long period. Rows that you counted yourself are ordered only by their ``time``, so

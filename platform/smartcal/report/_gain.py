@@ -80,6 +80,9 @@ class Gain(Shown):
     since each fold has its own calibrator. With only a few dozen events, the 95% interval of a high AUC
     contains the truth in about 90% of samples.
 
+    The raw scores go through the same tests as in `assess`, so on the same rows the two never contradict
+    each other. With ``time`` or a time limit, only some of the rows are judged.
+
     Chance raises a measured ECE. Its intervals are for the ECE without that noise, so they reach further
     down than up.
 
@@ -110,7 +113,11 @@ class Gain(Shown):
 
     @property
     def baseline(self) -> Compared:
-        """What ``before`` is: "raw scores", "base rate" for ratings, or "best single score" for a stack."""
+        """What ``before`` is: "raw scores", "base rate" for ratings, or "best single score" for a stack.
+
+        The base rate is the stated one, or else the classes' shares in each fold's fitted rows. The best
+        single score is chosen and calibrated on those rows too.
+        """
         return self._rows.baseline
 
     @property
