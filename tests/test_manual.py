@@ -33,10 +33,10 @@ def test_files_and_reports(command, tmp_path):
     assert written >= {"report.html", "drift.html", "updated.json", "calibrated.xlsx"}
 
 
-def test_rates(command):
-    names, printed = run_page("docs/rates.md", command)
+def test_rates():
+    names, _ = run_page("docs/rates.md")
     assert names["found"].low < names["passed"].mean() < names["found"].high
-    assert "new minus old" in printed
+    assert names["found"].differences.loc[0, "low"] > 0
 
 
 def test_the_readme(tmp_path):

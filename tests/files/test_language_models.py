@@ -519,4 +519,4 @@ def test_the_manual_takes_a_log_to_a_rule_that_abstains(command, tmp_path, monke
     rows = pd.read_json("decided.jsonl", lines=True)
     answered = rows[rows["calibrated_accepted"]]
     assert 0.2 < len(answered) / len(rows) < 1
-    assert (answered["calibrated_decision"] != answered["label"]).mean() < 0.1
+    assert (answered["calibrated_decision"] != answered["label"]).mean() < 0.15

@@ -35,7 +35,11 @@ def rate(
     *,
     options: "FileOptions",
 ) -> None:
-    """Estimate a class's true share, from scores on all rows and labels on a few."""
+    """Estimate a class's true share, from scores on all rows and labels on a few.
+
+    The labelled rows must have been drawn at random, or by `smartcal sample`. Rows without a score still
+    count. Rows that --ignore-label leaves out do not.
+    """
     from smartcal.display import as_text
     from smartcal.errors import InputError
     from smartcal.files import read_rows
@@ -82,7 +86,15 @@ def sample(
     *,
     options: "FileOptions",
 ) -> None:
-    """Choose the rows to label next. Label them in OUT, and pass that as --labels-from."""
+    """Choose the rows to label next.
+
+    Label them in the file that --out names, and pass that file to `smartcal rate` or `fit` as --labels-from.
+    It holds the rows that already have labels, and then the new ones in random order, so you may stop early.
+
+    Keep the three added columns. `sampled_row` is the row's line or number in the first file. `sampled_from`
+    is a hash of that file; if the file has changed since, pair the rows with --id. `sampling_weight` is the
+    row's weight, which every command uses automatically.
+    """
     from smartcal.files import read_rows, write_chosen
     from smartcal.rates import choose_rows
 

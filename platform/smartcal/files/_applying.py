@@ -25,8 +25,8 @@ from smartcal.inputs import Array, LabelScores, Scores, listing
 
 def apply_to_file(
     calibrator: Any,
-    path: Path,
-    out: Path | IO[bytes],
+    path: str | Path,
+    out: str | Path | IO[bytes],
     options: FileOptions,
     *,
     prefix: str = "calibrated_",
@@ -37,9 +37,10 @@ def apply_to_file(
     Parameters
     ----------
     calibrator : Calibration, or anything fitted
-    path : Path
-    out : Path or binary stream
-        A path's suffix picks the format. A stream gets CSV.
+    path : str or Path
+    out : str, Path or binary stream
+        The suffix picks ``.csv``, ``.tsv``, ``.jsonl`` (each also with ``.gz``), ``.parquet`` or ``.xlsx``. A
+        stream gets CSV.
     options : FileOptions
     prefix : str, default="calibrated_"
         Starts the name of each added column.
@@ -51,6 +52,25 @@ def apply_to_file(
     str
         Which columns were taken for which classes, and how many scores lay outside the fitted range.
 
+    Notes
+    -----
+    The file's own rows and cells are kept as they were. Headers lose stray spaces, and an empty header
+    becomes ``Unnamed: 0``. These columns follow, each after the prefix:
+
+    - ``p_CLASS`` for each class or label. For a confidence they are ``p_wrong`` and ``p_right``.
+    - ``class``, the most probable class. With many labels, ``labels`` lists those above one half.
+    - ``decision``, if there is a rule. A rule that can abstain leaves it empty there, and adds ``accepted``.
+      With many labels, ``decision`` lists the labels given and ``undecided`` those that it abstains on.
+    - ``set`` and ``set_size``, if there are prediction sets. A set's random draw depends on the file's
+      content and the row's number, so a rerun repeats it and another file does not.
+
+    Lists are written as JSON. Text is UTF-8 with decimal points. Where one CSV cell needs quotes, all the
+    text in the rows around it gets them. In CSV and TSV, a cell that a spreadsheet would run, such as
+    ``=1+1``, gets a leading apostrophe and a warning. In xlsx, text is always stored as text.
+
+    The output appears whole or not at all, even if the command is terminated. For that reason, output to a
+    stream first passes through a temporary file.
+
     Examples
     --------
     >>> import io, tempfile, smartcal
@@ -60,7 +80,8 @@ def apply_to_file(
     ...     apply_to_file(fitted, Path(folder, "a.csv"), io.BytesIO(), FileOptions())
     "Calibrated the probabilities of 1 from 'score'."
     """
-    calibration = as_calibration(calibrator)
+    calibration, path = as_calibration(calibrator), Path(path)
+    out = Path(out) if isinstance(out, str) else out
     schema, classes = calibration.schema, calibration.schema.classes.tolist()
     layout = TableLayout.of_fit(open_scores(path, options, schema.columns or (), schema), options, schema, ())
     table, empty = layout.table, listing([*layout.scores, *filter(None, [layout.predicted])], 3)

@@ -50,7 +50,7 @@ class StackedSmartCal(Estimator):
     Parameters
     ----------
     input_kind : str or dict, default="probabilities"
-        One kind for all the scores, or kinds by name. A score that is not named is of probabilities.
+        One kind for all the scores, or kinds by name. A score that is not named holds probabilities.
     normalise : bool, default=False
         Divide each row by its sum, in the probabilities and percentages that have a column for each class.
     classes, positive, on_doubt, base_rate
@@ -68,6 +68,24 @@ class StackedSmartCal(Estimator):
         what each adds to the others.
     classes_, notes_, doubts_
         As for `SmartCal`.
+
+    Notes
+    -----
+    Each score is read as it would be alone, except that its name never names a class. A score that clearly
+    falls as its class gets likelier is reversed, with a warning. If all the scores fall, the fit stops.
+
+    Each score is calibrated by ``learned``, or by ``link`` with over 100 classes. The calibrated
+    log-probabilities are added as departures from the class shares, each multiplied by its weight. The
+    weights are fitted on five held-out folds. They start equal, but lower for a score that says little, and a
+    few labels move them little. Noise gets little weight, and two copies of a score share one weight.
+
+    A missing score must lack all of its columns. The row's other weights then keep their proportions, and
+    their sum moves towards 1. So a row with one score gets that score's own calibration, and a row with none
+    gets the class shares. If the rows that lack a score clearly have other classes, they also get a bias.
+
+    `fit` takes weights, groups, segments, counts and time, as for `SmartCal`. The service fits a stack with
+    ``combine=True``. Exports take all the scores' columns side by side, in the order of the fit, with NaN or
+    NULL for a missing score. The Python and torch exports also take a dict.
 
     References
     ----------
