@@ -121,3 +121,17 @@ def test_a_probability_is_rebuilt_from_a_predicted_class_and_its_confidence():
             fitted.predict_proba(*given)
     with pytest.raises(InputError, match="'maybe' in row 1"):
         fitted.predict_proba(table.confidence, ["no", "maybe"])
+
+
+def test_a_lone_column_named_after_something_else_is_not_taken_for_the_fitted_one(command, tmp_path):
+    fitted = make_calibrator("identity").fit(pd.Series([0.2, 0.7] * 2, name="p_churn"), [0, 1] * 2)
+    for name in ("p_stay", "stay", "probStay"):
+        with pytest.raises(InputError, match=f"'{name}' may score something else"):
+            fitted.predict_proba(pd.Series([0.9], name=name))
+    for name in ("score", "churned", "churn_prob_v2", "p_test", "p_1", None):
+        assert fitted.predict_proba(pd.Series([0.9], name=name))[0, 1] == pytest.approx(0.9)
+    # Naming the column with --scores says that it is the fitted score.
+    fitted.save(tmp_path / "c.json")
+    (tmp_path / "a.csv").write_text("xgb_score\n0.9\n")
+    printed = command("apply", tmp_path / "c.json", tmp_path / "a.csv", "--scores", "xgb_score").out
+    assert float(printed.split(",")[-2]) == pytest.approx(0.9)

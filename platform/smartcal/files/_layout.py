@@ -40,6 +40,7 @@ from smartcal.inputs import (
     names_contradict,
     natural_key,
     read_time,
+    score_other_things,
 )
 
 # Among so few values, cells such as 5% or (2) are the names of categories.
@@ -134,6 +135,8 @@ class TableLayout:
         if len(columns) == 1:
             name = same.get(columns[0], columns[0])
             first = schema.task == "one_label" and schema.scores_first_class(name)
+            if len(fitted) == 1 and score_other_things(fitted[0], name) and not first:
+                name = fitted[0]  # --scores has said that it is the fitted score
             both = classes if schema.rebuilds else ()  # it would take a lone column for a confidence
             return replace(layout, scores=columns, names=(name,), scores_first=first, rebuilt_for=both)
         if len(same) == len(fitted) and set(same) == set(columns):

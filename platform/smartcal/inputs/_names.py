@@ -11,6 +11,12 @@ _SCORE_WORD = r"(p|pr|prob|probs|proba|probability|score|risk|pred|prediction|lo
 _SCORE_SUFFIX = re.compile(rf"([\W_]+{_SCORE_WORD})+$")
 _BEFORE_A_CLASS = re.compile(rf"(^|[\W_])({_SCORE_WORD}|class|label|target|y)[\W_]+$")
 _NEGATION = re.compile(r"(^|[\W_])(not|non|no)[\W_]+$")
+# Words in a column's name that do not say which event it scores.
+_NO_SUBJECT = re.compile(
+    rf"{_SCORE_WORD}s?|\w|probabilities|predicted|hat|raw|new|model|output|value|class|of|is|pd|conf(idence)?"
+    r"|train|test|val(id)?|cal|oof|live"
+)
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 _MOST_IN_PART = 50
 _TRUTH_VALUES = {"true": "1", "false": "0"}
@@ -181,6 +187,17 @@ def are_opposites(one: str, other: str) -> bool:
     words = [re.findall(r"[^\W_]+", _spelling(name)) for name in (one, other)]
     kept = [[word for word in name if not _NEGATION.search(f"{word}_")] for name in words]
     return kept[0] == kept[1] and abs(len(words[0]) - len(words[1])) == 1
+
+
+def score_other_things(fitted: str, given: str) -> bool:
+    """Whether a name such as ``p_churn`` says what it scores, and the other only names something else."""
+    own, other = (
+        {word.casefold() for word in re.findall(r"[^\W\d_]+", _CAMEL_CASE.sub("_", name))}
+        for name in (fitted, given)
+    )
+    subjects = [{word for word in words if not _NO_SUBJECT.fullmatch(word)} for words in (own, other)]
+    is_shared = any(a.startswith(b) or b.startswith(a) for a in subjects[0] for b in subjects[1])
+    return any(re.fullmatch(_SCORE_WORD, word) for word in own) and all(subjects) and not is_shared
 
 
 def class_hinted_in(column: str, labels: Sequence[Any]) -> Any:

@@ -20,6 +20,7 @@ from smartcal.inputs._names import (
     find_columns,
     named_by,
     names_contradict,
+    score_other_things,
 )
 from smartcal.inputs._positive import find_positive
 from smartcal.inputs._scores import (
@@ -333,6 +334,12 @@ class Schema:
         fitted, (first, second) = self.columns or (), self.classes.tolist()
         if self.input_kind == "logits" and len(fitted) == 2 and find_columns([column], fitted):
             raise InputError(f"One of two logits does not give a probability. Give both: {listing(fitted)}.")
+        is_unplaced = len(fitted) == 1 and class_named_in(column, [first, second]) is None
+        if is_unplaced and score_other_things(fitted[0], column):
+            raise InputError(
+                f"The calibrator was fitted on the column {fitted[0]!r}, and {column!r} may score something "
+                f"else, such as the other class. If it is the same score, name it {fitted[0]!r}."
+            )
         if not self.scores_first_class(column):
             return False
         # With no name to show what the fitted column scored, it may have been this very one.
