@@ -140,7 +140,11 @@ class Sample:
 
     def present(self) -> "Sample":
         """The rows that weigh something."""
-        return self if self.weight.all() else self.take(self.weight > 0)
+        return self if self._all_weigh else self.take(self.weight > 0)
+
+    @cached_property
+    def _all_weigh(self) -> bool:
+        return bool(self.weight.all())
 
     def with_weight(self, weight: Array) -> "Sample":
         return replace(self, weight=weight)
