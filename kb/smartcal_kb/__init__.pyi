@@ -3,6 +3,7 @@ from ._arrays import unpack_arrays as unpack_arrays
 from ._fingerprints import fingerprint as fingerprint
 from ._jobs import Claim as Claim
 from ._jobs import StoredJob as StoredJob
+from ._query import QueryResult as QueryResult
 from ._records import DatasetRecord as DatasetRecord
 from ._records import EvaluationRecord as EvaluationRecord
 from ._records import Record as Record

@@ -94,9 +94,13 @@ def in_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def default_path() -> Path:
+    return platformdirs.user_data_path("smartcal") / "knowledge.db"
+
+
 def resolve_url(location: str | Path | None) -> URL:
-    """Read a URL in any of its usual spellings, or a path; ``None`` is the user's own SQLite file."""
-    text = str(location or "").strip() or str(platformdirs.user_data_path("smartcal") / "knowledge.db")
+    """Read a URL in any usual spelling, or a path. ``None`` is ``SMARTCAL_KB``, or the default file."""
+    text = str(location or os.environ.get("SMARTCAL_KB", "")).strip() or str(default_path())
     if "://" not in text:
         if not isinstance(location, Path) and _MISTYPED_URL.match(text):
             raise KnowledgeBaseError(

@@ -2,13 +2,19 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psycopg2
 from sqlalchemy import Connection
 
 from smartcal_kb.errors import KnowledgeBaseError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_SHOWN = 60
+# These classes stop a notebook from reading the dollar signs in a name as mathematics.
+_NO_MATHS = "tex2jax_ignore mathjax_ignore"
 _READ_ONLY = "The knowledge base is read-only here: give one SELECT statement."
 _SQLITE_READS = {
     sqlite3.SQLITE_SELECT,
@@ -35,10 +41,34 @@ _DECIMAL_AS_NUMBER = psycopg2.extensions.new_type(
 
 
 class QueryResult(NamedTuple):
-    """The names of an answer's columns, and its rows as tuples."""
+    """The answer to a query. It prints as a table.
+
+    Attributes
+    ----------
+    columns : list of str
+        The names of the columns.
+    rows : list of tuple
+
+    Examples
+    --------
+    >>> print(QueryResult(["calibrator", "wins"], [("beta", 12)]))
+    calibrator  wins
+          beta    12
+    """
 
     columns: list[str]
     rows: list[tuple[Any, ...]]
+
+    def _frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.rows, columns=self.columns)
+
+    def __str__(self) -> str:
+        return str(self._frame().to_string(index=False, max_rows=_MOST_SHOWN))
+
+    def _repr_html_(self) -> str:
+        return str(self._frame().to_html(index=False, max_rows=_MOST_SHOWN, border=0, classes=_NO_MATHS))
 
 
 def _only_reads(action: int, subject: str | None) -> bool:

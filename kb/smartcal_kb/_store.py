@@ -13,7 +13,7 @@ from sqlalchemy import Connection, func, insert, select, update
 
 import smartcal_migrations as migrations
 from smartcal_kb._arrays import unpack_arrays
-from smartcal_kb._database import Database, resolve_url
+from smartcal_kb._database import Database, default_path
 from smartcal_kb._datasets import ListedDataset, count_dataset, list_datasets, read_progress, remove_dataset
 from smartcal_kb._jobs import Jobs
 from smartcal_kb._meta_models import MetaModels
@@ -41,14 +41,22 @@ class Store:
     Parameters
     ----------
     url : str or Path, default=None
-        A URL or a SQLite file's path. None is the file in the user's data folder.
+        A ``postgresql://``, ``postgres://`` or ``sqlite:///`` URL, or the path of a SQLite file. None takes
+        the environment variable ``SMARTCAL_KB``, or else a file in the user's data folder. Write an ``@`` in
+        a password as ``%40``. Put ``./`` before a relative path that contains ``=`` or ``@``.
     create : bool, default=True
         Whether to set up a database that holds no knowledge base yet.
     upgrade : bool, default=False
         Whether to migrate an older schema, which is otherwise refused.
     patience : float, default=0
-        Seconds for which each call waits out an outage. Opening does not, so that a wrong address is
-        reported at once.
+        The seconds for which each call keeps trying while the server is down, read-only, full or out of
+        connections. Opening the store does not wait, so that a wrong address is reported at once.
+
+    Notes
+    -----
+    The store works behind PgBouncer's transaction pooling, because it keeps nothing on a connection between
+    transactions. A SQLite file that you may only read, or that is in a read-only folder, can still be
+    queried, exported and trained on.
 
     Examples
     --------
@@ -85,8 +93,7 @@ class Store:
                 raise NotFoundError(absent)
             try:
                 # The default folder is private, since the knowledge base holds rows.
-                is_default = self._database.url == resolve_url(None)
-                path.parent.mkdir(0o700 if is_default else 0o777, parents=True, exist_ok=True)
+                path.parent.mkdir(0o700 if path == default_path() else 0o777, parents=True, exist_ok=True)
             except OSError as error:
                 raise KnowledgeBaseError(
                     f"The folder for {path} cannot be made: {error.strerror}."
@@ -240,7 +247,9 @@ class Store:
             yield from ((found[task], packed.pop(task)) for task in run if task in packed)
 
     def training_predictions(self, tasks: "pd.DataFrame") -> Iterator[tuple[int, dict[str, np.ndarray]]]:
-        """The ``task_id`` and arrays of each of these tasks that has any.
+        """Yield the ``task_id`` and the stored scores and labels of each of these tasks that has them.
+
+        Only a few tasks' arrays are in memory at a time.
 
         Parameters
         ----------
@@ -275,12 +284,19 @@ class Store:
         ----------
         path : str or Path
         compact : bool, default=False
-            Whether to round the values, and leave out predictions, builds and meta-models.
+            Whether to leave out the predictions, builds, node names and meta-models, and round the values
+            to about five significant digits. A compact snapshot keeps a sample of row hashes for each
+            benchmark, so that its copies are still recognised. The shipped snapshot is of this form.
 
         Returns
         -------
         int
             How many tasks' rows the file holds.
+
+        Notes
+        -----
+        The file has one row for each task. The service's jobs, their Optuna studies and the published
+        calibrators are not exported.
         """
         from smartcal_kb._snapshot import export_snapshot
 
@@ -300,12 +316,18 @@ class Store:
         path : str or Path, default=None
             None is the snapshot that ships with SmartCal.
         say : callable, optional
-            Is told how far the work has come.
+            A function that is called with a line of progress from time to time.
 
         Returns
         -------
         int
             The number of evaluations that were new.
+
+        Notes
+        -----
+        Where both sides have an evaluation, the database keeps its own, unless that is a failure. Imported
+        meta-models are numbered after those already there, and do not displace them. A damaged file adds
+        nothing. An interrupted import carries on when it is run again.
         """
         from smartcal_kb._snapshot import SEED, import_snapshot
 

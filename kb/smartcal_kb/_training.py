@@ -7,13 +7,17 @@ from sqlalchemy import Connection, Select, select
 
 from smartcal_kb._bulk import read_table
 from smartcal_kb._datasets import held_out_families
+from smartcal_kb._query import QueryResult
 from smartcal_kb._records import TaskKey
 from smartcal_kb._schema import datasets, evaluations, features, predictions, scores, settings, tasks
 
 
 @dataclass(frozen=True)
 class TrainingTables:
-    """Every task that did not fail, in the order of the natural keys, whatever the order of writing.
+    """All results of a knowledge base, as pandas data frames.
+
+    Tasks that failed are left out. The order of the rows does not depend on the order in which they were
+    written.
 
     Attributes
     ----------
@@ -33,6 +37,15 @@ class TrainingTables:
     features: pd.DataFrame
     evaluations: pd.DataFrame
     scores: pd.DataFrame
+
+    def _sizes(self) -> QueryResult:
+        return QueryResult(["table", "rows", "columns"], [(k, *v.shape) for k, v in vars(self).items()])
+
+    def __str__(self) -> str:
+        return str(self._sizes())
+
+    def _repr_html_(self) -> str:
+        return self._sizes()._repr_html_()
 
 
 def _task_query() -> Select:

@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from smartcal.display import Block, Paragraph, Shown, counted, quoted
+
 Modality = Literal["tabular", "text", "image", "tokens", "predictions"]
 
 MIN_ROWS = 20
@@ -46,7 +48,7 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
-class Dataset:
+class Dataset(Shown):
     """Labelled rows in memory.
 
     Attributes
@@ -82,6 +84,10 @@ class Dataset:
     @property
     def name(self) -> str:
         return self.source.name
+
+    def _blocks(self) -> list[Block]:
+        size = f"{counted(len(self.y), 'row')} and {len(self.classes):,} classes"
+        return [Paragraph(f"The data set {quoted(self.name)} ({self.modality}) has {size}.")]
 
     @cached_property
     def content_hash(self) -> str:
