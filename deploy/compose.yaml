@@ -1,4 +1,9 @@
 # PostgreSQL, a Ray cluster and the service on one host. Run make-secrets.sh first.
+#
+# SMARTCAL_DATA is the folder that every Ray node sees as /data (default: deploy/data).
+# WORKER_CPUS is each worker's cores (default: 2). `up --scale ray-worker=N` sets the number of workers.
+# x-object-store is Ray's shared memory on each node. Raise shm_size with it, or Ray moves it to disk.
+# The workers hold the database's password and see the data, because a build reads and writes on them.
 name: smartcal
 
 x-smartcal: &smartcal

@@ -4,10 +4,12 @@ kind: RayJob
 metadata:
   name: smartcal-build
 spec:
+  # Replace this with your own build. Without --max-rows, large data sets need more memory.
   entrypoint: smartcal build openml-suite:99 --seeds 0,1,2 --small-calibration --max-rows 20000
   # A second attempt computes only what the first did not.
   backoffLimit: 2
-  # A build that hangs, or whose pods never start, gives its nodes back after a day.
+  # A build that hangs, or whose pods never start, gives its nodes back after a day. Raise this for a
+  # longer build. One that was stopped resumes when it is run again.
   activeDeadlineSeconds: 86400
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
@@ -37,6 +39,7 @@ spec:
                 capabilities: {drop: [ALL]}
     workerGroupSpecs:
       - groupName: cpu
+        # Change these three together.
         replicas: 4
         minReplicas: 4
         maxReplicas: 4
@@ -52,7 +55,7 @@ spec:
                   limits: {cpu: "8", memory: 16Gi}
                 securityContext: *container-security
       # KubeRay starts the build only once every pod runs, so ask for these only where there are GPU
-      # nodes. Only text and image classifiers use them.
+      # nodes. Only text and image classifiers use them, and they need the [torch] image.
       - groupName: gpu
         replicas: 0
         minReplicas: 0

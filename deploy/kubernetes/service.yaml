@@ -26,16 +26,19 @@ spec:
           env:
             - name: SMARTCAL_KB
               valueFrom: {secretKeyRef: {name: smartcal, key: kb-url}}
+            # The service does not listen beyond loopback without a token.
             - name: SMARTCAL_TOKEN
               valueFrom: {secretKeyRef: {name: smartcal, key: service-token}}
           ports:
             - {name: http, containerPort: 8000}
+          # /healthz answers 200 without the database, so an outage restarts no pod.
           startupProbe:
             httpGet: &health {path: /healthz, port: http}
             periodSeconds: 2
             failureThreshold: 60
           livenessProbe: {httpGet: *health, timeoutSeconds: 5}
           readinessProbe: {httpGet: *health, timeoutSeconds: 5}
+          # Enough for the largest requests and one job.
           resources:
             requests: {cpu: "2", memory: 4Gi}
             limits: {memory: 4Gi}
@@ -53,6 +56,7 @@ spec:
     - {name: http, port: 8000, targetPort: http}
 ---
 # Migrates the schema. As an init container this would keep replicas from starting while the database is away.
+# A replica that finds an older schema exits, and starts once this Job has run.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -1,4 +1,5 @@
 -- A role that reads results, but neither predictions nor the service's uploads.
+-- It can run `smartcal kb report`, and export a --compact snapshot.
 -- Run with psql in the knowledge base, as the administrator who ran database.sql, after each
 -- `smartcal kb upgrade`.
 \set ON_ERROR_STOP on

@@ -100,10 +100,7 @@ def count_dataset(connection: Connection, name: str) -> dict[str, int]:
         "evaluations": count(select(evaluations.c.task_id).where(evaluations.c.task_id.in_(its_tasks))),
     }
     if not counts["versions"]:
-        raise NotFoundError(
-            f"The knowledge base has no data set {name!r}. "
-            'To list them: smartcal sql "SELECT DISTINCT name FROM datasets".'
-        )
+        raise NotFoundError(f"The knowledge base has no data set {name!r}. `smartcal kb list` lists them.")
     return counts
 
 

@@ -190,6 +190,77 @@ same folds. So it is in no other view of scores, and no meta-model learns from i
 after an upgrade does not score it again. The shipped meta-model has seen the shipped tasks, so judge the
 blend on your own tasks or on benchmarks."""
 
+_QUERIES = """\
+## Example queries
+
+What wins for each classifier?
+
+```sql
+SELECT classifier, calibrator, wins FROM (
+    SELECT classifier, calibrator, COUNT(*) AS wins,
+        RANK() OVER (PARTITION BY classifier ORDER BY COUNT(*) DESC) AS place
+    FROM winners WHERE metric = 'log_loss' GROUP BY classifier, calibrator
+) AS counted WHERE place <= 3 ORDER BY classifier, place
+```
+
+How often does a setting make the Brier score over 2% worse?
+
+```sql
+SELECT r.calibrator, r.params, AVG(CASE WHEN r.value > 1.02 * raw.value THEN 1.0 ELSE 0.0 END) AS harmed
+FROM results r JOIN results raw ON raw.task_id = r.task_id
+WHERE r.metric = 'brier' AND r.split = 'test'
+    AND raw.metric = 'brier' AND raw.split = 'test' AND raw.calibrator = 'identity'
+GROUP BY r.calibrator, r.params ORDER BY harmed DESC
+```
+
+If you could run only one setting, which should it be? Its regret is its loss minus the winner's. Each family
+counts once, because its data sets share rows.
+
+```sql
+WITH by_family AS (
+    SELECT r.calibrator, r.params, r.family, AVG(r.value - w.value) AS regret
+    FROM results r JOIN winners w ON w.task_id = r.task_id
+    WHERE r.metric = 'log_loss' AND r.split = 'test' AND w.metric = 'log_loss'
+    GROUP BY r.calibrator, r.params, r.family
+)
+SELECT calibrator, params, COUNT(*) AS families, AVG(regret) AS regret
+FROM by_family GROUP BY calibrator, params ORDER BY families DESC, regret LIMIT 10
+```
+
+What sort of task does each calibrator win?
+
+```sql
+SELECT f.feature, w.calibrator, COUNT(*) AS wins, AVG(f.value) AS mean_value
+FROM winners w JOIN meta_features f ON f.task_id = w.task_id
+WHERE w.metric = 'log_loss' GROUP BY f.feature, w.calibrator ORDER BY f.feature, mean_value
+```
+
+Which calibrators give smaller prediction sets than the raw scores do, and at what coverage?
+
+```sql
+SELECT r.calibrator,
+    AVG(r.value / NULLIF(raw.value, 0)) FILTER (WHERE r.metric = 'set_size') AS relative_size,
+    AVG(r.value) FILTER (WHERE r.metric = 'coverage') AS coverage
+FROM results r JOIN results raw ON raw.task_id = r.task_id
+WHERE r.metric IN ('set_size', 'coverage') AND r.split = 'test'
+    AND raw.metric = 'set_size' AND raw.split = 'test' AND raw.calibrator = 'identity'
+GROUP BY r.calibrator ORDER BY relative_size
+```
+
+What went wrong?
+
+```sql
+SELECT COALESCE(calibrator, classifier) AS culprit, SUBSTR(error, 1, 60) AS error, COUNT(*) AS times
+FROM failures GROUP BY 1, 2 ORDER BY times DESC
+```
+
+Where did the time go? The query picks one metric and split, so that each evaluation counts once.
+
+```sql
+SELECT calibrator, COUNT(*) AS evaluations, SUM(seconds) AS seconds
+FROM results WHERE metric = 'brier' AND split = 'test' GROUP BY calibrator ORDER BY seconds DESC
+```"""
+
 _ABOUT_TABLES = """\
 ## Tables
 
@@ -198,7 +269,26 @@ not update `standings`.
 
 Writing the same rows again changes nothing, except that a later outcome replaces a failure. In PostgreSQL a
 writer locks only the tasks that it writes, so several builds can write at once. SmartCal sets its own
-isolation level, whatever the server's default."""
+isolation level, whatever the server's default.
+
+## Families
+
+A family holds the data sets that share rows. SmartCal assigns families and roles by these rules:
+
+- A family that a manifest or `--family` names is used as it is.
+- Otherwise a data set starts a family under its own name. If a stored data set has the same name, the new one
+  joins its family when they share rows, and otherwise starts the family `NAME-HASH`.
+- A data set with the content, the OpenML id or the rows of a benchmark keeps its family out of training too.
+- A stored data set that is built again as a `benchmark` becomes one. A warning says that earlier meta-models
+  have seen it.
+- A stored benchmark that is built again as `knowledge` stays a benchmark, with a warning.
+
+Two data sets *share rows* if half of the smaller one's rows are in the larger one, whatever their labels.
+This is judged from the 1,024 smallest hashes of each one's rows, taken before `--max-rows` applies. Column
+names, row order and the file format do not matter. The check misses a copy whose columns were changed or
+reordered, and may miss a sample of under a three-hundredth of the rows. If most rows of a table are repeats,
+only a whole copy is recognised. A data set stored under schema 0002 has no hashes until it is built again.
+Until then, data sets with the same name and shape count as sharing rows."""
 
 
 def _column_table(owner: str, names: list[str], types: Mapping[str, str] | None = None) -> str:
@@ -221,7 +311,7 @@ def _parts() -> Iterator[str]:
         more = " It has the columns of a task, and these:" * ("task" in columns)
         yield from (f"### The view `{name}`", description + more)
         yield _column_table(name, [column for column in columns if column != "task"])
-    yield _ABOUT_TABLES
+    yield from (_QUERIES, _ABOUT_TABLES)
     for name, description in TABLES.items():
         table = metadata.tables[name]
         yield from (f"### The table `{name}`", f"{description} A row is identified by {_natural_key(table)}.")

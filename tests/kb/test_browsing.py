@@ -28,7 +28,12 @@ def fill(store):
     store.write([*task_records(key), *(scored(c, key, log_loss=v) for c, v in losses.items())], build)
     store.write([EvaluationRecord(key, setting("spline"), error=ODD)], build)
     store.write(
-        [TaskRecord(task_key("lost", "")._replace(content_hash="", n_calibration=0), error="no file")]
+        [
+            TaskRecord(
+                task_key("lost", "")._replace(content_hash="", n_calibration=0),
+                error="/tmp/ray/runtime_resources/working_dir_files/_ray_pkg_1/no file",
+            )
+        ]
     )
     store.finish_build(build, "failed")
     return build

@@ -1,15 +1,15 @@
 """The examples of docs/knowledge-base.md, run as written."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
 
-from smartcal_kb import EvaluationRecord, Store
+from smartcal_kb import EvaluationRecord, QueryResult, Store
+from smartcal_kb.reference import schema_page
 from tests.support import manual
 from tests.support.records import KEY, scored, setting, task_key, task_records
-
-PAGE = (manual.ROOT / "docs" / "knowledge-base.md").read_text()
 
 
 def blocks(language):
@@ -30,12 +30,14 @@ def fill(store):
     store.write([*records, EvaluationRecord(KEY, setting("platt"), error="diverged", seconds=1.0)])
 
 
-def test_the_ten_queries_answer_alike_on_both_databases(postgres_url, tmp_path):
-    assert len(blocks("sql")) == 10
+def test_the_queries_answer_alike_on_both_databases(postgres_url, tmp_path):
+    queries = blocks("sql") + re.findall(r"```sql\n(.*?)```", schema_page(), re.DOTALL)
+    queries += re.findall(r'smartcal sql "(.*)"', "".join(blocks("sh")))
+    assert len(queries) == 10
     with Store(postgres_url) as postgres, Store(tmp_path / "kb.db") as sqlite:
         fill(postgres)
         fill(sqlite)
-        for query in blocks("sql"):
+        for query in queries:
             found, expected = (
                 sorted(store.query(query).rows, key=lambda row: repr(row[:2])) for store in (postgres, sqlite)
             )
@@ -44,9 +46,19 @@ def test_the_ten_queries_answer_alike_on_both_databases(postgres_url, tmp_path):
 
 
 def test_the_python_example(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("platformdirs.user_data_path", lambda name: tmp_path / name)
-    with Store() as store:
+    monkeypatch.setenv("SMARTCAL_KB", str(tmp_path / "team.db"))
+    with Store(tmp_path / "team.db") as store:
         fill(store)
     [example] = blocks("python")
     exec(example, {})
-    assert "temperature" in capsys.readouterr().out
+    header, *rows = capsys.readouterr().out.splitlines()
+    assert header.split() == ["dataset", "classifier", "calibrator"] and len(rows) == 5
+
+
+def test_results_show_themselves_and_names_stay_text(tmp_path):
+    answer = QueryResult(["<b>"], [("<script>",)])
+    assert "&lt;b&gt;" in answer._repr_html_() and "&lt;script&gt;" in answer._repr_html_()
+    with Store(tmp_path / "kb.db") as store:
+        fill(store)
+        tables = store.training_tables()
+    assert str(tables).splitlines()[1].split()[:2] == ["tasks", "8"] and "<td>8</td>" in tables._repr_html_()

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from smartcal import InputError, SmartCalWarning
-from smartcal_workers.sources import find_sources, load_dataset, read_manifest
+from smartcal_workers.sources import Source, find_sources, load_dataset, read_manifest
 from tests.support.datasets import mixed_table, write_images, write_predictions, write_texts
+from tests.support.manual import run_page
 
 
 def test_a_table_has_one_hash_in_every_format_and_another_once_changed(tmp_path):
@@ -200,3 +201,14 @@ def test_text_beside_other_columns_is_not_silently_made_categories(tmp_path):
     )
     with pytest.warns(SmartCalWarning, match="counts only as categories"):
         assert load_dataset(tmp_path / "a.parquet").modality == "tabular"
+
+
+def test_a_data_set_shows_itself_and_its_name_stays_text():
+    dataset = load_dataset(Source("<script>", "sklearn:iris"))
+    assert str(dataset) == "The data set “<script>” (tabular) has 150 rows and 3 classes."
+    assert "<script" not in dataset._repr_html_()
+
+
+def test_the_example_in_the_manual():
+    names, _ = run_page("docs/data-sources.md")
+    assert names["task"].test_scores.shape[1] == 2

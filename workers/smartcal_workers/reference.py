@@ -65,7 +65,7 @@ VARIANTS = {
 VARIABLES = {
     "SMARTCAL_KB": (
         "`knowledge.db` in your data folder, such as `~/.local/share/smartcal/`",
-        "The knowledge base that commands use, as a URL or the path of a SQLite file. `--kb` overrides it.",
+        "The knowledge base that the commands and `Store` use, as a URL or a path. `--kb` overrides it.",
     ),
     "PGPASSWORD": ("", "The PostgreSQL password, if the URL has none. `~/.pgpass` works too."),
     "SMARTCAL_TOKEN": (
@@ -110,7 +110,7 @@ def _recipe_keys() -> str:
     """`Recipe`'s docstring describes each key."""
     pattern = r"^(\w+) : (.*), default=(.*)\n((?: {4}.*\n)+)"
     rows = [
-        (key, kind, f"`{default}`", " ".join(meaning.split()))
+        (key, kind, f"`{default}`", " ".join(meaning.replace("``", "`").split()))
         for key, kind, default, meaning in re.findall(pattern, inspect.getdoc(Recipe) or "", re.MULTILINE)
     ]
     return _table("Key | Type | Default | Meaning", rows)

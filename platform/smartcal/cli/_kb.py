@@ -27,7 +27,12 @@ def _warn(text: str) -> None:
 
 
 def upgrade(kb: KbOption = None) -> None:
-    """Create the schema, or migrate it to this version's."""
+    """Create the tables, or upgrade them to what this release needs.
+
+    Stop all builds and services first. The upgrade is one transaction, so it changes everything or nothing.
+    Queued jobs are converted, and keep their meaning. From the oldest schema it rewrites the table
+    `standings`, which takes time and free disk space in proportion to that table.
+    """
     with open_store(kb, create=True, upgrade=True) as store:
         typer.echo(f"{store.label} has schema {store.status()['schema']}.")
 
@@ -47,7 +52,7 @@ def list_(
     as_json: file_options.AsJson = False,
     kb: KbOption = None,
 ) -> None:
-    """List the data sets, your own first."""
+    """List the data sets and count their tasks, your own first."""
     from smartcal.display import printable, text_table
 
     with open_store(kb) as store:
@@ -73,7 +78,11 @@ def report(
     ] = "log_loss",
     kb: KbOption = None,
 ) -> None:
-    """Write one page: the leaderboard, who wins where, your own tasks, builds and failures."""
+    """Write an overview of the knowledge base as one HTML page.
+
+    The page shows the leaderboard, the best calibrators for each classifier and size, your own tasks, the
+    builds and the failures. It holds no rows of your data.
+    """
     from smartcal.cli._kb_report import describe
     from smartcal.report import write_page
 
@@ -87,14 +96,18 @@ def report(
 
 
 def seed(kb: KbOption = None) -> None:
-    """Add the scores and meta-features that ship with SmartCal."""
+    """Load the results that ship with SmartCal."""
     _merge(None, kb)
 
 
 def import_(
     file: Annotated[Path, typer.Argument(help="A snapshot from `kb export`.")], kb: KbOption = None
 ) -> None:
-    """Merge a snapshot into the knowledge base. What is already there stays."""
+    """Merge a snapshot into the knowledge base.
+
+    Results that are already there stay, unless they are failures. A damaged file adds nothing. An interrupted
+    import carries on when it is run again.
+    """
     _merge(file, kb)
 
 
@@ -117,7 +130,11 @@ def export(
     ] = False,
     kb: KbOption = None,
 ) -> None:
-    """Write the knowledge base to one Parquet file. Without --compact it holds rows' scores and labels."""
+    """Write the knowledge base to one Parquet file, called a snapshot.
+
+    Without --compact, the file holds rows: each row's scores and label, for every task that was built, added
+    or contributed here. Share it as you would those rows.
+    """
     with open_store(kb) as store:
         with_rows = store.export_snapshot(file, compact=compact)
     typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB).")
@@ -154,7 +171,15 @@ def add(
     *,
     options: "FileOptions",
 ) -> None:
-    """Score every calibrator on a table of scores and labels, and store the results."""
+    """Try every calibrator on a table of scores and labels, and store the results as one task.
+
+    Half of the rows fit the calibrators, and the other half test them. Each half needs 20 rows. Rows of one
+    --group stay in the same half. From counts or a large file, up to 200,000 rows are drawn at random, or
+    fewer with over ten classes. Adding the same rows again changes nothing. It needs no Ray.
+
+    If the rows look misread, nothing is added. Labels that run against the scores are refused even if flags
+    name every column.
+    """
     from smartcal.records import role_change, scored_records
     from smartcal_kb import DatasetRecord, EvaluationRecord
 
@@ -224,13 +249,18 @@ def remove(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     kb: KbOption = None,
 ) -> None:
-    """Delete every version of a data set, with its tasks, predictions and scores."""
+    """Delete every version of a data set, with its tasks, predictions and results.
+
+    A meta-model keeps what it learnt from the data set until it is trained again.
+    """
     with open_store(kb, patient=True) as store:
         counts = store.count_dataset(name)
         held = ", ".join(f"{kind}: {counts[kind]:,}" for kind in ("versions", "tasks", "evaluations"))
         what = f"{name} ({held})"
         if counts["benchmarks"]:
-            _warn(f"{name} is a benchmark. Without it, its family and copies are learnt from.")
+            _warn(
+                f"{name} is a benchmark. Once it is gone, meta-models may learn from its family and copies."
+            )
         if not yes:
             typer.confirm(f"Remove {what} from {store.label}?", abort=True, err=True)
         store.remove_dataset(name)
@@ -245,7 +275,10 @@ def prune(
     ],
     kb: KbOption = None,
 ) -> None:
-    """Delete the service's old jobs, with their calibrators and studies. Published calibrators stay."""
+    """Delete the service's old jobs, with their calibrators and Optuna studies.
+
+    Published calibrators stay.
+    """
     with open_store(kb, patient=True) as store:
         removed = store.jobs.prune(datetime.now(UTC) - timedelta(days=older_than))
     typer.echo(f"Removed {removed:,} {'job' if removed == 1 else 'jobs'}.")

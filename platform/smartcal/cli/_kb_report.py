@@ -1,6 +1,7 @@
 """The page of ``smartcal kb report``. It reads only what an analyst may."""
 
 import json
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -28,6 +29,8 @@ _SIZES = {100: "Up to 100", 500: "101 to 500", 2_500: "501 to 2,500", np.inf: "O
 _MOST_ROWS, _MOST_BUILDS, _LONGEST_TEXT = 50, 20, 300
 _BEST_SHOWN = 3
 _FEW_DATASETS = 20
+# Where `ray job submit` unpacks its upload. The path is long enough to crowd out an error's cause.
+_JOB_FOLDER = re.compile(r"/\S*/working_dir_files/[^/]+/")
 
 
 def describe(store: "Store", metric: str) -> list[Block]:
@@ -101,10 +104,11 @@ def _change(changes: pd.Series) -> Cell:
 def _leaderboard(board: pd.DataFrame, entries: pd.DataFrame, loss: str) -> Iterator[Block]:
     yield Heading("Leaderboard")
     yield Paragraph(
-        "On each task, each calibrator enters with the setting that cross-validation prefers, and is ranked "
-        f"by its {loss} on the test rows; 1 is best. Where it was not run it gets an average rank, so a few "
-        "lucky tasks cannot put it on top. It wins a task by being best in cross-validation. The last two "
-        "columns compare with the raw scores, which are listed as identity.",
+        f"On each task, the calibrators are ranked by their {loss} on the test rows, and 1 is best. Each "
+        "uses the parameters that did best in cross-validation. A calibrator gets an average rank on tasks "
+        "where it was not run, so a few lucky tasks cannot put it on top. It wins a task by being the best "
+        "of all in cross-validation. The last two columns compare it with the uncalibrated scores, which "
+        "are listed as identity.",
         look="help",
     )
     changes, rows = entries.groupby("calibrator")["change"], []
@@ -147,7 +151,8 @@ def _who_wins(entries: pd.DataFrame, loss: str) -> Iterator[Block]:
 
     yield Heading("Who wins, by classifier")
     yield Paragraph(
-        "The top of the leaderboard for each row's tasks. The change from raw scores is for the best one.",
+        "Each row gives the three best calibrators on its tasks. The last column compares the best of them "
+        "with the uncalibrated scores.",
         look="help",
     )
     groups = sorted(entries.groupby("classifier"), key=lambda group: group[1]["shipped"].all())
@@ -234,6 +239,6 @@ def _failures(store: "Store") -> Iterator[Block]:
         ]
         for row in shown.itertuples()
     ]
-    errors = [printable(error, _LONGEST_TEXT) for error in shown["error"]]
+    errors = [printable(_JOB_FOLDER.sub("", error), _LONGEST_TEXT) for error in shown["error"]]
     yield Table(["What failed", "Data set", "Times"], rows, "failures", [1], errors)
     yield from _left_out(len(failures), "rarer error", "failures")

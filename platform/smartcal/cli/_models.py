@@ -25,10 +25,10 @@ Name = Annotated[
     ),
 ]
 _EXPLANATION = """\
-It was tested on families of data sets that were left out of its training. On each task, trying only its
-top three calibrators was compared with trying every calibrator and setting. "As good" is the share of tasks
-on which the three came within 1% (or 0.005) of that. "Extra loss" is their average cost, also called regret;
-below zero, the three did better. Each family counts the same."""
+It was tested on families of data sets that were left out of its training. The test compares trying only its
+top three recommendations with trying every calibrator and setting. "As good" is the share of tasks on which
+the three came within 1% (or 0.005) of trying everything. "Extra loss", also called regret, is how much higher
+their loss was on average. Below zero, the three did better. Each family counts equally."""
 
 
 def list_versions(name: Name = None, kb: KbOption = None) -> None:
@@ -115,7 +115,9 @@ def train(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the model to this file.")
     ] = None,
-    kind: Annotated[str, typer.Option(help="regret (the default) or paper (one-vs-all).")] = "regret",
+    kind: Annotated[
+        str, typer.Option(help="regret is SmartCal's own kind of model, and paper is the SmartCal paper's.")
+    ] = "regret",
     validate: Annotated[
         bool,
         typer.Option(
@@ -131,7 +133,20 @@ def train(
     ] = None,
     kb: KbOption = None,
 ) -> None:
-    """Train a meta-model on the knowledge base, and keep it there as a new version."""
+    """Train a meta-model on the knowledge base, and keep it there as a new version.
+
+    A meta-model recommends calibrators. It learns from every task, except those of a family that contains a
+    benchmark. All tasks that did not come from `smartcal kb seed` are your own. Together they weigh a quarter
+    as much as the shipped tasks, but each weighs between 1 and 20 times as much as a shipped one. The model
+    is tested by cross-validation over five folds of families.
+
+    It also keeps the calibrations of your own tasks as past maps, from which later fits can borrow. It does
+    so if they lower the log loss by 0.5% on a task that was left out and given only 50 labels.
+
+    With stored predictions from 30 families or more, and the torch extra, it retrains the two networks of the
+    prior. That takes minutes, and uses a GPU if there is one. Each network replaces the shipped one, unless
+    it does worse on a fifth of the families that was left out.
+    """
     from smartcal.display import counted
     from smartcal.meta import train_meta_model
     from smartcal.meta.prior import DEFAULT_STEPS

@@ -44,9 +44,14 @@ def sql(
     ] = False,
     kb: KbOption = None,
 ) -> None:
-    """Query the knowledge base, read-only.
+    """Run a SQL query on the knowledge base. Statements that write are refused.
 
-    Views: results, winners, best_settings, meta_features, leaderboard, failures, builds.
+    The views are leaderboard, winners, best_settings, results, meta_features, failures and builds.
+
+    The answer may be of any size, because only 10,000 rows are in memory at a time. A printed table is
+    aligned 1,000 rows at a time. --out replaces its file only once the answer is complete. In Parquet, a
+    column of mixed types, or with no values at all, becomes text. In CSV, text that a spreadsheet would run
+    as a formula gets a leading apostrophe, unless you pass --verbatim.
     """
     import pandas as pd
 

@@ -32,8 +32,12 @@ Model = Callable[[np.ndarray, Variant], np.ndarray]
 class Trainer:
     """Gives the predictions that a build stores, without Ray or a database.
 
-    It keeps the latest model, and the latest backbone's embeddings, so loop over backbones outermost and
-    over variants innermost.
+    It keeps the latest model and the latest backbone's embeddings. To reuse them, make backbones your outer
+    loop and variants your inner loop.
+
+    Every random choice follows from the seed and from the names of the data set, classifier and variant. So
+    the results do not depend on the order of the calls. Neural classifiers repeat only up to rounding,
+    because they compute in bfloat16 where the hardware has it.
 
     Parameters
     ----------

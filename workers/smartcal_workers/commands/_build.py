@@ -106,7 +106,16 @@ def build(
     ] = None,
     kb: KbOption = None,
 ) -> None:
-    """Train classifiers, score every calibrator on them, and store the results."""
+    """Train classifiers, try every calibrator on their scores, and store the results.
+
+    Only what the knowledge base lacks is computed. A data set, classifier or calibrator that fails becomes a
+    row in the view `failures`, and the build goes on.
+
+    The exit status is 0 if at least one evaluation is done, now or earlier. It is 2 if none is, or if the
+    input is bad. It is 130 after Ctrl-C, and 143 after SIGTERM.
+
+    --kb, --address, --cpus and --writers say where a build runs, and cannot be set in a recipe.
+    """
     from smartcal_workers.build import Recipe, read_recipe, run_build
 
     # Only what is on the command line replaces a recipe's value.

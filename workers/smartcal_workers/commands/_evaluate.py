@@ -24,7 +24,14 @@ def evaluate(
     ] = None,
     kb: KbOption = None,
 ) -> None:
-    """Reproduce the SmartCal paper's evaluation, with more baselines, from a knowledge base."""
+    """Repeat the SmartCal paper's evaluation on a knowledge base, with more baselines.
+
+    It writes evaluation.md and its pictures. The meta-model learns from the knowledge tasks, and is tested on
+    the benchmark tasks. If there are none, it is tested on a fifth of the families.
+
+    The end-to-end table needs stored predictions, which the shipped tasks lack. It takes about one processor
+    second for each task, and resumes if it is stopped. The package probmetrics takes part if it is installed.
+    """
     from smartcal_workers.evaluation import run_evaluation
 
     report = run_evaluation(

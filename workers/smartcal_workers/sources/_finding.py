@@ -24,7 +24,8 @@ def find_sources(
     Parameters
     ----------
     specs : iterable of str or Path
-        What to expand. Only a suite contacts OpenML.
+        What to expand. Only a suite contacts OpenML. A folder gives each table and ``.npz`` file directly in
+        it, except hidden files and Excel's ``~$`` lock files.
     target : str or None, default=None
         The label column; by default ``target``, or the one that OpenML names.
     role : {"knowledge", "benchmark"}, default="knowledge"
@@ -58,7 +59,9 @@ def read_manifest(path: str | Path, role: str | None = None, target: str | None 
     Parameters
     ----------
     path : str or Path
-        The table. Its columns name, target, role, family, origin, source and licence are optional.
+        The table. A cell of ``file`` may also be ``sklearn:NAME`` or ``openml:ID``. The optional columns are
+        ``name``, ``target`` (the label column), ``role``, ``family``, and the credits ``origin``, ``source``
+        and ``licence``.
     role : {"knowledge", "benchmark"} or None, default=None
         Keep only the rows with this role.
     target : str or None, default=None

@@ -47,6 +47,33 @@ def load_dataset(
     -------
     Dataset
 
+    Notes
+    -----
+    **Tables.** The feature columns decide what kind of data a table holds.
+
+    - A column of PNG or JPEG images, as bytes or as Hugging Face's ``struct<bytes, path>``, makes an image
+      data set. Other columns are left out, with a warning. Paths without bytes are refused.
+    - A single column that is called ``text``, or that holds mostly distinct phrases, makes a text data set.
+      Beside other columns it counts only as categories, with a warning.
+    - A column of lists of numbers, such as embeddings, gives one feature for each position. Lists of unequal
+      lengths, and lists of text, are refused.
+    - Dates become the seconds since the earliest date. Anything else is numbers or categories.
+
+    **Multi-label predictions.** In a ``.npz`` file, ``labels`` may be an (n, L) matrix of 0, 1 and NaN
+    (unknown) that is not one-hot. Each label can then be a two-class data set, called ``NAME:label-J``, and
+    they all share a family. `find_sources` picks up to eight labels, so that no file outweighs the others.
+    They are spread from the rarest to the commonest of the labels with ten rows or more of each outcome.
+
+    **Next token.** The task is to predict a word's first token from the words before it. Only a text's first
+    64 words count, and its label is not used. Nothing is trained, so half the rows calibrate and half test.
+
+    **OpenML.** Each data set is fetched once and cached. Parquet is preferred. ARFF is used, with its
+    checksum, for sparse data sets and where the Parquet file is missing or damaged. Id columns, ignored
+    columns and unlabelled rows are dropped. A sparse data set keeps its 2,000 fullest columns. In ARFF, dates
+    are read as dates, and bytes that are not UTF-8 become escapes in the names of categories and classes.
+    With ``max_rows``, only the sampled rows are held in memory. A request that fails or stalls is tried four
+    times, and an unreachable server is reported within seconds.
+
     Examples
     --------
     >>> load_dataset("sklearn:iris", max_rows=60).inputs.shape
