@@ -1,6 +1,7 @@
 """The figures of `assess` against R's rms::val.prob, relplot and dcurves, on the clinical files.
 
-apt-get install r-cran-rms; pip install relplot dcurves
+It needs R and its package rms (r-cran-rms on Debian).
+
 python -m benchmarks.check_peers --data FOLDER
 """
 

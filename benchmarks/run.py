@@ -22,13 +22,13 @@ ROOT = Path(__file__).parent.parent
 #: Each table's module and arguments. In a group the longest come first, so that both cores finish together.
 ACCURACY = {
     "warehouse": "warehouse",
-    "monitoring": "monitoring",
-    "check_coverage": "check_coverage",
+    "monitoring": "monitoring --scale 0.5",
+    "check_coverage": "check_coverage --runs 500",
     "populations-benchmark": "populations --role benchmark --data {data} --tasks {benchmark}",
     "quality": "quality --data {data} --tasks {benchmark} --cache {work}/peers",
     "gain": "gain --runs 100",
     "exports": "exports agreement --data {data} --tasks {knowledge}",
-    "decision_guarantees": "decision_guarantees",
+    "decision_guarantees": "decision_guarantees --runs 500",
     "rates": "rates --data {data} --draws 50",
     "team": "team --data {data}",
     "following_time": "following_time --data {data} --roles knowledge benchmark",
@@ -65,9 +65,10 @@ TIMED = {
     "knowledge_base_scale": "knowledge_base_scale",
 }
 PAPERS = {
-    "sets_at_scale": "sets_at_scale predict ablate compare write --texts {data}/text/sst5.parquet "
+    "sets_at_scale": "sets_at_scale predict compare write --texts {data}/text/sst5.parquet "
     "--cache {work}/tokens",
     "sets": "sets --data {data} --cache {work}/predictions",
+    "set_ablation": "sets_at_scale predict ablate --texts {data}/text/sst5.parquet --cache {work}/tokens",
     "evaluation/evaluation": "rebuild --step evaluation --data {data} --work {work}/knowledge",
 }
 GROUPS = {"accuracy": ACCURACY, "timed": TIMED, "papers": PAPERS}

@@ -113,7 +113,7 @@ def write(cache: Path) -> None:
     extra = ["seed", "seconds", "chosen", "threshold"]
     parts = [
         "# Prediction sets at 1,000 classes",
-        "Made by the steps of `python -m benchmarks.sets_at_scale`: `predict`, `ablate`, `compare` and "
+        "Made by the steps of `python -m benchmarks.sets_at_scale`: `predict`, `compare` and "
         "`write`. [Prediction sets](../../docs/prediction-sets.md) says what follows from the tables.",
         "The task is distilgpt2's next token, among the 1,000 commonest that start a word in the Stanford "
         "Sentiment Treebank (Socher et al. 2013): 30,000 positions in 2,132 sentences. `typos` mistypes a "
@@ -124,7 +124,7 @@ def write(cache: Path) -> None:
         'top-1 accuracy and the power target, with τ fitted on the test rows. "Uni, pooled" joins sizes with '
         'under 20 rows. CPAC and PS-Full choose from the paper\'s whole grid. "CPAC, Adam" is one setting '
         "(rate 0.001, τ = 0.3) with the rows reused for the threshold, as in the paper. That setting was "
-        "picked on the first seed's test rows, among those of the last table.",
+        "picked on the first seed's test rows, among those of [the ablation](set_ablation.md).",
         "## The methods",
         *([f"Run on fewer seeds, or none: {'; '.join(short)}."] if short else []),
         mean_and_spread(own.drop(columns=extra)),
@@ -134,7 +134,15 @@ def write(cache: Path) -> None:
         "## What was chosen",
         "A rate of 0 means that every setting cost too much accuracy or set size, which leaves PS.",
         choices(own),
-        "## The choices that the paper leaves open",
+    ]
+    RESULTS.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+
+
+def write_ablation(cache: Path) -> None:
+    parts = [
+        "# The choices that CPAC's paper leaves open",
+        "`python -m benchmarks.sets_at_scale predict ablate`, on the tasks at "
+        "[1,000 classes](sets_at_scale.md).",
         "Means over three seeds of a separate implementation, trained on 10,000 rows and tested on 15,000. "
         "Logits "
         "are centred, and scaled by a fitted temperature unless called raw. Without Adam the steps are "
@@ -143,7 +151,7 @@ def write(cache: Path) -> None:
         "point or two with the threshold alone.",
         ablation_table(read([record_path(cache, "ablation", *key) for key in product(TASKS, SEEDS)])),
     ]
-    RESULTS.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    RESULTS.with_name("set_ablation.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
 
 def main() -> None:
@@ -162,6 +170,7 @@ def main() -> None:
         for task, seed in product(RUNS, SEEDS):
             if not (path := record_path(args.cache, "ablation", task, seed)).exists():
                 keep(path, list(ablate(task, seed, args.cache, args.device)))
+        write_ablation(args.cache)
     if "compare" in args.steps:
         for (task, method), seed in product(PLANNED, SEEDS):
             if method not in args.methods:
