@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -156,12 +157,13 @@ def fit(
         step("Estimating the gain")
         left = seconds and max(deadline.left, seconds * _LEAST_EVIDENCE_SHARE)
         evidence: dict[str, Any] = {"time_limit": left, "random_state": seed}
+        cross_validated = partial(
+            estimate_gain, fitted, **rows.arguments, **evidence, doubts=calibration.record.doubts,
+            folds=folds, bounds=rows.ends, notes=rows.notes,
+            on_fold=lambda done, total: step(f"Estimating the gain: {done} of {total} folds done"),
+        )  # fmt: skip
         if test is None:
-            gain = estimate_gain(
-                fitted, **rows.arguments, **evidence, doubts=calibration.record.doubts, folds=folds,
-                bounds=rows.ends, notes=rows.notes,
-                on_fold=lambda done, total: step(f"Estimating the gain: {done} of {total} folds done"),
-            )  # fmt: skip
+            gain = cross_validated()
         else:
             unseen = read_unseen(test, replace(options, time=None), calibration)
             if on_doubt == "raise":
@@ -169,6 +171,8 @@ def fit(
             doubts = findings(fitted, replace(rows, findings=calibration.record.doubts), unseen)
             evidence |= {"bounds": unseen.ends, "notes": (*rows.notes, *unseen.notes)}
             gain = measure_gain(fitted, **unseen.arguments, **evidence, doubts=doubts)
+            if calibration.coefficients is not None and start_from is None:
+                gain = replace(gain, against_default=cross_validated().against_default)
 
         printed = _as_json(calibration, gain) if as_json else _as_text(calibration, gain)
         step("Writing")

@@ -114,7 +114,8 @@ def write_report(
         elif not drift.verdict == gain.verdict == "check the input":
             # The first screen is the monitor's.
             details += own
-        details += [*_reliability(calibration, rows), *sections["changes"], *_lookup(calibration)]
+        details += [*_reliability(calibration, rows), *sections["changes"]]
+        details += [*calibration.describe_formula(), *_lookup(calibration)]
         details += [*sections["metrics"], *sections["segments"], *_validation(sides, gain), *sections["sets"]]
         details += [*_sets(calibration, rows), *_leaderboard(calibration)]
         details += _classes(rows) if per_class else []

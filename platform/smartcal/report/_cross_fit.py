@@ -58,6 +58,8 @@ class _Fold(NamedTuple):
     sets: Array | None
     keeps_top: bool
     ends: Array | None
+    #: The fit whose predictions ``baseline`` holds, if it is not the calibration's own baseline.
+    rival: Calibration | None = None
 
 
 @dataclass
@@ -71,6 +73,8 @@ class CrossFit:
     #: The caller's own fit, if there is one. A clone lacks a base rate that came from ``with_base_rate``.
     fitted: Calibration | None
     notes: list[str]
+    #: After a run of the classic map: the same rows, with the default calibrator's predictions as ``before``.
+    against_default: HeldOut | None = None
 
     def of_estimator(self, estimator: Estimator, sample: Sample, schema: Schema) -> HeldOut:
         goals = estimator.goals()
@@ -82,13 +86,14 @@ class CrossFit:
         if goals.sets is not None:
             judged, rows = pieces_for_sets(judged)
             origin, fold_of = origin[rows], fold_of[rows]
-        folds = []
+        folds, paired = [], []
         for train, test, deadline in self._splits(judged, fold_of):
             if judged.counts is None:
                 fitted = judged.take(train)
             else:
                 # The parts of a cell are joined again, so a fold's fit costs no more than the whole's.
                 fitted = sample.part(np.bincount(origin[train], judged.counts[train], len(sample))).present()
+            own_goals = None
             try:
                 calibration = clone(estimator).calibrate(fitted, schema, deadline)
             except InputError:
@@ -96,9 +101,16 @@ class CrossFit:
                     raise
                 # A fold can have too few groups for sets though all the rows have enough. Any other error
                 # comes again.
-                calibration = clone(estimator).calibrate(fitted, schema, deadline, goals=Goals())
+                calibration = clone(estimator).calibrate(fitted, schema, deadline, own_goals := Goals())
                 self.notes.append("A fold is too small to fit sets on, so their coverage is not shown.")
             folds.append(self._fold(calibration, test, judged.take(test)))
+            if calibration.coefficients is not None and estimator.earlier() is None:
+                unset = {name: None for name in estimator.get_params() if name.endswith("calibrators")}
+                default = clone(estimator).set_params(**unset).calibrate(fitted, schema, deadline, own_goals)
+                other = self._fold(default, test, judged.take(test))
+                paired.append(folds[-1]._replace(baseline=other.calibrated, rival=other.calibration))
+        if paired:
+            self.against_default = self._joined(paired, judged, schema, own_levels=True)
         return self._joined(folds, judged, schema, own_levels=True)
 
     def of_classifier(
@@ -204,7 +216,10 @@ class CrossFit:
             probe = subsample(sample, max(200, _PROBE_CELLS // sample.n_classes), self.seed)
             scores = probe.scores if own_levels else probe.scores.with_segments(None)
             probed = [fold.calibration.map.transform(scores) for fold in folds]
-            against = [baseline_of(fold.calibration, scores) for fold in folds]
+            against = [
+                fold.rival.map.transform(scores) if fold.rival else baseline_of(fold.calibration, scores)
+                for fold in folds
+            ]
             error = self._fit_error(Outcomes.of(probe, schema).at_base_rate(stated), probed, against, raw)
         else:
             error = _period_error(

@@ -17,6 +17,7 @@ from smartcal.display import (
     Paragraph,
     Table,
     counted,
+    format_figure,
     percent,
     percents,
     printable,
@@ -40,7 +41,15 @@ def describe_gain(gain: Json, lead: str = "") -> dict[str, list[Block]]:
     verdict = gain["verdict"]
     title, look = (lead + verdict, "") if lead else (verdict.capitalize(), _LOOKS.get(verdict, ""))
     sections: dict[str, list[Block]] = {
-        "verdict": [Headline(title, gain["explanation"], [*_update(gain), *_weights(gain)], look, "verdict")],
+        "verdict": [
+            Headline(
+                title,
+                gain["explanation"],
+                [*_update(gain), *_classic(gain), *_weights(gain)],
+                look,
+                "verdict",
+            )
+        ],
         "metrics": _metrics(gain),
         "sets": [],
         "segments": _segments(gain) if gain.get("segments") else [],
@@ -64,9 +73,22 @@ def _update(gain: Json) -> list[str]:
         return []
     change, low, high = gain["against_earlier"].values()
     outcome = "better than" if high < 0 else "worse than" if low > 0 else "not clearly different from"
+    moved = ", when both are set to the same base rate" * gain["at_stated_base_rate"]
     return [
-        f"The update is {outcome} the calibrator that it started from: the log loss changes by "
+        f"The update is {outcome} the calibrator that it started from{moved}: the log loss changes by "
         f"{change:+z.4f} ({confidence_text(gain['confidence'])} interval {low:+z.4f} to {high:+z.4f})."
+    ]
+
+
+def _classic(gain: Json) -> list[str]:
+    if "against_default" not in gain:
+        return []
+    change, low, high = gain["against_default"].values()
+    outcome = "better than" if high < 0 else "worse than" if low > 0 else "not clearly different from"
+    value, interval = format_figure((change, low, high), "+", 4)
+    return [
+        f"The classic map is {outcome} the default calibrator. In cross-validation its log loss differs by "
+        f"{value} ({confidence_text(gain['confidence'])} interval {interval})."
     ]
 
 

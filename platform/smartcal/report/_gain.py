@@ -66,7 +66,11 @@ class Gain(Shown):
         For two classes, the ranges of raw scores in which the calibrator gives a higher score a lower
         probability. It is also empty if the calibrator has not been fitted.
     against_earlier : (change, low, high) or None
-        With ``start_from``, the log loss minus that of the earlier calibrator, with its interval.
+        With ``start_from``, the log loss minus that of the earlier calibrator, with its interval. With a
+        stated base rate, the earlier calibrator is first moved to that rate.
+    against_default : (change, low, high) or None
+        From `estimate_gain` of a fresh ``SmartCal(calibrators="platt")``: the log loss minus that of the
+        default calibrator, fitted on the same folds, with its interval. Above 0, the classic map is worse.
     weights : dict of name to float, or None
         For a fitted `StackedSmartCal`, each score's weight.
     best_single : str or None
@@ -110,6 +114,7 @@ class Gain(Shown):
     against_earlier: Figure | None = None
     weights: dict[str, float] | None = None
     best_single: str | None = None
+    against_default: Figure | None = None
 
     @property
     def baseline(self) -> Compared:
@@ -174,7 +179,7 @@ class Gain(Shown):
         dict
             The attributes by name, with ``table`` as ``metrics``. Those that are None are left out.
         """
-        raw, earlier = self._rows.raw, self.against_earlier
+        raw, earlier, default = self._rows.raw, self.against_earlier, self.against_default
         found = {
             "verdict": self.verdict,
             "recommended": self.recommended,
@@ -187,11 +192,13 @@ class Gain(Shown):
             "subject": raw.wording[0],
             "metrics": {name: row.dropna().to_dict() for name, row in self.table.iterrows()},
             "population": self.population,
+            "at_stated_base_rate": raw.given_shares is not None,
             "top_class_changed": self.top_class_changed,
             "order_breaks": [list(ends) for ends in self.order_breaks],
             "doubts": [doubt.to_dict() for doubt in self.doubts],
             "notes": list(self.notes),
             "against_earlier": earlier and dict(zip(("change", "low", "high"), earlier, strict=True)),
+            "against_default": default and dict(zip(("change", "low", "high"), default, strict=True)),
             "coverage": self.coverage,
             "set_size": self.set_size,
             "segments": None if self.segments is None else records(self.segments),

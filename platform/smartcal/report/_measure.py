@@ -11,9 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from smartcal.assessment import (
-    losses_by_row,
-)
+from smartcal.assessment import Means, losses_by_row
 from smartcal.calibration import Calibration, as_calibration
 from smartcal.deadline import Deadline
 from smartcal.doubts import Doubt, doubts_about
@@ -144,7 +142,14 @@ def estimate_gain(
     else:
         rows = run.of_classifier(calibrator, scores, y, columns)
         doubts = doubts_about(rows.sample, rows.raw.schema, None, ()) if doubts is None else doubts
-    return gain_of(rows, fitted, doubts, run.seed, run.notes, earlier, confidence)
+    gain = gain_of(rows, fitted, doubts, run.seed, run.notes, earlier, confidence)
+    if run.against_default is None:
+        return gain
+    paired = run.against_default.at_confidence(confidence)
+    default, classic = Means.of(paired.before), Means.of(paired.calibrated)
+    return replace(
+        gain, against_default=classic.change_from(default, "log_loss", paired.fit_error["log_loss"])
+    )
 
 
 def measure_gain(

@@ -87,7 +87,9 @@ def gain_verdict(
         return f"{share * unit:{sign}z{digits}}"
 
     judged = "later rows than each fit saw" if rows.later else "held-out rows"
-    opening = f"On {judged}{' at the stated base rate' * (rows.raw.given_shares is not None)}, {subject}"
+    opening = (
+        f"On {judged}{', weighted to the stated base rate' * (rows.raw.given_shares is not None)}, {subject}"
+    )
     span = f"(95% interval {amount(low, '+')} to {amount(high, '+')})"
     fall = f"lowers the log loss by {amount(-change)} (95% interval {amount(-high)} to {amount(-low)})"
     brier_before, brier_change = figures["brier"]
