@@ -3,7 +3,14 @@
 from smartcal.meta._catalogue import KINDS, meta_model_from_document, read_meta_model
 from smartcal.meta._features import FEATURE_VERSION, meta_features
 from smartcal.meta._model import MetaModel, Query, Ranked
-from smartcal.meta._recommend import Recommendation, advise, recommend, shortlist, similar_tasks
+from smartcal.meta._recommend import (
+    Recommendation,
+    Recommendations,
+    advise,
+    recommend,
+    shortlist,
+    similar_tasks,
+)
 from smartcal.meta._results import OBJECTIVES, MetaDataset, near, regrets
 from smartcal.meta._training import (
     family_folds,
@@ -22,6 +29,7 @@ __all__ = [
     "Query",
     "Ranked",
     "Recommendation",
+    "Recommendations",
     "advise",
     "family_folds",
     "loss_of_shortlists",

@@ -1,13 +1,14 @@
 """Recommendations: the meta-model's shortlist, without tuning."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from smartcal.calibrators import Setting, grid_settings, read_pool
+from smartcal.display import Block, Paragraph, Shown, Table, printable
 from smartcal.doubts import OnDoubt, doubts_about, guesses_about, stop_at_doubts, warn_of_doubts
 from smartcal.errors import SmartCalWarning
 from smartcal.inputs import Label, Sample, check_choice, check_integer, check_number, read_sample
@@ -53,6 +54,43 @@ class Recommendation(_Fields):
         made = super().__new__(cls, name, score, params)
         made.reason = reason
         return made
+
+
+class Recommendations(Shown, list[Recommendation]):
+    """A list of `Recommendation`, best first, that prints as a table.
+
+    Parameters
+    ----------
+    settings : iterable of Recommendation, default=()
+    meta_model : int, default=None
+        From a service, the version of the meta-model that answered. 0 is the shipped one.
+
+    Examples
+    --------
+    >>> print(Recommendations([Recommendation("beta", 0.8, {"form": "abm"}, "It often wins.")]))
+    Calibrator  Parameters  Chance of being near the best
+    beta        form=abm                              80%
+    <BLANKLINE>
+    Why beta is first: It often wins.
+    """
+
+    def __init__(self, settings: Iterable[Recommendation] = (), meta_model: int | None = None) -> None:
+        super().__init__(settings)
+        self.meta_model = meta_model
+
+    def _blocks(self) -> Iterator[Block]:
+        if not self:
+            yield Paragraph("No calibrator suits these scores.")
+            return
+        rows = [
+            [printable(name), ", ".join(f"{key}={value}" for key, value in params.items()), f"{score:.0%}"]
+            for name, score, params in self
+        ]
+        yield Table(["Calibrator", "Parameters", "Chance of being near the best"], rows, words=[1])
+        yield Paragraph(f"Why {printable(self[0].name)} is first: {self[0].reason}")
+        if self.meta_model is not None:
+            shipped = ", the shipped one" * (self.meta_model == 0)
+            yield Paragraph(f"The answer came from version {self.meta_model} of the meta-model{shipped}.")
 
 
 def advise(
@@ -146,7 +184,7 @@ def recommend(
     classifier: str | None = None,
     calibrators: Sequence[str] | None = None,
     meta_model: MetaModel | PathLike | None = None,
-) -> list[Recommendation]:
+) -> Recommendations:
     """Settings worth trying, best first, without tuning any.
 
     Parameters
@@ -164,7 +202,8 @@ def recommend(
 
     Returns
     -------
-    list of Recommendation
+    Recommendations
+        A list, which prints as a table.
 
     Examples
     --------
@@ -188,10 +227,10 @@ def recommend(
     ranked = sorted(advice.ranked + advice.untried, key=lambda item: -item.score)[:length]
     if threshold is not None:
         ranked = ([item for item in ranked if item.score >= threshold] or ranked[:1])[:top_k]
-    return [
+    return Recommendations(
         Recommendation(item.setting.calibrator, item.score, item.setting.params, item.reason)
         for item in ranked
-    ]
+    )
 
 
 def similar_tasks(

@@ -4,7 +4,9 @@ Keeping those tasks' own results, not just their mean, lets a shortlist be built
 cover each other's failures.
 """
 
+import math
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -189,12 +191,15 @@ class RegretModel(MetaModel):
 
     def _rank(self, part: _Objective, rows: Array, share: Array, query: Query, whose: str) -> list[Ranked]:
         picks = part.shortlist(rows, share, query.allowed, query.length)
-        near = part.near[rows][:, list(picks)].astype(bool)
+        near = part.near.take(rows, axis=0)[:, list(picks)].astype(bool)
         chances = np.minimum(share @ near, 1.0)
-        newly = share @ np.diff(np.logical_or.accumulate(near, axis=1), axis=1, prepend=False)
-        gains = np.maximum(-np.diff(list(picks.values()), prepend=np.inf), 0.0)
+        first = np.logical_or.accumulate(near, axis=1)
+        first[:, 1:] ^= first[:, :-1]
+        gains = [max(before - after, 0.0) for before, after in pairwise([math.inf, *picks.values()])]
         ranked: list[Ranked] = []
-        for pick, chance, new, gain in zip(picks, chances.tolist(), newly, gains.tolist(), strict=True):
+        for pick, chance, new, gain in zip(
+            picks, chances.tolist(), (share @ first).tolist(), gains, strict=True
+        ):
             adds = f", and it adds {new:.0%} to what the shortlist covered" if ranked and new >= 0.005 else ""
             reason = f"It was within 1% of the best on {chance:.0%} of {whose}{adds}."
             ranked.append(Ranked(self.settings[pick], chance, reason, gain))
