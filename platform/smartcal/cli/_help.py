@@ -20,10 +20,10 @@ _COMMANDS = {
 }
 #: The flags mean the same in every command that reads a file of scores.
 _SHARED = {
-    "Output": "out report per-class json prefix verbatim fail-on-drift",
+    "Output": "out report plot per-class json prefix verbatim fail-on-drift",
     "Labels": "label positive labels-from id ignore-label multi-label blank",
     "Scores": "scores classes kind logits normalise predicted combine",
-    "Other columns": "by group time period weight count events",
+    "Other columns": "by grades group time period weight count events",
     "The population that the model is used on": "base-rate fitted-base-rate without-segments",
     "Decisions and prediction sets": "costs min-precision min-recall max-error sets alpha",
     "Choosing the calibrator": "top-k preserve calibrators start-from metric budget time-limit no-blend "
@@ -33,7 +33,7 @@ _SHARED = {
 }
 #: By command. A flag here overrides its shared heading, and a new heading comes before the shared ones.
 _OWN = {
-    "check": {"Scores": "compare"},
+    "check": {"Output": "report json figure size dpi", "Scores": "compare"},
     "fit": {"Decisions and prediction sets": "costs min-precision min-recall max-error confidence"},
     "sample": {"Choosing the rows": "rows seed"},
     "export": {"Output": "", "For SQL": "dialect table column by draw"},
