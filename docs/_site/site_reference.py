@@ -173,7 +173,7 @@ def http_page():
         "`Authorization: Bearer TOKEN`. [The service](../service.md) shows how to use them. Below, a *label* "
         r"is a string, a boolean or a number, \[number\] is an array of numbers, and {name: number} is an object."
     )
-    yield "## Routes"
+    yield from (document["info"]["description"], "## Routes")
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             yield from (f"### {method.upper()} {path}", plain(operation.get("description")))
