@@ -40,12 +40,39 @@ class CPAC:
     rounds : int, default=4
         Passes over the rows.
     batch_size : int, default=1024
+        The rows in one gradient step.
     penalty : float, default=1e-4
         The weight of ||W - I||² + ||b||².
     max_set_size : int or None, default=None
         Rows with larger sets are not trained on.
     device : str, default="cpu"
-        The torch device, such as "cuda".
+        The torch device, such as "cuda". Only the CPU is tested.
+
+    Notes
+    -----
+    After temperature scaling, CPAC trains a matrix and a bias on the logits. It alternates between forming
+    sets and taking gradient steps that bring each row's sampled accuracy towards ``k ** -tau``, where k is
+    the size of its set. The defaults of ``t``, ``rounds``, ``batch_size`` and ``penalty`` are the paper's.
+    Fitting needs torch, but applying the result does not.
+
+    A setting is eligible if it stays within 1.1 times the mean set size of temperature scaling, and within
+    one point of its accuracy. If no setting is, temperature scaling is kept. If the final training on all the
+    calibrator's rows is not eligible on them, the next lower rate is taken.
+
+    The benchmarks of prediction sets, which do not include ImageNet, found the following.
+
+    - At 100 and 150 classes, CPAC is no better than temperature scaling, even with rows reused. PS-Full
+      raises accuracy where heavy noise has biased the classes, but does not lower CP-ECE.
+    - On a language model's next token, with 1,000 classes, CPAC gains next to nothing. PS-Full gives a little
+      more accuracy and smaller sets.
+    - The paper's pattern of lower CP-ECE and smaller sets needs an accurate model and Adam. Plain steps
+      change little, or diverge. The settings in the example below give that pattern.
+    - Those gains cost accuracy and surplus coverage, as in the paper's Tables 1 and 4. At equal coverage the
+      sets grow. For a set of two or more labels the loss never sees the true label, so nothing in it protects
+      accuracy.
+    - The choices that the paper leaves open do not explain the gap. A summed loss diverged at each rate
+      tried. A cap on the set size changes little. Skipping the temperature lowers both size and coverage
+      further. Reusing rows for the threshold costs under a point of coverage.
 
     References
     ----------

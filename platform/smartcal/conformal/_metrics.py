@@ -47,7 +47,8 @@ def coverage(
     sets : array-like of shape (n, K)
         Booleans, as `ConformalClassifier.predict_sets` gives them.
     classes : array-like of shape (K,), default=None
-        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``. Without it the order is guessed from ``y``,
+        and a guess that the sets clearly contradict is refused.
     sample_weight, counts : array-like of shape (n,), default=None
         Relative weights, and how many rows each row stands for.
 
@@ -81,7 +82,8 @@ def coverage_by_class(
     sets : array-like of shape (n, K)
         Booleans, as `ConformalClassifier.predict_sets` gives them.
     classes : array-like of shape (K,), default=None
-        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``. Without it the order is guessed from ``y``,
+        and a guess that the sets clearly contradict is refused.
     sample_weight, counts : array-like of shape (n,), default=None
         Relative weights, and how many rows each row stands for.
 
@@ -155,7 +157,8 @@ def sampled_accuracy(
     random_state : int, default=None
         If given, one label is drawn for each row. Otherwise the expectation is taken.
     classes : array-like of shape (K,), default=None
-        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``. Without it the order is guessed from ``y``,
+        and a guess that the sets clearly contradict is refused.
     positive : label, default=None
         The class that a lone column of ``proba`` is about.
     sample_weight, counts : array-like of shape (n,), default=None
@@ -209,7 +212,8 @@ def metrics_by_size(
     random_state : int, default=None
         If given, one label is drawn for each row. Otherwise the expectation is taken.
     classes : array-like of shape (K,), default=None
-        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``. Without it the order is guessed from ``y``,
+        and a guess that the sets clearly contradict is refused.
     positive : label, default=None
         The class that a lone column of ``proba`` is about.
     sample_weight, counts : array-like of shape (n,), default=None
@@ -273,7 +277,8 @@ def cp_ece(
     random_state : int, default=None
         If given, one label is drawn for each row. Otherwise the expectation is taken.
     classes : array-like of shape (K,), default=None
-        Each column's label, as in the classifier's ``classes_``, where ``y`` leaves that open.
+        Each column's label, as in the classifier's ``classes_``. Without it the order is guessed from ``y``,
+        and a guess that the sets clearly contradict is refused.
     positive : label, default=None
         The class that a lone column of ``proba`` is about.
     sample_weight, counts : array-like of shape (n,), default=None
@@ -282,6 +287,15 @@ def cp_ece(
     Returns
     -------
     float
+
+    Notes
+    -----
+    Sizes with only a few rows make the uniform form mostly noise. Pass ``min_rows=20`` to pool them.
+
+    In the benchmarks, the power target fits best with ``t=0``, except on models that are right over 90% of
+    the time. For the top label's accuracy, no target is best everywhere. Pretraining and more data both
+    shrink the sets, but do not move CP-ECE in one direction. The paper finds pretrained models worse on
+    standard CP-ECE; that held for images, and was reversed for text.
 
     References
     ----------

@@ -107,7 +107,7 @@ def trace(
     except (TypeError, AttributeError) as error:  # The stand-in lacks something that arrays have.
         raise InputError(
             f"This calibrator holds a map that cannot be exported: {error}. Keep its formula to the "
-            "rules in docs/exporting.md, or save the calibrator and load it with SmartCal."
+            "rules in the docstring of FittedMap, or save the calibrator and load it with SmartCal."
         ) from error
     results, check = {name: value.node() for name, value in outputs.items()}, acceptable.node()
     return Program(needed(graph.nodes, [check, *results.values()]), results, check)
