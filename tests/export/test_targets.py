@@ -244,7 +244,7 @@ def test_one_row_follows_a_refit_and_keeps_the_gates_messages():
 def test_wrong_calls_are_explained(tmp_path):
     with pytest.raises(NotFittedError):
         smartcal.SmartCal().export(tmp_path / "c.py")
-    with pytest.raises(InputError, match=r"must end in \.onnx, \.sql or \.py"):
+    with pytest.raises(InputError, match=r"must end in \.onnx, \.sql, \.py or \.mlflow"):
         fitted(ODD)[0].export(tmp_path / "c.json")
     with pytest.raises(InputError, match=r"are for a \.sql file"):
         fitted(ODD)[0].export(tmp_path / "c.py", dialect="sqlite")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from smartcal.calibration import Calibration
 from smartcal.errors import InputError, import_extra
 from smartcal.export._dialects import dialect_named
+from smartcal.export._mlflow import write_mlflow
 from smartcal.export._program import takes_draw
 from smartcal.export._python import python_source
 from smartcal.export._sql import sql_query
@@ -30,8 +31,8 @@ def write_export(
 ) -> None:
     """What an estimator's ``export`` does."""
     suffix = Path(path).suffix.lower()
-    if suffix not in (".onnx", ".sql", ".py"):
-        raise InputError(f"Cannot export to {path}: the name must end in .onnx, .sql or .py.")
+    if suffix not in (".onnx", ".sql", ".py", ".mlflow"):
+        raise InputError(f"Cannot export to {path}: the name must end in .onnx, .sql, .py or .mlflow.")
     if after is not None:
         if suffix != ".onnx" or not isinstance(after, str | os.PathLike):
             raise InputError(
@@ -49,6 +50,8 @@ def write_export(
         from smartcal.export._joining import write_joined
 
         return write_joined(calibration, path, after, outputs)
+    if suffix == ".mlflow":
+        return write_mlflow(calibration, path)
     if suffix == ".onnx":
         from smartcal.export._onnx import onnx_model
 
