@@ -1,10 +1,13 @@
 """A port written from the maps' docstrings, a row at a time, reproduces every file's check rows."""
 
+from dataclasses import fields
+
 import numpy as np
 import pytest
+from numpydoc.docscrape import ClassDoc
 from scipy.special import expit, logsumexp, softmax
 
-from smartcal import MultiLabelSmartCal, SmartCal, StackedSmartCal
+from smartcal import MultiLabelSmartCal, SmartCal, StackedSmartCal, maps
 from smartcal.calibrators import grid_settings
 from tests.support.scores import distorted
 
@@ -163,3 +166,11 @@ def test_the_documented_formulas_hold_for_several_scores_of_each_kind():
             own = apply(pool["members"][i], *read_alone(schemas[i], row[i]))
             total += s[i] * (1 + g * (w.sum() - 1)) * (logs(own) - prior)
         np.testing.assert_allclose(softmax(total), expected, atol=1e-7)
+
+
+def test_every_map_documents_exactly_its_stored_fields():
+    for cls in (getattr(maps, name) for name in maps.__all__):
+        if isinstance(cls, type) and maps.FittedMap in cls.__bases__:
+            doc = ClassDoc(cls)
+            named = [name for entry in doc["Parameters"] for name in entry.name.split(", ")]
+            assert named == [field.name for field in fields(cls)] and doc["Notes"], cls.kind

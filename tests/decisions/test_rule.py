@@ -100,7 +100,7 @@ def test_the_rows_needed():
     with pytest.warns(SmartCalWarning, match="rows would be needed"):
         rule = DecisionRule(min_recall=0.99, calibrator=None).fit(scores, y)
     assert rule.guarantee_.rows_needed == pytest.approx(230 / y.mean(), rel=0.03)
-    with pytest.warns(SmartCalWarning, match="no threshold looks that good"):
+    with pytest.warns(SmartCalWarning, match="no threshold looks good enough"):
         rule = DecisionRule(max_error=0.01, calibrator=None, classes=[0, 1]).fit(
             [0.3, 0.7] * 200, [0, 1, 0, 1, 0, 0, 1, 1] * 50
         )

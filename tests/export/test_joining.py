@@ -153,6 +153,22 @@ def test_a_lone_score(first_class):
     assert_joins(make_calibrator("beta", positive=positive).fit(expit(LOGITS[:, 0]), y), "network.onnx")
 
 
+def test_many_labels_and_a_confidence():
+    labels = smartcal.MultiLabelSmartCal(input_kind="logits").fit(LOGITS, np.eye(3)[Y])
+    assert_joins(labels, network())
+    confidence = smartcal.SmartCal(input_kind="confidence", budget=2).fit(
+        expit(LOGITS[:, 0]), np.where(Y == 0, "right", "wrong")
+    )
+    assert_joins(
+        confidence, network("(float[n, 4] x) => (float[n, 1] y) { z = MatMul(x, w1) y = Sigmoid(z) }")
+    )
+    pair = (
+        "(float[n, 4] x) => (float[n, 2] y) { z = MatMul(x, w1) c = Concat<axis = 1>(z, z) y = Softmax(c) }"
+    )
+    with pytest.raises(InputError, match="takes 1, for a confidence alone"):
+        confidence.export("joined.onnx", after=network(pair))
+
+
 def test_sets_a_rule_and_segments():
     region, draw = RNG.choice(["north", "south"], 400), RNG.random(400)
     rule = smartcal.DecisionRule(max_error=0.45, calibrator="temperature")

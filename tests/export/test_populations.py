@@ -230,12 +230,17 @@ def test_a_decision_rule(targets, tmp_path, k, goal):
             assert list(map(bool, found["accepted"])) == [*accepted, False], target
 
 
+@pytest.mark.slow
 def test_the_manual(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names, _ = run_page("docs/exporting.md")
+    names, printed = run_page("docs/exporting.md", command)
     expected = names["cal"].predict_proba([0.5])
     assert expected[0, 1] == pytest.approx(0.25, abs=0.04)
     assert names["rows"] == [(1, pytest.approx(expected[0, 1])), (2, None)]
     np.testing.assert_allclose(names["proba"], expected)
     assert names["labels"] == ["no", "yes"]
-    assert "Wrote calibrate.sql" in run_page("docs/exporting.md", command)[1]
+    assert "Wrote calibrate.sql" in printed
+    model = names["model"].predict_proba(names["X"][:5])
+    np.testing.assert_allclose(names["joined"], names["for_model"].predict_proba(model), atol=1e-5)
+    assert (names["scores"].grad > 0).all()
+    np.testing.assert_allclose(names["program"].module()(torch.tensor([0.5])), expected)

@@ -66,8 +66,9 @@ and its number in ONNX. Values are matched to levels as follows.
 
 - Text matches whatever its case, its spacing and the way that its accents are stored. A letter matches only
   a single letter, so ``Straße`` and ``STRASSE`` differ.
-- The text ``1.10`` does not match the level ``1.1``. The text ``1.20`` matches ``1.2`` only if no level lies
-  from ``1.10`` to ``1.19``, and so on. If two levels are the same number, the column is matched as text only.
+- The texts ``1.10`` and ``1.20`` do not match the levels ``1.1`` and ``1.2``, since they may be other
+  versions. The texts ``1.200`` and ``2.00`` do match ``1.2`` and ``2``. If two levels are the same number,
+  the column is matched as text only.
 - A value of a numeric type has no zeros after its last decimal, so ``1.10`` in a ``numeric(5,2)`` is ``1.1``.
   Give ONNX such numbers without the zeros. Keep versions, and codes of over 15 digits, as text.
 - Dates are in ISO order, and a time without a zone is in UTC.

@@ -44,7 +44,7 @@ def predict(row{segments}):
 '''
 _ACCEPTS = '''
 def accepts(row{segments}):
-    """Whether the rule stands by its choice, rather than abstaining."""
+    """False where the rule abstains."""
     return _outputs(row{passed})[2]{one}
 '''
 _PREDICT_SET = '''

@@ -355,7 +355,7 @@ def _promise(
         seen = f"flagged {at['share']}, with precision {at['precision']} and recall {at['recall']}"
     return (
         f"With {_exact(guarantee.confidence)} confidence, {_claim(guarantee, label)}. The rule {action}. "
-        f"Of {n_rows:,} rows kept from the fit it {seen}."
+        f"On {n_rows:,} held-out rows, it {seen}."
     )
 
 
@@ -370,8 +370,8 @@ def _shortfall(guarantee: Guarantee, least: int, n_rows: int, label: str) -> str
     if guarantee.rows_needed is not None:
         return f"{text} About {guarantee.rows_needed:,} such rows would be needed, instead of {n_rows:,}."
     if guarantee.goal == "min_recall":
-        return f"{text} It takes {least:,} rows that are {label} and are kept from the fit."
+        return f"{text} It takes {least:,} held-out rows that are {label}."
     return (
-        f"{text} It takes at least {least:,} passing rows that are kept from the fit, and no threshold looks "
-        "that good."
+        f"{text} It takes at least {least:,} held-out rows above the threshold, and no threshold looks "
+        "good enough for more rows to help."
     )

@@ -45,6 +45,9 @@ A calibrator file has these keys.
 ``centre``, ``unit``
     The scale of ratings. Each is a list with one entry, or with one for each of many labels. If they are
     absent, they are 0 and 1.
+``extent``, ``bounded``
+    Optional. Three rounded numbers and a boolean, which describe the fitted ratings. The library uses them to
+    refuse later ratings on another scale. Exports do not make that check, and another program need not.
 ``scores``
     With several scores, the ``name`` and the schema of each. Their columns stand side by side in
     ``layout.columns`` and in ``check.scores``, where null is a missing score.
