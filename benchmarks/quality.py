@@ -133,7 +133,12 @@ def against_authors(arguments, found):
 def main():
     parser = _fits.parser(__doc__)
     parser.add_argument("--cache", type=Path, required=True, help="A folder that keeps the peers' results")
-    parser.add_argument("--authors", type=Path, help="The Python of an environment with smartcal==0.1.16")
+    parser.add_argument(
+        "--authors",
+        type=Path,
+        help="The Python of an environment with the paper's authors' smartcal==0.1.16 "
+        "and scikit-learn==1.6.1. Theirs tunes for ECE, with 5 recommendations and 10 iterations",
+    )
     arguments = parser.parse_args()
     sizes = dict.fromkeys((*PEERS, *OTHER_METRICS), (ALL_ROWS,))
     sizes |= dict.fromkeys((RAW, RIVAL, PROBCAL, DEFAULT, NO_KNOWLEDGE), SIZES)

@@ -18,6 +18,7 @@ from smartcal import SmartCal
 from smartcal_workers.evaluation import markdown_table
 
 SIZES = ((100_000, 2), (1_000_000, 2), (2_500, 1_000), (25_000, 1_000))
+AT_SCALE = "The scores are off by a temperature of 2 and by class offsets. Peak memory includes the imports."
 
 
 def ours(scores, y):
@@ -115,7 +116,7 @@ def main():
             fit_times(arguments),
             recommendation(),
         ]
-    text = "\n\n".join([*sections, "## `SmartCal().fit` at scale, two cores", at_scale()]) + "\n"
+    text = "\n\n".join([*sections, "## `SmartCal().fit` at scale, two cores", AT_SCALE, at_scale()]) + "\n"
     (_real_data.RESULTS / "speed.md").write_text(text)
     print(text)
 

@@ -39,6 +39,19 @@ def test_rates():
     assert names["found"].differences.loc[0, "low"] > 0
 
 
+def test_the_quick_start(command, tmp_path):
+    names, printed = run_page("docs/quick-start.md", command)
+    assert names["check"].verdict == "miscalibrated" and names["check"].table.value["slope"] < 0.7
+    assert names["gain"].recommended == "calibrated" and "Helps." in printed
+    assert {path.name for path in tmp_path.iterdir()} >= {"report.html", "calibrated.csv"}
+
+
+def test_each_tool_that_a_question_leads_to_exists(command):
+    page = (ROOT / "docs/which-tool.md").read_text(encoding="utf-8")
+    commands = re.findall(r"`smartcal (\w+) ?([\w-]*)`", page)
+    assert commands and all(f" {flag}" in command(name, "--help").out for name, flag in commands)
+
+
 def test_the_readme(tmp_path):
     run_page("README.md")
     assert (tmp_path / "calibrator.json").exists()

@@ -19,7 +19,7 @@ WALK_THROUGHS = [
     if (ROOT / f"examples/{name}.md").exists()
 ]
 MENU = {
-    "Start here": "/examples/README",
+    "Start here": "quick-start which-tool /examples/README errors glossary",
     "Check and calibrate": "checking calibrating evidence files-and-reports populations large-data "
     "language-models combining rates",
     "Use a calibrator": "decisions prediction-sets exporting monitoring calibrator-file",

@@ -171,7 +171,8 @@ def http_page():
     yield (
         "These are the routes of `smartcal serve`. Those under `/v1` need the header "
         "`Authorization: Bearer TOKEN`. [The service](../service.md) shows how to use them. Below, a *label* "
-        r"is a string, a boolean or a number, \[number\] is an array of numbers, and {name: number} is an object."
+        r"is a string, a boolean or a number, \[number\] is an array of numbers, "
+        "and {name: number} is an object."
     )
     yield from (document["info"]["description"], "## Routes")
     for path, operations in document["paths"].items():
@@ -190,7 +191,8 @@ def http_page():
                 kinds = [
                     _type(each["schema"]) for each in answer.get("content", {}).values() if each.get("schema")
                 ]
-                yield f"- {status}: {plain(answer['description'].rstrip('.'))}. {', '.join(dict.fromkeys(kinds))}"
+                meaning = plain(answer["description"].rstrip("."))
+                yield f"- {status}: {meaning}. {', '.join(dict.fromkeys(kinds))}"
     yield "## Answers"
     for name, schema in document["components"]["schemas"].items():
         summary = schema.get("description", "").partition("\n\n")[0]
