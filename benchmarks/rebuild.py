@@ -1,6 +1,11 @@
 """Rebuilds the shipped snapshot, prior and meta-models, and evaluates them: ``make knowledge DATA=DIR``.
 
 Run again, it carries on where it stopped. Empty the --work folder after changing how the prior is trained.
+
+The builds are in rebuild.toml. A test fails when a calibrator's version is ahead of the snapshot's. This then
+scores only that calibrator again, if the --work folder is still there. So that the shipped prior does not
+flatter ``learned``, the families are split into three folds. Each fold's results come from a prior that was
+trained, for less long, on the other two.
 """
 
 import argparse
