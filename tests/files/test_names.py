@@ -14,7 +14,7 @@ from scipy.special import expit, logit, softmax
 import smartcal
 from smartcal import InputError, make_calibrator
 from smartcal.errors import DoubtError
-from smartcal.files import FileOptions, apply_to_file, read_compared_rows, read_rows, read_table
+from smartcal.files import FileOptions, Predictions, apply_to_file, read_compared_rows, read_rows, read_table
 
 N = 600
 RNG = np.random.default_rng(0)
@@ -540,3 +540,14 @@ def test_a_rare_or_new_version_does_not_get_the_correction_of_an_earlier_one():
     assert rare == unseen > old + 0.1
     with pytest.raises(InputError, match=r"find no level.*'1\.30'"):
         model.predict_proba(scores, segments=["1.30"] * 2000)
+
+
+def test_what_was_read_shows_itself_and_names_stay_text(save):
+    names = ["<script>", "plain"]
+    rows = read_rows(
+        save({"label": np.resize(names, 10), "score": np.linspace(0.1, 0.9, 10)}),
+        FileOptions(positive=names[0]),
+    )
+    for result in (rows, Predictions(np.asarray(rows.scores), rows.y, "probabilities", names)):
+        assert "<script>" in str(result) and "&lt;script&gt;" in result._repr_html_()
+        assert "<script" not in result._repr_html_()

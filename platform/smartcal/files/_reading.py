@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from smartcal.display import Block, Paragraph, Shown, counted
 from smartcal.errors import InputError, SmartCalWarning
 from smartcal.files._arrays import class_list, read_arrays
 from smartcal.files._cells import as_cells, as_text, is_error, is_no_number, is_number, tidy
@@ -20,7 +21,7 @@ from smartcal.inputs import listing
 
 
 @dataclass(frozen=True)
-class Predictions:
+class Predictions(Shown):
     """A model's saved outputs, and the true labels of the same rows.
 
     Attributes
@@ -36,6 +37,11 @@ class Predictions:
     labels: np.ndarray
     input_kind: Literal["probabilities", "logits"]
     classes: list[Any] | None = None
+
+    def _blocks(self) -> list[Block]:
+        rows, named = counted(len(self.labels), "labelled row"), self.classes and listing(self.classes)
+        text = f"{rows}, with {self.input_kind} of shape {self.scores.shape}."
+        return [Paragraph(f"{text} The classes are {named}." if named else text)]
 
 
 def read_table(

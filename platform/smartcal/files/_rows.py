@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from smartcal.calibration import Calibration
+from smartcal.display import Block, Paragraph, Shown
 from smartcal.doubts import Doubt
 from smartcal.estimator import Estimator
 from smartcal.files._sketched import SketchedRows
@@ -20,7 +21,7 @@ _MOST_SORTED = 500_000
 
 
 @dataclass(frozen=True)
-class ScoredRows:
+class ScoredRows(Shown):
     """A file's rows, ready for ``fit``.
 
     Attributes
@@ -86,9 +87,13 @@ class ScoredRows:
     #: For one that was gathered into counts, what recognises a part of its rows.
     sketched: SketchedRows | None = None
 
+    def _blocks(self) -> list[Block]:
+        notes = [Paragraph(str(note), look="note") for note in (*self.doubts, *self.notes)]
+        return [Paragraph(self.description), *notes]
+
     @property
     def doubts(self) -> tuple[Doubt, ...]:
-        """The findings that rest on a guess of ours."""
+        """The findings that the flags have not settled."""
         return tuple(doubt for doubt in self.findings if not doubt.settled)
 
     @property
