@@ -3,6 +3,8 @@ from . import metrics as metrics
 from ._loading import load as load
 from .assessment import assess as assess
 from .assessment import compare as compare
+from .assessment import rows_needed as rows_needed
+from .assessment import save_figure as save_figure
 from .calibrators import list_calibrators as list_calibrators
 from .calibrators import make_calibrator as make_calibrator
 from .conformal import ConformalClassifier as ConformalClassifier

@@ -12,7 +12,8 @@ from smartcal.assessment._curve import Curve
 from smartcal.assessment._event import Event
 from smartcal.assessment._grades import Grades, GradeSpec, GradeTables, read_grades
 from smartcal.assessment._measure import Measures
-from smartcal.assessment._outcomes import PERIOD, Outcomes
+from smartcal.assessment._outcomes import MISSING, PERIOD, Outcomes
+from smartcal.assessment._pooled import Pooled, pool
 from smartcal.assessment._significance import p_value, p_value_across
 from smartcal.assessment._words import FALSE_ALARMS, Verdict, caveats, explain, faults, judge
 from smartcal.display import quoted
@@ -231,9 +232,27 @@ def assess_sample(
     if outcomes.given_shares is not None:
         notes.append(outcomes.population)
     whole = replace(
-        whole, notes=(*whole.notes, *notes), by_segment=by_segment, by_class=by_class, _grades=graded
+        whole,
+        notes=(*whole.notes, *notes),
+        by_segment=by_segment,
+        by_class=by_class,
+        _grades=graded,
+        _pooled=_pool_columns(by_segment, schema),
     )
     return _with_doubts(_with_faults_of_parts(whole, tests), tuple(doubts))
+
+
+def _pool_columns(
+    by_segment: dict[str, dict[str, Assessment]], schema: Schema
+) -> dict[str, dict[str, Pooled]]:
+    """Only categories can be like sites. Periods, bands of an amount and predicted classes cannot."""
+    columns = schema.segmentation.columns[schema.confidence :] if schema.segmentation else ()
+    found = {
+        column.name: pool([own._measures for name, own in by_segment[column.name].items() if name != MISSING])
+        for column in columns
+        if column.levels and column.name in by_segment
+    }
+    return {name: figures for name, figures in found.items() if figures}
 
 
 def assess_whole(outcomes: Outcomes, seed: int, share: float = 1.0, events: str = "such rows") -> Assessment:

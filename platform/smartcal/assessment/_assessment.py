@@ -10,6 +10,7 @@ from smartcal.assessment._describe import describe_check
 from smartcal.assessment._grades import GradeTables
 from smartcal.assessment._measure import Measures
 from smartcal.assessment._outcomes import PERIOD
+from smartcal.assessment._pooled import Pooled
 from smartcal.assessment._words import Verdict
 from smartcal.display import Block, Shown
 from smartcal.doubts import Doubt
@@ -67,6 +68,7 @@ class Assessment(Shown):
     by_class: dict[Any, "Assessment"] = field(default_factory=dict)
     doubts: tuple[Doubt, ...] = ()
     _grades: GradeTables | None = None
+    _pooled: dict[str, dict[str, Pooled]] = field(default_factory=dict)
 
     @property
     def by_period(self) -> dict[str, "Assessment"]:
@@ -82,6 +84,32 @@ class Assessment(Shown):
     def table(self) -> pd.DataFrame:
         """A row for each of `FIGURES`: its ``value``, and its interval from ``low`` to ``high``."""
         return figure_table(self._measures.figures)
+
+    @property
+    def pooled(self) -> dict[str, pd.DataFrame]:
+        """For each segment column of three or more categories, a random-effects meta-analysis of them.
+
+        It takes the categories for a sample of independent sites, such as hospitals. It says nothing
+        useful about a fixed set of categories, such as the sexes. "(missing)" is left out.
+
+        The rows are the slope, observed over expected and the AUC. ``value`` is the figure at a typical
+        site, with an interval from ``low`` to ``high``. The true figure at a new site is expected between
+        ``prediction_low`` and ``prediction_high``. ``tau`` is the standard deviation between the sites: of
+        the slope, of the log of observed over expected, and of the logit of the AUC. ``i_squared`` is the
+        share of the spread that is not chance, and ``p_value`` is Cochran's test that the sites are alike.
+        ``levels`` counts the sites that were used.
+
+        The fit is by REML. The interval is Hartung and Knapp's, but never narrower than with the usual
+        standard error. The prediction interval has a t quantile with two degrees of freedom fewer than
+        sites. A site with no events counts towards observed over expected with no continuity correction,
+        through penalised quasi-likelihood. The slope leaves out sites with under 10 rows of either outcome.
+        For the slope and the AUC, a site with few events takes its variance mostly from its size, since its
+        own standard error would bias the weights. With large sites, all this is the usual two-stage method.
+        """
+        return {
+            column: pd.DataFrame(list(figures.values()), index=list(figures))
+            for column, figures in self._pooled.items()
+        }
 
     @property
     def grades(self) -> pd.DataFrame | None:
@@ -149,6 +177,10 @@ class Assessment(Shown):
                 for column, levels in self.by_segment.items()
                 for level, part in levels.items()
             ],
+            "pooled": {
+                column: {name: figure._asdict() for name, figure in figures.items()}
+                for column, figures in self._pooled.items()
+            },
             "grades": [] if self._grades is None else self._grades.to_list(),
             "grade_notes": [] if self._grades is None else list(self._grades.notes),
             "classes": [{"class": label, **part._summary()} for label, part in self.by_class.items()],

@@ -4,7 +4,17 @@ from typing import Any
 
 from smartcal.assessment._measure import FIGURES, title_of
 from smartcal.assessment._outcomes import MISSING, PERIOD
-from smartcal.display import Block, Cell, Heading, Headline, Paragraph, Table, percent, printable
+from smartcal.display import (
+    Block,
+    Cell,
+    Heading,
+    Headline,
+    Paragraph,
+    Table,
+    format_figure,
+    percent,
+    printable,
+)
 from smartcal.stats import confidence_text
 
 Json = dict[str, Any]
@@ -55,7 +65,10 @@ def describe_check(models: dict[str, Json], differences: Json | None = None) -> 
             level = part["level"] if "column" in part else part["class"]
             parts.setdefault(part.get("column"), {}).setdefault(level, {})[name] = part
     kind = "Label" if next(iter(models.values()))["subject"] == "a label" else "Class"
-    return sections | {(column,): _describe_parts(column, levels, kind) for column, levels in parts.items()}
+    for column, levels in parts.items():
+        pooled = _describe_pooled(column, models)
+        sections[column,] = _describe_parts(column, levels, kind, like_sites=bool(pooled)) + pooled
+    return sections
 
 
 def _cell(figures: Json, key: str, sign: str = "") -> Cell:
@@ -114,10 +127,44 @@ def _describe_grades(found: Json, model: str) -> list[Block]:
     ]
 
 
-def _describe_parts(column: str | None, levels: dict[Any, dict[str, Json]], kind: str) -> list[Block]:
+def _describe_pooled(column: str | None, models: dict[str, Json]) -> list[Block]:
+    rows = [
+        [
+            title_of(key, "top_class_auc" in found["figures"]) + f" ({printable(name)})" * bool(name),
+            str(own["levels"]),
+            Cell.of(own),
+            format_figure((own["value"], own["prediction_low"], own["prediction_high"]))[1],
+            f"{own['tau']:.2f}",
+            f"{own['i_squared']:.0%}",
+        ]
+        for name, found in models.items()
+        for key, own in found["pooled"].get(column, {}).items()
+    ]
+    if not rows:
+        return []
+    level = confidence_text(next(iter(models.values()))["confidence"])
+    header = [
+        f"Pooled over {printable(column)}",
+        "Levels",
+        f"Value ({level} interval)",
+        "Prediction interval",
+    ]
+    reading = (
+        "The pooled figures take the levels for a sample of sites, as a random-effects meta-analysis does "
+        "(REML, with the modified Hartung-Knapp interval). The prediction interval is where the figure of a "
+        "new site is expected. Tau is the standard deviation between sites: of the slope, of the log of "
+        "observed over expected, and of the logit of the AUC. I² is the share of the spread that is not "
+        "chance. The slope leaves out sites with under 10 rows of either outcome."
+    )
+    return [Table([*header, "Tau", "I²"], rows, words=[3]), Paragraph(reading, look="help")]
+
+
+def _describe_parts(
+    column: str | None, levels: dict[Any, dict[str, Json]], kind: str, like_sites: bool
+) -> list[Block]:
     worst = sorted(levels, key=lambda level: min(part["p_value"] for part in levels[level].values()))
-    keys: tuple[str, ...]
-    most, keys = (len(levels), (*_OF_PARTS, "auc")) if column == PERIOD else (_MOST_LISTED, _OF_PARTS)
+    keys: tuple[str, ...] = (*_OF_PARTS, "auc") if column == PERIOD or like_sites else _OF_PARTS
+    most = len(levels) if column == PERIOD else _MOST_LISTED
     listed = [(level, *model) for level in levels if level in worst[:most] for model in levels[level].items()]
     if rated := not any("slope" in part["figures"] for _, _, part in listed):
         keys = ("auc",)

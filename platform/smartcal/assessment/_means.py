@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit, stdtrit
+from scipy.special import betaincinv, expit, logit, stdtrit
 
 from smartcal.assessment._event import Event
 from smartcal.assessment._outcomes import Outcomes
@@ -12,6 +12,8 @@ from smartcal.metrics.arrays import row_brier, row_log_loss
 from smartcal.stats import UNDEFINED, Design, Figure, auc_by_row
 
 _LARGEST_LOSS = {"log_loss": -LOG_FLOOR, "brier": 2.0}
+# The interval of an AUC allows for this many more rows of the rarer class, ranked at random.
+_PSEUDO_COUNT = 0.5
 
 
 def losses_by_row(outcomes: Outcomes) -> dict[str, Array]:
@@ -93,6 +95,24 @@ class Means:
         # The spread is seen mostly in the rows of the rarer class, which may be few.
         freedom = max(self.n_pairs - 1, 1)
         few = stdtrit(freedom, (1 + self.design.confidence) / 2) * np.sqrt(1 + 1 / freedom)
+        error = margin / self.design.critical_value
         margin *= max(few / self.design.critical_value, 1)
         _, low, high = Figure.around(logit(auc), margin / (auc * (1 - auc)))
-        return Figure(auc, min(float(expit(low)), auc), max(float(expit(high)), auc))
+        least, most = float(expit(low)), float(expit(high))
+        if auc > 0.5:
+            least = min(least, self._least_auc(auc, error))
+        elif auc < 0.5:
+            most = max(most, 1 - self._least_auc(1 - auc, error))
+        return Figure(auc, min(least, auc), max(most, auc))
+
+    def _least_auc(self, auc: float, error: float) -> float:
+        """A lower limit that holds also if the few events happen to include none with a low score.
+
+        A high AUC falls short of 1 mostly through such events. Without them it is too high and its standard
+        error too small. The limit is a quantile of the beta distribution with the corrected moments.
+        """
+        total = self.n_pairs + _PSEUDO_COUNT
+        mean = (self.n_pairs * auc + _PSEUDO_COUNT / 2) / total
+        variance = error**2 + _PSEUDO_COUNT * ((auc - 0.5) ** 2 + 1 / 12) / total**2
+        size = max(mean * (1 - mean) / variance - 1, 1)
+        return float(betaincinv(size * mean, size * (1 - mean), (1 - self.design.confidence) / 2))

@@ -75,6 +75,9 @@ class Measures:
     n_certain: int
     n_certain_wrong: int
     confidence: float
+    effective_units: float
+    #: The standard errors of the event's slope, observed over expected and AUC. NaN where there is none.
+    errors: dict[str, float]
     #: For ratings, the name of their axis. Their curve has a ``rating`` in place of what was predicted.
     rated: str = ""
 
@@ -83,7 +86,8 @@ class Measures:
         """With ``against_rest`` the log loss too is that of the class of interest, and not of all."""
         event = Event.of(outcomes)
         curve, certain = Curve.of(event), ~np.isfinite(event.logit)
-        found = Means.of_event(event).figures() | row_figures(event) | gap_figures(curve, seed)
+        means = Means.of_event(event)
+        found = means.figures() | row_figures(event) | gap_figures(curve, seed)
         figures = {name: found[name] for name in FIGURES}
         if outcomes.sample.n_classes > 2 and not against_rest:
             whole = Means.of(outcomes).figures()
@@ -107,6 +111,8 @@ class Measures:
             n_certain=event.rows_with(certain),
             n_certain_wrong=event.rows_with(certain & ((event.logit > 0) != event.y)),
             confidence=outcomes.confidence,
+            effective_units=event.effective_units,
+            errors=_errors(event, found, means),
         )
         return measures if outcomes.claims_chances else measures._of_ratings(outcomes, event)
 
@@ -126,8 +132,22 @@ class Measures:
             rated=axis,
         )
 
+    def key_of(self, name: str) -> str:
+        """What ``figures`` calls the event's own figure of this name."""
+        return f"top_class_{name}" if f"top_class_{name}" in self.figures else name
+
     @property
     def shown_decision_curve(self) -> dict[str, Array]:
         """At the thresholds that may leave a report."""
         shown = self.decision_curve["shown"]
         return {name: values[shown] for name, values in self.decision_curve.items() if name != "shown"}
+
+
+def _errors(event: Event, figures: dict[str, Figure], means: Means) -> dict[str, float]:
+    slope, ratio = figures["slope"], figures["observed_over_expected"]
+    of_log = np.log(ratio.high / ratio.value) / event.critical_value if ratio.value else np.nan
+    return {
+        "slope": (slope.high - slope.value) / event.critical_value,
+        "observed_over_expected": float(ratio.value * of_log),
+        "auc": event.error(means.by_row["auc"] - figures["auc"].value),
+    }

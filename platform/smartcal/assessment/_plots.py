@@ -6,7 +6,7 @@ import numpy as np
 
 from smartcal.assessment._assessment import Assessment
 from smartcal.assessment._axes import probability_axes, write_event_counts
-from smartcal.display import COLOR, GUIDE, RARE, percent_axes
+from smartcal.display import BEFORE, COLOR, GUIDE, RARE, percent_axes
 from smartcal.errors import InputError
 from smartcal.inputs import Array, check_choice
 from smartcal.stats import share_below
@@ -14,6 +14,8 @@ from smartcal.stats import share_below
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+#: A colour for each compared model. They differ also with the common kinds of colour blindness.
+MODEL_COLORS = (COLOR, BEFORE, "#00875f", "#a8508c", "#b38600", "#3d3d3d", "#3fa5dd", "#6a3fb5")
 _HISTOGRAM_BINS, _HISTOGRAM_HEIGHT = 40, 0.12
 _POINTS, _ROWS_A_POINT = 10, 30
 # On log axes the top tenth would hide most events, so it is halved while it expects this many.

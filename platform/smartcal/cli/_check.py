@@ -15,7 +15,7 @@ from smartcal.cli._shares import read_shares
 from smartcal.errors import InputError
 
 if TYPE_CHECKING:
-    from smartcal.assessment import Assessment, Comparison
+    from smartcal.assessment import Comparison
     from smartcal.files import FileOptions, ScoredRows
 
 Period = Annotated[
@@ -38,6 +38,27 @@ def check(
         ),
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")] = None,
+    figure: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PLOT=FILE",
+            help="Save a plot for a paper: calibration, decision or forest, as in forest=figure-2.pdf. The "
+            "file may be a PDF, SVG, PNG or TIFF. Repeat the flag for several plots.",
+        ),
+    ] = None,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="WxH", help="The size of each --figure in millimetres, such as 85x60."),
+    ] = None,
+    dpi: Annotated[int, typer.Option(help="The dots per inch of a --figure that is a PNG or TIFF.")] = 300,
+    width: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WIDTHS",
+            help="Also say how many rows like these would give intervals this wide, as in "
+            "slope=0.2,observed_over_expected=0.2,auc=0.1.",
+        ),
+    ] = None,
     period: Period = "auto",
     base_rate: opt.BaseRate = None,
     grades: Annotated[
@@ -57,11 +78,27 @@ def check(
     options: "FileOptions",
 ) -> None:
     """Say whether a file's scores are calibrated, what is wrong, and what calibration could gain."""
-    from smartcal.assessment import assess_sample, compare_samples, read_grades, read_periods
+    from smartcal.assessment import (
+        Assessment,
+        assess_sample,
+        check_figure,
+        compare_samples,
+        read_grades,
+        read_periods,
+        rows_needed,
+        save_figure,
+    )
     from smartcal.display import printable
     from smartcal.stats import read_confidence
 
-    opt.check_outputs([report], inputs=[file, options.labels_from])
+    plots, sides = [_read_figure(text) for text in figure or ()], _read_size(size, bool(figure))
+    for plot, path in plots:
+        check_figure(path, plot, sides, dpi)
+    widths: Any = None if width is None else read_shares(width, "--width")
+    if widths is not None and compare:
+        raise InputError("--width plans the validation of one model. Leave out --compare.")
+    outputs = [report, *(path for _, path in plots)]
+    opt.check_outputs(outputs, inputs=[file, options.labels_from])
     found: Assessment | Comparison
     settings: dict[str, Any] = {
         "base_rate": None if base_rate is None else read_shares(base_rate, "--base-rate"),
@@ -84,14 +121,40 @@ def check(
         settings["notes"] = first.notes
         read = {name: (*rows.gated(), rows.findings) for name, rows in models.items()}
         found = compare_samples(read, **settings) if compare else assess_sample(*read[""], **settings)
+        plan = (
+            rows_needed(found, width=widths) if width is not None and isinstance(found, Assessment) else None
+        )
+        for plot, path in plots:
+            step(f"Drawing {path.name}")
+            save_figure(found, path, plot, size=sides, dpi=dpi)
         if report is not None:
             from smartcal.report import write_check_report
 
             step("Drawing the report")
             write_check_report(report, found, title=f"Calibration check of {file.name}")
-    typer.echo(json.dumps(found.to_dict(), indent=2) if as_json else str(found))
-    if report is not None:
-        typer.echo(f"Wrote {report}.", err=True)
+    if as_json:
+        typer.echo(json.dumps(found.to_dict() | ({"rows_needed": plan.to_dict()} if plan else {}), indent=2))
+    else:
+        typer.echo(f"{found}\n\n{plan}" if plan else str(found))
+    for path in filter(None, outputs):
+        typer.echo(f"Wrote {path}.", err=True)
+
+
+def _read_figure(text: str) -> tuple[Any, Path]:
+    plot, named, path = text.partition("=")
+    if not named:
+        raise InputError(f"--figure takes a plot and a file, as in calibration=figure-1.pdf; got {text!r}.")
+    return plot.strip(), Path(path).expanduser()
+
+
+def _read_size(text: str | None, wanted: bool) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    if not wanted:
+        raise InputError("--size is the size of a --figure, so it goes with that flag.")
+    if not (sides := re.fullmatch(r"(\d+(?:\.\d+)?) ?[x,] ?(\d+(?:\.\d+)?) ?(?:mm)?", text.strip())):
+        raise InputError(f"--size takes a width and a height in millimetres, such as 85x60; got {text!r}.")
+    return float(sides[1]), float(sides[2])
 
 
 def _read_scale(text: str) -> Any:

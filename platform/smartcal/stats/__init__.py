@@ -17,6 +17,7 @@ from smartcal.stats._design import (
 from smartcal.stats._logistic import fit_logistic
 from smartcal.stats._mixture import fit_mixture_weights
 from smartcal.stats._newton import TOLERANCE, Expansion, Problem, minimise
+from smartcal.stats._random_effects import RandomEffects
 from smartcal.stats._rounding import Cells, cells_of, round_bin_down, round_down
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Expansion",
     "Figure",
     "Problem",
+    "RandomEffects",
     "Stream",
     "auc_by_row",
     "bets_beyond",
