@@ -10,9 +10,12 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from benchmarks._real_data import RESULTS
 from smartcal import assess
+from smartcal.assessment import Means, Outcomes
+from smartcal.assessment._pooled import pool
+from smartcal.inputs import read_sample
 
 FIGURES = ("slope", "observed_over_expected", "auc")
-SPREAD = 1.2
+SPREAD, N_SITES = 1.2, 1000
 GRID = SPREAD * ndtri((np.arange(2000) + 0.5) / 2000)
 #: The sites' typical rows, the mean logit, and the standard deviations of their slopes and intercepts.
 WORLDS = {
@@ -22,6 +25,7 @@ WORLDS = {
     "differing, about 4 events": (150, -4.2, 0.15, 0.3),
 }
 METHOD = """
+Studies are drawn from 1,000 simulated sites of each kind.
 Each site has normal logits, its own true slope and intercept, and a lognormal number of rows. The truth of
 a pooled figure is the mean of the sites' true figures, on the scale on which they are pooled. A cell gives
 the coverage of the pooled interval, and then that of the prediction interval for a new site. It counts the
@@ -39,15 +43,9 @@ def draw_sites(rng, world, n_sites):
     return lines, np.column_stack([lines[:, 0], risk.mean(axis=1) / expit(mean + GRID).mean(), auc])
 
 
-def draw_rows(rng, world, lines):
-    sizes = np.maximum(world[0] * rng.lognormal(-0.125, 0.5, len(lines)), 30).astype(int)
-    site = np.repeat(np.arange(len(lines)), sizes)
-    x = rng.normal(0, SPREAD, len(site))
-    return (
-        expit(world[1] + x),
-        rng.random(len(x)) < expit(world[1] + lines[site, 1] + lines[site, 0] * x),
-        site,
-    )
+def draw_rows(rng, world, line):
+    x = rng.normal(0, SPREAD, max(int(world[0] * rng.lognormal(-0.125, 0.5)), 30))
+    return expit(world[1] + x), 1 * (rng.random(len(x)) < expit(world[1] + line[1] + line[0] * x))
 
 
 def typical_figures(rng, world):
@@ -55,20 +53,25 @@ def typical_figures(rng, world):
     return slope.mean(), np.exp(np.log(ratio).mean()), expit(logit(auc).mean())
 
 
-def pooled_coverage(world, n_sites, runs, rng):
-    typical, held, empty = typical_figures(rng, world), [], 0
+def measured_sites(rng, world):
+    """What a check measures at each of many sites, and their true figures."""
+    lines, truths = draw_sites(rng, world, N_SITES)
+    rows = (draw_rows(rng, world, line) for line in lines)
+    return [assess(p, y, classes=[0, 1], doubts=())._measures for p, y in rows], truths
+
+
+def pooled_coverage(sites, truths, typical, n_sites, runs, rng):
+    held, empty = [], 0
     for _ in range(runs):
-        lines, truths = draw_sites(rng, world, n_sites + 1)
-        p, y, site = draw_rows(rng, world, lines[1:])
-        empty += not np.bincount(site, y).all()
-        table = assess(p, y, segments=site.astype(str), doubts=()).pooled.get("segment")
-        if table is not None:
-            own = table.reindex(FIGURES)
-            inside = [
-                (own["low"] <= typical) & (typical <= own["high"]),
-                (own["prediction_low"] <= truths[0]) & (truths[0] <= own["prediction_high"]),
-            ]
-            held.append(np.where(own["value"].isna(), np.nan, inside))
+        study = [sites[k] for k in rng.choice(len(sites), n_sites, replace=False)]
+        empty += not all(site.n_events for site in study)
+        found = pool(study)
+        inside = np.full((2, len(FIGURES)), np.nan)
+        for k, own in enumerate(map(found.get, FIGURES)):
+            if own is not None:
+                new = (own.prediction_low <= truths[:, k]) & (truths[:, k] <= own.prediction_high)
+                inside[:, k] = own.low <= typical[k] <= own.high, new.mean()
+        held.append(inside)
     cells = []
     for own in np.transpose(held, (2, 0, 1)):
         defined = own[~np.isnan(own[:, 0])]
@@ -81,7 +84,7 @@ def auc_coverage(auc, n_events, spread, runs, rng):
     y, held = np.arange(1000 + n_events) < n_events, 0
     for _ in range(runs):
         scores = rng.normal(y * ndtri(auc) * np.hypot(1, spread), np.where(y, spread, 1))
-        _, low, high = assess(ndtr(scores / 4), y, doubts=()).table.loc["auc"]
+        _, low, high = Means.of(Outcomes.of(*read_sample(ndtr(scores / 4), y))).figure("auc")
         held += low <= auc <= high
     return f"{100 * held / runs:.1f}"
 
@@ -99,9 +102,9 @@ def main():
         "|---" * 6 + "|",
     ]
     for name, world in WORLDS.items():
-        lines += [
-            f"| {name} | {k} | {' | '.join(pooled_coverage(world, k, runs, rng))} |" for k in (3, 5, 20)
-        ]
+        sites, typical = measured_sites(rng, world), typical_figures(rng, world)
+        for k in (3, 5, 20):
+            lines.append(f"| {name} | {k} | {' | '.join(pooled_coverage(*sites, typical, k, runs, rng))} |")
     lines += [
         "\n## A high AUC\n",
         "Scores are normal in each class, and there are 1,000 non-events.\n",

@@ -121,4 +121,4 @@ def test_the_manual(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, printed = run_page("docs/checking.md", command)
     assert names["found"].verdict == "miscalibrated" and "new: No sign of miscalibration" in printed
-    assert {"check.html", "both.html", "validation.png"} <= {path.name for path in tmp_path.iterdir()}
+    assert {"check.html", "both.html", "figure-1.pdf"} <= {path.name for path in tmp_path.iterdir()}

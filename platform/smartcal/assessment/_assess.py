@@ -79,19 +79,24 @@ def assess(
         From rows that the model was not trained on.
     y : array-like of shape (n,), or (n, L) with ``multi_label``
     segments : array-like of shape (n,) or a frame, default=None
-        Populations to check one by one, such as regions.
+        Populations to check one by one, such as regions. Amounts are cut at quantiles. Empty cells form the
+        level "(missing)", and levels with under 10 independent rows join it. Three or more categories are
+        also pooled; see `Assessment.pooled`.
     groups : array-like of shape (n,), default=None
-        Rows with the same id, such as a patient's, are not taken for independent.
+        Rows with the same id, such as a patient's, may depend on each other. Intervals and tests then count
+        groups, not rows.
     sample_weight : array-like of shape (n,), default=None
-        How much of the population each row stands for. Only the ratios matter.
+        How much of the population each row stands for. Only the ratios matter. Whole-number weights on rows
+        that look like tallies give the verdict "check the input".
     counts : array-like of shape (n,), or int, default=None
-        How many independent rows each row stands for.
+        How many independent rows each row stands for. The result is that of the repeated rows.
     time : array-like of shape (n,), default=None
         Each row's date, or a number or a name of its period. Periods are checked one by one, as segments are.
     period : "auto", "day", "week", "month", "quarter" or "year", default="auto"
         What dates are cut into. "auto" is the shortest that gives at most 31 periods.
     base_rate : float, sequence or dict, default=None
-        The classes' shares where the model is used, if these rows were downsampled. As in `SmartCal`.
+        The classes' shares where the model is used, if these rows were downsampled. The rows are weighted to
+        these shares. As in `SmartCal`.
     input_kind : str, default="probabilities"
         As in `SmartCal`. Ratings claim no probability, so only their ranking is measured.
     normalise : bool, default=False
@@ -101,7 +106,8 @@ def assess(
     positive : label, default=None
         The class that the figures are about, and that a lone score or a bare base rate is for.
     multi_label : bool, default=False
-        Whether a row can have several labels or none. NaN in ``y`` is a label that is not known.
+        Whether a row can have several labels or none. NaN in ``y`` is a label that is not known. The
+        figures are for all known labels together, and ``by_class`` has each label.
     grades : sequence of float, dict of name to float, or array-like of shape (n,), default=None
         Rating grades to test one by one; see `Assessment.grades`. Rising probabilities, such as
         ``[0.01, 0.05]`` or ``{"A": 0.01, "B": 0.05, "C": 1}``, are each grade's highest one. A row on a bound
@@ -111,13 +117,22 @@ def assess(
         The confidence level of every interval, from 0.5 to 0.999. The verdict and the p-value do not depend
         on it.
     doubts : iterable of Doubt, default=None
-        What `smartcal.doubts.find_doubts` said of these rows. None asks it.
+        What `smartcal.doubts.find_doubts` said of these rows. None calls that function.
     random_state : int, Generator or None, default=0
         Seeds the draws behind the intervals of the gaps. No value or p-value depends on it.
 
     Returns
     -------
     Assessment
+
+    Notes
+    -----
+    Of more than 100 levels or classes, the 100 commonest are checked one by one. A report draws the 12 with
+    the strongest signs of a fault.
+
+    Over 10,000 rows of two classes without groups are pooled into fine bins of the score, within each
+    segment and period. A bin has its rows' mean probability, so this adds no gap, and the intervals are those
+    of all the rows. If `smartcal check` drew the rows from a larger file, ``notes`` says so.
 
     References
     ----------

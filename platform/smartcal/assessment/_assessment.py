@@ -21,16 +21,17 @@ from smartcal.stats import Figure
 class Assessment(Shown):
     """Whether a model's probabilities come true. `assess` makes one, and ``print`` shows all of it.
 
-    The figures are about the positive class, or else the second of two. With more classes and no positive
-    one, the log loss, the Brier score and the AUC are over all classes, and the other figures are about
-    whether the top class is right.
+    The figures are about the positive class, or else the second of two. With more than two classes, the log
+    loss is always over all of them. If none of them is named as positive, ``brier`` is summed over the
+    classes and ``auc`` is the mean of each against the rest. The other figures, with ``top_class_brier`` and
+    ``top_class_auc``, are then about whether the top class is right.
 
     Attributes
     ----------
     verdict : str
         "miscalibrated"; "nearly calibrated", for a real but small gap; "no sign of miscalibration";
         "cannot tell", for too few rows; or "check the input", while one of ``doubts`` is open. A segment or a
-        class is "possibly miscalibrated" if only the number of them keeps its gap from being a finding.
+        class is "possibly miscalibrated" if it would fail as the only one tested.
         Ratings are "not probabilities".
     explanation : str
         The size of the gap, and the most that calibration could gain.
@@ -40,7 +41,8 @@ class Assessment(Shown):
         What limits the figures.
     p_value : float
         Of the hypothesis that the scores are calibrated, overall and in every segment and class. That of a
-        segment or a class allows for the number of them. For ratings, it is that they tell nothing.
+        segment or a class allows for the number of them. For ratings, the hypothesis is that they say
+        nothing about the outcome.
     subject : str
         What the probabilities are of, such as "the top class".
     by_segment : dict of column to dict of level to Assessment
@@ -49,6 +51,39 @@ class Assessment(Shown):
         Each class against the rest, or each of many labels; empty for two classes.
     doubts : tuple of Doubt
         Signs that the scores or labels were misread.
+
+    Notes
+    -----
+    **The verdict.** Calibrated scores are called "miscalibrated" or "nearly calibrated" at most 5% of the
+    time. With segments or classes, the overall test gets 3% and they share 2%. Each test joins three: one of
+    the slope and intercept, one of bends in the curve, and one of probabilities near 0 or 1 that were wrong.
+    The last is left out under unequal weights. A column with more than 20 levels is also tested as a whole,
+    unless there are groups, since each level may be too small to show its own fault. A real gap is "nearly
+    calibrated" if, at the default confidence level, the interval of ICI ends under 0.02 and those of the
+    slope and of observed over expected lie within 0.9 to 1.1. Scores that merely have no signal get a note,
+    and not "check the input".
+
+    **The figures.** ``slope`` is from a logistic regression of the outcome on the logit of the probability.
+    ``intercept``, or calibration in the large, is from the same with the slope held at 1. Both leave out
+    probabilities of exactly 0 or 1, and ``notes`` counts those rows. Either is NaN where the rows do not
+    define it, as with one outcome only. ``ici`` and ``e90`` are the mean and the 90th percentile of the gap
+    to a lowess curve, whose span is R's 2/3 and narrows beyond 10,000 rows. ``smooth_ece`` is the mean gap
+    after smoothing by a Gaussian as wide as that gap. Ties count half in ``auc``. ``brier`` is the mean of
+    (probability - outcome)², which is half of `smartcal.metrics.brier`. ``miscalibration`` is the mean
+    squared gap to the smooth curve, and ``discrimination`` is ``uncertainty + miscalibration - brier``.
+    ``log_loss`` clips probabilities at 1e-15. Ratings have only ``auc``, ``discrimination`` and
+    ``uncertainty``. A figure has the same definition and interval in `smartcal.estimate_gain`.
+
+    **The intervals.** Noise only ever adds to the size of a gap. So the intervals of ``ici``, ``e90``,
+    ``smooth_ece``, ``miscalibration`` and ``discrimination`` hold every true size that could have given the
+    estimate, and may start at 0. They come from 400 seeded draws, or more at a high confidence level. Those
+    of ``ici`` and ``e90`` also allow for the stiffness of lowess, and so can be lopsided. The other
+    intervals use sandwich variances, which for the AUC is DeLong's. The slope and the AUC take a t quantile
+    on the rows of the rarer outcome. The AUC also allows for half a row more of that outcome, ranked at
+    random, because a few events may happen to include none with a low score.
+
+    **Privacy.** Text, JSON and reports name no level with under 10 independent rows, and every point of a
+    plot stands for at least 10 rows.
 
     Examples
     --------
@@ -100,8 +135,10 @@ class Assessment(Shown):
         ``levels`` counts the sites that were used.
 
         The fit is by REML. The interval is Hartung and Knapp's, but never narrower than with the usual
-        standard error. The prediction interval has a t quantile with two degrees of freedom fewer than
-        sites. A site with no events counts towards observed over expected with no continuity correction,
+        standard error. The prediction interval is that of Higgins, Thompson and Spiegelhalter, widened
+        where needed to allow for the uncertainty of ``tau``.
+
+        A site with no events counts towards observed over expected with no continuity correction,
         through penalised quasi-likelihood. The slope leaves out sites with under 10 rows of either outcome.
         For the slope and the AUC, a site with few events takes its variance mostly from its size, since its
         own standard error would bias the weights. With large sites, all this is the usual two-stage method.
@@ -134,6 +171,9 @@ class Assessment(Shown):
     def curve(self) -> pd.DataFrame:
         """The smooth curve: ``predicted``, ``observed``, and a band from ``low`` to ``high``.
 
+        It is a logistic regression on a natural cubic spline of the logit, with more knots for more events.
+        Unlike lowess, it follows scores that crowd near 0 or 1. The band is pointwise.
+
         Each point stands for 10 or more ``rows`` with their ``events``. ``share`` is their share of the total
         weight, and ``frequency`` is the rate of the event among them, without smoothing.
         For ratings, ``rating`` takes the place of ``predicted``.
@@ -142,7 +182,12 @@ class Assessment(Shown):
 
     @property
     def decision_curve(self) -> pd.DataFrame:
-        """For each ``threshold``: ``net_benefit`` from ``low`` to ``high``, and that of ``act_on_all``."""
+        """For each ``threshold``: ``net_benefit`` from ``low`` to ``high``, and that of ``act_on_all``.
+
+        The net benefit of acting on every row whose probability reaches a threshold t is the true positives
+        minus t / (1 - t) times the false positives, divided by the number of rows. This table has every
+        threshold. The JSON and the plot leave out those with under 10 rows between them.
+        """
         return pd.DataFrame(self._measures.decision_curve).drop(columns="shown")
 
     @property

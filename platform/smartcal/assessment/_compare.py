@@ -59,7 +59,7 @@ class Comparison(Shown):
 
     @property
     def differences(self) -> pd.DataFrame:
-        """Each later model's AUC, Brier score and log loss less the first's, with a paired interval."""
+        """Each later model's AUC, Brier score and log loss minus the first's, with a paired interval."""
         return pd.concat({name: figure_table(rows) for name, rows in self._differences.items()}, axis=1)
 
     def to_dict(self) -> dict[str, Any]:

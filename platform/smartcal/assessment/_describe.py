@@ -54,8 +54,8 @@ def describe_check(models: dict[str, Json], differences: Json | None = None) -> 
             [title_of(key, top_class), *(_cell(own, key, "+") for own in differences.values())]
             for key in max(differences.values(), key=len)
         ]
-        paired = "The differences are on the same rows, so they are surer than the intervals above suggest."
-        table = Table([f"Less {first}'s", *others], rows, "differences")
+        paired = "The models share their rows, so a difference is more precise than the figures above."
+        table = Table([f"Minus {first}'s", *others], rows, "differences")
         sections["figures"] += [Heading(f"Differences from {first}"), Paragraph(paired, look="help"), table]
     for name, found in models.items():
         sections["figures"] += _describe_grades(found, name) if found["grades"] else []
@@ -183,7 +183,7 @@ def _describe_parts(
     titles = [title_of(key, top_class) for key in keys]
     header = [title, "Rows", "Right" if top_class else "Events", *titles, *["Verdict"] * (not rated)]
     reading = "The verdicts allow for the number of segments and classes tested; the intervals do not."
-    reading = "The AUC is among each one's own rows." if rated else reading
+    reading = "Each AUC compares only the rows of its own line." if rated else reading
     blocks: list[Block] = [
         Heading(f"By {title.lower() if column in (None, PERIOD) else title}"),
         Paragraph("Each class against the rest. " * (title == kind == "Class") + reading, look="help"),

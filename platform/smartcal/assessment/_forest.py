@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 # In inches: the height of a line, and the room for the titles and ticks.
 _LINE, _FRAME = 0.19, 0.75
 _LONGEST_NAME = 24
-# A panel holds every estimate, and the intervals that are at most this many times as wide as the median one.
-_WIDE = 2.5
+# A panel holds the intervals that are at most this many times as wide as the median one.
+_WIDE = 4
+_LOG_TICKS = np.outer(10.0 ** np.arange(-6, 7), [1, 2, 5]).ravel()
 
 
 def pooled_column(found: Assessment, column: str | None = None) -> str:
@@ -83,7 +84,7 @@ def plot_forest(found: Assessment, *, column: str | None = None, ax: "Axes | Non
     ax.set_axis_off()
 
     figure: Any = ax.get_figure()
-    letter = 0.62 * rcParams["font.size"] / 72 / (ax.get_position().width * figure.get_figwidth())
+    letter = 0.5 * rcParams["font.size"] / 72 / (ax.get_position().width * figure.get_figwidth())
     title = printable(column, _LONGEST_NAME)
     edge = min(letter * (max(map(len, [title, *names])) + max(*map(len, counts), 12) + 1), 0.55)
     for row, name in enumerate(names):
@@ -137,7 +138,8 @@ def _draw_panel(ax: "Axes", key: str, figures: list[Figure], pooled: Pooled) -> 
     ax.xaxis.set_minor_locator(ticker.NullLocator())
     ax.xaxis.set_major_formatter("{x:g}")
     narrow = not log or right < 3 * left
-    ticks = ticker.MaxNLocator(4, steps=[1, 2, 5, 10]) if narrow else ticker.LogLocator(2, numticks=5)
+    rounded = _LOG_TICKS[:: 1 if right < 60 * left else 3]
+    ticks = ticker.MaxNLocator(4, steps=[1, 2, 5, 10]) if narrow else ticker.FixedLocator(rounded.tolist())
     ax.xaxis.set_major_locator(ticks)
 
 
@@ -146,7 +148,8 @@ def _limits(figures: np.ndarray, ideal: list[float], log: bool) -> tuple[float, 
         values, marks = (np.log(figures), np.log(ideal)) if log else (figures, np.array(ideal))
     values = values[np.isfinite(values).all(axis=1)]
     widths = values[:, 2] - values[:, 1]
-    held = np.concatenate([values[widths <= _WIDE * np.median(widths)].ravel(), values[:, 0], marks])
+    widths[-2:] /= _WIDE  # the pooled figure and the prediction matter most
+    held = np.concatenate([values[widths <= _WIDE * np.median(widths)].ravel(), values[-2:, 0], marks])
     ends = np.array([held.min(), held.max()]) + np.array([-0.05, 0.05]) * (np.ptp(held) or 1)
     left, right = np.exp(ends) if log else ends
     return float(left), float(right)

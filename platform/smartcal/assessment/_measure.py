@@ -11,28 +11,31 @@ from smartcal.assessment._gap_figures import gap_figures
 from smartcal.assessment._means import Means
 from smartcal.assessment._net_benefit import net_benefit
 from smartcal.assessment._outcomes import Outcomes, as_ratings
-from smartcal.assessment._row_figures import row_figures
+from smartcal.assessment._row_figures import row_figures, slope_critical_value
 from smartcal.assessment._significance import p_value, p_value_of_ranking
 from smartcal.inputs import SMALLEST_PROBABILITY, Array
 from smartcal.stats import Figure
 
 #: The title and the meaning of each row of `Assessment.table`.
 FIGURES = {
-    "slope": ("Slope", "1 is ideal. Below 1 the probabilities are too extreme; above, too timid"),
-    "intercept": ("Intercept", "0 is ideal. Below 0 they are too high on the whole; above, too low"),
-    "observed_over_expected": ("Observed / expected", "1 is ideal. Events that came, over those forecast"),
+    "slope": ("Slope", "1 is ideal. Below 1 the probabilities are too extreme; above 1, too timid"),
+    "intercept": ("Intercept", "0 is ideal. Below 0 the probabilities are too high; above 0, too low"),
+    "observed_over_expected": (
+        "Observed / expected",
+        "1 is ideal. The events, divided by the number predicted",
+    ),
     "ici": ("ICI", "The mean gap between probability and frequency"),
     "e90": ("E90", "Nine rows in ten have a smaller gap"),
-    "smooth_ece": ("Smooth ECE", "The mean gap, by a kernel that sets its own width"),
+    "smooth_ece": ("Smooth ECE", "The mean gap, with another way of smoothing"),
     "auc": ("AUC", "How well the scores rank the rows: 0.5 is chance, 1 is perfect"),
     "brier": ("Brier score", "The mean squared error; lower is better"),
     "miscalibration": (
         "Miscalibration",
         "The part of the Brier score that a perfect calibrator would remove",
     ),
-    "discrimination": ("Discrimination", "What telling the rows apart takes off it; higher is better"),
-    "uncertainty": ("Uncertainty", "The Brier score of always forecasting the overall rate"),
-    "log_loss": ("Log loss", "The mean surprise at the outcome; lower is better"),
+    "discrimination": ("Discrimination", "How much the ranking lowers the Brier score; higher is better"),
+    "uncertainty": ("Uncertainty", "The Brier score of always predicting the overall rate"),
+    "log_loss": ("Log loss", "The mean of −log of the true class's probability; lower is better"),
 }
 _OF_RATINGS = ("auc", "top_class_auc", "discrimination", "uncertainty")
 _TITLES = {name: title for name, (title, _) in FIGURES.items()} | {"ece": "ECE", "accuracy": "Accuracy"}
@@ -147,7 +150,7 @@ def _errors(event: Event, figures: dict[str, Figure], means: Means) -> dict[str,
     slope, ratio = figures["slope"], figures["observed_over_expected"]
     of_log = np.log(ratio.high / ratio.value) / event.critical_value if ratio.value else np.nan
     return {
-        "slope": (slope.high - slope.value) / event.critical_value,
+        "slope": (slope.high - slope.value) / slope_critical_value(event),
         "observed_over_expected": float(ratio.value * of_log),
         "auc": event.error(means.by_row["auc"] - figures["auc"].value),
     }

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from smartcal.assessment._measure import Measures
-from smartcal.inputs import TINY, Array
+from smartcal.inputs import Array
 from smartcal.stats import RandomEffects
 
 #: The figures that are pooled, and for which rows can be planned.
@@ -18,6 +18,8 @@ FEWEST_SITES = 3
 _EVENTS_FOR_SLOPE = 10
 # At this many events, a site's own variance counts as much as that of the other sites.
 _TRUSTED_EVENTS = 50
+# Keeps the weights finite where a figure has no variance.
+_FLOOR = 1e-15
 _MOST_STEPS, _TOLERANCE = 50, 1e-4
 
 
@@ -83,15 +85,15 @@ def _dispersions(sites: Sequence[Measures], name: str, values: Array) -> Array:
     biases the mean of the other. So a small site takes its variance mostly from its size.
     """
     variances, slopes = np.array([site.errors[name] for site in sites]) ** 2, _SCALES[name].slope(values)
-    own = variances / np.maximum(slopes, TINY)
+    own = variances / np.maximum(slopes, _FLOOR)
     events, units = np.array([(site.evidence, site.effective_units) for site in sites]).T
     if name == "observed_over_expected":
         # Where the outcome never varied, the variance is that of calibrated probabilities.
         expected = np.array([site.expected for site in sites], dtype=float)
-        return np.maximum(np.where(events > 0, own, (1 - expected) / (expected * units)), TINY)
-    size = np.maximum(events, TINY)
+        return np.maximum(np.where(events > 0, own, (1 - expected) / (expected * units)), _FLOOR)
+    size = np.maximum(events, _FLOOR)
     typical, trust = (own * size) @ size / size.sum(), size / (size + _TRUSTED_EVENTS)
-    return np.maximum(trust * own + (1 - trust) * typical / size, TINY)
+    return np.maximum(trust * own + (1 - trust) * typical / size, _FLOOR)
 
 
 def _fit(values: Array, dispersions: Array, scale: _Scale) -> RandomEffects:
@@ -103,7 +105,7 @@ def _fit(values: Array, dispersions: Array, scale: _Scale) -> RandomEffects:
     fitted = scale.link(np.full(len(values), np.average(values, weights=1 / dispersions)))
     for _ in range(_MOST_STEPS):
         means = scale.inverse(fitted)
-        slopes = np.maximum(scale.slope(means), TINY)
+        slopes = np.maximum(scale.slope(means), _FLOOR)
         fit = RandomEffects.of(fitted + (values - means) / slopes, dispersions / slopes)
         step = fit.shrunk - fitted
         if np.abs(step).max() < _TOLERANCE or np.isinf(scale.limits[0]):

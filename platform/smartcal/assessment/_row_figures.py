@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, stdtrit
 
 from smartcal.assessment._event import Event
 from smartcal.inputs import LOG_FLOOR
@@ -35,9 +35,15 @@ def _slope(event: Event) -> Figure:
     spread = np.sqrt(event.share @ centred**2)
     columns = np.stack([np.ones(len(event)), centred / spread])
     coefficients, fitted, inverse = fit_logistic(columns, event.y, event.share)
-    return Figure.around(
-        coefficients[1] / spread, event.margin(inverse[1] @ columns * (event.y - fitted)) / spread
-    )
+    error = event.error(inverse[1] @ columns * (event.y - fitted)) / spread
+    return Figure.around(coefficients[1] / spread, slope_critical_value(event) * error)
+
+
+def slope_critical_value(event: Event) -> float:
+    """The spread of a slope is seen mostly in the rows of the rarer outcome, which may be few."""
+    uncertain = np.isfinite(event.logit)
+    rarer = min(event.rows_with(uncertain & (event.y == outcome)) for outcome in (0, 1))
+    return max(event.critical_value, float(stdtrit(max(rarer - 1, 1), (1 + event.confidence) / 2)))
 
 
 def _intercept(event: Event) -> Figure:

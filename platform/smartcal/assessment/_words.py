@@ -46,7 +46,7 @@ def judge(measures: Measures, level: float, among_many: bool) -> Verdict:
 
 def explain(measures: Measures, verdict: Verdict) -> str:
     if verdict == "not probabilities":
-        return f"Ratings claim no chance, so they are neither calibrated nor off. {_worth(measures)}"
+        return f"Ratings are not probabilities, so only their ranking is checked. {_worth(measures)}"
     ici = measures.figures["ici"]
     if verdict == "cannot tell":
         rarer = min(measures.n_events, measures.n_forecasts - measures.n_events)
@@ -74,7 +74,7 @@ def _worth(measures: Measures) -> str:
     if measures.evidence < _LEAST_EVIDENCE:
         return "The rarer outcome has too few independent rows to show what they are worth."
     if auc.low <= 0.5 <= auc.high:
-        return f"They rank the rows no better than chance may: the AUC is {with_interval(auc)}."
+        return f"They may rank the rows no better than chance: the AUC is {with_interval(auc)}."
     ranking = "rank the rows" if auc.low > 0.5 else "rank the rows the wrong way round,"
     return (
         f"They {ranking} with an AUC of {with_interval(auc)}. A fit turns them into probabilities, which "
@@ -130,8 +130,8 @@ def caveats(measures: Measures) -> list[str]:
     found = []
     if _LEAST_EVIDENCE <= measures.evidence < _ENOUGH_EVIDENCE - 0.5:
         found.append(
-            f"The rarer outcome is worth {measures.evidence:.0f} independent rows, and a validation usually "
-            f"needs {_ENOUGH_EVIDENCE}. The intervals are wide, and rougher than they look."
+            f"The rarer outcome has the equivalent of {measures.evidence:.0f} independent rows, and a "
+            f"validation usually needs {_ENOUGH_EVIDENCE}. The intervals are wide, and only approximate."
         )
     if measures.n_certain:
         found.append(

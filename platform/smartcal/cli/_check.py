@@ -34,7 +34,9 @@ def check(
         list[str] | None,
         typer.Option(
             metavar="COLS",
-            help="Models to check side by side: a,b,c. Each is a column, or a pattern such as 'old_*'.",
+            help="Models to check side by side: a,b,c. Each is a column, or a pattern such as 'old_*' for a "
+            "column for each class. Or repeat the flag with each model's columns. stars=ratings gives one "
+            "model a kind of its own.",
         ),
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")] = None,

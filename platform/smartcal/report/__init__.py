@@ -7,6 +7,7 @@ from smartcal.assessment import (
     compare,
     plot_calibration_curve,
     plot_decision_curve,
+    plot_forest,
 )
 from smartcal.decisions import plot_tradeoff
 from smartcal.report._calibrator_report import write_report
@@ -34,6 +35,7 @@ __all__ = [
     "plot_calibration_curve",
     "plot_calibration_map",
     "plot_decision_curve",
+    "plot_forest",
     "plot_reliability",
     "plot_tradeoff",
     "plot_trend",

@@ -5,15 +5,16 @@ from functools import partial
 from typing import Any
 
 from smartcal.assessment import (
+    MODEL_COLORS,
     Assessment,
     Comparison,
     describe_check,
+    forest_height,
     plot_calibration_curve,
     plot_decision_curve,
+    plot_forest,
 )
 from smartcal.display import (
-    AFTER,
-    BEFORE,
     Block,
     Heading,
     Paragraph,
@@ -29,8 +30,6 @@ from smartcal.serialisation import PathLike
 from smartcal.stats import confidence_text
 from smartcal.version import VERSION
 
-# Told apart also with the common kinds of colour blindness.
-_COLORS = (AFTER, BEFORE, "#00875f", "#a8508c", "#b38600", "#3d3d3d", "#3fa5dd", "#6a3fb5")
 SMALL_PLOT = (3.3, 2.95)
 _MOST_PARTS = 12
 _CURVES = (
@@ -101,7 +100,9 @@ def write_check_report(
     # Each rating has a scale of its own, so they share no axes.
     if plots := [
         Plot(
-            printable(name) or "Frequency by rating", partial(_draw_curves, {name: own}, _COLORS), (5.0, 4.65)
+            printable(name) or "Frequency by rating",
+            partial(_draw_curves, {name: own}, MODEL_COLORS),
+            (5.0, 4.65),
         )
         for name, own in models.items()
         if name not in chances
@@ -113,7 +114,7 @@ def write_check_report(
             name: own.by_class if column is None else own.by_segment[column]
             for name, own in (chances or models).items()
         }
-        blocks += section
+        blocks += [*section, *_forests(models, column)]
         if chances or len(models) == 1:
             blocks += _curves_of_parts(parts, decisions=column is not None and not rated)
     p_values = [
@@ -134,7 +135,7 @@ def rows_in_words(counts: dict[str, Any]) -> str:
     return counted(counts["rows"], "weighted row" if counts["weighted"] else "row") + groups
 
 
-def curve_blocks(models: dict[str, Assessment], colors: Sequence[str] = _COLORS) -> list[Block]:
+def curve_blocks(models: dict[str, Assessment], colors: Sequence[str] = MODEL_COLORS) -> list[Block]:
     plots = [
         Plot("Smooth calibration curve", partial(_draw_curves, models, colors), (5.0, 4.65)),
         Plot("Decision curve", partial(_draw_decisions, models, colors), (5.0, 4.65)),
@@ -142,6 +143,22 @@ def curve_blocks(models: dict[str, Assessment], colors: Sequence[str] = _COLORS)
     details = " Circles are the raw frequencies, and grey bars show where the probabilities lie."
     reading = _CURVES.format(level=confidence_text(next(iter(models.values())).confidence))
     return [Plots(plots, look="wide"), Paragraph(reading + details * (len(models) == 1), look="help")]
+
+
+def _forests(models: dict[str, Assessment], column: str | None) -> Iterator[Block]:
+    for name, own in models.items():
+        if column in own.pooled:
+            draw = partial(_draw_forest, own, column)
+            size = (9.6, 1.2 * forest_height(own, column))
+            caption = f"Forest plot by {printable(column)}" + f" of {quoted(name)}" * bool(name)
+            yield Plots([Plot(caption, draw, size, (0.7, 0.3))], look="wide")
+
+
+def _draw_forest(found: Assessment, column: str | None, ax: Any) -> None:
+    # It has no title at its side, so it takes that margin too.
+    _, bottom, _, height = ax.get_position().bounds
+    ax.set_position((0.01, bottom, 0.96, height))
+    plot_forest(found, column=column, ax=ax)
 
 
 def _curves_of_parts(by_model: dict[str, dict[Any, Assessment]], *, decisions: bool) -> Iterator[Block]:
@@ -153,7 +170,7 @@ def _curves_of_parts(by_model: dict[str, dict[Any, Assessment]], *, decisions: b
     worst = sorted(parts, key=lambda level: min(own.p_value for own in parts[level].values()))[:_MOST_PARTS]
     for draw in (_draw_curves, _draw_decisions)[: 1 + decisions]:
         plots = [
-            Plot(printable(k), partial(draw, parts[k], _COLORS, small=True), SMALL_PLOT)
+            Plot(printable(k), partial(draw, parts[k], MODEL_COLORS, small=True), SMALL_PLOT)
             for k in parts
             if k in worst
         ]

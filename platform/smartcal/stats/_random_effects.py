@@ -86,7 +86,8 @@ class RandomEffects(NamedTuple):
     def i_squared(self) -> float:
         """The share of the estimates' variance that is between their true values."""
         precision = 1 / self.variances
-        typical = (len(precision) - 1) * precision.sum() / (precision.sum() ** 2 - precision @ precision)
+        pairs = 2 * precision[1:] @ np.cumsum(precision)[:-1]
+        typical = (len(precision) - 1) * precision.sum() / pairs
         return float(self.tau2 / (self.tau2 + typical))
 
     @property
