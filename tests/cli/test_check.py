@@ -107,7 +107,7 @@ def test_the_report_of_a_comparison_by_segment(command, visits, tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(report.as_uri())
         assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
-        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 8
+        assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 10
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert page.inner_text("#verdict").startswith("old: Miscalibrated")
         assert page.locator("script").count() == 0

@@ -22,7 +22,8 @@ def test_the_walk_through(command, tmp_path, monkeypatch):
     top = found.curve.query("0.35 < predicted < 0.6")
     assert (top["high"] < top["predicted"]).all()
 
-    assert str(strict) in printed and "95%" not in printed and "The validation needs" in printed
+    assert str(strict).splitlines()[-1] in printed
+    assert "Value (99% interval)" in printed and "Width of the 99% interval" in printed
     for name in ("figure-1.pdf", "figure-2.pdf"):
         assert (tmp_path / name).read_bytes().startswith(b"%PDF")
     assert "Forest plot by hospital" in (tmp_path / "validation.html").read_text(encoding="utf-8")

@@ -40,7 +40,7 @@ class RowsNeeded(Shown):
     Examples
     --------
     >>> rows_needed(base_rate=0.1, auc=0.8).table["rows"].idxmax()
-    'observed_over_expected'
+    'slope'
     """
 
     table: pd.DataFrame
