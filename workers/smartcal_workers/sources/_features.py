@@ -114,7 +114,7 @@ def _is_prose(column: pd.Series) -> bool:
 
 def _as_table(features: pd.DataFrame) -> tuple[np.ndarray, tuple[int, ...]]:
     table, numeric = np.empty(features.shape, np.float32), _are_numeric(features)
-    for rows in row_blocks(*features.shape, min_rows=4096):
+    for rows in row_blocks(len(features), features.shape[1], min_rows=4096):
         values = features.iloc[rows, numeric].to_numpy(np.float64, na_value=np.nan)
         table[rows, numeric] = np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan)
     categorical = []
