@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit, logit
 
 import smartcal
-from smartcal.calibration import FitSummary, estimate_shares
+from smartcal.calibration import FitSummary, estimate_shares, lead_logit
 from smartcal.doubts._overlap import RowSketch, _single_keys, _totals
 from smartcal.inputs import Scores, binned, read_sample, with_bounds
 from smartcal.meta import read_meta_model
@@ -141,3 +141,13 @@ def test_coarse_cells_are_no_sign_that_more_than_the_shares_moved(coarse):
     calibration = smartcal.make_calibrator("platt").fit_sample(fitted, schema).calibration_
     found = estimate_shares(calibration, later.scores, counts=later.counts, bounds=later.bounds)
     assert found.low[1] < later.class_weight[1] / later.total_weight < found.high[1]
+
+
+@pytest.mark.parametrize("input_kind", ["probabilities", "logits"])
+def test_rows_that_binning_has_sorted_get_the_sketch_of_their_own_order(input_kind):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 15, 30_000).round(3)  # many are tied, and some probabilities round to 1
+    scores, y = logits if input_kind == "logits" else expit(logits), rng.random(30_000) < expit(logits / 9)
+    fitted = smartcal.make_calibrator("platt", input_kind=input_kind).fit(scores, y).calibration_
+    assert fitted.summary.sketch.signs
+    assert fitted.summary.sketch == RowSketch.of(lead_logit(fitted.read_scores(scores)))

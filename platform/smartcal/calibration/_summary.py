@@ -25,12 +25,16 @@ def lead_logit(scores: Scores) -> Array:
     if scores.n_classes > 2:
         top = scores.log_proba.max(axis=1) if scores.from_logits else np.log(scores.confidence)
         return top - np.log(np.maximum(-np.expm1(top), np.exp(max(scores.floor, -700.0))))
-    if scores.from_logits:
-        return scores.log_proba[:, 1] - scores.log_proba[:, 0]
-    logit = np.empty(len(scores))
-    for rows in row_blocks(len(scores), 4):
-        first, second = np.maximum(scores.proba[rows].T, SMALLEST_PROBABILITY)
-        np.log(np.divide(second, first, out=second), out=logit[rows])
+    return scores.values if scores.from_logits else _logit(scores.values, scores.proba[:, 0])
+
+
+def _logit(second: Array, first: Array | None = None) -> Array:
+    """From the two classes' probabilities. By default the first is 1 less the second."""
+    logit = np.empty(len(second))
+    for rows in row_blocks(len(second), 4):
+        odds = np.maximum(second[rows], SMALLEST_PROBABILITY)
+        odds /= np.maximum(1.0 - second[rows] if first is None else first[rows], SMALLEST_PROBABILITY)
+        np.log(odds, out=logit[rows])
     return logit
 
 
@@ -186,7 +190,12 @@ class FitSummary:
 
     def recognising(self, scores: Scores, counts: Array | None = None) -> "FitSummary":
         """With the sketch of these rows, of which only some fitted the map."""
-        return replace(self, sketch=RowSketch.of(lead_logit(scores), counts))
+        if counts is None and scores.ascending is not None:
+            # Binning has sorted them. The sketch is the same in any order, and cheapest in this one.
+            logit = scores.ascending if scores.from_logits else _logit(scores.ascending)
+        else:
+            logit = lead_logit(scores)
+        return replace(self, sketch=RowSketch.of(logit, counts))
 
     def to_dict(self) -> dict[str, Any]:
         data = {name: np.asarray(value).tolist() for name, value in vars(self).items() if name != "sketch"}

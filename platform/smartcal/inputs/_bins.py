@@ -69,8 +69,8 @@ def binned(sample: Sample, by: Array | None = None) -> Sample:
     if isinstance(sample.scores, SeveralScores):
         return sample
     logits = sample.scores.from_logits
-    values = _values(sample.scores)
-    ordered, counts = _in_order(values, sample.counts)
+    values, counts = sample.scores.values, sample.counts
+    ordered, counts = (sample.scores.sorted_values(), None) if counts is None else _in_order(values, counts)
     starts = np.unique(np.append(0, np.searchsorted(ordered, _edges(ordered, counts, logits))))
     starts = starts[starts < len(ordered)]
     low, high = ordered[starts], ordered[np.append(starts[1:], len(ordered)) - 1]
@@ -83,7 +83,7 @@ def binned(sample: Sample, by: Array | None = None) -> Sample:
         weight = sample.weight + 1e-100
         total = np.bincount(bins, weight)
         mean = _means(values, lambda each: np.bincount(bins, weight * each) / total, logits).clip(low, high)
-        for end in map(_values, sample.bounds or ()):
+        for end in (bound.values for bound in sample.bounds or ()):
             np.minimum.at(low, bins, end)
             np.maximum.at(high, bins, end)
         pooled, own = cells[0], bins[cells[1]]
@@ -92,7 +92,8 @@ def binned(sample: Sample, by: Array | None = None) -> Sample:
         rows = np.diff(starts, append=len(ordered))
         mean = _means(ordered, lambda each: np.add.reduceat(each, starts) / rows, logits).clip(low, high)
         second = sample.y == 1
-        events = np.sort(values.compress(second))
+        events = values.compress(second)
+        events.sort()
         hits = np.diff(np.searchsorted(events, low), append=len(events))
         both = np.column_stack([rows - hits, hits]).astype(float)
         own, y = np.nonzero(both)
@@ -111,11 +112,6 @@ def _means(values: Array, average: Callable[[Array], Array], logits: bool) -> Ar
     # A bin lies on one side of 0. The smaller of the two probabilities does not round to 1.
     smaller = average(expit(-np.abs(values)))
     return np.where(smaller > 1e-100, np.copysign(logit(smaller), plain), plain)
-
-
-def _values(scores: Scores) -> Array:
-    """Log-odds where the scores came as such, since their probabilities may all round to 1."""
-    return scores.log_proba[:, 1] - scores.log_proba[:, 0] if scores.from_logits else scores.proba[:, 1]
 
 
 def _scores(values: Array, like: Scores) -> Scores:

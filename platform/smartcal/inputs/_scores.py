@@ -40,6 +40,8 @@ class Scores:
     """
 
     _source: "Scores | None" = None
+    #: The result of `sorted_values`, once that has been called.
+    ascending: Array | None = None
 
     def __init__(
         self,
@@ -101,6 +103,20 @@ class Scores:
     @cached_property
     def entropy(self) -> Array:
         return -np.einsum("kn,kn->n", self.proba.T, self.log_proba.T)
+
+    @property
+    def values(self) -> Array:
+        """Of two classes, the second's probability; or its log-odds if the scores came as such.
+
+        The probabilities of large log-odds would all round to 1.
+        """
+        return self.log_proba[:, 1] - self.log_proba[:, 0] if self.from_logits else self.proba[:, 1]
+
+    def sorted_values(self) -> Array:
+        """`values` in ascending order. They stay in ``ascending``, since the sort is a tenth of a large fit."""
+        if self.ascending is None:
+            self.ascending = np.sort(self.values)
+        return self.ascending
 
     def take(self, rows: Array | slice) -> "Scores":
         def pick(matrix: Array) -> Array:
