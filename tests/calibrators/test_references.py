@@ -156,6 +156,25 @@ def test_structured_scaling_reaches_the_minimum_of_its_objective(k, full):
     np.testing.assert_allclose(ours.predict_proba(scores), np.exp(output(best)[0]), atol=2e-4)
 
 
+def test_a_large_structured_matrix_fit_stops_within_its_tolerance_of_the_minimum():
+    n, k = 6000, 40
+    scores, y, _ = distorted(n, k, bias=np.linspace(-1, 1, k))
+    first, second = make_calibrator("structured_matrix").fit(scores, y).calibration_.map.steps
+    logs = first.apply(read_sample(scores, y)[0].scores).log_proba
+    terms = np.column_stack([logs, np.ones(n)])
+    ridge = np.column_stack([np.where(np.eye(k), k, k * (k - 1)), np.full(k, k)])
+
+    def objective(scaled):
+        theta = scaled.reshape(ridge.shape) / ridge**0.5
+        log_proba = log_softmax(logs + terms @ theta.T, axis=1)
+        gradient = (np.exp(log_proba) - np.eye(k)[y]).T @ terms + 2 * ridge * theta
+        return scaled @ scaled - log_proba[np.arange(n), y].sum(), (gradient / ridge**0.5).ravel()
+
+    ours = (np.column_stack([second.weights, second.bias]) * ridge**0.5).ravel()
+    best = minimize(objective, ours, jac=True, method="L-BFGS-B", options={"maxiter": 60}).fun
+    assert objective(ours)[0] - best < 0.05  # of a loss that is summed over the rows
+
+
 @pytest.mark.parametrize(("name", "k"), [("dirichlet", 3), ("structured_matrix", 12), ("kernel", 5)])
 def test_torch_gives_numpys_answer(name, k):
     scores, y, _ = distorted(400, k, bias=np.linspace(-1, 1, k))

@@ -23,6 +23,8 @@ _WHOLE_HESSIAN = 64
 _MAX_CG_STEPS = 200
 # In a costly fit, a step is not refined to gain less than this share of the tolerance.
 _NEGLIGIBLE = 0.05
+# Nor is its length measured, if the whole step gains less than this many times as much.
+_UNMEASURED = 4
 
 
 class _Backend:
@@ -150,6 +152,8 @@ class _ConjugateGradients:
         # alike their weights therefore sum to 0, and keeping them so spares the flattest directions.
         self.zero_sum = full and bool((ridge == ridge[0]).all())
         self.precondition: Callable[[Array], Array] | None = None
+        # The best multiple of the preconditioned gradient, in the last Newton step.
+        self.length = 1.0
 
     def keep(self, proba: Any) -> Any:
         # Subnormal numbers would slow every product a hundredfold.
@@ -188,6 +192,8 @@ class _ConjugateGradients:
         step, residual = np.zeros_like(gradient), gradient.copy()
         search = precondition(residual)
         size = float(np.vdot(residual, search))
+        if self.precondition and size * max(self.length, 1) < _UNMEASURED * self.negligible:
+            return min(self.length, 1) * search
         # Far from the optimum a rough step serves as well as an exact one.
         enough = max(size * min(0.02, max(size, 1e-5)), self.negligible)
         n_steps = 0
@@ -196,6 +202,8 @@ class _ConjugateGradients:
             curvature = float(np.vdot(search, product))
             if not curvature > 0:
                 break
+            if not n_steps:
+                self.length = size / curvature
             step += size / curvature * search
             residual -= size / curvature * product
             scaled = precondition(residual)
@@ -240,12 +248,16 @@ class _Problem:
     def __call__(self, theta: Array) -> Expansion:
         xp, placed = self.on.xp, self.on.put(_for_centred(theta, self.level).astype(self.precision))
         value, pulled, probas = 0.5 * float(np.vdot(theta, self.ridge * theta)), np.zeros_like(theta), []
+        is_start = not theta.any()
         for offset, terms, weight, true in zip(
             self.offsets, self.terms, self.weights, self.true, strict=True
         ):
-            values = terms.logits(placed) if theta.any() else xp.zeros_like(offset)
-            values += offset
-            values -= xp.amax(values, 0)
+            if is_start:  # each row's largest offset is 0 already
+                values = xp.asarray(offset, copy=True)
+            else:
+                values = terms.logits(placed)
+                values += offset
+                values -= xp.amax(values, 0)
             true_logit = values[true]
             if self.precision == np.float32:
                 xp.clip(values, LEAST_EXPONENT, 0.0, out=values)
