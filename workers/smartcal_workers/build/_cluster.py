@@ -61,8 +61,10 @@ def _start_embedded(stack: ExitStack, cpus: int | None) -> None:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what keeps Linux on loopback
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
-        "RAY_enable_metrics_collection": "0",  # these two would feed only the dashboard
+        "RAY_enable_metrics_collection": "0",  # these three would feed only the dashboard and Ray's logs
+        "RAY_event_stats": "0",
         "RAY_task_events_report_interval_ms": "0",
+        "RAY_raylet_report_resources_period_milliseconds": "1000",  # there is no other node to tell
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
     }
@@ -91,6 +93,8 @@ def _start_embedded(stack: ExitStack, cpus: int | None) -> None:
             runtime_env={"env_vars": real},
             **_QUIET,
         )
+    # It would look through the log files ten times a second, for a driver that shows none of them.
+    ray._private.worker._global_node.kill_log_monitor()
     # How much a worker's threads reserve depends on the machine, so only a trial can tell that there is room.
     if store_bytes:
         try:

@@ -3,6 +3,7 @@
 Import this module only once Ray is connected.
 """
 
+import gc
 import socket
 from collections.abc import Callable
 from importlib import metadata
@@ -18,6 +19,7 @@ _DISTRIBUTION = "smartcal-platform"
 def _entry_point(name: str, expected: str) -> Callable[..., Any]:
     """The function that workers run. As a closure it travels whole, so it runs under any version of ours."""
     found: list[str] = []
+    frozen: list[bool] = []
     distribution = _DISTRIBUTION
 
     def entry_point(pickled_call: bytes | None, *inputs: Any) -> Any:
@@ -27,7 +29,14 @@ def _entry_point(name: str, expected: str) -> Callable[..., Any]:
         if found[0] != expected:
             where = f"{node} ({ray.util.get_node_ip_address()})"
             return f"The node {where} has {found[0]} of {distribution}, and this build has {expected}."
-        return pickled_call and ray.cloudpickle.loads(pickled_call)(node, *inputs)
+        if pickled_call is None:
+            return None
+        call = ray.cloudpickle.loads(pickled_call)
+        if not frozen:
+            # Otherwise each full collection would spend a tenth of a second on the modules just imported.
+            gc.freeze()
+            frozen.append(True)
+        return call(node, *inputs)
 
     # Ray queues tasks by their function, so reads and writes do not wait behind all the jobs.
     entry_point.__name__ = entry_point.__qualname__ = f"smartcal_{name}"
