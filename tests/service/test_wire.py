@@ -1,6 +1,7 @@
 """What a caller passes reaches the library's readers with the same meaning, in JSON and in binary."""
 
 import inspect
+import io
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from smartcal.inputs import read_sample, read_time
 from smartcal.service import _request_messages as requests
 from smartcal.service._requests import Settings, parse
 from smartcal.service._rows import as_arguments, as_fields
-from smartcal.service._wire import JSON, NPZ, to_json, to_npz
+from smartcal.service._wire import JSON, NPZ, from_npz, to_json, to_npz
 
 N = 900
 RANDOM = np.random.default_rng(0)
@@ -128,3 +129,13 @@ def test_a_report_is_optional_and_described_as_one(name):
     field = getattr(requests, name).model_json_schema()["properties"]["report"]
     assert field["default"] is False
     assert "HTML page" in field["description"]
+
+
+def test_arrays_in_any_layout_are_written_as_numpy_reads_them():
+    matrix = SCORES.reshape(-1, 9)
+    arrays = {"c": matrix, "f": matrix.T, "gaps": matrix[::2, ::-3], "big": matrix.astype(">f4"), "y": Y}
+    arrays |= {"text": np.array(SEASONS), "one": np.array(3)}
+    body = to_npz(arrays)
+    for found in (np.load(io.BytesIO(body)), from_npz(body)[1], from_npz(body)[1]):
+        for name, array in arrays.items():
+            np.testing.assert_array_equal(found[name], array, strict=True)

@@ -109,6 +109,21 @@ def test_the_token_does_not_go_through_a_proxy(bare, monkeypatch):
     assert heard == []
 
 
+@pytest.mark.parametrize("no_proxy", ["", "127.0.0.1"])
+def test_another_service_is_reached_by_the_proxy_of_the_environment(monkeypatch, no_proxy):
+    # The client takes every address for another machine's, so that both listeners can be on loopback.
+    monkeypatch.setattr("smartcal.service._connection.is_loopback", lambda host: False)
+    with other_program() as (proxy_port, by_proxy), other_program() as (port, directly):
+        monkeypatch.setenv("http_proxy", f"http://me:a%40b@127.0.0.1:{proxy_port}")
+        monkeypatch.setenv("no_proxy", no_proxy)
+        with Client(f"http://127.0.0.1:{port}/base/", "secret") as client:
+            client._connection.send("GET", "jobs", limit=2)
+    [request] = directly if no_proxy else by_proxy
+    assert len(directly + by_proxy) == 1
+    assert request.startswith(f"GET {'' if no_proxy else f'http://127.0.0.1:{port}'}/base/v1/jobs?limit=2 ")
+    assert ("Basic bWU6YUBi" in request) == (not no_proxy)
+
+
 def test_the_next_program_on_the_port_gets_neither_the_token_nor_rows(bare):
     with Server("", token="", workers=0) as killed:
         port, token = httpx.URL(killed.url).port, killed.token_file.read_text()

@@ -168,15 +168,18 @@ class AdmitRequests:
             body = message.get("body", b"")
             share.hold(len(body))
             for start in range(0, len(body), _STEP_BYTES):
+                if start:
+                    await anyio.lowlevel.checkpoint()
                 limit.deadline = anyio.current_time() + stall_seconds
                 await send({**message, "body": body[start : start + _STEP_BYTES], "more_body": True})
-                await anyio.lowlevel.checkpoint()
-            limit.deadline = math.inf
-            if not message.get("more_body", False):
-                if closes and unread:
-                    await _discard_body(receive, self._budget.settings)
-                limit.deadline = anyio.current_time() + stall_seconds
-                await send({**message, "body": b""})
+            if message.get("more_body", False):
+                limit.deadline = math.inf
+                return
+            if closes and unread:
+                limit.deadline = math.inf
+                await _discard_body(receive, self._budget.settings)
+            limit.deadline = anyio.current_time() + stall_seconds
+            await send({**message, "body": b""})
 
         try:
             with anyio.CancelScope() as limit:

@@ -98,7 +98,7 @@ class Client:
 
     def close(self) -> None:
         """Close the connections, as leaving a ``with`` block does."""
-        self._connection.http.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -399,7 +399,7 @@ class Client:
         response = self._connection.send("GET", url, None, format=form, **options)
         repeat_warnings(json.loads(response.headers[WARNINGS_HEADER]))
         with atomic_write(path) as temporary:
-            temporary.write_bytes(response.content)
+            temporary.write_bytes(response.data)
 
     def apply(
         self, job: Job | str, scores: ArrayLike, segments: Segments | None = None, **options: Any

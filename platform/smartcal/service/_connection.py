@@ -1,20 +1,30 @@
 """The client's HTTP side: addresses, encodings, errors and retries."""
 
+import io
 import json
+import math
 import secrets
+import time
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote, urlencode
+from urllib.request import getproxies, proxy_bypass
 
-import httpx
-from tenacity import Retrying, retry_if_exception_type, stop_before_delay, wait_fixed
+import urllib3
+from urllib3.util import Url, parse_url
 
+from smartcal.deadline import Deadline
 from smartcal.doubts import DoubtWarning
 from smartcal.errors import InputError, SmartCalError, SmartCalWarning
-from smartcal.service._messages import RETRY_SECONDS, library_error
+from smartcal.service._messages import IDLE_SECONDS, RETRY_SECONDS, library_error
 from smartcal.service._rows import without_defaults
 from smartcal.service._tokens import PROOF_ROUTE, found_token, given_token, is_loopback, proof
 from smartcal.service._wire import JSON, NPZ, from_npz, to_json, to_npz
+
+# The time-out applies to each block of an upload, so that a slow one does not run into it.
+_POOL: dict[str, Any] = {"maxsize": 32, "blocksize": 2**20, "retries": False}
 
 
 class ServiceError(SmartCalError):
@@ -38,10 +48,6 @@ class ServiceError(SmartCalError):
         self.status = status
 
 
-class _BusyError(ServiceError):
-    """The service has done nothing, and the request may be sent again."""
-
-
 def repeat_warnings(answer: Mapping[str, Any], stacklevel: int = 2) -> None:
     """Give an answer's warnings, each in the category that the library gave it."""
     for message in answer["warnings"]:
@@ -49,83 +55,101 @@ def repeat_warnings(answer: Mapping[str, Any], stacklevel: int = 2) -> None:
         warnings.warn(message, category, stacklevel=stacklevel + 1)
 
 
-def _is_http_url(text: str) -> bool:
-    try:
-        url = httpx.URL(text)
-    except httpx.InvalidURL:
-        return False
-    return url.scheme in ("http", "https") and bool(url.host)
+def _read_url(text: str) -> Url:
+    with suppress(ValueError):
+        if (url := parse_url(text.rstrip("/"))).scheme in ("http", "https") and url.host:
+            return url
+    raise InputError("The service's URL must be http://HOST:PORT or https://HOST:PORT.")
+
+
+def _through_any_proxy(url: Url) -> urllib3.PoolManager:
+    """By the proxy that the environment names for this address, if there is one."""
+    proxies = getproxies()
+    if not (named := proxies.get(str(url.scheme), proxies.get("all"))) or proxy_bypass(str(url.netloc)):
+        return urllib3.PoolManager(**_POOL)
+    proxy = parse_url(named if "://" in named else f"http://{named}")
+    login = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
+    return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=login, **_POOL)
 
 
 class Connection:
     def __init__(self, url: str, token: str | None, timeout: float, binary: bool) -> None:
-        token = given_token(token)
-        if not _is_http_url(url):
-            raise InputError("The service's URL must be http://HOST:PORT or https://HOST:PORT.")
+        self._token, self._url, self.timeout = given_token(token), _read_url(url), timeout
         media_type, self._encode = (NPZ, to_npz) if binary else (JSON, to_json)
-        headers = {"Content-Type": media_type, "Accept": f"{media_type}, {JSON}"}
-        self._url, self._token, self.timeout = httpx.URL(url.rstrip("/")), token, timeout
-        is_local = self._url.scheme == "http" and is_loopback(self._url.host)
-        self._finds_token = is_local and not token
-        # A proxy that the environment names must not see a local service's token.
-        self.http = httpx.Client(headers=headers, timeout=timeout, trust_env=not is_local)
-
-    def _local_service(self) -> tuple[httpx.URL, str]:
-        """The address and the token of this user's service, once the listener has shown that it is that."""
-        port, challenge = self._url.port or 80, secrets.token_hex(16)
+        self._headers = {"Content-Type": media_type, "Accept": f"{media_type}, {JSON}"}
+        is_local = self._url.scheme == "http" and is_loopback(str(self._url.host))
+        self._finds_token = is_local and not self._token
         # Another program can listen on ::1, which is localhost too. `serve --host localhost` means this one.
-        url = self._url.copy_with(host="127.0.0.1") if self._url.host == "localhost" else self._url
-        answer = self.http.get(f"{url}{PROOF_ROUTE}", params={"challenge": challenge})
-        token = found_token(
-            url.host, port
-        )  # read after the answer, by when a starting service has written it
-        if not token or not secrets.compare_digest(answer.content, proof(token, challenge).encode()):
+        if self._finds_token and self._url.host == "localhost":
+            self._url = self._url._replace(host="127.0.0.1")
+        # A proxy that the environment names must not see a local service's token.
+        self._pools = urllib3.PoolManager(**_POOL) if is_local else _through_any_proxy(self._url)
+        self._address = self._url._replace(auth=None).url
+        self._pool = self._pools.connection_from_url(self._address)
+        self._used_at = time.monotonic()
+
+    def close(self) -> None:
+        self._pool.close()
+        self._used_at = -math.inf  # a later call connects again
+
+    def _request(
+        self, method: str, path: str, body: bytes = b"", token: str = ""
+    ) -> urllib3.BaseHTTPResponse:
+        if time.monotonic() - self._used_at > IDLE_SECONDS:  # the service may be about to hang up
+            self._pools.clear()
+            self._pool = self._pools.connection_from_url(self._address)
+        headers = self._headers | {"Content-Length": str(len(body))}
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        # A proxy needs the whole address, unless it only carries a TLS connection.
+        start = self._address if self._pools.proxy and self._url.scheme == "http" else self._url.path or ""
+        try:
+            answer = self._pool.urlopen(
+                method, start + path, io.BytesIO(body), headers, assert_same_host=False, timeout=self.timeout
+            )
+        except urllib3.exceptions.HTTPError as error:
+            cause = error.__cause__ or error.__context__ or error
+            raise ServiceError(f"No answer from the service at {self._url.netloc}: {cause}") from error
+        self._used_at = time.monotonic()
+        return answer
+
+    def _local_token(self) -> str:
+        """The token of this user's service, once the listener has shown that it is that service."""
+        challenge = secrets.token_hex(16)
+        answer = self._request("GET", f"{PROOF_ROUTE}?challenge={challenge}")
+        # It is read after the answer, by when a starting service has written it.
+        token = found_token(str(self._url.host).strip("[]"), self._url.port or 80)
+        if not token or not secrets.compare_digest(answer.data, proof(token, challenge).encode()):
             raise ServiceError(
-                f"No token was sent, and no rows: what listens at {url.netloc.decode()} is not a service "
+                f"No token was sent, and no rows: what listens at {self._url.netloc} is not a service "
                 "that you started without SMARTCAL_TOKEN. If you trust it, give its token as token= or in "
                 "SMARTCAL_TOKEN.",
                 401,
             )
-        return url, token
+        return token
 
     def send(
         self, method: str, path: str, fields: dict[str, Any] | None = None, **query: Any
-    ) -> httpx.Response:
+    ) -> urllib3.BaseHTTPResponse:
         """The successful answer. A busy service is asked again until the time-out."""
-        retrying = Retrying(
-            retry=retry_if_exception_type(_BusyError),
-            wait=wait_fixed(RETRY_SECONDS),
-            stop=stop_before_delay(self.timeout),
-            reraise=True,
-        )
-        body = self._encode(without_defaults(fields)) if fields else None
-        return retrying(self._send_once, method, path, body, without_defaults(query))
-
-    def _send_once(self, method: str, path: str, body: bytes | None, query: dict[str, Any]) -> httpx.Response:
-        try:
-            url, token = self._local_service() if self._finds_token else (self._url, self._token)
-            headers = {"Authorization": f"Bearer {token}"} if token else {}
-            # Given even an empty query, httpx parses the address twice.
-            answer = self.http.request(
-                method, f"{url}/v1/{path}", content=body, params=query or None, headers=headers
-            )
-        except httpx.TransportError as error:
-            raise ServiceError(
-                f"No answer from the service at {self._url.netloc.decode()}: {error}"
-            ) from error
-        if answer.is_success:
-            return answer
-        problem = answer.json() if answer.headers.get("content-type") == JSON else {}
-        detail = problem.get("detail", f"The service answered {answer.status_code} {answer.reason_phrase}.")
-        if problem.get("error_type") == "BusyError":
-            raise _BusyError(detail, answer.status_code)
-        raise library_error(problem, detail) or ServiceError(detail, answer.status_code)
+        body = self._encode(without_defaults(fields)) if fields else b""
+        path = f"/v1/{path}?{urlencode(without_defaults(query), doseq=True)}" if query else f"/v1/{path}"
+        deadline = Deadline.after(self.timeout - RETRY_SECONDS)
+        while True:
+            token = self._local_token() if self._finds_token else self._token
+            if (answer := self._request(method, path, body, token)).status < 300:
+                return answer
+            problem = answer.json() if answer.headers.get("content-type") == JSON else {}
+            if problem.get("error_type") != "BusyError" or deadline.passed:
+                detail = problem.get("detail", f"The service answered {answer.status} {answer.reason}.")
+                raise library_error(problem, detail) or ServiceError(detail, answer.status)
+            time.sleep(RETRY_SECONDS)
 
     def compute(self, path: str, fields: dict[str, Any]) -> dict[str, Any]:
         """Post the fields, repeat the answer's warnings, and return its fields."""
         response = self.send("POST", path, fields)
         is_binary = response.headers["content-type"] == NPZ
-        text, arrays = from_npz(response.content) if is_binary else (response.content, {})
+        text, arrays = from_npz(response.data) if is_binary else (response.data, {})
         answer = json.loads(text) | arrays
         repeat_warnings(answer, stacklevel=3)
         return answer

@@ -20,6 +20,8 @@ DatabaseState = Literal["ok", "unreachable", "unwritable"]
 WARNINGS_HEADER = "SmartCal-Warnings"
 #: How long a caller who was turned away should wait.
 RETRY_SECONDS = 5
+#: The client reuses a connection that has been idle for up to this long, so the server keeps it open longer.
+IDLE_SECONDS = 5
 
 
 class Warned(BaseModel):

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from tokenize import TokenError
 from typing import Any
 
@@ -22,7 +23,11 @@ NPZ = "application/x-npz"
 
 _OPTIONS = "options.json"
 _MAX_MEMBERS = 16
-_HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
+# The reader of each .npy version's header, and how many bytes give the header's length.
+_VERSIONS = {
+    (1, 0): (np.lib.format.read_array_header_1_0, 2),
+    (2, 0): (np.lib.format.read_array_header_2_0, 4),
+}
 _DAMAGE = (
     ValueError,
     TypeError,
@@ -58,8 +63,9 @@ def narrowed(scores: Any) -> np.ndarray:
     """The scores as float32 if that changes no value, which halves their size."""
     scores = np.asarray(scores)
     with np.errstate(over="ignore"):
-        narrow = scores.astype(np.float32, copy=False)
-    return narrow if np.array_equal(narrow, scores) else scores
+        # The first rows nearly always settle that it would.
+        same = all((part.astype(np.float32) == part).all() for part in (scores[:10], scores))
+    return scores.astype(np.float32, copy=False) if same else scores
 
 
 def _dumps(value: Any) -> bytes:
@@ -91,18 +97,28 @@ def to_npz(fields: Mapping[str, Any]) -> bytes:
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(_OPTIONS, to_json({name: v for name, v in fields.items() if name not in arrays}))
         for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+            # `write_array` would copy the values twice on their way.
+            header = np.lib.format.header_data_from_array_1_0(array)
+            with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes > 2**30) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                member.write(array.ravel("F" if header["fortran_order"] else "C").view(np.uint8))
     return buffer.getvalue()
+
+
+@lru_cache(maxsize=64)
+def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """NumPy parses it as Python, which is slow, and a caller's batches often have one shape."""
+    stream = io.BytesIO(header)
+    return _VERSIONS[np.lib.format.read_magic(stream)][0](stream)
 
 
 def _read_array(name: str, content: bytes) -> np.ndarray:
     """Unlike ``np.load``, this checks the declared shape against the content before allocating anything."""
     stream = io.BytesIO(content)
-    reader = _HEADER_READERS.get(np.lib.format.read_magic(stream))
-    if reader is None:
+    if (version := np.lib.format.read_magic(stream)) not in _VERSIONS:
         raise ValueError(f"{name} is of an unknown .npy version")
-    shape, fortran_order, dtype = reader(stream)
+    length = int.from_bytes(stream.read(_VERSIONS[version][1]), "little")
+    shape, fortran_order, dtype = _read_header(content[: stream.seek(length, io.SEEK_CUR)])
     if dtype.kind not in "biufUS" or not dtype.itemsize:
         raise ValueError(f"{name} holds {dtype}, not numbers or text")
     if len(shape) > 2 or min(shape, default=1) < 1:  # (10**12, 0) takes no bytes, until it is made a list

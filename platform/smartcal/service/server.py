@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from smartcal.errors import InputError
 from smartcal.service._admission import AdmitRequests, BusyError, ClosingProtocol
 from smartcal.service._child import LostError
-from smartcal.service._messages import RETRY_SECONDS, Health, problem_of
+from smartcal.service._messages import IDLE_SECONDS, RETRY_SECONDS, Health, problem_of
 from smartcal.service._monitoring import MeasureRequests
 from smartcal.service._requests import Settings
 from smartcal.service._routes import problems, router
@@ -45,8 +45,6 @@ _STATUSES: dict[type[Exception], int] = {
     KnowledgeBaseError: 503,
 }
 _LONGEST_MESSAGE = 2000
-# httpx reuses an idle connection for 5 seconds, and fails if the server closes it at that moment.
-_SHORTEST_IDLE_SECONDS = 6
 
 
 class _Token(HTTPBearer):
@@ -162,7 +160,7 @@ def serve(host: str, port: int, **options: Any) -> None:
             log_config=None,
             access_log=False,
             server_header=False,
-            timeout_keep_alive=max(settings.stall_seconds, _SHORTEST_IDLE_SECONDS),
+            timeout_keep_alive=max(settings.stall_seconds, IDLE_SECONDS + 1),
             timeout_graceful_shutdown=10,
         )
         if not chosen:
