@@ -125,6 +125,7 @@ class RateRequest(_Segmented, LabelledRequest):
         None, description="The rows that /v1/sample gave with those weights."
     )
     combine: _Combine = False
+    confidence: float = Field(0.95, description="The confidence level of the intervals.")
     random_state: int = 0
 
 
