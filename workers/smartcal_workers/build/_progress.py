@@ -8,7 +8,7 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
-from smartcal.display import counted
+from smartcal.display import Paragraph, Shown, counted
 from smartcal.errors import SmartCalWarning
 from smartcal_kb import redact
 from smartcal_workers.build._plan import DatasetPlan
@@ -19,7 +19,7 @@ _FAILURES_SHOWN = 20
 
 
 @dataclass
-class BuildSummary:
+class BuildSummary(Shown):
     """What a build did.
 
     Attributes
@@ -50,9 +50,9 @@ class BuildSummary:
     first_problem: str | None = None
     seconds: float = 0.0
 
-    def __str__(self) -> str:
+    def _blocks(self) -> list[Paragraph]:
         new = f"{counted(self.tasks, 'new task')}, {counted(self.evaluations, 'new evaluation')}"
-        return f"{new}, {self.done_before:,} already done, {counted(self.failures, 'failure')}"
+        return [Paragraph(f"{new}, {self.done_before:,} already done, {counted(self.failures, 'failure')}")]
 
 
 class Progress:

@@ -26,45 +26,48 @@ class Recipe(BaseModel):
     manifests : sequence of Path, default=()
         Tables that list data sets.
     role : "knowledge" or "benchmark", default=None
-        Picks a manifest's rows, and labels the other sources.
+        Only a manifest's data sets with this role are built, and all other sources are given this role.
     target : str, default=None
         The label column. None is ``target``.
     skip_incomplete : bool, default=False
         Whether to leave out rows without a label, rather than fail the data set.
     only : sequence of str, default=()
-        Patterns, one of which a data set's name must match.
+        Build only the data sets whose names match one of these patterns, in which ``*`` matches anything.
     limit : int, default=None
-        Build only the first so many data sets.
+        Build only the first so many data sets, after ``only``.
     classifiers : sequence of str, default=None
-        None is a set that suits each data set.
+        The classifiers to train. None gives each data set the defaults for its kind of data.
     calibrators : sequence of str, default=None
-        None is all.
+        The calibrators to try. None is all of them.
     blend : bool, default=False
         Whether to also score a default `SmartCal` fit on each task's test rows.
     seeds : sequence of int, default=(0,)
         Each gives one split of the rows.
     variants : sequence of str, default=("clean",)
-        Perturbations of the calibration and test rows.
+        Kinds of noise to add to the calibration and test rows of text and images.
     small_calibration : bool, default=False
-        Whether each task gets a twin with a random, smaller number of calibration rows.
+        Whether to also run each task of over 60 calibration rows with fewer of them. The number lies between
+        50 and half of the rows, and varies from task to task.
     calibration_sizes : sequence of int, default=()
-        Each task gets a twin with each of these numbers of calibration rows that is below its own.
+        Also run each task with each of these numbers of calibration rows, where it has more than that.
     next_token : int, default=None
         Turns text sets into next-token tasks with this many classes.
     language_model : str, default="distilgpt2"
-        What predicts those tokens.
+        The causal language model that predicts those tokens.
     max_rows : int, default=None
-        Larger data sets are sampled down to this many rows.
+        Larger data sets are sampled down to this many rows, keeping their class shares. None keeps all rows,
+        except that a next-token task keeps 40,000.
     image_size : int, default=224
         The side in pixels at which backbones see images.
     folds : int, default=3
-        Folds of the calibration rows.
+        The number of folds for cross-validation on the calibration rows. Use one value in a knowledge base.
     time_limit : float, default=300
-        Seconds for one evaluation.
+        The seconds allowed for one evaluation.
     training_time_limit : float, default=3600
-        Seconds for one classifier.
+        The seconds allowed for training one classifier.
     retry_failed : bool, default=False
-        Whether to run again what failed in an earlier build.
+        Whether to run again what failed in an earlier build. A source that could not be read is always
+        tried again.
 
     Examples
     --------

@@ -1,5 +1,6 @@
 """Starts and ends a build, and keeps its row in the knowledge base true."""
 
+import os
 import platform
 import threading
 from collections.abc import Iterator
@@ -68,6 +69,48 @@ def run_build(
     -------
     BuildSummary
 
+    Notes
+    -----
+    **Several builds.** To share one embedded Ray between builds, wrap them in `connect_ray`. Enter it before
+    anything imports ``ray``.
+
+    **Input that is refused.** A table whose only features look like class probabilities becomes a failure
+    that points to ``smartcal kb add``. It only gives a warning if the recipe names classifiers, or if the
+    table has one or two other columns, such as an id. Saved predictions whose labels are reversed, or in
+    another class order, become a failure. Other doubts about them are warnings. A Ray job refuses a SQLite
+    file inside its working folder, of which it has only a temporary copy. A node with another version of
+    SmartCal ends the build with an error that names the node.
+
+    **What runs where.** A worker reads a file if it sees one of the same size and time at the same path. The
+    driver reads the other files, all of OpenML's data sets, and the first data set that has work. One Ray
+    task trains one classifier, or all heads of a backbone, or up to ten classifiers of a small table. It also
+    scores the calibrators if the task is small, while a large task is scored in several Ray tasks. At most
+    four Ray tasks for each CPU are in flight. Data sets are read as they are needed, so the driver's memory
+    does not grow with their number. A rerun also brings older meta-features up to date.
+
+    **Writers.** Results are committed in batches of 5,000 evaluations or 64 MiB, or every two seconds if
+    there are fewer. In PostgreSQL each batch is a Ray task with a connection of its own, and the driver has
+    up to four more connections. If a writer dies, its batch is rolled back and written again. The driver is
+    the only writer in these cases:
+
+    - The database is SQLite, or ``writers`` is 0.
+    - The cluster has at most 8 CPUs, so that a writer would take too large a share, and ``writers`` is None.
+    - The URL names ``localhost`` or a socket, and the cluster has several nodes when the build starts.
+    - A writer cannot reach the database, finds another database there, dies, or takes over 20 seconds (more
+      for a large batch). Another is tried after a pause that grows to a minute. The build warns if none has
+      ever succeeded.
+
+    **GPUs.** Text and image classifiers move to CPUs when the last GPU node goes. They also move when other
+    users hold all GPUs for longer than the waiting work's training time limits plus five minutes. If torch
+    cannot use a GPU that Ray granted, the classifier trains on the CPU and the build warns.
+
+    **Faults.** Work that passes its time limit is interrupted. Compiled code that ignores the interruption
+    loses its worker 30 seconds later, as in a crash. After two crashes, each part of a Ray task runs alone,
+    and a part that crashes three times becomes a failure. If the cluster has no CPUs, the build waits for 15
+    minutes and then fails. Under ``ulimit -v``, the embedded Ray gets a smaller object store. If that limit
+    is under 8 GB, or no worker can start, the build stops and says so. A build whose driver was killed shows
+    as ``lost`` in the view ``builds`` after 30 seconds.
+
     Examples
     --------
     >>> run_build(Recipe(sources=["sklearn:iris"]), "demo.db").tasks  # doctest: +SKIP
@@ -75,7 +118,7 @@ def run_build(
     """
     if writers is not None and writers < 0:
         raise InputError(f"writers must be 0 or more, not {writers}.")
-    if is_cluster(address) and not kb:
+    if is_cluster(address) and not (kb or os.environ.get("SMARTCAL_KB")):
         raise InputError(
             "On a cluster, give --kb or set SMARTCAL_KB: the default SQLite file would be lost with the job."
         )
