@@ -14,6 +14,8 @@ import pytest
 import smartcal
 from smartcal.service import Client, ServiceError
 from smartcal.service._tokens import proof
+from smartcal.service._wire import JSON
+from tests.support.manual import run_page
 from tests.support.service import Server
 
 PAGE = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
@@ -58,19 +60,31 @@ def other_program(port=0):
             listener.shutdown()
 
 
-def test_the_pages_examples(bare, tmp_path, monkeypatch):
+def test_the_pages_examples(home, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    [example] = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    exec(example.replace("http://127.0.0.1:8000", bare.url), {})
+    monkeypatch.setenv("SMARTCAL_KB", str(tmp_path / "kb.db"))
+    names, _ = run_page("docs/service.md", command)
     assert smartcal.load("calibrator.json").predict_proba([0.5])[0, 1] == pytest.approx(0.25, abs=0.1)
+    assert [(info.version, info.active) for info in names["versions"]] == [(1, True), (2, False)]
+
+
+def test_the_pages_request_is_answered(bare):
     [body] = re.findall(r"-d '(.*)'", PAGE)
     assert len(bare.http.post("/v1/recommend", json=json.loads(body)).json()["recommendations"]) == 5
 
 
-def test_the_page_lists_the_routes(bare):
-    paths = bare.http.get("/openapi.json").json()["paths"]
-    routes = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
-    assert set(re.findall(r"^\| `((?:GET|POST) \S+)`", PAGE, re.MULTILINE)) == routes
+def test_every_route_and_field_is_described(bare):
+    document = bare.http.get("/openapi.json").json()
+    routes = [route for methods in document["paths"].values() for route in methods.values()]
+    bodies = [route["requestBody"]["content"][JSON]["schema"] for route in routes if "requestBody" in route]
+    assert all(route["description"] for route in routes)
+    lacking = {
+        name
+        for schema in (*bodies, *document["components"]["schemas"].values())
+        for name, field in schema["properties"].items()
+        if not field.get("description")
+    }
+    assert lacking == set()
 
 
 def test_it_makes_a_token_that_only_its_user_can_read(bare, home):

@@ -113,7 +113,7 @@ class Scores:
         return self.log_proba[:, 1] - self.log_proba[:, 0] if self.from_logits else self.proba[:, 1]
 
     def sorted_values(self) -> Array:
-        """`values` in ascending order. They stay in ``ascending``, since the sort is a tenth of a large fit."""
+        """`values` in ascending order. They stay in ``ascending``, as the sort is a tenth of a large fit."""
         if self.ascending is None:
             self.ascending = np.sort(self.values)
         return self.ascending

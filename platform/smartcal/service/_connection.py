@@ -35,7 +35,9 @@ class ServiceError(SmartCalError):
     message : str
         The cause.
     status : int, default=None
-        The HTTP status, if there is one.
+        The HTTP status, or None if there was no answer. It is 401 for a wrong token, 404 for an unknown job,
+        name or version, 408 for an upload that stalled, 429 for a full queue, and 503 if the service is
+        busy or its database is away.
 
     Examples
     --------

@@ -25,12 +25,12 @@ _FILE = "application/octet-stream"
 _PROBLEMS = {
     401: "The token is missing or wrong.",
     404: "There is no such job, calibrator or version.",
-    408: "The upload stalled.",
-    413: "The body is too large.",
+    408: "The upload moved under 64 KiB in `--stall-seconds`. The connection is closed.",
+    413: "The body is over `--max-body-mb`, or holds too many values.",
     415: "The body is neither JSON nor .npz.",
-    422: "The input is unusable, looks misread, or is over a limit.",
-    429: "The queue is full.",
-    503: "The service is busy, or the knowledge base is not available.",
+    422: "The input is unusable, looks misread, or is over `--max-rows`, `--max-classes` or `--max-budget`.",
+    429: "The queue holds `--max-queue` jobs. Training jobs take no place from tuning jobs.",
+    503: "The service is busy, or the knowledge base is not available. `Retry-After` says when to try again.",
 }
 
 
@@ -83,7 +83,7 @@ def _job(stored: StoredJob) -> out.Job:
 
 @router.post("/recommend", response_model=out.Recommendations, **_takes(asks.RecommendRequest))
 async def recommend(request: Request) -> Response:
-    """The settings most likely to suit these scores, best first, without tuning."""
+    """Ranks the calibrator settings that are most likely to suit these scores, without fitting any."""
     # Called directly, since FastAPI takes a noticeable share of this route to resolve dependencies.
     service, body = await _service(request), await _body(request)
     version, model = service.live
@@ -93,25 +93,47 @@ async def recommend(request: Request) -> Response:
 
 @router.post("/assess", response_model=out.Findings, **_takes(asks.AssessRequest))
 async def assess(body: Sent, service: Replica) -> Response:
-    """Whether a model is calibrated as it is, or how several compare. Nothing is stored."""
+    """Checks whether a model is calibrated as it is, or compares several models. Nothing is stored."""
     return _Json(await service.computer.run(body, asks.AssessRequest, _answers.assess, slow=True))
 
 
 @router.post("/rate", response_model=out.Findings, **_takes(asks.RateRequest))
 async def estimate_rate(body: Sent, service: Replica) -> Response:
-    """The true share of a class, from scores on all rows and labels on a few. Nothing is stored."""
+    """Estimates the true share of a class, from scores on all rows and labels on a few. Nothing is stored."""
     return _Json(await service.computer.run(body, asks.RateRequest, _answers.estimate_rate, slow=True))
 
 
 @router.post("/sample", response_model=out.ChosenRows, **_takes(asks.SampleRequest))
 async def choose_rows(body: Sent, service: Replica) -> Response:
-    """The rows to label next, with the weights that keep a rate and a fit unbiased."""
+    """Chooses the rows to label next, with the weights that keep a rate and a fit unbiased."""
     return _Json(await service.computer.run(body, asks.SampleRequest, _answers.choose_rows, slow=True))
 
 
 @router.post("/jobs", status_code=202, **_takes(asks.TuneRequest, 404, 429))
 async def start_tuning(body: Sent, service: Replica) -> out.Job:
-    """Queue a tuning job. The upload is deleted when the job ends, unless `contribute_as` is given."""
+    """Checks the input, and queues a job that fits a calibrator.
+
+    Jobs are kept in the knowledge base. Each runs in a separate process at low priority, so requests do not
+    wait for it. A replica runs `--workers` tuning jobs at a time, and a job fails after `--max-job-seconds`.
+
+    A replica holds its job by a lease, which it keeps renewing. The job's process ends itself before an
+    unrenewed lease runs out, so a job never runs twice at once. If a replica is killed, the job runs again
+    once the lease has lapsed (`--lease-seconds`). A job whose process is lost three times is reported as
+    failed. A replica that is asked to stop hands its jobs back at once.
+
+    The upload is deleted when the job ends, though the database's logs and backups may keep copies.
+    The job itself stays, with its calibrator and its study, until `smartcal kb prune` deletes it.
+
+    With `contribute_as`, the rows stay in the knowledge base. They are split into a calibration half and a
+    test half, every calibrator is scored on them, and the next retraining learns from the results. Rows with
+    weights, counts, many labels or several scores cannot be contributed. Nor can rows that look misread, or
+    whose labels run against their scores.
+
+    The search is saved in Optuna's own tables as a study named by the job's id, which `optuna.load_study`
+    and Optuna's dashboard can read. Optuna needs the URL written as `postgresql+psycopg2://...`. Jobs neither
+    read nor write the table `alembic_version`. If another application owns that table, open the studies with
+    `optuna.storages.RDBStorage(url, skip_compatibility_check=True)`.
+    """
     check = partial(tuning_upload, service.settings.max_budget)
     upload = await service.computer.run(body, asks.TuneRequest, partial(check, None))
     while isinstance(upload, str):  # the job keeps its own copy of the calibrator that it starts from
@@ -128,14 +150,14 @@ def list_jobs(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     before: Annotated[str | None, Query(description="The id of the last job of the previous page.")] = None,
 ) -> list[out.Job]:
-    """Jobs, newest first, without their leaderboards."""
+    """Lists the jobs, newest first, without their leaderboards."""
     found = service.store.jobs.newest(limit, status=status, kind=kind, before=before)
     return [_job(stored).model_copy(update={"leaderboard": None}) for stored in found]
 
 
 @router.get("/jobs/{job}", responses=problems(404))
 def follow_job(job: str, service: Replica) -> out.Job:
-    """The job as it is now."""
+    """Gives the job as it is now. A job that is done has its leaderboard, and a failed one its error."""
     stored = service.store.jobs.get(job)
     if stored.result.get("activated"):
         service.refresh(service.store)  # whoever hears that a meta-model went live must get its answers
@@ -144,25 +166,44 @@ def follow_job(job: str, service: Replica) -> out.Job:
 
 @router.post("/jobs/{job}/cancel", responses=problems(404))
 def cancel_job(job: str, service: Replica) -> out.Job:
-    """Stop a job and delete its upload. A job that has ended stays as it is."""
+    """Stops a job and deletes its upload. A job that has ended stays as it is."""
     return _job(service.store.jobs.cancel(job))
 
 
 @router.post("/meta-models/retrain", status_code=202, responses=problems(429))
 def retrain(service: Replica) -> out.Job:
-    """Queue the training of a meta-model, which goes live unless it validates clearly worse."""
+    """Queues a job that trains a meta-model on the knowledge base, and stores it as a new version.
+
+    Training has a process of its own, so tuning goes on meanwhile. The new version goes live on every replica
+    within about a second, unless one of the following holds. The job's warning then says which.
+
+    - Its regret on held-out families of data sets is higher than the active model's, by more than chance
+      explains or by more than 0.005. Regret is how much worse the recommended settings do than the best one,
+      and 0.005 is half a percent of the loss.
+    - Its regret on your own tasks is higher by more than chance explains. Your own tasks are all those that
+      did not come from `smartcal kb seed`. One family alone never decides this.
+    - The knowledge base has under 20 families, which is too few to tell how the model does on others.
+    - Somebody activated a version after the training was asked for.
+
+    What chance explains is a one-sided 95% t bound on the two models' differences, taken family by family.
+
+    Both models are scored on the same folds. If the knowledge base holds everything that the active model
+    learnt from, that model is refitted on its own data sets without each fold, so that neither model has seen
+    the answers. Otherwise it is scored as it is. So run `smartcal kb seed` first, or a few tasks of your own
+    will compete against the whole shipped model.
+    """
     return _job(service.submit("train", training_upload(service.store)))
 
 
 @router.get("/meta-models")
 def list_meta_models(service: Replica) -> list[out.MetaModelInfo]:
-    """Every version with its validation scores; 0 is the one that ships with SmartCal."""
+    """Lists every version with its validation scores. Version 0 is the one that ships with SmartCal."""
     return models.list_meta_models(service.store)
 
 
 @router.post("/meta-models/{version}/activate", responses=problems(404))
 def activate_meta_model(version: int, service: Replica) -> out.MetaModelInfo:
-    """Roll back, or forward, to a version; 0 is the one that ships with SmartCal."""
+    """Makes any version live without a check, including one from `smartcal train`."""
     models.activate_meta_model(service.store, version)
     service.refresh(service.store)
     return next(info for info in list_meta_models(service) if info.version == version)
@@ -170,7 +211,7 @@ def activate_meta_model(version: int, service: Replica) -> out.MetaModelInfo:
 
 @router.get("/calibrators", response_model=list[out.CalibratorInfo], responses=problems(404))
 def list_calibrators(service: Replica, name: str | None = None) -> Any:
-    """The active version of each published name; with `name`, every version of that one."""
+    """Lists the active version of each published name. With `name`, it lists every version of that name."""
     return service.store.published.versions(name)
 
 
@@ -181,7 +222,7 @@ def list_calibrators(service: Replica, name: str | None = None) -> Any:
     **_takes(asks.PublishRequest, 404),
 )
 async def publish_calibrator(name: str, body: Sent, service: Replica) -> Any:
-    """Make a job's calibrator, or an uploaded file, the name's next version and its active one."""
+    """Stores a job's calibrator, or an uploaded file, as the name's next version, and activates it."""
     asks.check_name(name)
     job, text = await service.computer.run(body, asks.PublishRequest, _answers.checked_publication)
     store = service.store
@@ -195,7 +236,7 @@ async def publish_calibrator(name: str, body: Sent, service: Replica) -> Any:
     "/calibrators/{name}/{version}/activate", response_model=out.CalibratorInfo, responses=problems(404)
 )
 def activate_calibrator(name: str, version: int, service: Replica) -> Any:
-    """Roll a name back, or forward, to one of its versions."""
+    """Rolls a name back, or forward, to one of its versions."""
     active = service.store.published.activate(name, version)
     service.last_active[name] = version
     return active
@@ -203,7 +244,7 @@ def activate_calibrator(name: str, version: int, service: Replica) -> Any:
 
 @router.get("/calibrators/{name}", response_model=dict[str, Any], responses=problems(404))
 def download_calibrator(name: Reference, service: Replica) -> Response:
-    """The calibrator file, for `smartcal.load` and `smartcal apply`."""
+    """Gives the calibrator file, for `smartcal.load` and `smartcal apply`."""
     return _Json(service.file(name))
 
 
@@ -215,7 +256,10 @@ def download_calibrator(name: Reference, service: Replica) -> Response:
 async def export_calibrator(
     name: Reference, request: Request, service: Replica, asked: Annotated[asks.ExportQuery, Query()]
 ) -> Response:
-    """The calibrator in a form that runs without SmartCal. `dialect` to `segments` are for SQL."""
+    """Exports the calibrator in a form that runs without SmartCal.
+
+    The body is the file itself, so any warnings are in the header `SmartCal-Warnings`, as JSON.
+    """
     text = await anyio.to_thread.run_sync(service.file, name)
     work = partial(_answers.export, asked)
     content, warned = await service.computer.in_process(request, work, text.encode())
@@ -230,7 +274,10 @@ async def export_calibrator(
     "/calibrators/{name}/apply", response_model=out.Calibrated, **_takes(asks.ApplyRequest, 404, npz=True)
 )
 async def apply_by_name(body: Sent, opened: Opened, service: Replica) -> Response:
-    """Calibrated probabilities, and any decisions and sets: as JSON, or as .npz if Accept names that."""
+    """Calibrates new scores, and gives any decisions and prediction sets.
+
+    The answer is JSON, or an .npz archive if the header `Accept` names `application/x-npz`.
+    """
     media_type = NPZ if NPZ in body.request.headers.get("accept", "") else JSON
     work = partial(_answers.apply, opened, media_type, service.settings.max_values)
     return Response(await service.computer.run(body, asks.ApplyRequest, work), media_type=media_type)
@@ -240,13 +287,13 @@ async def apply_by_name(body: Sent, opened: Opened, service: Replica) -> Respons
     "/calibrators/{name}/base-rate", response_model=out.BaseRates, **_takes(asks.BaseRateRequest, 404)
 )
 async def estimate_base_rate(body: Sent, opened: Opened, service: Replica) -> Response:
-    """The shares of the classes among unlabelled rows, by both readings."""
+    """Estimates the shares of the classes among unlabelled rows. The answer holds both estimates."""
     work = partial(_answers.estimate_base_rate, opened)
     return _Json(await service.computer.run(body, asks.BaseRateRequest, work, slow=True))
 
 
 @router.post("/calibrators/{name}/drift", response_model=out.Findings, **_takes(asks.DriftRequest, 404))
 async def check_drift(body: Sent, opened: Opened, service: Replica) -> Response:
-    """Whether the calibrator still holds on new rows, with or without their labels."""
+    """Checks whether the calibrator still holds on new rows, with all, some or none of their labels."""
     work = partial(_answers.check_drift, opened)
     return _Json(await service.computer.run(body, asks.DriftRequest, work, slow=True))

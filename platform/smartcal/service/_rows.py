@@ -55,6 +55,12 @@ def _costs(costs: Any) -> Any:
     return as_floats(costs, "costs").tolist()
 
 
+def _grades(grades: Any) -> Any:
+    if isinstance(grades, Mapping):
+        return _shares(grades)
+    return _plain(grades, "grades")
+
+
 def _scores(scores: Any) -> tuple[Fields, int]:
     """The fields, and the number of rows. A table with more than scores in it travels as named columns."""
     scores = as_pandas(scores)
@@ -141,6 +147,7 @@ def as_fields(models: bool = False, /, **arguments: Any) -> Fields:
         "base_rate": _shares,
         "fitted_base_rate": _shares,
         "costs": _costs,
+        "grades": _grades,
         "calibrators": lambda given: [given] if isinstance(given, str) else list(given),
         "random_state": read_seed,
     }

@@ -45,6 +45,31 @@ _STATUSES: dict[type[Exception], int] = {
     KnowledgeBaseError: 503,
 }
 _LONGEST_MESSAGE = 2000
+_DESCRIPTION = """\
+## Requests and errors
+
+A body is JSON, or an archive of the type `application/x-npz`, which is faster. That archive is what
+`numpy.savez` writes, with an array for each field. Fields may also stand in a member named `options.json`.
+Arrays of Python objects are refused. A field that is left out gets the library's default.
+
+An error is JSON, with the cause in `detail` and its kind in `error_type`. No request can name a file, a URL
+or SQL for the service to open.
+
+## Sizes and load
+
+A body may have `--max-body-mb`, also once it is unpacked, and one value for every 4 bytes of that limit. A
+value in JSON counts twice, also in an answer. `--max-rows` counts the rows that are sent, whatever their
+`counts`. An upload or an answer is dropped if it moves under 64 KiB in `--stall-seconds`.
+
+A request reserves memory for its declared size before its body is read. Bodies over 1 MiB share three times
+`--max-body-mb`. Smaller ones have 32 MiB of their own, so large uploads cannot crowd them out. While an
+upload is stalled, other requests may use the memory reserved for it. A request that finds no room within 3
+seconds gets the status 503.
+
+A child process works on heavy requests one at a time, for up to 10 minutes each. These are large bodies,
+requests with `counts`, and all assessments, rates, samples, drift checks, base-rate estimates and exports.
+Add replicas to do more of them at once.
+"""
 
 
 class _Token(HTTPBearer):
@@ -91,6 +116,7 @@ def _create_app(service: Service, token: str, is_made: bool, on_stop: Callable[[
 
     app = FastAPIOffline(
         title="SmartCal",
+        description=_DESCRIPTION,
         version=VERSION,
         lifespan=lifespan,
         redoc_url=None,
@@ -117,7 +143,19 @@ def _create_app(service: Service, token: str, is_made: bool, on_stop: Callable[[
 
     @app.get("/healthz")
     async def health() -> Health:
-        """Always 200 while the service can recommend, which it can without its database."""
+        """Answers 200 for as long as the replica can recommend, which it can do without its database.
+
+        `database` is `unwritable` if a trial write, made every 5 seconds, fails or hangs. The database is
+        then full, read-only or locked. Everything works except submitting, cancelling, publishing and
+        activating.
+
+        `database` is `unreachable` if it is away, or has not answered for 5 seconds. The routes that store
+        nothing still work. So does applying or monitoring the 16 calibrators that were last used, each name
+        at the version that was last seen. Other requests get 503.
+
+        A replica starts without its database, and connects once the database answers. Only a malformed
+        address or another release's schema stops it from starting.
+        """
         return Health(
             status="degraded" if service.is_degraded else "ok",
             database=service.database,
@@ -127,7 +165,16 @@ def _create_app(service: Service, token: str, is_made: bool, on_stop: Callable[[
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
-        """Prometheus metrics."""
+        """Gives these metrics for Prometheus.
+
+        - `smartcal_requests_total` counts requests by route and status.
+        - `smartcal_request_seconds` is the time that they took, by route.
+        - `smartcal_jobs` counts the jobs of all replicas that are `queued`, `running` and `failed`.
+        - `smartcal_queue_age_seconds` is the age of the oldest queued job.
+        - `smartcal_database_up` is 1 while `/healthz` calls the database `ok`.
+        - `smartcal_meta_model_version` is the live version.
+        - `process_*` are the server process's memory and processor time.
+        """
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
