@@ -91,7 +91,45 @@ def _ends(logit: Array, bounds: tuple[Scores, Scores] | None) -> tuple[Array, Ar
 
 @dataclass(frozen=True, eq=False)
 class FitSummary:
-    """The fitted rows in totals. Scores are the raw ones, placed by their `lead_logit`."""
+    """What a calibrator file keeps about the rows that it was fitted on. It holds only totals, never a row.
+
+    Scores are the raw ones. Each row is placed by one logit: that of the second of two classes, or else that
+    of its top class.
+
+    Attributes
+    ----------
+    rows : float
+        How many independent rows the fit was worth, given any weights and groups.
+    class_shares, top_class_shares : ndarray of shape (K,)
+        Each class's share of the labels, and of the top scores.
+    low, high : float
+        The range of the logits, widened to the next half.
+    edges : ndarray
+        The bins' rounded edges, as logits. Each bin holds at least 10 independent rows.
+    joint_shares : ndarray of shape (K, bins)
+        The share of the rows in each true class and bin.
+    sketch : object or None
+        A digest of all the scores together. After a fit on over 4,096 rows it also has one bit for every 128
+        rows, which is the majority sign of their hashes.
+
+    Notes
+    -----
+    The sketch lets SmartCal refuse fitted rows as test data. The digest recognises exactly the fitted rows,
+    in any order, and also at either end of a longer file. It says nothing about any one row. The bits show
+    when newer rows include many fitted ones: about half of 20,000 rows, or a fifth of 200,000. A fitted row
+    agrees with its bit at most 54.5% of the time, and any other row half of the time, so the bits cannot
+    tell whether one person was in the fit. Neither works on scores with few distinct values.
+
+    An update with ``start_from`` adds its rows to the earlier summary, so that a few new rows do not make a
+    large fit look small. It starts a new summary if their scores or class shares are clearly different.
+
+    Examples
+    --------
+    >>> import smartcal
+    >>> fitted = smartcal.make_calibrator("platt").fit(np.linspace(0.1, 0.9, 40), [0, 1] * 20)
+    >>> fitted.calibration_.summary.class_shares.round(2)
+    array([0.5, 0.5])
+    """
 
     #: How many independent rows of equal weight would tell as much.
     rows: float
