@@ -121,6 +121,7 @@ def test_times_are_read_as_the_library_reads_them(received, time, period):
 )
 def test_a_request_takes_every_argument_of_the_library(message, call):
     the_servers_own = {"bounds", "notes", "self", "calibrator", "path", "meta_model", "doubts"}
+    the_servers_own |= {"after"}  # a file, which no request may name
     assert inspect.signature(call).parameters.keys() - the_servers_own <= message.model_fields.keys()
 
 
@@ -139,3 +140,9 @@ def test_arrays_in_any_layout_are_written_as_numpy_reads_them():
     for found in (np.load(io.BytesIO(body)), from_npz(body)[1], from_npz(body)[1]):
         for name, array in arrays.items():
             np.testing.assert_array_equal(found[name], array, strict=True)
+
+
+@pytest.mark.parametrize("grades", [[0.2, 0.6], {"A": 0.2, "B": 1}, np.where(SCORES < 0.3, "A", "B"), CODES])
+def test_grades_give_the_librarys_table(received, grades):
+    found = smartcal.assess(**received(grades=grades, confidence=0.8)).grades
+    pd.testing.assert_frame_equal(found, smartcal.assess(SCORES, Y, grades=grades, confidence=0.8).grades)

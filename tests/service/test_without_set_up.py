@@ -1,4 +1,4 @@
-"""The service as docs/service.md starts it: no token, and no database named."""
+"""The service with no token and no database named, and docs/service.md."""
 
 import json
 import re
@@ -62,7 +62,6 @@ def other_program(port=0):
 
 def test_the_pages_examples(home, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("SMARTCAL_KB", str(tmp_path / "kb.db"))
     names, _ = run_page("docs/service.md", command)
     assert smartcal.load("calibrator.json").predict_proba([0.5])[0, 1] == pytest.approx(0.25, abs=0.1)
     assert [(info.version, info.active) for info in names["versions"]] == [(1, True), (2, False)]

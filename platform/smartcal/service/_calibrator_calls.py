@@ -107,11 +107,15 @@ class CalibratorCalls:
         path : str or path
             Its ending chooses the form: ``.onnx``, ``.sql`` or ``.py``.
         **options
-            Those of `SmartCal.export`, and ``without_segments`` as in `apply`.
+            Those of `SmartCal.export` except ``after``, and ``without_segments`` as in `apply`.
         """
         form = Path(path).suffix.lower().removeprefix(".")
         if form not in ("onnx", "sql", "py"):
             raise InputError(f"Cannot export to {path}: the name must end in .onnx, .sql or .py.")
+        if options.get("after") is not None:
+            raise InputError(
+                "The service cannot read your model. Use client.calibrator(...).export(after=...)."
+            )
         if not isinstance(options.get("columns"), str | None):
             options["columns"] = list(options["columns"])
         if options.get("segments") is not None:
@@ -193,7 +197,8 @@ class CalibratorCalls:
         fields = {"return_interval": False} | as_fields(scores=scores, segments=segments, **options)
         answer = self._connection.compute(f"{route('calibrators', job)}/base-rate", fields)
         arrays = {name: np.array(answer[name]) for name in ("shares", "low", "high", "mean_probability")}
-        found = BaseRateEstimate(**arrays, notes=tuple(answer["notes"]))
+        lists = {name: tuple(answer[name]) for name in ("notes", "classes")}
+        found = BaseRateEstimate(**arrays, **lists, confidence=answer["confidence"])
         return found if fields["return_interval"] else found.as_array()
 
     def check_drift(

@@ -82,6 +82,7 @@ class BaseRates(Versioned):
     shares: list[float] = Field(
         description="The shares, if each class's scores are distributed as they were in the fitted rows."
     )
+    confidence: float = Field(description="The confidence level of the intervals.")
     low: list[float] = Field(description="The lower end of each share's interval.")
     high: list[float] = Field(description="The upper end of each share's interval.")
     mean_probability: list[float] = Field(description="The shares, if the calibration still holds.")

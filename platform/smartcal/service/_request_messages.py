@@ -179,6 +179,9 @@ class RecommendRequest(ChoosingRequest):
 
 
 class TuneRequest(_Segmented, _Timed, ChoosingRequest):
+    metric: str | None = Field(  # type: ignore[assignment]
+        None, description="The loss to minimise. The default is log_loss, or the metric of `start_from`."
+    )
     budget: int | None = Field(None, description="How many settings to try. The default is the library's.")
     time_limit: float | None = Field(None, description="The most seconds that the fit may take.")
     blend: bool = Field(True, description="Whether the best settings are averaged, or only one is kept.")
