@@ -14,7 +14,7 @@ from smartcal.service._messages import CalibratorInfo, Findings, MetaModelInfo
 from smartcal.service._rows import as_fields
 
 if TYPE_CHECKING:
-    from smartcal.meta import Recommendation
+    from smartcal.meta import Recommendations
 
 
 class Client(JobCalls, CalibratorCalls):
@@ -86,7 +86,7 @@ class Client(JobCalls, CalibratorCalls):
         top_k: int | None = None,
         threshold: float | None = None,
         **options: Any,
-    ) -> "list[Recommendation]":
+    ) -> "Recommendations":
         """Rank calibrator settings without fitting any, as `smartcal.recommend` does.
 
         The service's live meta-model ranks them. The route is ``POST /v1/recommend``.
@@ -98,14 +98,15 @@ class Client(JobCalls, CalibratorCalls):
 
         Returns
         -------
-        list of Recommendation
-            Best first.
+        Recommendations
+            A list, best first. Its ``meta_model`` is the version that answered.
         """
-        from smartcal.meta import Recommendation
+        from smartcal.meta import Recommendation, Recommendations
 
         fields = as_fields(scores=scores, y=y, metric=metric, top_k=top_k, threshold=threshold, **options)
         answer = self._connection.compute("recommend", fields)
-        return [Recommendation(**setting) for setting in answer["recommendations"]]
+        settings = [Recommendation(**setting) for setting in answer["recommendations"]]
+        return Recommendations(settings, answer["meta_model"])
 
     def assess(self, scores: ArrayLike | Mapping[str, ArrayLike], y: ArrayLike, **options: Any) -> Findings:
         """Check whether a model is calibrated as it is, as `smartcal.assess` does.

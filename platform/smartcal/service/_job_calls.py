@@ -81,6 +81,9 @@ class JobCalls:
     def retrain(self) -> Job:
         """Queue a job that trains a new meta-model on the service's knowledge base.
 
+        It learns the recommendations and the past maps anew, and keeps the prior networks of the active
+        version. Only ``smartcal train`` retrains those.
+
         The new version goes live unless it validates clearly worse than the active one. The route is
         ``POST /v1/meta-models/retrain``, and its entry in the HTTP reference gives the rules.
 
