@@ -56,7 +56,7 @@ class RowSketch:
     def __post_init__(self) -> None:
         has_bits = base64.b64decode(self.signs) and self.agreement > 0 and 0 < self.share <= 1
         if (self.signs and not has_bits) or not isinstance(self.length, int):
-            raise InputError("its sketch of the fitted rows is not one.")
+            raise InputError("its sketch of the fitted rows is damaged.")
 
     @classmethod
     def of(cls, values: Array, counts: Array | None = None, n_rows: int | None = None) -> "RowSketch":
