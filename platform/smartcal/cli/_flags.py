@@ -8,7 +8,7 @@ from collections.abc import Iterable
 _SAME_NAME = (
     "alpha base_rate budget calibrators classes classifier confidence costs dialect draw fitted_base_rate "
     "folds max_error meta_model metric min_precision min_recall multi_label normalise on_doubt period "
-    "positive preserve sets start_from table time time_limit top_k without_segments"
+    "positive preserve sets start_from table time time_limit top_k without_segments grades width size dpi"
 )
 _FLAGS = {name: f"--{name.replace('_', '-')}" for name in _SAME_NAME.split()} | {
     "sample_weight": "--weight",
