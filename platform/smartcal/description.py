@@ -84,7 +84,8 @@ class FitDescription:
         estimator: Estimator
         if self.many_labels and self.several_scores:
             raise InputError(
-                "Scores are combined for one label a row. Combine each label's scores on their own."
+                "Several scores can be combined only where each row has one label. "
+                "Combine each label's scores on their own."
             )
         if self.many_labels:
             given["labels"] = given.pop("classes", None)

@@ -144,7 +144,7 @@ class Calibration(Shown):
 
     @property
     def coefficients(self) -> dict[str, Figure] | None:
-        """If Platt's map of two classes was asked for, its ``a`` and ``b`` for the positive class."""
+        """For the classic map of two classes, its ``a`` and ``b`` for the positive class."""
         about, found = self.record.about, intercept_and_slope(self.map)
         if found is None or not about.get("classic"):
             return None

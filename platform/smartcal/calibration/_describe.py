@@ -37,7 +37,7 @@ def describe_method(about: dict[str, Any]) -> list[Block]:
     for entry in about.get("leaderboard", ()):
         weights[_PARTS.get(entry["calibrator"]) or quoted(entry["calibrator"])] += entry["weight"]
     if len(used := (+weights).most_common()) > 1:
-        return [Paragraph(f"The map blends {_some([f'{name} ({percent(w)})' for name, w in used])}.")]
+        return [Paragraph(f"The map is a blend: {_some([f'{w:.0%} {name}' for name, w in used])}.")]
     if used or "params" in about:
         return [Paragraph(f"The map comes from {used[0][0] if used else quoted(about['calibrator'])}.")]
     return []

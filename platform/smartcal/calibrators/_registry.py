@@ -83,13 +83,13 @@ def make_calibrator(name: str, **params: Any) -> Calibrator:
     name : str
         One of `list_calibrators`.
     **params
-        The method's own parameters, which the manual's Methods page lists; and ``input_kind`` and
-        ``classes``, as for `SmartCal`.
+        The method's own parameters, which the reference of calibrators lists. ``input_kind``,
+        ``normalise``, ``classes``, ``positive`` and ``on_doubt`` are as for `SmartCal`.
 
     Returns
     -------
     Calibrator
-        It has `SmartCal`'s ``fit``, ``predict_proba``, ``save`` and ``export``.
+        It has the methods of `SmartCal`, such as ``fit``, ``predict_proba``, ``save`` and ``export``.
 
     Examples
     --------

@@ -192,7 +192,7 @@ def _read(file: Path, options: "FileOptions", earlier: "Calibration | None") -> 
     from smartcal.files import read_rows
 
     if earlier is not None and options.multi_label and not earlier.schema.many_labels:
-        raise InputError("The calibrator in --start-from is for one label a row, so leave out --multi-label.")
+        raise InputError("The calibrator in --start-from is not multi-label, so leave out --multi-label.")
     rows = read_rows(file, options, None if earlier is None else earlier.schema)
     if earlier is not None and rows.digest == earlier.record.about.get("rows_digest"):
         raise InputError(

@@ -29,10 +29,13 @@ class DecisionRule(Wrapper):
     ----------
     costs : array-like of shape (K, K), default=None
         ``costs[true][chosen]``, in the order of ``classes_``; or nested dicts or a frame, by label.
+        A gain is a negative cost. All the rows fit the calibrator, and nothing is guaranteed.
     max_error : float, default=None
         Abstain, so that at most this share of the accepted rows is wrong.
     min_precision, min_recall : float, default=None
-        Flag the positive class from a cut-off with at least this precision, or this recall.
+        Flag as many rows as possible with at least this precision, or as few as possible with at least this
+        recall. With more than two classes, ``positive`` names the class to flag, and a row that is not
+        flagged gets the most probable other class.
     confidence : float, default=0.9
         The chance, over the draw of the rows, that the guarantee holds for the population.
     calibrator : str, estimator or None, default="auto"
@@ -40,8 +43,9 @@ class DecisionRule(Wrapper):
         for one fitted on other rows, or None to decide on the scores as they are. Around a
         `MultiLabelSmartCal`, each label gets a rule of its own.
     threshold_share : float, default=None
-        The share of the rows kept from the calibrator to set the threshold. None is 0.7; with no calibrator
-        to fit it is 0.9, or all the rows for ``min_recall``.
+        The share of the rows, drawn at random, that set a guarantee's threshold. The others fit the
+        calibrator and plan the tests. None is 0.7. With no calibrator to fit it is 0.9, or all the rows for
+        ``min_recall``.
     input_kind : str, default="probabilities"
     normalise : bool, default=False
     classes : array-like of shape (K,), default=None
@@ -58,7 +62,44 @@ class DecisionRule(Wrapper):
     explanation_ : str
         What the rule does and promises, or why it cannot.
     calibrator_ : estimator
-        The fitted calibrator. A loaded rule has none.
+        The fitted calibrator, without the rule.
+    tradeoff_ : DataFrame
+        What other thresholds would do. `plot_tradeoff` draws it.
+
+    Notes
+    -----
+    A guarantee needs the given rows and later ones to be independent draws from one population. It then
+    holds for any number of rows, for tied scores, and for a calibrator that fits badly. With many labels,
+    the attributes are dicts by label, and a label with too few rows fails safe without affecting the others.
+
+    Recall only falls as the threshold rises. So the threshold lies just below the highest score of a positive
+    row that an exact binomial test allows. Error and precision can move either way, and scanning for a
+    threshold that looks good would overstate them. They use Learn then Test. The planning rows fix about 400
+    thresholds, and the most promising one to start from. From there, each lower threshold gets an exact
+    binomial test until one fails. A tenth of 1 - ``confidence`` goes to other starts, in case the first is
+    unlucky.
+
+    Thresholds lie between tied scores, so that another machine's rounding moves no block of rows across. No
+    threshold is a row's score, and the saved trade-off moves in steps of at least 10 rows.
+
+    If the goal cannot be proven, ``guarantee_`` gives the ``best_level`` that the rows meet and the
+    ``rows_needed``. Both are guides: a level that is picked because these rows meet it is a little less sure
+    than ``confidence`` says. Even with no mistakes, proving a rate of mistakes r takes
+    log(1 - ``confidence``) / log(1 - r) passing rows, or positive rows for recall. An update stops instead of
+    failing safe, if the earlier rule met its guarantee.
+
+    The other arguments of ``fit`` affect a guarantee as follows. ``guarantee_.rows`` counts the independent
+    rows that were left.
+
+    - With ``sample_weight``, it is for the weighted population. Each row is kept with a probability of its
+      weight over the largest weight, so a few very heavy rows leave few rows.
+    - ``counts`` act as repeated rows. A row in a bin of scores counts at the end that is worse for the
+      guarantee.
+    - With ``groups``, it is for the rows of new groups. A group stays on one side of the split. It gives at
+      most one row, with a probability of its size over the largest size.
+    - With ``segments``, the calibrator corrects each segment, and one threshold serves them all. Pass the
+      segments to ``predict`` too.
+    - With a calibrator that has a ``base_rate``, the rows are weighted to that rate.
 
     References
     ----------

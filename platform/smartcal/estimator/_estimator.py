@@ -103,20 +103,27 @@ class Estimator(WithRule, WithSets):
         Parameters
         ----------
         scores : array-like of shape (n,) or (n, K)
-            A single column is the positive class's. With many labels, (n, L).
+            Lists, NumPy or torch arrays, or frames or columns of pandas, polars or Arrow. A column of lists
+            is a matrix. A struct column, a list of dicts or a dict of columns is a frame. Two classes give
+            the same answer as (n,), (n, 1) or (n, 2), because the second class's probability decides alone.
+            Pass logits if it rounds to 1. With many labels the shape is (n, L).
         y : array-like of shape (n,), or (n, K) one-hot
-            Each row's true class. With many labels, (n, L): 1, 0, or NaN where that is unknown.
+            Each row's true class, as text, a boolean, a number or a category. With many labels it is (n, L),
+            and holds 1, 0, or NaN for unknown.
         sample_weight : array-like of shape (n,), default=None
-            Relative weights: multiplying them all by a constant changes nothing.
+            How much each row matters beside the others. Multiplying all weights by a constant changes
+            nothing. Whole-number weights on rows that look like a table of totals stop the fit, since they
+            may be counts. Pass them as ``counts``, or add ``counts=1`` to say that they are weights.
         groups : array-like of shape (n,), default=None
-            Rows that are not independent, such as one patient's. No group is split across folds.
+            Which rows belong to one case, such as one patient. No group is split across folds.
         segments : array-like of shape (n,) or (n, columns), frame or dict, default=None
-            Populations that may need their own correction, such as regions. Amounts are cut at quantiles.
+            Subgroups that may need their own correction, such as regions. See Notes.
         counts : array-like of shape (n,), or int, default=None
-            How many independent rows each row stands for.
+            How many independent rows each row stands for. The fit is that of the repeated rows, except that
+            beyond 10,000 rows its random folds differ.
         time : array-like of shape (n,), default=None
-            Each row's date, or a number that rises with time. The fit is then for what comes next: old rows
-            are forgotten as fast as later rows call for.
+            Each row's date, a number that rises with time, or an ordered category. The rows may come in any
+            order. Names that do not tell which is later are refused. See Notes.
 
         Returns
         -------
@@ -124,8 +131,59 @@ class Estimator(WithRule, WithSets):
 
         Raises
         ------
+        InputError
+            For NaN, mismatched shapes or no rows. It names the first bad row, or the shapes.
         DoubtError
-            If the rows point to another reading than the one taken, unless ``on_doubt`` is "warn".
+            If the input looks misread, unless ``on_doubt`` is "warn".
+
+        Notes
+        -----
+        **Scores** are computed in float64. A row of probabilities may miss a sum of 1 by 0.011, or by what
+        rounding to 2 to 4 decimals explains, and is then renormalised. Logs stop at log(1e-15), and no output
+        is below about 1e-15. Logits are centred, and their floor drops to the lowest one seen. A logit over
+        1e6 below its row's largest counts as -inf, and +inf is an error.
+
+        **Labels** are matched to columns by the first of these that applies, or else refused:
+
+        1. ``classes``.
+        2. The column names, less a common prefix or suffix, or as part of a label: "home%" for "Home Win".
+        3. The sorted labels, if there are K and no column's name contradicts that order.
+        4. Integers from 0, or up to K.
+
+        A single column such as "p_bad", "bad_score" or "p_0" scores the class that it names, which becomes
+        the second class. "p_not_bad" names the other class, and "model_0" names none. Labels that differ
+        only in spaces or letter case are one class, unless each spelling has a column. So are 1, 1.0, "+1"
+        and "1,00". A blank is missing. Labels that sort in two ways, such as "no" and "Yes", take the order
+        that the scores clearly favour. Failing that, they take code-point order, or for one named column the
+        natural order. A class with one row or none keeps its column, with a warning.
+
+        **Segments** are categories if they hold text, booleans, dates, pandas categories or at most 20
+        different numbers. Letter case and spacing are ignored, and 7, 7.0 and "7" are one level. Numbers
+        written as text are numbers, unless they have leading zeros. Fractions, and whole numbers that seldom
+        repeat, are cut at round numbers near their quantiles: into 5 bands, 10 from 2,000 rows, and 20 from
+        20,000. Other whole numbers, such as ages, are categories whose neighbours share evidence, or bands if
+        the errors clearly follow their order. A fit with sets or a guarantee decides that by the values
+        alone, so that its held-out labels choose nothing.
+
+        Each level adds to the slope and to each class's bias of the overall map's logits. A column's
+        additions share a normal prior around zero, whose width is set by the marginal likelihood. A column
+        that is unlikely to matter is left out, and is not stored even by name. The whole correction is
+        dropped unless it gains on five held-out folds. It minimises log loss, whatever ``metric`` is.
+
+        A missing value, or a level with under 10 independent rows, gets no correction, and no file, export or
+        report names that level. With ``groups`` it needs 10 groups. Counts add to its rows, and weights do
+        not. A correction also needs 10 of the rows that fit it: those not held out for a rule or sets, those
+        whose label is known, or an update's new rows. The limits are 100 columns, and 5,000,000 levels times
+        classes.
+
+        **With time**, old rows get less weight if that predicts later rows better. If nothing has changed,
+        the map is the same as without ``time``. Otherwise a row's weight halves with every
+        ``calibration_.record.about["half_life"]`` later rows, and settings are chosen on later rows than they
+        were fitted on. All labels and segments share that half-life. ``fitted_base_rate_`` and `check_drift`
+        use the rows as they were weighted. A guarantee or sets have their own ``"threshold_half_life"``, also
+        on a frozen calibrator, because precision and coverage also change when only the scores or the class
+        shares move. They then rest on fewer rows, and are more cautious. With about a hundred rows a period,
+        a jump in the last period is often taken for lasting when it is brief, or the reverse.
         """
         fitting = self._starting_from(self.earlier())
         fitting.check_params()
@@ -305,7 +363,8 @@ class Estimator(WithRule, WithSets):
     def without_segments(self) -> Self:
         """A copy that gives every row the overall map, and needs no segments.
 
-        Sets take their overall thresholds, and then cover over all rows but not within each segment.
+        Prediction sets then use their overall thresholds. They cover the true label at the promised rate
+        over all rows, but no longer within each segment.
 
         Returns
         -------

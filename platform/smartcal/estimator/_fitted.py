@@ -31,10 +31,8 @@ if TYPE_CHECKING:
 class ShowsCalibration(BaseEstimator):
     """Once fitted, ``print`` and a notebook show the calibration. Before that, scikit-learn's own display."""
 
-    calibration_: Calibration
-
     def __str__(self) -> str:
-        return str(self.calibration_) if hasattr(self, "calibration_") else repr(self)
+        return str(getattr(self, "calibration_", None) or repr(self))
 
     @property
     def _repr_html_(self) -> Callable[[], str]:
@@ -49,6 +47,8 @@ class ShowsCalibration(BaseEstimator):
 
 class Fitted(ShowsCalibration):
     """Applies, saves and exports ``calibration_``."""
+
+    calibration_: Calibration
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "calibration_")
@@ -66,12 +66,12 @@ class Fitted(ShowsCalibration):
 
     @property
     def notes_(self) -> list[str]:
-        """What limited the fit, if anything."""
+        """What limited the fit, such as too few rows."""
         return list(self._fitted.record.notes)
 
     @property
     def doubts_(self) -> tuple[Doubt, ...]:
-        """Signs that the scores or labels were not what they were taken for."""
+        """Signs that the scores or labels were misread."""
         return self._fitted.record.doubts
 
     @property
@@ -92,7 +92,7 @@ class Fitted(ShowsCalibration):
 
     @property
     def coefficients_(self) -> dict[str, Figure] | None:
-        """The ``"a"`` and ``"b"`` of Platt's map, each as (value, low, high); None for any other map."""
+        """The ``"a"`` and ``"b"`` of the classic map, each as (value, low, high); None for any other map."""
         return self._fitted.coefficients
 
     def predict_proba(self, scores: ArrayLike, segments: Segments | None = None) -> Array:
@@ -101,15 +101,38 @@ class Fitted(ShowsCalibration):
         Parameters
         ----------
         scores : array-like of shape (n,) or (n, K)
-            Of the kind given to ``fit``. A frame's columns are matched by name.
+            Of the kind given to ``fit``. Percentages, log-probabilities, ratings and normalised scores need
+            as many columns as the fitted ones had.
         segments : array-like of shape (n,) or (n, columns), frame or dict, default=None
-            For a calibrator that was fitted with segments. A missing or unseen value gets the overall map.
+            Needed if the map uses segments. Columns are matched by name, and spare ones are ignored. A
+            missing or unseen value gets no correction from its column.
 
         Returns
         -------
         ndarray of shape (n, K)
             Positive float64, each row summing to 1, in the order of ``classes_``. With many labels, each
             label's own probability.
+
+        Raises
+        ------
+        InputError
+            If far more rows have an unknown segment than at the fit, as after a renaming. Where every fitted
+            row had a level, that means at least 10 rows and clearly over 9% of them.
+
+        Notes
+        -----
+        In a frame, or one row of it, the fitted columns are found by name in any letter case, and other
+        columns are ignored. Without those names, several columns must be named after the classes. A single
+        column is taken for the fitted one, unless its name negates that one's, names the other class, or
+        names another subject, as "p_stay" does after a fit on "p_churn".
+
+        A calibrator of logits or percentages refuses scores that look like probabilities. That takes five
+        rows, or one if several columns sum to exactly 1, and more if the fitted scores often lay in [0, 1].
+        Rows that are all equal count as one.
+
+        ``smartcal fit --predicted`` can rebuild two classes' probabilities from a predicted class and its
+        confidence. Such a calibrator takes a frame with both columns, the confidence with the predicted class
+        as ``segments``, or both classes' probabilities.
         """
         calibration = self._fitted
         if segments is None and (quick := one_row(calibration, scores)) is not None:
@@ -117,7 +140,7 @@ class Fitted(ShowsCalibration):
         return np.ascontiguousarray(calibration.map.transform(calibration.read_scores(scores, segments)))
 
     def predict(self, scores: ArrayLike, segments: Segments | None = None) -> Array:
-        """Each row's class: the rule's choice, also where it abstains, or else the most probable one.
+        """Each row's most probable class, or the choice of a decision rule, even where that rule abstains.
 
         Parameters
         ----------
@@ -245,9 +268,12 @@ class Fitted(ShowsCalibration):
         """A copy whose probabilities are for other class shares, without refitting.
 
         Each class's probability is multiplied by its new share over its present one, and the row is
-        renormalised. This is right if the scores of each class are distributed as they were. The order of
-        rows (two classes) stays; which class is on top may change. Sets keep their coverage and lose
-        ``expected_accuracy``. A rule with a guarantee is refused, since other shares would void it.
+        renormalised. This is right if the scores of each class are distributed as they were.
+
+        Two-class rows keep their order, but a row's most probable class may change. To keep that, fit with
+        ``base_rate`` and ``preserve="prediction"``. Sets keep their coverage and lose ``expected_accuracy``.
+        A rule with a guarantee is refused, and so are sets with thresholds by segment, because their
+        thresholds hold only for the fitted population.
 
         Parameters
         ----------
@@ -255,7 +281,8 @@ class Fitted(ShowsCalibration):
             The positive class's share, each class's share in the order of ``classes_``, or shares by
             label, of which one may be left out. With many labels: each one's rate, or some by label.
         fitted_base_rate : float, sequence or dict, default=None
-            The shares among the fitted rows. Only a file that does not record them needs them.
+            The shares among the fitted rows. Only the oldest files, which do not record them, need this.
+            Save the result, and it is not needed again.
 
         Returns
         -------
@@ -323,8 +350,9 @@ class Fitted(ShowsCalibration):
     ) -> Array | BaseRateEstimate:
         """The shares of the classes in the population that these unlabelled rows come from.
 
-        It assumes that only the shares have moved since the fit. If instead the calibration still holds,
-        the shares are the mean calibrated probability, which the result carries as ``mean_probability``.
+        It assumes that only the shares have moved since the fit, and that each class's scores are
+        distributed as they were. If instead the calibration still holds, the shares are the mean calibrated
+        probability, which the result carries as ``mean_probability``. Where you know the shares, state them.
 
         Parameters
         ----------
@@ -350,8 +378,20 @@ class Fitted(ShowsCalibration):
         Raises
         ------
         ShiftError
-            If the scores show that more than the shares has moved. Also, unless ``return_interval`` is
-            given, if they leave a share uncertain by over 50 points.
+            If no mix of the classes' fitted scores explains over 2% of the new ones, beyond chance
+            (p < 0.005). With more than two classes, this test sees only the top score. It is also raised if
+            an interval is over 50 points wide, unless ``return_interval`` is given.
+        InputError
+            If the file holds no summary of its fitted rows, so that nothing can be tested. Update the
+            calibrator, or accept an untested estimate by giving ``fitted_base_rate``.
+
+        Notes
+        -----
+        The estimate is the shares of greatest likelihood, after removing any class bias that the map left on
+        its fitted rows. The interval allows for chance in the new rows and in the fitted ones.
+
+        The two readings can be far apart. In a simulation, a weak model's calibrated scores rose by 0.3 in
+        log-odds. The estimate was 78%, and the true rate was the mean probability, 26%.
 
         References
         ----------

@@ -74,7 +74,7 @@ class Goals:
         if not worth or (self.sets is not None and worth < 1 / self.sets.rule.alpha - 1):
             what = "rows" if held.groups is None else "groups"
             raise InputError(
-                f"The rows change over time, and too few {what} are recent to rest a guarantee or sets on. "
+                f"The rows change over time, and too few {what} are recent enough for a guarantee or sets. "
                 "Fit again when there are more."
             )
         return Split(*(parts[part] for part in rows))

@@ -71,8 +71,8 @@ class Wrapper(Estimator):
             return self._named(given)
         if given.__sklearn_is_fitted__():
             raise InputError(
-                "The calibrator is already fitted. One fitted on other rows than these goes in as "
-                "sklearn.frozen.FrozenEstimator(calibrator); an unfitted one, as it is."
+                "The calibrator is already fitted. If it was fitted on other rows than these, wrap it as "
+                "sklearn.frozen.FrozenEstimator(calibrator). Otherwise pass an unfitted one."
             )
         return clone(given)
 

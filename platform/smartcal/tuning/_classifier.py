@@ -85,6 +85,13 @@ class SmartCalClassifier(ClassifierMixin, MetaEstimatorMixin, ShowsCalibration):
         The fitted calibrator of its scores.
     classes_ : ndarray of shape (K,)
 
+    Notes
+    -----
+    It calibrates the classifier's ``predict_proba`` if there is one, and its ``decision_function`` otherwise.
+    With ``time``, each fold is scored by a classifier that was trained on earlier rows, and the final
+    classifier is trained on all rows alike. It passes scikit-learn's ``check_estimator``, except for the two
+    checks that a weight equals repeated rows, because weights are relative here.
+
     Examples
     --------
     >>> from sklearn.datasets import make_classification

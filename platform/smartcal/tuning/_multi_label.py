@@ -40,7 +40,7 @@ class MultiLabelSmartCal(Estimator):
     Parameters
     ----------
     input_kind : str, default="probabilities"
-        As for `SmartCal`, but for a confidence. Each label has its own score, so rows need not sum to 1.
+        As for `SmartCal`, except that a confidence is refused. Rows need not sum to 1.
     labels : array-like of shape (L,), default=None
         The name of each score column's label. By default the column names of ``Y``, or else of the scores.
     base_rate : sequence or dict, default=None
@@ -60,7 +60,28 @@ class MultiLabelSmartCal(Estimator):
     notes_ : list of str
         What limited this fit, if anything.
     doubts_ : tuple of Doubt
-        Signs that the scores are not what they were taken for, such as columns in another order.
+        Signs that the scores were misread, such as columns in another order.
+
+    Notes
+    -----
+    The shared curve is smooth in the logit, and in the logit standardised within its label. Each label
+    departs from it in level, slope and bend, by as much as the labels are seen to differ. Every curve rises.
+
+    Frames are matched by name, less a common prefix or suffix, so "p_rock" scores "rock". The fit stops if a
+    label's scores are clearly lower where it is present. It also stops if a label is only ever 1 or missing,
+    unless it has very few rows. If a blank means no, fill it with 0.
+
+    With ``segments``, a level has one correction that all labels share, and each label's own on top of it.
+    Either is left out unless the rows justify it. A label's rows count for a level only if 10 of them are
+    known there.
+
+    A base rate multiplies each label's odds by its own factor. That is right if the label's rows were kept or
+    dropped by its outcome alone. If rows were drawn in another way, such as by having any label, use
+    ``sample_weight``. ``fitted_base_rate_`` is each curve's mean over the fitted rows, which for a rare label
+    is steadier than its few positives.
+
+    In an update the curves may move together or separately, and are drawn towards no change. A fresh curve
+    replaces an old one only if it is clearly better. A label with under 10 known rows keeps its curve.
 
     References
     ----------

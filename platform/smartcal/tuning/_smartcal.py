@@ -57,47 +57,61 @@ class SmartCal(Estimator):
 
     Parameters
     ----------
-    metric : {"log_loss", "brier", "ece", "confidence_ece", "mce"}, default="log_loss"
-        The loss to minimise on held-out folds.
+    metric : {"log_loss", "brier", "ece", "confidence_ece", "mce"}, default=None
+        The loss to minimise on held-out rows. None is "log_loss", or in an update the earlier fit's metric.
     budget : int, default=None
-        How many settings to try. None stops once the meta-model expects no more gain.
-        ``identity`` competes besides.
+        How many settings to try, including those that are abandoned early. None stops once no more gain is
+        expected. Leaving the scores as they are always competes, and does not count.
     time_limit : float, default=None
-        Seconds for the whole fit. One setting is always tried and refitted, however long that takes.
+        Seconds for the whole fit. To meet it, the fit uses a sample of the rows that keeps rare classes, and
+        says so in ``notes_``. One setting is always tried and refitted, however long that takes.
     input_kind : str, default="probabilities"
-        Or "logits", "percentages", "log_probabilities" or "ratings", which are any numbers that rise with the
-        class. With "confidence", a score is the confidence in a predicted class, which `fit` takes as
-        ``segments``, and the classes are "wrong" and "right". "confidence_percentages" and the like give it
-        another kind.
+        What the scores are. It is never guessed.
+
+        - "probabilities" lie from 0 to 1, and "percentages" from 0 to 100.
+        - "logits" are log-odds, a network's last layer, or decision values.
+        - "log_probabilities" are at most 0. One column is the log of a probability, and several are
+          renormalised. Both -inf and -9999 mean a probability of 0.
+        - "ratings" are any numbers that rise with the class, on any scale. They have no loss before
+          calibration, so their gain is measured against the base rate.
+        - "confidence" is the probability that a predicted class is right. For a confidence of another kind,
+          add that kind's name, as in "confidence_ratings". See Notes.
     normalise : bool, default=False
-        Divide each row by its sum, for options that leave some mass out.
+        Divide each row by its sum. Use it for votes, or for options whose probabilities sum to under 1.
     classes : array-like of shape (K,), default=None
-        The label of each score column, where the labels and column names leave it open.
+        The label of each score column. If the scores clearly run against an order that is stated here,
+        `fit` warns and does not stop. The map then follows the labels, as far as ``preserve`` allows.
     positive : label, default=None
-        The class that a lone score, a bare base rate or a cut-off is about.
+        The class that a single score column, a single base rate, costs or a cut-off is about. A single
+        column that is named after the other class still scores that one, and several columns keep their
+        classes. By default it is the label that reads as positive, such as 1, "yes" or True. Failing that,
+        it is a single column's class if at most 40% of the rows have it, or 60% where the column is named
+        after it. Otherwise a base rate or a cut-off raises an error that asks for it.
     on_doubt : {"raise", "warn"}, default="raise"
-        What `fit` does where the rows point to another reading than the one taken.
+        Whether `fit` raises `DoubtError` or goes on if the input looks misread, as with swapped columns or
+        copied rows. Scores that look unrelated to the labels only give a warning, since a model may be weak.
     classifier : str, default=None
         A hint for the meta-model, such as "random_forest".
-    calibrators : sequence of str, default=None
-        The pool; None is all of `list_calibrators`.
+    calibrators : str or sequence of str, default=None
+        The calibrators to try. None is all of `list_calibrators`. "platt" alone gives the classic map
+        logit(q) = a + b * logit(p), with no search. See Notes.
     meta_model : path, name or MetaModel, default=None
-        None is the shipped model; "paper" is the one-vs-all model; "portfolio" is a fixed list.
+        What recommends the settings to try. None is the shipped model, "paper" is the paper's one-vs-all
+        model, and "portfolio" is a fixed list.
     blend : bool, default=True
-        False keeps the single best setting.
+        False keeps the single best setting, as the paper does.
     preserve : {"auto", "ranking", "prediction", None}, default="auto"
-        What must stay as it is. "ranking" keeps the order of the rows (two classes) or of each row's classes
-        (more). "prediction" keeps each row's top class. "auto" keeps the order of two-class rows unless
-        held-out rows clearly show otherwise. With segments, order is kept within each.
+        What calibration must not change. "ranking" keeps the order of the rows for two classes, and the
+        order of each row's classes for more. "prediction" keeps each row's top class. "auto" keeps the order
+        of two-class rows unless held-out rows clearly contradict it, and a note then says where it breaks.
     base_rate : float, sequence or dict, default=None
-        The classes' shares where the calibrator will be used, if they differ from those of the fitted rows:
-        the positive class's share, each class's in order, or shares by label.
+        The classes' shares where the calibrator will be used, if they differ from those of the fitted rows.
+        Give the positive class's share, a list in the order of ``classes_``, or a dict by label that may
+        leave out one class. It assumes that rows were kept or dropped by their class alone.
     start_from : calibrator, path or dict, default=None
-        An earlier calibrator, its file, or the file's parsed JSON. The result stays near it unless the new
-        rows say otherwise, and takes its classes, input kind, segments, ``preserve`` and any stated base
-        rate. Its rule or sets are fitted again, to the same goal.
+        An earlier calibrator to update: a fitted one, its file, or the file's parsed JSON. See Notes.
     device : str, default=None
-        A torch device, such as "cuda", for the matrix fits.
+        A torch device for the matrix and kernel fits. "cpu" is tested and "cuda" is not.
     random_state : int or None, default=0
         The same seed gives the same file, unless a time limit ends the search.
 
@@ -109,18 +123,69 @@ class SmartCal(Estimator):
         The stated class shares, if any.
     fitted_base_rate_ : ndarray of shape (K,)
         The class shares of the fitted rows.
+    coefficients_ : dict or None
+        For the classic map, "a" and "b", each as (value, low, high) with a 95% interval.
     leaderboard_ : DataFrame
         Each trial's calibrator, params, held-out loss, weight in the blend, seconds and status, best first.
+        These losses chose the blend, so they are optimistic. `estimate_gain` gives a fair estimate.
     study_ : optuna.Study
         The search.
     notes_ : list of str
-        What limited this fit, if anything.
+        What limited this fit, such as too few rows. Each note is also a `SmartCalWarning`.
     doubts_ : tuple of Doubt
-        Signs that the scores or labels are not what they were taken for.
+        Signs that the scores or labels were misread.
+
+    Notes
+    -----
+    **The classic map.** It needs two classes, no ``budget`` and a ``preserve`` other than "prediction".
+    Otherwise "platt" is searched like any other calibrator. The coefficients are those of a plain logistic
+    regression of the label on the logit. A base rate adds the difference in log-odds between the stated
+    rate and the rows' own to a (King and Zeng). The intervals come from the sandwich estimator, so they
+    allow for weights, counts and groups. They take a stated base rate as exact. With under 10 rows of a
+    class, or scores that separate the classes, the fit uses Platt's smoothed labels and gives no intervals.
+    ``make_calibrator("platt")`` always uses those labels, so its slope is a little flatter.
+
+    **Order.** A kept order is strict up to float64 rounding. With more than two classes, probabilities under
+    1e-15 tie. Under "auto" and "ranking", two-class scores beyond the fitted range stay in order too. With
+    segments, the order is kept within each segment.
+
+    **A base rate** also chooses the map for that population. One search runs on rows that are reweighted to
+    it. If a share differs from the rows' own by over a fifth, a second search runs on the rows as they are,
+    and its map is shifted afterwards. That is the leaderboard's row "shifted". Held-out rows set the mix of
+    the two, and the leaderboard's losses are for the stated shares. There is no second search with
+    ``blend=False``, with ``preserve="prediction"``, or with "ranking" for more than two classes.
+
+    **An update** leaves the earlier map exactly as it is unless the new rows contradict it, and the file does
+    not grow with each update.
+
+    - It keeps the classes, the positive class, the column names and the input kind.
+    - It keeps ``metric``, ``preserve``, a stated base rate and the classic form, unless you pass others.
+      Files of format version 1 or 2 do not record "ranking", so pass that again. ``budget``,
+      ``calibrators``, ``blend`` and the like are not kept, and apply to the update's own fresh search.
+    - It fits a rule or sets again, for the same goal. It stops if the new rows are too few for that, also
+      within a segment, or if a guarantee would be set on the rows that fitted the earlier map.
+    - It needs the segment columns in use, and may start to use others. It stops if far more rows find no
+      level than at the fit, or if all levels are new, as after a renaming. Files of version 1 or 2 do not
+      record how many rows a level rested on. So only their levels with 10 new rows are kept, and the update
+      stops if that would drop large ones.
+    - It stops if the new scores run against the labels and the earlier ones did not.
+    - With a stated base rate, it raises `DoubtError` if the new rows' class shares match neither that rate
+      nor the rows for which ``base_rate`` was last passed. The test allows for chance in both samples, for
+      weights and for groups, and takes the stated rate as exact only to a twentieth of itself. It asks
+      needlessly in about one update of 500 at most. It notices a rise from 2.5% to 4.5% in about two of
+      three updates from 1,000 independent rows, and in nearly all from 2,000.
+    - The summary that `check_drift` compares later scores with still counts the earlier rows, unless the new
+      ones are clearly unlike them or the earlier map was not used.
+
+    **A confidence** takes the predicted class as the first column of ``segments``, and gives the classes
+    "wrong" and "right". Later labelled rows need that column too, unless their labels are "right" and
+    "wrong". An answer that occurs under 10 times is not stored.
 
     References
     ----------
     "SmartCal: A Novel Automated Approach to Classifier Probability Calibration" (anonymous authors).
+
+    King and Zeng, "Logistic regression in rare events data", 2001.
 
     Examples
     --------
