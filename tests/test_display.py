@@ -44,7 +44,7 @@ class Result(Shown):
 
 def test_html_holds_what_the_text_holds_and_names_stay_text():
     shown = Read(Result()._repr_html_())
-    assert shown.texts == [HOSTILE] * str(Result()).count(HOSTILE) == [HOSTILE] * 9
+    assert shown.texts == [*[HOSTILE] * 8, f"({HOSTILE})"] and str(Result()).count(HOSTILE) == 9
     assert not shown.tags & {"script", "img", "style"}
 
 

@@ -215,7 +215,7 @@ def as_html(blocks: Iterable[Block], image: Callable[[Plot], str] | None = None)
             text = "Note: " * (block.look == "note" and not image) + block.text
             parts.append(_element("p", text, block.look, id=block.id))
         elif isinstance(block, Table):
-            parts.append(_element("div", [_html_table(block, explained=bool(image))], "scroll"))
+            parts.append(_element("div", [_html_table(block, on_page=bool(image))], "scroll"))
         elif isinstance(block, Heading) and image:
             parts.append(_element("h2", block.text))
         elif isinstance(block, Plots) and image:
@@ -240,8 +240,8 @@ def _html_figure(caption: str, url: str) -> str:
     return _element("figure", [_element("figcaption", [_element("bdi", caption)]), picture])
 
 
-def _html_table(table: Table, explained: bool) -> str:
-    left, ranged, explained = "text-align: left", table.with_intervals, explained and bool(table.meanings)
+def _html_table(table: Table, on_page: bool) -> str:
+    left, ranged, explained = "text-align: left", table.with_intervals, on_page and bool(table.meanings)
     sides = dict.fromkeys([0, *table.words], left)
     header = [
         _element("th", [_element("bdi", name)], colspan="2", style="text-align: center")
@@ -254,7 +254,9 @@ def _html_table(table: Table, explained: bool) -> str:
         cells = [_element("th", [_element("bdi", first.text)], style=left)]
         for k, cell in enumerate(others, 1):
             cells.append(_element("td", cell.text, cell.look, style=sides.get(k, "")))
-            cells += [_element("td", cell.interval, "interval", style=left)] * (k in ranged)
+            # A page's style sheet sets an interval off. A notebook has none, so it gets brackets.
+            interval = f"({cell.interval})" if cell.interval and not on_page else cell.interval
+            cells += [_element("td", interval, "interval", style=left)] * (k in ranged)
         if explained:
             cells.append(_element("td", table.meanings[number], "help"))
         lines.append(_element("tr", cells) + "\n")
