@@ -1,4 +1,4 @@
-"""Losses of predicted probabilities: labels first, lower is better.
+"""Losses of predicted probabilities. Each takes the labels first, and lower is better.
 
 Labels and probabilities follow the same input rules as ``fit``.
 """

@@ -41,7 +41,9 @@ positive : label, default=None
     The class that a single column is for.
 """
 _BINS = """n_bins : int, default=15
+    The number of bins.
 binning : "equal_width" or "equal_count", default="equal_width"
+    Whether the bins span equal ranges of probability, or hold equal numbers of rows.
 """
 
 
@@ -63,7 +65,7 @@ def log_loss(
     classes: ArrayLike | None = None,
     positive: Label | None = None,
 ) -> float:
-    """Mean of -log p(true class), with p clipped at 1e-15.
+    """The mean of -log of the true class's probability, which is clipped at 1e-15.
 
     Examples
     --------
@@ -83,7 +85,11 @@ def brier(
     classes: ArrayLike | None = None,
     positive: Label | None = None,
 ) -> float:
-    """Mean over rows of the squared error summed over classes: twice scikit-learn's binary default.
+    """The Brier score: the squared error, summed over the classes and averaged over the rows.
+
+    Notes
+    -----
+    With two classes this is twice scikit-learn's default, and twice the ``brier`` of `smartcal.assess`.
 
     References
     ----------
@@ -109,11 +115,12 @@ def ece(
     n_bins: int = arrays.N_BINS,
     binning: Binning = "equal_width",
 ) -> float:
-    """Each class's probability against its frequency, in bins weighted by their rows, averaged over classes.
+    """The expected calibration error: the mean gap between a class's probability and its frequency.
 
     Notes
     -----
-    With two classes this is the positive class's ECE.
+    The rows are sorted into bins by their probability, and each bin's gap is weighted by its rows. The result
+    is averaged over the classes. With two classes it is the positive class's ECE.
 
     References
     ----------
@@ -140,7 +147,7 @@ def confidence_ece(
     n_bins: int = arrays.N_BINS,
     binning: Binning = "equal_width",
 ) -> float:
-    """The top probability against the accuracy, in bins weighted by their rows.
+    """The mean gap between the top class's probability and the accuracy, in bins as for `ece`.
 
     References
     ----------
