@@ -115,3 +115,19 @@ def test_a_draw_from_counts_keeps_rare_rows_and_the_class_shares():
 def test_a_level_of_one_counted_row_is_common():
     _, schema = read_sample([0.1, 0.6, 0.3], [0, 1, 0], counts=[2e4, 40, 3], segments=["a", "b", "c"])
     assert schema.segmentation.columns[0].levels == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("input_kind", "extremes"),
+    [
+        ("probabilities", [0.0, -0.0, 1.0, 5e-324, 1e-310, 1 - 2**-53, 0.5, 0.5 + 2**-53]),
+        ("logits", [0.0, -0.0, 1e-16, -1e-16, 9e5, -9e5, 1e300, -np.inf]),
+    ],
+)
+def test_a_sort_with_labels_changes_no_score_and_keeps_each_with_its_label(input_kind, extremes):
+    rng = np.random.default_rng(0)
+    given = np.concatenate([extremes * 20, rng.random(40_000), rng.random(100).round(1)])
+    sample = read_sample(given, rng.random(len(given)) < 0.5, input_kind=input_kind)[0]
+    values, labels = sample.scores.sorted_with(sample.y)
+    np.testing.assert_array_equal(values, np.sort(sample.scores.values))
+    np.testing.assert_array_equal(values[labels == 1], np.sort(sample.scores.values[sample.y == 1]))

@@ -69,8 +69,11 @@ def binned(sample: Sample, by: Array | None = None) -> Sample:
     if isinstance(sample.scores, SeveralScores):
         return sample
     logits = sample.scores.from_logits
-    values, counts = sample.scores.values, sample.counts
-    ordered, counts = (sample.scores.sorted_values(), None) if counts is None else _in_order(values, counts)
+    values, counts, second = sample.scores.values, sample.counts, sample.y == 1
+    if counts is None:
+        ordered, labels = sample.scores.sorted_with(second)
+    else:
+        ordered, counts = _in_order(values, counts)
     starts = np.unique(np.append(0, np.searchsorted(ordered, _edges(ordered, counts, logits))))
     starts = starts[starts < len(ordered)]
     low, high = ordered[starts], ordered[np.append(starts[1:], len(ordered)) - 1]
@@ -88,13 +91,10 @@ def binned(sample: Sample, by: Array | None = None) -> Sample:
             np.maximum.at(high, bins, end)
         pooled, own = cells[0], bins[cells[1]]
     else:
-        # With only the label to keep apart, two sorts do it, several times faster than a search for each row.
+        # With only the label to keep apart, the sort is enough, and spares a search for each row's bin.
         rows = np.diff(starts, append=len(ordered))
         mean = _means(ordered, lambda each: np.add.reduceat(each, starts) / rows, logits).clip(low, high)
-        second = sample.y == 1
-        events = values.compress(second)
-        events.sort()
-        hits = np.diff(np.searchsorted(events, low), append=len(events))
+        hits = np.add.reduceat(labels, starts, dtype=np.intp)
         both = np.column_stack([rows - hits, hits]).astype(float)
         own, y = np.nonzero(both)
         pooled = sample.take(np.array([second.argmin(), second.argmax()])[y])
@@ -125,7 +125,7 @@ def _keys(sample: Sample, by: Array | None) -> tuple[list[Array], Array | None]:
     keys = [] if by is None else list(by.reshape(len(by), -1).T)
     if sample.scores.segments is not None:
         keys += list(sample.scores.segments.T)
-    if (weight := sample.row_weight).min() < weight.max() * (1 - 1e-9):
+    if not sample.is_unweighted and (weight := sample.row_weight).min() < weight.max() * (1 - 1e-9):
         codes, distinct = pd.factorize(weight.astype(np.float32))
         if len(distinct) > _MOST_KEPT_WEIGHTS:
             codes = np.floor(np.log2(np.maximum(weight, 1e-100)) * _WEIGHT_STEPS).astype(np.intp)

@@ -69,7 +69,14 @@ class Sample:
 
     @cached_property
     def class_weight(self) -> Array:
+        if self.n_classes == 2 and self.y.ndim == 1 and self.is_unweighted:  # ten times as fast
+            return np.array([len(self) - (events := np.count_nonzero(self.y)), events], dtype=float)
         return np.bincount(self.y, self.weight, self.n_classes)
+
+    @cached_property
+    def is_unweighted(self) -> bool:
+        """Whether each entry is one row of weight 1."""
+        return self.counts is None and bool((self.weight == 1).all())
 
     @property
     def units(self) -> Array:
@@ -144,7 +151,7 @@ class Sample:
 
     @cached_property
     def _all_weigh(self) -> bool:
-        return bool(self.weight.all())
+        return self.is_unweighted or bool(self.weight.all())
 
     def with_weight(self, weight: Array) -> "Sample":
         return replace(self, weight=weight)

@@ -29,6 +29,8 @@ _NEGLIGIBLE_LOG = -40.0
 _LARGEST_LOGIT = 8e307
 # Logits further than this below their row's largest are masks, and count as minus infinity.
 _DEEPEST_LOG = -1e6
+# A power of 2 above any log-odds, and the bits of a float64 without its sign.
+_LOGIT_UNIT, _MAGNITUDE = 2.0**512, 2**63 - 1
 
 
 class Scores:
@@ -40,7 +42,7 @@ class Scores:
     """
 
     _source: "Scores | None" = None
-    #: The result of `sorted_values`, once that has been called.
+    #: `values` in ascending order, once `sorted_with` has been called.
     ascending: Array | None = None
 
     def __init__(
@@ -112,11 +114,24 @@ class Scores:
         """
         return self.log_proba[:, 1] - self.log_proba[:, 0] if self.from_logits else self.proba[:, 1]
 
-    def sorted_values(self) -> Array:
-        """`values` in ascending order. They stay in ``ascending``, as the sort is a tenth of a large fit."""
-        if self.ascending is None:
-            self.ascending = np.sort(self.values)
-        return self.ascending
+    def sorted_with(self, labels: Array) -> tuple[Array, Array]:
+        """`values` in ascending order, which also stay in ``ascending``, and labels of 0 or 1 in that order.
+
+        An ``argsort`` takes several times as long as a sort. So each label travels in the lowest bit of its
+        value, whose other bits move up by one. That needs values within ±1, and loses nothing.
+        """
+        unit = _LOGIT_UNIT if self.from_logits else 1.0
+        keys, blocks = self.values * (1 / unit), row_blocks(len(self), 2)
+        bits, in_order = keys.view(np.int64), np.empty(len(self), dtype=np.int8)
+        for rows in blocks:
+            bits[rows] += (bits[rows] & _MAGNITUDE) + labels[rows]
+        keys.sort()
+        for rows in blocks:
+            in_order[rows] = bits[rows] & 1
+            bits[rows] -= ((bits[rows] & _MAGNITUDE) + 1) >> 1
+            keys[rows] *= unit
+        self.ascending = keys
+        return keys, in_order
 
     def take(self, rows: Array | slice) -> "Scores":
         def pick(matrix: Array) -> Array:
