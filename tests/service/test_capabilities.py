@@ -77,6 +77,16 @@ def test_options_reach_the_fit(client, options):
     assert not np.allclose(SmartCal(budget=2).fit(*data).predict_proba(grid), local)
 
 
+def test_a_job_gives_the_classic_maps_coefficients_and_an_update_keeps_the_metric(client):
+    data = SCORES[:200], Y[:200]
+    local = SmartCal("brier", calibrators="platt").fit(*data)
+    job = client.wait(client.submit(*data, calibrators=["platt"], gain=True))
+    assert job.coefficients["b"] == pytest.approx(local.coefficients_["b"]._asdict())
+    assert "against_default" in job.gain
+    updated = client.fit(SCORES[200:], Y[200:], start_from=local)
+    assert updated.calibration_.record.about["metric"] == "brier"
+
+
 def test_a_job_starts_from_a_published_name_and_never_from_a_file(sqlite_server, platt, tmp_path):
     client, data = sqlite_server.client, (SCORES[:60], Y[:60])
     local = SmartCal(budget=2, start_from=PLATT).fit(*data)

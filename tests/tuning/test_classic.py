@@ -30,6 +30,7 @@ def table(fitted):
 
 
 def regression(scores, y, weights=None, **covariance):
+    """Its intervals use the normal distribution, so they are a little narrower than ours, which use t."""
     model = sm.GLM(y, sm.add_constant(logit(scores)), sm.families.Binomial(), var_weights=weights)
     found = model.fit(**covariance or {"cov_type": "HC0"})
     return np.column_stack([found.params, found.conf_int()])
@@ -48,7 +49,7 @@ def test_it_is_the_logistic_regression_on_the_logit(spread):
     np.testing.assert_allclose(table(fitted), expected, atol=1e-3)
     assert_is_its_formula(fitted)
     assert fitted.coefficients_["b"] == pytest.approx(
-        tuple(smartcal.assess(scores, y).table.loc["slope"])[:3]
+        tuple(smartcal.assess(scores, y).table.loc["slope"])[:3], abs=5e-4
     )
 
 
@@ -113,7 +114,7 @@ def test_the_formula_is_for_the_positive_class():
     scores, y = rows(1000)
     frame = pd.DataFrame({"bad": scores, "good": 1 - scores})
     fitted = classic(positive="bad").fit(frame, np.where(y, "bad", "good"))
-    np.testing.assert_allclose(table(fitted), regression(scores, y), atol=1e-3)
+    np.testing.assert_allclose(table(fitted), regression(scores, y), atol=2e-3)
     assert "probability of “bad”" in str(fitted)
 
 
@@ -130,6 +131,13 @@ def test_a_falling_slope_is_noted_or_refused():
         classic().fit(scores, y)
     with pytest.raises(InputError, match="slope"):
         classic(preserve="ranking").fit(scores, y)
+
+
+def test_certain_scores_that_are_wrong_get_a_note():
+    scores, y = rows(500)
+    assert classic().fit(np.append(scores, 0.0), np.append(y, 0)).notes_ == []
+    with pytest.warns(SmartCalWarning, match="In 2 rows the score is exactly 0 or 1"):
+        classic().fit(np.append(scores, [0.0, 1.0]), np.append(y, [1, 0]))
 
 
 def test_an_update_keeps_the_form():

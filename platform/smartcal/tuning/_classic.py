@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from optuna.samplers import RandomSampler
 from optuna.trial import TrialState
-from scipy.special import expit
+from scipy.special import expit, stdtrit
 
 from smartcal import maps
 from smartcal.calibration import Calibration, intercept_and_slope
 from smartcal.calibrators import FitContext, Setting
+from smartcal.display import counted
 from smartcal.errors import InputError
-from smartcal.inputs import Array, Sample
+from smartcal.inputs import LOG_FLOOR, SMALLEST_PROBABILITY, Array, Sample
 from smartcal.maps import FittedMap, log_ratio
 from smartcal.metrics.arrays import LOSSES
 from smartcal.stats import Design, fit_logistic
@@ -63,7 +64,10 @@ def _margins(rows: Sample, a: float, b: float) -> dict[str, float] | None:
     rate = design.share @ rows.y
     of_rate = (rows.y - rate) / (rate * (1 - rate))
     influences = {"a": of_a, "a_at_base_rate": of_a - of_rate, "b": of_b}
-    return {name: design.margin(influence) for name, influence in influences.items()}
+    # As for the slope of a check, the spread is seen mostly in the rows of the rarer class, which may be few.
+    rarer = np.bincount(rows.y, rows.counts).min()
+    critical_value = max(design.critical_value, float(stdtrit(rarer - 1, (1 + design.confidence) / 2)))
+    return {name: critical_value * design.error(influence) for name, influence in influences.items()}
 
 
 def _shift(sample: Sample, stated: Array | None) -> float:
@@ -92,11 +96,18 @@ def classic(sample: Sample, constraints: FitConstraints, in_folds: Callable[[Sam
     slope, notes = fitted.coefficients[0, 0], []
     if slope <= 0 and constraints.preserve == "ranking":
         raise InputError(
-            f'The slope of Platt\'s map is {slope:.2g} on these rows, so it cannot meet preserve="ranking". '
+            f'The classic map\'s slope is {slope:.2g} on these rows, so it cannot meet preserve="ranking". '
             "Check that the scores belong to these labels."
         )
     if slope < 0:
-        notes.append(f"The slope of Platt's map is {slope:.2g}, so the map reverses the order of the scores.")
+        notes.append(f"The classic map's slope is {slope:.2g}, so it reverses the order of the scores.")
+    own_class = sample.scores.proba[np.arange(len(sample)), sample.y]
+    if not sample.scores.from_logits and (n_wrong := sample.row_counts @ (own_class <= SMALLEST_PROBABILITY)):
+        notes.append(
+            f"In {counted(n_wrong, 'row')} the score is exactly 0 or 1, and wrong. Such a score has no "
+            f"finite logit, so it counts as ±{-LOG_FLOOR:.1f} and flattens the slope b. The default "
+            "calibrator suits these scores better."
+        )
     if stated is not None:
         weighted = weighted_for(sample, stated)
         factors = sample.class_weight / weighted.class_weight

@@ -143,7 +143,8 @@ class SmartCal(Estimator):
     rate and the rows' own to a (King and Zeng). The intervals come from the sandwich estimator, so they
     allow for weights, counts and groups. They take a stated base rate as exact. With under 10 rows of a
     class, or scores that separate the classes, the fit uses Platt's smoothed labels and gives no intervals.
-    ``make_calibrator("platt")`` always uses those labels, so its slope is a little flatter.
+    ``make_calibrator("platt")`` always uses those labels, so its slope is flatter. A score of exactly 0
+    or 1 counts as a logit of -34.5 or 34.5. A few of those that are wrong flatten b, and a note says so.
 
     **Order.** A kept order is strict up to float64 rounding. With more than two classes, probabilities under
     1e-15 tie. Under "auto" and "ranking", two-class scores beyond the fitted range stay in order too. With
@@ -305,7 +306,7 @@ class SmartCal(Estimator):
             selection, is_fresh = fit_afresh(), True
         elif is_classic and intercept_and_slope(earlier.map) is None:
             selection, is_fresh = fit_afresh(), True
-            note = "The earlier calibrator does not have the form of Platt's map, so only the new rows count."
+            note = "The earlier calibrator is not a classic map, so only the new rows count."
             selection = replace(selection, notes=[*selection.notes, note])
         else:
             selection, is_fresh = updated(earlier, fit_afresh, sample, constraints, deadline)
