@@ -71,7 +71,7 @@ class Recommendations(Shown, list[Recommendation]):
     Calibrator  Parameters  Chance of being near the best
     beta        form=abm                              80%
     <BLANKLINE>
-    Why beta is first: It often wins.
+    Why beta? It often wins.
     """
 
     def __init__(self, settings: Iterable[Recommendation] = (), meta_model: int | None = None) -> None:
@@ -87,7 +87,7 @@ class Recommendations(Shown, list[Recommendation]):
             for name, score, params in self
         ]
         yield Table(["Calibrator", "Parameters", "Chance of being near the best"], rows, words=[1])
-        yield Paragraph(f"Why {printable(self[0].name)} is first: {self[0].reason}")
+        yield Paragraph(f"Why {printable(self[0].name)}? {self[0].reason}")
         if self.meta_model is not None:
             shipped = ", the shipped one" * (self.meta_model == 0)
             yield Paragraph(f"The answer came from version {self.meta_model} of the meta-model{shipped}.")
@@ -204,6 +204,50 @@ def recommend(
     -------
     Recommendations
         A list, which prints as a table.
+
+    Notes
+    -----
+    **The default meta-model.** A setting's *regret* on a task is log((loss + 0.01) / (best loss + 0.01)). A
+    forest of extremely randomised trees learns to predict every setting's regret from a task's meta-features.
+    Tasks that share leaves with yours are its neighbours, which `similar_tasks` shows. Those of the named
+    ``classifier`` count three times.
+
+    The settings are picked one at a time. Each pick is the setting that most lowers the neighbours' test
+    regret when cross-validation chooses among the picks so far. A choice that is not near the best costs 0.05
+    extra, and a twentieth of a setting's own regret counts against it. A calibrator gets at most two places,
+    plus one for every four places already filled. The fall in expected regret from each pick tells the search
+    of `SmartCal` when to stop.
+
+    A setting's ``score`` is the weighted share of the neighbours on which it came within 1%, or 0.005, of the
+    choice from all settings. A calibrator with results on under half of the tasks comes last, with a score of
+    0.
+
+    **Meta-features** are those of the SmartCal paper's Table 3: sizes, imbalance, entropy, statistics of the
+    confidence, accuracy, F1, precision, recall, calibration errors, and four distances between predicted and
+    observed classes. There are a dozen more, such as the share of exact zeros. The view ``meta_features``
+    lists them. One that a task lacks counts as the median. If one lies outside all known tasks by two
+    standard deviations and a margin, the portfolio is used and a warning names it. Having more rows never
+    counts as outside. Meta-features have a version. Training leaves out tasks of another version, and a model
+    of another version gives way to the shipped one, with a warning.
+
+    **Other meta-models.** The default, ``"regret"``, does best in cross-validation by family. ``"portfolio"``
+    is the same knowledge as one fixed list for two classes and one for more, and a search with it leaves out
+    ``learned``. ``"paper"`` is the paper's model: for each calibrator, a logistic regression on whether it
+    wins.
+
+    **A file from** ``smartcal train`` is JSON with ``"format": "smartcal.meta-model"`` and ``"version": 1``.
+    Its large arrays are little-endian numbers, compressed with zlib and written in base 64. It holds the
+    names of the data sets and any prior, but no scores or labels. Each past map comes with the mean and
+    spread of its scores, and the same sketch of its rows as a calibrator file keeps.
+
+    **Past maps and held-out rows.** A past map knows its own task's labels. So a fit on a table that was in
+    training leaves that table's map out of every fold, and says so. The table is recognised in any order, and
+    at either end of a longer table. A part of it is not recognised, because a record that allowed that would
+    also show who was in the table. So wherever SmartCal holds rows out (for the gain, a rule or sets), it
+    uses only past maps that were fitted on 1,000 rows for each class and on ten times your rows, or more. The
+    map of all your tasks together usually qualifies. The gain may then understate what the final calibrator
+    does. A table with under ten distinct scores cannot be recognised at all, so the same rule holds for its
+    map in any fit on as many rows or more.
 
     Examples
     --------

@@ -185,23 +185,17 @@ class RegretModel(MetaModel):
         own = share @ (self._weight[part.tasks[rows]] > 1)
         yours = f"; your own carry {own:.0%} of the weight" if own else ""
         closest = dataset if classifier == "saved" else f"{classifier} on {dataset}"
-        return (
-            f"the {len(rows)} most similar past tasks, weighted by likeness (the closest is {closest}{yours})"
-        )
+        tasks = f"the {len(rows)} most similar past tasks, weighted by similarity"
+        return f"{tasks} (the closest is {closest}{yours})"
 
     def _rank(self, part: _Objective, rows: Array, share: Array, query: Query, whose: str) -> list[Ranked]:
         picks = part.shortlist(rows, share, query.allowed, query.length)
         near = part.near.take(rows, axis=0)[:, list(picks)].astype(bool)
         chances = np.minimum(share @ near, 1.0)
-        first = np.logical_or.accumulate(near, axis=1)
-        first[:, 1:] ^= first[:, :-1]
         gains = [max(before - after, 0.0) for before, after in pairwise([math.inf, *picks.values()])]
         ranked: list[Ranked] = []
-        for pick, chance, new, gain in zip(
-            picks, chances.tolist(), (share @ first).tolist(), gains, strict=True
-        ):
-            adds = f", and it adds {new:.0%} to what the shortlist covered" if ranked and new >= 0.005 else ""
-            reason = f"It was within 1% of the best on {chance:.0%} of {whose}{adds}."
+        for pick, chance, gain in zip(picks, chances.tolist(), gains, strict=True):
+            reason = f"It was within 1% of the best on {chance:.0%} of {whose}."
             ranked.append(Ranked(self.settings[pick], chance, reason, gain))
         return ranked
 
