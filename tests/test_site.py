@@ -74,6 +74,9 @@ def test_it_is_read_and_searched_in_a_browser(site):
         page.goto((site / "docs/rates.html").as_uri())
         assert page.locator("article a[href*='api/smartcal.choose_rows.html'] code").count() > 0
 
+        page.goto((site / "examples/README.html").as_uri())
+        assert page.evaluate("[...document.images].filter(each => each.naturalWidth > 0).length") == 5
+
         page.set_viewport_size({"width": 390, "height": 800})
         for path in [
             *site.glob("examples/*.html"),

@@ -13,11 +13,7 @@ from smartcal_workers.reference import builds_page, environment_page
 
 ROOT = Path(__file__).parents[2]
 API = "docs/reference/api"
-WALK_THROUGHS = [
-    name
-    for name in ("credit", "judge", "clinical", "network", "platform")
-    if (ROOT / f"examples/{name}.md").exists()
-]
+WALK_THROUGHS = ("credit", "judge", "clinical", "network", "platform")
 MENU = {
     "Start here": "quick-start which-tool /examples/README errors glossary",
     "Check and calibrate": "checking calibrating evidence files-and-reports populations large-data "
@@ -54,7 +50,7 @@ def gallery(folder):
         page, picture = f"{folder}{name}.md", re.search(r"\]\((images/.*?)\)", text)[1]
         cards += f"- [![{title}]({folder}{picture})]({page})\n\n  **[{title}]({page})**\n\n"
         cards += f"  {' '.join(sentence.split())}\n"
-    return f"\n```{{container}} gallery\n{cards or 'Soon.'}```\n"
+    return f"\n```{{container}} gallery\n{cards}```\n"
 
 
 def write_api_pages(app):
@@ -81,6 +77,7 @@ def link_names(app, tree, page):
     """Links each public name or command that is set as code to its entry in the reference."""
     entries, labels = app.env.domains["py"].objects, app.env.domains["std"].anonlabels
     places = {name: (entry.docname, entry.node_id) for name, entry in entries.items()}
+    places |= {name.removeprefix("module-"): labels[name] for name in labels if "module-smartcal." in name}
     for name in reference.public_names():
         module = name.rpartition(".")[0]
         for full in [full for full in entries if f"{full}.".startswith(f"{name}.")]:

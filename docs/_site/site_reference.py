@@ -22,11 +22,15 @@ from tests.support.manual import PAGES, ROOT
 #: What the public functions return or raise, and programs seldom import.
 RESULTS = {
     "smartcal.calibration": ["BaseRateEstimate", "Calibration", "FitSummary", "Population", "ShiftError"],
+    "smartcal.doubts": ["Doubt"],
     "smartcal.estimator": ["LoadedCalibrator"],
     "smartcal.export._torch": ["TorchCalibrator"],
+    "smartcal.files": ["ScoredRows"],
     "smartcal.rates": ["Rate"],
     "smartcal.stats": ["Figure"],
+    "smartcal_kb": ["TrainingTables"],
     "smartcal_workers.build": ["BuildSummary"],
+    "smartcal_workers.sources": ["Dataset"],
 }
 
 
@@ -100,7 +104,10 @@ def python_page():
     yield "# Python API"
     for module, names in itertools.groupby(sorted(public_names(), key=_module), _module):
         listed = "".join(f"   ~{name}\n" for name in names)
-        yield from (f"## {module}", rst(f".. autosummary::\n   :nosignatures:\n\n{listed}"))
+        yield from (
+            f"(module-{module})=\n## {module}",
+            rst(f".. autosummary::\n   :nosignatures:\n\n{listed}"),
+        )
 
 
 def _module(name):

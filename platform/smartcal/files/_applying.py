@@ -42,7 +42,7 @@ def apply_to_file(
         The suffix picks ``.csv``, ``.tsv``, ``.jsonl`` (each also with ``.gz``), ``.parquet`` or ``.xlsx``. A
         stream gets CSV.
     options : FileOptions
-    prefix : str, default=``"calibrated_"``
+    prefix : str, default ``"calibrated_"``
         Starts the name of each added column.
     verbatim : bool, default=False
         Do not mark CSV cells that a spreadsheet would run as formulas.
