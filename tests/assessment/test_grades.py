@@ -118,3 +118,9 @@ def test_the_command_reads_a_table_of_grades(command, tmp_path, flags):
     expected = assess(p, y, grades=grade).grades["p_value"].tolist()
     assert [row["p_value"] for row in found["grades"]] == pytest.approx(expected)
     assert bool(found["segments"]) == ("--by" in flags)
+
+
+def test_the_command_names_its_own_flag_for_a_missing_column(command, tmp_path):
+    TABLE.to_csv(path := tmp_path / "grades.csv", index=False)
+    ran = command("check", path, "--count", "n", "--events", "k", "--grades", "rank", code=2)
+    assert "no column 'rank'. Give --grades one of" in ran.err

@@ -1,5 +1,6 @@
 """A check in words and tables. It is made from the check's JSON, so the text and the page say the same."""
 
+import math
 from typing import Any
 
 from smartcal.assessment._measure import FIGURES, title_of
@@ -12,7 +13,6 @@ from smartcal.display import (
     Paragraph,
     Table,
     format_figure,
-    percent,
     printable,
 )
 from smartcal.stats import confidence_text
@@ -94,10 +94,14 @@ def _describe_grades(found: Json, model: str) -> list[Block]:
         counts = [printable(grade["grade"]), *bounds, f"{grade['rows']:,}", f"{grade['events']:,}"]
         if not grade["rows"]:
             return [*counts, "", "", "", ""]
+        # All four rates get the digits that the interval's width supports.
+        width = 100 * (grade["high"] - grade["low"])
+        decimals = min(max(1 - math.floor(math.log10(width or 1)), 1), 6)
+        said, seen, low, high = (f"{grade[k]:.{decimals}%}" for k in ("predicted", "observed", "low", "high"))
         return [
             *counts,
-            percent(grade["predicted"], 3),
-            Cell(percent(grade["observed"], 3), f"{percent(grade['low'])} to {percent(grade['high'])}"),
+            said,
+            Cell(seen, f"{low} to {high}"),
             "<0.001" if grade["p_value"] < 0.001 else f"{grade['p_value']:.3f}",
             Cell("too low", look="worse") if grade["too_low"] else Cell("passes", look="soft"),
         ]

@@ -123,7 +123,7 @@ def _draw_panel(ax: "Axes", key: str, figures: list[Figure], pooled: Pooled) -> 
             if beyond:
                 ax.plot(end, row, marker, color=color, ms=3.5, clip_on=False)
 
-    for row, (value, low, high) in zip(rows, sites, strict=True):
+    for row, (value, low, high) in enumerate(sites):
         if np.isnan(value):
             ax.text(0.02, row, "n/a", color=GUIDE, va="center", transform=ax.get_yaxis_transform())
         else:

@@ -141,7 +141,7 @@ class GradeTables:
 
     def to_list(self) -> list[dict[str, Any]]:
         shown = self.shown.reset_index().astype(object)
-        return shown.where(shown.notna(), None).to_dict("records")  # type: ignore[call-overload]
+        return shown.where(shown.notna(), None).to_dict("records")
 
 
 def _joined_name(names: list[str], members: Array, units: Array | None) -> str:

@@ -113,7 +113,12 @@ def check(
     by = [*options.by, grades] if grades and scale is None else options.by
     segments, options = options.by, replace(options, period=period, by=by)  # type: ignore[arg-type]
     with progress("Checking") as step:
-        models = _read_models(file, options, compare) if compare else {"": opt.read_rows(file, options)}
+        try:
+            models = _read_models(file, options, compare) if compare else {"": opt.read_rows(file, options)}
+        except InputError as error:
+            if len(by) > len(segments) and f"no column {grades!r}" in str(error):
+                raise InputError(str(error).replace("Give --by", "Give --grades")) from error
+            raise
         first = next(iter(models.values()))
         settings["times"] = read_periods(first.time, period, first.y, first.counts)  # type: ignore[arg-type]
         column = None
