@@ -5,6 +5,7 @@ from typing import Any
 
 from smartcal.assessment._measure import FIGURES, title_of
 from smartcal.assessment._outcomes import MISSING, PERIOD
+from smartcal.assessment._pooled import MAIN_FIGURES
 from smartcal.display import (
     Block,
     Cell,
@@ -167,7 +168,8 @@ def _describe_parts(
     column: str | None, levels: dict[Any, dict[str, Json]], kind: str, like_sites: bool
 ) -> list[Block]:
     worst = sorted(levels, key=lambda level: min(part["p_value"] for part in levels[level].values()))
-    keys: tuple[str, ...] = (*_OF_PARTS, "auc") if column == PERIOD or like_sites else _OF_PARTS
+    keys: tuple[str, ...] = (*_OF_PARTS, "auc") if column == PERIOD else _OF_PARTS
+    keys = MAIN_FIGURES if like_sites else keys
     most = len(levels) if column == PERIOD else _MOST_LISTED
     listed = [(level, *model) for level in levels if level in worst[:most] for model in levels[level].items()]
     if rated := not any("slope" in part["figures"] for _, _, part in listed):

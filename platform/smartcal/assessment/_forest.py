@@ -69,8 +69,6 @@ def plot_forest(found: Assessment, *, column: str | None = None, ax: "Axes | Non
     >>> len(plot_forest(found, ax=Figure().subplots()).child_axes)
     3
     """
-    from matplotlib import rcParams
-
     column = pooled_column(found, column)
     if ax is None:
         from matplotlib import pyplot
@@ -84,9 +82,9 @@ def plot_forest(found: Assessment, *, column: str | None = None, ax: "Axes | Non
     ax.set_axis_off()
 
     figure: Any = ax.get_figure()
-    letter = 0.5 * rcParams["font.size"] / 72 / (ax.get_position().width * figure.get_figwidth())
     title = printable(column, _LONGEST_NAME)
-    edge = min(letter * (max(map(len, [title, *names])) + max(*map(len, counts), 12) + 1), 0.55)
+    inches = _widest([title, *names]) + _widest(["Events / rows", *counts]) + _LINE
+    edge = min(inches / (ax.get_position().width * figure.get_figwidth()), 0.55)
     for row, name in enumerate(names):
         ax.text(0, row, name, va="center", parse_math=False, weight="bold" if row == len(sites) + 1 else None)
     for row, text in enumerate(counts):
@@ -103,6 +101,15 @@ def plot_forest(found: Assessment, *, column: str | None = None, ax: "Axes | Non
         level = confidence_text(found.confidence)
         panel.set_xlabel(f"Pooled ({level} interval):\n{with_interval(together[:3])}", size="small")
     return ax
+
+
+def _widest(texts: list[str]) -> float:
+    """In inches, in the current font."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
+    sizes = (text_to_path.get_text_width_height_descent(text, FontProperties(), False) for text in texts)
+    return max(size[0] for size in sizes) / 72
 
 
 def _draw_panel(ax: "Axes", key: str, figures: list[Figure], pooled: Pooled) -> None:

@@ -151,7 +151,7 @@ def _forests(models: dict[str, Assessment], column: str | None) -> Iterator[Bloc
             draw = partial(_draw_forest, own, column)
             size = (9.6, 1.2 * forest_height(own, column))
             caption = f"Forest plot by {printable(column)}" + f" of {quoted(name)}" * bool(name)
-            yield Plots([Plot(caption, draw, size, (0.7, 0.3))], look="wide")
+            yield Plots([Plot(caption, draw, size, (0.7, 0.3))], look="full")
 
 
 def _draw_forest(found: Assessment, column: str | None, ax: Any) -> None:
