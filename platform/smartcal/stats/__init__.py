@@ -4,7 +4,6 @@ from smartcal.stats._auc import auc_by_row, share_below
 from smartcal.stats._betting import Bet, Blocks, Stream, bets_beyond
 from smartcal.stats._design import (
     LEVEL,
-    NORMAL_CRITICAL_VALUE,
     UNDEFINED,
     Design,
     Figure,
@@ -22,7 +21,6 @@ from smartcal.stats._rounding import Cells, cells_of, round_bin_down, round_down
 
 __all__ = [
     "LEVEL",
-    "NORMAL_CRITICAL_VALUE",
     "TOLERANCE",
     "UNDEFINED",
     "Bet",

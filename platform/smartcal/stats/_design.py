@@ -11,7 +11,6 @@ from smartcal.inputs import TINY, Array, Sample, check_number
 
 #: The confidence level of an interval, unless the caller asks for another.
 LEVEL = 0.95
-NORMAL_CRITICAL_VALUE = float(special.ndtri((1 + LEVEL) / 2))
 
 
 def read_confidence(confidence: float) -> float:
