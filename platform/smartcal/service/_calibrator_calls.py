@@ -196,9 +196,9 @@ class CalibratorCalls:
         """
         fields = {"return_interval": False} | as_fields(scores=scores, segments=segments, **options)
         answer = self._connection.compute(f"{route('calibrators', job)}/base-rate", fields)
-        arrays = {name: np.array(answer[name]) for name in ("shares", "low", "high", "mean_probability")}
-        lists = {name: tuple(answer[name]) for name in ("notes", "classes")}
-        found = BaseRateEstimate(**arrays, **lists, confidence=answer["confidence"])
+        parts: dict[str, Any] = {name: tuple(answer[name]) for name in ("notes", "classes")}
+        parts |= {name: np.array(answer[name]) for name in ("shares", "low", "high", "mean_probability")}
+        found = BaseRateEstimate(**parts, confidence=answer["confidence"])
         return found if fields["return_interval"] else found.as_array()
 
     def check_drift(

@@ -101,7 +101,7 @@ def to_npz(fields: Mapping[str, Any]) -> bytes:
             header = np.lib.format.header_data_from_array_1_0(array)
             with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes > 2**30) as member:
                 np.lib.format.write_array_header_1_0(member, header)
-                member.write(array.ravel("F" if header["fortran_order"] else "C").view(np.uint8))
+                member.write(array.ravel("F" if header["fortran_order"] else "C").view(np.uint8).data)
     return buffer.getvalue()
 
 
