@@ -32,6 +32,7 @@ ACCURACY = {
     "rates": "rates --data {data} --draws 50",
     "team": "team --data {data}",
     "following_time": "following_time --data {data} --roles knowledge benchmark",
+    "check_sites": "check_sites --runs 500",
     "advice": "advice --data {data}",
     "evidence_counts": "evidence_counts",
     "preserve": "preserve --data {data} --tasks {knowledge}",

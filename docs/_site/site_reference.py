@@ -21,6 +21,7 @@ from tests.support.manual import PAGES, ROOT
 
 #: What the public functions return or raise, and programs seldom import.
 RESULTS = {
+    "smartcal.assessment": ["RowsNeeded", "plot_forest"],
     "smartcal.calibration": ["BaseRateEstimate", "Calibration", "FitSummary", "Population", "ShiftError"],
     "smartcal.doubts": ["Doubt"],
     "smartcal.estimator": ["LoadedCalibrator"],
@@ -96,7 +97,9 @@ def api_page(name, thing):
         if not re.fullmatch(r"set_\w+_request", member)
     }
     listed = f"   :members: {', '.join(sorted(members))}\n" * bool(members)
-    return f"{head}.. autoclass:: {short}\n{listed}"
+    # Nobody constructs a result, so its signature is left empty.
+    is_result = "Attributes\n" in (thing.__doc__ or "") and "Parameters\n" not in thing.__doc__
+    return f"{head}.. autoclass:: {short}{'()' * is_result}\n{listed}"
 
 
 @page
