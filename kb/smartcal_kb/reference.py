@@ -271,7 +271,7 @@ Writing the same rows again changes nothing, except that a later outcome replace
 writer locks only the tasks that it writes, so several builds can write at once. SmartCal sets its own
 isolation level, whatever the server's default.
 
-## Families
+### Families
 
 A family holds the data sets that share rows. SmartCal assigns families and roles by these rules:
 
