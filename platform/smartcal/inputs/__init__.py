@@ -48,7 +48,7 @@ from smartcal.inputs._kinds import (
     kind_named,
     kinds_by_name,
 )
-from smartcal.inputs._labels import Label, Labels, classes_named_in, read_labels
+from smartcal.inputs._labels import Label, Labels, classes_named_in, find_labels, read_labels
 from smartcal.inputs._levels import (
     MOMENT,
     NUMBER,
@@ -153,6 +153,7 @@ __all__ = [
     "find_answers",
     "find_class",
     "find_classes",
+    "find_labels",
     "find_levels",
     "fold_counts",
     "folded",

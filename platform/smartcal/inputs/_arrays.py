@@ -1,6 +1,7 @@
 """Turns lists, frames and tensors into arrays."""
 
 import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,11 @@ def row_blocks(n_rows: int, n_columns: int, min_rows: int = 256) -> list[slice]:
 
 
 def as_array(values: Any, what: str) -> Array:
+    if what == "classes" and isinstance(values, Mapping):
+        raise InputError(
+            f"classes must list the names in the order of the score columns; got the dict "
+            f"{reprlib.repr(values)}."
+        )
     values = as_pandas(values)
     if hasattr(values, "detach"):
         values = _from_torch(values)
@@ -53,7 +59,10 @@ def as_array(values: Any, what: str) -> Array:
     try:
         array = np.asarray(values)
     except ValueError as error:
-        raise InputError(f"The rows of {what} have different lengths; each needs the same number.") from error
+        raise InputError(
+            f"The rows of {what} have different lengths; each needs the same number. If these are batches "
+            "of rows, concatenate them first."
+        ) from error
     if array.ndim == 0:
         entry = "class" if what == "classes" else "row"
         raise InputError(

@@ -232,11 +232,31 @@ def _named_like(one_hot: list[Label], names: Sequence[Label]) -> list[Label] | N
     return named and [by_ending[ending] for ending in named]
 
 
+def find_labels(values: Sequence[Label], classes: Sequence[Label]) -> list[int | None]:
+    """Each of a column's distinct labels as a position among the classes; None if it is not one of them.
+
+    Labels that count from 0 are positions already, as in torch, if there are over two classes with names.
+    With two, a 1 may as well mean "yes". Without a 0, the labels may count from 1.
+    """
+    if len(classes) > 2 and 0 in values and _are_positions(values, classes):
+        return [int(value) if 0 <= int(value) < len(classes) else None for value in values]
+    return find_classes(values, classes)
+
+
+def _are_positions(values: Sequence[Label], classes: Sequence[Label]) -> bool:
+    """Whether the labels are whole numbers, and the classes are names of which none is such a number."""
+    return (
+        all(type(value) in (int, float) and value % 1 == 0 for value in values)
+        and all(isinstance(name, str) and whole_number(name) is None for name in classes)
+        and set(find_classes([*values, *range(len(classes) + 1)], classes)) == {None}
+    )
+
+
 def encode(labels: Labels, classes: list[Label], what: str = "label") -> Array:
     """Each row's score column."""
     if labels.positional or classes is labels.values:
         return labels.codes
-    columns = np.array([-1 if k is None else k for k in find_classes(labels.values, classes)])
+    columns = np.array([-1 if k is None else k for k in find_labels(labels.values, classes)])
     if labels.one_hot and (columns < 0).all():
         order = _named_like(labels.values, classes) or labels.values
         return np.array([order.index(value) for value in labels.values])[labels.codes]
@@ -244,5 +264,8 @@ def encode(labels: Labels, classes: list[Label], what: str = "label") -> Array:
     if columns.min() < 0 and codes.min() < 0:
         row = first_row(codes < 0)
         label = labels.values[labels.codes[row]]
-        raise RowError(f"The {what} {label!r} in ", row, f" is not among the classes {listing(classes)}.")
+        unknown = f" is not among the classes {listing(classes)}."
+        if columns.max() < 0 and _are_positions(labels.values, classes):
+            unknown += " Give each row's class by its name."
+        raise RowError(f"The {what} {label!r} in ", row, unknown)
     return codes
