@@ -203,3 +203,30 @@ def test_tensors_are_taken_as_they_come(dtype, kind):
     np.testing.assert_allclose(proba.detach(), calibrator.predict_proba(scores), atol=1e-12)
     torch.nn.functional.nll_loss(proba.log(), y).backward()
     assert logits.grad.isfinite().all() and logits.grad.any()
+
+
+@pytest.mark.parametrize(("width", "last"), [(3, torch.nn.Softmax(1)), (1, torch.nn.Sigmoid())])
+def test_probabilities_are_refused_in_place_of_logits(width, last):
+    logits = torch.tensor(np.log(P) if width == 3 else np.log(P[:, :1] / (1 - P[:, :1]))).float()
+    module = (
+        make_calibrator("temperature", input_kind="logits")
+        .fit(logits, Y if width == 3 else Y == 0)
+        .to_torch()
+    )
+    linear = torch.nn.Linear(width, width)
+    torch.nn.init.eye_(linear.weight)
+    wrong = torch.nn.Sequential(linear, last, torch.nn.Flatten(), module)
+    with pytest.raises(InputError, match="come from a s.*, so they are probabilities"):
+        wrong(logits[:1])
+    with pytest.raises(InputError, match="come from a s.*, so they are probabilities"):
+        torch.export.export(wrong, (logits,), dynamic_shapes=[BATCH])
+    with torch.inference_mode(), pytest.raises(smartcal.DoubtError, match=r"all lie in \[0, 1\]"):
+        wrong(logits)
+    # Logits that happen to lie between 0 and 1 pass, also where their values cannot be read.
+    few = torch.full((2, width), 0.4)
+    torch.testing.assert_close(torch.vmap(module)(few[:, None])[:, 0], module(few))
+
+
+def test_the_module_says_what_it_takes_and_gives():
+    module = smartcal.ConformalClassifier().fit(P, Y).to_torch(["probabilities", "sets"])
+    assert repr(module) == "TorchCalibrator(probabilities of 3 classes -> probabilities, sets)"

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from smartcal.calibration import Calibration
+from smartcal.doubts import doubts_about_scores, stop_at_doubts
 from smartcal.errors import InputError
 from smartcal.export._batching import batched
 from smartcal.export._graph import Node
@@ -14,6 +15,9 @@ from smartcal.export._program import segment_columns, takes_lone_score, trace
 from smartcal.inputs import Array, Segments, check_choice
 
 _NAMES = {"equal": "eq"}
+# The layers that make probabilities, and those that only move values, by their names in autograd.
+_ENDINGS = {"Softmax": "a softmax", "Sigmoid": "a sigmoid"}
+_PASSING = ("Squeeze", "Unsqueeze", "View", "ToCopy", "Select", "Slice", "Clone")
 _REDUCTIONS = {"add": "sum", "maximum": "amax", "minimum": "amin", "logical_and": "all", "logical_or": "any"}
 
 
@@ -21,6 +25,14 @@ def _tables(node: Node) -> dict[str, Array]:
     if node.op == "piecewise":
         return node.data.tables
     return {"data": node.data} if isinstance(node.data, np.ndarray) else {}
+
+
+def _ending(scores: torch.Tensor) -> str | None:
+    """The layer that made these scores probabilities, if autograd recorded one."""
+    step = scores.grad_fn
+    while step is not None and (name := step.name().partition("Backward")[0]) in _PASSING:
+        step = step.next_functions[0][0]
+    return None if step is None else _ENDINGS.get(name)
 
 
 class TorchCalibrator(torch.nn.Module):
@@ -41,6 +53,10 @@ class TorchCalibrator(torch.nn.Module):
 
     ``torch.export.export`` works for every output, and takes any batch size if it is given
     ``dynamic_shapes``. An exported program takes only tensors, so give it `levels` in place of segments.
+
+    A calibrator of logits raises an error if it is given probabilities, as ``predict_proba`` does.
+    ``torch.export`` sees no values, so it stops only at a final softmax or sigmoid, and only if the network's
+    parameters require gradients. A compiled module and an exported program do not check.
     """
 
     def __init__(self, calibration: Calibration, outputs: str | Sequence[str] = "probabilities") -> None:
@@ -66,6 +82,10 @@ class TorchCalibrator(torch.nn.Module):
             self._steps.append(
                 (node.op, inputs, node.width, None if "data" in _tables(node) else detail, spent)
             )
+
+    def extra_repr(self) -> str:
+        kind = self._calibration.schema.input_kind
+        return f"{kind} of {len(self.classes)} classes -> {', '.join(self._wanted)}"
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], *arguments: Any, **options: Any) -> Self:
         """Follows a move to another device, but not ``half()`` or ``float()``, which would spoil the map."""
@@ -133,6 +153,25 @@ class TorchCalibrator(torch.nn.Module):
         """(n, K) booleans. ``draw`` holds (n,) uniform numbers for APS and RAPS; by default torch draws."""
         return self._run(["sets"], scores, segments, draw=draw)[0]
 
+    def _refuse_probabilities(self, scores: Any) -> None:
+        """Any numbers pass as logits, so a softmax left in the network would flatten every row unseen."""
+        schema = self._calibration.schema
+        if schema.input_kind != "logits" or schema.scores or schema.like_probabilities > 0.9:
+            return
+        if not isinstance(scores, torch.Tensor) or torch.compiler.is_dynamo_compiling():
+            return
+        if ending := _ending(scores):
+            raise InputError(
+                f"The scores come from {ending}, so they are probabilities, but the calibrator was fitted on "
+                "logits. Take that layer off the network, or fit again on these scores with "
+                'input_kind="probabilities".'
+            )
+        # A tensor has no values to read while it is exported, or inside vmap.
+        if torch.compiler.is_exporting() or scores.is_meta or torch.func.debug_unwrap(scores) is not scores:
+            return
+        if scores.numel() and ((scores >= 0) & (scores <= 1)).all():
+            stop_at_doubts(doubts_about_scores(scores, schema))
+
     def _read_scores(self, scores: torch.Tensor, segments: Segments | None) -> torch.Tensor:
         schema = self._calibration.schema
         if schema.scores and isinstance(scores, Mapping):
@@ -173,7 +212,8 @@ class TorchCalibrator(torch.nn.Module):
                 "torch.export would fix these segments in the program. Pass levels=module.levels(segments) "
                 "in their place, and give a score for each class."
             )
-        scores = self._read_scores(scores, segments)
+        raw, scores = scores, self._read_scores(scores, segments)
+        self._refuse_probabilities(raw)
         given = {"scores": scores, "segments": self._read_levels(scores, segments, levels)}
         n_rows = scores.shape[0]  # len() would fix the batch size in an exported program.
         if draw is not None:
