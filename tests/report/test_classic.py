@@ -48,3 +48,13 @@ def test_the_command_and_its_report_show_it_beside_the_coefficients(command, tmp
     printed = command("fit", "a.csv", "--out", "c.json", *flags).out
     for text in (printed, (tmp_path / "r.html").read_text("utf-8")):
         assert "the default calibrator" in text and "a + b·logit(p)" in text
+
+
+@pytest.mark.parametrize("classes", [["Bad", "Good"], ["Good", "Bad"]])
+def test_costs_of_the_two_mistakes_follow_the_positive_class_in_either_order(classes):
+    scores, y = rows(1000, 0, 0.0)
+    columns = np.column_stack([scores if name == "Bad" else 1 - scores for name in classes])
+    rule = DecisionRule(costs={"fp": 1, "fn": 3}, calibrator="platt", classes=classes, positive="Bad")
+    rule.fit(columns, np.where(y, "Bad", "Good"))
+    risk = rule.predict_proba(columns)[:, classes.index("Bad")]
+    assert ((rule.predict(columns) == "Bad") == (risk > 0.25)).all()

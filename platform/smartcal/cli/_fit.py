@@ -138,7 +138,7 @@ def fit(
         base_rate=None if base_rate is None else read_shares(base_rate, "--base-rate"),
         start_from=None if start_from is None else read_calibration(start_from),
         max_error=max_error, min_precision=min_precision, min_recall=min_recall, confidence=confidence,
-        sets=sets, alpha=alpha,
+        costs=None if costs is None else read_costs(costs), sets=sets, alpha=alpha,
     )  # fmt: skip
     described.estimator()  # refuses bad flags before the file is read
     with progress("Reading") as step:
@@ -147,8 +147,6 @@ def fit(
         deadline = Deadline.after(seconds)
         described = replace(described, **rows.reading, combine=bool(rows.combined))
         sample, schema = rows.gated(described.estimator())
-        if costs is not None:
-            described = replace(described, costs=read_costs(costs, schema))
 
         step("Fitting")
         fitted = described.estimator().fit_sample(sample, schema, rows.findings, deadline.share(_FIT_SHARE))

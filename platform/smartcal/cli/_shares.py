@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from smartcal.errors import InputError
 
 if TYPE_CHECKING:
-    from smartcal.inputs import BaseRate, Schema
+    from smartcal.inputs import BaseRate
 
 
 def read_shares(text: str, flag: str) -> "BaseRate":
@@ -42,7 +42,7 @@ def with_base_rate(model: Any, base_rate: str | None, fitted_base_rate: str | No
     return model.with_base_rate(read(base_rate, "--base-rate"), fitted_base_rate=fitted)
 
 
-def read_costs(text: str, schema: "Schema") -> list[list[float]]:
+def read_costs(text: str) -> list[list[float]] | dict[str, float]:
     """A row for each true class, as ``0,1;20,0`` or ``[[0,1],[20,0]]``; or ``fp=1,fn=20``."""
     if "=" not in text:
         rows = re.split(r"[;/]|\]\s*,\s*\[", text.strip().strip("[] "))
@@ -54,16 +54,7 @@ def read_costs(text: str, schema: "Schema") -> list[list[float]]:
         raise InputError(
             f"--costs names the costs of a false positive and a false negative: fp=1,fn=20; got {text!r}."
         )
-    schema = schema.of_one_label() if schema.many_labels else schema
-    if len(schema.classes) > 2:
-        raise InputError(
-            f"With {len(schema.classes)} classes, fp and fn leave the other mistakes without a cost. Give "
-            "--costs a row for each true class, as in '0,1,1;5,0,1;5,1,0'."
-        )
-    false_positive, false_negative = (_number(named[name], "--costs") for name in ("fp", "fn"))
-    if schema.positive_for(f"--costs {text}") == 0:
-        return [[0.0, false_negative], [false_positive, 0.0]]
-    return [[0.0, false_positive], [false_negative, 0.0]]
+    return {name: _number(cost, "--costs") for name, cost in named.items()}
 
 
 def _number(text: str, flag: str) -> float:

@@ -27,8 +27,9 @@ class DecisionRule(Wrapper):
 
     Parameters
     ----------
-    costs : array-like of shape (K, K), default=None
-        ``costs[true][chosen]``, in the order of ``classes_``; or nested dicts or a frame, by label.
+    costs : array-like of shape (K, K), or dict, default=None
+        With two classes, ``{"fp": 1, "fn": 20}`` gives the costs of a false positive and a false negative.
+        Otherwise ``costs[true][chosen]``, in the order of ``classes_``; or nested dicts or a frame, by label.
         A gain is a negative cost. All the rows fit the calibrator, and nothing is guaranteed.
     max_error : float, default=None
         Abstain, so that at most this share of the accepted rows is wrong.
@@ -118,7 +119,7 @@ class DecisionRule(Wrapper):
     def __init__(
         self,
         *,
-        costs: ArrayLike | Mapping[Hashable, Mapping[Hashable, float]] | None = None,
+        costs: ArrayLike | Mapping[str, float] | Mapping[Hashable, Mapping[Hashable, float]] | None = None,
         max_error: float | None = None,
         min_precision: float | None = None,
         min_recall: float | None = None,

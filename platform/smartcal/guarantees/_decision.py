@@ -95,13 +95,23 @@ class Decision:
         return cls(data["kind"], float(data["threshold"]), positive=int(data["positive"]))
 
 
+def names_mistakes(costs: Any) -> bool:
+    """Whether these are the costs of a false positive and a false negative, and not rows of a matrix."""
+    return isinstance(costs, dict) and set(costs) == {"fp", "fn"} and not isinstance(costs["fp"], dict)
+
+
 def read_costs(costs: Any, classes: list[Any] | None) -> Array:
     """``costs[true][chosen]`` in the order of ``classes``. A frame or nested dicts are matched by label."""
     if hasattr(costs, "columns") and type(costs.columns).__name__ != "RangeIndex":
         costs = {label: dict(row) for label, row in costs.iterrows()}
+    if names_mistakes(costs):
+        costs = [[0, costs["fp"]], [costs["fn"], 0]]
     if isinstance(costs, dict):
         if not all(isinstance(row, dict) for row in costs.values()):
-            raise InputError("costs by label needs a dict for each true class: {true: {chosen: cost}}.")
+            raise InputError(
+                "costs by label needs a dict for each true class: {true: {chosen: cost}}. With two classes, "
+                'you may name the two mistakes: {"fp": 1, "fn": 20}.'
+            )
         order = list(costs) if classes is None else classes
         costs = [_in_order(row, order) for row in _in_order(costs, order)]
     matrix = np.array(as_floats(costs, "costs"))

@@ -17,7 +17,7 @@ from smartcal.guarantees._cutoffs import (
     candidates,
     least_rows,
 )
-from smartcal.guarantees._decision import NEVER, Decision, read_costs
+from smartcal.guarantees._decision import NEVER, Decision, names_mistakes, read_costs
 from smartcal.guarantees._rows import heaviest_unit, independent_counts
 from smartcal.inputs import LEAST_LEVEL_ROWS, Array, Sample, Schema, at_base_rate, check_choice
 from smartcal.maps import FittedMap
@@ -98,7 +98,7 @@ class RuleGoal:
     def check(self, schema: Schema) -> None:
         """Refuse a goal that has no meaning for these classes."""
         if self.kind == "costs":
-            read_costs(self.costs, schema.classes.tolist())
+            self.costs_for(schema)
         elif self.kind != "max_error":
             self.positive_of(schema)
         elif schema.confidence:
@@ -106,6 +106,19 @@ class RuleGoal:
                 "With a confidence alone, the classes are “wrong” and “right”. To bound the errors among the "
                 f"answers passed as right, give min_precision={1 - self.level:g}."
             )
+
+    def costs_for(self, schema: Schema) -> Array:
+        """``costs[true][chosen]``, in the order of the schema's classes."""
+        classes = schema.classes.tolist()
+        if not names_mistakes(self.costs):
+            return read_costs(self.costs, classes)
+        if len(classes) > 2:
+            raise InputError(
+                f"With {len(classes)} classes, fp and fn leave the other mistakes without a cost. Give "
+                "costs= a row for each true class."
+            )
+        costs = read_costs(self.costs, classes)
+        return costs if schema.positive_for("a false positive") else costs[::-1, ::-1].copy()
 
     def positive_of(self, schema: Schema) -> int:
         """The class that the rule flags or, where it flags none, that its trade-off describes."""
@@ -187,7 +200,7 @@ def fit_rule(
     classes, rows = schema.classes.tolist(), rows if shares is None else rows.at_base_rate(shares)
     positive = goal.positive_of(schema)
     if goal.kind == "costs":
-        return _fit_costs(read_costs(goal.costs, classes), rows.everything, fitted, classes, positive)
+        return _fit_costs(goal.costs_for(schema), rows.everything, fitted, classes, positive)
     return _fit_guarantee(goal.kind, goal.level, goal.confidence, rows, fitted, classes, positive, rng)
 
 
