@@ -144,3 +144,67 @@ def test_rows_of_several_classes_are_chosen_before_any_label(command, answers):
     command("sample", "three.csv", "--positive", "bee", "--rows", 50, "--out", "chosen.csv")
     expected = smartcal.choose_rows(proba, 50, positive=1)["row"]
     assert (pd.read_csv("chosen.csv")["sampled_row"] - 2).tolist() == expected.tolist()
+
+
+SAMPLE, QUICK = ("sample", "answers.csv", "--scores", "score"), ("--budget", 1, "--folds", 2)
+
+
+@pytest.mark.parametrize("column", ["label", "my own"])
+def test_a_sample_never_replaces_labels(command, answers, column):
+    for _ in range(2):
+        command(*SAMPLE, "--rows", 30, "--out", "a.csv")
+    pd.read_csv("a.csv").assign(**{column: ["pass", "fail"] * 5 + [None] * 20}).to_csv("a.csv", index=False)
+    before = Path("a.csv").read_bytes()
+    assert "labels on 10 rows" in command(*SAMPLE, "--rows", 30, "--out", "a.csv", code=2).err
+    assert Path("a.csv").read_bytes() == before
+    again = (*SAMPLE, "--labels-from", "a.csv", "--label", column, "--rows", 5, "--out", "b.xlsx")
+    for _ in range(2):
+        command(*again)
+    pd.read_excel("b.xlsx").fillna({column: "pass"}).to_excel("b.xlsx", index=False)
+    assert "labels on 5 rows" in command(*again, code=2).err
+
+
+def test_the_column_for_the_labels_can_be_named(command, answers):
+    command(*SAMPLE, "--label", "human", "--rows", 30, "--out", "a.csv")
+    table = pd.read_csv("a.csv")
+    assert "label" not in table and table["human"].isna().all()
+    table.assign(human=answers[table["sampled_row"] - 2]).to_csv("a.csv", index=False)
+    assert rate(command, *SAMPLE[1:], "--labels-from", "a.csv")["n_labels"] == 30
+
+
+@pytest.mark.parametrize("files", [("a.csv",), ("answers.csv", "--labels-from", "a.csv")])
+def test_a_fit_takes_a_sample_that_is_labelled_in_part(command, answers, files):
+    command(*SAMPLE, "--rows", 200, "--out", "a.csv")
+    table = label("a.csv", answers)
+    table.assign(label=table["label"][:150]).to_csv("a.csv", index=False)
+    assert "Left out 50 chosen" in command("fit", *files, "--scores", "score", *QUICK, "--out", "c.json").err
+    share = np.average(table["label"][:150] == "pass", weights=table["sampling_weight"][:150])
+    assert smartcal.load("c.json").fitted_base_rate_[1] == pytest.approx(share)
+
+
+def test_apply_says_how_often_the_rule_abstained(command, answers):
+    scores = pd.read_csv("answers.csv")["score"]
+    rule = smartcal.DecisionRule(max_error=0.05, calibrator=smartcal.make_calibrator("platt"))
+    rule.fit(scores, answers).save("c.json")
+    said = command("apply", "c.json", "answers.csv", "--out", "d.csv").err
+    assert f"abstains on {np.sum(~rule.accepts(scores)):,} of 3,000 rows" in said
+
+
+def test_mistakes_in_the_labels_are_found_in_their_own_file(command, answers):
+    command(*SAMPLE, "--rows", 30, "--out", "a.csv")
+    table, given = label("a.csv", answers), ("rate", *SAMPLE[1:], "--labels-from")
+    table.assign(label=table["label"].mask(table.index == 5, "fial")).to_csv("typo.csv", index=False)
+    assert "'fial' comes from typo.csv, line 7." in command(*given, "typo.csv", code=2).err
+    pd.concat([table, table[:1]]).to_csv("both.csv", index=False)
+    assert "both.csv, line 32: an earlier row" in command(*given, "both.csv", code=2).err
+    assert "takes one file" in command(*given, "typo.csv", "--labels-from", "a.csv", code=2).err
+
+
+@pytest.mark.parametrize("scores", [("--scores", "score"), ("--combine", "score,stars", "--kind", "ratings")])
+def test_a_rate_says_when_the_scores_are_for_the_other_class(command, answers, scores):
+    words = np.where(answers == "pass", "faithful", "made up")
+    table = pd.read_csv("answers.csv")
+    table.assign(label=np.where(table.index < 200, words, None)).to_csv("a.csv", index=False)
+    said = command("rate", "a.csv", *scores).err
+    assert "high scores mean the other class" in said and said.count("the ratings in") <= 1
+    assert "other class" not in command("rate", "a.csv", *scores, "--positive", "faithful").err

@@ -31,7 +31,7 @@ Label = Annotated[
     option("The column of true labels, or one-hot columns: a,b,c. Default: label, target or y.", "COL"),
 ]
 LabelsFrom = Annotated[
-    Path | None, option("A second file that holds the labels.", "FILE", "--labels-from", "--labels")
+    list[Path] | None, option("A second file that holds the labels.", "FILE", "--labels-from", "--labels")
 ]
 Id = Annotated[
     str | None,
@@ -223,6 +223,12 @@ def file_flags(*more: str, base: Sequence[str] = FIRST_FLAGS) -> Callable[[Comma
             from smartcal.files import FileOptions
 
             given = {name: arguments.pop(name) for name in flags}
+            if len(label_files := given.pop("labels_from", None) or []) > 1:
+                raise InputError(
+                    "--labels-from takes one file, so put all the labels in one. The file of the last round "
+                    "of `smartcal sample` already holds the earlier labels."
+                )
+            given["labels_from"] = next(iter(label_files), None)
             options = FileOptions(**{name: value for name, value in given.items() if value is not None})
             command(**arguments, options=options)
 

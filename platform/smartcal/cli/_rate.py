@@ -9,7 +9,7 @@ import typer
 from smartcal.cli import _file_options as opt
 
 if TYPE_CHECKING:
-    from smartcal.files import FileOptions
+    from smartcal.files import FileOptions, ScoredRows
     from smartcal.rates import Rate
 
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the random draws.")]
@@ -42,22 +42,37 @@ def rate(
     """
     from smartcal.display import as_text
     from smartcal.errors import InputError
-    from smartcal.files import read_rows
     from smartcal.rates import estimate_rate
 
     opt.check_outputs([plot], inputs=[file, options.labels_from])
     if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--plot writes .png, .svg or .pdf; got {plot.name}.")
-    rows = opt.announce(read_rows(file, options, unlabelled=True, large="load"), warn=False)
+    rows = _read(file, options)
     if rows.y is None:
-        advice = "Fill them in." if options.labels_from else "`smartcal sample` chooses rows to label."
-        raise InputError(f"{options.labels_from or file} has no labels. {advice}")
+        advice = "Fill them in" if options.labels_from else "Choose rows to label with `smartcal sample`"
+        raise InputError(
+            f"{options.labels_from or file} has no labels. {advice}, or name their column with --label."
+        )
     found = estimate_rate(**rows.arguments, **rows.reading, confidence=confidence, random_state=seed)
     needed = {} if width is None else {"labels_needed": found.labels_needed(width)}
     typer.echo(json.dumps(found.to_dict() | needed, indent=2) if as_json else as_text(found.describe(width)))
     if plot is not None:
         _draw(found, plot)
         typer.echo(f"Wrote {plot}.", err=True)
+
+
+def _read(file: Path, options: "FileOptions") -> "ScoredRows":
+    """A rate holds whichever class the scores are for, so reversed scores need only be pointed out."""
+    from smartcal.files import read_rows
+
+    rows = opt.announce(read_rows(file, options, unlabelled=True, large="load"), warn=False)
+    if options.positive is None and any(doubt.kind == "reversed" for doubt in rows.doubts):
+        typer.echo(
+            "The labels show that high scores mean the other class, so the scores are reversed. For the "
+            "rate of that class, name it with --positive.",
+            err=True,
+        )
+    return rows
 
 
 def _draw(found: "Rate", path: Path) -> None:
@@ -90,16 +105,17 @@ def sample(
 
     Label them in the file that --out names, and pass that file to `smartcal rate` or `fit` as --labels-from.
     It holds the rows that already have labels, and then the new ones in random order, so you may stop early.
+    --label names the column for the labels. A file whose labels would be lost is not overwritten.
 
     Keep the three added columns. `sampled_row` is the row's line or number in the first file. `sampled_from`
     is a hash of that file; if the file has changed since, pair the rows with --id. `sampling_weight` is the
     row's weight, which every command uses automatically.
     """
-    from smartcal.files import read_rows, write_chosen
+    from smartcal.files import without_new_label, write_chosen
     from smartcal.rates import choose_rows
 
     opt.check_outputs([out], inputs=[file, options.labels_from])
-    read = opt.announce(read_rows(file, options, unlabelled=True, large="load"), warn=False)
+    read = _read(file, without_new_label(file, options))
     picked = choose_rows(
         read.arguments["scores"], rows, y=read.y, segments=read.segments, **read.reading, random_state=seed
     )

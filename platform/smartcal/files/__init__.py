@@ -1,7 +1,7 @@
 """Tables of scores, labels and features in files, as people save them."""
 
 from smartcal.files._applying import apply_to_file
-from smartcal.files._chosen import write_chosen
+from smartcal.files._chosen import without_new_label, write_chosen
 from smartcal.files._compared_rows import read_compared_rows
 from smartcal.files._opening import TABLE_SUFFIXES
 from smartcal.files._options import FileOptions
@@ -20,6 +20,7 @@ __all__ = [
     "read_predictions",
     "read_rows",
     "read_table",
+    "without_new_label",
     "write_batches",
     "write_chosen",
 ]

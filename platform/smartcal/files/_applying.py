@@ -50,7 +50,8 @@ def apply_to_file(
     Returns
     -------
     str
-        Which columns were taken for which classes, and how many scores lay outside the fitted range.
+        Which columns were taken for which classes, on how many rows a rule abstained, and how many scores
+        lay outside the fitted range.
 
     Notes
     -----
@@ -87,10 +88,10 @@ def apply_to_file(
     table, empty = layout.table, listing([*layout.scores, *filter(None, [layout.predicted])], 3)
     table.check_single(layout.columns)
     first_id = np.uint64(0) if calibration.sets is None else _first_row_id(path)
-    n_rows = n_outside = 0
+    n_rows = n_outside = n_undecided = 0
 
     def batches() -> Iterator[pd.DataFrame]:
-        nonlocal n_rows, n_outside
+        nonlocal n_rows, n_outside, n_undecided
         n_read, skipped, seen, rng = 0, list[int](), list[pd.DataFrame](), np.random.default_rng(0)
         for batch in table.batches():
             cells = table.select(batch, layout.columns)
@@ -109,7 +110,9 @@ def apply_to_file(
                 # An even sample of the rows so far, of about one batch, indexed by each row's draw.
                 drawn = pd.concat([*seen, cells.set_axis(rng.random(len(cells)))])
                 seen = [drawn[drawn.index * n_rows < _limits.batch_rows(len(classes))]]
-                yield _with_columns(path, batch, _new_columns(calibration, rows, row_ids), prefix)
+                added = _new_columns(calibration, rows, row_ids)
+                n_undecided += added["decision"].null_count if "accepted" in added else 0
+                yield _with_columns(path, batch, added, prefix)
             show_progress("Calibrating", n_read, table.n_rows)
         if not n_rows:
             raise InputError(f"{path} has no complete rows.")
@@ -125,6 +128,11 @@ def apply_to_file(
     if (shares := calibration.stated_shares) is not None:
         stated = [f"{100 * share:.3g}% {label!r}" for label, share in zip(classes, shares, strict=True)]
         what += f", for rows that are {', '.join(stated[:6])}{', ...' * (len(stated) > 6)}"
+    if n_undecided:
+        notes.append(
+            f"The rule abstains on {n_undecided:,} of {n_rows:,} rows ({100 * n_undecided / n_rows:.3g}%), "
+            f"where {prefix + 'decision'!r} is empty."
+        )
     if n_outside:
         score = "score" if len(classes) == 2 or schema.many_labels else "top score"
         ends = None if calibration.summary is None else calibration.summary.score_range

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from smartcal.display import counted
 from smartcal.errors import InputError
+from smartcal.files._cells import empty_cells
 from smartcal.files._labels import CodedColumn, answer_and_key, label_candidates, label_columns
 from smartcal.files._layout import open_scores
 from smartcal.files._opening import open_table, part_files
@@ -25,6 +27,7 @@ _TOTAL_WEIGHT = "weight × sampling_weight"
 
 def write_chosen(path: Path, options: FileOptions, rows: ScoredRows, picked: pd.DataFrame, out: Path) -> str:
     """Write the rows that have labels and then the ``picked`` ones, and give the label column's name."""
+    new_label, options = options.label or "label", without_new_label(path, options)
     table = open_scores(path, options, [*filter(None, [options.label])], None)
     if clash := [name for name in (ROW, SOURCE, WEIGHT) if name in table.columns]:
         raise InputError(f"{path} is itself a sample: it has {clash[0]!r}. Give the file that it came from.")
@@ -34,7 +37,7 @@ def write_chosen(path: Path, options: FileOptions, rows: ScoredRows, picked: pd.
     weight = np.append(np.ones(len(known)) if rows.weight is None else rows.weight[known], picked["weight"])
     added = pd.DataFrame({ROW: rows.positions[chosen], SOURCE: _tag(path), WEIGHT: weight})
     second = f"{options.labels_from.name}:" if options.labels_from else ""
-    label, labels = rows.truth[0] if len(rows.truth) == 1 else "label", y[chosen]
+    label, labels = rows.truth[0] if len(rows.truth) == 1 else new_label, y[chosen]
     if rows.combined and tuple(rows.classes) == OUTCOMES:
         # What a person fills in is the key, and not whether the answer agrees with it.
         source, truth = (
@@ -46,10 +49,46 @@ def write_chosen(path: Path, options: FileOptions, rows: ScoredRows, picked: pd.
             keys = CodedColumn.of_labels(source.load([label := pair[1]])[label].loc[added[ROW]])
             labels[: len(known)] = keys.to_array()[: len(known)]
     added.insert(0, label := label.removeprefix(second), labels)
+    _check_no_label_lost(out, label, added[: len(known)])
     cells = pd.concat(batch[batch.index.isin(added[ROW])] for batch in table.batches()).loc[added[ROW]]
     cells = cells.drop(columns=added.columns, errors="ignore").reset_index(drop=True)
     write_batches([pd.concat([cells, added], axis=1)], out)
     return label
+
+
+def without_new_label(path: Path, options: FileOptions) -> FileOptions:
+    """Before the first round, ``--label`` may name a column that the sample is to add."""
+    if options.label is None or options.labels_from is not None or "," in options.label:
+        return options
+    table = open_scores(path, options, [options.label], None)
+    is_new = not ("*" in options.label or table.matches(options.label) or label_candidates(table))
+    return replace(options, label=None) if is_new else options
+
+
+def _check_no_label_lost(out: Path, label: str, kept: pd.DataFrame) -> None:
+    """Refuse to replace an earlier sample in which people have labelled other rows than the ``kept`` ones."""
+    if not out.is_file() or not out.stat().st_size:
+        return
+    try:
+        old = open_table(out, expected=[ROW])
+    except InputError:
+        return  # what is no table is no sample
+    names = [*old.matches(label), *label_candidates(old)]
+    if {ROW, SOURCE, WEIGHT} <= set(old.columns):
+        # People write in the column before the added ones, or in their own after them.
+        names += [old.columns[old.columns.index(ROW) - 1], *old.columns[old.columns.index(WEIGHT) + 1 :]]
+    elif not names:
+        return
+    cells = old.load([*names, *old.matches(ROW), *old.matches(SOURCE)])
+    lost = ~np.all([empty_cells(cells[name]) for name in names], axis=0)
+    if ROW in cells and SOURCE in cells:
+        same_file = cells[SOURCE].isin(kept[SOURCE].tolist()).to_numpy(bool)
+        lost &= ~(same_file & np.isin(old.numbers(cells[ROW]), kept[ROW]))
+    if lost.any():
+        raise InputError(
+            f"{out} holds labels on {counted(int(lost.sum()), 'row')}, which would be lost. Write to another "
+            f"file. To add a round to those labels, also give --labels-from {out}."
+        )
 
 
 def joined_to_labels(table: Table, options: FileOptions) -> tuple[Table, list[str]]:
@@ -58,10 +97,16 @@ def joined_to_labels(table: Table, options: FileOptions) -> tuple[Table, list[st
     second = open_table(options.labels_from, expected=[ROW], encoding=options.encoding)
     if options.id is not None or not {ROW, SOURCE} <= set(second.columns):
         return joined(table, options)
-    if set(second.load([SOURCE])[SOURCE].dropna()) != {_tag(table.path)}:
+    origin = second.load([ROW, SOURCE])
+    if set(origin[SOURCE].dropna()) != {_tag(table.path)}:
         raise InputError(
             f"{second.path} was sampled from another file, or {table.path} has changed since. Give the "
             "file as it was, or pair the rows by a column of your own with --id."
+        )
+    if (repeated := origin[ROW].dropna().duplicated()).any():
+        raise InputError(
+            f"{second.locate(repeated.index[repeated])}: an earlier row has the same {ROW!r}. Keep one row "
+            "for each. Do not join the files of several rounds: the last one holds the earlier labels too."
         )
     if options.label is None and (place := second.columns.index(ROW)) and not label_candidates(second):
         options = replace(options, label=second.columns[place - 1])  # where `write_chosen` puts the labels

@@ -258,7 +258,10 @@ class TableLayout:
     def describe(self, classes: Sequence[Any]) -> str:
         """Which columns were taken for which classes, for the user to check."""
         if self.members:
-            return ", ".join(f"the {m._holds} in {listing(m.scores, 2)}" for m in self.members.values())
+            by_kind: dict[str, list[str]] = {}
+            for member in self.members.values():
+                by_kind.setdefault(member._holds, []).extend(member.scores)
+            return ", ".join(f"the {kind} in {listing(names, 6)}" for kind, names in by_kind.items())
         if self.predicted:
             both = f"the predicted class in {self.predicted!r} and its confidence in {self.scores[0]!r}"
             return f"the probabilities of {classes[1]!r}, rebuilt from {both}" if self.rebuilt_for else both

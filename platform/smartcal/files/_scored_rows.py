@@ -85,7 +85,7 @@ def read_rows(
       class. Otherwise it is an empty label.
     - An empty label, score, weight, group or time is an error that names the lines. With
       ``--skip-incomplete`` those rows are left out, with a warning. Text in place of a score, extra cells
-      and broken quotes are always errors.
+      and broken quotes are always errors. A row from ``smartcal sample`` that has no label yet is left out.
     - A row may leave unlikely classes empty if its scores are log-probabilities, are normalised, or already
       sum to 1. Together those classes get at most a thousandth of the row's probability.
 

@@ -1,7 +1,7 @@
 """Joins a file of scores with a second file that holds the labels."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -56,8 +56,12 @@ def joined(table: Table, options: FileOptions) -> tuple[Table, list[str]]:
         for name in dict.fromkeys([*others, *truth])
     }
     derived = {**table.derived, **{names[name]: column(name, names[name]) for name in names}}
+
+    def locate(rows: Collection[int]) -> str:
+        return second.locate(cells.index[partner[own.index.get_indexer(pd.Index(rows))]])
+
     # The second file's columns can be named by a flag, but are never taken for the scores.
-    table = replace(table, derived=derived, spent=table.spent | set(names.values()))
+    table = replace(table, derived=derived, spent=table.spent | set(names.values()), locate_labels=locate)
     how = f"The two files were paired by {repr(key[0]) if key else 'the order of their rows'}."
     return table.noting(how), [names[name] for name in truth]
 

@@ -104,6 +104,8 @@ class Table:
     spent: frozenset[str] = frozenset()
     #: What the user should hear about how it was read.
     notes: tuple[str, ...] = ()
+    #: If the labels are in a second file: names the places there of these rows' labels.
+    locate_labels: Callable[[Collection[int]], str] | None = None
 
     def __post_init__(self) -> None:
         _limits.check_columns(self.path, len(self.columns))

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from smartcal.display import counted
 from smartcal.doubts import Doubt, Guess, doubts_about, doubts_about_scores
 from smartcal.errors import InputError
 from smartcal.files._cells import cell_codes, empty_cells, name_key, parse_label
+from smartcal.files._chosen import SOURCE
 from smartcal.files._counted import read_bounds
 from smartcal.files._labels import (
     GRADES_HINT,
@@ -141,6 +143,11 @@ class Reading:
         layout, cells = self.layout, self.cells
         gaps = {listing(self.truth, 3): no_label, **layout.gaps(self.scores, cells)}
         wanted = np.ones(len(cells), dtype=bool) if wanted is None else wanted
+        if SOURCE in self.table.all_columns and (waiting := wanted & no_label).any():
+            # Whoever labels a sample may stop early.
+            note = f"Left out {counted(int(waiting.sum()), 'chosen row')} with no label yet."
+            self.layout = layout = replace(layout, table=self.table.noting(note))
+            wanted = wanted & ~waiting
         scored = wanted & ~np.any(list(gaps.values()), axis=0)
         if layout.weight:
             gaps[repr(layout.weight)] = np.isnan(self.table.numbers(cells[layout.weight]))
@@ -218,7 +225,10 @@ class Reading:
     def _gated(self, rows: ScoredRows) -> tuple[Sample, Schema]:
         values, hints = self.labels.values, []
         if len(values) > max(self._widest.width, 2) and not self.layout.predicted:
-            hints = [_IGNORE_HINT]
+            if (locate := self.table.locate_labels) and (counts := self.labels.counts).all():
+                lines = self.cells.index[self.labels.codes == (rarest := int(counts.argmin()))]
+                hints = [f"The label {values[rarest]!r} comes from {locate(lines)}."]
+            hints += [_IGNORE_HINT]
             hints += [MULTI_LABEL_HINT] * any(mark in str(label) for label in values for mark in ";,|")
             hints += [GRADES_HINT] * (self.scores.shape[1] == 1 and isinstance(values[0], int))
         with rows_as_in_file(self.table, self.cells.index[self._judged], *hints):

@@ -21,6 +21,7 @@ from smartcal.inputs._base_rate import (
     read_label_rates,
 )
 from smartcal.inputs._bins import FEW_ROWS, bin_edges, binned
+from smartcal.inputs._chosen import chosen_weights, labelled_if_chosen
 from smartcal.inputs._confidence import OUTCOMES, find_answers
 from smartcal.inputs._folds import (
     assign_folds,
@@ -142,6 +143,7 @@ __all__ = [
     "check_choice",
     "check_integer",
     "check_number",
+    "chosen_weights",
     "class_named_in",
     "classes_named_in",
     "column_names",
@@ -163,6 +165,7 @@ __all__ = [
     "kind_named",
     "kinds_by_name",
     "label_key",
+    "labelled_if_chosen",
     "later_folds",
     "level_key",
     "level_tables",

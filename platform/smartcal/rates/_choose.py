@@ -45,7 +45,7 @@ def choose_rows(
 
     Parameters
     ----------
-    scores : array-like of shape (rows,) or (rows, K), or a dict of several
+    scores : array-like of shape (rows,) or (rows, K), or a dict or a frame of several
     n : int
         How many rows to choose.
     y : array-like of shape (rows,), default=None
@@ -61,8 +61,10 @@ def choose_rows(
     Returns
     -------
     DataFrame
-        The chosen rows in random order. ``row`` is a position counted from 0, and ``weight`` is for
-        ``sample_weight=``. If the rows have weights of their own, multiply the two.
+        The chosen rows in random order. ``row`` is a position counted from 0, and ``weight`` undoes the
+        choice. Pass the whole frame as ``sample_weight=`` to `estimate_rate`, ``fit`` or `estimate_gain`,
+        beside the scores and labels of all the rows. For rows with weights of their own, pass the product of
+        the two as an array.
 
     Notes
     -----

@@ -48,8 +48,9 @@ def estimate_rate(
 
     Parameters
     ----------
-    scores : array-like of shape (n,) or (n, K), or a dict of several
-        A row whose score is NaN still counts, and is given the median score.
+    scores : array-like of shape (n,) or (n, K), or a dict or a frame of several
+        A row whose score is NaN still counts, and is given the median score. A frame holds several scores if
+        its columns rise and fall together, and otherwise one score for each class. A dict leaves no doubt.
     y : array-like of shape (n,)
         The labels, with NaN, None or a word such as "NA" in the rows that have none.
     segments : array-like of shape (n,) or a frame, default=None
@@ -125,7 +126,7 @@ def estimate_rate(
     if schema.confidence and positive is not None:
         check_choice("positive", positive, OUTCOMES)
         which = OUTCOMES.index(str(positive))
-    weights = read_weights(sample_weight, rows, len(y), which)  # type: ignore[arg-type]
+    weights = read_weights(sample_weight, rows, y, which)
     entries = _Entries.of(rows, which, *weights, read_seed(random_state))
     parts = [entries.take(entries.segment == code) for code in range(n_segments)]
     table, differences = _by_segment(parts, rows.names, level)

@@ -43,7 +43,7 @@ def plot_rates(found: Rate, *, ax: "Axes | None" = None) -> "Axes":
     (value, low, high), places = figures.astype(float).T, np.arange(len(figures))
     known = ~np.isnan(value)
     ax.hlines(places[known], low[known], high[known], color=COLOR, lw=2)
-    ax.plot(value[:-1], places[:-1], "o", value[-1], places[-1], "D", color=COLOR)
+    ax.plot(value[:-1], places[:-1], "o", value[-1], places[-1], "D", color=COLOR, clip_on=False)
     # Users' names are not to be read as mathematics.
     ax.set_yticks(places, [*map(segment_name, found.table.index), "All rows"], parse_math=False)
     beside = ax.secondary_yaxis("right")

@@ -127,9 +127,12 @@ class Rate(Shown):
         list
             Headlines, paragraphs and tables.
         """
+        asked = width is not None
         width = float(f"{(self.high - self.low) / 2:.1g}") if width is None else width
         more, aim = self.labels_needed(max(width, 1e-6)), f"an interval {100 * width:g} points wide"
-        if more is None:
+        if more is None and not asked:
+            outlook = "Even labels on all the rows would not make the interval about half as wide."
+        elif more is None:
             outlook = f"Even labels on all the rows would not give {aim}."
         elif more:
             outlook = f"It takes about {counted(more, 'more label')} to get {aim}."

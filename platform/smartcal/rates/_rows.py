@@ -60,7 +60,9 @@ class PartlyLabelled:
     def read(cls, scores: Any, y: Any, **arguments: Any) -> "PartlyLabelled":
         """``y`` may be None, or hold no label."""
         kind = arguments["input_kind"]
-        several = isinstance(scores, Mapping) or isinstance(kind, Mapping)
+        several = (
+            isinstance(scores, Mapping) or isinstance(kind, Mapping) or _are_several(scores, y, arguments)
+        )
         first = next(iter((named_columns(scores) or {}).values()), scores) if several else scores
         (n_rows, width), columns = (matrix := read_gapped(first)).shape, column_names(first) or ()
         # To leave out the rows on which a judge failed would change the rate.
@@ -130,6 +132,24 @@ class PartlyLabelled:
         if not calibrator.suits(rows.total_weight, rows.n_classes):
             calibrator = make_calibrator("temperature")
         return calibrator.fit_map(FitContext(rows))
+
+
+def _are_several(scores: Any, y: Any, arguments: dict[str, Any]) -> bool:
+    """Whether a frame's columns are several judges' scores for one class, and not one for each class."""
+    # One model's logits or votes may also rise together.
+    is_open = arguments["classes"] is None and not arguments["normalise"]
+    if not is_open or arguments["input_kind"] not in ("probabilities", "percentages", "ratings"):
+        return False
+    if len(names := tuple(named_columns(scores) or ())) < 2:
+        return False
+    labels = np.array([None]) if y is None else as_array(as_pandas(y), "y")
+    seen = pd.unique(labels[~_missing(labels, 1, (), False, arguments)].ravel()).tolist()
+    seen = seen or [each for each in [arguments["positive"]] if each is not None]
+    if labels.size > len(labels) or len(seen) > 2 or (seen and named_by(seen, names)):
+        return False
+    # Scores of rival classes fall as the others rise, so their sum varies less than they do.
+    spread = pd.DataFrame(read_gapped(scores)).cov().to_numpy()
+    return bool(np.nansum(spread) > 1.2 * np.nansum(spread.diagonal()))
 
 
 def _missing(

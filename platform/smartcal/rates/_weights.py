@@ -3,25 +3,20 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import chdtrc
 
-from smartcal.errors import InputError
-from smartcal.inputs import TINY, Array, as_floats, as_pandas, ranks, read_weight
+from smartcal.inputs import TINY, Array, as_floats, as_pandas, chosen_weights, ranks, read_weight
 from smartcal.rates._rows import PartlyLabelled
 
 _CLEAR_P = 0.001
 
 
-def read_weights(given: Any, rows: PartlyLabelled, n_given: int, which: int) -> tuple[Array, Array]:
+def read_weights(given: Any, rows: PartlyLabelled, y: Any, which: int) -> tuple[Array, Array]:
     """For each single row of the sample: its weight as given, and its weight in the population."""
     positions, even = np.asarray(rows.sample.positions), np.ones(len(rows.sample))
-    if isinstance(given := as_pandas(given), pd.DataFrame) and {"row", "weight"} <= set(given.columns):
-        if not given["row"].isin(range(n_given)).all():
-            raise InputError(f"In sample_weight, each row must be a position below {n_given:,}.")
-        # A row that still waits for its label may be chosen again, and then counts in both rounds.
-        weight = given.groupby("row")["weight"].sum().reindex(range(n_given), fill_value=1.0)
-        return np.where(rows.labelled, read_weight(weight, n_given)[positions], 1.0), even
+    if (weight := chosen_weights(given, y)) is not None:
+        return np.where(rows.labelled, weight[positions], 1.0), even
+    n_given, given = len(y), as_pandas(given)
     others = ~np.isin(np.arange(n_given), positions[rows.labelled])
     given = np.ones(n_given) if given is None else as_floats(given, "sample_weight")
     if given.shape == others.shape and (np.isnan(given[others]).all() or not given[others].any()):
