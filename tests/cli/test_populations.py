@@ -336,3 +336,16 @@ def test_report_by_period_names_the_month_that_moved(command):
         command("report", "c.json", "a.csv", "--time", "day", "--period", "month", "--json").out
     )
     assert [period["verdict"] == "drifted" for period in found["drift"]["periods"]] == [False, False, True]
+
+
+def test_later_files_are_read_with_the_label_column_of_the_fit(fit, command):
+    month().rename(columns={"label": "loan_status"}).to_csv("a.csv", index=False)
+    fit("--label", "loan_status", "--calibrators", "platt")
+    later = month(seed=1)[["score", "label"]].rename(columns={"label": "loan_status"})
+    later.loc[::3, "loan_status"] = 1
+    later.to_csv("b.csv", index=False)
+    assert command("report", "c.json", "b.csv", "--fail-on-drift", code=3).out.startswith("Drifted")
+    assert "from 'loan_status'" in command("fit", "b.csv", "--start-from", "c.json", "--out", "d.json").err
+    for unlabelled in (later.assign(loan_status=None), later[["score"]]):
+        unlabelled.to_csv("b.csv", index=False)
+        assert "Only labels can confirm" in command("report", "c.json", "b.csv").out

@@ -17,7 +17,8 @@ def read_unseen(file: Path, options: "FileOptions", model: Any, unlabelled: bool
     from smartcal.files import read_rows
 
     calibration = as_calibration(model)
-    rows = read_rows(file, options, calibration.schema, unlabelled=unlabelled)
+    label = calibration.record.about.get("label_column")
+    rows = read_rows(file, options, calibration.schema, unlabelled=unlabelled, fitted_label=label)
     if rows.digest == calibration.record.about.get("rows_digest"):
         raise InputError(
             f"{file} holds the very rows that the calibrator was fitted on, so it cannot test it. Give other "

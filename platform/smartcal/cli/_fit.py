@@ -191,7 +191,8 @@ def _read(file: Path, options: "FileOptions", earlier: "Calibration | None") -> 
 
     if earlier is not None and options.multi_label and not earlier.schema.many_labels:
         raise InputError("The calibrator in --start-from is not multi-label, so leave out --multi-label.")
-    rows = read_rows(file, options, None if earlier is None else earlier.schema)
+    label = None if earlier is None else earlier.record.about.get("label_column")
+    rows = read_rows(file, options, None if earlier is None else earlier.schema, fitted_label=label)
     if earlier is not None and rows.digest == earlier.record.about.get("rows_digest"):
         raise InputError(
             f"{file} holds the very rows that --start-from was fitted on. Give the new rows alone."

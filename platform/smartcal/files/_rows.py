@@ -149,6 +149,8 @@ class ScoredRows(Shown):
     def noted_in(self, calibration: Calibration) -> Calibration:
         """A calibration that was fitted on these rows, with what recognises them later."""
         calibration = calibration.noting(rows_digest=self.digest)
+        if len(self.truth) == 1 and not self.multi_label:
+            calibration = calibration.noting(label_column=self.truth[0])
         return calibration if self.sketched is None else self.sketched.noted_in(calibration)
 
     @cached_property

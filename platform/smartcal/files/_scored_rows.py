@@ -33,6 +33,7 @@ def read_rows(
     *,
     unlabelled: bool = False,
     large: Large = "count",
+    fitted_label: str | None = None,
 ) -> ScoredRows:
     """Read and check a file's scores and labels, as the commands do.
 
@@ -49,6 +50,9 @@ def read_rows(
     large : "count", "sample" or "load", default="count"
         What becomes of a large file. "count" gives counts for two classes, and otherwise a "sample": single
         rows with weights, in which rare labels are kept. "load" gives every row, all held in memory.
+    fitted_label : str, default=None
+        The column that held the labels at the fit. It is read again, if the file has it and ``options`` name
+        no other labels.
 
     Returns
     -------
@@ -193,6 +197,9 @@ def read_rows(
         table, truth = by_outcome(table, options, classes)
     elif options.label:
         truth = label_columns(table, options.label)
+    elif isinstance(fitted_label, str) and table.matches(fitted_label):
+        options = replace(options, label=fitted_label)
+        truth = label_columns(table, fitted_label)
     table, options, truth = with_outcomes(table, options, schema, truth)
     table, options = with_sampling_weights(table, options)
     if schema is None:
