@@ -347,3 +347,18 @@ def test_ranges_of_a_numbered_time_hold_the_rows_that_their_names_say(saved, mon
     ends = [int(name.split()[-1]) for name in times.names[:-1]]
     assert times.names[:2] == [f"up to {ends[0]}", f"{ends[0]} to {ends[1]}"] and len(ends) == 11
     np.testing.assert_array_equal(np.bincount(times.codes, rows.counts), np.diff([-1, *ends, N - 1]))
+
+
+def test_labels_may_be_positions_among_named_classes(saved, tmp_path):
+    named = three_classes().sort_values("label")  # so that the last batches have no 0
+    numbered = named.assign(label=named.label.map({"a": 0, "b": 1, "c": 2}))
+    flags = {"scores": ["p_a", "p_b", "p_c"], "classes": "a,b,c"}
+    for expected, found in zip([*both(saved(named), **flags)], both(saved(numbered), **flags), strict=True):
+        assert found.classes == ["a", "b", "c"]
+        pd.testing.assert_frame_equal(totals(found), totals(expected))
+
+    path, few = tmp_path / "rows.npz", numbered[::10]
+    np.savez(path, probabilities=few.iloc[:, :3], labels=few.label, classes=["owl", "cat", "yak"])
+    sample, schema = read_rows(path, FileOptions()).gated()
+    assert schema.classes.tolist() == ["owl", "cat", "yak"]
+    np.testing.assert_array_equal(sample.y, few.label)

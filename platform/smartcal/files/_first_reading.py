@@ -42,6 +42,7 @@ from smartcal.inputs import (
     classes_named_in,
     confidence_kind,
     find_classes,
+    find_labels,
     named_by,
     natural_key,
     scored_rows,
@@ -221,11 +222,7 @@ class FirstReading(Reading):
         table, labels = self.table, self.labels
         n_classes, own = max(self.scores.shape[1], 2), one_type([*map(parse_label, table.classes or ())])
         classes = given_classes(self.options)
-        if (
-            classes is None
-            and len(own) == n_classes
-            and None not in [*own, *find_classes(labels.values, own)]
-        ):
+        if classes is None and len(own) == n_classes and None not in [*own, *find_labels(labels.values, own)]:
             classes = own
         stated = classes
         if stated is None and len(self.truth) == n_classes == len(labels.values) == self.scores.shape[1]:

@@ -17,7 +17,7 @@ from smartcal.files._multi_label import Outcomes
 from smartcal.files._options import FileOptions
 from smartcal.files._rows import Digest, ScoredRows, row_hashes
 from smartcal.files._table import LINES_NAMED
-from smartcal.inputs import NO_LABEL, Array, listing, read_counts, read_weight
+from smartcal.inputs import NO_LABEL, Array, find_classes, find_labels, listing, read_counts, read_weight
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,15 @@ class Pass:
             return self.like.classes
         return [label for label in pd.unique(self.like.y).tolist() if label is not None]
 
+    @cached_property
+    def _numbered(self) -> dict[Any, Any]:
+        """Each position's class, if the drawn labels were positions. One batch may not show that."""
+        if self._is_confidence or np.ndim(self.like.y) != 1:
+            return {}
+        drawn = [label for label in pd.unique(self.like.y).tolist() if label is not None]
+        by_name = find_labels(drawn, self._known) == find_classes(drawn, self._known)
+        return {} if by_name else dict(enumerate(self._known))
+
     def portions(self, total: int) -> Iterator[Portion]:
         done = 0
         for cells in self.layout.table.read(self.columns):
@@ -140,7 +149,7 @@ class Pass:
         kept = values.without([parse_label(label) for label in self.options.ignore_label])
         absent = NO_LABEL - {name_key(label) for label in self._known}
         found = kept.without([label for label in kept.values if name_key(label) in absent])
-        found = found.spelt_like(self._known)
+        found = found.mapped([self._numbered.get(v, v) for v in found.values]).spelt_like(self._known)
         labels = CodedColumn(found.values, np.append(found.codes, -1)[written.codes])
         return labels, np.append(~kept.missing, True)[written.codes]
 
