@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import smartcal
 from smartcal import InputError, conformal, metrics
 from tests.support.manual import run_page
 
@@ -37,6 +38,13 @@ def test_the_walk_through(command, tmp_path, monkeypatch):
     np.testing.assert_allclose(names["torch_proba"].detach(), proba[:3], atol=1e-4)
     np.testing.assert_array_equal(names["torch_sets"], names["sets"][:3])
     assert names["torch_proba"].requires_grad
+
+    assert names["named"].classes_.tolist() == names["names"]
+    assert smartcal.load("named.json").classes_.tolist() == names["names"]
+    assert (names["named"].predict(logits) == np.array(names["names"])[y]).mean() > 0.7
+    assert "Prediction sets" in (tmp_path / "report.html").read_text()
+    with pytest.raises(InputError, match="a softmax"):
+        torch.nn.Sequential(names["network"], torch.nn.Softmax(1), model.to_torch())(names["test_images"])
 
     for last, message in ((torch.nn.Softmax(1), "a softmax"), (torch.nn.Linear(10, 9), "gives 9 scores")):
         other = torch.nn.Sequential(names["network"], last).eval()
