@@ -136,6 +136,7 @@ def test_a_full_queue_answers_429_and_still_recommends(server, submit_long):
         (BODY | {"time": ["a"] * 60, "time_order": ["b"]}, "names in time_order"),
         (BODY | {"contribute_as": "a\0b"}, "contribute_as: String should match"),
         ({"scores": [0.5]}, "y: Field required"),
+        ({"scores": [0.5], "labels": [1]}, "no field 'labels'; there are scores"),
         ([], "must be a JSON object"),
         ("{", "not JSON"),
         ("[" * 100_000, "not JSON"),
@@ -185,3 +186,11 @@ def test_damage_anywhere_in_an_archive_is_an_input_error_or_harmless():
                 except InputError:
                     refused += 1
     assert refused > 500
+
+
+def test_a_wrong_route_says_where_the_routes_are_listed(sqlite_server):
+    for method, path, status in [("POST", "/v1/calibrators/a/predict", 404), ("GET", "/v1/recommend", 405)]:
+        answer = sqlite_server.http.request(method, path)
+        assert answer.status_code == status
+        assert f"no route {method} {path}. The page /docs" in answer.json()["detail"]
+    assert answer.headers["Allow"] == "POST"

@@ -77,7 +77,9 @@ def test_the_models_command_looks_after_meta_models(command, tmp_path):
         assert "newer" in command("models", "activate", 2, *kb, code=2).err
         assert "no meta-model of version 3" in command("models", "activate", 3, *kb, code=2).err
         assert store.meta_models.active_version() == 1
-        rows = [line.split() for line in command("models", "list", *kb).out.splitlines()[1:]]
+        _, *lines, legend = command("models", "list", *kb).out.splitlines()
+        rows = [line.split() for line in lines]
+        assert legend.startswith("Regret is")
         assert [(row[0], "yes" in row) for row in rows] == [("0", False), ("1", True), ("2", False)]
         assert rows[1][-1] == "0.125"
         command("models", "download", 1, "--out", tmp_path / "model.json", *kb)
@@ -85,3 +87,46 @@ def test_the_models_command_looks_after_meta_models(command, tmp_path):
         assert downloaded == smartcal.recommend(SCORES, Y, meta_model="paper")
         command("models", "activate", 0, *kb)
         assert store.meta_models.active_version() is None
+
+
+def fitted(scores, y, **options):
+    return smartcal.SmartCal(calibrators=["temperature"], budget=1, **options).fit(scores, y)
+
+
+def test_a_caller_can_state_and_see_the_kind_of_its_scores(sqlite_server):
+    client, (scores, y) = sqlite_server.client, overconfident(200, 2)
+    local = fitted(np.log(scores), y, input_kind="logits")
+    client.publish("on-logits", local)
+    for call in (client.predict_proba, client.estimate_base_rate, client.check_drift):
+        with pytest.raises(InputError, match="fitted on logits, so it cannot take 'probabilities'"):
+            call("on-logits", [0.2, 0.9], input_kind="probabilities")
+    found = client.predict_proba("on-logits", [0.2, 0.9], input_kind="logits")
+    np.testing.assert_allclose(found, local.predict_proba([0.2, 0.9]))
+    answer = sqlite_server.http.post("/v1/calibrators/on-logits/apply", json={"scores": [0.2]})
+    assert answer.json()["input_kind"] == "logits"
+
+
+def test_a_new_version_cannot_change_what_the_callers_scores_mean(sqlite_server, command, tmp_path):
+    client, (scores, y) = sqlite_server.client, overconfident(200, 2)
+    labels = np.array(["kept", "lost"])[y]
+    client.publish("steady", fitted(scores[:, 1], labels, positive="lost"))
+    on_logits = fitted(np.log(scores), labels, input_kind="logits")
+    for other, reason in [
+        (on_logits, "send probabilities, but this calibrator takes logits"),
+        (fitted(scores[:, 0], labels, positive="kept"), "'lost'.* but this calibrator takes .*'kept'"),
+        (fitted(scores[:, ::-1], labels, classes=["lost", "kept"]), "would misread"),
+    ]:
+        with pytest.raises(InputError, match=reason):
+            client.publish("steady", other)
+    on_logits.save(tmp_path / "logits.json")
+    publish = ("models", "publish", tmp_path / "logits.json", "--kb", sqlite_server.kb, "--name")
+    assert "Nothing was published" in command(*publish, "steady", code=2).err
+    assert "Callers must send it logits" in command(*publish, "steady-logits").out
+    assert client.publish("steady", fitted(scores, labels)).version == 2
+
+
+def test_mixed_up_arguments_are_explained(sqlite_server):
+    with pytest.raises(InputError, match="version must be a whole number"):
+        sqlite_server.client.activate("churn", 1)
+    with pytest.raises(InputError, match=r"smartcal\.load"):
+        sqlite_server.client.publish("churn", "calibrator.json")

@@ -67,9 +67,14 @@ def test_the_pages_examples(home, tmp_path, monkeypatch, command):
     assert [(info.version, info.active) for info in names["versions"]] == [(1, True), (2, False)]
 
 
-def test_the_pages_request_is_answered(bare):
-    [body] = re.findall(r"-d '(.*)'", PAGE)
-    assert len(bare.http.post("/v1/recommend", json=json.loads(body)).json()["recommendations"]) == 5
+def test_the_pages_requests_are_answered(bare):
+    bare.client.publish("churn", smartcal.make_calibrator("identity").fit([0.2, 0.9] * 20, [0, 1] * 20))
+    requests = re.findall(r":8000(/v1/\S+).*\n.*-d '(.*)'", PAGE)
+    applied, recommended = (bare.http.post(path, json=json.loads(body)).json() for path, body in requests)
+    assert [row[1] for row in applied["probabilities"]] == pytest.approx([0.2, 0.9])
+    assert len(recommended["recommendations"]) == 5
+    assert f"smartcal/tokens/{bare.token_file.name.rpartition('-')[0]}-8000" in PAGE
+    assert bare.token_file.parts[-3:-1] == ("smartcal", "tokens")
 
 
 def test_every_route_and_field_is_described(bare):

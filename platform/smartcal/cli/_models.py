@@ -32,7 +32,11 @@ their loss was on average. Below zero, the three did better. Each family counts 
 
 
 def list_versions(name: Name = None, kb: KbOption = None) -> None:
-    """List the versions, and mark the active one."""
+    """List the versions, and mark the active one.
+
+    A meta-model's regret is the extra loss from trying only its top three recommendations, averaged over log
+    loss and Brier score on data sets that it was not trained on. Lower is better, and 0.01 is about 1%.
+    """
     from smartcal.display import text_table
     from smartcal.service.models import list_meta_models
 
@@ -52,6 +56,8 @@ def list_versions(name: Name = None, kb: KbOption = None) -> None:
         for info, detail in rows
     ]
     typer.echo(text_table(cells, ["version", "active", "created (UTC)", "job" if name else "regret"], [0]))
+    if name is None:
+        typer.echo("Regret is the extra loss from trying only three recommendations. Lower is better.")
     if names:
         listed = ", ".join(f"{info.name}@{info.version}" for info in names)
         typer.echo(f"Published calibrators, which --name chooses: {listed}")
@@ -81,15 +87,22 @@ def publish(
     ],
     kb: KbOption = None,
 ) -> None:
-    """Publish a calibrator file under a name, as that name's new active version."""
+    """Publish a calibrator file under a name, as that name's new active version.
+
+    It is refused if it reads scores differently from the active version, for example as logits in place of
+    probabilities. Publish that one under another name.
+    """
     from smartcal.calibration import read_calibration
     from smartcal.service import check_name
+    from smartcal.service.models import publish_calibrator
 
     check_name(name)
-    read_calibration(file)
+    schema = read_calibration(file).schema
     with open_store(kb, create=True) as store:
-        version = store.published.add(name, file.read_text(encoding="utf-8-sig")).version
+        version = publish_calibrator(store, name, file.read_text(encoding="utf-8-sig")).version
     typer.echo(f"Published {file} as {name}@{version}, which is now the active version.")
+    if not schema.scores and schema.input_kind != "probabilities":
+        typer.echo(f"Callers must send it {schema.input_kind}, as at the fit, and not probabilities.")
 
 
 def download(
@@ -170,7 +183,9 @@ def train(
         version = store.meta_models.add(trained.model.to_document(), trained.validation, activate=False)
     source = trained.model.content["trained_on"]
     learnt = f"{counted(source['tasks'], 'task')} of {counted(source['datasets'], 'data set')}"
-    uses = [f"`smartcal models activate {version}` makes the service use it."]
+    uses = [
+        f"Version {version} is not active yet. `smartcal models activate {version}` makes the service use it."
+    ]
     if out is not None:
         uses.append(f"Wrote {out}; use it as SmartCal(meta_model={str(out)!r}).")
     parts = [
@@ -205,6 +220,7 @@ def _score_table(scores: dict[str, Any]) -> str:
 
 
 def _prior_lines(report: dict[str, Any]) -> list[str]:
+    from smartcal.display import counted
     from smartcal.meta.prior import VALIDATION_ROWS
 
     lines = [report["note"]] if "note" in report else []
@@ -219,7 +235,8 @@ def _prior_lines(report: dict[str, Any]) -> list[str]:
             f"The prior remembers {found['tasks']} of your tasks with {n_classes} classes. On a task left "
             f"out, with {VALIDATION_ROWS} labels, that lowers the log loss by {1 - found['loss_ratio']:.1%}."
         )
-    kept = f"The shipped prior was kept. Tasks with stored predictions to learn from: {report['tasks']:,}."
+    own = counted(report["tasks"], "task")
+    kept = f"The shipped prior was kept, because nothing was learnt from your {own} that improves it."
     return [
         "The prior is what the calibrator `learned` expects before it sees your labels.",
         *(lines or [kept]),

@@ -26,7 +26,14 @@ Opened = tuple[Calibration, int | None]
 
 def _later(opened: Opened, sent: Fields) -> tuple[Calibration, Fields]:
     """The calibrator as the request wants it, and the library's arguments."""
-    arguments = as_arguments(sent)
+    arguments, schema = as_arguments(sent), opened[0].schema
+    if (stated := arguments.pop("input_kind", None)) is not None:
+        fitted = sorted({own.input_kind for own in schema.scores.values()} or {schema.input_kind})
+        if fitted != [stated]:
+            raise InputError(
+                f"The calibrator was fitted on {' and '.join(fitted)}, so it cannot take {stated!r}. "
+                "Send the scores as they were at the fit."
+            )
     return opened[0].without_segments() if arguments.pop("without_segments", False) else opened[0], arguments
 
 
@@ -65,6 +72,7 @@ def apply(opened: Opened, media_type: str, max_values: int, sent: Fields) -> byt
             raise InputError("fitted_base_rate has a use only beside base_rate.")
         proba = calibration.map.transform(calibration.read_scores(scores, segments))
         fields: Fields = {"probabilities": proba, "classes": classes.tolist(), "version": opened[1]}
+        fields["input_kind"] = None if calibration.schema.scores else calibration.schema.input_kind
         if calibration.has_rule:
             chosen = calibration.choose(proba)
             fields["decisions"] = chosen if calibration.labels else classes.astype(object)[chosen]

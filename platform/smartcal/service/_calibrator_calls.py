@@ -15,7 +15,7 @@ from smartcal.inputs import Array, Segments
 from smartcal.serialisation import PathLike, atomic_write
 from smartcal.service._connection import Connection, repeat_warnings
 from smartcal.service._messages import WARNINGS_HEADER, CalibratorInfo, Findings, Job
-from smartcal.service._request_messages import check_name
+from smartcal.service._request_messages import JOB_ID, check_name
 from smartcal.service._rows import as_fields
 
 #: A job, a job's id or a published name on the server; or something fitted here.
@@ -43,12 +43,16 @@ class CalibratorCalls:
         A version never changes, and it stays when the job that made it is deleted. Every replica of the
         service uses the new version from its next request. The route is ``POST /v1/calibrators/{name}``.
 
+        A calibrator is refused if it reads scores differently from the name's active version, for example
+        as logits in place of probabilities. Publish that one under another name.
+
         Parameters
         ----------
         name : str
             Up to 100 letters, digits, ``_``, ``.`` and ``-``.
         calibrator : Job, str or calibrator
-            A tuning job that is done, its id, or a fitted or loaded calibrator.
+            A tuning job that is done, its id, or a fitted calibrator. For a file, pass
+            ``smartcal.load(path)``.
 
         Returns
         -------
@@ -56,6 +60,8 @@ class CalibratorCalls:
         """
         check_name(name)
         source = stored_or_sent(calibrator)
+        if isinstance(source, str) and not JOB_ID.fullmatch(source):
+            raise InputError(f"{source!r} is not a job's id. To publish a file, pass smartcal.load(path).")
         fields = {"job" if isinstance(source, str) else "calibrator": source}
         return CalibratorInfo(**self._connection.send("POST", route("calibrators", name), fields).json())
 
@@ -144,6 +150,8 @@ class CalibratorCalls:
               `SmartCal.with_base_rate`.
             - ``row_ids`` names the rows, as in `ConformalClassifier.predict_sets`. Prediction sets are
               randomised. With its id, a row gets the same set in every call and from every replica.
+            - ``input_kind`` says what the scores are, such as ``"probabilities"``. A calibrator that was
+              fitted on another kind then refuses them. From a few rows, it cannot tell by itself.
             - ``without_segments=True`` uses the overall map, with no correction for segments.
 
         Returns
@@ -155,7 +163,7 @@ class CalibratorCalls:
         """
         fields = as_fields(scores=scores, segments=segments, **options)
         answer = self._connection.compute(f"{route('calibrators', job)}/apply", fields)
-        arrays = answer.keys() - {"version", "warnings", "doubts"}
+        arrays = answer.keys() - {"version", "input_kind", "warnings", "doubts"}
         return {name: np.array(answer[name]) for name in sorted(arrays)} | {"version": answer["version"]}
 
     def predict_proba(

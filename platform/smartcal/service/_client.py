@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from smartcal.estimator import Estimator
+from smartcal.inputs import check_integer
 from smartcal.service._calibrator_calls import CalibratorCalls, route
 from smartcal.service._connection import Connection
 from smartcal.service._job_calls import JobCalls
@@ -211,6 +212,7 @@ class Client(JobCalls, CalibratorCalls):
         -------
         MetaModelInfo or CalibratorInfo
         """
+        check_integer("version", version, 0)
         path = "meta-models" if name is None else route("calibrators", name)
         info = self._connection.send("POST", f"{path}/{version:d}/activate").json()
         return MetaModelInfo(**info) if name is None else CalibratorInfo(**info)

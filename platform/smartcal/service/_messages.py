@@ -68,6 +68,9 @@ class Calibrated(Versioned):
         description="A row for each row sent, and a column for each class."
     )
     classes: list[Label] = Field(description="The class of each column.")
+    input_kind: str | None = Field(
+        description="How the scores were read, such as probabilities or logits; null for combined scores."
+    )
     decisions: list[Label] | list[list[bool]] | None = Field(
         None, description="From a decision rule: each row's class, or whether it has each of many labels."
     )

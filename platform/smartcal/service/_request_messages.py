@@ -81,6 +81,11 @@ class _Timed(ScoresRequest):
 class LaterRequest(_Segmented):
     """Rows for a calibrator that has been fitted."""
 
+    input_kind: _Text | None = Field(
+        None,
+        description="What the scores are, such as probabilities or logits. They must be of the kind that the "
+        "calibrator was fitted on. If you say the kind, any other is refused and not misread.",
+    )
     without_segments: bool = Field(False, description="Use the overall map, with no correction for segments.")
 
 

@@ -54,6 +54,8 @@ def _validated(message: type[BaseModel], fields: Fields) -> Fields:
         # Of the forms that a field may take, the one that got furthest is the one that was meant.
         problems = error.errors(include_input=False)
         found = max(problems, key=lambda p: (_place(p), p["type"] not in ("list_type", "dict_type")))
+        # A misspelt field also leaves the right one missing, and the misspelling is the cause.
+        found = next((p for p in problems if p["type"] == "extra_forbidden"), found)
         name = found["loc"][0]
         if found["type"] == "extra_forbidden":
             raise InputError(

@@ -222,12 +222,16 @@ def list_calibrators(service: Replica, name: str | None = None) -> Any:
     **_takes(asks.PublishRequest, 404),
 )
 async def publish_calibrator(name: str, body: Sent, service: Replica) -> Any:
-    """Stores a job's calibrator, or an uploaded file, as the name's next version, and activates it."""
+    """Stores a job's calibrator, or an uploaded file, as the name's next version, and activates it.
+
+    It is refused if it reads scores differently from the active version: as another `input_kind`, or with the
+    same classes in other places. Callers of the name would otherwise get wrong answers.
+    """
     asks.check_name(name)
     job, text = await service.computer.run(body, asks.PublishRequest, _answers.checked_publication)
     store = service.store
     text = text or await anyio.to_thread.run_sync(store.jobs.calibrator, str(job))
-    added = await anyio.to_thread.run_sync(store.published.add, name, text, job)
+    added = await anyio.to_thread.run_sync(models.publish_calibrator, store, name, text, job)
     service.last_active[name] = added.version
     return added
 

@@ -1,10 +1,17 @@
-"""A knowledge base's meta-models, for the service and ``smartcal models``. Version 0 is the shipped one."""
+"""Meta-models and published calibrators, for the service and ``smartcal models``.
+
+Version 0 of the meta-model is the shipped one.
+"""
 
 import dataclasses
+import json
 from typing import TYPE_CHECKING
 
+from smartcal.calibration import from_document
+from smartcal.errors import InputError
+from smartcal.inputs import Schema
 from smartcal.meta import MetaModel, meta_model_from_document, read_meta_model
-from smartcal.service._messages import MetaModelInfo
+from smartcal.service._messages import CalibratorInfo, MetaModelInfo
 
 if TYPE_CHECKING:
     from smartcal_kb import Store
@@ -36,3 +43,34 @@ def activate_meta_model(store: "Store", version: int) -> None:
     """Make a version the active one, unless it cannot be read."""
     open_meta_model(store, version)
     store.meta_models.activate(None if version == SHIPPED else version)
+
+
+def publish_calibrator(store: "Store", name: str, text: str, job: str | None = None) -> CalibratorInfo:
+    """Store a calibrator file's text as the name's next version, unless it would misread callers' scores."""
+    if any(each.name == name for each in store.published.versions()):
+        old, new = (from_document(json.loads(each)).schema for each in (store.published.document(name), text))
+        if change := _change_of_meaning(old, new):
+            raise InputError(
+                f"Nothing was published. Callers of {name!r} send {change[0]}, but this calibrator takes "
+                f"{change[1]}, so it would misread their scores. Publish it under another name."
+            )
+    return CalibratorInfo(**dataclasses.asdict(store.published.add(name, text, job)))
+
+
+def _change_of_meaning(old: Schema, new: Schema) -> tuple[str, str] | None:
+    """What each schema takes, if the same numbers would be valid for both and mean different things."""
+    for score in sorted(old.scores.keys() & new.scores.keys()):
+        if change := _change_of_meaning(old.scores[score], new.scores[score]):
+            return f"{change[0]} as {score!r}", change[1]
+    if old.scores or new.scores:
+        return None
+    if old.input_kind != new.input_kind:
+        return old.input_kind, new.input_kind
+    before, after = old.classes.tolist(), new.classes.tolist()
+    if set(before) != set(after):
+        return None
+    if before != after:
+        return f"scores in the order {before}", f"them in the order {after}"
+    if len(before) == 2 and old.layout.lone_class != new.layout.lone_class:
+        return f"the score of {before[old.layout.lone_class]!r}", f"that of {after[new.layout.lone_class]!r}"
+    return None

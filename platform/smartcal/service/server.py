@@ -107,6 +107,11 @@ async def _answer_error(_: Request, error: Exception) -> Response:
     return Response(body, status, {"Retry-After": str(RETRY_SECONDS)} if status in (429, 503) else None, JSON)
 
 
+async def _answer_wrong_route(request: Request, error: Any) -> Response:
+    detail = f"There is no route {request.method} {request.url.path[:200]}. The page /docs lists the routes."
+    return Response(to_json({"detail": detail, "error_type": None}), error.status_code, error.headers, JSON)
+
+
 def _create_app(service: Service, token: str, is_made: bool, on_stop: Callable[[], None]) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -130,6 +135,8 @@ def _create_app(service: Service, token: str, is_made: bool, on_stop: Callable[[
     app.add_middleware(MeasureRequests, metrics=service.metrics)
     for kind in _STATUSES:
         app.add_exception_handler(kind, _answer_error)
+    for status in (404, 405):
+        app.add_exception_handler(status, _answer_wrong_route)
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:
