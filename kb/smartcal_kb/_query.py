@@ -1,5 +1,6 @@
 """Runs a user's SQL so that it can only read. The database enforces this; the text is never parsed here."""
 
+import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,6 +9,7 @@ import psycopg2
 from sqlalchemy import Connection
 
 from smartcal_kb.errors import KnowledgeBaseError
+from smartcal_kb.reference import TASK_COLUMNS, VIEWS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +35,8 @@ DO $$ DECLARE answer refcursor := 'answer';
 BEGIN OPEN answer FOR EXECUTE current_setting('smartcal.query'); END $$
 """
 _POSTGRES_REFUSALS = ("42P11", "25006")  # not one query; a write in a read-only transaction
+_POSTGRES_SLIPS = ("42601", "42703", "42P01")  # bad syntax; an unknown column; an unknown table
+_SQLITE_SLIPS = ("syntax error", "no such column", "no such table")
 _DECIMAL_AS_NUMBER = psycopg2.extensions.new_type(
     psycopg2.extensions.DECIMAL.values,
     "DECIMAL_AS_NUMBER",
@@ -91,6 +95,18 @@ def _batches(cursor: Any, fetch: Callable[[int], list[tuple[Any, ...]]]) -> Iter
         yield QueryResult(columns, rows)
 
 
+def _with_names(error: Exception, sql: str) -> KnowledgeBaseError:
+    """The database's complaint, and the names that the query could have used."""
+    words = set(re.findall(r"\w+", sql.lower()))
+    hints = []
+    for view in filter(words.__contains__, VIEWS):
+        columns = re.sub(r"\btask\b", TASK_COLUMNS, VIEWS[view][1]).split()
+        hints.append(f"The columns of {view} are {', '.join(columns)}.")
+    reason = str(error).strip().partition("\n")[0]
+    hint = " ".join(hints) or f"The views are {', '.join(VIEWS)}."
+    return KnowledgeBaseError(f"The query failed: {reason}. {hint}")
+
+
 def _query_sqlite(driver: sqlite3.Connection, sql: str) -> Iterator[QueryResult]:
     refused = []
 
@@ -109,6 +125,8 @@ def _query_sqlite(driver: sqlite3.Connection, sql: str) -> Iterator[QueryResult]
             words in str(error) for words in ("one statement", "modif", "within a transaction")
         ):
             raise KnowledgeBaseError(_READ_ONLY) from error
+        if any(words in str(error) for words in _SQLITE_SLIPS):
+            raise _with_names(error, sql) from error
         raise
     finally:
         cursor.close()
@@ -131,6 +149,8 @@ def _query_postgres(driver: Any, sql: str) -> Iterator[QueryResult]:
     except psycopg2.Error as error:
         if error.pgcode in _POSTGRES_REFUSALS:
             raise KnowledgeBaseError(_READ_ONLY) from error
+        if error.pgcode in _POSTGRES_SLIPS:
+            raise _with_names(error, sql) from error
         raise
 
 

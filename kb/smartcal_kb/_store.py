@@ -393,6 +393,8 @@ class Store:
         -------
         dict
             ``url`` without its password, the ``schema``'s version, and counts of what is stored.
+            A data set counts once, however many versions it has. An evaluation is ``not_applicable`` if
+            its setting does not suit the task; imports and builds count those with the others.
         """
 
         def work(connection: Connection) -> dict[str, Any]:
@@ -400,11 +402,12 @@ class Store:
                 return connection.scalar(select(func.count()).select_from(table).where(*conditions)) or 0
 
             current = select(evaluations.c.status, func.count()).where(~evaluations.c.superseded)
+            names = select(func.count(datasets.c.name.distinct())).where(datasets.c.content_hash != "")
             outcomes = {row[0]: row[1] for row in connection.execute(current.group_by(evaluations.c.status))}
             return {
                 "url": self.label,
                 "schema": migrations.current_revision(connection),
-                "datasets": count(datasets, datasets.c.content_hash != ""),
+                "datasets": connection.scalar(names),
                 "tasks": count(tasks, tasks.c.error.is_(None)),
                 "tasks_with_predictions": count(predictions),
                 "evaluations": outcomes.get("ok", 0),

@@ -1,6 +1,7 @@
 """``smartcal kb`` and ``smartcal sql``."""
 
 import csv
+import dataclasses
 import io
 import json
 import math
@@ -230,7 +231,8 @@ def test_add_refuses_rows_that_look_misread(smartcal, tmp_path, scores, few_sett
     scores.assign(label=1 - scores["label"]).to_csv(path, index=False)
     add = ("kb", "add", path, "--kb", kb, "--name")
     for flags in ([], ["--positive=1", "--label=label", "--scores=score"]):
-        assert "Nothing was added" in smartcal(*add, "churn", *flags, status=2)
+        refusal = smartcal(*add, "churn", *flags, status=2)
+        assert "Nothing was added" in refusal and "warning:" not in refusal
     assert "--name needs" in smartcal(*add, " ", status=2)
     assert not kb.exists()
     assert "Added" in smartcal(*add, "churn", "--positive=0")
@@ -325,3 +327,19 @@ def test_add_refuses_probabilities_that_are_called_logits(smartcal, tmp_path, sc
     assert "Nothing was added. The scores are read as logits" in smartcal(
         "kb", "add", tmp_path / "a.csv", *flags, status=2
     )
+
+
+def test_a_slip_in_a_query_is_answered_with_the_right_names(smartcal, kb_url, store):
+    for query in ("SELECT * FROM leaderbord", "list the tables"):
+        assert "The views are results, winners" in smartcal("sql", query, "--kb", kb_url, status=2)
+    for view in ("winners", "leaderboard"):
+        error = smartcal("sql", f"SELECT model FROM {view}", "--kb", kb_url, status=2)
+        reason, _, listed = error.strip().partition(f"The columns of {view} are ")
+        assert "model" in reason
+        assert sorted(listed.rstrip(".").split(", ")) == sorted(store.query(f"SELECT * FROM {view}").columns)
+
+
+def test_status_counts_a_data_set_once_as_the_list_does(store):
+    first = task_records()[0]
+    store.write([first, dataclasses.replace(first, content_hash="f" * 64)])
+    assert store.status()["datasets"] == len(store.datasets()) == 1

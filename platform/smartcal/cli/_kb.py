@@ -38,7 +38,11 @@ def upgrade(kb: KbOption = None) -> None:
 
 
 def status(kb: KbOption = None, as_json: file_options.AsJson = False) -> None:
-    """Show where the knowledge base is and what it holds."""
+    """Show where the knowledge base is and what it holds.
+
+    An evaluation is "not applicable" if its calibrator does not suit the task. `kb seed`, `kb add` and builds
+    count those among the evaluations that they add.
+    """
     from smartcal.display import text_table
 
     with open_store(kb) as store:
@@ -211,11 +215,11 @@ def _read_trusted(file: Path, options: "FileOptions", ignore_doubts: bool) -> tu
     """A file's rows, scores and kind. Others learn from them, so this refuses more than ``fit`` does."""
     import numpy as np
 
-    from smartcal.doubts import doubts_about
+    from smartcal.doubts import doubts_about, warn_of_doubts
     from smartcal.files import read_rows
     from smartcal.records import contradictions
 
-    rows = file_options.announce(read_rows(file, options, large="sample"))
+    rows = file_options.announce(read_rows(file, options, large="sample"), warn=False)
     sample, schema = rows.gated()
     doubts = list(rows.doubts)
     if not ignore_doubts and (
@@ -223,6 +227,7 @@ def _read_trusted(file: Path, options: "FileOptions", ignore_doubts: bool) -> tu
     ):
         doubt = doubts[0].for_commands()
         raise InputError(f"Nothing was added. {doubt} If the rows are right, pass --ignore-doubts.")
+    warn_of_doubts(rows.findings)
     if rows.counts is not None or rows.weight is not None or rows.notes:
         sample = _plain_rows(sample)
     # A knowledge base holds probabilities or logits, which is what the gate makes of every other kind.

@@ -55,7 +55,7 @@ def describe(store: "Store", metric: str) -> list[Block]:
     loss, own = _LOSSES[metric], entries[~entries["shipped"]]
     blocks: list[Block] = [_summary(store, board, entries, loss)]
     if len(board):
-        blocks += [*_leaderboard(board, entries, loss), *_who_wins(entries, loss), *_own_tasks(own, loss)]
+        blocks += [*_leaderboard(board, entries, loss), *_own_tasks(own, loss), *_who_wins(entries, loss)]
     written = Paragraph(
         f"Written on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC, from {store.label}.", look="help"
     )
@@ -152,7 +152,8 @@ def _who_wins(entries: pd.DataFrame, loss: str) -> Iterator[Block]:
     yield Heading("Who wins, by classifier")
     yield Paragraph(
         "Each row gives the three best calibrators on its tasks. The last column compares the best of them "
-        "with the uncalibrated scores.",
+        "with the uncalibrated scores. Classifiers that you have used come first. “saved” stands for scores "
+        "that were added without a classifier's name.",
         look="help",
     )
     groups = sorted(entries.groupby("classifier"), key=lambda group: group[1]["shipped"].all())

@@ -47,6 +47,8 @@ def sql(
     """Run a SQL query on the knowledge base. Statements that write are refused.
 
     The views are leaderboard, winners, best_settings, results, meta_features, failures and builds.
+    The column `metric` names a loss, such as log_loss, brier or ece. In a view of tasks, `WHERE NOT shipped`
+    picks your own.
 
     The answer may be of any size, because only 10,000 rows are in memory at a time. A printed table is
     aligned 1,000 rows at a time. --out replaces its file only once the answer is complete. In Parquet, a
