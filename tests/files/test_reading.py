@@ -257,3 +257,9 @@ def test_one_word_in_a_column_of_numbers_is_pointed_out(tmp_path):
     (tmp_path / "a.csv").write_text("x\n" + "1.5\n" * 20 + "about 2\n")
     with pytest.warns(SmartCalWarning, match="line 22: 'about 2'.*read as text"):
         assert read_table(tmp_path / "a.csv")["x"][0] == "1.5"
+
+
+def test_saved_tensors_are_pointed_to_npz(tmp_path):
+    (tmp_path / "val.pt").write_bytes(b"PK")
+    with pytest.raises(InputError, match=r"numpy\.savez"):
+        read_table(tmp_path / "val.pt")

@@ -88,7 +88,10 @@ def _open(path: Path, expected: Sequence[str], sheet: str | None, encoding: str 
         magic = stream.read(8)
     for kind, suffixes in _OTHER_FORMATS.items():
         if path.suffix.lower() in suffixes.split():
-            raise InputError(f"{path} is {kind}, which SmartCal does not read. Save it as CSV or Parquet.")
+            advice = "Save it as CSV or Parquet."
+            if path.suffix.lower() in (".pt", ".pth"):
+                advice = 'Save the tensors with numpy.savez("val.npz", logits=logits, labels=labels).'
+            raise InputError(f"{path} is {kind}, which SmartCal does not read. {advice}")
     if magic.startswith(b"PAR1") and path.suffix.lower() not in (".csv", ".tsv"):
         return open_parquet(path)
     if magic.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
