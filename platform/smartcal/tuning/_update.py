@@ -16,6 +16,7 @@ from smartcal.inputs import Array, Sample, Scores
 from smartcal.maps import FittedMap, log_ratio, matching_bias, with_bias
 from smartcal.metrics.arrays import LOSSES, row_log_loss
 from smartcal.serialisation import PathLike
+from smartcal.stats import Design
 from smartcal.tuning._averaging import averaged, can_average
 from smartcal.tuning._base_rate import own_shares
 from smartcal.tuning._constraints import FitConstraints, Preserve
@@ -26,6 +27,9 @@ StartFrom = Estimator | Calibration | PathLike | Mapping[str, Any]
 
 # The mean probability of new rows has moved if it is this many standard errors from the earlier shares.
 _MOVED_ERRORS = 3.0
+# With fewer rows of a class, their mean probability is too unsteady to set the map's level.
+_LEAST_CLASS_ROWS = 10
+_ROUNDING = 1e-6
 _ORDER_PROBES = 500
 
 
@@ -47,6 +51,7 @@ def updated(
     else:
         started = time.perf_counter()
         fitted, optimism, notes = corrected_in_time(start, sample, constraints, deadline.half(), drift=True)
+        fitted = _at_stated_rate(fitted, sample, constraints, has_changed=fitted is not start)
         seconds, fresh = time.perf_counter() - started, fit_afresh()
         rows = fresh.held_out_rows
         proba = fitted.transform(rows.scores)
@@ -58,6 +63,29 @@ def updated(
         return replace(fresh.joined_by(entry, fresh.fitted), notes=[*fresh.notes, note]), True
     # The search's notes are about the fresh map, so they hold only where it leads.
     return replace(fresh.joined_by(entry, fitted), notes=fresh.notes if entry.weight < 0.5 else notes), False
+
+
+def _at_stated_rate(
+    fitted: FittedMap, sample: Sample, constraints: FitConstraints, *, has_changed: bool
+) -> FittedMap:
+    """A map of two classes, shifted so that its mean probability is the stated base rate.
+
+    A stated rate takes the chance in the class counts out of the comparison, so the rows show a gap in the
+    level that is too small for the correction to find. An unchanged map moves only if that gap is clear.
+    """
+    if (stated := constraints.stated) is None or sample.n_classes > 2 or constraints.preserve == "prediction":
+        return fitted
+    rows = sample.present()
+    if np.bincount(rows.y, rows.counts, 2).min() < _LEAST_CLASS_ROWS:
+        return fitted
+    own = own_shares(rows)
+    proba = with_bias(fitted, log_ratio(own, stated)).transform(rows.scores)
+    design, second = Design.of(rows), proba[:, 1]
+    class_means = np.bincount(rows.y, design.share * second) / own
+    error = design.error(second - class_means[rows.y])
+    if not has_changed and abs(design.share @ second - own[1]) <= _MOVED_ERRORS * error + _ROUNDING:
+        return fitted
+    return with_bias(fitted, matching_bias(proba, rows.as_evidence().weight, own))
 
 
 def for_shares(earlier: Calibration, sample: Sample, stated: Array | None) -> FittedMap:
