@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from smartcal import SmartCal, estimate_gain, metrics
+from smartcal import SmartCal, check_drift, estimate_gain, metrics
 from smartcal.decisions import DecisionRule
 
 
@@ -23,6 +23,13 @@ def test_the_interval_holds_the_difference_on_many_new_rows(bend):
     gain = estimate_gain(classic, *fitted)
     assert gain.against_default.low < losses[0] - losses[1] < gain.against_default.high
     assert ("is worse than the default" in str(gain)) == bool(bend)
+
+
+def test_a_rule_of_costs_promises_nothing_in_the_monitor():
+    for goal, promises in (({"costs": [[0, 1], [3, 0]]}, False), ({"min_recall": 0.8}, True)):
+        rule = DecisionRule(**goal, calibrator="platt").fit(*rows(1000, 0, 0.0))
+        text = str(check_drift(rule, rows(1000, 1, 0.0)[0], None))
+        assert ("Promised" in text) == promises and "Share flagged" in text
 
 
 def test_it_is_the_difference_of_two_gains_also_at_a_base_rate_and_under_a_rule():

@@ -1,6 +1,7 @@
 """`calibrators="platt"` gives logit(q) = a + b * logit(p), with intervals for a and b."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -172,3 +173,38 @@ def test_the_command_prints_what_python_gives(command, tmp_path):
     assert str(fitted).split("\n\n", 1)[1] in command("fit", *flags, "--folds", 2).out
     printed = json.loads(command("fit", *flags, "--folds", 2, "--json").out)
     assert printed["coefficients"]["a"] == pytest.approx(fitted.coefficients_["a"]._asdict())
+
+
+@pytest.mark.parametrize("scored", ["Bad", "Good"])
+def test_the_printed_formula_of_ratings_gives_the_probabilities(scored):
+    scores, y = rows(1000)
+    points = 600 + (30 if scored == "Bad" else -30) * logit(scores)
+    classes = ["Good", "Bad"] if scored == "Bad" else ["Bad", "Good"]
+    fitted = classic(input_kind="ratings", classes=classes, positive="Bad")
+    fitted.fit(points, np.where(y, "Bad", "Good"))
+    formula = re.search(r"z = (.*\))\.", str(fitted))[1].replace("·", "*")
+    a, b = table(fitted)[:, 0]
+    z = eval(formula, {"asinh": np.arcsinh, "rating": points})
+    assert expit(a + b * z) == pytest.approx(fitted.predict_proba(points)[:, classes.index("Bad")], abs=1e-5)
+
+
+@pytest.mark.parametrize("goal", [{"costs": [[0, 1], [3, 0]]}, {"min_recall": 0.8}], ids=str)
+@pytest.mark.parametrize("positive", [0, 1])
+@pytest.mark.parametrize("kind", ["probabilities", "percentages", "logits", "ratings"])
+def test_the_printed_raw_cut_off_makes_the_same_decisions(kind, positive, goal):
+    p, y = rows(1000)
+    raw = {"probabilities": p, "percentages": 100 * p, "logits": logit(p), "ratings": 600 + 30 * logit(p)}
+    scores = pd.Series(raw[kind], name="p_1")
+    rule = DecisionRule(**goal, calibrator=classic(input_kind=kind, positive=positive)).fit(scores, y)
+    side, cutoff = re.search(r"raw score.* is (above|below) (\S+)\.", str(rule)).groups()
+    flagged = scores > float(cutoff) if side == "above" else scores < float(cutoff)
+    assert ((rule.predict(scores) == positive) == flagged).all()
+
+
+@pytest.mark.parametrize("calibrators", ["platt", ["beta"]])
+def test_an_update_has_the_stated_base_rate_as_its_mean(calibrators):
+    earlier = SmartCal(calibrators=calibrators, base_rate=0.2).fit(*rows(3000))
+    for seed in range(1, 4):
+        scores, y = rows(3000, seed, a=-0.6, b=0.5)
+        update = SmartCal(calibrators=calibrators, start_from=earlier, base_rate=y.mean()).fit(scores, y)
+        assert update.predict_proba(scores)[:, 1].mean() == pytest.approx(y.mean(), rel=0.01)

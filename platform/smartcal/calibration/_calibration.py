@@ -11,6 +11,7 @@ from smartcal.calibration._describe import (
     describe_base_rate,
     describe_coefficients,
     describe_method,
+    describe_raw_cutoff,
     describe_rules,
     describe_sets,
     describe_task,
@@ -161,6 +162,11 @@ class Calibration(Shown):
         found = self.coefficients
         return describe_coefficients(found, self.schema, self.record.about) if found else []
 
+    def describe_cutoff(self) -> list[Block]:
+        """In words, the raw score at which a rule on the classic map changes its decision."""
+        found = self.coefficients
+        return describe_raw_cutoff(self.rule.decision, found, self.schema) if self.rule and found else []
+
     def describe_outputs(self) -> list[Block]:
         """In words: any formula, how old rows were weighted, and any rule or sets."""
         names = self.schema.classes.tolist()
@@ -169,6 +175,7 @@ class Calibration(Shown):
             *self.describe_formula(),
             *describe_time(self.record.about),
             *describe_rules(rules, by_label=bool(self.labels)),
+            *self.describe_cutoff(),
             *([describe_sets(self.sets.rule.method, self.sets.rule.alpha)] if self.sets else ()),
         ]
 

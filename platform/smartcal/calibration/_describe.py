@@ -3,7 +3,11 @@
 from collections import Counter
 from typing import Any
 
+import numpy as np
+from scipy.special import logit
+
 from smartcal.display import Block, Cell, Paragraph, Table, counted, format_figure, percent, printable, quoted
+from smartcal.guarantees import Decision, cost_threshold
 from smartcal.inputs import Array, Schema
 from smartcal.stats import Figure
 
@@ -43,6 +47,41 @@ def describe_method(about: dict[str, Any]) -> list[Block]:
     return []
 
 
+def _is_turned(schema: Schema) -> bool:
+    """Whether a lone score is for the other class than the coefficients are."""
+    return schema.layout.lone_class != (1 if schema.positive is None else schema.positive)
+
+
+def _rating_formula(schema: Schema) -> str:
+    centre, unit = schema.kind.centre[0], schema.kind.unit[0]
+    if schema.width > 1:
+        return f"z = (its rating - the other class's rating) / {unit:.6g}"
+    gap = f"{centre:.7g} - rating" if _is_turned(schema) else f"rating {'-+'[centre < 0]} {abs(centre):.7g}"
+    return f"z = 4·asinh(({gap}) / {4 * unit:.6g})"
+
+
+def describe_raw_cutoff(decision: Decision, coefficients: dict[str, Figure], schema: Schema) -> list[Block]:
+    """The raw score at which a classic map reaches the rule's threshold."""
+    a, b = coefficients["a"].value, coefficients["b"].value
+    positive = 1 if schema.positive is None else schema.positive
+    threshold = decision.threshold if decision.kind == "cutoff" and decision.positive == positive else None
+    if decision.costs is not None:
+        threshold = cost_threshold(decision.costs, positive)
+    has_segments = schema.segmentation is not None and bool(schema.segmentation.columns)
+    # Of two logits or ratings only the difference counts, so neither has a cut-off.
+    is_lone = schema.width == 1 or len(schema.columns or ()) == 1
+    is_readable = not schema.normalise and (is_lone or not schema.kind.from_logits)
+    if threshold is None or not 0 < threshold < 1 or b <= 0 or has_segments or not is_readable:
+        return []
+    z = (logit(threshold) - a) / b
+    raw = schema.kind.at_logits(np.array([-z if _is_turned(schema) else z]))[0]
+    names = [quoted(name) for name in schema.classes.tolist()]
+    where = f"its raw score is above {raw:.6g}"
+    if _is_turned(schema):
+        where = f"the raw score for {names[1 - positive]} is below {raw:.6g}"
+    return [Paragraph(f"So the rule chooses {names[positive]} where {where}.")]
+
+
 def describe_coefficients(
     coefficients: dict[str, Figure], schema: Schema, about: dict[str, Any]
 ) -> list[Block]:
@@ -51,7 +90,7 @@ def describe_coefficients(
     if schema.input_kind == "logits":
         score, meaning = "z", "z is its raw logit"
     elif not schema.has_raw_probabilities:
-        score, meaning = "z", "z is the standardised rating"
+        score, meaning = "z", _rating_formula(schema)
     name = quoted(schema.classes.tolist()[1 if schema.positive is None else schema.positive])
     text = (
         f"The map is logit(q) = a + b·{score}, where q is the calibrated probability of {name} and {meaning}."
@@ -63,7 +102,10 @@ def describe_coefficients(
         return [Paragraph(text, "formula"), Table(["", "Value (95% interval)"], rows, "coefficients")]
     why = "They have no intervals, which need 10 rows of each class and scores that overlap between them."
     if any(entry["calibrator"] == "start_from" and entry["weight"] for entry in about["leaderboard"]):
-        why = "They have no intervals, because the update weighs the earlier map against the new rows."
+        why = (
+            "They have no intervals, because the update weighs the earlier map against the new rows. For "
+            "intervals, fit on the new rows alone."
+        )
     return [Paragraph(f"{text} Here a is {a.value:.4f} and b is {b.value:.4f}. {why}", "formula")]
 
 

@@ -157,6 +157,7 @@ def _rule(calibration: Calibration) -> Iterator[Block]:
         yield from (
             Heading("The decision rule, as it was when fitted"),
             Paragraph(calibration.rule.explanation, "rule"),
+            *calibration.describe_cutoff(),
         )
         plot = Plot("Other thresholds, on the fitted rows", partial(plot_tradeoff, calibration), (5.0, 3.6))
         yield Plots([plot], look="wide")
@@ -310,7 +311,7 @@ def _leaderboard(calibration: Calibration) -> Iterator[Block]:
         for rank, record in enumerate(usable, start=1)
         if rank <= _LEADERS or record["weight"] > 0 or record["calibrator"] == "identity"
     ]
-    if rows:
+    if rows and not about.get("classic"):  # the classic map comes from no search
         yield Heading("Leaderboard")
         yield Paragraph(
             "These are the best settings that the search tried. “identity” leaves the scores unchanged. The "

@@ -235,7 +235,10 @@ def _promises(promises: list[Json]) -> list[Block]:
         live_cell = Cell(live, live and f"{low} to {high}", "worse" * bool(broken))
         rows.append([name.replace("_", " ").capitalize(), promised, live_cell, expected])
     header = ["", "Promised", "On these rows", "Expected, if calibration still holds"]
-    return [Heading("What was promised"), Table(header, rows, "promises")]
+    if any(row[1] for row in rows):
+        return [Heading("What was promised"), Table(header, rows, "promises")]
+    header, *rows = ([row[0], *row[2:]] for row in (header, *rows))
+    return [Heading("What the rule does on these rows"), Table(header, rows, "promises")]
 
 
 def describe_scores(shift: Json, classes: Sequence[object], positive: int | None) -> list[Block]:

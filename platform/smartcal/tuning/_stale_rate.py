@@ -79,8 +79,8 @@ def stale_base_rate(earlier: Calibration, sample: Sample, restated: Sequence[boo
         return ()
     more = f"; and so on for {len(found) - _MOST_LISTED} more" if len(found) > _MOST_LISTED else ""
     cause = (
-        "Either the rate has changed, and is now that of the new rows, or they were sampled in a new way, "
-        "and it is still the stated one."
+        "If the rate has changed and the new rows are a fair sample, state their rate. If they were only "
+        "sampled in a new way, state the old rate again."
     )
     finding = f"The {'; the '.join(found[:_MOST_LISTED])}{more}."
     return (Doubt("stale base rate", finding, cause, "base_rate=", "--base-rate"),)
