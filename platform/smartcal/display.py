@@ -151,8 +151,8 @@ class Plot(NamedTuple):
 
     caption: str
     draw: Callable[..., Any]
-    size: tuple[float, float] = (4.0, 3.65)
-    margins: tuple[float, float] = (0.5, 0.22)
+    size: tuple[float, float] = (4.0, 3.75)
+    margins: tuple[float, float] = (0.5, 0.32)
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,7 @@ class SmartCal(Estimator):
     classes : array-like of shape (K,), default=None
         The label of each score column. If the scores clearly run against an order that is stated here,
         `fit` warns and does not stop. The map then follows the labels, as far as ``preserve`` allows.
+        With over two named classes, ``y`` may hold positions in this list, if some row's is 0.
     positive : label, default=None
         The class that a single score column, a single base rate, costs or a cut-off is about. A single
         column that is named after the other class still scores that one, and several columns keep their
