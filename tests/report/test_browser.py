@@ -115,3 +115,15 @@ def test_periods_without_labels_make_a_page_of_their_own(browser, tmp_path):
     )
     assert page.locator("#periods tbody th").all_inner_texts() == sorted(AWKWARD[:3])
     assert f"{drift.scores.psi:.3f}" in page.inner_text("#scores") and page.locator("#metrics").count() == 0
+
+
+def test_the_verdict_of_each_period_is_in_view_beside_a_rule_and_late_labels(browser, tmp_path):
+    rng = np.random.default_rng(0)
+    scores = rng.random(4000)
+    y = 1.0 * (rng.random(4000) < scores)
+    fitted = DecisionRule(costs=[[0, 1], [3, 0]], calibrator="platt").fit(scores[:1000], y[:1000])
+    y[3000:] = np.nan
+    drift = check_drift(fitted, scores[1000:], y[1000:], time=np.repeat([202401, 202402, 202403], 1000))
+    write_report(tmp_path / "report.html", fitted, None, drift=drift)
+    table = opened(browser, tmp_path / "report.html").locator("#periods")
+    assert table.evaluate("table => table.offsetWidth <= table.parentElement.clientWidth")

@@ -217,9 +217,9 @@ def doubts_about_scores(scores: ArrayLike, schema: Schema, *, first_fit: bool = 
         Doubt(
             "probabilities as logits" if kind == "logits" else "probabilities as percentages",
             f"The scores are read as {kind}, but all lie in [0, 1]{' and sum to 1' * summing}.",
-            f"They are probably probabilities. If they are {kind}, add a row from outside that range.",
-            f'the {kind}, or a fit without input_kind="{kind}"',
-            f"the {kind}, or a fit without --{'logits' if kind == 'logits' else 'kind'}",
+            f"They are probably probabilities. Real {kind} pass once any row lies outside that range.",
+            f'the real {kind}, or fit without input_kind="{kind}"',
+            f"the real {kind}, or fit without --{'logits' if kind == 'logits' else 'kind'}",
         ),
     )
 

@@ -226,7 +226,7 @@ def _live(name: str, value: float | None) -> str:
 
 
 def _promises(promises: list[Json]) -> list[Block]:
-    rows = []
+    rows: list[list[Any]] = []
     for row in promises:
         name, level = row["figure"], row["promised"]
         promised, live, low, high, expected = (_live(name, row[key]) for key in list(row)[1:])
@@ -237,7 +237,9 @@ def _promises(promises: list[Json]) -> list[Block]:
     header = ["", "Promised", "On these rows", "Expected, if calibration still holds"]
     if any(row[1] for row in rows):
         return [Heading("What was promised"), Table(header, rows, "promises")]
-    header, *rows = ([row[0], *row[2:]] for row in (header, *rows))
+    for line in rows:
+        del line[1]
+    del header[1]
     return [Heading("What the rule does on these rows"), Table(header, rows, "promises")]
 
 

@@ -104,7 +104,7 @@ def classic(sample: Sample, constraints: FitConstraints, in_folds: Callable[[Sam
     own_class = sample.scores.proba[np.arange(len(sample)), sample.y]
     if not sample.scores.from_logits and (n_wrong := sample.row_counts @ (own_class <= SMALLEST_PROBABILITY)):
         notes.append(
-            f"In {counted(n_wrong, 'row')} the score is exactly 0 or 1, and wrong. Such a score has no "
+            f"In {counted(int(n_wrong), 'row')} the score is exactly 0 or 1, and wrong. Such a score has no "
             f"finite logit, so it counts as ±{-LOG_FLOOR:.1f} and flattens the slope b. The default "
             "calibrator suits these scores better."
         )
