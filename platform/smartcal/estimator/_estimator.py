@@ -40,6 +40,7 @@ from smartcal.inputs import (
     as_pandas,
     binned,
     check_choice,
+    labelled_if_chosen,
     listing,
     named_columns,
     read_later_sample,
@@ -114,6 +115,7 @@ class Estimator(WithRule, WithSets):
             How much each row matters beside the others. Multiplying all weights by a constant changes
             nothing. Whole-number weights on rows that look like a table of totals stop the fit, since they
             may be counts. Pass them as ``counts``, or add ``counts=1`` to say that they are weights.
+            With a frame from `choose_rows`, pass all the rows: those without a label are left out.
         groups : array-like of shape (n,), default=None
             Which rows belong to one case, such as one patient. No group is split across folds.
         segments : array-like of shape (n,) or (n, columns), frame or dict, default=None
@@ -189,7 +191,8 @@ class Estimator(WithRule, WithSets):
         fitting.check_params()
         deadline = Deadline.after(self.seconds_allowed())
         columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
-        sample, schema = fitting.read_sample(scores, y, time=time, **columns)
+        scores, y, columns = labelled_if_chosen(scores, y, columns | {"time": time})
+        sample, schema = fitting.read_sample(scores, y, **columns)
         doubts = fitting.doubts_about(sample, schema, scores)
         return self._fit_through(fitting, sample, schema, doubts, deadline)
 

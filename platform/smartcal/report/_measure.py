@@ -22,6 +22,7 @@ from smartcal.inputs import (
     Segments,
     check_integer,
     check_number,
+    labelled_if_chosen,
     read_later_sample,
     read_seed,
     take_rows,
@@ -127,6 +128,7 @@ def estimate_gain(
         )
     columns = {"sample_weight": sample_weight, "groups": groups, "segments": segments, "counts": counts}
     columns["time"], fitted = time, _calibration_if_fitted(calibrator)
+    scores, y, columns = labelled_if_chosen(scores, y, columns)
     if time is None and fitted is not None and "half_life" in fitted.record.about:
         raise InputError(
             "This calibrator was fitted with time=, so its gain is measured on later rows. Pass time= too."
