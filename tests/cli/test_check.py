@@ -122,3 +122,9 @@ def test_the_manual(command, tmp_path, monkeypatch):
     names, printed = run_page("docs/checking.md", command)
     assert names["found"].verdict == "miscalibrated" and "new: No sign of miscalibration" in printed
     assert {"check.html", "both.html", "figure-1.pdf"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_a_comparison_says_how_many_rows_it_shares(command, visits, tmp_path):
+    visits[1].assign(new=lambda table: table.new.mask(table.index < 100)).to_csv(tmp_path / "a.csv")
+    printed = command("check", tmp_path / "a.csv", "--compare", "old,new", "--skip-incomplete")
+    assert "Only the 800 rows that every model scores are compared." in printed.err

@@ -150,3 +150,15 @@ def test_one_off_answers_are_not_stored():
     cal = smart(input_kind="confidence").fit(confidence, truth, segments=answer)
     assert len(levels(cal)) == 4
     assert "solo" not in json.dumps(cal.to_document())
+
+
+@pytest.mark.parametrize(
+    ("name", "banded"),
+    [("hosp_id", False), ("SiteID", False), ("Centre", False), ("days_in_hospital", True), ("paid", True)],
+)
+def test_numbers_named_as_ids_are_never_cut_into_bands(name, banded):
+    rng = np.random.default_rng(0)
+    odds, number = rng.normal(size=3000), np.arange(3000) % 30
+    y = rng.random(3000) < expit(odds + number / 10)
+    _, schema = read_sample(expit(odds), y, segments={name: number})
+    assert schema.segmentation.banded == (banded,)

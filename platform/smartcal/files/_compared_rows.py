@@ -66,6 +66,10 @@ def read_compared_rows(path: Path, options: FileOptions, models: Sequence[str]) 
     shared = first.positions
     for rows in found.values():
         shared = np.intersect1d(shared, rows.positions)
+    for model, rows in found.items():
+        if len(shared) < len(rows.positions):
+            said = f"{rows.description} Only the {len(shared):,} rows that every model scores are compared."
+            found[model] = replace(rows, description=said)
     return {
         model: _in_order(rows.take(np.isin(rows.positions, shared)), first.classes)
         for model, rows in found.items()

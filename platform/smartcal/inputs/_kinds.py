@@ -166,7 +166,7 @@ class _Percentages(Kind):
     def check(self, matrix: Array, *, alone: bool) -> None:
         if self.normalise:
             return super().check(matrix, alone=alone)
-        remedy = 'For any other scale, fit with input_kind="ratings".'
+        remedy = 'For any other scale, use input_kind="ratings".'
         outside = np.abs(matrix - 50) > 50 + 100 * RANGE_SLACK
         self._refuse(matrix, outside, "Percentages must lie from 0 to 100", remedy)
         return None if alone else check_sums(matrix / 100, self.name, 100)
@@ -187,7 +187,7 @@ class _LogProbabilities(Kind):
 
     def check(self, matrix: Array, *, alone: bool) -> None:
         if matrix.min() < 0:
-            remedy = 'If they are logits, fit with input_kind="logits".'
+            remedy = 'If they are logits, use input_kind="logits".'
         else:
             remedy = "If they are negative log-likelihoods, change their sign. Probabilities need no kind."
         self._refuse(matrix, matrix > self._SLACK, "Log-probabilities are at most 0", remedy)

@@ -1,5 +1,6 @@
 """Segment columns, and the level that each row has in them. No level rests on only a few rows."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -37,6 +38,10 @@ _CLEAR_P = 0.001
 _ROWS_FOR_SHARE = 200
 # Rounding moves an edge by at most this share of the way to the next.
 _EDGE_SLACK = 0.1
+# Numbers under these names are codes, even where sites with close numbers behave alike.
+_NAME_OF_CODES = re.compile(
+    r"(.*[\W_])?id|.*(?-i:[a-z]I[Dd])|(site|hospital|clinic|centre|center)[\W_]?(id|no|number|code)?", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -277,7 +282,7 @@ def _unmatched(codes: Array, counts: Array | None) -> tuple[float, float]:
 
 def _found(name: str, cells: Cells, sample: Sample, use_labels: bool) -> SegmentColumn:
     """A new column, from the ``cells`` of the sample's rows."""
-    if cells.amounts is not None and not cells.categorical:
+    if cells.amounts is not None and not cells.categorical and not _NAME_OF_CODES.fullmatch(name):
         edges = edges_if_amounts(cells.amounts[cells.positions], sample, use_labels)
         if edges is not None:
             return SegmentColumn(name, edges=edges) if edges else SegmentColumn(name, levels=())
