@@ -1,5 +1,6 @@
 """The site builds without a warning, and works from the disk with nothing from elsewhere."""
 
+import re
 import subprocess
 import sys
 
@@ -46,6 +47,17 @@ def test_the_reference_has_every_promised_name_flag_and_route(site):
             found = not fact.startswith("smartcal") or fact.partition("(")[0].rpartition(".")[2] in python
         missing += [fact] * (not found)
     assert missing == []
+
+
+def test_links_lead_to_the_thing_named_and_sentences_of_output_wrap(site):
+    def text(page):
+        return (site / f"{page}.html").read_text(encoding="utf-8")
+
+    commands = text("docs/reference/commands").partition("<article")[2].partition("</article")[0]
+    assert '<dt><a class="reference internal" href="#smartcal-check">' in commands
+    assert "api/smartcal.recommend.html" not in commands
+    assert "smartcal.metrics.brier" not in text("docs/checking")
+    assert "\n" in re.search(r"Miscalibrated\. Prob.*?at\smost", text("examples/clinical"), re.DOTALL)[0]
 
 
 def test_it_is_read_and_searched_in_a_browser(site):

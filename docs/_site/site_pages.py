@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import textwrap
 from pathlib import Path
 
 import site_reference as reference
@@ -82,15 +83,33 @@ def link_names(app, tree, page):
         module = name.rpartition(".")[0]
         for full in [full for full in entries if f"{full}.".startswith(f"{name}.")]:
             places.setdefault(full.removeprefix(f"{module}."), places[full])
+    # These are also figures and values of metric=, and the figure "brier" is half of the function's value.
+    for name in ("brier", "log_loss", "ece", "confidence_ece", "mce", "coverage"):
+        places.pop(name, None)
     for literal in list(tree.findall(nodes.literal)):
         text = literal.astext().partition("(")[0]
         command = re.match(r"smartcal( kb| models)? [a-z]+", text)
         place = labels.get(command[0].replace(" ", "-")) if command else places.get(text)
-        if place and place[0] != page and not isinstance(literal.parent, nodes.reference | nodes.title):
+        is_elsewhere = place and (command or place[0] != page)
+        if is_elsewhere and not isinstance(literal.parent, nodes.reference | nodes.title):
             literal.replace_self(make_refnode(app.builder, page, *place, literal.deepcopy()))
 
 
+def wrap_sentences(app, tree):
+    """Breaks the long sentences of a block of output. The lines of a table have runs of spaces, and stay."""
+    for block in list(tree.findall(nodes.literal_block)):
+        if block.get("language") == "text":
+            text = "\n".join(
+                line
+                if "  " in line
+                else textwrap.fill(line, 100, subsequent_indent="  " * (line[:2] == "- "))
+                for line in block.astext().splitlines()
+            )
+            block.replace_self(nodes.literal_block(text, text, language="text"))
+
+
 def setup(app):
+    app.connect("doctree-read", wrap_sentences)
     app.connect("builder-inited", write_api_pages)
     app.connect("source-read", complete_page)
     app.connect("doctree-resolved", link_names)

@@ -19,9 +19,11 @@ from smartcal.service.server import _create_app
 from tests.promises.surface import MODULES
 from tests.support.manual import PAGES, ROOT
 
+#: Names that several modules have, under the one where the manual sends its readers.
+FIRST = {"smartcal.assessment": ["Assessment", "Comparison", "plot_forest"]}
 #: What the public functions return or raise, and programs seldom import.
 RESULTS = {
-    "smartcal.assessment": ["RowsNeeded", "plot_forest"],
+    "smartcal.assessment": ["RowsNeeded"],
     "smartcal.calibration": ["BaseRateEstimate", "Calibration", "FitSummary", "Population", "ShiftError"],
     "smartcal.doubts": ["Doubt"],
     "smartcal.estimator": ["LoadedCalibrator"],
@@ -68,6 +70,7 @@ def public_names():
     imported = re.findall(r"^from (smartcal[\w.]*) import ([\w, ]+)$", _manual(), re.MULTILINE)
     found = {}
     for module_name, names in [
+        *FIRST.items(),
         *MODULES.items(),
         *RESULTS.items(),
         *((m, n.split(", ")) for m, n in imported),
@@ -118,7 +121,10 @@ def _module(name):
 
 
 class HelpAsMarkdown(list):
-    """Takes the place of the formatter of ``--help``."""
+    """Takes the place of the formatter of ``--help``. ``terms`` are written in place of the help's own."""
+
+    def __init__(self, terms):
+        self.terms = terms
 
     @contextlib.contextmanager
     def section(self, heading):
@@ -126,12 +132,14 @@ class HelpAsMarkdown(list):
         yield
 
     def write_dl(self, rows):
-        self.append(definitions((f"`{term}`", plain(meaning)) for term, meaning in rows))
+        self.append(definitions((f"`{self.terms.get(term, term)}`", plain(text)) for term, text in rows))
 
 
 def _command_parts(command, name, parent=None):
-    context, parts = command.context_class(command, parent, info_name=name), HelpAsMarkdown()
+    context = command.context_class(command, parent, info_name=name)
     path, children = context.command_path, getattr(command, "commands", {})
+    # Written in full, a command links to its own section, and not to a function of the same name.
+    parts = HelpAsMarkdown({child: f"{path} {child}" for child in children})
     yield f"({path.replace(' ', '-')})=\n#{'#' * path.count(' ')} {path if parent else 'Commands'}"
     yield plain(inspect.cleandoc(command.help))
     yield f"```none\n{path} {' '.join(command.collect_usage_pieces(context))}\n```"
