@@ -235,13 +235,13 @@ def check_range(matrix: Array, *, alone: bool = False) -> None:
 
 def _range_remedy(matrix: Array, alone: bool) -> str:
     """What values outside [0, 1] may be. Any numbers pass as logits, so that is advised only where likely."""
-    logits = 'If they are logits or decision values, fit with input_kind="logits".'
-    percentages = 'If they are percentages, fit with input_kind="percentages".'
-    ratings = 'If they are ratings, points or similarities, fit with input_kind="ratings".'
+    logits = 'If they are logits or decision values, use input_kind="logits".'
+    percentages = 'If they are percentages, use input_kind="percentages".'
+    ratings = 'If they are ratings, points or similarities, use input_kind="ratings".'
     alone, low, high = alone or matrix.shape[1] == 1, matrix.min(), matrix.max()
     if high <= RANGE_SLACK:
         # Log-odds that are all negative seldom come close to 0, as the logs of likely events do.
-        logs = 'If they are logarithms of probabilities, fit with input_kind="log_probabilities".'
+        logs = 'If they are logarithms of probabilities, use input_kind="log_probabilities".'
         return logs if high > -1 or not alone else f"{logs} {logits}"
     if np.mean(_in_range(matrix)) > 0.9 or -0.25 < low < high < 1.25:
         return f"Most of the values look like probabilities. Correct, clip or drop the others. {ratings}"
