@@ -36,6 +36,13 @@ def test_against_recorded_values_of_probcal():
     assert found["too_low"].tolist() == [False, True, False]
 
 
+def test_the_findings_name_the_grades_that_fail():
+    p, y, grade = table_as_rows()
+    assert "too low in 1 of 3 grades: “B”." in assess(p, y, grades=grade).findings[-1]
+    misread = assess(1 - p, y, grades=grade)
+    assert misread.verdict == "check the input" and "  passes" not in str(misread)
+
+
 def test_a_scale_counts_exactly_also_where_the_check_pools_rows():
     p, y = loans(30_000)
     p[:50] = np.float32(0.1)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -59,6 +60,64 @@ def test_sites_without_events_do_not_bias_the_pooled_ratio():
     ratio = pooled.loc["observed_over_expected"]
     assert (np.bincount(site, y) == 0).sum() > 10 and ratio["levels"] == 80 and "slope" not in pooled.index
     assert ratio["value"] == pytest.approx(y.sum() / p.sum(), rel=0.05)
+
+
+@pytest.mark.slow
+def test_sites_beyond_those_shown_are_pooled_too():
+    p, y, site = patients([60] * 100 + [40] * 30, mean=-0.5, between=0)
+    y = y * ((site < 100) | (np.arange(len(y)) % 4 == 0))
+    found = assess(p, y, segments=pd.Categorical(site), doubts=())
+    ratio = found.pooled["segment"].loc["observed_over_expected"]
+    assert len(found.by_segment["segment"]) == 100 and "draw on all of them" in found.notes[-1]
+    assert ratio["levels"] == 130 and ratio["high"] < 0.95 < y[site < 100].sum() / p[site < 100].sum()
+
+
+def test_every_site_is_listed_and_has_a_row_in_a_frame():
+    p, y, site = patients([40] * 22)
+    found = assess(p, y, segments={"site": np.char.add("H", site.astype(str))}, doubts=())
+    assert all(f"\nH{k} " in str(found) for k in range(22))
+    row = found.segment_tables["site"].loc["H7"]
+    assert (row["rows"], row["events"]) == (40, y[site == 7].sum())
+    assert row["observed_over_expected"] == pytest.approx(y[site == 7].sum() / p[site == 7].sum())
+    assert row["auc_low"] == found.by_segment["site"]["H7"].table.loc["auc", "low"]
+
+
+def test_a_wrong_certainty_explains_a_sites_verdict_and_the_log_loss():
+    p, y, site = patients([300] * 3, between=0)
+    assert "infinite" not in str(assess(p, y))
+    p[np.flatnonzero(y == 0)[0]] = 1
+    text = str(assess(p, y, segments=site))
+    assert re.search("“0” is miscalibrated for a reason .* 0 or 1 was wrong in 1 row", text)
+    assert "infinite log loss. It counts as 34.5 here, in 1 row" in text
+
+
+def test_a_comparison_says_which_model_is_better():
+    p, y, _ = patients([1500], between=0)
+    noisy = expit(logit(p) + np.random.default_rng(1).normal(0, 2, len(p)))
+    text = str(compare({"noisy": noisy, "true": p, "high": noisy**0.2}, y, doubts=()))
+    assert "Compared with noisy, true is better in AUC, Brier score and log loss." in text
+    assert "high is worse in Brier score and log loss, and not clearly different in AUC." in text
+
+
+@pytest.mark.parametrize("name", ["A", "University Hospital of North Durham, 2"])
+def test_no_texts_overlap_in_the_smallest_forest_plot(name, tmp_path, monkeypatch):
+    p, y, site = patients([1200] * 6)
+    found = assess(p, y, segments=np.char.add(name, site.astype(str)), doubts=())
+    with pytest.raises(InputError) as refused:
+        save_figure(found, tmp_path / "a.png", "forest", size=(40, 40))
+    boxes = []
+
+    def measure(figure, *_, **__):
+        figure.draw_without_rendering()
+        ax = figure.axes[0]
+        texts = [*ax.texts, *(text for own in ax.child_axes for text in (own.title, own.xaxis.label))]
+        boxes.extend(text.get_window_extent() for text in texts if text.get_text())
+
+    monkeypatch.setattr(Figure, "savefig", measure)
+    save_figure(
+        found, tmp_path / "a.png", "forest", size=tuple(map(int, re.findall(r"\d+", str(refused.value))))
+    )
+    assert len(boxes) == 22 and not any(a.overlaps(b) for a, b in combinations(boxes, 2))
 
 
 def test_a_prediction_interval_covers_where_the_spread_is_hard_to_see():
@@ -197,6 +256,8 @@ def test_the_curve_of_a_rare_event_zooms_and_counts_its_events():
         (lambda found: rows_needed(found, width={"ici": 0.1}), "Each name in width="),
         (lambda found: rows_needed(found, width=0.1), "names each figure"),
         (lambda found: rows_needed(found.by_segment["site"]["empty"]), "10 independent ones"),
+        (lambda found: save_figure(found, "a.pdf", "forest", size=(85, 85)), "texts overlap"),
+        (lambda found: save_figure(found, "a.pdf", "forest", size=(175, 40)), "texts overlap"),
         (lambda found: save_figure(found, "a.doc"), "The ending of a.doc"),
         (lambda found: save_figure(found, "a.pdf", size=(3.5, 3.5)), "in millimetres"),
     ],
@@ -213,7 +274,7 @@ def test_the_command_plans_and_saves_as_the_library_does(command, tmp_path):
     )
     picture = tmp_path / "f.png"
     flags = (
-        f"--scores a --by site --confidence 0.9 --width auc=0.02 --json --figure forest={picture} --dpi 50"
+        f"--scores a --by site --confidence 90% --width auc=0.02 --json --figure forest={picture} --dpi 50"
     )
     printed = json.loads(command("check", path, *flags.split(), "--size", "254x127").out)
     found = assess(p, y, segments={"site": site}, confidence=0.9)
@@ -222,8 +283,9 @@ def test_the_command_plans_and_saves_as_the_library_does(command, tmp_path):
     with Image.open(picture) as image:
         assert image.size == (500, 250)
     command("check", path, "--compare", "a,b", "--figure", f"calibration={tmp_path / 'both.svg'}")
-    assert "“b”" in (tmp_path / "both.svg").read_text(encoding="utf-8")
+    assert "<!-- b -->" in (tmp_path / "both.svg").read_text(encoding="utf-8")
     assert "--confidence must be" in command("check", path, "--confidence", "95", code=2).err
+    assert "give only --by" in command("check", path, "--by", "site", "--group", "site", code=2).err
 
 
 @pytest.mark.parametrize(

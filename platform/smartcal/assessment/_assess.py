@@ -11,12 +11,12 @@ from smartcal.assessment._assessment import Assessment
 from smartcal.assessment._curve import Curve
 from smartcal.assessment._event import Event
 from smartcal.assessment._grades import Grades, GradeSpec, GradeTables, read_grades
-from smartcal.assessment._measure import Measures
+from smartcal.assessment._measure import MainFigures, Measures
 from smartcal.assessment._outcomes import MISSING, PERIOD, Outcomes
 from smartcal.assessment._pooled import Pooled, pool
 from smartcal.assessment._significance import p_value, p_value_across
 from smartcal.assessment._words import FALSE_ALARMS, Verdict, caveats, explain, faults, judge
-from smartcal.display import quoted
+from smartcal.display import counted, quoted
 from smartcal.doubts import Doubt
 from smartcal.errors import InputError
 from smartcal.estimator import Estimator
@@ -41,6 +41,7 @@ from smartcal.stats import LEVEL
 
 #: Of more levels in a column, or more classes, only this many of the commonest are assessed.
 MOST_PARTS = 100
+_MOST_POOLED = 1000
 # A column with more levels than this is also tested as a whole.
 _MANY_LEVELS = 20
 # The share of the false alarms that the segments and classes divide among them, and the part of that share
@@ -127,8 +128,8 @@ def assess(
 
     Notes
     -----
-    Of more than 100 levels or classes, the 100 commonest are checked one by one. A report draws the 12 with
-    the strongest signs of a fault.
+    Of more than 100 levels or classes, the 100 commonest are checked one by one, and up to 1,000 levels are
+    pooled. A report draws the 12 with the strongest signs of a fault.
 
     Over 10,000 rows of two classes without groups are pooled into fine bins of the score, within each
     segment and period. A bin has its rows' mean probability, so this adds no gap, and the intervals are those
@@ -236,10 +237,13 @@ def assess_sample(
             by_class[name] = found
         else:
             by_segment.setdefault(column, {})[name] = found
+    pooled = _pool_columns(by_segment, tests)
     for column, names, _ in tests.columns:
         levels = _levels_of(column)
         if len(names) > MOST_PARTS:
-            notes.append(f"Only the {MOST_PARTS} commonest {levels} are shown.")
+            used = "all of them" if len(names) <= _MOST_POOLED else f"the {_MOST_POOLED:,} commonest"
+            pooling = f" The pooled figures draw on {used}." * (column in pooled)
+            notes.append(f"Only the {MOST_PARTS} commonest {levels} are shown.{pooling}")
         if column not in by_segment:
             notes.append(f"None of the {levels} has 10 independent rows, so none is shown.")
     if len(schema.classes) > MOST_PARTS:
@@ -252,22 +256,31 @@ def assess_sample(
         by_segment=by_segment,
         by_class=by_class,
         _grades=graded,
-        _pooled=_pool_columns(by_segment, schema),
+        _pooled=pooled,
     )
-    return _with_doubts(_with_faults_of_parts(whole, tests), tuple(doubts))
+    return _with_doubts(_with_failed_grades(_with_faults_of_parts(whole, tests)), tuple(doubts))
 
 
 def _pool_columns(
-    by_segment: dict[str, dict[str, Assessment]], schema: Schema
+    by_segment: dict[str, dict[str, Assessment]], tests: "_Tests"
 ) -> dict[str, dict[str, Pooled]]:
     """Only categories can be like sites. Periods, bands of an amount and predicted classes cannot."""
+    outcomes, schema, found = tests.outcomes, tests.outcomes.schema, {}
     columns = schema.segmentation.columns[schema.confidence :] if schema.segmentation else ()
-    found = {
-        column.name: pool([own._measures for name, own in by_segment[column.name].items() if name != MISSING])
-        for column in columns
-        if column.levels and column.name in by_segment
-    }
-    return {name: figures for name, figures in found.items() if figures}
+    categories = {column.name for column in columns if column.levels}
+    for column, names, cells in tests.columns:
+        if column not in categories or not (shown := by_segment.get(column)):
+            continue
+        sites: list[MainFigures] = [own._measures for name, own in shown.items() if name != MISSING]
+        # Small sites often differ from large ones, so those that are not shown count too.
+        sites += [
+            MainFigures.of_event(Event.of(outcomes.take(np.flatnonzero(cells == level))))
+            for level in _commonest(np.bincount(cells, outcomes.sample.counts), _MOST_POOLED)
+            if names[level] not in shown and names[level] not in (None, MISSING)
+        ]
+        if figures := pool(sites):
+            found[column] = figures
+    return found
 
 
 def assess_whole(outcomes: Outcomes, seed: int, share: float = 1.0, events: str = "such rows") -> Assessment:
@@ -341,8 +354,13 @@ def _levels_of(column: str) -> str:
     return "periods" if column == PERIOD else f"levels of {quoted(column)}"
 
 
-def _commonest(sizes: Array) -> list[int]:
-    return np.sort(np.argsort(-sizes, kind="stable")[:MOST_PARTS]).tolist()
+def _commonest(sizes: Array, most: int = MOST_PARTS) -> list[int]:
+    return np.sort(np.argsort(-sizes, kind="stable")[:most]).tolist()
+
+
+def _named(names: list[Any]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(map(quoted, names[:_MOST_NAMED])) + more
 
 
 def _judged(
@@ -379,10 +397,8 @@ def _with_faults_of_parts(whole: Assessment, tests: _Tests) -> Assessment:
             (name for name in parts if parts[name].verdict == verdict), key=lambda n: parts[n].p_value
         )
         if off and verdict in _OFF:
-            more = f" and {len(off) - _MOST_NAMED} more" * (len(off) > _MOST_NAMED)
-            names = ", ".join(map(quoted, off[:_MOST_NAMED]))
             findings.append(
-                f"{verdict.capitalize()} for {len(off)} of the {len(parts)} {kind}: {names}{more}."
+                f"{verdict.capitalize()} for {len(off)} of the {len(parts)} {kind}: {_named(off)}."
             )
             if verdict != whole.verdict:
                 findings += [f"{quoted(off[0])}: {text}" for text in parts[off[0]].findings[:2]]
@@ -403,6 +419,18 @@ def _with_faults_of_parts(whole: Assessment, tests: _Tests) -> Assessment:
         )
     least = min([*(found.p_value for found in everything), *tests.across.values()])
     return replace(whole, verdict=verdict, explanation=explanation, findings=tuple(findings), p_value=least)
+
+
+def _with_failed_grades(found: Assessment) -> Assessment:
+    grades = [] if found._grades is None else found._grades.to_list()[:-1]
+    if not (failed := [grade["grade"] for grade in grades if grade["too_low"]]):
+        return found
+    finding = (
+        f"The Jeffreys test finds the probability too low in {len(failed)} of "
+        f"{counted(len(grades), 'grade')}: {_named(failed)}. It tests each grade alone, and is not part of "
+        "the verdict."
+    )
+    return replace(found, findings=(*found.findings, finding))
 
 
 def _with_doubts(found: Assessment, doubts: tuple[Doubt, ...]) -> Assessment:

@@ -46,7 +46,8 @@ class Assessment(Shown):
     subject : str
         What the probabilities are of, such as "the top class".
     by_segment : dict of column to dict of level to Assessment
-        With ``time``, it also holds `by_period` as the column "(period)".
+        With ``time``, it also holds `by_period` as the column "(period)". `segment_tables` has the same
+        figures as frames.
     by_class : dict of label to Assessment
         Each class against the rest, or each of many labels; empty for two classes.
     doubts : tuple of Doubt
@@ -68,11 +69,12 @@ class Assessment(Shown):
     probabilities of exactly 0 or 1, and ``notes`` counts those rows. Either is NaN where the rows do not
     define it, as with one outcome only. ``ici`` and ``e90`` are the mean and the 90th percentile of the gap
     to a lowess curve, whose span is R's 2/3 and narrows beyond 10,000 rows. ``smooth_ece`` is the mean gap
-    after smoothing by a Gaussian as wide as that gap. Ties count half in ``auc``. ``brier`` is the mean of
-    (probability - outcome)², which is half of `smartcal.metrics.brier`. ``miscalibration`` is the mean
-    squared gap to the smooth curve, and ``discrimination`` is ``uncertainty + miscalibration - brier``.
-    ``log_loss`` clips probabilities at 1e-15. Ratings have only ``auc``, ``discrimination`` and
-    ``uncertainty``. A figure has the same definition and interval in `smartcal.estimate_gain`.
+    after smoothing by a Gaussian as wide as that gap. Ties count half in ``auc``, which is also called the
+    c-statistic. ``brier`` is the mean of (probability - outcome)², which is half of `smartcal.metrics.brier`.
+    ``miscalibration`` is the mean squared gap to the smooth curve, and ``discrimination`` is
+    ``uncertainty + miscalibration - brier``. ``log_loss`` clips probabilities at 1e-15. Ratings have only
+    ``auc``, ``discrimination`` and ``uncertainty``. A figure has the same definition and interval in
+    `smartcal.estimate_gain`.
 
     **The intervals.** Noise only ever adds to the size of a gap. So the intervals of ``ici``, ``e90``,
     ``smooth_ece``, ``miscalibration`` and ``discrimination`` hold every true size that could have given the
@@ -117,8 +119,27 @@ class Assessment(Shown):
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each of `FIGURES`: its ``value``, and its interval from ``low`` to ``high``."""
+        """A row for each figure: its ``value``, and its interval from ``low`` to ``high``."""
         return figure_table(self._measures.figures)
+
+    @property
+    def segment_tables(self) -> dict[str, pd.DataFrame]:
+        """For each segment column, a table with a row for each level, such as each hospital.
+
+        The columns are ``rows``, ``events``, ``verdict``, and each figure of `table` with its interval, as in
+        ``slope``, ``slope_low`` and ``slope_high``.
+        """
+        return {
+            column: pd.DataFrame([own._row() for own in levels.values()], pd.Index(levels, name=column))
+            for column, levels in self.by_segment.items()
+        }
+
+    def _row(self) -> dict[str, Any]:
+        measures = self._measures
+        row: dict[str, Any] = {"rows": measures.n_rows, "events": measures.n_events, "verdict": self.verdict}
+        for name, (value, low, high) in measures.figures.items():
+            row |= {name: value, f"{name}_low": low, f"{name}_high": high}
+        return row
 
     @property
     def pooled(self) -> dict[str, pd.DataFrame]:

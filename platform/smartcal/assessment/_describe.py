@@ -15,13 +15,14 @@ from smartcal.display import (
     Table,
     format_figure,
     printable,
+    quoted,
 )
 from smartcal.stats import confidence_text
 
 Json = dict[str, Any]
 
 _OF_PARTS = ("slope", "observed_over_expected", "ici")
-_MOST_LISTED = 20
+_MOST_LISTED, _MOST_EXPLAINED = 20, 5
 _LOOKS = {
     "miscalibrated": "bad",
     "check the input": "bad",
@@ -56,8 +57,14 @@ def describe_check(models: dict[str, Json], differences: Json | None = None) -> 
             for key in max(differences.values(), key=len)
         ]
         paired = "The models share their rows, so a difference is more precise than the figures above."
-        table = Table([f"Minus {first}'s", *others], rows, "differences")
-        sections["figures"] += [Heading(f"Differences from {first}"), Paragraph(paired, look="help"), table]
+        level = confidence_text(next(iter(models.values()))["confidence"])
+        header = [f"Difference from {first}", *(f"{name} ({level} interval)" for name in others)]
+        sections["figures"] += [
+            Heading(f"Differences from {first}"),
+            Paragraph(paired, look="help"),
+            Table(header, rows, "differences"),
+            *(Paragraph(_compared(printable(name), first, own)) for name, own in differences.items()),
+        ]
     for name, found in models.items():
         sections["figures"] += _describe_grades(found, name) if found["grades"] else []
     parts: dict[str | None, dict[Any, dict[str, Json]]] = {}
@@ -70,6 +77,20 @@ def describe_check(models: dict[str, Json], differences: Json | None = None) -> 
         pooled = _describe_pooled(column, models)
         sections[column,] = _describe_parts(column, levels, kind, like_sites=bool(pooled)) + pooled
     return sections
+
+
+def _compared(name: str, first: str, differences: Json) -> str:
+    """Which model each paired interval favours."""
+    titles: dict[str, list[str]] = {"better": [], "worse": [], "not clearly different": []}
+    for key, figure in differences.items():
+        if figure["low"] is not None and figure["high"] is not None:
+            clear, higher = figure["low"] > 0 or figure["high"] < 0, figure["value"] > 0
+            side = "better" if higher == (key == "auc") else "worse"
+            title = "log loss" if key == "log_loss" else title_of(key, False)
+            titles[side if clear else "not clearly different"].append(title)
+    lists = {side: " and ".join(", ".join(own).rsplit(", ", 1)) for side, own in titles.items() if own}
+    parts = [f"{side} in {text}" for side, text in lists.items()]
+    return f"Compared with {first}, {name} is {', and '.join(parts) or 'not clearly different'}."
 
 
 def _cell(figures: Json, key: str, sign: str = "") -> Cell:
@@ -104,8 +125,10 @@ def _describe_grades(found: Json, model: str) -> list[Block]:
             said,
             Cell(seen, f"{low} to {high}"),
             "<0.001" if grade["p_value"] < 0.001 else f"{grade['p_value']:.3f}",
-            Cell("too low", look="worse") if grade["too_low"] else Cell("passes", look="soft"),
+            Cell("too low", look="worse") if grade["too_low"] else Cell(otherwise, look="soft"),
         ]
+
+    otherwise = "n/a" if found["verdict"] == "check the input" else "passes"
 
     # Grades without names are called by their ranges.
     first, of_model = found["grades"][0], f" of {printable(model)}" * bool(model)
@@ -164,13 +187,18 @@ def _describe_pooled(column: str | None, models: dict[str, Json]) -> list[Block]
     return [Table([*header, "Tau", "I²"], rows, words=[3]), Paragraph(reading, look="help")]
 
 
+def _looks_calibrated(figures: Json) -> bool:
+    ratios = figures["slope"], figures["observed_over_expected"]
+    return all(own["value"] is None or (own["low"] or 0) <= 1 <= (own["high"] or 1) for own in ratios)
+
+
 def _describe_parts(
     column: str | None, levels: dict[Any, dict[str, Json]], kind: str, like_sites: bool
 ) -> list[Block]:
     worst = sorted(levels, key=lambda level: min(part["p_value"] for part in levels[level].values()))
     keys: tuple[str, ...] = (*_OF_PARTS, "auc") if column == PERIOD else _OF_PARTS
     keys = MAIN_FIGURES if like_sites else keys
-    most = len(levels) if column == PERIOD else _MOST_LISTED
+    most = len(levels) if column == PERIOD or like_sites else _MOST_LISTED
     listed = [(level, *model) for level in levels if level in worst[:most] for model in levels[level].items()]
     if rated := not any("slope" in part["figures"] for _, _, part in listed):
         keys = ("auc",)
@@ -195,6 +223,13 @@ def _describe_parts(
         Paragraph("Each class against the rest. " * (title == kind == "Class") + reading, look="help"),
         Table(header, rows, words=[len(header) - 1] * (not rated)),
     ]
+    reasons = [
+        f"{quoted(level)}{f' ({printable(name)})' * bool(name)} is miscalibrated for a reason that the table "
+        f"does not show. {' '.join(part['findings'])}"
+        for level, name, part in listed
+        if part["verdict"] == "miscalibrated" and part["findings"] and _looks_calibrated(part["figures"])
+    ]
+    blocks += map(Paragraph, reasons[:_MOST_EXPLAINED])
     if column is not None and MISSING in levels:
         blocks.append(Paragraph(f"{MISSING} holds empty cells, and levels of under 10 independent rows."))
     if len(levels) > most:

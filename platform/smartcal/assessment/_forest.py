@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 # In inches: the height of a line, and the room for the titles and ticks.
 _LINE, _FRAME = 0.19, 0.75
-_LONGEST_NAME = 24
+# In inches: the least height of a line and width of a panel at which 8-point text does not overlap.
+_LEAST_LINE, _LEAST_PANEL = 0.125, 1.25
+_LONGEST_NAME = 40
 # A panel holds the intervals that are at most this many times as wide as the median one.
 _WIDE = 4
 _LOG_TICKS = np.outer(10.0 ** np.arange(-6, 7), [1, 2, 5]).ravel()
@@ -28,8 +30,9 @@ def pooled_column(found: Assessment, column: str | None = None) -> str:
     """The segment column that a forest plot is of."""
     if not found._pooled:
         raise InputError(
-            f"A forest plot needs {FEWEST_SITES} or more sites with events. Name each row's site in "
-            "segments=, as text or as a categorical column."
+            f"A forest plot needs {FEWEST_SITES} or more sites, each with 10 or more independent rows. Name "
+            "each row's site in segments=. Numbers may be cut into bands, unless their column's name "
+            "ends with _id."
         )
     column = next(iter(found._pooled)) if column is None else column
     check_choice("column", column, tuple(found._pooled))
@@ -41,12 +44,33 @@ def forest_height(found: Assessment, column: str | None = None) -> float:
     return _FRAME + _LINE * (len(found.by_segment[pooled_column(found, column)]) + 3)
 
 
+def least_forest_size(found: Assessment) -> tuple[float, float]:
+    """The width and the height in inches below which the texts overlap, in the current font."""
+    column = pooled_column(found)
+    names, counts = _side_texts(found, column)
+    width = _side_width(names, counts) + _LEAST_PANEL * len(found._pooled[column])
+    return width, _FRAME + _LEAST_LINE * len(names)
+
+
+def _side_texts(found: Assessment, column: str) -> tuple[list[str], list[str]]:
+    """The two columns of text, each with its title first."""
+    sites, level = found.by_segment[column], confidence_text(found.confidence)
+    names = [printable(name, _LONGEST_NAME) for name in (column, *sites)]
+    counts = [f"{short_count(s.counts['events'])} / {short_count(s.counts['rows'])}" for s in sites.values()]
+    return [*names, "", f"Pooled ({level} interval)", "Prediction interval"], ["Events / rows", *counts]
+
+
+def _side_width(names: list[str], counts: list[str]) -> float:
+    # The last names have no counts beside them.
+    return max(_widest(names[: len(counts)]) + _widest(counts), 1.15 * _widest(names[-2:])) + _LINE
+
+
 def plot_forest(found: Assessment, *, column: str | None = None, ax: "Axes | None" = None) -> "Axes":
     """Draw each site's slope, observed over expected and AUC, with the pooled figures below.
 
     A site is a square with its interval. The diamond is the pooled figure with its interval, and the bar
     below it is the prediction interval for a new site; see `Assessment.pooled`. An arrow marks an interval
-    that runs past the panel.
+    that runs past the panel. The pooled figure and I² are written under each panel.
 
     Parameters
     ----------
@@ -75,31 +99,28 @@ def plot_forest(found: Assessment, *, column: str | None = None, ax: "Axes | Non
 
         ax = pyplot.subplots(figsize=(9, 1.2 * forest_height(found, column)), layout="constrained")[1]
     sites, pooled = found.by_segment[column], found._pooled[column]
-    names = [*(printable(name, _LONGEST_NAME) for name in sites), "", "Pooled", "Prediction"]
-    counts = [f"{short_count(s.counts['events'])} / {short_count(s.counts['rows'])}" for s in sites.values()]
+    texts = _side_texts(found, column)
+    (title, *names), (counts_title, *counts) = texts
     limits = len(names) - 0.3, -0.7
     ax.set(xlim=(0, 1), ylim=limits)
     ax.set_axis_off()
 
     figure: Any = ax.get_figure()
-    title = printable(column, _LONGEST_NAME)
-    inches = _widest([title, *names]) + _widest(["Events / rows", *counts]) + _LINE
-    edge = min(inches / (ax.get_position().width * figure.get_figwidth()), 0.55)
+    edge = min(_side_width(*texts) / (ax.get_position().width * figure.get_figwidth()), 0.75)
     for row, name in enumerate(names):
         ax.text(0, row, name, va="center", parse_math=False, weight="bold" if row == len(sites) + 1 else None)
     for row, text in enumerate(counts):
         ax.text(edge, row, text, va="center", ha="right")
     above = {"xycoords": "axes fraction", "xytext": (0, 4), "textcoords": "offset points"}
     ax.annotate(title, (0, 1), parse_math=False, **above)  # type: ignore[arg-type]
-    ax.annotate("Events / rows", (edge, 1), ha="right", **above)  # type: ignore[arg-type]
+    ax.annotate(counts_title, (edge, 1), ha="right", **above)  # type: ignore[arg-type]
 
     step, gap = (1 - edge) / len(pooled), 0.035
     for k, (key, together) in enumerate(pooled.items()):
         panel = ax.inset_axes((edge + k * step + gap, 0, step - gap, 1), ylim=limits, yticks=[])
         _draw_panel(panel, key, [site._measures.figures[key] for site in sites.values()], together)
         panel.set_title(title_of(key, "top_class_auc" in found._measures.figures), size="medium", pad=4)
-        level = confidence_text(found.confidence)
-        panel.set_xlabel(f"Pooled ({level} interval):\n{with_interval(together[:3])}", size="small")
+        panel.set_xlabel(f"{with_interval(together[:3])}\nI² = {together.i_squared:.0%}", size="small")
     return ax
 
 

@@ -59,8 +59,38 @@ def title_of(name: str, top_class: bool) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Measures:
+class MainFigures:
+    """What pooling needs of a site. It costs far less than `Measures`, since it needs no curve."""
+
     figures: dict[str, Figure]
+    expected: float | None
+    #: See `rarer_outcomes`.
+    evidence: float
+    confidence: float
+    effective_units: float
+    #: The standard errors of the event's slope, observed over expected and AUC. NaN where there is none.
+    errors: dict[str, float]
+
+    @staticmethod
+    def of_event(event: Event) -> "MainFigures":
+        means = Means.of_event(event)
+        figures = means.figures() | row_figures(event)
+        return MainFigures(
+            figures,
+            float(event.share @ event.p),
+            rarer_outcomes(event),
+            event.confidence,
+            event.effective_units,
+            _errors(event, figures, means),
+        )
+
+    def key_of(self, name: str) -> str:
+        """What ``figures`` calls the event's own figure of this name."""
+        return f"top_class_{name}" if f"top_class_{name}" in self.figures else name
+
+
+@dataclass(frozen=True, eq=False)
+class Measures(MainFigures):
     curve: dict[str, Array]
     decision_curve: dict[str, Array]
     p_value: float
@@ -69,18 +99,11 @@ class Measures:
     n_groups: int | None
     weighted: bool
     observed: float
-    expected: float | None
-    #: See `rarer_outcomes`.
-    evidence: float
     #: The forecasts: one a row, or one for each label of a row.
     n_forecasts: int
     #: The rows with a forecast of 0 or 1, and those of them in which it failed.
     n_certain: int
     n_certain_wrong: int
-    confidence: float
-    effective_units: float
-    #: The standard errors of the event's slope, observed over expected and AUC. NaN where there is none.
-    errors: dict[str, float]
     #: For ratings, the name of their axis. Their curve has a ``rating`` in place of what was predicted.
     rated: str = ""
 
@@ -89,8 +112,8 @@ class Measures:
         """With ``against_rest`` the log loss too is that of the class of interest, and not of all."""
         event = Event.of(outcomes)
         curve, certain = Curve.of(event), ~np.isfinite(event.logit)
-        means = Means.of_event(event)
-        found = means.figures() | row_figures(event) | gap_figures(curve, seed)
+        main = MainFigures.of_event(event)
+        found = main.figures | gap_figures(curve, seed)
         figures = {name: found[name] for name in FIGURES}
         if outcomes.sample.n_classes > 2 and not against_rest:
             whole = Means.of(outcomes).figures()
@@ -99,7 +122,7 @@ class Measures:
                 figures = {prefixed.get(name, name): figure for name, figure in figures.items()}
             figures |= whole
         measures = cls(
-            figures=figures,
+            **vars(replace(main, figures=figures)),
             curve=curve.points(),
             decision_curve=net_benefit(event),
             p_value=p_value(curve),
@@ -108,14 +131,9 @@ class Measures:
             n_groups=event.n_units if outcomes.grouped else None,
             weighted=event.weighted,
             observed=event.rate,
-            expected=float(event.share @ event.p),
-            evidence=rarer_outcomes(event),
             n_forecasts=event.n_rows,
             n_certain=event.rows_with(certain),
             n_certain_wrong=event.rows_with(certain & ((event.logit > 0) != event.y)),
-            confidence=outcomes.confidence,
-            effective_units=event.effective_units,
-            errors=_errors(event, found, means),
         )
         return measures if outcomes.claims_chances else measures._of_ratings(outcomes, event)
 
@@ -134,10 +152,6 @@ class Measures:
             n_certain=0,
             rated=axis,
         )
-
-    def key_of(self, name: str) -> str:
-        """What ``figures`` calls the event's own figure of this name."""
-        return f"top_class_{name}" if f"top_class_{name}" in self.figures else name
 
     @property
     def shown_decision_curve(self) -> dict[str, Array]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from smartcal.assessment._measure import Measures
+from smartcal.assessment._measure import MainFigures
 from smartcal.inputs import Array
 from smartcal.stats import RandomEffects
 
@@ -54,15 +54,14 @@ _SCALES = {
 }
 
 
-def pool(sites: Sequence[Measures]) -> dict[str, Pooled]:
-    """The main figures that enough of these sites define."""
+def pool(sites: Sequence[MainFigures]) -> dict[str, Pooled]:
+    """The main figures that enough of these sites define. The first site names the figures."""
     found = {}
     for name, scale in _SCALES.items():
         own = [site for site in sites if _counts_towards(site, name)]
-        if len(own) < FEWEST_SITES:
+        if len(own) < FEWEST_SITES or (key := sites[0].key_of(name)) not in sites[0].figures:
             continue
-        key = own[0].key_of(name)
-        values = np.array([site.figures[key].value for site in own])
+        values = np.array([site.figures[site.key_of(name)].value for site in own])
         if scale.limits[0] < values.mean() < scale.limits[1]:
             fit = _fit(values, _dispersions(own, name, values), scale)
             ends = *fit.pooled(own[0].confidence), *fit.prediction(own[0].confidence)[1:]
@@ -72,13 +71,13 @@ def pool(sites: Sequence[Measures]) -> dict[str, Pooled]:
     return found
 
 
-def _counts_towards(site: Measures, name: str) -> bool:
+def _counts_towards(site: MainFigures, name: str) -> bool:
     figure = site.figures.get(site.key_of(name))
     enough = name != "slope" or site.evidence > _EVENTS_FOR_SLOPE - 0.5
     return figure is not None and bool(np.isfinite(figure.value)) and enough
 
 
-def _dispersions(sites: Sequence[Measures], name: str, values: Array) -> Array:
+def _dispersions(sites: Sequence[MainFigures], name: str, values: Array) -> Array:
     """Each site's variance, over the scale's slope at its value.
 
     With few events, an estimate and its standard error rise and fall together, and weighting by the one

@@ -90,7 +90,7 @@ def rows_needed(
     width: Mapping[str, float] | None = None,
     confidence: float | None = None,
 ) -> RowsNeeded:
-    """Find how many rows a validation needs, for intervals of a given width.
+    """Find the sample size that a validation needs, for intervals of a given width.
 
     Give either a check of some rows like the planned ones, or the ``base_rate`` and ``auc`` that you expect.
 

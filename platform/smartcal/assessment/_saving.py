@@ -1,5 +1,6 @@
 """Saves a check's plots at the size and resolution that a journal asks for."""
 
+import math
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from smartcal.assessment._assessment import Assessment
 from smartcal.assessment._compare import Comparison
-from smartcal.assessment._forest import forest_height, plot_forest
+from smartcal.assessment._forest import forest_height, least_forest_size, plot_forest
 from smartcal.assessment._plots import MODEL_COLORS, plot_calibration_curve, plot_decision_curve
-from smartcal.display import quoted
+from smartcal.display import printable, quoted
 from smartcal.errors import InputError
 from smartcal.inputs import check_choice, check_integer, check_number
 from smartcal.serialisation import PathLike, atomic_write
@@ -59,7 +60,8 @@ def save_figure(
         See `plot_calibration_curve`, `plot_decision_curve` and `plot_forest`.
     size : (float, float), default=None
         The width and the height in millimetres. None is 85 by 85, which fits one column of a journal. A
-        forest plot is 175 wide, and as high as its sites need.
+        forest plot is 175 wide, or wider for long names, and as high as its sites need. A size at which its
+        texts would overlap is refused.
     dpi : int, default=300
         The dots per inch of a PNG or a TIFF.
 
@@ -81,13 +83,17 @@ def save_figure(
     if len(models) > 1 and (rated := [name for name, own in models.items() if own._measures.rated]):
         raise InputError(f"The ratings {rated[0]!r} cannot share axes with another model. Check them alone.")
     first = next(iter(models.values()))
-    if size is None:
-        size = (_PAGE, round(_MM_PER_INCH * forest_height(first))) if plot == "forest" else (_COLUMN, _COLUMN)
     with style.context(["default", _STYLE]):
+        if plot == "forest":
+            size = _forest_size(first, size)
+        elif size is None:
+            size = _COLUMN, _COLUMN
         figure = Figure(figsize=(size[0] / _MM_PER_INCH, size[1] / _MM_PER_INCH), layout="constrained")
-        ax = figure.subplots()
+        # A forest plot measures its axes, which are about as wide as the figure once it is laid out.
+        ax = figure.subplots(gridspec_kw={"left": 0.01, "right": 0.99})
         for (name, model), color in zip(models.items(), MODEL_COLORS, strict=False):
-            label = quoted(name) if name else "The model"
+            # A legend leaves out a label that begins with an underscore.
+            label = quoted(name) if str(name).startswith("_") else printable(name) or "The model"
             if plot == "forest":
                 plot_forest(model, ax=ax)
             elif plot == "decision":
@@ -99,6 +105,18 @@ def save_figure(
                 text.set_parse_math(False)
         with atomic_write(path) as temporary:
             figure.savefig(temporary, dpi=dpi, **_FORMATS[suffix])
+
+
+def _forest_size(found: Assessment, size: tuple[float, float] | None) -> tuple[float, float]:
+    width, height = (math.ceil(_MM_PER_INCH * inches) for inches in least_forest_size(found))
+    if size is None:
+        return max(_PAGE, width), round(_MM_PER_INCH * forest_height(found))
+    if size[0] < width or size[1] < height:
+        raise InputError(
+            f"This forest plot needs at least {width} by {height} millimetres, or its texts overlap. Give it "
+            "a larger size=, or leave that out."
+        )
+    return size
 
 
 def check_figure(path: PathLike, plot: Any, size: Any, dpi: int) -> str:

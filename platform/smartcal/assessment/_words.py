@@ -7,6 +7,7 @@ import numpy as np
 
 from smartcal.assessment._measure import Measures
 from smartcal.display import counted, percent, percents, points, with_interval
+from smartcal.inputs import LOG_FLOOR
 
 Verdict = Literal[
     "miscalibrated",
@@ -137,6 +138,11 @@ def caveats(measures: Measures) -> list[str]:
         found.append(
             f"The slope and the intercept leave out {counted(measures.n_certain, 'row')} with a probability "
             "of 0 or 1, which has no logit."
+        )
+    if measures.n_certain_wrong:
+        found.append(
+            f"A wrong probability of 0 or 1 has an infinite log loss. It counts as {-LOG_FLOOR:.1f} here, in "
+            f"{counted(measures.n_certain_wrong, 'row')}, so compare models by the Brier score instead."
         )
     return found
 

@@ -57,7 +57,7 @@ def check(
         str | None,
         typer.Option(
             metavar="WIDTHS",
-            help="Also say how many rows like these would give intervals this wide, as in "
+            help="Plan a sample size: say how many rows like these would give intervals this wide, as in "
             "slope=0.2,observed_over_expected=0.2,auc=0.1.",
         ),
     ] = None,
@@ -72,8 +72,9 @@ def check(
         ),
     ] = None,
     confidence: Annotated[
-        float, typer.Option(metavar="LEVEL", help="The confidence level of every interval, such as 0.9.")
-    ] = 0.95,
+        str,
+        typer.Option(metavar="LEVEL", help="The confidence level of every interval, such as 0.9 or 90%."),
+    ] = "0.95",
     seed: Annotated[int, typer.Option(min=0, help="Seeds the intervals.")] = 0,
     as_json: opt.AsJson = False,
     *,
@@ -99,13 +100,19 @@ def check(
     widths: Any = None if width is None else read_shares(width, "--width")
     if widths is not None and compare:
         raise InputError("--width plans the validation of one model. Leave out --compare.")
+    if options.group in ",".join(options.by).split(","):
+        raise InputError(
+            f"--group makes all rows of each {options.group!r} count as one, so --by cannot also check them "
+            "one by one. For sites, give only --by. --group is for ids such as the patient's."
+        )
+    level: Any = read_shares(confidence, "--confidence")
     outputs = [report, *(path for _, path in plots)]
     opt.check_outputs(outputs, inputs=[file, options.labels_from])
     found: Assessment | Comparison
     settings: dict[str, Any] = {
         "base_rate": None if base_rate is None else read_shares(base_rate, "--base-rate"),
         "events": printable(options.events) if options.events and not options.positive else "such rows",
-        "confidence": read_confidence(confidence),
+        "confidence": read_confidence(level),
         "seed": seed,
     }
     scale = _read_scale(grades) if grades else None
@@ -131,7 +138,8 @@ def check(
         plan = (
             rows_needed(found, width=widths) if width is not None and isinstance(found, Assessment) else None
         )
-        for plot, path in plots:
+        # Only a forest plot can be refused for its size, so it goes first and then nothing is half done.
+        for plot, path in sorted(plots, key=lambda each: each[0] != "forest"):
             step(f"Drawing {path.name}")
             save_figure(found, path, plot, size=sides, dpi=dpi)
         if report is not None:
