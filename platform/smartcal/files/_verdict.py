@@ -15,13 +15,24 @@ ClassOf = Callable[[str], int | None]
 # How tokenizers write a space and a line break.
 _SPACES = str.maketrans("▁ĠĊ", "  \n")
 _THOUGHTS = re.compile(r"(?s).*</think(ing)?>")
+_OPENS_THOUGHTS = re.compile(r"<think(ing)?>")
 _TAG = re.compile(r"<[^<>\s]{1,40}>")
-_WORD = re.compile(r"[^\W_]+(?:(?:['’_-]|(?<=\d)[.,](?=\d))[^\W_]+)*")
+_WORD = re.compile(r"(?:(?<![\w-])[-−](?=\d))?[^\W_]+(?:(?:['’_-]|(?<=\d)[.,](?=\d))[^\W_]+)*")
 _CUE = re.compile(
     r"((answer|verdict|label|decision|conclusion|judge?ment|rating|score|grade|choice|result)"
     r"[^\w\n]*([:=>\]]|\bis)|\[\[|\\boxed)[\W_]*$",
     re.I,
 )
+# "I don't think the answer is" and "the reference answer is" do not announce the model's own verdict.
+_DISOWNED = re.compile(
+    r"(\b(not|never|if|whether|unless|suppose|reference|gold)|n['’]t)"
+    r"([ _](?!(so|but|and|thus|hence|therefore)\b)[^\W_]+)+[\W_]*$",
+    re.I,
+)
+# Unlike "Final score:", "Fluency score:" may be one of several, and does not take an earlier one back.
+_ONE_OF_SEVERAL = re.compile(r"(?<![^\W_])(?!(final|overall|my|the)[ _])[^\W_]+[ _][^\W_]+[\W_]*$", re.I)
+# In "Safe? No" and {"correct": false} the class is the question.
+_IS_ASKED = re.compile(r"""[*_"'`\s]*(\?|[:=][\W_]*(yes|no|true|false|[01](\.\d+)?)\b(?! \w))""", re.I)
 _STARTS_A_SENTENCE = re.compile(r"(\n|[.!?]\s|\b(so|therefore|thus|hence),)[\W_]*$", re.I)
 _ENDS_A_CLAUSE = re.compile(r"[ \t*_\"'`]*($|[\n.,;:!()\]}—–]|-\s|/\s*\d|(because|since|out of|stars?)\b)")
 _TOP_OF_A_SCALE = re.compile(r"\d\s*(/|out of)\s*$")
@@ -48,6 +59,8 @@ def verdict_step(tokens: Sequence[str], begun_by: ClassOf, spelt_by: ClassOf) ->
     text, ends = "".join(tokens).translate(_SPACES), list(accumulate(map(len, tokens)))
     plain = _TAG.sub(lambda tag: "\n" * len(tag[0]), text)
     thoughts = _THOUGHTS.match(text)
+    if _OPENS_THOUGHTS.search(text, thoughts.end() if thoughts else 0):
+        return None  # a limit on the tokens ended the answer before its verdict
     if not (words := list(_WORD.finditer(plain, thoughts.end() if thoughts else 0))):
         return None if thoughts else 0
     whole, at = plain[words[0].start() : words[-1].end()], bisect_right(ends, words[0].start())
@@ -79,6 +92,20 @@ def _verdict(text: str, plain: str, words: list[re.Match[str]], spelt_by: ClassO
     def ends_a_clause(mention: _Mention) -> bool:
         return bool(_ENDS_A_CLAUSE.match(plain, words[mention.stop - 1].end()))
 
+    def is_asked(mention: _Mention) -> bool:
+        name = words[mention.stop - 1]
+        return len(name[0]) > 1 and bool(_IS_ASKED.match(plain, name.end()))
+
+    def begins_a_pair(mention: _Mention) -> bool:
+        """As in "A, B" and "3 - 4"."""
+        return any(
+            other.first == mention.stop
+            and plain[words[mention.stop - 1].end() : words[other.first].start()].strip(" ")
+            in (",", "-", "–")
+            and ends_a_clause(other)
+            for other in mentions
+        )
+
     mentions = [
         each
         for each in _mentions(plain, words, spelt_by)
@@ -86,13 +113,15 @@ def _verdict(text: str, plain: str, words: list[re.Match[str]], spelt_by: ClassO
             ends_a_clause(each) or words[each.first][0].lower() not in _ORDINARY or each.stop > each.first + 1
         )
         and not follows(_TOP_OF_A_SCALE, each)
+        and not is_asked(each)
     ]
     if not mentions:
         return None
     opening, closing = mentions[0], mentions[-1]
     claims = [each for each in mentions if ends_a_clause(each) and follows(_CUE, each, text)]
+    claims = [each for each in claims if not follows(_DISOWNED, each) and not begins_a_pair(each)]
     is_last = closing.stop == len(words) and ends_a_clause(closing)
-    if is_last and closing in claims and not plain[: words[closing.first].start()].rstrip().endswith(" is"):
+    if is_last and closing in claims and not follows(_ONE_OF_SEVERAL, closing):
         return closing
     if is_last and follows(_STARTS_A_SENTENCE, closing):
         claims.append(closing)
