@@ -39,14 +39,16 @@ def bare(home):
 
 
 @contextmanager
-def other_program(port=0):
+def other_program(port=0, status=200, headers=None):
     """Listens on loopback, agrees to everything, and yields its port and all that it was sent."""
     heard = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             heard.append(f"{self.requestline} {self.headers}")
-            self.send_response(200)
+            self.send_response(status)
+            for header in (headers or {}).items():
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(proof("", self.path.partition("challenge=")[2]).encode())
 
@@ -140,6 +142,28 @@ def test_another_service_is_reached_by_the_proxy_of_the_environment(monkeypatch,
     assert len(directly + by_proxy) == 1
     assert request.startswith(f"GET {'' if no_proxy else f'http://127.0.0.1:{port}'}/base/v1/jobs?limit=2 ")
     assert ("Basic bWU6YUBi" in request) == (not no_proxy)
+
+
+@pytest.mark.parametrize("proxy", ["socks5://me:hidden@127.0.0.1:1", "http://me:hidden@127.0.0.1:99999"])
+def test_an_unusable_proxy_is_named_without_its_password(monkeypatch, proxy):
+    monkeypatch.setenv("https_proxy", proxy)
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(smartcal.InputError, match="HTTPS_PROXY") as error:
+        Client("https://127.0.0.1:1", "secret")
+    assert "hidden" not in str(error.value) and error.value.__context__ is None
+
+
+@pytest.mark.parametrize("status", [307, 502])
+def test_a_gateways_answer_is_neither_followed_nor_retried(status):
+    with other_program() as (elsewhere, redirected):
+        headers = {"Location": f"http://127.0.0.1:{elsewhere}/", "Content-Type": JSON}
+        with (
+            other_program(0, status, headers) as (port, heard),
+            Client(f"http://127.0.0.1:{port}", "secret") as client,
+            pytest.raises(ServiceError, match=f"answered {status}"),
+        ):
+            client.retrain()
+    assert len(heard) == 1 and redirected == []
 
 
 def test_the_next_program_on_the_port_gets_neither_the_token_nor_rows(bare):

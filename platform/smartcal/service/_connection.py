@@ -69,9 +69,22 @@ def _through_any_proxy(url: Url) -> urllib3.PoolManager:
     proxies = getproxies()
     if not (named := proxies.get(str(url.scheme), proxies.get("all"))) or proxy_bypass(str(url.netloc)):
         return urllib3.PoolManager(**_POOL)
-    proxy = parse_url(named if "://" in named else f"http://{named}")
-    login = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
-    return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=login, **_POOL)
+    with suppress(ValueError):  # its message could show the proxy's password
+        proxy = parse_url(named if "://" in named else f"http://{named}")
+        login = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
+        return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=login, **_POOL)
+    raise InputError(
+        f"The proxy in {str(url.scheme).upper()}_PROXY or ALL_PROXY must be http://HOST:PORT or "
+        f"https://HOST:PORT. To connect without it, add {url.host} to NO_PROXY."
+    )
+
+
+def _problem(answer: urllib3.BaseHTTPResponse) -> dict[str, Any]:
+    """The fields of the service's error. A gateway in front of it may answer with anything."""
+    with suppress(ValueError):
+        if isinstance(found := answer.json(), dict):
+            return found
+    return {}
 
 
 class Connection:
@@ -141,7 +154,7 @@ class Connection:
             token = self._local_token() if self._finds_token else self._token
             if (answer := self._request(method, path, body, token)).status < 300:
                 return answer
-            problem = answer.json() if answer.headers.get("content-type") == JSON else {}
+            problem = _problem(answer)
             if problem.get("error_type") != "BusyError" or deadline.passed:
                 detail = problem.get("detail", f"The service answered {answer.status} {answer.reason}.")
                 raise library_error(problem, detail) or ServiceError(detail, answer.status)
