@@ -137,8 +137,39 @@ def test_a_stack_takes_an_output_for_each_score():
     stack = smartcal.StackedSmartCal(input_kind={"z": "logits"}).fit({"z": scores["z"], "p": scores["p"]}, Y)
     stack.export("joined.onnx", after="network.onnx")
     np.testing.assert_allclose(run("joined.onnx")["probabilities"], stack.predict_proba(scores), atol=1e-9)
-    with pytest.raises(InputError, match="'p' comes from a softmax"):
-        stack.export("joined.onnx", after="network.onnx", columns=["p", "z"])
+    other = network(text.replace(" p,", " q,").replace(" p =", " q ="))
+    with pytest.raises(InputError, match="'q' comes from a softmax"):
+        stack.export("joined.onnx", after=other, columns=["q", "z"])
+
+
+@pytest.mark.parametrize("estimator", [smartcal.MultiLabelSmartCal, smartcal.StackedSmartCal])
+def test_outputs_with_the_fitted_names_are_taken_in_any_order(estimator):
+    text = "(float[n, 4] x) => (float[n, 1] u, float[n, 1] v) { u = MatMul(x, w1) v = Sin(u) }"
+    scores = pd.DataFrame({name: values[:, 0] for name, values in run(network(text)).items()})
+    y = np.random.default_rng(0).random((400, 2)) < expit(scores.to_numpy())
+    is_stack = estimator is smartcal.StackedSmartCal
+    fitted = estimator(input_kind="logits").fit(*((dict(scores), y[:, 0]) if is_stack else (scores, y)))
+    fitted.export("joined.onnx", after="network.onnx", columns=["v", "u"])
+    np.testing.assert_allclose(run("joined.onnx")["probabilities"], fitted.predict_proba(scores), atol=1e-9)
+
+
+@pytest.mark.parametrize("names", [("bad", "good"), (0, 1)])
+def test_a_fit_on_the_first_of_two_columns_is_not_joined_backwards(names):
+    after = network(
+        "(float[n, 4] x) => (float[n, 2] y) "
+        "{ z = MatMul(x, w1) m = Neg(z) both = Concat<axis = 1>(z, m) y = Softmax(both) }"
+    )
+    scores = run(after)["y"]
+    y = np.where(np.random.default_rng(0).random(400) < scores[:, 0], *names)
+    with pytest.raises(InputError, match="first or the second"):
+        make_calibrator("beta", positive=names[0]).fit(scores[:, 0], y).export("joined.onnx", after=after)
+    assert_joins(make_calibrator("beta", positive=names[1]).fit(scores[:, 1], y), after)
+    named = pd.DataFrame(scores, columns=names)
+    assert_joins(make_calibrator("beta", positive=names[0]).fit(named, y), after)
+    # The remedy also serves a model whose classes are not in sorted order.
+    turned = np.where(y == names[0], *names[::-1])
+    named = pd.DataFrame(scores, columns=list(map(str, names[::-1])))
+    assert_joins(make_calibrator("beta", positive=names[0]).fit(named, turned), after)
 
 
 @pytest.mark.parametrize("first_class", [False, True])

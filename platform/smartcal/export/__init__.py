@@ -41,7 +41,9 @@ of several scores takes the outputs that have its scores' names. An opset older 
 converted, and a newer one is kept. Weights in a separate file are copied into the export. Above ONNX's limit
 of 2 GB they go into a second file, whose name adds ``.data`` to the export's. The kind of score is checked
 where the model ends in a softmax, a sigmoid, a log-softmax, a linear layer with a bias, or a classifier that
-gives probabilities. The classes' names are checked where a classifier's node lists them.
+gives probabilities. The classes' names are checked where a classifier's node lists them. A fit on one score
+column puts that column's class last. If its two classes are then not in sorted order, it joins a model with
+two columns only if the graph names them.
 
 **Many labels.** Each form takes one score for each label, and gives one probability for each. A rule gives a
 decision and an acceptance for each label. These are lists of booleans in Python, and have shape (n, L) in

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 from smartcal.errors import InputError
 from smartcal.export._program import takes_lone_score
-from smartcal.inputs import Schema, find_classes, listing
+from smartcal.inputs import Schema, find_classes, listing, natural_key
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 # These move or pick values, and leave their kind as it is.
@@ -50,6 +50,9 @@ def find_scores(model: Any, schema: Schema, outputs: Sequence[str] | None) -> li
             f"columns= must name outputs of the model that hold floating-point numbers, which are "
             f"{listing(list(found))}; got {listing(outputs)}."
         )
+    for fitted in (list(schema.scores), list(schema.columns or ())):
+        # As in the library and in SQL, the fitted names count, in whatever order they are given.
+        outputs = fitted if sorted(outputs) == sorted(fitted) else outputs
     each = list(schema.scores.values()) if len(schema.scores) == len(outputs) else [schema] * len(outputs)
     sources = []
     for output, own in zip(outputs, each, strict=True):
@@ -57,9 +60,10 @@ def find_scores(model: Any, schema: Schema, outputs: Sequence[str] | None) -> li
         steps = list(_last_steps(graph, makers, output))
         if not own.scores:
             _check_kind(output, steps, makers, own)
-        if not own.many_labels:
-            _check_labels(steps, own.classes.tolist())
-        sources.append(Source(name, shape[0] if shape else None, _width(output, shape, own.width)))
+        width = _width(output, shape, own.width)
+        if not own.many_labels and not _names_the_classes(steps, own.classes.tolist()) and width == 2:
+            _check_order(output, own)
+        sources.append(Source(name, shape[0] if shape else None, width))
     _check_width(outputs, sum(source.width for source in sources), schema)
     return sources
 
@@ -162,9 +166,10 @@ def _check_kind(output: str, steps: list[Any], makers: dict[str, Any], schema: S
         )
 
 
-def _check_labels(steps: list[Any], classes: list[Any]) -> None:
+def _names_the_classes(steps: list[Any], classes: list[Any]) -> bool:
+    """Whether the graph confirms the order of the classes. If it contradicts them, that is an error."""
     if not (labels := next(filter(None, map(_labels, steps)), None)):
-        return
+        return False
     order, positions = find_classes(labels, classes), list(range(len(classes)))
     # One side may have been given the classes' positions in place of their names.
     encoded = None in order and len(labels) == len(classes) and positions in (labels, classes)
@@ -172,4 +177,19 @@ def _check_labels(steps: list[Any], classes: list[Any]) -> None:
         raise InputError(
             f"The model's classes are {listing(labels)}, but the calibrator's are {listing(classes)}. Fit "
             "it on this model's scores, with the model's classes as classes=."
+        )
+    return not encoded
+
+
+def _check_order(output: str, schema: Schema) -> None:
+    """A fit on one column puts that column's class last, wherever the model has it."""
+    classes = schema.classes.tolist()
+    may_be_lone = schema.positive == 1 if schema.columns is None else len(schema.columns) == 1
+    if not (may_be_lone and takes_lone_score(schema)) or schema.confidence:
+        return
+    if classes != sorted(classes, key=natural_key):
+        raise InputError(
+            f"The model's output {output!r} has two columns, and nothing shows whether {classes[1]!r} is the "
+            "first or the second. Fit the calibrator on both, as a DataFrame with the classes as its column "
+            "names, in the model's order."
         )
