@@ -194,7 +194,8 @@ def test_mistakes_in_the_labels_are_found_in_their_own_file(command, answers):
     command(*SAMPLE, "--rows", 30, "--out", "a.csv")
     table, given = label("a.csv", answers), ("rate", *SAMPLE[1:], "--labels-from")
     table.assign(label=table["label"].mask(table.index == 5, "fial")).to_csv("typo.csv", index=False)
-    assert "'fial' comes from typo.csv, line 7." in command(*given, "typo.csv", code=2).err
+    said = command(*given, "typo.csv", code=2).err
+    assert "'fial', is in typo.csv, line 7." in said and "answers.csv" not in said
     pd.concat([table, table[:1]]).to_csv("both.csv", index=False)
     assert "both.csv, line 32: an earlier row" in command(*given, "both.csv", code=2).err
     assert "takes one file" in command(*given, "typo.csv", "--labels-from", "a.csv", code=2).err
@@ -208,3 +209,34 @@ def test_a_rate_says_when_the_scores_are_for_the_other_class(command, answers, s
     said = command("rate", "a.csv", *scores).err
     assert "high scores mean the other class" in said and said.count("the ratings in") <= 1
     assert "other class" not in command("rate", "a.csv", *scores, "--positive", "faithful").err
+
+
+def test_labels_that_lost_their_weights_are_said_to_count_as_a_random_draw(command, answers):
+    command(*SAMPLE, "--rows", 100, "--out", "a.csv")
+    label("a.csv", answers)[["sampled_row", "label"]].to_csv("bare.csv", index=False)
+    pd.read_csv("answers.csv").assign(id=np.arange(3000) + 2).to_csv("ids.csv", index=False)
+    bare = ("ids.csv", "--scores", "score", "--labels-from", "bare.csv", "--id", "id=sampled_row")
+    fit, assumed = ("fit", *bare, "--calibrators", "platt", "--out", "c.json"), "taken for a random draw"
+    assert assumed not in command("rate", *SAMPLE[1:], "--labels-from", "a.csv").err
+    assert assumed in command(*fit, code=2).err
+    assert assumed in command(*fit, "--skip-incomplete").err
+    pd.DataFrame({"sampled_row": np.arange(2, 202), "label": answers[:200]}).to_csv("bare.csv", index=False)
+    assert command("rate", *bare).err.count(assumed) == 1
+
+
+def test_a_rule_that_falls_short_names_its_flag(command, answers):
+    pd.read_csv("answers.csv").assign(label=answers)[:300].to_csv("few.csv", index=False)
+    given = ("few.csv", "--scores", "score", "--calibrators", "platt", "--max-error", 0.001)
+    printed = command("fit", *given, "--out", "c.json", "--report", "r.html").out
+    for text in (printed, Path("r.html").read_text("utf-8")):
+        assert "they meet is --max-error 0." in text and "max_error" not in text
+    assert "max_error=0." in smartcal.load("c.json").calibration_.rule.explanation
+
+
+def test_a_checks_report_has_the_plan_of_rows(command, answers):
+    pd.read_csv("answers.csv").assign(label=answers).to_csv("all.csv", index=False)
+    printed = command(
+        "check", "all.csv", "--scores", "score", "--width", "auc=0.02", "--report", "r.html"
+    ).out
+    needs = printed[printed.index("The validation needs") :].split(" with")[0]
+    assert needs in Path("r.html").read_text("utf-8")

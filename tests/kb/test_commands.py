@@ -8,6 +8,7 @@ import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -343,3 +344,12 @@ def test_status_counts_a_data_set_once_as_the_list_does(store):
     first = task_records()[0]
     store.write([first, dataclasses.replace(first, content_hash="f" * 64)])
     assert store.status()["datasets"] == len(store.datasets()) == 1
+
+
+def test_status_explains_the_count_that_an_import_gave(smartcal, store, tmp_path, monkeypatch):
+    skipped = replace(scored("platt"), status="skipped")
+    store.write([*task_records(), scored("beta", brier=0.1), skipped])
+    store.export_snapshot(tmp_path / "both.parquet")
+    monkeypatch.setenv("SMARTCAL_KB", str(tmp_path / "both.db"))
+    assert smartcal("kb", "import", tmp_path / "both.parquet") == "Added 2 evaluations.\n"
+    assert "count those too, which makes 2." in smartcal("kb", "status")

@@ -317,3 +317,16 @@ def test_a_rate_shows_itself_and_names_stay_text():
     assert [label.get_text() for label in ax.get_yticklabels()] == [*names, "All rows"]
     drawn = np.array(ax.collections[0].get_segments())[:, :, 0]
     np.testing.assert_allclose(drawn, [*found.table[["low", "high"]].to_numpy()[:2], (found.low, found.high)])
+
+
+def test_a_row_that_was_left_blank_and_chosen_again_counts_in_its_last_round_only():
+    scores, y = judged(300)
+    known, one = np.full(300, np.nan), choose_rows(scores, 100)
+    known[one["row"][:60]] = y[one["row"][:60]]
+    two = choose_rows(scores, 100, y=known)
+    known[two["row"]] = y[two["row"]]
+    assert two["row"].isin(one["row"]).any()
+    found, expected = (
+        estimate_rate(scores, known, sample_weight=pd.concat([own, two])) for own in (one, one[:60])
+    )
+    assert (found.value, found.low, found.high) == (expected.value, expected.low, expected.high)

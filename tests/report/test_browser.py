@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from benchmarks.gain import World
-from smartcal import SmartCal, make_calibrator
+from smartcal import SmartCal, compare, make_calibrator
 from smartcal.conformal import ConformalClassifier
 from smartcal.decisions import DecisionRule
 from smartcal.display import format_figure
 from smartcal.doubts import find_doubts
-from smartcal.report import assess, check_drift, estimate_gain, measure_gain, write_report
+from smartcal.report import assess, check_drift, estimate_gain, measure_gain, write_check_report, write_report
 from tests.support.browser import chromium
 
 pytestmark = pytest.mark.slow
@@ -127,3 +127,16 @@ def test_the_verdict_of_each_period_is_in_view_beside_a_rule_and_late_labels(bro
     write_report(tmp_path / "report.html", fitted, None, drift=drift)
     table = opened(browser, tmp_path / "report.html").locator("#periods")
     assert table.evaluate("table => table.offsetWidth <= table.parentElement.clientWidth")
+
+
+def test_long_names_leave_room_for_a_comparisons_verdicts(browser, tmp_path):
+    rng = np.random.default_rng(0)
+    p, long = rng.uniform(0.05, 0.95, 900), "with a long name as in a real study"
+    sites = np.resize([f"Acute respiratory failure or multiple organ failure {k}" for k in "ABC"], 900)
+    found = compare({f"Model {long}": p, f"Physician {long}": p**1.1}, rng.random(900) < p, segments=sites)
+    write_check_report(tmp_path / "report.html", found)
+    page = opened(browser, tmp_path / "report.html")
+    assert any("Verdict" in head for head in page.locator("thead").all_inner_texts())
+    assert page.evaluate(
+        "[...document.querySelectorAll('.scroll')].every(s => s.scrollWidth <= s.clientWidth)"
+    )

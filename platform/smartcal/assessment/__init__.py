@@ -15,6 +15,7 @@ from smartcal.assessment._outcomes import Outcomes, as_ratings
 from smartcal.assessment._plots import MODEL_COLORS, plot_calibration_curve, plot_decision_curve
 from smartcal.assessment._rows_needed import RowsNeeded, rows_needed
 from smartcal.assessment._saving import check_figure, save_figure
+from smartcal.assessment._significance import p_value_across
 
 __all__ = [
     "FIGURES",
@@ -41,6 +42,7 @@ __all__ = [
     "forest_height",
     "joined_bins",
     "losses_by_row",
+    "p_value_across",
     "plot_calibration_curve",
     "plot_decision_curve",
     "plot_forest",

@@ -1,15 +1,16 @@
 """The figures that are a mean over the rows, so that two models' values pair up: losses, accuracy and AUC."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import betaincinv, expit, logit, stdtrit
 
 from smartcal.assessment._event import Event
 from smartcal.assessment._outcomes import Outcomes
-from smartcal.inputs import LOG_FLOOR, Array
+from smartcal.inputs import LOG_FLOOR, TINY, Array
 from smartcal.metrics.arrays import row_brier, row_log_loss
-from smartcal.stats import UNDEFINED, Design, Figure, auc_by_row
+from smartcal.stats import UNDEFINED, Design, Figure, auc_by_row, effective_rows
 
 _LARGEST_LOSS = {"log_loss": -LOG_FLOOR, "brier": 2.0}
 # The interval of an AUC allows for this many more rows of the rarer class, ranked at random.
@@ -43,28 +44,33 @@ class Means:
 
     design: Design
     by_row: dict[str, Array]
-    #: How many independent pairs of an event and a non-event there are.
-    n_pairs: int
+    #: Whether each entry is an event. With many classes, whether it is outside the commonest.
+    happened: Array
 
     @classmethod
     def of(cls, outcomes: Outcomes) -> "Means":
         y, design = outcomes.sample.y, outcomes.design
         y = y if outcomes.about is None else 1 * (y == outcomes.about)
-        n_pairs = min(design.n_rows - int(np.bincount(y, design.counts).max()), design.n_units)
-        return cls(design, {**losses_by_row(outcomes), "auc": ranking_by_row(outcomes)}, n_pairs)
+        rare = y != np.bincount(y, design.counts).argmax()
+        return cls(design, {**losses_by_row(outcomes), "auc": ranking_by_row(outcomes)}, rare)
 
     @classmethod
     def of_event(cls, event: Event) -> "Means":
         """As if the event and its absence were the only two classes."""
-        happened, n_events = event.y > 0, event.rows_with(event.y)
-        n_pairs = min(n_events, event.n_rows - n_events, event.n_units)
+        happened = event.y > 0
+        varies = 0 < event.rows_with(event.y) < event.n_rows
         surprise = np.logaddexp(0, np.where(happened, -event.logit, event.logit))
         by_row = {
             "log_loss": np.minimum(surprise, -LOG_FLOOR),
             "brier": (event.p - event.y) ** 2,
-            "auc": auc_by_row(event.level, happened, event.share) if n_pairs else np.full(len(event), np.nan),
+            "auc": auc_by_row(event.level, happened, event.share) if varies else np.full(len(event), np.nan),
         }
-        return cls(event, by_row, n_pairs)
+        return cls(event, by_row, happened)
+
+    @cached_property
+    def n_pairs(self) -> int:
+        """How many pairs of an event and a non-event are sure to be independent of each other."""
+        return max(int(self.design.units_by(1 * self.happened).min()), 1)
 
     def figure(self, name: str, other_error: float = 0.0) -> Figure:
         values = self.by_row[name]
@@ -111,8 +117,21 @@ class Means:
         A high AUC falls short of 1 mostly through such events. Without them it is too high and its standard
         error too small. The limit is a quantile of the beta distribution with the corrected moments.
         """
-        total = self.n_pairs + _PSEUDO_COUNT
-        mean = (self.n_pairs * auc + _PSEUDO_COUNT / 2) / total
+        n_pairs = self._effective_pairs()
+        total = n_pairs + _PSEUDO_COUNT
+        mean = (n_pairs * auc + _PSEUDO_COUNT / 2) / total
         variance = error**2 + _PSEUDO_COUNT * ((auc - 0.5) ** 2 + 1 / 12) / total**2
         size = max(mean * (1 - mean) / variance - 1, 1)
         return float(betaincinv(size * mean, size * (1 - mean), (1 - self.design.confidence) / 2))
+
+    def _effective_pairs(self) -> float:
+        """`n_pairs`, or more if the rows show that a group tells more than one of its rows would."""
+        design = self.design
+        if design.groups is None:
+            return self.n_pairs
+        influence = self.by_row["auc"] - design.share @ self.by_row["auc"]
+        effect = design.error(influence) / max(replace(design, groups=None).error(influence), TINY)
+        n_rare = np.bincount(self.happened, design.row_counts).min()
+        # If a few rows make up the variance, they cannot show how alike a group's rows are.
+        telling = effective_rows(design.share * design.row_share * influence**2, design.counts)
+        return max(self.n_pairs, float(min(n_rare / max(effect**2, 1), telling)))

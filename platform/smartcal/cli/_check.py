@@ -146,7 +146,7 @@ def check(
             from smartcal.report import write_check_report
 
             step("Drawing the report")
-            write_check_report(report, found, title=f"Calibration check of {file.name}")
+            write_check_report(report, found, plan=plan, title=f"Calibration check of {file.name}")
     if as_json:
         typer.echo(json.dumps(found.to_dict() | ({"rows_needed": plan.to_dict()} if plan else {}), indent=2))
     else:

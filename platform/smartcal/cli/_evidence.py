@@ -1,12 +1,15 @@
 """What ``fit`` and ``report`` share: further rows for a calibrator, and the doubts about them."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from smartcal.cli._file_options import announce
+from smartcal.cli._flags import with_flags
 from smartcal.errors import InputError
 
 if TYPE_CHECKING:
+    from smartcal.calibration import Calibration
     from smartcal.doubts import Doubt
     from smartcal.files import FileOptions, ScoredRows
 
@@ -33,3 +36,10 @@ def findings(model: Any, *parts: "ScoredRows") -> "list[Doubt]":
     """The reader's doubts, one of each kind, the open ones first."""
     found = sorted((doubt for rows in parts for doubt in rows.findings), key=lambda doubt: not doubt.settled)
     return sorted({doubt.kind: doubt for doubt in found}.values(), key=lambda doubt: doubt.settled)
+
+
+def worded_for_commands(calibration: "Calibration") -> "Calibration":
+    """A copy to show, whose rules name flags in place of arguments."""
+    labels, rule = tuple(map(worded_for_commands, calibration.labels)), calibration.rule
+    worded = None if rule is None else replace(rule, explanation=with_flags(rule.explanation))
+    return replace(calibration, rule=worded, labels=labels)

@@ -28,7 +28,11 @@ CalibratorFile = Annotated[Path, typer.Argument(help="The calibrator file that `
 
 Label = Annotated[
     str | None,
-    option("The column of true labels, or one-hot columns: a,b,c. Default: label, target or y.", "COL"),
+    option(
+        "The column of true labels, or one-hot columns: a,b,c. Default: label, target or y. A calibrator "
+        "remembers the column that it was fitted on, and later commands look for that first.",
+        "COL",
+    ),
 ]
 LabelsFrom = Annotated[
     list[Path] | None, option("A second file that holds the labels.", "FILE", "--labels-from", "--labels")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from smartcal.cli import _file_options as opt
-from smartcal.cli._evidence import findings, read_unseen
+from smartcal.cli._evidence import findings, read_unseen, worded_for_commands
 from smartcal.cli._file_options import option
 from smartcal.cli._progress import progress
 from smartcal.cli._shares import read_costs, read_shares
@@ -211,7 +211,7 @@ def _write(calibration: "Calibration", out: Path, report: Path | None, gain: "Ga
         return
     with atomic_write(out) as staged:
         write_calibration(staged, calibration)
-        write_report(report, calibration, gain, **page)
+        write_report(report, worded_for_commands(calibration), gain, **page)
 
 
 def _as_json(calibration: "Calibration", gain: "Gain") -> str:
@@ -224,7 +224,8 @@ def _as_text(calibration: "Calibration", gain: "Gain") -> str:
     from smartcal.display import as_text
     from smartcal.report import format_gain
 
-    return f"{format_gain(gain).rstrip()}\n\n{as_text(calibration.describe_outputs())}".rstrip()
+    outputs = as_text(worded_for_commands(calibration).describe_outputs())
+    return f"{format_gain(gain).rstrip()}\n\n{outputs}".rstrip()
 
 
 def register(app: typer.Typer) -> None:

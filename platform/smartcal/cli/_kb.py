@@ -48,7 +48,13 @@ def status(kb: KbOption = None, as_json: file_options.AsJson = False) -> None:
     with open_store(kb) as store:
         facts = store.status()
     rows = [[key.replace("_", " "), "none" if fact is None else str(fact)] for key, fact in facts.items()]
-    typer.echo(json.dumps(facts, indent=2) if as_json else text_table(rows))
+    text = text_table(rows)
+    if skipped := facts["not_applicable"]:
+        text += (
+            '\n\nAn evaluation is "not applicable" if its calibrator does not suit the task.\n'
+            f"`kb seed` and `kb add` count those too, which makes {facts['evaluations'] + skipped:,}."
+        )
+    typer.echo(json.dumps(facts, indent=2) if as_json else text)
 
 
 def list_(

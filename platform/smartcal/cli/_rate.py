@@ -53,6 +53,7 @@ def rate(
         raise InputError(
             f"{options.labels_from or file} has no labels. {advice}, or name their column with --label."
         )
+    _say_if_taken_as_random(rows)
     found = estimate_rate(**rows.arguments, **rows.reading, confidence=confidence, random_state=seed)
     needed = {} if width is None else {"labels_needed": found.labels_needed(width)}
     typer.echo(json.dumps(found.to_dict() | needed, indent=2) if as_json else as_text(found.describe(width)))
@@ -73,6 +74,16 @@ def _read(file: Path, options: "FileOptions") -> "ScoredRows":
             err=True,
         )
     return rows
+
+
+def _say_if_taken_as_random(rows: "ScoredRows") -> None:
+    """Labels that were copied out of a sample look like any others, so the assumption is stated."""
+    import pandas as pd
+
+    from smartcal.files import TAKEN_AS_RANDOM
+
+    if rows.y is not None and rows.weight is None and 0 < pd.isna(rows.y).mean() < 1:
+        typer.echo(TAKEN_AS_RANDOM, err=True)
 
 
 def _draw(found: "Rate", path: Path) -> None:
@@ -109,20 +120,23 @@ def sample(
 
     Keep the three added columns. `sampled_row` is the row's line or number in the first file. `sampled_from`
     is a hash of that file; if the file has changed since, pair the rows with --id. `sampling_weight` is the
-    row's weight, which every command uses automatically.
+    row's weight, which every command uses automatically. Labels without these columns are taken for a
+    random draw, which biases the results.
     """
     from smartcal.files import without_new_label, write_chosen
     from smartcal.rates import choose_rows
 
     opt.check_outputs([out], inputs=[file, options.labels_from])
     read = _read(file, without_new_label(file, options))
+    _say_if_taken_as_random(read)
     picked = choose_rows(
         read.arguments["scores"], rows, y=read.y, segments=read.segments, **read.reading, random_state=seed
     )
     label = write_chosen(file, options, read, picked, out)
     typer.echo(
         f"Wrote {out}. Fill in {label!r} for its last {rows:,} rows, and pass it as --labels-from to "
-        "`rate` or `fit`, or to `sample` for another round.",
+        "`rate` or `fit`, or to `sample` for another round. Keep the columns that were added: "
+        "without their weights, the results are biased.",
         err=True,
     )
 

@@ -9,7 +9,7 @@ import typer
 
 from smartcal.cli import _file_options as opt
 from smartcal.cli._check import Period
-from smartcal.cli._evidence import findings, read_unseen
+from smartcal.cli._evidence import findings, read_unseen, worded_for_commands
 from smartcal.cli._progress import progress
 from smartcal.cli._shares import with_base_rate
 from smartcal.errors import InputError
@@ -72,7 +72,9 @@ def report(
         if out is not None:
             step("Drawing the report")
             title = f"{calibrator.name} on {file.name}"
-            write_report(out, model, drift.gain, drift=drift, per_class=per_class, title=title)
+            write_report(
+                out, worded_for_commands(model), drift.gain, drift=drift, per_class=per_class, title=title
+            )
     if as_json:
         typer.echo(
             json.dumps({**(drift.gain.to_dict() if drift.gain else {}), "drift": drift.to_dict()}, indent=2)

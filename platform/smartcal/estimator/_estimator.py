@@ -1,11 +1,13 @@
 """The one template of a fit: read the rows, doubt them, fit a map, add a rule or sets, and record it all."""
 
 import copy
+import functools
+import inspect
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Self, TypeVar, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -51,6 +53,25 @@ from smartcal.inputs import (
 from smartcal.maps import FittedMap
 from smartcal.version import VERSION
 
+_Fit = TypeVar("_Fit", bound=Callable[..., Any])
+
+
+def _refusing_settings(fit: _Fit) -> _Fit:
+    """Say where a setting such as ``classes`` belongs, without adding it to the signature of ``fit``."""
+    own = set(inspect.signature(fit).parameters)
+
+    @functools.wraps(fit)
+    def checked(self: "Estimator", *arguments: Any, **options: Any) -> Any:
+        for name in sorted(options.keys() - own):
+            settings = self.get_params(deep=False)
+            if name in settings or ("calibrator" in settings and name in Estimator.__annotations__):
+                given = f"{name}=..." if name in settings else f"calibrator=SmartCal({name}=...)"
+                call = f"{type(self).__name__}({given}).fit(scores, y)"
+                raise InputError(f"{name}= is a setting, not an argument of fit. Write {call}.")
+        return fit(self, *arguments, **options)
+
+    return cast(_Fit, checked)
+
 
 class Estimator(WithRule, WithSets):
     """Makes a `Calibration`. A subclass fills in `_calibrate`, and other private hooks where it differs."""
@@ -88,6 +109,7 @@ class Estimator(WithRule, WithSets):
         if isinstance(self.random_state, int) or not hasattr(self.random_state, "random"):
             read_seed(self.random_state)
 
+    @_refusing_settings
     def fit(
         self,
         scores: ArrayLike,
@@ -276,7 +298,7 @@ class Estimator(WithRule, WithSets):
     ) -> Self:
         """Fit the copy, and take over its results. A fit that fails leaves this estimator as it was."""
         earlier, doubts = fitting.earlier(), fitting.check_sample(sample, schema, doubts)
-        warn_of_doubts(doubts, stacklevel=3)
+        warn_of_doubts(doubts, stacklevel=4)
         notes = []
         if earlier is not None:
             notes += notes_on_levels(earlier, schema.segmentation)
@@ -293,7 +315,7 @@ class Estimator(WithRule, WithSets):
         self.calibration_ = replace(found, record=replace(found.record, doubts=doubts, version=VERSION))
         self._start_draws(is_copy=False)
         for note in self.notes_:
-            warnings.warn(note, SmartCalWarning, stacklevel=3)
+            warnings.warn(note, SmartCalWarning, stacklevel=4)
         return self
 
     def calibrate(

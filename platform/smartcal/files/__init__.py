@@ -8,10 +8,12 @@ from smartcal.files._options import FileOptions
 from smartcal.files._reading import Predictions, read_predictions, read_table
 from smartcal.files._rows import ScoredRows
 from smartcal.files._scored_rows import read_rows
+from smartcal.files._table import TAKEN_AS_RANDOM
 from smartcal.files._writing import write_batches
 
 __all__ = [
     "TABLE_SUFFIXES",
+    "TAKEN_AS_RANDOM",
     "FileOptions",
     "Predictions",
     "ScoredRows",

@@ -96,7 +96,8 @@ def joined_to_labels(table: Table, options: FileOptions) -> tuple[Table, list[st
     assert options.labels_from is not None
     second = open_table(options.labels_from, expected=[ROW], encoding=options.encoding)
     if options.id is not None or not {ROW, SOURCE} <= set(second.columns):
-        return joined(table, options)
+        table, truth = joined(table, options)
+        return replace(table, unweighted_labels=() if WEIGHT in second.columns else tuple(truth)), truth
     origin = second.load([ROW, SOURCE])
     if set(origin[SOURCE].dropna()) != {_tag(table.path)}:
         raise InputError(

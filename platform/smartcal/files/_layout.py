@@ -30,6 +30,7 @@ from smartcal.files._table import Table, is_unnamed
 from smartcal.files._tokens import answer_columns, tokens_error, with_class_tokens, with_clear_verdicts
 from smartcal.inputs import (
     Array,
+    LabelError,
     Layout,
     RowError,
     Schema,
@@ -378,5 +379,10 @@ def rows_as_in_file(table: Table, rows: Sequence[int], *hints: str) -> Iterator[
     except DoubtError:
         raise
     except InputError as error:
-        text = error.naming(f"{table.unit} {rows[error.row]}") if isinstance(error, RowError) else str(error)
-        raise InputError(" ".join([f"{table.path}: {text}", *hints])) from error
+        if isinstance(error, LabelError) and table.locate_labels:
+            text = error.naming(table.locate_labels([rows[error.row]]))
+        elif isinstance(error, RowError):
+            text = f"{table.path}: {error.naming(f'{table.unit} {rows[error.row]}')}"
+        else:
+            text = f"{table.path}: {error}"
+        raise InputError(" ".join([text, *hints])) from error

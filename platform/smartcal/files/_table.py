@@ -43,6 +43,10 @@ _NUMBERED = re.compile(r"(\D*)(\d{1,18})(\D*)")
 _INDEX_NAME = re.compile(r"unnamed: \d+(\.\d+| \(again\))*|__index_level_\d+__|")
 # About what a cell costs while it is a Python object.
 _OBJECT_BYTES = 64
+TAKEN_AS_RANDOM = (
+    "The labelled rows are taken for a random draw. If `smartcal sample` chose them, that biases the "
+    "results: give the file that it wrote as --labels-from, with the three columns that it added."
+)
 _AGAIN = " (again)"
 _EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
 
@@ -106,6 +110,8 @@ class Table:
     notes: tuple[str, ...] = ()
     #: If the labels are in a second file: names the places there of these rows' labels.
     locate_labels: Callable[[Collection[int]], str] | None = None
+    #: The columns of labels from a second file that has no sampling weights.
+    unweighted_labels: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         _limits.check_columns(self.path, len(self.columns))
@@ -209,9 +215,12 @@ class Table:
                 [*empty_rows][:LINES_NAMED] if self.is_part else empty_rows
             )  # their number is unknown
             problem = f"{self.locate(empty_rows)}{f' and {more:,} more' * bool(more)}: no value for {what}."
+            assumed = f" {TAKEN_AS_RANDOM}" * any(repr(name) in what for name in self.unweighted_labels)
             if not skip:
-                raise InputError(f"{problem} Fill it in, or leave such rows out with --skip-incomplete.")
-            warnings.warn(f"{problem} Left out.", SmartCalWarning, stacklevel=3)
+                raise InputError(
+                    f"{problem} Fill it in, or leave such rows out with --skip-incomplete.{assumed}"
+                )
+            warnings.warn(f"{problem} Left out.{assumed}", SmartCalWarning, stacklevel=3)
 
     def load(self, columns: Sequence[str]) -> pd.DataFrame:
         """All rows of some columns."""

@@ -225,9 +225,6 @@ class Reading:
     def _gated(self, rows: ScoredRows) -> tuple[Sample, Schema]:
         values, hints = self.labels.values, []
         if len(values) > max(self._widest.width, 2) and not self.layout.predicted:
-            if (locate := self.table.locate_labels) and (counts := self.labels.counts).all():
-                lines = self.cells.index[self.labels.codes == (rarest := int(counts.argmin()))]
-                hints = [f"The label {values[rarest]!r} comes from {locate(lines)}."]
             hints += [_IGNORE_HINT]
             hints += [MULTI_LABEL_HINT] * any(mark in str(label) for label in values for mark in ";,|")
             hints += [GRADES_HINT] * (self.scores.shape[1] == 1 and isinstance(values[0], int))

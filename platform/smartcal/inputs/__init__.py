@@ -49,7 +49,7 @@ from smartcal.inputs._kinds import (
     kind_named,
     kinds_by_name,
 )
-from smartcal.inputs._labels import Label, Labels, classes_named_in, find_labels, read_labels
+from smartcal.inputs._labels import Label, LabelError, Labels, classes_named_in, find_labels, read_labels
 from smartcal.inputs._levels import (
     MOMENT,
     NUMBER,
@@ -116,6 +116,7 @@ __all__ = [
     "BaseRate",
     "Kind",
     "Label",
+    "LabelError",
     "LabelScores",
     "Labels",
     "Layout",

@@ -34,8 +34,10 @@ def chosen_weights(given: Any, y: Any) -> Array | None:
                 "The labels are on the rows whose index is in sample_weight's column 'row', but that column "
                 "holds positions. Keep the rows in the order that choose_rows saw, and pick them with .iloc."
             )
-    # A row that still waits for its label may be chosen again, and then counts in both rounds.
-    weight = given.groupby("row")["weight"].sum().reindex(range(len(labelled)), fill_value=1.0)
+    # A row that was left blank may be chosen again, and was then labelled in its last round only. But once
+    # every chosen row has a label, every round is complete, and the row counts in each.
+    rounds = given if labelled[rows.to_numpy(int)].all() else given.drop_duplicates("row", keep="last")
+    weight = rounds.groupby("row")["weight"].sum().reindex(range(len(labelled)), fill_value=1.0)
     return read_weight(weight, len(labelled))
 
 

@@ -41,6 +41,10 @@ Label = str | int | float | bool
 _CLEARLY_BETTER = 2.0
 
 
+class LabelError(RowError):
+    """A row's label is not a class. It may come from another file than the row's scores."""
+
+
 @dataclass(frozen=True)
 class Labels:
     """Row i has the label ``values[codes[i]]``; ``values`` is sorted, or in the order of one-hot columns."""
@@ -173,11 +177,11 @@ def infer_classes(
         )
     if len(values) > n_classes:
         rarest = int(np.bincount(labels.codes, minlength=len(values)).argmin())
-        raise RowError(
+        raise LabelError(
             f"There are {len(values)} different labels ({listing(values)}) but the scores cover {n_classes} "
             f"classes. The rarest, {values[rarest]!r}, is in ",
             first_row(labels.codes == rarest),
-            ". Correct the labels, or give one score column for each class.",
+            ". Correct the labels, or give one score column for each class." + _drop_hint(values),
         )
     if n_classes == 2 and isinstance(values[0], bool):
         return [False, True]
@@ -189,8 +193,12 @@ def infer_classes(
             return list(range(1, n_classes + 1))
     raise InputError(
         f"The scores cover {n_classes} classes but the labels are only {listing(values)}, so it is unclear "
-        "which column is which. Pass classes=[...] with the label of each score column."
+        f"which column is which. Pass classes=[...] with the label of each score column.{_drop_hint(values)}"
     )
+
+
+def _drop_hint(values: Sequence[Label]) -> str:
+    return " The label -100 usually marks padding or a row to ignore: drop those rows." * (-100 in values)
 
 
 def classes_named_in(
@@ -267,5 +275,6 @@ def encode(labels: Labels, classes: list[Label], what: str = "label") -> Array:
         unknown = f" is not among the classes {listing(classes)}."
         if columns.max() < 0 and _are_positions(labels.values, classes):
             unknown += " Give each row's class by its name."
-        raise RowError(f"The {what} {label!r} in ", row, unknown)
+        kind = LabelError if what == "label" else RowError
+        raise kind(f"The {what} {label!r} in ", row, unknown + _drop_hint([label]))
     return codes

@@ -72,6 +72,9 @@ def choose_rows(
     fifth of the rows is spread evenly over the bands. The rest is shared in proportion to √(q(1 − q)), where
     q is the calibrated probability, or before 20 labels the raw one kept between 0.03 and 0.97.
 
+    A row that was left blank may be chosen again. It then has the weight of its last round, so join the
+    frames in the order in which they were made. If no chosen row is blank, it counts in each of its rounds.
+
     References
     ----------
     Zrnic and Candès, "Active statistical inference", 2024.

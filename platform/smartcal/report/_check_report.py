@@ -8,6 +8,7 @@ from smartcal.assessment import (
     MODEL_COLORS,
     Assessment,
     Comparison,
+    RowsNeeded,
     describe_check,
     forest_height,
     plot_calibration_curve,
@@ -59,7 +60,11 @@ _RATING_METHODS = (
 
 
 def write_check_report(
-    path: PathLike, found: Assessment | Comparison, *, title: str = "Calibration check"
+    path: PathLike,
+    found: Assessment | Comparison,
+    *,
+    plan: RowsNeeded | None = None,
+    title: str = "Calibration check",
 ) -> None:
     """Write a check as one HTML file that needs no network and holds no script.
 
@@ -68,6 +73,8 @@ def write_check_report(
     path : str or path
     found : Assessment or Comparison
         From `assess` or `compare`.
+    plan : RowsNeeded, default=None
+        From `rows_needed`. It is shown after the figures.
     title : str, default="Calibration check"
 
     Examples
@@ -109,6 +116,8 @@ def write_check_report(
     ]:
         blocks += [Heading("What does each rating mean?"), Plots(plots, look="wide")]
     blocks += sections.pop("figures")
+    if plan is not None:
+        blocks += [Heading("How many rows would a validation need?"), *plan._blocks()]
     for (column,), section in sections.items():
         parts = {
             name: own.by_class if column is None else own.by_segment[column]

@@ -29,6 +29,7 @@ Json = dict[str, Any]
 
 _LOOKS = {"helps": "good", "drifted": "bad", "check the input": "bad", "scores have moved": "warn"}
 _MOST_BREAKS, _MOST_SEGMENTS, _MOST_CLASSES = 3, 10, 5
+_LARGE_GAP = 0.1
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -182,9 +183,14 @@ def _segments(gain: Json) -> list[Block]:
     what = "segment" if gain["task"] != "many_labels" else "label or segment" if several else "label"
     kinds = {"label or segment": f"{len(every):,} labels and segments"}.get(what, counted(len(every), what))
     before, after = (len(off[side]) for side in sides)
+    caveat = ""
+    if not after and "after" in gain.get("segments_off_together", ()):
+        caveat = " But taken together, the gaps after calibration are larger than chance explains."
+    elif not after and (largest := max(abs(row["after"]) for row in every)) >= _LARGE_GAP:
+        caveat = f" The rows are too few to tell whether gaps of up to {100 * largest:.0f} points are real."
     tally = (
         f"Of {kinds}, {before or 'none'} {'are' if before > 1 else 'is'} clearly off before calibration and "
-        f"{after or 'none'} after. The gap is the mean probability of {gain['subject']} minus the "
+        f"{after or 'none'} after.{caveat} The gap is the mean probability of {gain['subject']} minus the "
         "observed rate, in percentage points."
     )
     reading = (

@@ -26,10 +26,14 @@ from smartcal.report._held_out import (
     Compared,
     HeldOut,
 )
-from smartcal.report._segment_table import segment_table
+from smartcal.report._segment_table import off_together, segment_table
 from smartcal.report._verdict import Recommended, Verdict, gain_verdict
 from smartcal.stats import LEVEL, Figure, effective_rows
 
+_ROWS_SPENT = (
+    "The rows that test the rule's guarantee cannot also fit the calibrator, so fewer were left to correct "
+    "the segments. If the probabilities matter too, fit a calibrator without the rule, or label more rows."
+)
 _STATE_A_RATE = " If the classes are more or less common where the model is used, state a base rate."
 _COLUMNS = [side + end for side in ("before", "after", "change") for end in ("", "_low", "_high")]
 
@@ -178,6 +182,8 @@ class Gain(Shown):
         -------
         dict
             The attributes by name, with ``table`` as ``metrics``. Those that are None are left out.
+            ``segments_off_together`` lists the sides, of "before" and "after", on which a joint test of all
+            the segments finds gaps. Rows in groups are not tested.
         """
         raw, earlier, default = self._rows.raw, self.against_earlier, self.against_default
         found = {
@@ -202,6 +208,7 @@ class Gain(Shown):
             "coverage": self.coverage,
             "set_size": self.set_size,
             "segments": None if self.segments is None else records(self.segments),
+            "segments_off_together": None if self.segments is None else off_together(self._rows),
         }
         return {name: value for name, value in found.items() if value is not None}
 
@@ -275,6 +282,9 @@ def gain_of(
     # The verdict is reached at one level, so that asking for narrower intervals cannot prove a gain.
     old, new = (before, after) if judged is rows else (Means.of(judged.before), Means.of(judged.calibrated))
     losses = {k: (old.figure(k), new.change_from(old, k, errors.get(k, 0.0))) for k in ("log_loss", "brier")}
+    guaranteed = calibration is not None and calibration.rule is not None and calibration.rule.guarantee
+    if guaranteed and "after" in off_together(rows):
+        notes = [*notes, _ROWS_SPENT]
     return Gain(
         *gain_verdict(judged, losses, doubts),
         table,

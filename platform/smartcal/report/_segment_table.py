@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from smartcal.assessment import losses_by_row
+from smartcal.assessment import losses_by_row, p_value_across
 from smartcal.display import FEWEST_SHOWN
 from smartcal.inputs import TINY, Array
 from smartcal.report._held_out import HeldOut
@@ -36,6 +36,20 @@ def segment_table(rows: HeldOut) -> pd.DataFrame | None:
     whole = pd.concat(tables).dropna(subset="segment").query(f"rows >= {FEWEST_SHOWN}")
     worst = np.maximum(_gap_significance(whole, "before"), _gap_significance(whole, "after"))
     return whole.iloc[np.argsort(-worst, kind="stable")].reset_index(drop=True)
+
+
+def off_together(rows: HeldOut) -> list[str]:
+    """The sides, of "before" and "after", on which a joint test finds gaps in some column's segments.
+
+    It finds gaps that many segments have but none has the rows to prove. Groups could tie the segments to
+    each other, so grouped rows are not tested.
+    """
+    columns = [] if rows.raw.grouped else [cells for _, _, cells in rows.raw.levels()]
+    return [
+        side
+        for side, own in (("before", rows.before), ("after", rows.calibrated))
+        if any(p_value_across(own, cells) * len(columns) <= 1 - rows.raw.confidence for cells in columns)
+    ]
 
 
 def _gap_significance(table: pd.DataFrame, side: str) -> Array:
