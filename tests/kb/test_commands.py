@@ -347,7 +347,7 @@ def test_status_counts_a_data_set_once_as_the_list_does(store):
 
 
 def test_status_explains_the_count_that_an_import_gave(smartcal, store, tmp_path, monkeypatch):
-    skipped = replace(scored("platt"), status="skipped")
+    skipped = replace(scored("platt"), skipped=True)
     store.write([*task_records(), scored("beta", brier=0.1), skipped])
     store.export_snapshot(tmp_path / "both.parquet")
     monkeypatch.setenv("SMARTCAL_KB", str(tmp_path / "both.db"))

@@ -25,9 +25,7 @@ def serve(
     max_body_mb: Annotated[
         int, _limit("The largest request in MiB, before or after it is decompressed.")
     ] = 64,
-    max_rows: Annotated[
-        int, _limit("The most rows in a request, whatever their counts.")
-    ] = 1_000_000,
+    max_rows: Annotated[int, _limit("The most rows in a request, whatever their counts.")] = 1_000_000,
     max_classes: Annotated[int, _limit("The most score columns in a request.")] = 1000,
     max_budget: Annotated[int, _limit("The most calibrator settings that a job may try.")] = 200,
     max_queue: Annotated[int, _limit("The most jobs that may be queued or running, over all replicas.")] = 32,

@@ -139,6 +139,8 @@ def read_rows(
       opens the answer, or if it is the last sentence. Punctuation or the end must follow it, so "no doubt"
       does not count. These places must agree, unless the answer ends with a cue such as ``Answer:`` and a
       class. An opening class needs a cue if another class is also named. Text before ``</think>`` is ignored.
+      A denied or quoted answer does not count, as in "I don't think the answer is B". Nor does a class that
+      is the question, as in ``Correct: no``.
     - A class outside the top tokens gets the most that it could have had, which is the least listed token's
       probability or its share of what is left. A one-word answer that lists no class gives equal chances.
     - Samples from lm-evaluation-harness (``--log_samples``) give each option's log-likelihood, not divided by
