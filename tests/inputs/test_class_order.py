@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from smartcal import DecisionRule, InputError, SmartCal
+from smartcal import DecisionRule, InputError, SmartCal, load, make_calibrator
 from smartcal.inputs import find_classes, read_sample
 
 
@@ -156,3 +157,23 @@ def test_a_lone_score_of_the_rarer_class_needs_no_positive():
     assert fitted.base_rate_.tolist() == [0.98, 0.02]
     with pytest.raises(InputError, match="positive="):
         SmartCal(budget=1, base_rate=0.02).fit(1 - scores, np.where(rare, "fraud", "legit"))
+
+
+@pytest.mark.parametrize("names", [("bad", "good"), (0, 1)])
+def test_after_a_fit_on_the_first_column_two_unnamed_ones_are_not_read_backwards(names, tmp_path):
+    first = np.random.default_rng(0).random(400)
+    y = np.where(np.random.default_rng(1).random(400) < first, *names)
+    both = np.column_stack([first, 1 - first])
+    make_calibrator("beta", positive=names[0]).fit(first, y).save(tmp_path / "c.json")
+    fitted = load(tmp_path / "c.json")
+    with pytest.raises(InputError, match="which of these two columns"):
+        fitted.predict_proba(both)
+    with pytest.raises(InputError, match="which of these two columns"):
+        fitted.to_torch()(torch.as_tensor(both))
+    named = pd.DataFrame(both, columns=list(map(str, names)))
+    np.testing.assert_allclose(fitted.predict_proba(named), fitted.predict_proba(first))
+    # A stated order, and the sorted one, leave no doubt.
+    stated = make_calibrator("beta", classes=names[::-1]).fit(first, y)
+    np.testing.assert_allclose(stated.predict_proba(both[:, ::-1]), stated.predict_proba(first))
+    usual = make_calibrator("beta", positive=names[1]).fit(1 - first, y)
+    np.testing.assert_allclose(usual.predict_proba(both), usual.predict_proba(1 - first))

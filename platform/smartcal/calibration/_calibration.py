@@ -192,6 +192,7 @@ class Calibration(Shown):
     def read_scores(self, scores: Any, segments: Any = None, counts: Array | None = None) -> Scores:
         """New rows, checked as every outlet must check them."""
         rows = self.schema.read_scores(scores, segments)
+        self.schema.refuse_unknown_order(scores)
         stop_at_doubts(doubts_about_scores(scores, self.schema))
         self.check_segments(rows.segments, segments, counts)
         return rows

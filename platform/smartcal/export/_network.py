@@ -184,7 +184,7 @@ def _names_the_classes(steps: list[Any], classes: list[Any]) -> bool:
 def _check_order(output: str, schema: Schema) -> None:
     """A fit on one column puts that column's class last, wherever the model has it."""
     classes = schema.classes.tolist()
-    may_be_lone = schema.positive == 1 if schema.columns is None else len(schema.columns) == 1
+    may_be_lone = schema.layout.alone or len(schema.columns or ()) == 1
     if not (may_be_lone and takes_lone_score(schema)) or schema.confidence:
         return
     if classes != sorted(classes, key=natural_key):

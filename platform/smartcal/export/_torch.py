@@ -188,6 +188,8 @@ class TorchCalibrator(torch.nn.Module):
         matrix = matrix[:, None] if matrix.ndim == 1 and schema.width == 1 else matrix
         if matrix.shape[1:] != (schema.width,):
             raise InputError(f"scores must have shape (n, {schema.width}); got {tuple(matrix.shape)}.")
+        if schema.layout.alone:
+            schema.refuse_unknown_order(np.zeros((1, schema.width)))
         return matrix
 
     def _read_levels(self, scores: torch.Tensor, segments: Segments | None, levels: Any) -> Any:

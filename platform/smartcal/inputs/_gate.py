@@ -125,7 +125,8 @@ def _read_one_label(
     _refuse_multi_label(y, matrix.shape)
     checked, lone = kind.scores(matrix, None), matrix.shape[1] == 1
     codes, labels, position = _read_classes_of(checked.proba, y, classes, positive, columns, lone=lone)
-    layout = Layout(columns, lone_class=0 if not lone and len(labels) == 2 and position == 0 else 1)
+    lone_class = 0 if not lone and len(labels) == 2 and position == 0 else 1
+    layout = Layout(columns, lone_class=lone_class, alone=lone and (classes is None or columns is not None))
     schema = Schema(class_array(labels), kind, checked.floor, layout=layout, positive=position)
     return checked, codes, schema
 

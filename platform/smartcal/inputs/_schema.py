@@ -20,6 +20,7 @@ from smartcal.inputs._names import (
     find_columns,
     named_by,
     names_contradict,
+    natural_key,
     score_other_things,
 )
 from smartcal.inputs._positive import find_positive
@@ -51,12 +52,15 @@ class Layout:
     outcomes: Names | None = None
     #: Of two classes, the one that a score given alone is for.
     lone_class: int = 1
+    #: Whether the fit had one column, and so put that column's class last, wherever the model has it.
+    alone: bool = False
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Layout":
         columns, outcomes = (data[key] and tuple(map(str, data[key])) for key in ("columns", "outcomes"))
         check_integer("lone_class", int(data["lone_class"]), 0, 1)
-        return cls(columns, data["predicted"] and str(data["predicted"]), outcomes, int(data["lone_class"]))
+        predicted = data["predicted"] and str(data["predicted"])
+        return cls(columns, predicted, outcomes, int(data["lone_class"]), bool(data.get("alone")))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +115,18 @@ class Schema:
     def rebuilds(self) -> bool:
         """Whether two classes' probabilities are rebuilt from a predicted class and its confidence."""
         return self.task == "one_label" and self.layout.predicted is not None
+
+    def refuse_unknown_order(self, values: Any) -> None:
+        """Refuses two unnamed columns that could be in the order of ``classes`` or, as is usual, sorted."""
+        classes = self.classes.tolist()
+        if not self.layout.alone or classes == sorted(classes, key=natural_key):
+            return
+        if column_names(values := as_pandas(values)) is None and read_matrix(values).shape[1] == 2:
+            raise InputError(
+                f"The calibrator was fitted on one column, the score of {classes[1]!r}. Nothing shows which "
+                "of these two columns that is. Give that column alone, or a frame with the classes as its "
+                "column names."
+            )
 
     def noting_logits(self, matrix: Array) -> "Schema":
         """With ``like_probabilities`` taken from these scores."""

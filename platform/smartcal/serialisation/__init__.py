@@ -58,6 +58,9 @@ A calibrator file has these keys.
     The names of the score columns and, with many labels, of the outcome columns. Either may be null.
 ``layout.lone_class``
     With two classes, the position of the class that a single unnamed score is for.
+``layout.alone``
+    Optional. True if the fit had one score column. If the classes are then not in sorted order, the library
+    refuses two unnamed columns, whose order it cannot know.
 ``layout.predicted``
     The name of the column that holds the predicted class, or null. With the task ``one_label``, the one score
     column is the confidence c in that class, and the other class has 1 − c.
