@@ -1,6 +1,7 @@
 """Rebuilds the shipped snapshot, prior and meta-models, and evaluates them: ``make knowledge DATA=DIR``.
 
-Run again, it carries on where it stopped. Empty the --work folder after changing how the prior is trained.
+Run again, it carries on where it stopped. After changing how the prior is trained, delete everything in the
+--work folder but knowledge.db.
 
 The builds are in rebuild.toml. A test fails when a calibrator's version is ahead of the snapshot's. This then
 scores only that calibrator again, if the --work folder is still there. So that the shipped prior does not
@@ -23,19 +24,19 @@ from smartcal.cli._progress import progress
 from smartcal.meta import KINDS, train_meta_model
 from smartcal.meta.prior import train_prior
 from smartcal.serialisation import atomic_write, stable_seed
-from smartcal_kb import Store, TaskKey
+from smartcal_kb import DatasetRecord, Store, TaskKey, TaskRecord
+from smartcal_kb._snapshot import SEEDS
 from smartcal_workers.build import Recipe, connect_ray, run_build
 from smartcal_workers.jobs import EvaluateJob
 
 ROOT = Path(__file__).parent.parent
 STAGES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-SNAPSHOT = ROOT / "kb/smartcal_kb/data/seed.parquet"
 PRIOR = ROOT / "platform/smartcal/calibrators/learned/shipped.json"
 META_MODELS = ROOT / "platform/smartcal/meta/shipped"
 
 #: A family's results for `learned` come from a prior that was trained on the other folds' families.
 N_FOLDS = 3
-SHIPPED_STEPS, FOLD_STEPS = 4_200, 1_200
+SHIPPED_STEPS, FOLD_STEPS = 5_100, 1_000
 
 
 def fold_of(family: str) -> int:
@@ -59,6 +60,8 @@ def build(args: argparse.Namespace, role: str, calibrators: list[str] | None) ->
 def grid(args: argparse.Namespace) -> None:
     """Trains the classifiers, and scores every calibrator but `learned`."""
     build(args, "knowledge", [name for name in list_calibrators() if name != "learned"])
+    with Store(args.work / "knowledge.db", create=False) as store:
+        store.export_snapshot(SEEDS[0], compact=True)
 
 
 def trained(args: argparse.Namespace, store: Store, tasks: pd.DataFrame, name: str, steps: int) -> str:
@@ -74,20 +77,22 @@ def trained(args: argparse.Namespace, store: Store, tasks: pd.DataFrame, name: s
 def learned(args: argparse.Namespace) -> None:
     """Scores `learned` on each task, under a prior that never saw the task's family."""
     settings, defaults = tuple(grid_settings(["learned"])), Recipe()
-    with Store(args.work / "knowledge.db", create=False) as store:
-        tables = store.training_tables()
-        done = tables.evaluations.query("calibrator == 'learned' and version == @settings[0].version")
-        tasks = tables.tasks
+    with Store(args.work / "knowledge.db", create=False) as store, Store(args.work / "learned.db") as results:
+        tasks, columns = store.training_tables().tasks, list(TaskKey._fields)
+        done = set(results.training_tables().tasks[columns].itertuples(index=False, name=None))
+        datasets = tasks[["dataset", "content_hash", "family"]].drop_duplicates()
+        results.write(DatasetRecord(*row) for row in datasets.itertuples(index=False))
         for fold in range(N_FOLDS):
             unseen = tasks["family"].map(fold_of) == fold
             text = trained(args, store, tasks[~unseen], f"prior-without-fold-{fold}", FOLD_STEPS)
             prior = Prior.from_dict(json.loads(text))
-            left = tasks.loc[unseen & ~tasks.index.isin(done["task_id"]), list(TaskKey._fields)]
+            keys = map(TaskKey._make, tasks.loc[unseen, columns].itertuples(index=False))
             records = []
-            for key, packed in store.packed_predictions(map(TaskKey._make, left.itertuples(index=False))):
+            for key, packed in store.packed_predictions(key for key in keys if key not in done):
                 job = EvaluateJob(key, settings, defaults.folds, defaults.time_limit, prior)
-                records += job.run(packed, "", gpu=False)
-            store.write(records)
+                records += [TaskRecord(key), *job.run(packed, "", gpu=False)]
+            results.write(records)
+        results.export_snapshot(SEEDS[1], compact=True)
 
 
 def prior(args: argparse.Namespace) -> None:
@@ -95,10 +100,8 @@ def prior(args: argparse.Namespace) -> None:
         PRIOR.write_text(trained(args, store, store.training_tables().tasks, "prior", SHIPPED_STEPS))
 
 
-def snapshot(args: argparse.Namespace) -> None:
-    """Also the meta-models, which learn from the rounded snapshot so that `train` gives users the same."""
-    with Store(args.work / "knowledge.db", create=False) as store:
-        store.export_snapshot(SNAPSHOT, compact=True)
+def models(args: argparse.Namespace) -> None:
+    """They learn from the rounded snapshots, so that `train` gives users the same."""
     (args.work / "seeded.db").unlink(missing_ok=True)
     with Store(args.work / "seeded.db") as store:
         store.import_snapshot()
@@ -122,7 +125,7 @@ def evaluation(args: argparse.Namespace) -> None:
     (out / "end-to-end.jsonl").unlink()
 
 
-STEPS = {step.__name__: step for step in (grid, learned, prior, snapshot, evaluation)}
+STEPS = {step.__name__: step for step in (grid, learned, prior, models, evaluation)}
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from typer.main import get_command
 
 from smartcal.cli import _app
+from smartcal_kb._snapshot import SEEDS
 from tests.support.manual import ROOT, blocks
 
 PACKAGES = (
@@ -50,7 +51,7 @@ def test_every_file_of_the_packages_is_in_it(unpacked):
         files = [path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
         assert package / "py.typed" in files
         assert [path for path in files if not (unpacked / path.relative_to(package.parent)).exists()] == []
-    assert (unpacked / "smartcal_kb/data/seed.parquet").stat().st_size < 20e6
+    assert sum((unpacked / "smartcal_kb/data" / seed.name).stat().st_size for seed in SEEDS) < 20e6
 
 
 @pytest.mark.slow

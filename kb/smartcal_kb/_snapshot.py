@@ -40,7 +40,8 @@ from smartcal_kb._schema import (
 from smartcal_kb._writer import write_records
 from smartcal_kb.errors import KnowledgeBaseError
 
-SEED = Path(__file__).parent / "data" / "seed.parquet"
+#: The shipped snapshots. `learned` has its own, so that retraining its prior leaves the large one as it is.
+SEEDS = tuple(Path(__file__).parent / "data" / name for name in ("seed.parquet", "learned.parquet"))
 
 # Version 2 added fingerprint to the data sets, and feature_version and shipped to the tasks.
 _VERSION = 2
@@ -274,7 +275,7 @@ def import_snapshot(database: Database, path: Path, say: Callable[[str], None]) 
             database.write(partial(_merge_builds, others=header["builds"]), lock="builds")
             database.write(partial(_merge_meta_models, models=header["meta_models"]), lock="meta_models")
             for group in groups:
-                records = _records(snapshot.read_row_group(group), header["compact"], path == SEED)
+                records = _records(snapshot.read_row_group(group), header["compact"], path in SEEDS)
                 added += write_records(database, records)
                 done += snapshot.metadata.row_group(group).num_rows
                 say(f"Loaded {done:,} of {snapshot.metadata.num_rows:,} tasks")

@@ -329,9 +329,11 @@ class Store:
         meta-models are numbered after those already there, and do not displace them. A damaged file adds
         nothing. An interrupted import carries on when it is run again.
         """
-        from smartcal_kb._snapshot import SEED, import_snapshot
+        from smartcal_kb._snapshot import SEEDS, import_snapshot
 
-        return import_snapshot(self._database, SEED if path is None else Path(path), say)
+        return sum(
+            import_snapshot(self._database, one, say) for one in (SEEDS if path is None else [Path(path)])
+        )
 
     def save_study(self, name: str, study: "optuna.Study") -> None:
         """Copy a study to where ``optuna.load_study`` finds it, replacing any of this name."""

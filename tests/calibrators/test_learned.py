@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -70,6 +71,17 @@ def test_with_few_rows_it_is_nearer_the_truth_than_a_plain_fit(n_classes, rival)
             )
             excess[name] += (truth[40:] * np.log(truth[40:] / proba)).sum(axis=1).mean()
     assert excess["learned"] < 0.7 * excess[rival]
+
+
+def test_with_few_rows_it_learns_that_one_classes_score_points_to_another():
+    rng = np.random.default_rng(0)
+    y = rng.integers(4, size=2150)
+    # The top score always names the next class, which no slope or bias for a class can undo.
+    logits = rng.normal(size=(2150, 4)) + 4 * np.eye(4)[(y + 1) % 4]
+    fitted = make_calibrator("learned", input_kind="logits", on_doubt="warn")
+    with warnings.catch_warnings(action="ignore"):
+        fitted.fit(logits[:150], y[:150])
+    assert np.mean(fitted.predict(logits[150:]) == y[150:]) > 0.85
 
 
 @pytest.mark.slow

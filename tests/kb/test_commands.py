@@ -94,7 +94,7 @@ def test_an_argument_that_is_not_utf8_is_named(smartcal, store, kb_url, tmp_path
 def test_seed_loads_the_packages_snapshot_once(smartcal, store, tmp_path, monkeypatch):
     store.write([*task_records(), scored("beta", brier=0.1)])
     store.export_snapshot(tmp_path / "seed.parquet", compact=True)
-    monkeypatch.setattr("smartcal_kb._snapshot.SEED", tmp_path / "seed.parquet")
+    monkeypatch.setattr("smartcal_kb._snapshot.SEEDS", [tmp_path / "seed.parquet"])
     monkeypatch.setenv("SMARTCAL_KB", str(tmp_path / "seeded.db"))
     assert [smartcal("kb", "seed") for _ in range(2)] == ["Added 1 evaluations.\n", "Added 0 evaluations.\n"]
     assert smartcal("sql", "SELECT value FROM winners", "--format", "csv") == "value\n0.1\n"

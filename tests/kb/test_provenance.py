@@ -108,7 +108,7 @@ def test_only_the_seeds_tasks_are_shipped_and_snapshots_remember_it(store, tmp_p
     with Store(tmp_path / "makers.db") as makers:
         makers.write(task_records(task_key("iris"), features={"entropy": 1}, feature_version=3))
         makers.export_snapshot(tmp_path / "seed.parquet", compact=True)
-    monkeypatch.setattr("smartcal_kb._snapshot.SEED", tmp_path / "seed.parquet")
+    monkeypatch.setattr("smartcal_kb._snapshot.SEEDS", [tmp_path / "seed.parquet"])
     store.import_snapshot()
     store.write(task_records())
     store.export_snapshot(tmp_path / "all.parquet", compact=True)

@@ -9,13 +9,13 @@ import smartcal
 from smartcal.calibrators import grid_settings
 from smartcal.meta import FEATURE_VERSION, KINDS, read_meta_model
 from smartcal.records import setting_key
-from smartcal_kb._snapshot import SEED
+from smartcal_kb._snapshot import SEEDS
 from tests.support.scores import distorted
 
 
 def test_every_task_has_every_setting_at_its_present_version():
-    tasks = pq.read_table(SEED, columns=["feature_version", "n_calibration", "evaluations"])
-    evaluations = pc.list_flatten(tasks["evaluations"])
+    tasks = pq.read_table(SEEDS[0], columns=["feature_version", "n_calibration"])
+    evaluations = pc.list_flatten(pq.read_table(list(SEEDS), columns=["evaluations"])["evaluations"])
     columns = {name: pc.struct_field(evaluations, name) for name in ("calibrator", "version", "params")}
     counted = tasks.from_pydict(columns).group_by(list(columns)).aggregate([([], "count_all")])
     found = {tuple(row.values())[:3]: row["count_all"] for row in counted.to_pylist()}

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,12 +12,12 @@ from scipy.special import expit
 import smartcal
 from smartcal import InputError, SmartCal, maps, metrics
 from smartcal.calibrators import REGISTRY, Calibrator, FitContext
-from smartcal.calibrators.learned import Learned, PastMaps, Prior, classes, shipped_prior
+from smartcal.calibrators.learned import Learned, PastMaps, Prior, shipped_prior
 from smartcal.decisions import DecisionRule
 from smartcal.grid import Setting, TaskScores, score_grid, task_features
 from smartcal.inputs import Scores, read_sample
 from smartcal.meta import MetaDataset, read_meta_model, train_meta_model
-from smartcal.meta.prior import _networks
+from smartcal.meta.prior import _more_classes, _two_classes
 from smartcal.meta.prior._episodes import PastTask
 from smartcal.records import setting_key
 from smartcal_kb import DatasetRecord, EvaluationRecord, Store, TaskKey, TaskRecord, pack_arrays
@@ -216,18 +217,34 @@ def test_a_damaged_prior_is_refused_on_opening(team_kb, damage, tmp_path):
         read_meta_model(tmp_path / "m.json")
 
 
-def test_training_and_fitting_compute_the_same_map_for_more_classes():
-    rows, _ = read_sample(*distorted(260, 4, temperature=2)[:2])
-    fitted = rows.take(slice(60))
-    features = classes.describe(FitContext(fitted))
-    episode = _networks.ClassEpisode(rows, features, classes.log_shares(fitted.scores, fitted.weight))
-    outputs = torch.as_tensor(shipped_prior().more_classes(features))[None]
-    trained = _networks.class_probabilities(outputs, [episode], torch.as_tensor)[0].T.numpy()
-    np.testing.assert_allclose(trained, Learned().fit_map(fitted).transform(rows.scores)[60:], atol=1e-3)
+def test_training_and_fitting_compute_the_same_map_for_more_classes(monkeypatch):
+    # Training stops its fits early, which is enough for a gradient.
+    monkeypatch.setattr(_more_classes, "TOLERANCE", 0.01)
+    rows, _ = read_sample(*distorted(220, 4, temperature=2)[:2])
+    fitted, episode = rows.take(slice(60)), _more_classes.ClassEpisode.of(rows)
+    outputs = torch.as_tensor(shipped_prior().more_classes(episode.features))[None]
+    trained = _more_classes.class_probabilities(outputs, [episode], partial(torch.tensor, dtype=float))
+    found = Learned().fit_map(fitted)
+    assert "radial" in json.dumps(found.to_dict())
+    np.testing.assert_allclose(trained[0].T, found.transform(rows.scores)[60:], atol=1e-3)
+
+
+def test_the_kernels_derivative_matches_finite_differences(monkeypatch):
+    monkeypatch.setattr(_more_classes, "TOLERANCE", 1e-6)
+    monkeypatch.setattr(_more_classes, "_GRADIENT_STEPS", 15)
+    rng = np.random.default_rng(0)
+    offset, design = (torch.tensor(rng.normal(size=(1, size, 20)), requires_grad=True) for size in (3, 4))
+    y = torch.tensor(np.eye(3)[:, rng.integers(3, size=20)])[None]
+    assert torch.autograd.gradcheck(
+        lambda offset, design: _more_classes._fit_kernel(offset, design, y),
+        (offset, design),
+        atol=1e-4,
+        check_undefined_grad=False,
+    )
 
 
 @pytest.mark.parametrize(
-    ("n_classes", "train"), [(2, _networks.train_two_classes), (3, _networks.train_more_classes)]
+    ("n_classes", "train"), [(2, _two_classes.train_two_classes), (3, _more_classes.train_more_classes)]
 )
 @pytest.mark.slow
 def test_training_improves_on_an_untrained_network(n_classes, train):

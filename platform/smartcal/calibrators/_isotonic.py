@@ -18,7 +18,12 @@ def _pool(tally: Tally) -> tuple[Array, Array, Array]:
 
 
 class Isotonic(Calibrator):
-    """Pool-adjacent-violators on bins of five rows or more, kept half a row away from 0 and 1."""
+    """Pool-adjacent-violators on bins of five rows or more, kept half a row away from 0 and 1.
+
+    Neighbouring rows are pooled before any label is read, until each pool has five rows. If there are ten
+    groups or more, those rows are of five groups. The steps lie midway between pools. The other isotonic and
+    binned fits pool rows in the same way.
+    """
 
     name = "isotonic"
     version = 3
@@ -75,7 +80,10 @@ def _level_with_one_more_hit(tally: Tally) -> Array:
 
 
 class VennAbers(Calibrator):
-    """Inductive Venn-Abers: the isotonic fits with the new row as a miss and as a hit, merged into one."""
+    """Inductive Venn-Abers: the isotonic fits with the new row as a miss and as a hit, merged into one.
+
+    It follows Vovk and others (2015).
+    """
 
     name = "venn_abers"
     version = 3

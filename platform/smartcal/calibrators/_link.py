@@ -79,7 +79,10 @@ def link_of(context: FitContext, penalty: float) -> maps.FittedMap:
 
 
 class Link(OnDevice):
-    """softmax(g(p)) with one smooth g for all classes, optionally followed by vector or matrix scaling."""
+    """softmax(g(p)) with one smooth g for all classes, optionally followed by vector or matrix scaling.
+
+    With over 256 classes, g is fitted on 2,000 of the rows.
+    """
 
     name = "link"
     version = 3

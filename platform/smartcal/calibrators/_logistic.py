@@ -49,7 +49,11 @@ def _fit_basis(
 
 
 class Platt(Calibrator):
-    """The sigmoid of an affine map, fitted to Platt's soft targets; optionally binned afterwards."""
+    """The sigmoid of an affine map, fitted to Platt's soft targets; optionally binned afterwards.
+
+    The soft targets flatten the slope of a strong model a little. For plain logistic regression, with
+    intervals, use ``SmartCal(calibrators="platt")``. The binning follows Kumar and others (2019).
+    """
 
     name = "platt"
     version = 3
@@ -79,7 +83,10 @@ class Platt(Calibrator):
 
 
 class Beta(Calibrator):
-    """Logistic regression on log p and -log(1 - p), with slopes of at least 0."""
+    """Logistic regression on log p and -log(1 - p), with slopes of at least 0.
+
+    It follows Kull and others (2017).
+    """
 
     name = "beta"
     space = {"form": Choice(("abm", "am", "ab"))}
@@ -113,7 +120,10 @@ class Quadratic(Calibrator):
 
 
 class Spline(Calibrator):
-    """Logistic regression on the logit and cubic B-splines of it, with a penalty on their bending."""
+    """Logistic regression on the logit and cubic B-splines of it, with a penalty on their bending.
+
+    A search tries it only with 20 rows a class or more.
+    """
 
     name = "spline"
     version = 3

@@ -72,7 +72,10 @@ class VectorScaling(Calibrator):
 
 
 class MatrixScaling(OnDevice):
-    """softmax(W z + b), on the centred logits where given, penalised towards temperature scaling."""
+    """softmax(W z + b), on the centred logits where given, penalised towards temperature scaling.
+
+    A search tries a full matrix, here or elsewhere, only with max(5, K / 5) rows a class or more.
+    """
 
     name = "matrix_scaling"
     space = {"penalty": Real(0.3, 1000.0)}
@@ -86,7 +89,10 @@ class MatrixScaling(OnDevice):
 
 
 class Dirichlet(OnDevice):
-    """Matrix scaling on log p that penalises only the off-diagonal weights and the intercepts."""
+    """Matrix scaling on log p that penalises only the off-diagonal weights and the intercepts.
+
+    It follows Kull and others (2019).
+    """
 
     name = "dirichlet"
     space = {"off_diagonal_penalty": Real(1.0, 3000.0), "intercept_penalty": Real(0.01, 100.0)}
@@ -113,7 +119,10 @@ def _fit_structured(context: FitContext, penalty: float, full: bool) -> maps.Fit
 
 
 class StructuredVector(Calibrator):
-    """Smoothed temperature scaling, then vector scaling under a penalty that grows with K."""
+    """Smoothed temperature scaling, then vector scaling under a penalty that grows with K.
+
+    It follows Berta and others (2025).
+    """
 
     name = "structured_vector"
     space = {"penalty": Real(1e-3, 30.0)}
@@ -126,7 +135,10 @@ class StructuredVector(Calibrator):
 
 
 class StructuredMatrix(OnDevice):
-    """Smoothed temperature scaling, then matrix scaling whose off-diagonal is penalised K - 1 times more."""
+    """Smoothed temperature scaling, then matrix scaling whose off-diagonal is penalised K - 1 times more.
+
+    It follows Berta and others (2025).
+    """
 
     name = "structured_matrix"
     space = {"penalty": Real(0.01, 30.0)}

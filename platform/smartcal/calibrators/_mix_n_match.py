@@ -14,7 +14,10 @@ _SECOND = {cls.name: cls() for cls in (Isotonic, CenteredIsotonic, Histogram)}
 
 
 class MixNMatch(Calibrator):
-    """A parametric calibrator, then a non-parametric one on its output."""
+    """A parametric calibrator, then a non-parametric one on its output.
+
+    It follows Zhang and others (2020).
+    """
 
     name = "mix_n_match"
     version = 3

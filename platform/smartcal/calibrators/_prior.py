@@ -12,8 +12,10 @@ from smartcal.errors import InputError
 from smartcal.inputs import Array, Scores
 from smartcal.maps import FittedMap
 
-#: Raised whenever a network's inputs or outputs change. Version 2 added meta-features.
-VERSION = 2
+#: Raised whenever a network's inputs or outputs change. Version 2 added meta-features, and 3 outputs.
+VERSION = 3
+# The outputs for more classes that switch off what version 3 added: two terms and the kernel.
+_SWITCHED_OFF = np.array([0.0, 0.0, -30.0, -30.0, -30.0, 0.0, 0.0, 0.0])
 # Standardised meta-features are clipped here, so an unusual task gets the nearest known prior.
 _FARTHEST = 3.5
 # Each sketch hashes the rows again. Past this many, a part is enough to show an overlap in its bits.
@@ -42,6 +44,13 @@ class Network:
         for weights, bias in zip(self.weights[:-1], self.biases, strict=False):
             values = xp.tanh(values @ weights + bias)
         return values @ self.weights[-1] + self.biases[-1]
+
+    def with_outputs(self, constants: Array) -> "Network":
+        """With these further outputs, whatever the input."""
+        weights = [*self.weights[:-1], np.pad(self.weights[-1], ((0, 0), (0, len(constants))))]
+        return replace(
+            self, weights=weights, biases=[*self.biases[:-1], np.append(self.biases[-1], constants)]
+        )
 
     def to_dict(self) -> dict[str, Any]:
         layers = {
@@ -174,4 +183,7 @@ class Prior:
                 f"its prior has version {data['version']}; a newer SmartCal may have written it."
             )
         past = {int(key): PastMaps.from_dict(known) for key, known in data["past"].items()}
-        return cls(Network.from_dict(data["two_classes"]), Network.from_dict(data["more_classes"]), past)
+        more_classes = Network.from_dict(data["more_classes"])
+        if data["version"] < 3:
+            more_classes = more_classes.with_outputs(_SWITCHED_OFF)
+        return cls(Network.from_dict(data["two_classes"]), more_classes, past)

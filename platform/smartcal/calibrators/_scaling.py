@@ -31,7 +31,10 @@ def smoothed(fitted: maps.FittedMap, context: FitContext, rows: float) -> maps.F
 
 
 class TemperatureScaling(Calibrator):
-    """softmax(z / T), then mixed with the uniform distribution at weight smoothing / (n + smoothing)."""
+    """softmax(z / T), then mixed with the uniform distribution at weight smoothing / (n + smoothing).
+
+    It follows Guo and others (2017).
+    """
 
     name = "temperature"
     space = {"smoothing": Real(0.0, 2.0, log=False)}
@@ -47,7 +50,10 @@ class TemperatureScaling(Calibrator):
 
 
 class EnsembleTemperature(Calibrator):
-    """A convex mix of the temperature-scaled, the original and the uniform distribution."""
+    """A convex mix of the temperature-scaled, the original and the uniform distribution.
+
+    It follows Zhang and others (2020).
+    """
 
     name = "ensemble_temperature"
 
@@ -105,7 +111,10 @@ class AdaptiveTemperature(Calibrator):
 
 
 class MetaCal(Calibrator):
-    """Temperature scaling below an entropy threshold set on held-out rows, the uniform distribution above."""
+    """Temperature scaling below an entropy threshold set on held-out rows, the uniform distribution above.
+
+    It follows Ma and Blaschko (2021).
+    """
 
     name = "meta_cal"
     version = 3

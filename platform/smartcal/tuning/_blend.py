@@ -30,10 +30,8 @@ _CLEARLY_LOWER, _BINNED_ROWS = 0.6, 100
 _PSEUDO_COUNT = 0.15
 # Up to this many rows, ``learned`` is favoured in full.
 _FEW_ROWS = 50
-# Its pseudo-count, the power of the rows at which that fades, and its head start: two classes, and more.
-_LEARNED_PRIOR = ((50.0, 1.6, 6.0), (5.0, 1.5, 1.5))
-# With more classes and so few rows, this pseudo-count for ``identity`` spares scores that were right.
-_IDENTITY_ROWS = 3.0
+# Its pseudo-count and head start, for two classes and for more; and the power of the rows that fades both.
+_LEARNED_PRIOR, _FADING = ((50.0, 6.0), (20.0, 3.0)), 1.3
 # Fewer rows than this cannot show that a member with this much weight adds nothing. Under so many,
 # ``identity`` is also favoured in a search without ``learned``.
 _MANY_ROWS, _HEAVY = 1_000, 0.1
@@ -109,9 +107,8 @@ def _favourite(candidates: list[Candidate], n_rows: float, n_classes: int) -> tu
     if not is_learned.any():
         favoured = is_identity & (n_rows < _MANY_ROWS)
         return favoured, favoured * min(max(280.0 / n_rows, 0.7), 4.0), 0.0
-    (rows, power, lead), scarcity = _LEARNED_PRIOR[n_classes > 2], min(1.0, _FEW_ROWS / n_rows)
-    spared = is_identity * (n_classes > 2) * _IDENTITY_ROWS * scarcity**2
-    return is_learned, is_learned * rows * scarcity**power + spared, lead * scarcity**1.5
+    (rows, lead), scarcity = _LEARNED_PRIOR[n_classes > 2], min(1.0, _FEW_ROWS / n_rows) ** _FADING
+    return is_learned, is_learned * rows * scarcity, lead * scarcity
 
 
 def _heaviest(weights: Array, sizes: Array) -> Array:

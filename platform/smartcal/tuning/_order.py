@@ -21,7 +21,12 @@ _SLOPES = {"probability": 1, "logit": 1, "beta": 2, "beta_midpoint": 2}
 def preserving(
     blend: FittedMap, preserve: Preserve, sample: Sample, folds: Folds, on_folds: list[FittedMap]
 ) -> tuple[FittedMap, list[str]]:
-    """The map to keep, and notes. ``on_folds`` is the same blend as fitted on each fold."""
+    """The map to keep, and notes. ``on_folds`` is the same blend as fitted on each fold.
+
+    A rising curve is the blend's isotonic projection on a grid of round scores, weighted by the rows, with
+    0.001 * asinh(logit) added to its log-odds. It is stored within 0.01 in log-odds over the fitted range,
+    and 0.1 beyond. A blend of one or two formulas that provably rise is kept as it is.
+    """
     if preserve == "prediction":
         return (blend if isinstance(blend, maps.Identity) else maps.KeepTop(blend)), []
     if preserve is None or sample.n_classes > 2:

@@ -34,8 +34,7 @@ _SIMPLE = (
 # The knowledge base has few events as rare as this. They need a map that shifts the logit, so one is added.
 _RARE = 0.005
 _LOGISTIC = Setting.of("beta", form="am")
-# Nor has it tasks with this many rows of the rarer class, which can afford a curve of any shape.
-_MANY_EVENTS = 10_000
+# The recommended curves are often all smooth, and a blend gains from one that can take any shape.
 _FREE_CURVE = Setting.of("centered_isotonic")
 
 
@@ -52,7 +51,14 @@ def plan_search(
     model: MetaModel,
     classifier: str | None,
 ) -> SearchPlan:
-    """The settings to start from, and the number of trials."""
+    """The settings to start from, and the number of trials.
+
+    ``learned`` comes first, unless the budget is 1. For an event rarer than 1 in 200 a logistic fit follows.
+    A calibrator that the meta-model has too few results for always gets a trial.
+
+    With a budget, or a narrower pool, nothing ends early. The shortlist takes all of a budget up to 5, 8 of 9
+    and 19 of 30, and Optuna's TPE spends the rest on the search spaces of the shortlist's calibrators.
+    """
     asked = [name for name in pool if name != "identity"]
     in_order = constraints.orders_classes(sample.n_classes)
     # Whoever picks some calibrators wants them explored, so that search never stops early.
@@ -88,8 +94,8 @@ def plan_search(
         )
         if stops_early:
             worthwhile = ranked[: _expected_to_gain(advice.ranked, sample)]
-            is_large = sample.n_classes == 2 and sample.class_weight.min() >= _MANY_EVENTS
-            settings = list(dict.fromkeys(first + worthwhile + untried + [_FREE_CURVE] * bool(is_large)))
+            free = [_FREE_CURVE] * (sample.n_classes == 2)
+            settings = list(dict.fromkeys(first + worthwhile + untried + free))
             # Optuna goes on only where the whole shortlist was expected to gain.
             trials = len(settings) + (worthwhile == ranked)
         else:

@@ -18,9 +18,29 @@ _MOST_CLASSES = 100
 
 
 class Learned(Calibrator):
-    """One Bayesian fit, under a prior that a network predicts from the task's meta-features."""
+    """One Bayesian fit, under a prior that a network predicts from the task's meta-features.
+
+    Notes
+    -----
+    With two classes it is fitted on a histogram of 72 logits, so its cost hardly grows with the rows. The
+    network reads 50 meta-features. The terms are the logit, its asinh, the probability, the standardised
+    logit, the logit of the rank, log(p + e) and log(1 - p + e) at three values of e, marks for exactly 0
+    and 1, and eight bumps along the rank. The fitted log-odds are shrunk by their Laplace variance.
+
+    With 3 to 100 classes the network reads 34 meta-features. The shared terms are those of ``link``, and
+    three for each class that need no labels: the log of its mean score, its mean log score, and how often it
+    has the top score. A bias and a slope for each class follow. With up to 400 rows and 40 classes, a
+    correction like that of ``kernel`` comes last, on 48 centres. A learned factor then scales the logits.
+
+    Both end by mixing in learned shares of the raw scores and of the uniform distribution. The raw share may
+    move no class's predicted total by more than a standard error, or it would inflate a rare event.
+
+    Corrections by segment start from the blend, and so from this prior. A past map's evidence is its
+    likelihood on the new labels. The own fit's is its likelihood less its effective number of coefficients.
+    """
 
     name = "learned"
+    version = 3
 
     def _fit(self, context: FitContext) -> maps.FittedMap:
         prior = context.prior or shipped_prior()

@@ -1,4 +1,6 @@
-"""More than two classes: the shared link, then a bias and a slope for each class, under a network's prior."""
+"""More than two classes, under a network's prior: the shared link, then a bias and a slope for each class,
+then with few rows a kernel.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -6,18 +8,35 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smartcal import maps
+from smartcal.calibrators._basis import DEEP_OFFSET, Basis, make_basis
 from smartcal.calibrators._link import HIGH_OFFSETS, LOW_OFFSETS
 from smartcal.calibrators._scaling import smoothed
 from smartcal.calibrators.learned.curve import MOST_TRAINED_ROWS, most_kept
-from smartcal.calibrators.solver import Features, FitContext, fit_affine, fit_shared_softmax, fit_temperature
+from smartcal.calibrators.solver import (
+    Features,
+    FitContext,
+    fit_affine,
+    fit_class_weights,
+    fit_shared_softmax,
+    fit_temperature,
+)
 from smartcal.inputs import LOG_FLOOR, Array, Scores
 
-#: The link's terms, and the log of each class's mean score.
-N_TERMS = 4 + len(LOW_OFFSETS) + len(HIGH_OFFSETS)
+_LINK_TERMS = 3 + len(LOW_OFFSETS) + len(HIGH_OFFSETS)
+#: The link's terms, and the three of `class_terms`.
+N_TERMS = _LINK_TERMS + 3
 # Bands of a probability, in each of which the scores and the true classes are counted.
 _BANDS = np.array([1e-6, 3e-3, 0.08, 0.45, 0.9, 0.998])
 N_FEATURES = 34
-N_OUTPUTS = 2 * N_TERMS + 7
+N_OUTPUTS = 2 * N_TERMS + 11
+
+#: The kernel is for up to this many rows, too few for folds to choose its penalty, and this many classes.
+MOST_KERNEL_ROWS, MOST_KERNEL_CLASSES = 400, 40
+N_CENTRES = 48
+# A kernel with a smaller scale would enlarge the file and change nothing.
+_LEAST_KERNEL_SCALE = 0.03
+# Holds the kernel's own bias at 0, since the stage before it has fitted one.
+_NO_BIAS = 1e6
 
 
 class Hyperparameters(NamedTuple):
@@ -32,6 +51,12 @@ class Hyperparameters(NamedTuple):
     #: The weight of the raw scores, and that of the uniform distribution as a pseudo-count.
     kept: Any
     smoothing_rows: Any
+    #: The kernel's scale, and the powers in `kernel_scales`.
+    kernel_scale: Any
+    agreement_power: Any
+    variance_power: Any
+    #: The inverse temperature before the kernel. The earlier stages have seen the labels, and are too sure.
+    kernel_inverse: Any
 
 
 def log_shares(scores: Scores, weight: Array) -> Array:
@@ -39,10 +64,38 @@ def log_shares(scores: Scores, weight: Array) -> Array:
     return logs - logs.mean()
 
 
-def terms(scores: Scores, shares: Array) -> Array:
+def class_terms(scores: Scores, weight: Array) -> Array:
+    """(3, K), without labels: the log of each class's mean score, its mean log, and how often it leads."""
+    share, logs = weight / weight.sum(), scores.log_proba
+    leads = logs >= logs.max(axis=1, keepdims=True) - 1e-9
+    leading = np.log(share / leads.sum(axis=1) @ leads + 1 / weight.sum())
+    found = np.array([log_shares(scores, weight), share @ logs, leading])
+    return found - found.mean(axis=1, keepdims=True)
+
+
+def terms(scores: Scores, of_classes: Array) -> Array:
     """(terms, K, n)."""
     link = maps.link_features(scores, LOW_OFFSETS, HIGH_OFFSETS)
-    return np.concatenate([link, np.broadcast_to(shares[:, None], link[:1].shape)])
+    return np.concatenate([link, np.broadcast_to(of_classes[..., None], (len(of_classes), *link.shape[1:]))])
+
+
+def kernel_basis(scores: Scores, weight: Array) -> tuple[Basis, Array]:
+    """The basis, and each feature's mean as a column."""
+    basis = make_basis(scores, weight, DEEP_OFFSET, N_CENTRES)
+    return basis, (basis.features @ weight / weight.sum())[:, None]
+
+
+def kernel_scales(prior: Hyperparameters, features: Any, residuals: Any, weight: Any) -> Any:
+    """Each feature's prior scale, as a column. Shapes: centred (features, n), (K, n) and (1, n).
+
+    The scale grows with how well the residuals of nearby rows agree.
+    """
+    squares = features**2 * weight
+    together = (((features * weight) @ residuals.mT) ** 2).sum((-1, -2))
+    apart = (squares.sum(-2) * (residuals**2).sum(-2)).sum(-1)
+    scale = prior.kernel_scale * ((together + 0.1) / (apart + 0.1)) ** prior.agreement_power
+    variance = squares.sum(-1) / weight.sum(-1) + 1e-3
+    return (scale[..., None] * (50 * variance) ** prior.variance_power[..., None])[..., None]
 
 
 def describe(context: FitContext) -> Array:
@@ -104,10 +157,12 @@ def _shape(context: FitContext, scaled: Array) -> Array:
 def hyperparameters(xp: Any, outputs: Any, features: Any) -> Hyperparameters:
     """From a network's outputs, in NumPy or torch."""
     natural, inverse = xp.exp(features[..., :1]), xp.exp(features[..., 1:2])
-    bounded = 4 * xp.tanh(outputs / 4)
+    # The scales among the last eight outputs can fall to 0, as they do in a converted older prior.
+    earlier, later, n_earlier = outputs[..., :-8], outputs[..., -8:], N_TERMS - 2
+    bounded, later_scales = 4 * xp.tanh(earlier / 4), xp.exp(later[..., 2:5].clip(max=4) - 1)
     means, scales, rest = (
-        0.25 * outputs[..., :N_TERMS],
-        xp.exp(bounded[..., N_TERMS:-7] - 1),
+        0.25 * earlier[..., :n_earlier],
+        xp.exp(bounded[..., n_earlier:-7] - 1),
         bounded[..., -7:],
     )
     first = (
@@ -115,36 +170,68 @@ def hyperparameters(xp: Any, outputs: Any, features: Any) -> Hyperparameters:
         + 0.1 * rest[..., :1] * natural
         + 0.1 * rest[..., 1:2] * xp.tanh(natural)
     )
+    # Terms that are logs of scores are in units of the inverse temperature.
     return Hyperparameters(
-        xp.concatenate([first, means[..., 1:]], -1),
-        xp.concatenate([scales[..., :1] * inverse, scales[..., 1:]], -1),
+        xp.concatenate([first, means[..., 1:], 0.25 * later[..., :1] * inverse, 0.25 * later[..., 1:2]], -1),
+        xp.concatenate(
+            [
+                scales[..., :1] * inverse,
+                scales[..., 1:],
+                later_scales[..., :1] * inverse,
+                later_scales[..., 1:2],
+            ],
+            -1,
+        ),
         xp.exp(rest[..., 2] - 1),
         xp.exp(rest[..., 3] - 1),
         xp.exp(0.05 * rest[..., 4]),
         1 / (1 + xp.exp(2 - 1.5 * rest[..., 5])),
         xp.exp(rest[..., 6] - 2),
+        2 * later_scales[..., 2],
+        1.5 * xp.tanh(later[..., 5] / 2),
+        0.6 * xp.tanh(later[..., 6] / 4),
+        xp.exp(0.6 * xp.tanh(later[..., 7] / 4)),
     )
+
+
+def _with_kernel(context: FitContext, base: maps.FittedMap, prior: Hyperparameters) -> maps.FittedMap:
+    basis, mean = context.shared("learned basis", lambda: kernel_basis(context.scores, context.all_weight))
+    scores, features = base.apply(context.scores), basis.features - mean
+    residuals = np.eye(context.n_classes)[:, context.y] - scores.proba.T
+    scales = kernel_scales(prior, features, residuals, context.weight[None])
+    penalty = np.tile(np.append(np.full(len(features), 0.5), _NO_BIAS), (context.n_classes, 1))
+    inverse = float(prior.kernel_inverse)
+    theta = fit_class_weights(
+        context.rescored(scores, "learned"), "kernel", scales * features, penalty, inverse
+    )
+    weights = theta[:, :-1] * scales.T
+    return basis.correcting(maps.Chain([base, maps.Temperature(inverse)]), weights, -(weights @ mean)[:, 0])
 
 
 def fit_classes(context: FitContext, prior: Hyperparameters) -> tuple[maps.FittedMap, float]:
     """The map, and about how many coefficients the rows decided."""
-    shares = context.shared("log shares", lambda: log_shares(context.scores, context.all_weight))
-    design = Features.for_softmax(context, "learned", lambda scores: terms(scores, shares), N_TERMS)
+    of_classes = context.shared("class terms", lambda: class_terms(context.scores, context.all_weight))
+    design = Features.for_softmax(context, "learned", lambda scores: terms(scores, of_classes), N_TERMS)
     theta = fit_shared_softmax(design, prior.means, np.diag(prior.scales**-2.0))
-    link = maps.Link(LOW_OFFSETS, HIGH_OFFSETS, theta[:-1])
-    shared = [link, maps.Affine(np.zeros(context.n_classes), theta[-1] * shares)]
+    link = maps.Link(LOW_OFFSETS, HIGH_OFFSETS, theta[:_LINK_TERMS])
+    shared = [link, maps.Affine(np.zeros(context.n_classes), theta[_LINK_TERMS:] @ of_classes)]
     own = fit_affine(
         context.rescored(maps.Chain(shared).apply_in_blocks(context.scores), "learned"),
         bias=0.5 / prior.bias_scale**2,
         diagonal=0.5 / prior.slope_scale**2,
         feature="sqrt",
     )
+    fitted: maps.FittedMap = maps.Chain([*shared, own])
+    information = 0.5 * context.class_weight * (prior.bias_scale**2 + 0.5 * prior.slope_scale**2)
+    is_small = context.all_weight.sum() <= MOST_KERNEL_ROWS and context.n_classes <= MOST_KERNEL_CLASSES
+    if is_small and prior.kernel_scale > _LEAST_KERNEL_SCALE:
+        fitted = _with_kernel(context, fitted, prior)
+        information += 0.5 * context.class_weight * prior.kernel_scale**2
     # The allowance for uncertainty would keep a rare class too high however many rows there are.
     cooling = float(prior.moderation) ** min(1.0, MOST_TRAINED_ROWS / context.total_weight)
-    fitted = maps.Chain([*shared, maps.Affine(cooling * own.weights, cooling * own.bias, "sqrt", cooling)])
+    fitted = maps.Chain([fitted, maps.Temperature(cooling)])
     excess = context.weight @ context.scores.proba - context.class_weight
     kept = min(float(prior.kept), most_kept(context.class_weight, excess).min())
     mixed = maps.Mixture(np.array([1 - kept, kept]), [fitted, maps.Identity()])
-    information = 0.5 * context.class_weight * (prior.bias_scale**2 + 0.5 * prior.slope_scale**2)
     freedom = 1.0 + float((information / (1 + information)).sum())
     return smoothed(mixed, context, float(prior.smoothing_rows)), freedom

@@ -17,10 +17,10 @@ from smartcal.inputs import Array, Sample, Scores
 
 _LEAST_ROWS = 20
 _MOST_TEST_ROWS = 1_500
-#: Training on more classes costs too much, so a task with more gives episodes on some of them.
-MOST_CLASSES = 16
+# The most classes of an episode, and each limit's chance. Many cost more, and a part of them is a new task.
+_CLASS_LIMITS = {3: 0.07, 4: 0.07, 5: 0.04, 7: 0.04, 10: 0.08, 16: 0.55, 40: 0.15}
 # The share of the episodes that is changed in each way.
-_CHANGES = {"distorted": 0.11, "right": 0.03, "smooth": 0.09, "rare": 0.09, "separable": 0.02}
+_CHANGES = {"distorted": 0.17, "right": 0.03, "smooth": 0.09, "rare": 0.09, "separable": 0.02}
 # The share of the rare episodes in which the scores follow the rate.
 _FOLLOWING = 0.6
 # Scores of exactly 0 or 1, whose logs are beyond this, stay so.
@@ -131,10 +131,9 @@ def _rare(logits: Array, y: Array, n: int, rng: np.random.Generator) -> tuple[Ro
 
 
 def few_class_rows(task: Sample, count: int, rng: np.random.Generator) -> Sample:
-    """Up to ``count`` rows in random order, of at most `MOST_CLASSES` classes."""
-    kept = np.arange(task.n_classes)
-    if task.n_classes > MOST_CLASSES:
-        kept = np.sort(rng.choice(task.n_classes, MOST_CLASSES, replace=False))
+    """Up to ``count`` rows in random order, of all the classes or some."""
+    most = rng.choice(list(_CLASS_LIMITS), p=list(_CLASS_LIMITS.values()))
+    kept = np.sort(rng.permutation(task.n_classes)[:most])
     rows = rng.permutation(np.flatnonzero(np.isin(task.y, kept)))[:count]
     logs, y = task.scores.log_proba[rows][:, kept].T, np.searchsorted(kept, task.y[rows])
     change = _change(rng)
@@ -142,4 +141,8 @@ def few_class_rows(task: Sample, count: int, rng: np.random.Generator) -> Sample
         logs = _moved(logs, 0.5, rng.normal(0, 0.7, (len(kept), 1)) * (rng.random() < 0.5), rng)
     elif change in ("right", "smooth"):
         y = (logs + rng.gumbel(size=logs.shape)).argmax(axis=0)
+    if change == "smooth":
+        # As from a large network: too sure, and at times fond of a class, but otherwise right.
+        fondness = rng.normal(0, 0.5, (len(kept), 1)) * (rng.random() < 0.3)
+        logs = _moved(logs * 1.2, 0.3, fondness, rng)
     return Sample(Scores.softmax(np.array(logs, order="C")), y, np.ones(len(y)))

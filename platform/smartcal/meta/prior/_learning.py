@@ -1,4 +1,8 @@
-"""Learns a prior from a knowledge base's stored predictions."""
+"""Learns a prior from a knowledge base's stored predictions.
+
+An episode has 20 to 6,000 rows, or with more than two classes 25 to 300. Each family of data sets is drawn
+equally often, and three times as often if its predictions were saved from a model in use.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -127,7 +131,8 @@ def _with_networks(
     """The shipped prior with each network retrained, unless that does worse on families left out."""
     import torch
 
-    from smartcal.meta.prior._networks import train_more_classes, train_two_classes
+    from smartcal.meta.prior._more_classes import train_more_classes
+    from smartcal.meta.prior._two_classes import train_two_classes
 
     def counting(name: str, purpose: str) -> Callable[[int], None]:
         what = f"Training the prior for {name.replace('_', ' ')}, {purpose}"
