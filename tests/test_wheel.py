@@ -100,7 +100,7 @@ def test_the_light_install_asks_for_what_the_library_imports_and_as_the_full_one
     }
     outside = imported - sys.stdlib_module_names - {"smartcal", "smartcal_kb", "torch"}
     owners = packages_distributions()
-    assert {canonicalize_name(owners[module][0]) for module in outside} <= set(light)
+    assert [name for name in outside if set(light).isdisjoint(map(canonicalize_name, owners[name]))] == []
     assert (ROOT / "platform/LICENSE").read_text() == (ROOT / "LICENSE").read_text()
 
 

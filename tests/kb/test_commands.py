@@ -352,4 +352,4 @@ def test_status_explains_the_count_that_an_import_gave(smartcal, store, tmp_path
     store.export_snapshot(tmp_path / "both.parquet")
     monkeypatch.setenv("SMARTCAL_KB", str(tmp_path / "both.db"))
     assert smartcal("kb", "import", tmp_path / "both.parquet") == "Added 2 evaluations.\n"
-    assert "count those too, which makes 2." in smartcal("kb", "status")
+    assert "count those too" in smartcal("kb", "status")

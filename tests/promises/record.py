@@ -37,6 +37,7 @@ def record_calibrators(folder):
         "conformal_size_matched": ConformalClassifier(alpha=0.2, calibrator="size_matched"),
         "logits": smartcal.make_calibrator("matrix_scaling", input_kind="logits"),
         "binary": smartcal.SmartCal(),
+        "classic": smartcal.SmartCal(calibrators="platt", base_rate=0.1),
         "keep_top": smartcal.SmartCal(preserve="prediction"),
         "base_rate": smartcal.SmartCal(base_rate=[0.6, 0.3, 0.1]),
     }
@@ -49,7 +50,8 @@ def record_calibrators(folder):
     }
     for name, estimator in estimators.items():
         if not (path := folder / f"calibrator-{name}.json").exists():
-            rows = {"binary": (scores[:, 0], y == 0), "logits": (np.log(scores), labels)}
+            rows = dict.fromkeys(("binary", "classic"), (scores[:, 0], y == 0))
+            rows["logits"] = np.log(scores), labels
             estimator.fit(*rows.get(name, (scores, labels))).save(path)
 
 

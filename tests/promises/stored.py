@@ -1,5 +1,6 @@
 """What each stored example must go on giving."""
 
+import json
 import warnings
 
 import numpy as np
@@ -66,7 +67,11 @@ PAST_SCORES = Scores.softmax(np.sin(np.arange(600.0) ** 2).reshape(3, -1))
 def prior_output(path):
     """What the prior says, apart from any fit."""
     prior = read_meta_model(path).prior
-    outputs = [network(network.middle + 1).tolist() for network in (prior.two_classes, prior.more_classes)]
+    stored, outputs = json.loads(path.read_text(encoding="utf-8"))["prior"], []
+    for name in ("two_classes", "more_classes"):
+        # Opening an older prior adds outputs, after those that it stored.
+        network = getattr(prior, name)
+        outputs.append(network(network.middle + 1)[: len(stored[name]["biases"][-1])].tolist())
     assert prior.for_new(PAST_SCORES).past == {}
     return [*outputs, prior.past[3].maps[0].transform(Scores(np.array(SCORES))).tolist()]
 

@@ -36,7 +36,7 @@ VIEWS = ("results", "winners", "meta_features", "leaderboard", "failures", "best
 def manual_words(root):
     """For each page of the manual, every word, flag and route that it sets as code."""
     pages = []
-    for page in [root / "README.md", *root.glob("docs/*.md")]:
+    for page in [root / "README.md", *root.glob("docs/*.md"), *root.glob("examples/*.md")]:
         code = " ".join(re.findall(r"```.*?```|`[^`]+`", page.read_text(encoding="utf-8"), re.DOTALL))
         pages.append({word for form in (r"\w+", r"[\w-]+", r"/[\w/{}-]+") for word in re.findall(form, code)})
     return pages

@@ -4,9 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.special import softmax
 
 import smartcal
+from smartcal.calibrators import FitContext
+from smartcal.calibrators.learned import Learned
+from smartcal.inputs import read_sample
+from smartcal.meta import read_meta_model
 from smartcal_kb import Store
 from tests.promises import stored
 from tests.promises.surface import shown, surface
@@ -63,3 +69,12 @@ def test_a_snapshot(folder, kb_url):
     with Store(kb_url) as store:
         store.import_snapshot(folder / "snapshot.parquet")
         assert_same(stored.store_output(store), expected(folder, "knowledge"))
+
+
+def test_an_older_prior_leads_to_the_fit_that_it_led_to_when_it_was_written():
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.normal(size=(80, 4))
+    rows, _ = read_sample(softmax(logits, 1), (logits / 2 + rng.gumbel(size=logits.shape)).argmax(1))
+    context = FitContext(rows, prior=read_meta_model(HERE / "format-2/prior.json").prior)
+    written = [[0.20297, 0.12922, 0.47349, 0.19432], [0.02349, 0.11534, 0.54963, 0.31154]]
+    np.testing.assert_allclose(Learned().fit_map(context).transform(rows.scores)[:2], written, atol=1e-5)

@@ -12,7 +12,7 @@ from smartcal.errors import InputError
 from smartcal.inputs import Array, Scores
 from smartcal.maps import FittedMap
 
-#: Raised whenever a network's inputs or outputs change. Version 2 added meta-features, and 3 outputs.
+#: Raised whenever a network's inputs or outputs change. Versions 2 and 3 added to them.
 VERSION = 3
 # The outputs for more classes that switch off what version 3 added: two terms and the kernel.
 _SWITCHED_OFF = np.array([0.0, 0.0, -30.0, -30.0, -30.0, 0.0, 0.0, 0.0])

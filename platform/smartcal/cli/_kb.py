@@ -49,10 +49,10 @@ def status(kb: KbOption = None, as_json: file_options.AsJson = False) -> None:
         facts = store.status()
     rows = [[key.replace("_", " "), "none" if fact is None else str(fact)] for key, fact in facts.items()]
     text = text_table(rows)
-    if skipped := facts["not_applicable"]:
+    if facts["not_applicable"]:
         text += (
             '\n\nAn evaluation is "not applicable" if its calibrator does not suit the task.\n'
-            f"`kb seed` and `kb add` count those too, which makes {facts['evaluations'] + skipped:,}."
+            "`kb seed` and `kb add` count those too, and results that a newer version has since replaced."
         )
     typer.echo(json.dumps(facts, indent=2) if as_json else text)
 

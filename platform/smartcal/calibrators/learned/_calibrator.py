@@ -27,7 +27,7 @@ class Learned(Calibrator):
     logit, the logit of the rank, log(p + e) and log(1 - p + e) at three values of e, marks for exactly 0
     and 1, and eight bumps along the rank. The fitted log-odds are shrunk by their Laplace variance.
 
-    With 3 to 100 classes the network reads 34 meta-features. The shared terms are those of ``link``, and
+    With 3 to 100 classes the network reads 35 meta-features. The shared terms are those of ``link``, and
     three for each class that need no labels: the log of its mean score, its mean log score, and how often it
     has the top score. A bias and a slope for each class follow. With up to 400 rows and 40 classes, a
     correction like that of ``kernel`` comes last, on 48 centres. A learned factor then scales the logits.

@@ -27,11 +27,11 @@ _LINK_TERMS = 3 + len(LOW_OFFSETS) + len(HIGH_OFFSETS)
 N_TERMS = _LINK_TERMS + 3
 # Bands of a probability, in each of which the scores and the true classes are counted.
 _BANDS = np.array([1e-6, 3e-3, 0.08, 0.45, 0.9, 0.998])
-N_FEATURES = 34
+N_FEATURES = 35
 N_OUTPUTS = 2 * N_TERMS + 11
 
-#: The kernel is for up to this many rows, too few for folds to choose its penalty, and this many classes.
-MOST_KERNEL_ROWS, MOST_KERNEL_CLASSES = 400, 40
+# The kernel is for up to this many rows, too few for folds to choose its penalty, and this many classes.
+_MOST_KERNEL_ROWS, _MOST_KERNEL_CLASSES = 400, 40
 N_CENTRES = 48
 # A kernel with a smaller scale would enlarge the file and change nothing.
 _LEAST_KERNEL_SCALE = 0.03
@@ -98,8 +98,15 @@ def kernel_scales(prior: Hyperparameters, features: Any, residuals: Any, weight:
     return (scale[..., None] * (50 * variance) ** prior.variance_power[..., None])[..., None]
 
 
+def has_kernel(context: FitContext) -> bool:
+    return bool(context.all_weight.sum() <= _MOST_KERNEL_ROWS and context.n_classes <= _MOST_KERNEL_CLASSES)
+
+
 def describe(context: FitContext) -> Array:
-    """The task's meta-features. The first two are logs of inverse temperatures, for `hyperparameters`."""
+    """The task's meta-features. The first two are logs of inverse temperatures, for `hyperparameters`.
+
+    The last is `has_kernel`, since without the kernel the earlier stages must do more.
+    """
     scores, n, n_classes = context.scores, context.total_weight, context.n_classes
     share, logs, own = context.weight / n, scores.log_proba.T, (context.y, np.arange(len(context)))
     top, observed = logs.max(axis=0), context.class_weight / n
@@ -133,7 +140,8 @@ def describe(context: FitContext) -> Array:
         log_shares(scores, share).std(),
         np.arcsinh(n * (loss - scaled_loss)),
     ]
-    return np.concatenate([np.log(np.abs(np.array(positive)) + 1e-12), others, _shape(context, scaled)])
+    logged = np.log(np.abs(np.array(positive)) + 1e-12)
+    return np.concatenate([logged, others, _shape(context, scaled), [has_kernel(context)]])
 
 
 def _shape(context: FitContext, scaled: Array) -> Array:
@@ -223,8 +231,7 @@ def fit_classes(context: FitContext, prior: Hyperparameters) -> tuple[maps.Fitte
     )
     fitted: maps.FittedMap = maps.Chain([*shared, own])
     information = 0.5 * context.class_weight * (prior.bias_scale**2 + 0.5 * prior.slope_scale**2)
-    is_small = context.all_weight.sum() <= MOST_KERNEL_ROWS and context.n_classes <= MOST_KERNEL_CLASSES
-    if is_small and prior.kernel_scale > _LEAST_KERNEL_SCALE:
+    if has_kernel(context) and prior.kernel_scale > _LEAST_KERNEL_SCALE:
         fitted = _with_kernel(context, fitted, prior)
         information += 0.5 * context.class_weight * prior.kernel_scale**2
     # The allowance for uncertainty would keep a rare class too high however many rows there are.

@@ -1,6 +1,6 @@
 """Learns a prior from a knowledge base's stored predictions.
 
-An episode has 20 to 6,000 rows, or with more than two classes 25 to 300. Each family of data sets is drawn
+An episode has 20 to 6,000 rows, or with more than two classes 25 to 800. Each family of data sets is drawn
 equally often, and three times as often if its predictions were saved from a model in use.
 """
 

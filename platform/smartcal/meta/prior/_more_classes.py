@@ -13,7 +13,9 @@ from smartcal.inputs import Array, Sample
 from smartcal.meta.prior._episodes import PastTask, draw_tasks, few_class_rows
 from smartcal.meta.prior._networks import TOLERANCE, OnStep, Put, Test, Tested, optimise
 
-_ROWS = (25, 40, 60, 100, 170, 300)
+_ROWS = (25, 40, 50, 60, 100, 170, 300, 450, 800)
+# A fit on very many classes has no kernel, but is too costly to train on. This share of others stands in.
+_WITHOUT_KERNEL = 0.15
 _TEST_ROWS = 160
 _BATCH, _EPISODES_A_STEP = 24, 5
 _MAX_STEPS, _GRADIENT_STEPS = 40, 5
@@ -25,17 +27,19 @@ class ClassEpisode(NamedTuple):
     rows: Sample
     features: Array
     of_classes: Array
-    #: The kernel's centred features, and rows of 0 up to a fixed number.
-    kernel: Array
+    #: The kernel's centred features, and rows of 0 up to a fixed number. None if the fit has no kernel.
+    kernel: Array | None
 
     @classmethod
-    def of(cls, rows: Sample) -> "ClassEpisode":
-        fitted = rows.take(slice(-_TEST_ROWS))
-        basis, mean = classes.kernel_basis(fitted.scores, fitted.weight)
-        kernel = np.zeros((classes.N_CENTRES, len(rows)), np.float16)
-        kernel[: len(mean)] = basis.of(rows.scores) - mean
-        of_classes = classes.class_terms(fitted.scores, fitted.weight)
-        return cls(rows, classes.describe(FitContext(fitted)), of_classes, kernel)
+    def of(cls, rows: Sample, allow_kernel: bool = True) -> "ClassEpisode":
+        fitted, kernel = rows.take(slice(-_TEST_ROWS)), None
+        features = classes.describe(FitContext(fitted))
+        features[-1] *= allow_kernel
+        if features[-1]:
+            basis, mean = classes.kernel_basis(fitted.scores, fitted.weight)
+            kernel = np.zeros((classes.N_CENTRES, len(rows)), np.float16)
+            kernel[: len(mean)] = basis.of(rows.scores) - mean
+        return cls(rows, features, classes.class_terms(fitted.scores, fitted.weight), kernel)
 
 
 def _class_episodes(tasks: list[PastTask], count: int, rng: np.random.Generator) -> list[list[ClassEpisode]]:
@@ -47,7 +51,8 @@ def _class_episodes(tasks: list[PastTask], count: int, rng: np.random.Generator)
         n = max((size for size in _ROWS if size <= min(n, 0.7 * len(rows))), default=0)
         if n:
             rows = rows.take(np.append(np.arange(n), np.resize(np.arange(n, len(rows)), _TEST_ROWS)))
-            groups[n, rows.n_classes].append(ClassEpisode.of(rows))
+            episode = ClassEpisode.of(rows, rng.random() > _WITHOUT_KERNEL)
+            groups[n, rows.n_classes, episode.kernel is None].append(episode)
     return list(groups.values())
 
 
@@ -150,13 +155,13 @@ def class_probabilities(outputs: torch.Tensor, episodes: list[ClassEpisode], put
     design = torch.stack([slopes, prior.bias_scale[:, None, None].expand_as(logs)], 1)
     own = _fit_softmax(logs[..., :n], design[..., :n], y, own=True)
     logs = torch.log_softmax(logs + (own[..., None] * design).sum(1), 1)
-    kernel, residuals = (
-        put(np.array([episode.kernel for episode in episodes])),
-        y - logs[..., :n].detach().exp(),
-    )
-    kernel = kernel * classes.kernel_scales(prior, kernel[..., :n], residuals, torch.ones_like(y[:, :1]))
-    logs = prior.kernel_inverse[:, None, None] * logs
-    logits = logs[..., n:] + _fit_kernel(logs[..., :n], kernel[..., :n], y) @ kernel[..., n:]
+    logits = logs[..., n:]
+    if episodes[0].kernel is not None:
+        kernel = put(np.array([episode.kernel for episode in episodes]))
+        residuals, weight = y - logs[..., :n].detach().exp(), torch.ones_like(y[:, :1])
+        kernel = kernel * classes.kernel_scales(prior, kernel[..., :n], residuals, weight)
+        logs = prior.kernel_inverse[:, None, None] * logs
+        logits = logs[..., n:] + _fit_kernel(logs[..., :n], kernel[..., :n], y) @ kernel[..., n:]
     moderation, kept, rows = (
         part[:, None, None] for part in (prior.moderation, prior.kept, prior.smoothing_rows)
     )
