@@ -52,7 +52,7 @@ TIMED = {
     "solvers": "solvers",
     "one_row": "exports speed --data {data} --tasks {knowledge}",
     "service": "service",
-    "build_throughput": "build_throughput --data {data}",
+    "build_throughput": "build_throughput --data {data} --repeats 3",
     "reading_speed": "large_files reading",
     "commands": "commands",
     "check_speed": "check_speed",

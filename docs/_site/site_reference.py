@@ -245,6 +245,12 @@ def calibrators_page():
         "names as `calibrators=`. To fit one with settings of your own, use `make_calibrator`. "
         "[Methods](../methods.md) explains the search."
     )
+    yield (
+        "Here p is a row's raw probabilities, z is log p, and K is the number of classes. n is the number of "
+        "rows, or with weights the number of unweighted rows that would tell as much. A penalty multiplies "
+        "the squared coefficients, and is added to the log loss summed over the rows. The twelve calibrators "
+        "after `identity` are those of the SmartCal paper."
+    )
     for name, cls in REGISTRY.items():
         yield from (f"## {name}", _docstring(cls))
         yield definitions(
