@@ -120,13 +120,15 @@ def _share_a_number(texts: Sequence[str]) -> bool:
 def _other_versions(texts: Sequence[str]) -> Iterator[str]:
     """Texts that equal one of these as a number, but may well be another version.
 
-    The text 1.20 may be a later version than 1.2. The reverse holds only beside a level such as 1.9, since a
-    column of numbers shows 1.20 as 1.2.
+    1.10 may come after any of 1.1 to 1.9, and 1.20 after any of 1.11 to 1.19. Consecutive levels, such as 1.2
+    and 1.3, look like versions too. Beside a 1.9, a 1.10 was not padded with a zero, so it is not 1.1.
     """
     versions = [text.split(".") for text in texts if re.fullmatch(r"[0-9]+[.][1-9][0-9]?", text)]
-    unpadded = any(len(minor) == 1 for _, minor in versions)
+    tens = {(major, int(minor) // 10) for major, minor in versions}
+    unpadded = any(ten == 0 for _, ten in tens)
     for major, minor in versions:
-        if len(minor) == 1:
+        is_consecutive = any([major, str(int(minor) + step)] in versions for step in (-1, 1))
+        if len(minor) == 1 and (is_consecutive or (major, int(minor) - 1) in tens):
             yield f"{major}.{minor}0"
         elif minor.endswith("0") and unpadded:
             yield f"{major}.{minor[0]}"
