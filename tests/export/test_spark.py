@@ -1,18 +1,23 @@
 """Queries on a real Spark. They are all in this file, so that one session serves them."""
 
 from contextlib import closing
+import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 
-from smartcal import StackedSmartCal
+from smartcal import StackedSmartCal, make_calibrator, maps
+from smartcal.export import write_export
 from tests.export.test_contract import cases
 from tests.export.test_counts import KINDS
 from tests.export.test_spellings import LEVELS, STRANGERS, TYPED, by_level, library, respelt
 from tests.support import warehouse
 from tests.support.exports import Targets
 from tests.support.postgres import skip_or_fail
+from tests.support.scores import distorted
 from tests.support.spark import Spark, why_no_spark
 
 pytestmark = pytest.mark.filterwarnings("ignore::smartcal.SmartCalWarning")
@@ -28,6 +33,19 @@ def targets(tmp_path_factory):
 
 def test_filters_on_five_classes_with_segments_a_rule_and_sets(targets):
     warehouse.assert_filters_agree(targets, "spark")
+
+
+def test_a_deep_query_names_the_setting_that_lets_spark_resolve_it(targets):
+    scores, y, _ = distorted(200, 3)
+    fitted = make_calibrator("temperature").fit(scores, y).calibration_
+    deep = replace(fitted, map=maps.Chain([maps.Temperature(1.02)] * 14))
+    write_export(deep, path := targets.folder / "deep.sql", dialect="spark")
+    targets.create("spark", pd.DataFrame(scores[:5], columns=["p_0", "p_1", "p_2"]).assign(id=range(5)))
+    targets.sql("spark", re.findall(r"first run: (SET \S+ = \d+)", query := path.read_text())[0])
+    found = targets.sql("spark", f"SELECT * FROM ({query}) ORDER BY id").filter(like="calibrated_p")
+    targets.sql("spark", "RESET spark.sql.analyzer.maxIterations")
+    assert query.count("SELECT") > 50
+    np.testing.assert_allclose(found.to_numpy(float), softmax(1.02**14 * np.log(scores[:5]), 1), atol=1e-9)
 
 
 def test_counts_lose_no_row(targets):

@@ -23,7 +23,8 @@ alone.
 
 - PostgreSQL refuses a name of over 63 bytes.
 - SQLite must be 3.38 or later, built with its math functions.
-- Spark must be 4 or later, for ``SELECT * EXCEPT``. It refuses ``${`` in a name.
+- Spark must be 4 or later, for ``SELECT * EXCEPT``. It refuses ``${`` in a name. A query of very many steps
+  may need a higher ``spark.sql.analyzer.maxIterations``, and its first line then gives the statement to run.
 - SQLite, DuckDB, Spark and BigQuery refuse classes that differ only in case. BigQuery also refuses
   punctuation that its column names cannot hold.
 - The queries for BigQuery and Snowflake have only been parsed, by sqlglot. In those two and in Spark, the
@@ -68,8 +69,9 @@ and its number in ONNX. Values are matched to levels as follows.
 
 - Text matches whatever its case, its spacing and the way that its accents are stored. A letter matches only
   a single letter, so ``Straße`` and ``STRASSE`` differ.
-- The texts ``1.10`` and ``1.20`` do not match the levels ``1.1`` and ``1.2``, since they may be other
-  versions. The texts ``1.200`` and ``2.00`` do match ``1.2`` and ``2``. If two levels are the same number,
+- The texts ``1.10`` and ``1.20`` do not match the levels ``1.1`` and ``1.2``, since they may be later
+  versions. Where the levels do not look like versions, ``1.50`` does match ``1.5``.
+  The texts ``1.200`` and ``2.00`` do match ``1.2`` and ``2``. If two levels are the same number,
   the column is matched as text only.
 - A value of a numeric type has no zeros after its last decimal, so ``1.10`` in a ``numeric(5,2)`` is ``1.1``.
   Give ONNX such numbers without the zeros. Keep versions, and codes of over 15 digits, as text.

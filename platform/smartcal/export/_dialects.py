@@ -8,6 +8,9 @@ from smartcal.errors import InputError
 from smartcal.inputs import check_choice
 from smartcal.version import VERSION
 
+#: Spark takes two or three passes to resolve each step of a query, and by default gives up after 100.
+DEEP_STEPS = 30
+
 DialectName = Literal["postgresql", "sqlite", "duckdb", "bigquery", "snowflake", "spark"]
 
 
@@ -56,6 +59,8 @@ class Dialect:
     fails_on_underflow: bool = False
     most_name_bytes: int = 255
     most_columns: int = 1600
+    #: What to run before a query of over `DEEP_STEPS` steps, given a number of ``passes`` that is enough.
+    allow_depth: str = ""
     most_characters: int = 1_000_000
     tested: bool = False
 
@@ -223,6 +228,7 @@ DIALECTS: dict[str, Dialect] = {
         exclude="EXCEPT",
         through=" LATERAL VIEW INLINE(ARRAY(STRUCT({fields}))) _sc",
         broadcast="/*+ BROADCAST({}) */ ",
+        allow_depth="SET spark.sql.analyzer.maxIterations = {passes}",
         unquotable=("\0", "${"),
         tested=True,
     ),

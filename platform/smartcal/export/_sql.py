@@ -10,7 +10,7 @@ from typing import Any
 
 from smartcal.calibration import Calibration
 from smartcal.errors import InputError
-from smartcal.export._dialects import Dialect
+from smartcal.export._dialects import DEEP_STEPS, Dialect
 from smartcal.export._graph import OPERATIONS, Pieces, spelt
 from smartcal.export._program import given_segments, predicted_column, takes_lone_score
 from smartcal.export._sql_terms import TINY, SqlTerms
@@ -31,6 +31,7 @@ class _Query:
         named = terms.named(roots, lambda term: term.op in ("piecewise", "sql"))
         self._names: dict[Value, str] = {term: f"_sc{number}" for number, term in enumerate(named, 1)}
         self._uses = {term: self._named_in(term.inputs) for term in named}
+        self.steps = self._fitting_steps()
 
     def _named_in(self, values: Sequence[Value]) -> set[Term]:
         found: set[Term] = set()
@@ -153,7 +154,7 @@ class _Query:
         dialect, clauses = self._dialect, []
         held: list[Term] = []
         source = f" FROM {table} AS t" if dialect.exclude else ""
-        for number, (new, kept) in enumerate(self._fitting_steps(), 1):
+        for number, (new, kept) in enumerate(self.steps, 1):
             if dialect.exclude:
                 passed = self._all_but(sorted(set(held) - set(kept), key=self._names.__getitem__))
             else:
@@ -255,7 +256,11 @@ def sql_query(
     """The query, with no closing semicolon, so that it can be the body of a view or a subquery."""
     _check_segments(calibration.schema, segments)
     terms = SqlTerms(calibration, dialect, _score_columns(calibration.schema, columns), segments, draw)
-    text = _Query(calibration, dialect, terms).text(dialect.table(table))
+    query = _Query(calibration, dialect, terms)
+    text = query.text(dialect.table(table))
+    if dialect.allow_depth and (depth := len(query.steps)) > DEEP_STEPS:
+        setting = dialect.allow_depth.format(passes=5 * depth)
+        text = f"{dialect.comment(f'If Spark reports too many iterations, first run: {setting}')}\n{text}"
     if len(text) > dialect.most_characters:
         raise _too_large(dialect, f"{len(text):,} characters", dialect.most_characters)
     return f"{text}\n{dialect.comment('A row of missing or impossible scores gets NULL.')}\n"

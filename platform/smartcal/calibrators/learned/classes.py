@@ -202,9 +202,20 @@ def hyperparameters(xp: Any, outputs: Any, features: Any) -> Hyperparameters:
     )
 
 
-def _with_kernel(context: FitContext, base: maps.FittedMap, prior: Hyperparameters) -> maps.FittedMap:
+def _scaled(own: maps.Affine, inverse: float) -> maps.Affine:
+    """Followed by a temperature, in one step: each further softmax makes an exported query deeper."""
+    return maps.Affine(inverse * own.weights, inverse * own.bias, own.feature, inverse * own.inverse)
+
+
+def _with_kernel(
+    context: FitContext,
+    shared: list[maps.FittedMap],
+    own: maps.Affine,
+    prior: Hyperparameters,
+    cooling: float,
+) -> maps.FittedMap:
     basis, mean = context.shared("learned basis", lambda: kernel_basis(context.scores, context.all_weight))
-    scores, features = base.apply(context.scores), basis.features - mean
+    scores, features = maps.Chain([*shared, own]).apply(context.scores), basis.features - mean
     residuals = np.eye(context.n_classes)[:, context.y] - scores.proba.T
     scales = kernel_scales(prior, features, residuals, context.weight[None])
     penalty = np.tile(np.append(np.full(len(features), 0.5), _NO_BIAS), (context.n_classes, 1))
@@ -212,8 +223,8 @@ def _with_kernel(context: FitContext, base: maps.FittedMap, prior: Hyperparamete
     theta = fit_class_weights(
         context.rescored(scores, "learned"), "kernel", scales * features, penalty, inverse
     )
-    weights = theta[:, :-1] * scales.T
-    return basis.correcting(maps.Chain([base, maps.Temperature(inverse)]), weights, -(weights @ mean)[:, 0])
+    base, weights = maps.Chain([*shared, _scaled(own, cooling * inverse)]), cooling * theta[:, :-1] * scales.T
+    return basis.correcting(base, weights, -(weights @ mean)[:, 0])
 
 
 def fit_classes(context: FitContext, prior: Hyperparameters) -> tuple[maps.FittedMap, float]:
@@ -229,14 +240,13 @@ def fit_classes(context: FitContext, prior: Hyperparameters) -> tuple[maps.Fitte
         diagonal=0.5 / prior.slope_scale**2,
         feature="sqrt",
     )
-    fitted: maps.FittedMap = maps.Chain([*shared, own])
-    information = 0.5 * context.class_weight * (prior.bias_scale**2 + 0.5 * prior.slope_scale**2)
-    if has_kernel(context) and prior.kernel_scale > _LEAST_KERNEL_SCALE:
-        fitted = _with_kernel(context, fitted, prior)
-        information += 0.5 * context.class_weight * prior.kernel_scale**2
     # The allowance for uncertainty would keep a rare class too high however many rows there are.
     cooling = float(prior.moderation) ** min(1.0, MOST_TRAINED_ROWS / context.total_weight)
-    fitted = maps.Chain([fitted, maps.Temperature(cooling)])
+    fitted: maps.FittedMap = maps.Chain([*shared, _scaled(own, cooling)])
+    information = 0.5 * context.class_weight * (prior.bias_scale**2 + 0.5 * prior.slope_scale**2)
+    if has_kernel(context) and prior.kernel_scale > _LEAST_KERNEL_SCALE:
+        fitted = _with_kernel(context, shared, own, prior, cooling)
+        information += 0.5 * context.class_weight * prior.kernel_scale**2
     excess = context.weight @ context.scores.proba - context.class_weight
     kept = min(float(prior.kept), most_kept(context.class_weight, excess).min())
     mixed = maps.Mixture(np.array([1 - kept, kept]), [fitted, maps.Identity()])
