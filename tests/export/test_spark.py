@@ -1,7 +1,7 @@
 """Queries on a real Spark. They are all in this file, so that one session serves them."""
 
-from contextlib import closing
 import re
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
