@@ -76,6 +76,8 @@ GROUPS = {"accuracy": ACCURACY, "timed": TIMED, "papers": PAPERS}
 TABLES = ACCURACY | TIMED | PAPERS
 #: The evaluation is not timed, but it runs on every core.
 ALONE = {*TIMED, "evaluation/evaluation"}
+#: These compare processor times. Idle threads spin, which would count against whichever side starts them.
+ONE_THREAD = {"default_fit", "solvers", "speed", "one_row", "sets_speed", "reading_speed"}
 TASK_KINDS = ("benchmark", "knowledge", "quick")
 
 LOG = """# When each table was measured
@@ -105,7 +107,7 @@ def run(name, command, work):
     """Whether it succeeded. Its log then ends in .done, and otherwise in .log."""
     one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
     others = {key: value for key, value in os.environ.items() if key not in one_thread}
-    environment = others if name in TIMED else others | one_thread
+    environment = others if name in set(TIMED) - ONE_THREAD else others | one_thread
     module, *arguments = command
     log, started = log_of(name, work, "log"), time.perf_counter()
     log_of(name, work, "done").unlink(missing_ok=True)

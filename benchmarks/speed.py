@@ -1,6 +1,7 @@
 """Fit times against the peers, and at scale: python -m benchmarks.speed --help."""
 
 import multiprocessing
+import os
 import re
 import tempfile
 import time
@@ -68,6 +69,9 @@ def fit_in_fresh_process(folder):
 
 
 def at_scale():
+    # The fresh processes get both cores, whatever this one has.
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.pop(name, None)
     rows = []
     for n, k in SIZES:
         with tempfile.TemporaryDirectory() as name:
