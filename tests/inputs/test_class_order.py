@@ -1,5 +1,7 @@
 """The one rule that gives each score column its class."""
 
+import runpy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -170,6 +172,11 @@ def test_after_a_fit_on_the_first_column_two_unnamed_ones_are_not_read_backwards
         fitted.predict_proba(both)
     with pytest.raises(InputError, match="which of these two columns"):
         fitted.to_torch()(torch.as_tensor(both))
+    fitted.export(tmp_path / "c.py")
+    exported = runpy.run_path(str(tmp_path / "c.py"))["predict_proba"]
+    assert exported([0.3]) == pytest.approx(fitted.predict_proba([0.3])[0])
+    with pytest.raises(ValueError, match="Give that score alone"):
+        exported([0.3, 0.7])
     named = pd.DataFrame(both, columns=list(map(str, names)))
     np.testing.assert_allclose(fitted.predict_proba(named), fitted.predict_proba(first))
     # A stated order, and the sorted one, leave no doubt.

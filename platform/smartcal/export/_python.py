@@ -72,6 +72,9 @@ _BY_NAME = """if hasattr(row, "keys"):
 _WIDEN = """
     if len(scores) == 1:
         scores = [scores[0], {other}] if {scored} == 0 else [{other}, scores[0]]"""
+_ONLY_LONE = """
+    if len(scores) == 2:
+        raise ValueError("The fit had one score, that of CLASSES[1]. Give that score alone.")"""
 _LISTED = """
 def _listed(segments):
     is_lone = isinstance(segments, (str, bytes)) or not hasattr(segments, "__len__")
@@ -216,6 +219,8 @@ def python_source(calibration: Calibration) -> str:
         "codes": ", *_codes(segments)" * bool(segment_columns(schema)),
         "one": "[0]" * (not schema.many_labels),
     }
+    if schema.order_is_unknown and takes_lone_score(schema):
+        blanks["widen"] = f"{_ONLY_LONE}{blanks['widen']}"
     formula = _Formula(calibration, width)
     by_output = {
         "probabilities": _PREDICT_PROBA,

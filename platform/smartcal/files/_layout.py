@@ -228,7 +228,7 @@ class TableLayout:
         """The layout that rebuilds two classes' probabilities, if the flags or the calibrator call for it."""
         table, classes = self.table, schema.classes.tolist()
         confidence, predicted = (schema.columns or ("",))[0], schema.layout.predicted
-        # The name that release 0.2.0 gave to a rebuilt probability.
+        # Version 2 of the calibrator file keeps a rebuilt probability's layout in its column's name.
         old = re.fullmatch(r"P\(.*?\) from (.+) and (.+)", confidence)
         if old and not table.matches(confidence):
             predicted, confidence = old.groups()

@@ -36,6 +36,7 @@ _IS_ASKED = re.compile(r"""[*_"'`\s]*(\?|[:=][\W_]*(yes|no|true|false|[01](\.\d+
 _STARTS_A_SENTENCE = re.compile(r"(\n|[.!?]\s|\b(so|therefore|thus|hence),)[\W_]*$", re.I)
 _ENDS_A_CLAUSE = re.compile(r"[ \t*_\"'`]*($|[\n.,;:!()\]}—–]|-\s|/\s*\d|(because|since|out of|stars?)\b)")
 _TOP_OF_A_SCALE = re.compile(r"\d\s*(/|out of)\s*$")
+_NAMES_ITS_SCALE = re.compile(r"\s*(?:/|out of)\s*(\d+)")
 # Classes that are also among the commonest English words.
 _ORDINARY = ("a", "no", "i")
 _LOOK_BACK, _FEW_WORDS, _LONGEST_CLASS = 40, 3, 4
@@ -69,6 +70,9 @@ def verdict_step(tokens: Sequence[str], begun_by: ClassOf, spelt_by: ClassOf) ->
         is_other = begun_by(whole) is not None or not whole.isalpha()
         return None if is_other and begun_by(tokens[at]) != begun_by(whole) else at
     if (found := _verdict(text, plain, words, spelt_by)) is None:
+        return None
+    # 4/10 is not the class 4 of a scale that has no 10.
+    if (top := _NAMES_ITS_SCALE.match(plain, words[found.stop - 1].end())) and spelt_by(top[1]) is None:
         return None
     at = bisect_right(ends, words[found.first].start())
     return at if begun_by(tokens[at]) == found.position else None

@@ -116,11 +116,16 @@ class Schema:
         """Whether two classes' probabilities are rebuilt from a predicted class and its confidence."""
         return self.task == "one_label" and self.layout.predicted is not None
 
-    def refuse_unknown_order(self, values: Any) -> None:
-        """Refuses two unnamed columns that could be in the order of ``classes`` or, as is usual, sorted."""
+    @property
+    def order_is_unknown(self) -> bool:
+        """Whether two unnamed columns could be in the order of ``classes`` or, as is usual, sorted."""
         classes = self.classes.tolist()
-        if not self.layout.alone or classes == sorted(classes, key=natural_key):
+        return self.layout.alone and classes != sorted(classes, key=natural_key)
+
+    def refuse_unknown_order(self, values: Any) -> None:
+        if not self.order_is_unknown:
             return
+        classes = self.classes.tolist()
         if column_names(values := as_pandas(values)) is None and read_matrix(values).shape[1] == 2:
             raise InputError(
                 f"The calibrator was fitted on one column, the score of {classes[1]!r}. Nothing shows which "
