@@ -3,6 +3,7 @@
 import runpy
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -177,6 +178,12 @@ def test_after_a_fit_on_the_first_column_two_unnamed_ones_are_not_read_backwards
     assert exported([0.3]) == pytest.approx(fitted.predict_proba([0.3])[0])
     with pytest.raises(ValueError, match="Give that score alone"):
         exported([0.3, 0.7])
+    fitted.export(tmp_path / "c.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "c.onnx")
+    lone = np.reshape(first, (-1, 1))
+    np.testing.assert_allclose(session.run(None, {"scores": lone})[0], fitted.predict_proba(first), atol=1e-6)
+    with pytest.raises(Exception, match="invalid dimensions for input: scores"):
+        session.run(None, {"scores": both})
     named = pd.DataFrame(both, columns=list(map(str, names)))
     np.testing.assert_allclose(fitted.predict_proba(named), fitted.predict_proba(first))
     # A stated order, and the sorted one, leave no doubt.

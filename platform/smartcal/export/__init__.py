@@ -34,7 +34,9 @@ alone.
 **ONNX.** The metadata holds ``classes``, ``columns``, ``input_kind`` and ``segments`` as JSON. Each input
 ``segment_N`` has shape (n,). It holds strings, or float64 for a column that was cut into bands. A missing
 value is the empty string or NaN. The output ``decision`` holds (n,) positions in ``classes``, ``accepted``
-holds (n,) booleans, and ``sets`` holds (n, K) booleans. torch gives the same types.
+holds (n,) booleans, and ``sets`` holds (n, K) booleans. torch gives the same types. A fit on one score column
+puts that column's class last. If its two classes are then not in sorted order, ``scores`` is that one column,
+(n, 1), because two columns could be given in either order.
 
 **Joining to a model.** The model's scores may have any floating-point type, or be the dicts that the
 converters of scikit-learn and LightGBM make. With two classes, one score for each row is enough. A calibrator
@@ -42,9 +44,8 @@ of several scores takes the outputs that have its scores' names. An opset older 
 converted, and a newer one is kept. Weights in a separate file are copied into the export. Above ONNX's limit
 of 2 GB they go into a second file, whose name adds ``.data`` to the export's. The kind of score is checked
 where the model ends in a softmax, a sigmoid, a log-softmax, a linear layer with a bias, or a classifier that
-gives probabilities. The classes' names are checked where a classifier's node lists them. A fit on one score
-column puts that column's class last. If its two classes are then not in sorted order, it joins a model with
-two columns only if the graph names them.
+gives probabilities. The classes' names are checked where a classifier's node lists them. A calibrator that
+takes only one column joins a model with two only if the graph names them.
 
 **Many labels.** Each form takes one score for each label, and gives one probability for each. A rule gives a
 decision and an acceptance for each label. These are lists of booleans in Python, and have shape (n, L) in

@@ -11,7 +11,13 @@ from smartcal.calibration import Calibration
 from smartcal.export._batching import batched
 from smartcal.export._graph import OPERATIONS, Node, Pieces
 from smartcal.export._onnx_levels import level_code
-from smartcal.export._program import given_segments, predicted_column, segment_columns, trace
+from smartcal.export._program import (
+    given_segments,
+    predicted_column,
+    segment_columns,
+    takes_lone_score,
+    trace,
+)
 from smartcal.inputs import Schema, SegmentColumn, level_tables
 from smartcal.version import VERSION
 
@@ -237,10 +243,10 @@ def onnx_model(calibration: Calibration, opset: int | None = None, width: int | 
     """The model, for ``width`` score columns. Its metadata names the classes and the columns, as JSON."""
     schema = calibration.schema
     opset = opset or least_opset(schema)
-    graph, opsets = (
-        _Builder(calibration, opset, width or schema.width).graph(),
-        [helper.make_opsetid("", opset)],
-    )
+    # A tensor has no column names, so two columns could be in either order.
+    only_lone = schema.order_is_unknown and takes_lone_score(schema)
+    graph = _Builder(calibration, opset, width or (1 if only_lone else schema.width)).graph()
+    opsets = [helper.make_opsetid("", opset)]
     if any(node.domain for node in graph.node):
         opsets.append(helper.make_opsetid("ai.onnx.ml", _ML_OPSET))
     model = helper.make_model_gen_version(
