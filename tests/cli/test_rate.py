@@ -211,8 +211,29 @@ def test_a_rate_says_when_the_scores_are_for_the_other_class(command, answers, s
     assert "other class" not in command("rate", "a.csv", *scores, "--positive", "faithful").err
 
 
-def test_labels_that_lost_their_weights_are_said_to_count_as_a_random_draw(command, answers):
+@pytest.mark.parametrize("kept", [[], ["sampling_weight"]])
+def test_a_sample_that_lost_its_added_columns_is_refused(command, answers, kept):
     command(*SAMPLE, "--rows", 100, "--out", "a.csv")
+    sheet = label("a.csv", answers)
+    sheet[["sampled_row", "label", *kept]][:60].to_csv("bare.csv", index=False)
+    pd.read_csv("answers.csv").assign(id=np.arange(3000) + 2).to_csv("ids.csv", index=False)
+    bare = ("ids.csv", "--scores", "score", "--labels-from", "bare.csv", "--id", "id=sampled_row")
+    pasted = sheet.set_index(sheet["sampled_row"] - 2)["label"]
+    pd.read_csv("answers.csv").assign(label=pasted).to_csv("pasted.csv", index=False)
+    for name, *more in [
+        ("rate",),
+        ("check", "--skip-incomplete"),
+        ("fit", "--skip-incomplete", "--out", "c.json"),
+        ("sample", "--rows", 10, "--out", "b.csv"),
+    ]:
+        for file, given in (("bare.csv", bare), ("pasted.csv", ("pasted.csv", "--scores", "score"))):
+            assert f"chose the labelled rows of {file}" in command(name, *given, *more, code=2).err
+    if kept:
+        assert "Read 60 rows" in command("check", *bare, "--weight", *kept, "--skip-incomplete").err
+
+
+def test_other_labels_without_weights_are_said_to_count_as_a_random_draw(command, answers):
+    command(*SAMPLE, "--rows", 100, "--seed", 1, "--out", "a.csv")
     label("a.csv", answers)[["sampled_row", "label"]].to_csv("bare.csv", index=False)
     pd.read_csv("answers.csv").assign(id=np.arange(3000) + 2).to_csv("ids.csv", index=False)
     bare = ("ids.csv", "--scores", "score", "--labels-from", "bare.csv", "--id", "id=sampled_row")

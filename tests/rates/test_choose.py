@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 
 from smartcal import InputError, SmartCal, choose_rows, estimate_rate
+from smartcal.inputs import were_chosen
 
 RNG = np.random.default_rng(0)
 LOGITS = RNG.normal(-4, 5, 600)
@@ -101,3 +102,17 @@ def test_any_scores_can_be_sampled_to_the_last_row(rows):
     np.testing.assert_allclose(picked["weight"], 1)
     with pytest.raises(InputError, match="more than the 50 rows"):
         choose_rows(**rows, n=51)
+
+
+@pytest.mark.parametrize(("sizes", "n_labelled"), [([20], 20), ([100], 30), ([60, 60], 120), ([300], 300)])
+def test_chosen_rows_without_their_weights_are_refused(sizes, n_labelled):
+    picked = in_rounds(sizes, 0)[:n_labelled]
+    with pytest.raises(InputError, match="without its weights"):
+        estimate_rate(SCORES, only(picked["row"]))
+
+
+def test_rows_that_were_drawn_at_random_are_never_taken_for_chosen_ones():
+    for seed in range(2000):
+        rng = np.random.default_rng(seed)
+        assert not were_chosen(rng.permutation(600) < rng.integers(601))
+        assert not were_chosen(np.random.default_rng(0).random(seed + 1) < 0.2)

@@ -284,7 +284,7 @@ def test_the_interval_holds_for_chosen_rows_with_unequal_weights_of_their_own(mo
     monkeypatch.setattr(PartlyLabelled, "calibrated", lambda self, rows: Identity())
     grid = 3 * ndtri((np.arange(10_000) + 0.5) / 10_000)
     truth, hits = np.average(expit(grid), weights=np.where(grid > 0, 1, 4)), 0
-    for seed in range(150):
+    for seed in range(300):
         rng = np.random.default_rng(seed)
         scores = expit(rng.normal(0, 3, 1000))
         weight = np.where(scores > 0.5, 1, 4) * rng.lognormal(0, spread, 1000)
@@ -292,7 +292,7 @@ def test_the_interval_holds_for_chosen_rows_with_unequal_weights_of_their_own(mo
         y[picked["row"]] = rng.random(100) < scores[picked["row"]]
         weight[picked["row"]] *= picked["weight"]
         hits += covers(estimate_rate(scores, y, sample_weight=weight), truth)
-    assert hits >= 140
+    assert hits >= 280
 
 
 @pytest.mark.parametrize("level", [0.8, 0.99])

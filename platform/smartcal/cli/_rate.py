@@ -120,8 +120,8 @@ def sample(
 
     Keep the three added columns. `sampled_row` is the row's line or number in the first file. `sampled_from`
     is a hash of that file; if the file has changed since, pair the rows with --id. `sampling_weight` is the
-    row's weight, which every command uses automatically. Labels without these columns are taken for a
-    random draw, which biases the results.
+    row's weight, which every command uses automatically. Without it the results would be biased, so the
+    commands stop if they recognise the rows.
     """
     from smartcal.files import without_new_label, write_chosen
     from smartcal.rates import choose_rows

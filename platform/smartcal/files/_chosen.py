@@ -96,8 +96,11 @@ def joined_to_labels(table: Table, options: FileOptions) -> tuple[Table, list[st
     assert options.labels_from is not None
     second = open_table(options.labels_from, expected=[ROW], encoding=options.encoding)
     if options.id is not None or not {ROW, SOURCE} <= set(second.columns):
-        table, truth = joined(table, options)
-        return replace(table, unweighted_labels=() if WEIGHT in second.columns else tuple(truth)), truth
+        table, truth, labelled = joined(table, options)
+        if {WEIGHT, SOURCE} <= set(second.columns) or (options.weight and second.matches(options.weight)):
+            return table, truth
+        second.check_not_sampled(labelled)
+        return replace(table, unweighted_labels=tuple(truth)), truth
     origin = second.load([ROW, SOURCE])
     if set(origin[SOURCE].dropna()) != {_tag(table.path)}:
         raise InputError(
@@ -112,7 +115,7 @@ def joined_to_labels(table: Table, options: FileOptions) -> tuple[Table, list[st
     if options.label is None and (place := second.columns.index(ROW)) and not label_candidates(second):
         options = replace(options, label=second.columns[place - 1])  # where `write_chosen` puts the labels
     derived = {**table.derived, ROW: lambda batch: batch.index.to_series(name=ROW)}
-    return joined(replace(table, derived=derived, spent=table.spent | {ROW}), replace(options, id=ROW))
+    return joined(replace(table, derived=derived, spent=table.spent | {ROW}), replace(options, id=ROW))[:2]
 
 
 def with_sampling_weights(table: Table, options: FileOptions) -> tuple[Table, FileOptions]:

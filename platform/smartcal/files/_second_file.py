@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from smartcal.errors import InputError, SmartCalWarning
+from smartcal.files._cells import empty_cells
 from smartcal.files._labels import USUAL_NAMES, CodedColumn, label_candidates, label_columns
 from smartcal.files._opening import open_table
 from smartcal.files._options import FileOptions
@@ -16,8 +17,8 @@ from smartcal.files._table import Table
 from smartcal.inputs import listing
 
 
-def joined(table: Table, options: FileOptions) -> tuple[Table, list[str]]:
-    """The table with the second file's columns, and the names that the labels have there."""
+def joined(table: Table, options: FileOptions) -> tuple[Table, list[str], np.ndarray]:
+    """The table with the second file's columns, the labels' names there, and which rows have a label."""
     assert options.labels_from is not None
     expected = [options.label] if options.label else USUAL_NAMES
     second = open_table(options.labels_from, expected=expected, encoding=options.encoding)
@@ -63,7 +64,8 @@ def joined(table: Table, options: FileOptions) -> tuple[Table, list[str]]:
     # The second file's columns can be named by a flag, but are never taken for the scores.
     table = replace(table, derived=derived, spent=table.spent | set(names.values()), locate_labels=locate)
     how = f"The two files were paired by {repr(key[0]) if key else 'the order of their rows'}."
-    return table.noting(how), [names[name] for name in truth]
+    labelled = (partner >= 0) & ~empty_cells(cells[truth[0]])[partner]
+    return table.noting(how), [names[name] for name in truth], labelled
 
 
 def _key(table: Table, second: Table, options: FileOptions) -> tuple[str, str] | None:

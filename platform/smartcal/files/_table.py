@@ -28,7 +28,7 @@ from smartcal.files._cells import (
     name_key,
     parse_number,
 )
-from smartcal.inputs import COLUMN_SPELLINGS, listing
+from smartcal.inputs import COLUMN_SPELLINGS, listing, were_chosen
 
 NumberedRow = tuple[int, Sequence[Any]]
 
@@ -207,6 +207,15 @@ class Table:
         for name in (column.removesuffix(_AGAIN) for column in columns):
             if name + _AGAIN in known and not is_unnamed(name):
                 raise InputError(f"{self.path} has 2 columns named {name!r}, or more. Rename all but one.")
+
+    def check_not_sampled(self, labelled: np.ndarray) -> None:
+        """Refuse this table's labels, which have no weights, if ``smartcal sample`` chose their rows."""
+        if were_chosen(labelled):
+            raise InputError(
+                f"`smartcal sample` chose the labelled rows of {self.path}, and without their weights the "
+                "results would be biased. Copy the labels into the file that it wrote, and give that as "
+                "--labels-from. The same command writes that file again."
+            )
 
     def check_complete(self, empty_rows: Collection[int], what: str, skip: bool, more: int = 0) -> None:
         """Name the rows with an empty cell: in an error, or in a warning if the user asked to skip them."""

@@ -141,6 +141,8 @@ class Reading:
     def _keep_complete(self, wanted: Array | None, no_label: Array) -> Array:
         """Keep the ``wanted`` rows that lack nothing, and say which those were."""
         layout, cells = self.layout, self.cells
+        if not (layout.weight or self.options.multi_label):
+            self.table.check_not_sampled(~self.labels.missing)
         gaps = {listing(self.truth, 3): no_label, **layout.gaps(self.scores, cells)}
         wanted = np.ones(len(cells), dtype=bool) if wanted is None else wanted
         if SOURCE in self.table.all_columns and (waiting := wanted & no_label).any():

@@ -21,7 +21,7 @@ from smartcal.inputs._base_rate import (
     read_label_rates,
 )
 from smartcal.inputs._bins import FEW_ROWS, bin_edges, binned
-from smartcal.inputs._chosen import chosen_weights, labelled_if_chosen
+from smartcal.inputs._chosen import chosen_weights, draw_lots, labelled_if_chosen, were_chosen
 from smartcal.inputs._confidence import OUTCOMES, find_answers
 from smartcal.inputs._folds import (
     assign_folds,
@@ -151,6 +151,7 @@ __all__ = [
     "common_codes",
     "confidence_kind",
     "distinct_cells",
+    "draw_lots",
     "draw_rows",
     "falls",
     "find_answers",
@@ -207,6 +208,7 @@ __all__ = [
     "tidy_text",
     "usual_positive",
     "weighted_rows",
+    "were_chosen",
     "whole_number",
     "with_bounds",
     "without_meaning",

@@ -1,4 +1,4 @@
-"""Reads the frame of rows and weights that ``choose_rows`` returns."""
+"""Reads the frame of rows and weights that ``choose_rows`` returns, and recognises its rows without it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +14,24 @@ from smartcal.inputs._weights import read_weight
 
 # With fewer labels, the index may agree with the frame by chance.
 _CLEAR_ROWS = 10
+# Rows that were drawn in any other way are taken for chosen ones less often than this.
+_BY_CHANCE = 1e-6
+
+
+def draw_lots(n_rows: int, seed: int) -> tuple[Array, np.random.Generator]:
+    """Each round has its own stream, or the same seed would favour the same places again."""
+    rng = np.random.default_rng([seed, n_rows])
+    return rng.random(n_rows), rng
+
+
+def were_chosen(marked: Array) -> bool:
+    """Whether the ``marked`` rows clearly include a first round of ``choose_rows``, with its default seed."""
+    if marked.all() or not marked.any():
+        return False
+    places = np.flatnonzero(marked[np.argsort(draw_lots(len(marked), 0)[0])])
+    excess = np.max(np.arange(1, len(places) + 1) / len(places) - (places + 1) / len(marked))
+    # The bound of Dvoretzky, Kiefer and Wolfowitz.
+    return bool(np.exp(-2 * len(places) * excess**2) < _BY_CHANCE)
 
 
 def chosen_weights(given: Any, y: Any) -> Array | None:

@@ -13,6 +13,7 @@ from smartcal.inputs import (
     Label,
     Segments,
     check_integer,
+    draw_lots,
     read_seed,
 )
 from smartcal.rates._rows import PartlyLabelled
@@ -72,6 +73,9 @@ def choose_rows(
     fifth of the rows is spread evenly over the bands. The rest is shared in proportion to √(q(1 − q)), where
     q is the calibrated probability, or before 20 labels the raw one kept between 0.03 and 0.97.
 
+    Keep the weights. If they are left out, `estimate_rate` and the commands recognise the rows and stop, but
+    only after the default ``random_state`` and with the rows in their order.
+
     A row that was left blank may be chosen again. It then has the weight of its last round, so join the
     frames in the order in which they were made. If no chosen row is blank, it counts in each of its rounds.
 
@@ -98,12 +102,14 @@ def choose_rows(
     strata = rows.strata(rows.schema.positive)
     sizes, left = np.bincount(strata), np.bincount(strata[free], minlength=strata.max() + 1)
     chance = _chances(_priorities(rows, strata), left, n)[strata[free]]
-    # Each round has its own stream, or the same seed would favour the same places again.
-    rng = np.random.default_rng([read_seed(random_state), len(free)])
-    order = np.lexsort((rng.random(len(free)), strata[free]))
-    # Evenly spaced points give each row exactly its chance, and each stratum its expected number.
-    ends = np.cumsum(chance[order])
-    picks = rng.permutation(order[np.searchsorted(ends, (np.arange(n) + rng.random()) * (ends[-1] / n))])
+    lots, rng = draw_lots(len(free), read_seed(random_state))
+    order = np.lexsort((lots, strata[free]))
+    # Evenly spaced points give each stratum its expected number, and so each row exactly its chance.
+    ends, in_order = np.cumsum(chance[order]), strata[free][order]
+    drawn = in_order[np.searchsorted(ends, (np.arange(n) + rng.random()) * (ends[-1] / n))]
+    # A stratum gives the rows with its lowest lots, by which `were_chosen` knows them again.
+    places = np.searchsorted(in_order, drawn) + np.arange(n) - np.searchsorted(drawn, drawn)
+    picks = rng.permutation(order[places])
     # The rows left in a stratum are a random part of it, so they stand for its labelled rows too.
     stands_for = (sizes / np.maximum(left, 1))[strata[free[picks]]] / chance[picks]
     return pd.DataFrame({"row": free[picks], "weight": stands_for * n / sizes.sum()})

@@ -82,7 +82,7 @@ def estimate_rate(
     ------
     InputError
         If the labelled rows' scores clearly differ from the others', which shows that they were not drawn at
-        random.
+        random, or if they are recognised as rows of `choose_rows` that lack their weights.
 
     Notes
     -----

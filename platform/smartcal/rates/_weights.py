@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from smartcal.inputs import TINY, Array, as_floats, as_pandas, chosen_weights, ranks, read_weight
+from smartcal.errors import InputError
+from smartcal.inputs import TINY, Array, as_floats, as_pandas, chosen_weights, ranks, read_weight, were_chosen
 from smartcal.rates._rows import PartlyLabelled
 
 _CLEAR_P = 0.001
@@ -18,6 +19,11 @@ def read_weights(given: Any, rows: PartlyLabelled, y: Any, which: int) -> tuple[
         return np.where(rows.labelled, weight[positions], 1.0), even
     n_given, given = len(y), as_pandas(given)
     others = ~np.isin(np.arange(n_given), positions[rows.labelled])
+    if given is None and were_chosen(~others):
+        raise InputError(
+            "choose_rows chose the labelled rows, so without its weights they misstate the rate. Pass its "
+            "result as sample_weight=. The same call gives the same result again."
+        )
     given = np.ones(n_given) if given is None else as_floats(given, "sample_weight")
     if given.shape == others.shape and (np.isnan(given[others]).all() or not given[others].any()):
         weight = read_weight(np.where(others, 1.0, given), n_given)[positions]
@@ -35,7 +41,7 @@ def _own_weights(weight: Array, counts: Array, labelled: Array, strata: Array) -
         np.bincount(strata, counts * each) for each in (labelled, ~labelled, ~labelled * weight)
     )
     own = weight
-    if _were_chosen(weight, counts, labelled, strata):
+    if _weighs_the_choice(weight, counts, labelled, strata):
         if not np.ptp(weight[~labelled]):
             return (weight > 0).astype(float)
         own = weight * (known / (known + left) / np.average(labelled, weights=counts))[strata]
@@ -43,7 +49,7 @@ def _own_weights(weight: Array, counts: Array, labelled: Array, strata: Array) -
     return np.where(labelled, np.where((left >= known)[strata], usual, own), weight)
 
 
-def _were_chosen(weight: Array, counts: Array, labelled: Array, strata: Array) -> bool:
+def _weighs_the_choice(weight: Array, counts: Array, labelled: Array, strata: Array) -> bool:
     """Whether the labelled rows' weights rank clearly unlike the others' in the same strata."""
     sizes = np.maximum(np.bincount(strata, counts), 1)
     rank, mark = (
