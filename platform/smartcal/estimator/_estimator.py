@@ -20,13 +20,13 @@ from smartcal.errors import InputError, SmartCalWarning
 from smartcal.estimator._earlier import (
     against_earlier,
     check_goals_kept,
-    check_levels_kept,
     doubts_about_reuse,
     notes_on_levels,
     sketched,
 )
 from smartcal.estimator._forgetting import faded, half_life_of_map, half_life_of_thresholds, in_rows
 from smartcal.estimator._goals import Goals, with_rule, with_sets
+from smartcal.estimator._later_rows import read_for_earlier
 from smartcal.estimator._rule import WithRule
 from smartcal.estimator._sets import WithSets
 from smartcal.guarantees import SetGoal, Split
@@ -38,17 +38,12 @@ from smartcal.inputs import (
     Sample,
     Schema,
     Segments,
-    as_array,
-    as_pandas,
     binned,
     check_choice,
     labelled_if_chosen,
     listing,
-    named_columns,
-    read_later_sample,
     read_sample,
     read_seed,
-    segmented,
 )
 from smartcal.maps import FittedMap
 from smartcal.version import VERSION
@@ -223,48 +218,16 @@ class Estimator(WithRule, WithSets):
         reading, earlier, use_labels = self._reading(), self.earlier(), not self.goals().promises
         if earlier is None:
             return read_sample(scores, y, **reading, **columns, use_labels=use_labels)
-        if reading.pop("multi_label") != earlier.schema.many_labels:
-            kind = "MultiLabelSmartCal" if earlier.schema.many_labels else "SmartCal"
-            raise InputError(f"The earlier calibrator is for another kind of task. Update it with {kind}.")
-        if reading.pop("several", False) != bool(earlier.schema.scores) and self._learns():
-            kind = "StackedSmartCal" if earlier.schema.scores else "SmartCal"
-            raise InputError(
-                f"The earlier calibrator is for another number of scores. Update it with {kind}."
-            )
-        schema, segments = earlier.schema.as_told(**reading), columns.get("segments")
-        if self._learns() and earlier.has_rule and earlier.schema.positive not in (None, schema.positive):
-            flagged = listing([schema.classes[earlier.schema.positive]])
-            raise InputError(
-                f"An update keeps the earlier rule, which is about {flagged}. Leave out positive=, or fit "
-                "without start_from=."
-            )
-        sample = read_later_sample(schema, scores, y, **columns)
-        learns, codes = self._learns(), sample.scores.segments
-        # An update may bring new levels. A map that is kept cannot learn them.
-        if segments is None or not learns:
-            earlier.check_segments(codes, segments)
-        if segments is None or not (learns or schema.segmentation is None or self._sets_by_segment()):
-            return sample, schema
-        known = schema.segmentation.names if schema.segmentation else ()
-        if schema.rebuilds and schema.layout.predicted not in known:
-            # The predicted class is then part of the score, and no segment.
-            if (given := named_columns(segments)) is not None:
-                segments = {name: given[name] for name in given if name != schema.layout.predicted}
-            if not (given and segments) and not known:
-                return sample, schema
-        n_rows, predicted = len(as_array(as_pandas(y), "y")), schema.layout.predicted
-        sample, found = segmented(
-            sample,
-            segments,
-            n_rows,
-            schema.segmentation,
-            predicted=predicted,
-            keep_known=not learns,
+        return read_for_earlier(
+            earlier,
+            scores,
+            y,
+            reading,
+            columns,
+            learns=self._learns(),
+            sets_by_segment=self._sets_by_segment(),
             use_labels=use_labels,
         )
-        if codes is not None:
-            check_levels_kept(earlier, found, sample, codes)
-        return sample, replace(schema, segmentation=found)
 
     def doubts_about(self, sample: Sample, schema: Schema, scores: Any) -> tuple[Doubt, ...]:
         """What suggests that these ``scores``, which `read_sample` made into ``sample``, were misread."""
