@@ -14,7 +14,7 @@ from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
-import psycopg2
+import psycopg
 from sklearn.datasets import load_wine
 
 from benchmarks._no_op_jobs import NoOpEvaluateJob, NoOpTrainJob
@@ -45,7 +45,7 @@ class Sampler(threading.Thread):
         self.seconds = self.server_seconds = 0.0
 
     def run(self) -> None:
-        with closing(psycopg2.connect(self.url)) as connection:
+        with closing(psycopg.connect(self.url)) as connection:
             connection.autocommit = True
             cursor = connection.cursor()
             while not self.ended.wait(0.05):

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-import psycopg2
+import psycopg
 import pyarrow.parquet as pq
 
 from benchmarks.build_scaling import processor_seconds
@@ -54,7 +54,7 @@ def exports(url: str, n_rows: int, folder: Path) -> Iterator[str]:
 
 
 def multiply(url: str, n_evaluations: int) -> None:
-    with closing(psycopg2.connect(url)) as connection:
+    with closing(psycopg.connect(url)) as connection:
         connection.autocommit = True
         cursor = connection.cursor()
         cursor.execute("SELECT (SELECT MAX(id) FROM tasks), COUNT(*) FROM evaluations WHERE status = 'ok'")

@@ -36,8 +36,8 @@ def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple]) -> 
         return
     text = io.BytesIO()
     pyarrow.csv.write_csv(_to_arrow(rows, _arrow_schema(table.columns)), text)
-    text.seek(0)
-    cursor.copy_expert(f"COPY {table.name} FROM STDIN (FORMAT csv, HEADER)", text)
+    with cursor.copy(f"COPY {table.name} FROM STDIN (FORMAT csv, HEADER)") as copy:
+        copy.write(text.getbuffer())
 
 
 def read_table(connection: Connection, query: Select) -> pa.Table:
@@ -54,7 +54,8 @@ def read_table(connection: Connection, query: Select) -> pa.Table:
             schema
         )
     text = io.BytesIO()
-    cursor.copy_expert(f"COPY ({sql}) TO STDOUT (FORMAT csv, HEADER)", text)
+    with cursor.copy(f"COPY ({sql}) TO STDOUT (FORMAT csv, HEADER)") as copy:
+        text.writelines(copy)
     text.seek(0)
     return pyarrow.csv.read_csv(
         text,

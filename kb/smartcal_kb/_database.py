@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import platformdirs
-import psycopg2
+import psycopg
 from sqlalchemy import (
     URL,
     Connection,
@@ -49,11 +49,15 @@ _POSTGRES_DEFAULTS = {
     "keepalives_interval": "5",
     "keepalives_count": "4",
 }
+# A prepared statement would stay behind on a connection that PgBouncer lends to others.
+_NO_SERVER_STATE = {"cursor_factory": psycopg.ClientCursor, "prepare_threshold": None}
+# The driver reads times in these styles only, and a server may have others as its default.
+_STYLES = "SET LOCAL DateStyle = 'ISO'; SET LOCAL IntervalStyle = 'postgres'"
 # Lost connections, shutdowns, a full disk, too many clients, and transactions that must be repeated.
 _POSTGRES_TRANSIENT = ("08", "57P0", "53100", "53300", "40", "25P03")
 _POSTGRES_READ_ONLY = "25006"
 _SQLITE_TRANSIENT = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL")
-_DRIVER_ERRORS = (DBAPIError, psycopg2.Error, sqlite3.Error)
+_DRIVER_ERRORS = (DBAPIError, psycopg.Error, sqlite3.Error)
 _SQLITE_BUSY_SECONDS = 30
 # The first halves of our advisory locks' keys: for the locks named below, for data sets, and for tasks.
 _NAMED_LOCKS, _DATASET_LOCKS, _TASK_LOCKS = 1396916556, 1396916557, 1396916558
@@ -124,7 +128,7 @@ def resolve_url(location: str | Path | None) -> URL:
     if text.count("@") > 1:
         # Part of the password would be taken for the host, and then shown in errors.
         raise KnowledgeBaseError("The knowledge base's URL holds two @ signs. Write the first as %40.")
-    return url.set(drivername="postgresql+psycopg2")
+    return url.set(drivername="postgresql")
 
 
 def _sqlite_url(path: str) -> URL:
@@ -168,7 +172,12 @@ def _create_engine(url: URL) -> Engine:
         options = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in url.query}
         try:
             return create_engine(
-                url, connect_args=options, pool_pre_ping=True, hide_parameters=True, max_overflow=-1
+                url,
+                connect_args=options | _NO_SERVER_STATE,
+                pool_pre_ping=True,
+                hide_parameters=True,
+                max_overflow=-1,
+                use_native_hstore=False,
             )
         except ArgumentError:
             raise KnowledgeBaseError(
@@ -195,9 +204,9 @@ def _create_engine(url: URL) -> Engine:
 def _is_transient(error: BaseException) -> bool:
     if isinstance(error, sqlite3.Error):
         return getattr(error, "sqlite_errorname", "").startswith(_SQLITE_TRANSIENT)
-    code = getattr(error, "pgcode", None)
+    code = getattr(error, "sqlstate", None)
     if code is None:
-        return type(error) in (psycopg2.OperationalError, psycopg2.InterfaceError, psycopg2.DatabaseError)
+        return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
     return bool(code.startswith(_POSTGRES_TRANSIENT))
 
 
@@ -207,7 +216,7 @@ class Database:
     def __init__(self, location: str | Path | None) -> None:
         self.url = resolve_url(location)
         self.is_sqlite = self.url.drivername == "sqlite"
-        self.label = redact(str(self.url.set(drivername=self.url.get_backend_name())))
+        self.label = redact(str(self.url))
         # SQLite does not wait by itself when two processes set up a new file at the same moment.
         self.patience = 5.0 if self.is_sqlite else 0.0
         self.engine = _create_engine(self.url)
@@ -250,7 +259,8 @@ class Database:
 
     @property
     def _begin_reading(self) -> str:
-        return "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+        opening = f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; {_STYLES}"
+        return "BEGIN" if self.is_sqlite else opening
 
     def write(self, work: Callable[[Connection], T], lock: str = "results") -> T:
         """Run ``work`` alone among the writers of ``lock``, so that it may read and then write.
@@ -284,7 +294,7 @@ class Database:
     def _write(self, work: Callable[[Connection], T], locks: str) -> T:
         # At a stricter level, which a server may have as its default, a writer would go on seeing the
         # database as it was before it got its lock.
-        opening = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {locks}"
+        opening = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_STYLES}; {locks}"
         return self._run(work, "BEGIN IMMEDIATE" if self.is_sqlite else opening)
 
     def _run(self, work: Callable[[Connection], T], opening: str) -> T:
@@ -314,7 +324,7 @@ class Database:
     def _explain(self, error: Exception) -> KnowledgeBaseError:
         cause = getattr(error, "orig", error)
         reason = self.clean(str(cause).strip().partition("\n")[0])
-        if getattr(cause, "pgcode", None) == _POSTGRES_READ_ONLY:
+        if getattr(cause, "sqlstate", None) == _POSTGRES_READ_ONLY:
             self.engine.dispose()  # after a failover, only new connections reach the new primary
         elif not _is_transient(cause):
             return KnowledgeBaseError(f"The knowledge base at {self.label} answered: {reason}")

@@ -5,7 +5,8 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import psycopg2
+import psycopg
+from psycopg.adapt import Buffer, Loader
 from sqlalchemy import Connection
 
 from smartcal_kb.errors import KnowledgeBaseError
@@ -37,11 +38,14 @@ BEGIN OPEN answer FOR EXECUTE current_setting('smartcal.query'); END $$
 _POSTGRES_REFUSALS = ("42P11", "25006")  # not one query; a write in a read-only transaction
 _POSTGRES_SLIPS = ("42601", "42703", "42P01")  # bad syntax; an unknown column; an unknown table
 _SQLITE_SLIPS = ("syntax error", "no such column", "no such table")
-_DECIMAL_AS_NUMBER = psycopg2.extensions.new_type(
-    psycopg2.extensions.DECIMAL.values,
-    "DECIMAL_AS_NUMBER",
-    lambda text, _: text and (int(text) if text.lstrip("-").isdigit() else float(text)),
-)
+
+
+class _DecimalAsNumber(Loader):
+    """SQLite gives integers and floats where PostgreSQL gives decimals."""
+
+    def load(self, data: Buffer) -> int | float:
+        text = bytes(data)
+        return int(text) if text.lstrip(b"-").isdigit() else float(text)
 
 
 class QueryResult(NamedTuple):
@@ -89,7 +93,7 @@ def _batches(cursor: Any, fetch: Callable[[int], list[tuple[Any, ...]]]) -> Iter
     if cursor.description is None:
         raise KnowledgeBaseError(_READ_ONLY)
     columns = [column[0] for column in cursor.description]
-    has_blobs = any(isinstance(value, bytes | memoryview) for row in rows for value in row)
+    has_blobs = any(isinstance(value, bytes) for row in rows for value in row)
     yield QueryResult(columns, rows)
     while rows := fetch(_FEW_ROWS if has_blobs else _BATCH_ROWS):
         yield QueryResult(columns, rows)
@@ -135,7 +139,7 @@ def _query_sqlite(driver: sqlite3.Connection, sql: str) -> Iterator[QueryResult]
 
 def _query_postgres(driver: Any, sql: str) -> Iterator[QueryResult]:
     cursor = driver.cursor()
-    psycopg2.extensions.register_type(_DECIMAL_AS_NUMBER, cursor)
+    cursor.adapters.register_loader("numeric", _DecimalAsNumber)
 
     def fetch(n_rows: int) -> list[tuple[Any, ...]]:
         cursor.execute(f"FETCH {n_rows} FROM answer")
@@ -146,10 +150,10 @@ def _query_postgres(driver: Any, sql: str) -> Iterator[QueryResult]:
         yield from _batches(cursor, fetch)
         # A query may call set_config, and a commit would leave that setting to the connection's next user.
         driver.rollback()
-    except psycopg2.Error as error:
-        if error.pgcode in _POSTGRES_REFUSALS:
+    except psycopg.Error as error:
+        if error.sqlstate in _POSTGRES_REFUSALS:
             raise KnowledgeBaseError(_READ_ONLY) from error
-        if error.pgcode in _POSTGRES_SLIPS:
+        if error.sqlstate in _POSTGRES_SLIPS:
             raise _with_names(error, sql) from error
         raise
 

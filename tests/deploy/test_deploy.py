@@ -8,7 +8,7 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
-import psycopg2
+import psycopg
 import pytest
 import typer
 import yaml
@@ -140,7 +140,7 @@ def test_versions_and_commands_match_the_code():
 @pytest.fixture(params=["SUPERUSER", "CREATEROLE CREATEDB", "CREATEROLE CREATEDB NOINHERIT"])
 def administrator(request, postgres):
     """The URL of an administrator, without a database. Managed servers have no superuser."""
-    with closing(psycopg2.connect(postgres.url("postgres"))) as connection:
+    with closing(psycopg.connect(postgres.url("postgres"))) as connection:
         connection.autocommit = True
         execute = connection.cursor().execute
         execute(f"CREATE ROLE administrator LOGIN PASSWORD 'throwaway' {request.param}")
@@ -182,7 +182,7 @@ def test_an_analyst_reads_results_and_nothing_else(postgres, administrator, secr
         assert (counts["results"], counts["winners"], counts["best_settings"]) == (2, 1, 1)
         assert "“beta” ranks best" in describe(analyst, "brier")[0].title
         assert analyst.status()["tasks_with_predictions"] == 1
-    with closing(psycopg2.connect(url("analyst"))) as connection:
+    with closing(psycopg.connect(url("analyst"))) as connection:
         connection.autocommit = True
         for sql in [
             "DELETE FROM scores",
@@ -192,5 +192,5 @@ def test_an_analyst_reads_results_and_nothing_else(postgres, administrator, secr
             "SELECT upload FROM jobs",
             "SELECT content FROM upload_parts",
         ]:
-            with pytest.raises(psycopg2.errors.InsufficientPrivilege):
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 connection.cursor().execute(sql)

@@ -75,7 +75,7 @@ def test_a_study_saved_twice_is_there_once(store, kb_url):
     study.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=2)
     for _ in range(2):
         store.save_study("job", study)
-    stored = optuna.load_study(study_name="job", storage=kb_url.replace("postgresql", "postgresql+psycopg2"))
+    stored = optuna.load_study(study_name="job", storage=kb_url)
     assert [(t.params, t.value) for t in stored.trials] == [(t.params, t.value) for t in study.trials]
 
 
@@ -144,7 +144,7 @@ def test_pruning_deletes_old_jobs_and_their_studies_and_nothing_else(store):
 
 @pytest.mark.parametrize("rows", [[], [("theirs",)]])
 def test_another_applications_alembic_version_is_neither_read_nor_changed(store, kb_url, rows):
-    url = kb_url.replace("postgresql", "postgresql+psycopg2")
+    url = kb_url
     with create_engine(url, poolclass=NullPool).begin() as connection:
         connection.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)")
         for (version,) in rows:

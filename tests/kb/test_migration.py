@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import optuna
-import psycopg2
+import psycopg
 import pytest
 from sqlalchemy import inspect, text
 
@@ -30,7 +30,7 @@ def run_script(url, script):
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
             connection.executescript(script)
     else:
-        with closing(psycopg2.connect(url)) as connection, connection:
+        with psycopg.connect(url) as connection:
             connection.cursor().execute(script)
 
 
@@ -90,7 +90,7 @@ def test_every_row_survives_and_the_store_carries_on(kb_url):
         [(done,)] = store.query("SELECT id FROM jobs WHERE status = 'done'").rows
         assert store.jobs.calibrator(done) == '{"a": "calibrator"}'
         assert store.jobs.upload(store.jobs.claim(60).id) == b"second upload"
-        storage = optuna.storages.RDBStorage(kb_url.replace("postgresql", "postgresql+psycopg2"))
+        storage = optuna.storages.RDBStorage(kb_url)
         assert optuna.load_study(study_name=done, storage=storage).best_value == 0.25
         storage.engine.dispose()
 

@@ -3,11 +3,10 @@
 import os
 import shutil
 import subprocess
-from contextlib import closing
 from datetime import UTC, datetime
 
 import optuna
-import psycopg2
+import psycopg
 import pytest
 from tenacity import Retrying, stop_after_delay, wait_fixed
 
@@ -44,16 +43,16 @@ def pooled_url(postgres, postgres_url):
     url = postgres_url.replace(f":{postgres.port}/", f":{port}/")
     with subprocess.Popen([program, *["--user=nobody"] * (os.geteuid() == 0), settings]) as server:
         try:
-            Retrying(stop=stop_after_delay(60), wait=wait_fixed(0.1))(psycopg2.connect, url).close()
+            Retrying(stop=stop_after_delay(60), wait=wait_fixed(0.1))(psycopg.connect, url).close()
             yield url
         finally:
             server.kill()
 
 
 def as_another_client(url, sql):
-    with closing(psycopg2.connect(url)) as connection, connection, connection.cursor() as cursor:
+    with psycopg.connect(url) as connection, connection.cursor() as cursor:
         cursor.execute(sql)
-        return cursor.fetchall()
+        return cursor.set_result(-1).fetchall()
 
 
 def test_nothing_is_left_on_a_shared_connection(pooled_url, tmp_path):

@@ -2,10 +2,10 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
-import psycopg2
+import psycopg
 import pytest
 
 from smartcal_kb import DatasetRecord, Store, TaskRecord
@@ -16,7 +16,7 @@ from tests.support.records import KEY, scored, task_key, task_records
 
 
 def set_default(postgres, url, setting):
-    with closing(psycopg2.connect(postgres.url("postgres"))) as connection, connection:
+    with psycopg.connect(postgres.url("postgres")) as connection:
         connection.cursor().execute(f"ALTER DATABASE {url.rpartition('/')[2]} SET {setting}")
 
 
@@ -54,6 +54,14 @@ def test_a_writer_holds_up_only_its_own_task_and_the_next_sees_its_rows(postgres
         assert (first.result(), second.result()) == (1, 1)
         won = "SELECT calibrator, value FROM winners WHERE classifier = 'forest'"
         assert store.query(won).rows == [("beta", 0.1)]
+
+
+def test_times_are_read_whatever_style_the_server_writes_them_in(postgres, postgres_url):
+    set_default(postgres, postgres_url, "DateStyle = 'German'")
+    set_default(postgres, postgres_url, "IntervalStyle = 'iso_8601'")
+    with Store(postgres_url) as store:
+        asked = "SELECT timestamptz '2024-03-01 05:30+05:30', interval '36 hours', '100%'"
+        assert store.query(asked).rows == [(datetime(2024, 3, 1, tzinfo=UTC), timedelta(hours=36), "100%")]
 
 
 def test_a_batch_of_more_tasks_than_there_are_locks(postgres_url, monkeypatch):

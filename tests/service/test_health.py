@@ -5,7 +5,7 @@ import signal
 import subprocess
 from contextlib import closing
 
-import psycopg2
+import psycopg
 import pytest
 
 import smartcal
@@ -51,7 +51,7 @@ def test_a_hung_database_is_noticed_and_published_calibrators_go_on(late, postgr
     calibrator = smartcal.make_calibrator("temperature").fit(*SMALL)
     server.client.publish("risk", calibrator)
     before = server.client.predict_proba("risk", SMALL[0])
-    with closing(psycopg2.connect(server.kb)) as connection, connection.cursor() as cursor:
+    with closing(psycopg.connect(server.kb)) as connection, connection.cursor() as cursor:
         cursor.execute(
             "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
         )
@@ -73,7 +73,7 @@ def test_a_hung_database_is_noticed_and_published_calibrators_go_on(late, postgr
 
 def test_a_full_database_is_noticed_without_any_request(late):
     server = late[0]
-    with closing(psycopg2.connect(server.kb)) as connection, connection.cursor() as cursor:
+    with closing(psycopg.connect(server.kb)) as connection, connection.cursor() as cursor:
         connection.autocommit = True
         # The error that a full disk gives, without needing a disk to fill.
         cursor.execute(

@@ -66,9 +66,7 @@ def test_tuning_equals_the_librarys(client, server, store, tmp_path):
     ):
         np.testing.assert_allclose(remote, local.predict_proba(new), rtol=0, atol=1e-12)
 
-    study = optuna.load_study(
-        study_name=job.id, storage=server.kb.replace("postgresql", "postgresql+psycopg2")
-    )
+    study = optuna.load_study(study_name=job.id, storage=server.kb)
     assert [trial.params for trial in study.trials] == [trial.params for trial in local.study_.trials]
     assert study.best_value == pytest.approx(local.study_.best_value)
     assert store.query("SELECT COUNT(upload) FROM jobs").rows == [(0,)]

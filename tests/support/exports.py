@@ -14,8 +14,9 @@ import duckdb
 import numpy as np
 import onnxruntime
 import pandas as pd
-import psycopg2
+import psycopg
 import torch
+from psycopg.types.string import TextLoader
 
 from smartcal.calibration import as_calibration
 from smartcal.export import torch_module, write_export
@@ -23,7 +24,6 @@ from smartcal.export import torch_module, write_export
 DATABASES = ("postgresql", "sqlite", "duckdb")
 TARGETS = ("onnx", "torch", "python", *DATABASES)
 
-_TIMES_AS_TEXT = psycopg2.extensions.new_type((1082, 1114, 1184), "TIMES", lambda text, _: text)
 _PYTHON_DRIVER = """
 import json, pickle, sys
 module = {}
@@ -76,9 +76,11 @@ class Targets:
             "duckdb": duckdb.connect(config={"threads": 1}),
         }
         if postgres_url is not None:
-            self.connections["postgresql"] = psycopg2.connect(postgres_url)
-            self.connections["postgresql"].autocommit = True
-            psycopg2.extensions.register_type(_TIMES_AS_TEXT, self.connections["postgresql"])
+            self.connections["postgresql"] = psycopg.connect(
+                postgres_url, autocommit=True, cursor_factory=psycopg.ClientCursor
+            )
+            for kind in ("date", "timestamp", "timestamptz"):
+                self.connections["postgresql"].adapters.register_loader(kind, TextLoader)
             # No answer may depend on such settings.
             self.connections["postgresql"].cursor().execute(
                 "SET TimeZone = 'Asia/Kathmandu'; SET DateStyle = 'German'"

@@ -11,7 +11,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import psycopg2
+import psycopg
 import pytest
 
 PASSWORD = "throwaway-s3cret"
@@ -108,7 +108,7 @@ class Postgres:
     def create_database(self, name=None):
         """Make an empty database and return its URL."""
         name = name or f"test_{next(self._numbers)}"
-        with closing(psycopg2.connect(self.local_url("postgres"))) as connection:
+        with closing(psycopg.connect(self.local_url("postgres"))) as connection:
             connection.autocommit = True
             connection.cursor().execute(f'CREATE DATABASE "{name}"')
         return self.url(name)

@@ -6,7 +6,7 @@ import signal
 from contextlib import closing
 
 import pandas as pd
-import psycopg2
+import psycopg
 import pytest
 
 from smartcal.grid import grid_settings
@@ -47,11 +47,11 @@ def server(cluster):
 
 
 def read(server, url, sql):
-    with closing(psycopg2.connect(server.local_url(url.rpartition("/")[2]))) as connection:
+    with closing(psycopg.connect(server.local_url(url.rpartition("/")[2]))) as connection:
         cursor = connection.cursor()
         try:
             cursor.execute(sql)
-        except psycopg2.errors.UndefinedTable:  # the build has not made the schema yet
+        except psycopg.errors.UndefinedTable:  # the build has not made the schema yet
             return []
         return cursor.fetchall()
 
@@ -144,7 +144,7 @@ def test_four_faults_lose_nothing_and_double_nothing(cluster, gpu_node, server):
     wait_for_the_tables_under_way()
 
     # A writer dies in mid-transaction, while it waits for a table that this test holds.
-    with closing(psycopg2.connect(server.local_url(disturbed.rpartition("/")[2]))) as blocker:
+    with closing(psycopg.connect(server.local_url(disturbed.rpartition("/")[2]))) as blocker:
         blocker.cursor().execute("LOCK scores IN SHARE MODE")
         waiting = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'smartcal writer' AND wait_event = 'relation'"  # noqa: E501
         wait_for(lambda: read(server, disturbed, waiting), "a Ray task that writes")

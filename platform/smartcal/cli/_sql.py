@@ -96,7 +96,7 @@ def _format_of(path: Path) -> Format:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, bytes | memoryview):
+    if isinstance(value, bytes):
         return f"<{len(value)} bytes>"
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON has no such numbers

@@ -130,8 +130,8 @@ async def start_tuning(body: Sent, service: Replica) -> out.Job:
     whose labels run against their scores.
 
     The search is saved in Optuna's own tables as a study named by the job's id, which `optuna.load_study`
-    and Optuna's dashboard can read. Optuna needs the URL written as `postgresql+psycopg2://...`. Jobs neither
-    read nor write the table `alembic_version`. If another application owns that table, open the studies with
+    and Optuna's dashboard can read. Jobs neither read nor write the table `alembic_version`. If another
+    application owns that table, open the studies with
     `optuna.storages.RDBStorage(url, skip_compatibility_check=True)`.
     """
     check = partial(tuning_upload, service.settings.max_budget)
