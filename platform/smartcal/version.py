@@ -1,3 +1,3 @@
 """The release, which the packaging reads and every file and export records."""
 
-VERSION = "0.3.0.dev0"
+VERSION = "0.3.0"
