@@ -65,6 +65,13 @@ def test_downsampled_rows_give_nearly_the_test_of_all_rows():
     assert widths[:2].between(0.95, 1.1).all() and widths["D"] > 1.3
 
 
+def test_weights_that_are_equal_within_each_grade_change_no_test():
+    rows = {"counts": [1974, 26, 4000, 1000], "grades": [0.05, 1.0]}
+    found = assess([0.01, 0.01, 0.2, 0.2], [0, 1, 0, 1], sample_weight=[20, 20, 1, 1], **rows).grades
+    expected = stats.beta.cdf([0.01, 0.2], [26.5, 1000.5], [1974.5, 4000.5])
+    assert found["p_value"][:2].tolist() == pytest.approx(expected.tolist())
+
+
 def test_copies_within_a_group_add_no_evidence():
     p, y, grade = table_as_rows()
     copied = assess(

@@ -182,7 +182,7 @@ def _independent_rows(outcomes: Outcomes, cells: Array, predicted: Array, observ
     """
     design, (p, happened) = outcomes.design, outcomes.forecasts()
     stated = predicted.clip(SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
-    variance = np.bincount(cells, variance_if_calibrated(design, stated[cells], happened))
+    variance = np.bincount(cells, variance_if_calibrated(design, stated[cells], happened, cells))
     n_rows = stated * (1 - stated) * np.bincount(cells, design.share) ** 2 / variance
     if design.groups is None:
         return n_rows
