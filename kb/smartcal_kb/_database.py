@@ -42,7 +42,6 @@ _MISTYPED_URL = re.compile(rf"postgres:|postgresql:|sqlite:|(?!{_PATH_START})[^=
 _LOCAL_HOST = re.compile(r"$|[/@]|(localhost|127(\.\d+){3}|::1)(:\d+)?$", re.IGNORECASE)
 _POSTGRES_DEFAULTS = {
     "application_name": "smartcal",
-    "client_encoding": "utf8",
     "connect_timeout": "10",
     # Notice a server that vanished without closing its sockets.
     "keepalives_idle": "20",
@@ -171,15 +170,19 @@ def _create_engine(url: URL) -> Engine:
     if url.drivername != "sqlite":
         options = {name: value for name, value in _POSTGRES_DEFAULTS.items() if name not in url.query}
         try:
+            # The driver looks names up in Python, which fails outside its own errors on one such as a..b.
+            for host in url.normalized_query.get("host") or [url.host or ""]:
+                if not host.startswith(("/", "@")):
+                    host.encode("idna")
             return create_engine(
                 url,
-                connect_args=options | _NO_SERVER_STATE,
+                connect_args=options | _NO_SERVER_STATE | {"client_encoding": "utf8"},
                 pool_pre_ping=True,
                 hide_parameters=True,
                 max_overflow=-1,
                 use_native_hstore=False,
             )
-        except ArgumentError:
+        except (ArgumentError, UnicodeError):
             raise KnowledgeBaseError(
                 f"The hosts and ports in the knowledge base's URL cannot be read. {_URL_FORMS}"
             ) from None
@@ -323,7 +326,9 @@ class Database:
 
     def _explain(self, error: Exception) -> KnowledgeBaseError:
         cause = getattr(error, "orig", error)
-        reason = self.clean(str(cause).strip().partition("\n")[0])
+        # Of several hosts, one that answered says more than the last one, which the first line names.
+        lines = str(cause).strip().split("\n")
+        reason = self.clean(next((line for line in lines if " failed: FATAL: " in line), lines[0]))
         if getattr(cause, "sqlstate", None) == _POSTGRES_READ_ONLY:
             self.engine.dispose()  # after a failover, only new connections reach the new primary
         elif not _is_transient(cause):

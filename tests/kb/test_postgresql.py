@@ -1,5 +1,6 @@
 """What writers assume of PostgreSQL: its locks, its limits, and settings other than its defaults."""
 
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -10,7 +11,7 @@ import pytest
 
 from smartcal_kb import DatasetRecord, Store, TaskRecord
 from smartcal_kb._database import Database
-from smartcal_kb.errors import UnavailableError
+from smartcal_kb.errors import KnowledgeBaseError, UnavailableError
 from tests.support.namespaces import wait_for
 from tests.support.records import KEY, scored, task_key, task_records
 
@@ -114,3 +115,16 @@ def test_long_predictions_go_in_parts_and_come_back_whole(store, tmp_path, monke
 def test_an_address_of_this_machine_is_known_as_one(address, elsewhere, monkeypatch):
     monkeypatch.delenv("PGHOST", raising=False)
     assert Database(f"postgresql://me@{address}").is_local != elsewhere  # which connects to nothing
+
+
+def test_a_wrong_password_is_named_although_a_later_host_is_down(postgres):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        down = unused.getsockname()[1]
+    with pytest.raises(UnavailableError, match="password authentication failed") as caught:
+        Store(f"postgresql://tester:mistaken@/kb?host=127.0.0.1:{postgres.port}&host=127.0.0.1:{down}")
+    assert "mistaken" not in str(caught.value)
+
+
+def test_a_mistyped_host_is_refused():
+    with pytest.raises(KnowledgeBaseError, match="hosts and ports"):
+        Store("postgresql://tester@127.0.0..1/kb")

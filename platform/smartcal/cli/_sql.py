@@ -98,6 +98,8 @@ def _format_of(path: Path) -> Format:
 def _plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return f"<{len(value)} bytes>"
+    if isinstance(value, tuple):  # a record
+        return list(value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON has no such numbers
     return value if isinstance(value, int | float | str | list | dict | None) else str(value)
