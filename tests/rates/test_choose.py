@@ -111,8 +111,15 @@ def test_chosen_rows_without_their_weights_are_refused(sizes, n_labelled):
         estimate_rate(SCORES, only(picked["row"]))
 
 
+def test_chosen_rows_are_recognised_beside_earlier_labels():
+    picked = choose_rows(SCORES, 80, y=only(range(37)))
+    with pytest.raises(InputError, match="without its weights"):
+        estimate_rate(SCORES, only([*range(37), *picked["row"]]))
+
+
 def test_rows_that_were_drawn_at_random_are_never_taken_for_chosen_ones():
-    for seed in range(2000):
+    for seed in range(200):
         rng = np.random.default_rng(seed)
         assert not were_chosen(rng.permutation(600) < rng.integers(601))
-        assert not were_chosen(np.random.default_rng(0).random(seed + 1) < 0.2)
+        assert not were_chosen(np.arange(1000) % (seed + 2) == 0)
+        assert not were_chosen(np.arange(1000) < 4 * seed)

@@ -442,6 +442,7 @@ def test_chosen_rows_and_the_rate_from_their_labels(client, several):
     found = client.estimate_rate(scores, y, sample_weight=chosen, **options)
     assert (found.text, found.result["value"]) == (str(local), pytest.approx(local.value))
     if several:
+        y = np.where(np.arange(N) < 120, Y, np.nan)
         columns = {name: [None if np.isnan(x) else x for x in values] for name, values in scores.items()}
         sent = {"scores": columns, "y": [None if np.isnan(x) else x for x in y], "combine": True}
         answer = client._connection.compute("rate", sent | {"input_kind": options["input_kind"]})

@@ -214,7 +214,8 @@ class Table:
             raise InputError(
                 f"`smartcal sample` chose the labelled rows of {self.path}, and without their weights the "
                 "results would be biased. Copy the labels into the file that it wrote, and give that as "
-                "--labels-from. The same command writes that file again."
+                "--labels-from, beside the scores as they were before any of these labels. On those scores, "
+                "the same `sample` command writes that file again."
             )
 
     def check_complete(self, empty_rows: Collection[int], what: str, skip: bool, more: int = 0) -> None:

@@ -16,22 +16,26 @@ from smartcal.inputs._weights import read_weight
 _CLEAR_ROWS = 10
 # Rows that were drawn in any other way are taken for chosen ones less often than this.
 _BY_CHANCE = 1e-6
+_MOST_TESTED = 1000
 
 
-def draw_lots(n_rows: int, seed: int) -> tuple[Array, np.random.Generator]:
-    """Each round has its own stream, or the same seed would favour the same places again."""
-    rng = np.random.default_rng([seed, n_rows])
-    return rng.random(n_rows), rng
+def draw_lots(rows: Array, n_labelled: Any, seed: int) -> Array:
+    """A number from 0 to 1 for each row. It changes with each round, and needs none of the other rows."""
+    key = np.random.default_rng(seed).integers(2**63, dtype=np.uint64)
+    names = key + (np.asarray(n_labelled, dtype=np.uint64) << np.uint64(32)) + rows.astype(np.uint64)
+    return pd.util.hash_array(names.ravel()).reshape(names.shape) / 2.0**64
 
 
 def were_chosen(marked: Array) -> bool:
-    """Whether the ``marked`` rows clearly include a first round of ``choose_rows``, with its default seed."""
-    if marked.all() or not marked.any():
+    """Whether the ``marked`` rows clearly include a round of ``choose_rows``, with its default seed."""
+    # If nearly all rows were chosen, their weights are nearly equal.
+    if not 0 < (n_marked := np.count_nonzero(marked)) < 0.9 * len(marked):
         return False
-    places = np.flatnonzero(marked[np.argsort(draw_lots(len(marked), 0)[0])])
-    excess = np.max(np.arange(1, len(places) + 1) / len(places) - (places + 1) / len(marked))
-    # The bound of Dvoretzky, Kiefer and Wolfowitz.
-    return bool(np.exp(-2 * len(places) * excess**2) < _BY_CHANCE)
+    rows = np.flatnonzero(marked)[:: n_marked // _MOST_TESTED + 1]
+    lots = np.sort(draw_lots(rows, np.arange(min(n_marked, _MOST_TESTED))[:, None], 0))
+    excess = max(np.max(np.arange(1, len(rows) + 1) / len(rows) - lots), 0)
+    # The bound of Dvoretzky, Kiefer and Wolfowitz, for each number of earlier labels.
+    return bool(len(lots) * np.exp(-2 * len(rows) * excess**2) < _BY_CHANCE)
 
 
 def chosen_weights(given: Any, y: Any) -> Array | None:

@@ -73,8 +73,9 @@ def choose_rows(
     fifth of the rows is spread evenly over the bands. The rest is shared in proportion to √(q(1 − q)), where
     q is the calibrated probability, or before 20 labels the raw one kept between 0.03 and 0.97.
 
-    Keep the weights. If they are left out, `estimate_rate` and the commands recognise the rows and stop, but
-    only after the default ``random_state`` and with the rows in their order.
+    Keep the weights. If they are left out, `estimate_rate` and the commands recognise the rows and stop.
+    That needs the default ``random_state``, the rows in their places, and enough chosen rows among the
+    labelled ones: about 20, and more beside many other labels. A round after 1,000 labels is not recognised.
 
     A row that was left blank may be chosen again. It then has the weight of its last round, so join the
     frames in the order in which they were made. If no chosen row is blank, it counts in each of its rounds.
@@ -102,8 +103,10 @@ def choose_rows(
     strata = rows.strata(rows.schema.positive)
     sizes, left = np.bincount(strata), np.bincount(strata[free], minlength=strata.max() + 1)
     chance = _chances(_priorities(rows, strata), left, n)[strata[free]]
-    lots, rng = draw_lots(len(free), read_seed(random_state))
-    order = np.lexsort((lots, strata[free]))
+    # Each round has its own lots, or the same seed would favour the same rows again.
+    seed, n_labelled = read_seed(random_state), len(strata) - len(free)
+    rng = np.random.default_rng([seed, len(free)])
+    order = np.lexsort((draw_lots(free, n_labelled, seed), strata[free]))
     # Evenly spaced points give each stratum its expected number, and so each row exactly its chance.
     ends, in_order = np.cumsum(chance[order]), strata[free][order]
     drawn = in_order[np.searchsorted(ends, (np.arange(n) + rng.random()) * (ends[-1] / n))]
