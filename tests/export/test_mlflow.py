@@ -67,11 +67,15 @@ def test_sets_of_three_classes(run):
     np.testing.assert_array_equal(found.filter(like="in_set"), sets.predict_sets(scores))
 
 
-@pytest.mark.parametrize("task", ["unnamed", "ratings", "labels", "stack"])
+@pytest.mark.parametrize("task", ["unnamed", "two logits", "ratings", "labels", "stack"])
 def test_other_tasks(run, task):
-    two = ROWS[["p", "q"]]
+    two, logits = ROWS[["p", "q"]], pd.DataFrame({"logit_False": 3 - 4 * P, "logit_True": 4 * P - 1})
     fitted, scores = {
         "unnamed": lambda: (SmartCal().fit(P, Y), ROWS["p"].to_frame("score")),
+        "two logits": lambda: (
+            SmartCal(input_kind="logits").fit(logits.to_numpy(), Y),
+            logits,
+        ),
         "ratings": lambda: (SmartCal(input_kind="ratings").fit(ROWS["stars"], Y), ROWS),
         "labels": lambda: (smartcal.MultiLabelSmartCal().fit(two, np.column_stack([Y, Y & (P > 0.5)])), two),
         "stack": lambda: (smartcal.StackedSmartCal().fit(dict(two), Y), two),

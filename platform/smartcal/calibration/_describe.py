@@ -69,16 +69,18 @@ def describe_raw_cutoff(decision: Decision, coefficients: dict[str, Figure], sch
         threshold = cost_threshold(decision.costs, positive)
     has_segments = schema.segmentation is not None and bool(schema.segmentation.columns)
     # Of two logits or ratings only the difference counts, so neither has a cut-off.
-    is_lone = schema.width == 1 or len(schema.columns or ()) == 1
+    is_lone = schema.kind.width in (None, 1) and len(schema.columns or ()) != 2
     is_readable = not schema.normalise and (is_lone or not schema.kind.from_logits)
     if threshold is None or not 0 < threshold < 1 or b <= 0 or has_segments or not is_readable:
         return []
-    z = (logit(threshold) - a) / b
-    raw = schema.kind.at_logits(np.array([-z if _is_turned(schema) else z]))[0]
+    z = (logit(threshold) - a) / b * (-1 if _is_turned(schema) else 1)
+    raw = schema.kind.at_logits(np.array([z]))[0]
     names = [quoted(name) for name in schema.classes.tolist()]
-    where = f"its raw score is above {raw:.6g}"
+    # Near the top of the scale, the digits that matter are those of the distance to it.
+    digits = 6 + (0 if schema.kind.from_logits else int(np.clip(z / np.log(10), 0, 10)))
+    where = f"its raw score is above {raw:.{digits}g}"
     if _is_turned(schema):
-        where = f"the raw score for {names[1 - positive]} is below {raw:.6g}"
+        where = f"the raw score for {names[1 - positive]} is below {raw:.{digits}g}"
     return [Paragraph(f"So the rule chooses {names[positive]} where {where}.")]
 
 
@@ -88,7 +90,7 @@ def describe_coefficients(
     a, b = coefficients["a"], coefficients["b"]
     score, meaning = "logit(p)", "p is the raw one"
     if schema.input_kind == "logits":
-        score, meaning = "z", "z is its raw logit"
+        score, meaning = "z", "z is its raw logit" + " minus the other class's" * (schema.kind.width == 2)
     elif not schema.has_raw_probabilities:
         score, meaning = "z", _rating_formula(schema)
     name = quoted(schema.classes.tolist()[1 if schema.positive is None else schema.positive])

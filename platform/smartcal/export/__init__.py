@@ -14,12 +14,12 @@ list or a NumPy array of floats, unless the calibrator uses segments. On one row
 slower.
 
 **SQL.** The query has no closing semicolon, and quotes every name. With two classes one score column is
-enough, and its name is read as the library reads it to tell which class it scores. A default calibrator for
-two classes is one ``CASE`` expression and a few checks. A blend for 100 classes takes megabytes, which a
-database needs tens of seconds to plan. A query is refused if a step needs over 1,600 columns, as some blends
-for 50 classes do. It is also refused above 5 million characters, or 1 million in BigQuery, Snowflake and
-Spark. If the sets make a query too large, export the classifier's ``calibrator_`` for the probabilities
-alone.
+enough, unless the fit had two logits. Its name is read as the library reads it to tell which class it scores.
+A default calibrator for two classes is one ``CASE`` expression and a few checks. A blend for 100 classes
+takes megabytes, which a database needs tens of seconds to plan. A query is refused if a step needs over 1,600
+columns, as some blends for 50 classes do. It is also refused above 5 million characters, or 1 million in
+BigQuery, Snowflake and Spark. If the sets make a query too large, export the classifier's ``calibrator_`` for
+the probabilities alone.
 
 - PostgreSQL refuses a name of over 63 bytes.
 - SQLite must be 3.38 or later, built with its math functions.
@@ -39,13 +39,13 @@ puts that column's class last. If its two classes are then not in sorted order, 
 (n, 1), because two columns could be given in either order.
 
 **Joining to a model.** The model's scores may have any floating-point type, or be the dicts that the
-converters of scikit-learn and LightGBM make. With two classes, one score for each row is enough. A calibrator
-of several scores takes the outputs that have its scores' names. An opset older than the calibrator's is
-converted, and a newer one is kept. Weights in a separate file are copied into the export. Above ONNX's limit
-of 2 GB they go into a second file, whose name adds ``.data`` to the export's. The kind of score is checked
-where the model ends in a softmax, a sigmoid, a log-softmax, a linear layer with a bias, or a classifier that
-gives probabilities. The classes' names are checked where a classifier's node lists them. A calibrator that
-takes only one column joins a model with two only if the graph names them.
+converters of scikit-learn and LightGBM make. After a fit on one score, one for each row is enough. A
+calibrator of several scores takes the outputs that have its scores' names. An opset older than the
+calibrator's is converted, and a newer one is kept. Weights in a separate file are copied into the export.
+Above ONNX's limit of 2 GB they go into a second file, whose name adds ``.data`` to the export's. The kind of
+score is checked where the model ends in a softmax, a sigmoid, a log-softmax, a linear layer with a bias, or a
+classifier that gives probabilities. The classes' names are checked where a classifier's node lists them. A
+calibrator that takes only one column joins a model with two only if the graph names them.
 
 **Many labels.** Each form takes one score for each label, and gives one probability for each. A rule gives a
 decision and an acceptance for each label. These are lists of booleans in Python, and have shape (n, L) in

@@ -36,6 +36,8 @@ def _output_types(calibration: Calibration) -> dict[str, str]:
 def _files(calibration: Calibration) -> dict[str, str]:
     schema, outputs = calibration.schema, _output_types(calibration)
     is_lone = schema.columns is None and takes_lone_score(schema) and not schema.confidence
+    # An older file does not say whether it was fitted on two logits, of which one alone would mislead.
+    is_lone &= schema.layout.alone or not schema.kind.from_logits
     scores = ["score"] if is_lone else list(_score_columns(schema, None))
     segments = [column.name for column in (*segment_columns(schema), predicted_column(schema)) if column]
     # MLflow refuses whole numbers in a column of doubles, and ratings or percentages often are whole.

@@ -75,7 +75,9 @@ class Kind:
                 "normalise=True divides the classes' scores by their sum, so it needs a column for each of "
                 "several rival classes. Leave it out."
             )
-        either = self.name in ("probabilities", "logits") and not self.normalise
+        # Of two logits only the difference counts, so one of them must not pass for the whole.
+        is_pair = self.name == "logits" and not alone and matrix.shape[1] == 2
+        either = self.name in ("probabilities", "logits") and not (self.normalise or is_pair)
         return self if either else replace(self, width=matrix.shape[1])
 
     def check(self, matrix: Array, *, alone: bool) -> None:

@@ -39,6 +39,8 @@ from smartcal.inputs._several import SeveralScores, filled, in_order, naming, ow
 #: several scores.
 Task = Literal["one_label", "many_labels", "confidence", "several_scores"]
 
+_ONE_OF_TWO = " One of two logits does not give a probability. Give both."
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -322,6 +324,7 @@ class Schema:
         matrix, n_classes = read_matrix(values), len(self.classes)
         hint = " Give a single row as [[...]]." * (matrix.shape == (self.width, 1))
         if self.kind.width not in (None, matrix.shape[1]):
+            hint = _ONE_OF_TWO * (self.input_kind == "logits" and matrix.shape[1] == 1) + hint
             raise InputError(
                 f"The scores have shape {matrix.shape} but the calibrator was fitted on {self.input_kind} of "
                 f"shape (n, {self.kind.width}).{hint}"
@@ -354,7 +357,7 @@ class Schema:
             return self.layout.lone_class == 0
         fitted, (first, second) = self.columns or (), self.classes.tolist()
         if self.input_kind == "logits" and len(fitted) == 2 and find_columns([column], fitted):
-            raise InputError(f"One of two logits does not give a probability. Give both: {listing(fitted)}.")
+            raise InputError(f"{_ONE_OF_TWO.strip()} They are {listing(fitted)}.")
         is_unplaced = len(fitted) == 1 and class_named_in(column, [first, second]) is None
         if is_unplaced and score_other_things(fitted[0], column):
             raise InputError(

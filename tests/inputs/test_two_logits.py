@@ -1,0 +1,50 @@
+"""Of two logits only the difference counts, so one of them never stands for both."""
+
+import re
+import runpy
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+
+import smartcal
+from smartcal import DecisionRule, InputError, SmartCal
+
+RNG = np.random.default_rng(0)
+Z = RNG.normal(-1.5, 1.5, 2000)
+Y = RNG.random(2000) < expit(0.7 * Z - 0.3)
+PAIR = np.column_stack([1 - Z / 2, 1 + Z / 2])
+
+
+def classic_rule(scores, kind):
+    calibrator = SmartCal(calibrators="platt", input_kind=kind)
+    return DecisionRule(calibrator=calibrator, costs={"fp": 1, "fn": 4}).fit(scores, Y)
+
+
+def test_one_of_two_fitted_logits_is_refused_everywhere(tmp_path):
+    SmartCal(input_kind="logits").fit(PAIR, Y).save(tmp_path / "c.json")
+    fitted = smartcal.load(tmp_path / "c.json")
+    with pytest.raises(InputError, match="Give both"):
+        fitted.predict_proba(PAIR[:, 1])
+    with pytest.raises(InputError, match="shape"):
+        fitted.to_torch()(torch.as_tensor(PAIR[:, 1]))
+    with pytest.raises(InputError, match="each of"):
+        fitted.export(tmp_path / "c.sql", columns=["z"])
+    fitted.export(tmp_path / "c.py")
+    exported = runpy.run_path(str(tmp_path / "c.py"))["predict_proba"]
+    assert exported(PAIR[0].tolist()) == pytest.approx(fitted.predict_proba(PAIR[:1])[0])
+    with pytest.raises(ValueError, match="2"):
+        exported([0.3])
+
+
+def test_the_classic_map_of_two_logits_names_their_difference_and_no_cut_off():
+    text = str(classic_rule(PAIR, "logits"))
+    assert "minus the other class's" in text and "raw score is above" not in text
+
+
+@pytest.mark.parametrize(("scores", "kind"), [(Z, "logits"), (expit(2 * Z + 17), "probabilities")])
+def test_the_printed_cut_off_on_one_score_is_the_rule(scores, kind):
+    rule = classic_rule(scores, kind)
+    cut_off = float(re.search(r"raw score is above (\S+)\.", str(rule))[1])
+    np.testing.assert_array_equal(scores > cut_off, rule.predict(scores))
