@@ -113,7 +113,7 @@ def test_exports_give_the_librarys_probabilities(targets, target):
 def test_one_row_alone_gets_its_answer_among_others():
     for calibrator, rows, segments in cases():
         if rows.shape[1] == 2 and segments is None:
-            for given in (rows, rows[:, 1]):
+            for given in (rows, rows[:, 1])[: 1 if calibrator.calibration_.schema.kind.width else 2]:
                 alone = [calibrator.predict_proba(given[[row]])[0] for row in range(len(rows))]
                 np.testing.assert_allclose(alone, calibrator.predict_proba(given), rtol=0, atol=1e-11)
 

@@ -4,6 +4,7 @@ import re
 import runpy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.special import expit
@@ -36,6 +37,19 @@ def test_one_of_two_fitted_logits_is_refused_everywhere(tmp_path):
     assert exported(PAIR[0].tolist()) == pytest.approx(fitted.predict_proba(PAIR[:1])[0])
     with pytest.raises(ValueError, match="2"):
         exported([0.3])
+
+
+def test_a_logit_beside_zeros_may_come_alone():
+    fitted = SmartCal(input_kind="logits").fit(beside := np.column_stack([0 * Z, Z]), Y)
+    np.testing.assert_allclose(fitted.predict_proba(Z), fitted.predict_proba(beside))
+
+
+def test_the_report_says_that_its_table_is_of_their_difference(command, tmp_path):
+    pd.DataFrame(PAIR, columns=["logit_0", "logit_1"]).assign(label=1 * Y).to_csv(tmp_path / "s.csv")
+    outputs = ("--out", tmp_path / "c.json", "--report", tmp_path / "r.html")
+    command("fit", tmp_path / "s.csv", "--kind", "logits", "--calibrators", "platt", *outputs)
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "the score for “1” minus that for “0”" in page and "Raw logit" not in page
 
 
 def test_the_classic_map_of_two_logits_names_their_difference_and_no_cut_off():

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from smartcal.assessment._outcomes import Outcomes
+from smartcal.assessment._variance import may_hide_variance, unseen_error, variance_if_calibrated
 from smartcal.inputs import Array, Scores, row_blocks
 from smartcal.stats import Design
 
@@ -57,7 +58,15 @@ class Event(Design):
         if self.groups is None and not self.weighted:
             # Unlike the residuals, this also gives a variance to bins in which the event never came up.
             return self.covariance(np.sqrt(truth * (1 - truth)), bins, n_bins)
-        return self.covariance(self.y - truth, bins, n_bins)
+        seen = self.covariance(self.y - truth, bins, n_bins)
+        if not may_hide_variance(self, self.y):
+            return seen
+        # Where heavy rows hold no event the curve falls to 0, and would take its own variance with it.
+        truth = np.where(np.abs(self.p - 0.5) < np.abs(truth - 0.5), self.p, truth)
+        modelled = np.bincount(bins, variance_if_calibrated(self, truth, self.y), n_bins)
+        if self.groups is None:
+            return np.diag(modelled)
+        return seen + np.diag(modelled * unseen_error(self, 1.0, truth, self.y) ** 2 / modelled.sum())
 
 
 def _logits(scores: Scores, columns: Array, p: Array) -> Array:

@@ -12,7 +12,7 @@ from scipy.special import betainc, betaincinv
 
 from smartcal.assessment._curve import joined_bins
 from smartcal.assessment._outcomes import MISSING, Outcomes
-from smartcal.assessment._significance import variance_if_calibrated
+from smartcal.assessment._variance import variance_if_calibrated
 from smartcal.assessment._words import FALSE_ALARMS
 from smartcal.display import FEWEST_SHOWN, counted
 from smartcal.errors import InputError

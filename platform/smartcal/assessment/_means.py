@@ -8,13 +8,16 @@ from scipy.special import betaincinv, expit, logit, stdtrit
 
 from smartcal.assessment._event import Event
 from smartcal.assessment._outcomes import Outcomes
+from smartcal.assessment._variance import may_hide_variance, unseen_error
 from smartcal.inputs import LOG_FLOOR, TINY, Array
 from smartcal.metrics.arrays import row_brier, row_log_loss
-from smartcal.stats import UNDEFINED, Design, Figure, auc_by_row, effective_rows
+from smartcal.stats import UNDEFINED, Design, Figure, auc_by_row, effective_rows, fit_logistic
 
 _LARGEST_LOSS = {"log_loss": -LOG_FLOOR, "brier": 2.0}
 # The interval of an AUC allows for this many more rows of the rarer class, ranked at random.
 _PSEUDO_COUNT = 0.5
+# In rows: only enough to keep a fit finite where the outcomes are separated.
+_RIDGE = 1e-3
 
 
 def losses_by_row(outcomes: Outcomes) -> dict[str, Array]:
@@ -46,13 +49,18 @@ class Means:
     by_row: dict[str, Array]
     #: Whether each entry is an event. With many classes, whether it is outside the commonest.
     happened: Array
+    #: With two classes, the probability that each entry was given of that.
+    p: Array | None = None
 
     @classmethod
     def of(cls, outcomes: Outcomes) -> "Means":
         y, design = outcomes.sample.y, outcomes.design
         y = y if outcomes.about is None else 1 * (y == outcomes.about)
-        rare = y != np.bincount(y, design.counts).argmax()
-        return cls(design, {**losses_by_row(outcomes), "auc": ranking_by_row(outcomes)}, rare)
+        commonest = np.bincount(y, design.counts).argmax()
+        p = None
+        if outcomes.sample.n_classes == 2 and outcomes.about is not None:
+            p = outcomes.proba[:, 1 - outcomes.about if commonest else outcomes.about]
+        return cls(design, {**losses_by_row(outcomes), "auc": ranking_by_row(outcomes)}, y != commonest, p)
 
     @classmethod
     def of_event(cls, event: Event) -> "Means":
@@ -65,7 +73,7 @@ class Means:
             "brier": (event.p - event.y) ** 2,
             "auc": auc_by_row(event.level, happened, event.share) if varies else np.full(len(event), np.nan),
         }
-        return cls(event, by_row, happened)
+        return cls(event, by_row, happened, event.p)
 
     @cached_property
     def n_pairs(self) -> int:
@@ -79,7 +87,7 @@ class Means:
         mean = float(self.design.share @ values)
         if np.isnan(mean):
             return UNDEFINED
-        margin = self.design.margin(values - mean, other_error)
+        margin = self.design.margin(values - mean, np.hypot(other_error, self._unseen_error(name)))
         if name == "auc":
             return self._auc(float(np.clip(mean, 0, 1)), margin)
         # Losses are skewed, so the interval is symmetric on the log scale.
@@ -91,7 +99,26 @@ class Means:
 
     def change_from(self, before: "Means", name: str, other_error: float = 0.0) -> Figure:
         """The paired difference from another model on the same rows."""
+        other_error = float(np.hypot(other_error, self._unseen_error(name, before)))
         return self.design.mean(self.by_row[name] - before.by_row[name], other_error)
+
+    def _swing(self, name: str) -> Array:
+        """How much more each row's loss is with the event than without."""
+        assert self.p is not None
+        return 1 - 2 * self.p if name == "brier" else -logit(self.p).clip(LOG_FLOOR, -LOG_FLOOR)
+
+    @cached_property
+    def _truth(self) -> Array:
+        """The probabilities, calibrated by a slope and an intercept."""
+        columns = np.stack([np.ones(len(self.happened)), self._swing("log_loss")])
+        ridge = _RIDGE / self.design.n_rows
+        return fit_logistic(columns, 1.0 * self.happened, self.design.share, ridge=ridge)[1]
+
+    def _unseen_error(self, name: str, before: "Means | None" = None) -> float:
+        if name not in _LARGEST_LOSS or self.p is None or not may_hide_variance(self.design, self.happened):
+            return 0.0
+        swing = self._swing(name) - (0 if before is None else before._swing(name))
+        return unseen_error(self.design, swing, self._truth, 1.0 * self.happened)
 
     def _auc(self, auc: float, margin: float) -> Figure:
         if np.isclose(auc, round(auc), rtol=0, atol=1e-12):

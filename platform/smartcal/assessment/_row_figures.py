@@ -5,6 +5,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, stdtrit
 
 from smartcal.assessment._event import Event
+from smartcal.assessment._variance import unseen_error
 from smartcal.inputs import LOG_FLOOR
 from smartcal.stats import UNDEFINED, Figure, fit_logistic
 
@@ -35,7 +36,9 @@ def _slope(event: Event) -> Figure:
     spread = np.sqrt(event.share @ centred**2)
     columns = np.stack([np.ones(len(event)), centred / spread])
     coefficients, fitted, inverse = fit_logistic(columns, event.y, event.share)
-    error = event.error(inverse[1] @ columns * (event.y - fitted)) / spread
+    swing = inverse[1] @ columns
+    unseen = unseen_error(event, swing, fitted, event.y)
+    error = np.hypot(event.error(swing * (event.y - fitted)), unseen) / spread
     return Figure.around(coefficients[1] / spread, slope_critical_value(event) * error)
 
 
@@ -51,7 +54,8 @@ def _intercept(event: Event) -> Figure:
     shift = brentq(lambda a: event.share @ (expit(event.logit + a) - event.y), *ends, xtol=1e-10)
     fitted = expit(event.logit + shift)
     information = event.share @ (fitted * (1 - fitted))
-    return Figure.around(shift, event.margin(event.y - fitted) / information) if information else UNDEFINED
+    margin = event.margin(event.y - fitted, unseen_error(event, 1.0, fitted, event.y))
+    return Figure.around(shift, margin / information) if information else UNDEFINED
 
 
 def _observed_over_expected(event: Event) -> Figure:
@@ -60,7 +64,9 @@ def _observed_over_expected(event: Event) -> Figure:
         return UNDEFINED
     if event.rate in (0, 1):
         return Figure(*(share / expected for share in event.proportion(event.y)))
-    ratio, factor = event.rate / expected, np.exp(event.margin(event.y / event.rate - event.p / expected))
+    ratio = event.rate / expected
+    unseen = unseen_error(event, 1 / event.rate, np.minimum(ratio * event.p, 1), event.y)
+    factor = np.exp(event.margin(event.y / event.rate - event.p / expected, unseen))
     return Figure(ratio, ratio / factor, ratio * factor)
 
 

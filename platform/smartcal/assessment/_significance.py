@@ -6,28 +6,25 @@ from scipy.special import chdtrc, pdtrc
 from smartcal.assessment._curve import Curve
 from smartcal.assessment._event import Event
 from smartcal.assessment._outcomes import Outcomes
+from smartcal.assessment._variance import variance_if_calibrated
 from smartcal.inputs import SMALLEST_PROBABILITY, TINY, Array
-from smartcal.stats import Design, share_below
+from smartcal.stats import share_below
 
 # Each test's share of the false alarms.
 _LINE, _BENDS, _SURPRISES = 0.6, 0.3, 0.1
 # A forecast this close to 0 or 1 is a surprise when it fails.
 _LONG_ODDS = (1e-1, 1e-2, 1e-3, 1e-5)
 _RANK_TOLERANCE = 1e-12
-# A band's own ratio of weights counts as much as all bands' when it has this many rows of each outcome.
-_PRIOR_ROWS = 3
-_CELLS_IN_BAND = 10
 
 
 def p_value(curve: Curve) -> float:
     """Tests the slope and intercept, the curve's bends, and near-certain forecasts that failed."""
     event, cells = curve.event, curve.cells
     sums, by_cell = cells.share * (cells.y - cells.p), (cells.of_row, len(cells))
-    modelled = variance_if_calibrated(event, event.p, event.y, cells.of_row // _CELLS_IN_BAND)
     # Too many rare events fool the first of these, and too few the second. The test needs both to agree.
     covariances = (
         event.covariance(event.y - event.p, *by_cell),
-        np.diag(np.bincount(cells.of_row, modelled)),
+        np.diag(np.bincount(cells.of_row, variance_if_calibrated(event, event.p, event.y))),
     )
 
     def score_test(columns: Array) -> float:
@@ -72,35 +69,6 @@ def _likelihood_ratio(line: Curve) -> float:
     # The statistic runs high where few events are expected. This offsets it, as Bartlett's factor does.
     factor = 1 + 1 / max(n_rows * cells.share @ (p * (1 - p)), 1)
     return float(chdtrc(len(line.columns), max(2 * n_rows * cells.share @ gain / factor, 0)))
-
-
-def variance_if_calibrated(design: Design, p: Array, y: Array, bands: Array) -> Array:
-    """Of each weighted outcome. Weights may depend on the outcome, as when the common class was thinned."""
-    p = np.clip(p, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
-    variance = design.share * design.row_share * p * (1 - p)
-    if not design.weighted:
-        return variance
-    ratio = _weight_ratios(design, y, bands)[bands]
-    return variance * (ratio * (1 - p) + p) / np.where(y > 0, ratio, 1)
-
-
-def _weight_ratios(design: Design, y: Array, bands: Array) -> Array:
-    """An event's weight over a non-event's, in each band of the score.
-
-    Over all rows, weights that follow the score would pass for weights that follow the outcome.
-    """
-    sides = (y > 0, y <= 0)
-    mass, squares, rows = (
-        np.array([np.bincount(bands, values * side) for side in sides])
-        for values in (design.share, design.share * design.row_share, design.row_counts * (design.share > 0))
-    )
-    if not (both := (mass > 0).all(axis=0)).any():
-        return np.ones(len(both))
-    yes, no = squares[:, both] / mass[:, both]
-    own, evidence = np.ones(len(both)), rows.min(axis=0) * both
-    own[both] = yes / no
-    pooled = np.average(own, weights=evidence)
-    return (evidence * own + _PRIOR_ROWS * pooled) / (evidence + _PRIOR_ROWS)
 
 
 def _surprises(event: Event) -> float:

@@ -75,7 +75,8 @@ def order_breaks(calibrator: Any) -> list[tuple[float, float]]:
     -------
     list of (low, high)
         In the calibrator's own input, probabilities or logits; the deepest fall comes first. The whole
-        range of scores is examined, at several thousand points and at every knot of a curve.
+        range of scores is examined, at several thousand points and at every knot of a curve. Two columns
+        are taken as one score, as in `calibration_table`.
 
     Examples
     --------
@@ -111,6 +112,8 @@ def calibration_table(calibrator: Any) -> "pd.DataFrame":
     -------
     DataFrame
         ``raw`` is a score of the second class as the calibrator takes it, a probability or a logit.
+        After a fit on two logits or ratings, it is the second minus the first. Other pairs of scores are
+        first scaled, so that their chances sum to 1.
         ``calibrated`` is its probability. ``fitted`` says whether it lies in the range that was fitted on,
         and is True throughout for a file that does not record that range.
 

@@ -75,8 +75,8 @@ class Kind:
                 "normalise=True divides the classes' scores by their sum, so it needs a column for each of "
                 "several rival classes. Leave it out."
             )
-        # Of two logits only the difference counts, so one of them must not pass for the whole.
-        is_pair = self.name == "logits" and not alone and matrix.shape[1] == 2
+        # Of two logits only the difference counts. The second is that difference only if the first is 0.
+        is_pair = self.name == "logits" and not alone and matrix.shape[1] == 2 and matrix[:, 0].any()
         either = self.name in ("probabilities", "logits") and not (self.normalise or is_pair)
         return self if either else replace(self, width=matrix.shape[1])
 

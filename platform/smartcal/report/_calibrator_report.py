@@ -210,16 +210,22 @@ def _lookup(calibration: Calibration) -> Iterator[Block]:
             kind.mirrored(values[::-1]),
         )
     looks, title = np.where(table["fitted"], "", "beyond"), titles.get(kind.name, "Raw")
+    name, other = (quoted(schema.classes[k]) for k in (about, 1 - about))
+    what = f"each score for {name}"
+    if kind.width == 2 and kind.name in ("logits", "ratings"):
+        title, what = "Difference", f"the score for {name} minus that for {other}"
+    elif kind.width == 2 and (kind.normalise or kind.from_logits):
+        what += ", once the two classes' chances are scaled to sum to 1,"
     raw = [f"{value:z.4g}" if kind.from_logits else f"{100 * value:.8g}%" for value in values]
     calibrated = [percent(value, 2 + (0.1 <= value <= 0.9)) for value in table["calibrated"]]
     rows = [
-        [name, *(Cell(texts[k], look=looks[k]) for k in part)]
+        [heading, *(Cell(texts[k], look=looks[k]) for k in part)]
         for part in np.array_split(np.arange(len(table)), -(-len(table) // _TABLE_COLUMNS))
-        for name, texts in ((title, raw), ("Calibrated", calibrated))
+        for heading, texts in ((title, raw), ("Calibrated", calibrated))
     ]
     yield Table([], rows, "table")
     yield Paragraph(
-        f"The table shows what the calibrator turns each score for {quoted(schema.classes[about])} into."
+        f"The table shows what the calibrator turns {what} into."
         + " Scores in italics are outside the range that it was fitted on." * (not table["fitted"].all())
         + " The table and the curve leave out the correction that each segment then gets."
         * bool(schema.segmentation and schema.segmentation.columns),

@@ -1,0 +1,47 @@
+"""A sample that thins the low scores has heavy rows with few events. Its intervals must hold too."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, ndtri, rel_entr
+
+from smartcal import assess, compare
+
+pytestmark = pytest.mark.slow
+
+RUNS = 100
+
+
+def stratified(seed):
+    """The logits, labels and weights of a calibrated model."""
+    rng = np.random.default_rng(seed)
+    logit = rng.normal(-4, 1.5, 30_000)
+    weight = np.array([300.0, 30, 5, 1])[np.digitize(logit, [-4, -2.7, -1.5])]
+    kept = rng.random(len(logit)) < 1 / weight
+    return logit[kept], rng.random(kept.sum()) < expit(logit[kept]), weight[kept]
+
+
+def test_a_calibrated_model_passes_and_its_intervals_hold():
+    truth = {"slope": 1, "intercept": 0, "observed_over_expected": 1, "ici": 0, "smooth_ece": 0}
+    misses, alarms = dict.fromkeys(truth, 0), 0
+    for logit, y, weight in map(stratified, range(RUNS)):
+        found = assess(expit(logit), y, sample_weight=weight)
+        alarms += found.verdict == "miscalibrated"
+        for name, value in truth.items():
+            misses[name] += not found.table.loc[name, "low"] <= value <= found.table.loc[name, "high"]
+    assert max(alarms, *misses.values()) <= 10, (alarms, misses)
+
+
+def test_odds_that_are_half_too_low_are_still_found():
+    found = [assess(expit(z - np.log(2)), y, sample_weight=w) for z, y, w in map(stratified, range(20))]
+    assert sum(each.verdict == "miscalibrated" for each in found) >= 18
+
+
+def test_the_paired_loss_holds_its_true_value():
+    grid = -4 + 1.5 * ndtri((np.arange(10_000) + 0.5) / 10_000)
+    right, rival = expit(grid), expit(1.15 * grid + 0.5)
+    truth, misses = np.mean(rel_entr(right, rival) + rel_entr(1 - right, 1 - rival)), 0
+    for logit, y, weight in map(stratified, range(RUNS)):
+        models = {"right": expit(logit), "rival": expit(1.15 * logit + 0.5)}
+        change = compare(models, y, sample_weight=weight).differences["rival"].loc["log_loss"]
+        misses += not change["low"] <= truth <= change["high"]
+    assert misses <= 10
