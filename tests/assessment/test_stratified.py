@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 from scipy.special import expit, ndtri, rel_entr
+from sklearn.metrics import roc_auc_score
 
 from smartcal import assess, compare
 
 pytestmark = pytest.mark.slow
 
 RUNS = 100
+GRID = -4 + 1.5 * ndtri((np.arange(10_000) + 0.5) / 10_000)
 
 
 def stratified(seed):
@@ -22,6 +24,8 @@ def stratified(seed):
 
 def test_a_calibrated_model_passes_and_its_intervals_hold():
     truth = {"slope": 1, "intercept": 0, "observed_over_expected": 1, "ici": 0, "smooth_ece": 0}
+    both, mass = np.repeat([0, 1], len(GRID)), np.append(expit(-GRID), expit(GRID))
+    truth["auc"] = roc_auc_score(both, np.tile(GRID, 2), sample_weight=mass)
     misses, alarms = dict.fromkeys(truth, 0), 0
     for logit, y, weight in map(stratified, range(RUNS)):
         found = assess(expit(logit), y, sample_weight=weight)
@@ -37,8 +41,7 @@ def test_odds_that_are_half_too_low_are_still_found():
 
 
 def test_the_paired_loss_holds_its_true_value():
-    grid = -4 + 1.5 * ndtri((np.arange(10_000) + 0.5) / 10_000)
-    right, rival = expit(grid), expit(1.15 * grid + 0.5)
+    right, rival = expit(GRID), expit(1.15 * GRID + 0.5)
     truth, misses = np.mean(rel_entr(right, rival) + rel_entr(1 - right, 1 - rival)), 0
     for logit, y, weight in map(stratified, range(RUNS)):
         models = {"right": expit(logit), "rival": expit(1.15 * logit + 0.5)}

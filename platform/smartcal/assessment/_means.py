@@ -11,7 +11,7 @@ from smartcal.assessment._outcomes import Outcomes
 from smartcal.assessment._variance import may_hide_variance, unseen_error
 from smartcal.inputs import LOG_FLOOR, TINY, Array
 from smartcal.metrics.arrays import row_brier, row_log_loss
-from smartcal.stats import UNDEFINED, Design, Figure, auc_by_row, effective_rows, fit_logistic
+from smartcal.stats import UNDEFINED, Design, Figure, auc_by_row, effective_rows, fit_logistic, share_below
 
 _LARGEST_LOSS = {"log_loss": -LOG_FLOOR, "brier": 2.0}
 # The interval of an AUC allows for this many more rows of the rarer class, ranked at random.
@@ -94,17 +94,31 @@ class Means:
         factor = float(np.exp(min(margin / mean, -LOG_FLOOR))) if mean else 1.0
         return Figure(mean, mean / factor, max(min(mean * factor, _LARGEST_LOSS[name]), mean))
 
+    def error(self, name: str) -> float:
+        """The standard error of a figure."""
+        values = self.by_row[name]
+        return float(
+            np.hypot(self.design.error(values - self.design.share @ values), self._unseen_error(name))
+        )
+
     def figures(self) -> dict[str, Figure]:
         return {name: self.figure(name) for name in self.by_row}
 
     def change_from(self, before: "Means", name: str, other_error: float = 0.0) -> Figure:
         """The paired difference from another model on the same rows."""
-        other_error = float(np.hypot(other_error, self._unseen_error(name, before)))
-        return self.design.mean(self.by_row[name] - before.by_row[name], other_error)
+        change = self.by_row[name] - before.by_row[name]
+        unseen = self._unseen_error(name, before) if change.any() else 0.0
+        return self.design.mean(change, float(np.hypot(other_error, unseen)))
 
     def _swing(self, name: str) -> Array:
-        """How much more each row's loss is with the event than without."""
+        """How much more each row's value is with the event than without."""
         assert self.p is not None
+        if name == "auc":
+            share, level = self.design.share, np.unique_inverse(self.p)[1]
+            rate, auc = share @ self.happened, share @ self.by_row["auc"]
+            beats = share_below(level, share * ~self.happened / (1 - rate))
+            beaten = 1 - share_below(level, share * self.happened / rate)
+            return (beats - auc) / rate - (beaten - auc) / (1 - rate)
         return 1 - 2 * self.p if name == "brier" else -logit(self.p).clip(LOG_FLOOR, -LOG_FLOOR)
 
     @cached_property
@@ -115,7 +129,9 @@ class Means:
         return fit_logistic(columns, 1.0 * self.happened, self.design.share, ridge=ridge)[1]
 
     def _unseen_error(self, name: str, before: "Means | None" = None) -> float:
-        if name not in _LARGEST_LOSS or self.p is None or not may_hide_variance(self.design, self.happened):
+        if name == "accuracy" or self.p is None or not may_hide_variance(self.design, self.happened):
+            return 0.0
+        if not 0 < self.design.share @ self.happened < 1 - 1e-12:
             return 0.0
         swing = self._swing(name) - (0 if before is None else before._swing(name))
         return unseen_error(self.design, swing, self._truth, 1.0 * self.happened)

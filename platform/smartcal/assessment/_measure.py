@@ -166,5 +166,5 @@ def _errors(event: Event, figures: dict[str, Figure], means: Means) -> dict[str,
     return {
         "slope": (slope.high - slope.value) / slope_critical_value(event),
         "observed_over_expected": float(ratio.value * of_log),
-        "auc": event.error(means.by_row["auc"] - figures["auc"].value),
+        "auc": means.error("auc"),
     }

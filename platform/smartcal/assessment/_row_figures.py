@@ -71,6 +71,8 @@ def _observed_over_expected(event: Event) -> Figure:
 
 
 def _uncertainty(event: Event) -> Figure:
-    rate, low, high = event.proportion(event.y)
+    expected = max(float(event.share @ event.p), np.exp(LOG_FLOOR))
+    truth = np.minimum(event.p * (event.rate / expected), 1)
+    rate, low, high = event.proportion(event.y, unseen_error(event, 1.0, truth, event.y))
     value, *ends = (share * (1 - share) for share in (rate, low, high))
     return Figure(value, min(ends), 0.25 if low < 0.5 < high else max(ends))

@@ -32,9 +32,9 @@ def _weight_ratios(design: Design, y: Array, bands: Array) -> Array:
         for values in (design.share, design.share * design.row_share, design.row_counts * (design.share > 0))
     )
     if not (both := (mass > 0).all(axis=0)).any():
-        return np.ones(len(both))
+        return np.ones(mass.shape[1])
     yes, no = squares[:, both] / mass[:, both]
-    own, evidence = np.ones(len(both)), rows.min(axis=0) * both
+    own, evidence = np.ones(mass.shape[1]), rows.min(axis=0) * both
     own[both] = yes / no
     pooled = np.average(own, weights=evidence)
     return (evidence * own + _PRIOR_ROWS * pooled) / (evidence + _PRIOR_ROWS)

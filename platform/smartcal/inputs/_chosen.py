@@ -29,7 +29,7 @@ def draw_lots(rows: Array, n_labelled: Any, seed: int) -> Array:
 def were_chosen(marked: Array) -> bool:
     """Whether the ``marked`` rows clearly include a round of ``choose_rows``, with its default seed."""
     # If nearly all rows were chosen, their weights are nearly equal.
-    if not 0 < (n_marked := np.count_nonzero(marked)) < 0.9 * len(marked):
+    if not 0 < (n_marked := int(marked.sum())) < 0.9 * len(marked):
         return False
     rows = np.flatnonzero(marked)[:: n_marked // _MOST_TESTED + 1]
     lots = np.sort(draw_lots(rows, np.arange(min(n_marked, _MOST_TESTED))[:, None], 0))
