@@ -113,8 +113,7 @@ def tempered(logits: torch.Tensor, y: torch.Tensor, rows: slice) -> torch.Tensor
 
 
 def affine(logits: torch.Tensor, shift: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    """Only the small correction is computed in bfloat16, which doubles the speed."""
-    return (logits + bias).add_(logits.bfloat16() @ shift.bfloat16())
+    return (logits + bias).add_(logits @ shift)
 
 
 def train(
