@@ -216,5 +216,6 @@ class Targets:
             else:
                 # As text, since PostgreSQL reads a bare number as a NUMERIC first.
                 texts = [tuple(None if value is None else str(value) for value in row) for row in rows]
-                values = ", ".join(cursor.mogrify("%s", [row]).decode() for row in texts)
+                places = f"({', '.join(['%s'] * frame.shape[1])})"
+                values = ", ".join(cursor.mogrify(places, row) for row in texts)
                 cursor.execute(f"INSERT INTO {quoted(table)} VALUES {values}")
