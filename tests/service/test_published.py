@@ -95,7 +95,7 @@ def fitted(scores, y, **options):
 
 def test_a_caller_can_state_and_see_the_kind_of_its_scores(sqlite_server):
     client, (scores, y) = sqlite_server.client, overconfident(200, 2)
-    local = fitted(np.log(scores), y, input_kind="logits")
+    local = fitted(np.log(scores[:, 1] / scores[:, 0]), y, input_kind="logits")
     client.publish("on-logits", local)
     for call in (client.predict_proba, client.estimate_base_rate, client.check_drift):
         with pytest.raises(InputError, match="fitted on logits, so it cannot take 'probabilities'"):
