@@ -6,18 +6,16 @@ from functools import cached_property
 import numpy as np
 from scipy.special import betaincinv, expit, logit, stdtrit
 
+from smartcal.assessment._chances import Chances
 from smartcal.assessment._event import Event
 from smartcal.assessment._outcomes import Outcomes
-from smartcal.assessment._variance import may_hide_variance, unseen_error
 from smartcal.inputs import LOG_FLOOR, TINY, Array
 from smartcal.metrics.arrays import row_brier, row_log_loss
-from smartcal.stats import UNDEFINED, Design, Figure, auc_by_row, effective_rows, fit_logistic, share_below
+from smartcal.stats import UNDEFINED, Design, Figure, auc_by_row, effective_rows
 
 _LARGEST_LOSS = {"log_loss": -LOG_FLOOR, "brier": 2.0}
 # The interval of an AUC allows for this many more rows of the rarer class, ranked at random.
 _PSEUDO_COUNT = 0.5
-# In rows: only enough to keep a fit finite where the outcomes are separated.
-_RIDGE = 1e-3
 
 
 def losses_by_row(outcomes: Outcomes) -> dict[str, Array]:
@@ -49,18 +47,17 @@ class Means:
     by_row: dict[str, Array]
     #: Whether each entry is an event. With many classes, whether it is outside the commonest.
     happened: Array
-    #: With two classes, the probability that each entry was given of that.
-    p: Array | None = None
+    chances: Chances
 
     @classmethod
     def of(cls, outcomes: Outcomes) -> "Means":
-        y, design = outcomes.sample.y, outcomes.design
-        y = y if outcomes.about is None else 1 * (y == outcomes.about)
+        design, proba, about = outcomes.design, outcomes.proba, outcomes.about
+        y = outcomes.sample.y if about is None else 1 * (outcomes.sample.y == about)
         commonest = np.bincount(y, design.counts).argmax()
-        p = None
-        if outcomes.sample.n_classes == 2 and outcomes.about is not None:
-            p = outcomes.proba[:, 1 - outcomes.about if commonest else outcomes.about]
-        return cls(design, {**losses_by_row(outcomes), "auc": ranking_by_row(outcomes)}, y != commonest, p)
+        rare, chances = y != commonest, Chances(design, proba, outcomes.sample.y, about)
+        if outcomes.sample.n_classes == 2 and about is not None:
+            chances = Chances(design, proba[:, 1 - about if commonest else about], 1 * rare)
+        return cls(design, {**losses_by_row(outcomes), "auc": ranking_by_row(outcomes)}, rare, chances)
 
     @classmethod
     def of_event(cls, event: Event) -> "Means":
@@ -73,7 +70,7 @@ class Means:
             "brier": (event.p - event.y) ** 2,
             "auc": auc_by_row(event.level, happened, event.share) if varies else np.full(len(event), np.nan),
         }
-        return cls(event, by_row, happened, event.p)
+        return cls(event, by_row, happened, Chances(event, event.p, 1 * happened))
 
     @cached_property
     def n_pairs(self) -> int:
@@ -81,13 +78,13 @@ class Means:
         return max(int(self.design.units_by(1 * self.happened).min()), 1)
 
     def figure(self, name: str, other_error: float = 0.0) -> Figure:
-        values = self.by_row[name]
+        values, other_error = self.by_row[name], float(np.hypot(other_error, self.chances.unseen_error(name)))
         if name == "accuracy":
             return self.design.proportion(values, other_error)
         mean = float(self.design.share @ values)
         if np.isnan(mean):
             return UNDEFINED
-        margin = self.design.margin(values - mean, np.hypot(other_error, self._unseen_error(name)))
+        margin = self.design.margin(values - mean, other_error)
         if name == "auc":
             return self._auc(float(np.clip(mean, 0, 1)), margin)
         # Losses are skewed, so the interval is symmetric on the log scale.
@@ -96,10 +93,8 @@ class Means:
 
     def error(self, name: str) -> float:
         """The standard error of a figure."""
-        values = self.by_row[name]
-        return float(
-            np.hypot(self.design.error(values - self.design.share @ values), self._unseen_error(name))
-        )
+        seen = self.design.error(self.by_row[name] - self.design.share @ self.by_row[name])
+        return float(np.hypot(seen, self.chances.unseen_error(name)))
 
     def figures(self) -> dict[str, Figure]:
         return {name: self.figure(name) for name in self.by_row}
@@ -107,34 +102,8 @@ class Means:
     def change_from(self, before: "Means", name: str, other_error: float = 0.0) -> Figure:
         """The paired difference from another model on the same rows."""
         change = self.by_row[name] - before.by_row[name]
-        unseen = self._unseen_error(name, before) if change.any() else 0.0
+        unseen = self.chances.unseen_error(name, before.chances) if change.any() else 0.0
         return self.design.mean(change, float(np.hypot(other_error, unseen)))
-
-    def _swing(self, name: str) -> Array:
-        """How much more each row's value is with the event than without."""
-        assert self.p is not None
-        if name == "auc":
-            share, level = self.design.share, np.unique_inverse(self.p)[1]
-            rate, auc = share @ self.happened, share @ self.by_row["auc"]
-            beats = share_below(level, share * ~self.happened / (1 - rate))
-            beaten = 1 - share_below(level, share * self.happened / rate)
-            return (beats - auc) / rate - (beaten - auc) / (1 - rate)
-        return 1 - 2 * self.p if name == "brier" else -logit(self.p).clip(LOG_FLOOR, -LOG_FLOOR)
-
-    @cached_property
-    def _truth(self) -> Array:
-        """The probabilities, calibrated by a slope and an intercept."""
-        columns = np.stack([np.ones(len(self.happened)), self._swing("log_loss")])
-        ridge = _RIDGE / self.design.n_rows
-        return fit_logistic(columns, 1.0 * self.happened, self.design.share, ridge=ridge)[1]
-
-    def _unseen_error(self, name: str, before: "Means | None" = None) -> float:
-        if name == "accuracy" or self.p is None or not may_hide_variance(self.design, self.happened):
-            return 0.0
-        if not 0 < self.design.share @ self.happened < 1 - 1e-12:
-            return 0.0
-        swing = self._swing(name) - (0 if before is None else before._swing(name))
-        return unseen_error(self.design, swing, self._truth, 1.0 * self.happened)
 
     def _auc(self, auc: float, margin: float) -> Figure:
         if np.isclose(auc, round(auc), rtol=0, atol=1e-12):

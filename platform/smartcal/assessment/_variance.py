@@ -42,13 +42,19 @@ def _weight_ratios(design: Design, y: Array, bands: Array) -> Array:
 
 def may_hide_variance(design: Design, y: Array) -> bool:
     """Whether the weights differ within an outcome. Heavy rows with no event then show too little spread."""
-    sides = (design.row_share[y == outcome] for outcome in (0, 1))
-    return design.weighted and any(len(side) and side.min() < (1 - 1e-9) * side.max() for side in sides)
+    if not design.weighted:
+        return False
+    sides = (design.row_share[y == outcome] for outcome in range(int(y.max()) + 1))
+    return any(len(side) and side.min() < (1 - 1e-9) * side.max() for side in sides)
+
+
+def unseen_variance(design: Design, truth: Array, y: Array) -> Array:
+    """The variance that each weighted outcome has, less what it shows."""
+    return variance_if_calibrated(design, truth, y) - design.share * design.row_share * (y - truth) ** 2
 
 
 def unseen_error(design: Design, swing: Array | float, truth: Array, y: Array) -> float:
     """What the rows fail to show of the standard error of the mean of ``swing`` times the outcome."""
     if not may_hide_variance(design, y):
         return 0.0
-    seen = design.share * design.row_share * (y - truth) ** 2
-    return float(np.sqrt(max(np.sum(swing**2 * (variance_if_calibrated(design, truth, y) - seen)), 0)))
+    return float(np.sqrt(max(np.sum(swing**2 * unseen_variance(design, truth, y)), 0)))

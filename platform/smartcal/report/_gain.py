@@ -10,6 +10,7 @@ import pandas as pd
 
 from smartcal.assessment import (
     Means,
+    Outcomes,
     binned_change,
     binned_names,
     error_if_calibrated,
@@ -246,10 +247,10 @@ def gain_of(
     doubts: Sequence[Doubt],
     seed: int,
     notes: Sequence[str] = (),
-    earlier: Array | None = None,
+    earlier: Outcomes | None = None,
     confidence: float = LEVEL,
 ) -> Gain:
-    """``earlier`` is each row's log loss under the calibrator that an update started from."""
+    """``earlier`` is the rows as seen by the calibrator that an update started from."""
     judged, rows = rows, rows.at_confidence(confidence)
     rng, sides = np.random.default_rng(seed), (rows.before, rows.calibrated)
     before, after = _paired_means(rows)
@@ -278,7 +279,11 @@ def gain_of(
     )
     is_curve = calibration is not None and not calibration.labels and rows.sample.n_classes == 2
     about = calibration.record.about if calibration is not None and calibration.schema.scores else {}
-    update = None if earlier is None else after.by_row["log_loss"] - earlier
+    update = (
+        None
+        if earlier is None
+        else after.change_from(Means.of(earlier), "log_loss", errors.get("log_loss", 0.0))
+    )
     # The verdict is reached at one level, so that asking for narrower intervals cannot prove a gain.
     old, new = (before, after) if judged is rows else (Means.of(judged.before), Means.of(judged.calibrated))
     losses = {k: (old.figure(k), new.change_from(old, k, errors.get(k, 0.0))) for k in ("log_loss", "brier")}
@@ -292,7 +297,7 @@ def gain_of(
         tuple(doubts),
         (*(str(doubt) for doubt in doubts if not doubt.stops), *dict.fromkeys([*notes, *rows.raw.notes])),
         tuple(order_breaks(calibration)) if is_curve and not about else (),
-        None if update is None else after.design.mean(update, errors.get("log_loss", 0.0)),
+        update,
         about.get("weights"),
         about.get("best_single"),
     )

@@ -11,14 +11,13 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from smartcal.assessment import Means, losses_by_row
+from smartcal.assessment import Means, Outcomes
 from smartcal.calibration import Calibration, as_calibration
 from smartcal.deadline import Deadline
 from smartcal.doubts import Doubt, doubts_about
 from smartcal.errors import InputError
 from smartcal.estimator import Estimator, LoadedCalibrator, against_earlier
 from smartcal.inputs import (
-    Array,
     Segments,
     check_integer,
     check_number,
@@ -140,7 +139,7 @@ def estimate_gain(
         sample, schema = calibrator.read_sample(scores, y, **columns)
         doubts = calibrator.doubts_about(sample, schema, scores) if doubts is None else doubts
         rows = run.of_estimator(calibrator, bounded(sample, schema, bounds, scores), schema)
-        earlier = _earlier_losses(calibrator, rows, scores, segments)
+        earlier = _under_earlier(calibrator, rows, scores, segments)
     else:
         rows = run.of_classifier(calibrator, scores, y, columns)
         doubts = doubts_about(rows.sample, rows.raw.schema, None, ()) if doubts is None else doubts
@@ -222,7 +221,7 @@ def measure_gain(
         ends=ends_of(calibration, sample),
         keeps_top=keeps_top_class(calibration, sample.scores),
     )
-    earlier = _earlier_losses(calibrator, rows, scores, segments)
+    earlier = _under_earlier(calibrator, rows, scores, segments)
     return gain_of(rows, calibration, doubts, seed, [*notes, *limited], earlier, confidence)
 
 
@@ -240,8 +239,8 @@ def _calibration_if_fitted(estimator: Estimator | SmartCalClassifier) -> Calibra
     return estimator.calibration_
 
 
-def _earlier_losses(calibrator: Any, rows: HeldOut, scores: Any, segments: Any) -> Array | None:
-    """The rows' log loss under the calibrator that an update starts from, for the same population."""
+def _under_earlier(calibrator: Any, rows: HeldOut, scores: Any, segments: Any) -> Outcomes | None:
+    """The rows as seen by the calibrator that an update starts from, for the same population."""
     params = calibrator.get_params() if isinstance(calibrator, BaseEstimator) else {}
     starts = [value for name, value in params.items() if name.endswith("start_from") and value is not None]
     if not starts:
@@ -252,9 +251,7 @@ def _earlier_losses(calibrator: Any, rows: HeldOut, scores: Any, segments: Any) 
     read = earlier.schema.read_scores(scores, own_segments(earlier.schema, segments))
     given = np.asarray(raw.sample.positions)
     if raw.sample.bounds is None:
-        side = replace(raw, origin=given).with_probabilities(earlier.map.transform(read))
-    else:
-        # A bin has the segments of any of its rows, but a score of its own.
-        own = raw.sample.scores.with_segments(take_rows(read.segments, given))
-        side = replace(raw, origin=np.arange(len(raw))).with_probabilities(earlier.map.transform(own))
-    return losses_by_row(side)["log_loss"]
+        return replace(raw, origin=given).with_probabilities(earlier.map.transform(read))
+    # A bin has the segments of any of its rows, but a score of its own.
+    own = raw.sample.scores.with_segments(take_rows(read.segments, given))
+    return replace(raw, origin=np.arange(len(raw))).with_probabilities(earlier.map.transform(own))
