@@ -232,6 +232,26 @@ def test_a_sample_that_lost_its_added_columns_is_refused(command, answers, kept)
         assert "Read 60 rows" in command("check", *bare, "--weight", *kept, "--skip-incomplete").err
 
 
+def test_weights_of_your_own_draw_are_needed_only_beside_the_labels(command, answers):
+    table = pd.read_csv("answers.csv").rename_axis("id")
+    chance = 0.03 + 0.3 * table["score"]
+    drawn = np.random.default_rng(0).random(len(table)) < chance
+    labels = pd.DataFrame({"label": answers, "w": 1 / chance})[drawn]
+    table.to_csv("all.csv")
+    labels.to_csv("labels.csv", index_label="id")
+    given = ("all.csv", "--scores", "score", "--labels-from", "labels.csv", "--id", "id", "--weight", "w")
+
+    found, both = json.loads(command("rate", *given, "--json").out), table.join(labels)
+    expected = smartcal.estimate_rate(both["score"], both["label"], sample_weight=both["w"])
+    assert [found[name] for name in ("value", "low", "high")] == pytest.approx(
+        [expected.value, expected.low, expected.high]
+    )
+    assert expected.low < np.mean(answers == "pass") < expected.high
+
+    labels.assign(w=labels["w"].iloc[1:]).to_csv("labels.csv", index_label="id")
+    assert f"line {labels.index[0] + 2}: no value for" in command("rate", *given, code=2).err
+
+
 def test_other_labels_without_weights_are_said_to_count_as_a_random_draw(command, answers):
     command(*SAMPLE, "--rows", 100, "--seed", 1, "--out", "a.csv")
     label("a.csv", answers)[["sampled_row", "label"]].to_csv("bare.csv", index=False)

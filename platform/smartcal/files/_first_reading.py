@@ -117,7 +117,7 @@ class FirstReading(Reading):
             return (unlabelled and self._of_one_class()) or self._of_scores()
         self.layout = replace(self.layout, predicted=predicted)
         if CodedColumn.of_labels(self.cells[predicted]).missing.any():
-            self._keep_complete(None, self.labels.missing & (not unlabelled))
+            self._keep_complete(None, self.labels.missing & (not unlabelled), for_rate=unlabelled)
         return self._of_confidence(predicted, stated=predicted in (options.predicted, answer))
 
     def _count_tokens(self) -> list[Any]:
@@ -166,7 +166,7 @@ class FirstReading(Reading):
                 note = f"Rows without a score ({self._n_rows(gaps, self.cells):,}) count with a middling one."
                 self.layout = replace(self.layout, table=table.noting(note))
                 self.scores = self.scores[scored_rows(self.scores)]
-        self._keep_complete(wanted, self.labels.missing & (not unlabelled))
+        self._keep_complete(wanted, self.labels.missing & (not unlabelled), for_rate=unlabelled)
 
     def _of_one_class(self) -> ScoredRows | None:
         """The first few labels for a rate may all be alike, and leave the other class without a name."""

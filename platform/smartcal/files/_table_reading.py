@@ -138,7 +138,7 @@ class Reading:
         self.labels = self.labels if has_labels else CodedColumn([], np.full(len(self.cells), -1))
         self.scores = self.layout.read_scores(self.cells)
 
-    def _keep_complete(self, wanted: Array | None, no_label: Array) -> Array:
+    def _keep_complete(self, wanted: Array | None, no_label: Array, for_rate: bool = False) -> Array:
         """Keep the ``wanted`` rows that lack nothing, and say which those were."""
         layout, cells = self.layout, self.cells
         if not (layout.weight or self.options.multi_label):
@@ -152,7 +152,10 @@ class Reading:
             wanted = wanted & ~waiting
         scored = wanted & ~np.any(list(gaps.values()), axis=0)
         if layout.weight:
-            gaps[repr(layout.weight)] = np.isnan(self.table.numbers(cells[layout.weight]))
+            no_weight, others = np.isnan(self.table.numbers(cells[layout.weight])), self.labels.missing
+            # As in `estimate_rate`, weights on the labelled rows alone say how those were chosen.
+            is_of_labels = for_rate and no_weight[others & wanted].all()
+            gaps[repr(layout.weight)] = no_weight & ~others if is_of_labels else no_weight
         for name in filter(None, (layout.group, layout.time)):
             gaps[repr(name)] = empty_cells(cells[name])
         lacking = np.any(list(gaps.values()), axis=0) & wanted
