@@ -44,4 +44,4 @@ def test_a_sorted_frame_is_not_given_other_rows_weights(judged):
 
 def test_a_width_that_is_out_of_reach_is_named_only_if_it_was_asked_for():
     found = smartcal.estimate_rate(np.random.default_rng(0).random(400), [0, 1] * 100 + [None] * 200)
-    assert "about half as wide" in str(found) and "2 points wide" in as_text(found.describe(0.02))
+    assert "enough to halve the interval" in str(found) and "2 points wide" in as_text(found.describe(0.02))

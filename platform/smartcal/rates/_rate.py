@@ -131,9 +131,9 @@ class Rate(Shown):
         width = float(f"{(self.high - self.low) / 2:.1g}") if width is None else width
         more, aim = self.labels_needed(max(width, 1e-6)), f"an interval {100 * width:g} points wide"
         if more is None and not asked:
-            outlook = "Even labels on all the rows would not make the interval about half as wide."
+            outlook = "Labelling every row would not be enough to halve the interval."
         elif more is None:
-            outlook = f"Even labels on all the rows would not give {aim}."
+            outlook = f"Labelling every row would not be enough for {aim}."
         elif more:
             outlook = f"It takes about {counted(more, 'more label')} to get {aim}."
         else:
