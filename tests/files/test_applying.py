@@ -201,3 +201,28 @@ def test_a_command_that_is_terminated_leaves_no_copy_of_the_rows(tmp_path):
         process.terminate()
     assert process.returncode == 143
     assert sorted(path.name for path in tmp_path.iterdir()) == ["c.json", "in.csv"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "xlsx", "parquet"])
+def test_infinite_dates_pass_through(tmp_path, suffix):
+    data = pa.table(
+        {
+            "score": [0.5, 0.25, 0.5],
+            "until": pa.array([2**63 - 1, 1 - 2**63, 0], pa.timestamp("us")),
+            "day": pa.array([2**31 - 1, 1 - 2**31, 0], pa.int32()).cast(pa.date32()),
+        }
+    )
+    pq.write_table(data, tmp_path / "in.parquet")
+    out = tmp_path / f"out.{suffix}"
+    apply_to_file(
+        make_calibrator("platt").fit([0.2, 0.4, 0.6, 0.8] * 10, [0, 1, 0, 1] * 10),
+        tmp_path / "in.parquet",
+        out,
+        FileOptions(),
+    )
+    if suffix == "parquet":
+        assert pq.read_table(out).select(data.column_names) == data
+    else:
+        found = read_table(out, text=True)
+        assert found["day"].tolist() == ["infinity", "-infinity", str(datetime.date(1970, 1, 1))]
+        assert found["until"].tolist()[:2] == ["infinity", "-infinity"]

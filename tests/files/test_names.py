@@ -1,6 +1,5 @@
 """Names, segments and counts mean in a file what they mean in the library."""
 
-import datetime
 import io
 import json
 
@@ -14,7 +13,7 @@ from scipy.special import expit, logit, softmax
 import smartcal
 from smartcal import InputError, make_calibrator
 from smartcal.errors import DoubtError
-from smartcal.files import FileOptions, Predictions, apply_to_file, read_compared_rows, read_rows, read_table
+from smartcal.files import FileOptions, Predictions, apply_to_file, read_compared_rows, read_rows
 
 N = 600
 RNG = np.random.default_rng(0)
@@ -465,59 +464,6 @@ def test_times_are_handed_over_as_they_were_written(save):
         read_rows(save({"label": Y, "score": P, "day": [1, "soon", *range(N - 2)]}), FileOptions(time="day"))
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"), [("a.dta", "Stata"), ("a.sav", "SPSS"), ("a.RDS", "R data"), ("a.pkl", "pickle")]
-)
-def test_another_program_s_format_is_named(tmp_path, name, kind):
-    pd.DataFrame({"label": Y, "score": P}).to_stata(tmp_path / name)
-    with pytest.raises(InputError, match=f"{kind}.*Save it as CSV or Parquet"):
-        read_table(tmp_path / name)
-
-
-def test_quotes_as_spark_writes_them(tmp_path):
-    (tmp_path / "a.csv").write_text(
-        'note,score\n"say \\"hi\\", then go",0.5\n"5\\"",0.25\nC:\\dir,0.125\n"a,\\\\",0.75\n'
-    )
-    assert read_table(tmp_path / "a.csv")["note"].tolist() == ['say "hi", then go', '5"', "C:\\dir", "a,\\"]
-    (tmp_path / "a.csv").write_text("note,score\n" + "a,0.5\n" * 300 + '"say \\"hi\\"",0.5\n')
-    with pytest.raises(InputError, match="line 302.*Spark"):
-        read_table(tmp_path / "a.csv")
-
-
-@pytest.mark.parametrize("cell", ["#DIV/0!", "#VALUE!", "#NAME?"])
-@pytest.mark.parametrize("header", ["score", "score,town"])
-def test_a_failed_formula_in_the_first_row_is_named(tmp_path, header, cell):
-    town = ",Oslo" * ("," in header)
-    (tmp_path / "a.csv").write_text(f"{header}\n{cell}{town}\n" + f"0.5{town}\n" * 5)
-    with pytest.raises(InputError, match="line 2: .* in column 'score' is not a number"):
-        read_table(tmp_path / "a.csv")
-
-
-def test_a_word_in_the_first_row_does_not_make_it_the_header(tmp_path):
-    (tmp_path / "a.csv").write_text("score,town\nunknown,Oslo\n" + "0.5,Oslo\n" * 5)
-    assert list(read_table(tmp_path / "a.csv")) == ["score", "town"]
-
-
-@pytest.mark.parametrize("suffix", ["csv", "jsonl", "xlsx", "parquet"])
-def test_infinite_dates_pass_through(tmp_path, suffix):
-    data = pa.table(
-        {
-            "score": [0.5, 0.25, 0.5],
-            "until": pa.array([2**63 - 1, 1 - 2**63, 0], pa.timestamp("us")),
-            "day": pa.array([2**31 - 1, 1 - 2**31, 0], pa.int32()).cast(pa.date32()),
-        }
-    )
-    pq.write_table(data, tmp_path / "in.parquet")
-    out = tmp_path / f"out.{suffix}"
-    apply_to_file(make_calibrator("platt").fit(P, Y), tmp_path / "in.parquet", out, FileOptions())
-    if suffix == "parquet":
-        assert pq.read_table(out).select(data.column_names) == data
-    else:
-        found = read_table(out, text=True)
-        assert found["day"].tolist() == ["infinity", "-infinity", str(datetime.date(1970, 1, 1))]
-        assert found["until"].tolist()[:2] == ["infinity", "-infinity"]
-
-
 def test_labels_that_are_only_a_sign_are_written_as_they_are(save):
     path = save({"label": np.where(Y, "+", "-"), "score": P})
     found = applied(fitted(path, positive="+"), path)
@@ -529,17 +475,6 @@ def test_python_and_the_commands_give_many_labels_the_same_names(save):
     rows = read_rows(save({**marks, **chances}), FileOptions(multi_label=True, label="y_*"))
     tagger = smartcal.MultiLabelSmartCal().fit(pd.DataFrame(chances), pd.DataFrame(marks))
     assert tagger.labels_.tolist() == rows.classes == [name.removeprefix("y_") for name in marks]
-
-
-def test_a_rare_or_new_version_does_not_get_the_correction_of_an_earlier_one():
-    rng = np.random.default_rng(0)
-    scores, version = rng.random(2000), np.array(["1.2", "1.3"] * 998 + ["1.20"] * 4)
-    y = rng.random(2000) < np.where(version == "1.2", scores**4, scores)
-    model = smartcal.SmartCal(calibrators=["platt"]).fit(scores, y, segments=version)
-    old, rare, unseen = model.predict_proba([0.5] * 3, segments=["1.2", "1.20", "7.7"])[:, 1]
-    assert rare == unseen > old + 0.1
-    with pytest.raises(InputError, match=r"find no level.*'1\.30'"):
-        model.predict_proba(scores, segments=["1.30"] * 2000)
 
 
 def test_what_was_read_shows_itself_and_names_stay_text(save):

@@ -263,3 +263,36 @@ def test_saved_tensors_are_pointed_to_npz(tmp_path):
     (tmp_path / "val.pt").write_bytes(b"PK")
     with pytest.raises(InputError, match=r"numpy\.savez"):
         read_table(tmp_path / "val.pt")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.dta", "Stata"), ("a.sav", "SPSS"), ("a.RDS", "R data"), ("a.pkl", "pickle")]
+)
+def test_another_program_s_format_is_named(tmp_path, name, kind):
+    FRAME.to_stata(tmp_path / name)
+    with pytest.raises(InputError, match=f"{kind}.*Save it as CSV or Parquet"):
+        read_table(tmp_path / name)
+
+
+def test_quotes_as_spark_writes_them(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        'note,score\n"say \\"hi\\", then go",0.5\n"5\\"",0.25\nC:\\dir,0.125\n"a,\\\\",0.75\n'
+    )
+    assert read_table(tmp_path / "a.csv")["note"].tolist() == ['say "hi", then go', '5"', "C:\\dir", "a,\\"]
+    (tmp_path / "a.csv").write_text("note,score\n" + "a,0.5\n" * 300 + '"say \\"hi\\"",0.5\n')
+    with pytest.raises(InputError, match="line 302.*Spark"):
+        read_table(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#VALUE!", "#NAME?"])
+@pytest.mark.parametrize("header", ["score", "score,town"])
+def test_a_failed_formula_in_the_first_row_is_named(tmp_path, header, cell):
+    town = ",Oslo" * ("," in header)
+    (tmp_path / "a.csv").write_text(f"{header}\n{cell}{town}\n" + f"0.5{town}\n" * 5)
+    with pytest.raises(InputError, match="line 2: .* in column 'score' is not a number"):
+        read_table(tmp_path / "a.csv")
+
+
+def test_a_word_in_the_first_row_does_not_make_it_the_header(tmp_path):
+    (tmp_path / "a.csv").write_text("score,town\nunknown,Oslo\n" + "0.5,Oslo\n" * 5)
+    assert list(read_table(tmp_path / "a.csv")) == ["score", "town"]

@@ -420,3 +420,14 @@ def test_later_rows_are_judged_by_a_predicted_class_that_the_map_does_not_use():
     for segments in ({"site": site}, site):
         with pytest.raises(InputError, match="must hold the predicted class in the column 'answer'"):
             read_later_sample(schema, confidence, truth, segments=segments)
+
+
+def test_a_rare_or_new_version_does_not_get_the_correction_of_an_earlier_one():
+    rng = np.random.default_rng(0)
+    scores, version = rng.random(2000), np.array(["1.2", "1.3"] * 998 + ["1.20"] * 4)
+    y = rng.random(2000) < np.where(version == "1.2", scores**4, scores)
+    model = SmartCal(calibrators=["platt"]).fit(scores, y, segments=version)
+    old, rare, unseen = model.predict_proba([0.5] * 3, segments=["1.2", "1.20", "7.7"])[:, 1]
+    assert rare == unseen > old + 0.1
+    with pytest.raises(InputError, match=r"find no level.*'1\.30'"):
+        model.predict_proba(scores, segments=["1.30"] * 2000)
